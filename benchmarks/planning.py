@@ -19,16 +19,15 @@ import numpy as np
 from scipy.optimize import linprog
 from scipy.sparse import coo_array
 
-from wattherd import loads
+from wattherd import loads, localtime
+from wattherd.localtime import DAY, HOUR, QUARTER
 from wattherd.report import runs
 from wattherd.report.runs import NIGHT, Replayed
 from wattherd.report.swf import Job
 from wattherd.simulation import Load
 from wattherd.site import parse_site
-from wattherd.tariffs import wall
 from wattherd.tariffs.market import Market
 from wattherd.tariffs.past import past_market
-from wattherd.tariffs.wall import DAY, HOUR, QUARTER
 from wattherd_scheduler.engine import Flexible, Ration
 
 WEEK = 7 * DAY
@@ -140,7 +139,7 @@ def night_timetable(market):
     """Jobs run by night. By day, only one that could otherwise not finish in time does."""
 
     def rations(now, jobs):
-        dark = wall.covered(NIGHT, wall.local(np.array([now]), market.site.settings.zone))[0]
+        dark = localtime.covered(NIGHT, localtime.local(np.array([now]), market.site.settings.zone))[0]
         return {job.id: Ration(None if dark or _pressed(job, now) else 0, "") for job in jobs}
 
     return rations

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wattherd.localtime import Series
 from wattherd.simulation import Load, simulate
-from wattherd.simulation.outcome import Series
 from wattherd.site import Site, read_site
 from wattherd.site.limits import Limit
 

@@ -6,9 +6,9 @@ from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from zoneinfo import ZoneInfo
 
+from wattherd.intervals import IntervalSeries
 from wattherd.site import parse_site
 from wattherd.tariffs.market import Market
-from wattherd.tariffs.slots import Slots
 
 BERLIN = ZoneInfo("Europe/Berlin")
 HOUR, DAY = 3600, 86400
@@ -51,7 +51,7 @@ def site(more="", folder=None):
 
 
 def hourly(values, start=MONDAY):
-    return Slots.of((start + n * HOUR, start + (n + 1) * HOUR, value) for n, value in enumerate(values))
+    return IntervalSeries.of((start + n * HOUR, start + (n + 1) * HOUR, value) for n, value in enumerate(values))
 
 
 def dips(hours, days=1, low=0.1, high=0.3):

@@ -1,7 +1,7 @@
 """The controller's one turn: read the meters, let each rule make its budget, then stop, start and set duty."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC
 from typing import Any
 
@@ -14,7 +14,17 @@ from wattherd.control.duty import Duties
 from wattherd.control.fleet import Fleet
 from wattherd.control.kinds import kinds_of
 from wattherd.control.limit import LimitRule
-from wattherd.control.messages import Decision, Grounds, Observation, Orders, Status
+from wattherd.control.messages import (
+    Decision,
+    Grounds,
+    MeterFinding,
+    MeterTiming,
+    Observation,
+    Orders,
+    PastLoad,
+    Status,
+)
+from wattherd.control.profile import LoadProfile
 from wattherd.control.rolling import Rolling
 from wattherd.control.rule import CapRule, Rule, literal
 from wattherd.control.shedding import shed
@@ -49,6 +59,7 @@ class Controller:
         self._orders = Orders()
         self._now, self._since = 0.0, math.inf
         self._grounds = UNREAD
+        self._profile = LoadProfile()
         if memory is not None:
             remembering.recall(memory, self._fleet, self._wiring, self._limits)
         self._refresh(0.0)
@@ -86,6 +97,24 @@ class Controller:
     def memory(self) -> dict[str, Any]:
         """What a restart must not forget, as JSON: the windows' use, the start budgets and all that was learnt."""
         return remembering.memory(self._fleet, self._wiring, self._limits)
+
+    def meter_findings(self) -> tuple[MeterFinding, ...]:
+        """Return what is known of each meter's timing. It needs no decision, so saved state can be asked too."""
+        return tuple(MeterFinding(gauge.name, MeterTiming(), "assumed") for gauge in self._wiring.gauges)
+
+    def load_profile(self) -> LoadProfile:
+        """Return the building's load profile, which the controller goes on recording."""
+        return self._profile
+
+    def backfill(self, past: Sequence[PastLoad]) -> None:
+        """Take in what happened before this controller looked, oldest first.
+
+        It fills the gaps in the load profile, and the part of each open window that was not measured.
+        """
+        profile = LoadProfile()
+        for span in past:
+            profile.record(span.start + span.seconds, span.seconds, span.office_watts)
+        self._profile.fill_gaps(profile)
 
     def _read(self, watts: Mapping[str, float], now: float) -> bool:
         """Take in the readings, and say whether they are enough to start a node on."""

@@ -18,6 +18,14 @@ class Cap(NamedTuple):
     reason: str
 
 
+class PlannedCap(NamedTuple):
+    """A cap that is known to begin later. The controller stops nodes early enough to meet it at its start."""
+
+    start: float
+    """Seconds since the epoch. From then on the cap belongs in `Orders.caps`."""
+    cap: Cap
+
+
 class Orders(NamedTuple):
     """What people and outside rules say now."""
 
@@ -28,6 +36,8 @@ class Orders(NamedTuple):
     """Keep every state and duty as it is."""
     free_peak_watts: float = 0.0
     """A window mean that is on the bill already. Limits with `follow_bill` rise to it."""
+    planned_caps: tuple[PlannedCap, ...] = ()
+    """The caps that begin within the next hour. Later ones may be left out."""
 
 
 class Observation(NamedTuple):
@@ -40,6 +50,17 @@ class Observation(NamedTuple):
     demand: Demand | None = None
     """None stands for work without end."""
     orders: Orders = Orders()
+    energy_wh: Mapping[str, float] = MappingProxyType({})
+    """The counters of imported energy that came with the readings, by meter. A counter may restart at any value."""
+
+
+class PastLoad(NamedTuple):
+    """The building's mean draw over a span that has ended, from the history or from a utility's export."""
+
+    start: float
+    seconds: float
+    office_watts: float
+    cluster_watts: float
 
 
 class Grounds(NamedTuple):
@@ -101,6 +122,32 @@ class LimitStatus(NamedTuple):
     """The mean at which the window will end if all goes as planned."""
     ends: float | None
     """When a clock-aligned window ends."""
+    measured_since: float | None = None
+    """Where the window's beginning was not measured: the time from which `mean_watts` was."""
+
+
+class MeterTiming(NamedTuple):
+    """How a meter passes on what it measures. All zeros stand for a prompt meter."""
+
+    delay_seconds: float = 0.0
+    """The time from the end of a measurement to its arrival."""
+    refresh_seconds: float = 0.0
+    """The usual time between new values, where that is longer than a sample."""
+    average_seconds: float = 0.0
+    """The span that a value is the mean of, where that is longer than a sample."""
+
+
+class MeterFinding(NamedTuple):
+    """What is known of one meter's timing."""
+
+    name: str
+    timing: MeterTiming
+    source: Literal["assumed", "learnt", "stated"]
+    """Where the delay and the averaging come from. The refresh is always measured, unless it is stated."""
+    has_counter: bool = False
+    """Windows are booked from its energy counter."""
+    reserve_watts: float = 0.0
+    """The mean power that the nodes give up because the meter is not prompt, or is not known to be."""
 
 
 class Status(NamedTuple):
@@ -122,3 +169,4 @@ class Status(NamedTuple):
     """The most to expect of the office: `office_max_watts`, or else what has been learnt. None before any reading."""
     surplus: tuple[str, ...] = ()
     """Running nodes that are to stop when their present work ends, and should be given no more."""
+    meter_findings: tuple[MeterFinding, ...] = ()

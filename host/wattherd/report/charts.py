@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattherd.simulation.outcome import Series
+from wattherd.localtime import Series
 from wattherd.words import power
 
 WIDTH, LEFT, RIGHT, TOP = 960, 74, 944, 12

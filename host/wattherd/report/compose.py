@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wattherd import localtime
 from wattherd.errors import UserError
 from wattherd.loads import Recording
+from wattherd.localtime import QUARTER, Series
 from wattherd.report import notes, runs, sweep
 from wattherd.report.charts import Curves
 from wattherd.report.figures import Accounts, Figures, main_limit, peak_of
@@ -19,16 +21,15 @@ from wattherd.report.runs import NIGHT, Progress, Run
 from wattherd.report.sweep import Sweep
 from wattherd.report.swf import JobList
 from wattherd.simulation import Load, Outcome, Summary, summarise
-from wattherd.simulation.outcome import Series, building_limits, windows_of
+from wattherd.simulation.outcome import building_limits, windows_of
 from wattherd.simulation.run import resample
 from wattherd.site import Site
 from wattherd.site.hours import Hours
 from wattherd.site.limits import Limit
 from wattherd.store.history import MAX_POINTS, History
-from wattherd.tariffs import bill, wall
+from wattherd.tariffs import bill
 from wattherd.tariffs.market import Market
 from wattherd.tariffs.past import past_market
-from wattherd.tariffs.wall import QUARTER
 from wattherd.words import duration
 
 MOST_FINE_SAMPLES = 400_000
@@ -127,7 +128,7 @@ def days(site: Site, first: date | None, last: date | None, now: float) -> tuple
 def recorded(
     site: Site, data: Path, start: float, end: float, choices: Choices, progress: Progress | None = None
 ) -> Report:
-    if not 0 < end - start <= MOST_DAYS * wall.DAY:
+    if not 0 < end - start <= MOST_DAYS * localtime.DAY:
         raise UserError(f"a period must end after it begins, and last {MOST_DAYS:,} days at most; change its dates")
     history, limit = History(data), main_limit(site)
     outcome, uncontrolled, measured = _from_history(site, history, start, end)
@@ -197,13 +198,13 @@ def _curves(outcome: Outcome, uncontrolled: Series, measured: Series) -> Curves:
     windows = windows_of(Limit(watts=0, window_minutes=limit.window_minutes, rolling=limit.rolling), outcome)
     first = windows.after - 1 if limit.rolling else windows.first
     starts, ends = (outcome.start + outcome.sample_seconds * index.astype(float) for index in (first, windows.after))
-    shown, lowest = wall.local(starts, site.settings.zone), np.full(len(starts), math.nan)
+    shown, lowest = localtime.local(starts, site.settings.zone), np.full(len(starts), math.nan)
     for other in building_limits(site):
         if (other.window_minutes, other.rolling) == (limit.window_minutes, limit.rolling):
             watts = np.full(len(starts), other.watts)
             if other.follow_bill and outcome.free_peak is not None:
                 watts = np.maximum(watts, outcome.free_peak[windows.after - 1])
-            lowest = np.where(wall.covered(other, shown), np.fmin(lowest, watts), lowest)
+            lowest = np.where(localtime.covered(other, shown), np.fmin(lowest, watts), lowest)
     known = np.where(windows.means(measured) > 0, 1.0, math.nan)
     office, building, free = (
         windows.means(outcome.office + more) * known for more in (0, outcome.cluster, uncontrolled)

@@ -4,16 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wattherd import localtime
+from wattherd.localtime import DAY, HOUR, Series
 from wattherd.report.replay import Waits
 from wattherd.report.runs import Run, times_of
 from wattherd.simulation import Outcome
-from wattherd.simulation.outcome import Series, building_limits, windows_of
+from wattherd.simulation.outcome import building_limits, windows_of
 from wattherd.site import Site
 from wattherd.site.limits import Limit
 from wattherd.site.tariffs import Signal
-from wattherd.tariffs import bill, wall
+from wattherd.tariffs import bill
 from wattherd.tariffs.market import Market
-from wattherd.tariffs.wall import DAY, HOUR
 
 YEAR = 365 * DAY
 ONE_BILL_DAYS = 45
@@ -59,11 +60,11 @@ class Accounts:
         """For each signal that is known at all, the share of the time for which its mean stands in."""
         self._price, self._carbon = (self._filled(market, signal, times) for signal in ("price", "carbon"))
         self._terms = bill.demand_terms(like.site)
-        shown = wall.local(times, zone)
+        shown = localtime.local(times, zone)
         windows = windows_of(self._terms.window, like)
-        counted = wall.covered(self._terms, shown[windows.first])
+        counted = localtime.covered(self._terms, shown[windows.first])
         self._windows = type(windows)(windows.first[counted], windows.after[counted])
-        self._days = wall.days(shown)
+        self._days = localtime.days(shown)
         self._months = bill.months(self._terms, self._days)
         if like.seconds < ONE_BILL_DAYS * DAY:
             self._months = np.full(len(times), self._months[len(times) // 2])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from wattherd.loads import Recording
+from wattherd.localtime import DAY
 from wattherd.report.figures import ONE_BILL_DAYS, Accounts
 from wattherd.report.sweep import Sweep
 from wattherd.report.swf import JobList
@@ -12,7 +13,6 @@ from wattherd.site import Site
 from wattherd.site.hours import Hours
 from wattherd.site.tariffs import DemandCharge
 from wattherd.tariffs.market import PUBLISHED_HOUR, Market
-from wattherd.tariffs.wall import DAY
 from wattherd.words import count, duration, power
 
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wattherd.localtime import HOUR, QUARTER
 from wattherd.report.swf import Job
 from wattherd.site import Site
-from wattherd.tariffs.wall import HOUR, QUARTER
 from wattherd_scheduler.engine import Demand, Flexible, Ration, Want
 
 Planner = Callable[[float, Sequence[Flexible]], Mapping[str, Ration]]

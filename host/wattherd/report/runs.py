@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wattherd import localtime
 from wattherd.control.messages import Cap, Orders
+from wattherd.localtime import Series
 from wattherd.report.replay import Planner, Replay, Waits
 from wattherd.report.swf import Job
 from wattherd.simulation import Load, Outcome, simulate
-from wattherd.simulation.outcome import Series
 from wattherd.site import Site
 from wattherd.site.hours import Hours
-from wattherd.tariffs import wall
 from wattherd.tariffs.ledger import working_nodes
 from wattherd.tariffs.market import Market
 from wattherd.tariffs.policy import Policy, has_rules
@@ -37,8 +37,8 @@ class Replayed:
         self._hour, self._market = -1.0, market
 
     def _known(self, now: float) -> Market:
-        if now // wall.HOUR != self._hour:
-            self._hour, self._market = now // wall.HOUR, self._whole.as_published(now)
+        if now // localtime.HOUR != self._hour:
+            self._hour, self._market = now // localtime.HOUR, self._whole.as_published(now)
         return self._market
 
     def orders(self, now: float, office: float, duty: Mapping[str, float], demand: Demand | None = None) -> Orders:
@@ -90,7 +90,7 @@ def replayed_baselines(
     times = times_of(like)
     load = Load(times.tolist(), like.office.tolist(), like.start + like.seconds + 1e-3)
     on, off = Orders(holds=dict.fromkeys(site.nodes, "on")), Orders(caps=(Cap(0.0, "the timetable"),))
-    dark = wall.covered(night, wall.local(times, site.settings.zone)).tolist()
+    dark = localtime.covered(night, localtime.local(times, site.settings.zone)).tolist()
 
     def timetable(now: float, *_: object) -> Orders:
         return on if dark[round((now - like.start) / like.sample_seconds)] else off
@@ -104,7 +104,7 @@ def modelled_baselines(like: Outcome, offered: Series, measured: Series, night: 
     """By arithmetic, with no time for boots. `offered` is the share of the nodes that there is work for."""
     site = like.site
     speed = sum(len(group.names) * group.speed for group in site.groups)
-    dark = wall.covered(night, wall.local(times_of(like), site.settings.zone)) * measured
+    dark = localtime.covered(night, localtime.local(times_of(like), site.settings.zone)) * measured
     backlog = np.cumsum(offered * measured - dark)
     done = np.cumsum(dark) + np.minimum(0.0, np.minimum.accumulate(backlog))
 

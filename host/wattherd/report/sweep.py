@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from wattherd.localtime import DAY
 from wattherd.report.figures import Accounts, Figures, main_limit, peak_of
 from wattherd.report.runs import Progress, controlled, with_settings
 from wattherd.report.swf import Job
@@ -13,7 +14,6 @@ from wattherd.simulation import Load, Outcome
 from wattherd.site import Site
 from wattherd.site.tariffs import Tariff
 from wattherd.tariffs.market import Market
-from wattherd.tariffs.wall import DAY
 from wattherd.words import power
 
 BELOW, ABOVE = (0.8, 0.9, 0.95), (0.15, 0.4, 0.7, 1.0)

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wattherd.control.calendar import Timetable, window_around
+from wattherd.localtime import Series
 from wattherd.site import Site
 from wattherd.site.limits import Limit
 
-Series = NDArray[np.float64]
 TOLERANCE = 0.001
 """A window counts as over when it is above the limit by more than this share, which a billing meter can resolve."""
 

@@ -81,6 +81,10 @@ class Meter(Table):
     scale: float = 1.0
     board: Name | None = None
     driver: Driver | None = None
+    delay_seconds: float | None = Field(default=None, ge=0, le=600)
+    refresh_seconds: float | None = Field(default=None, ge=0, le=900)
+    average_seconds: float | None = Field(default=None, ge=0, le=900)
+    """What the site knows of the meter's timing. The controller learns what is left out."""
 
     url: Annotated[Text, AfterValidator(_url)] | None = None
     field: Text | None = None

@@ -15,15 +15,15 @@ from wattherd.errors import UserError
 from wattherd.host.clock import Clock
 from wattherd.host.saved import Saved
 from wattherd.host.seams import Advice
+from wattherd.intervals import IntervalSeries
+from wattherd.localtime import DAY
 from wattherd.site import Site
 from wattherd.site.tariffs import Feed, Signal
 from wattherd.tariffs.ledger import working_nodes
 from wattherd.tariffs.market import Market
 from wattherd.tariffs.planner import FREE
 from wattherd.tariffs.policy import REVIEW_SECONDS, Policy
-from wattherd.tariffs.slots import Slots
 from wattherd.tariffs.sources import Source, open_source
-from wattherd.tariffs.wall import DAY
 from wattherd_scheduler.engine import Demand, Flexible, Ration
 
 FILE = "rules.json"
@@ -48,7 +48,7 @@ class Watch:
     """Keeps one feed fresh."""
 
     def __init__(self, feed: Feed, site: Site, data: Path, clock: Clock) -> None:
-        self.slots, self.trouble, self.tried = Slots.of(), "", False
+        self.slots, self.trouble, self.tried = IntervalSeries.of(), "", False
         self.stop = threading.Event()
         threading.Thread(target=self._run, args=(feed, site, data, clock), name="feed", daemon=True).start()
 
@@ -92,7 +92,7 @@ class TariffAdviser:
 
     def advise(self, now: float, status: Status | None) -> Advice:
         market = self._market
-        feeds: dict[Signal, Slots] = {feed.signal: watch.slots for feed, watch in self._watches.items()}
+        feeds: dict[Signal, IntervalSeries] = {feed.signal: watch.slots for feed, watch in self._watches.items()}
         if feeds.keys() != market.feeds.keys() or any(feeds[signal] is not market.feeds[signal] for signal in feeds):
             market = self._market = Market(market.site, feeds)
         if status:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from statistics import fmean
 
+from wattherd import localtime
 from wattherd.site import Site
 from wattherd.site.tariffs import DemandCharge
-from wattherd.tariffs import wall
 
 
 def demand_terms(site: Site) -> DemandCharge:
@@ -17,9 +17,9 @@ def demand_terms(site: Site) -> DemandCharge:
     return DemandCharge(window_minutes=limit.window_minutes, rolling=limit.rolling) if limit else DemandCharge()
 
 
-def months(terms: DemandCharge, days: wall.Numbers) -> wall.Numbers:
+def months(terms: DemandCharge, days: localtime.Numbers) -> localtime.Numbers:
     """The bill that each day is on, numbered as the month in which it begins."""
-    return wall.months(days - (terms.first_day - 1))
+    return localtime.months(days - (terms.first_day - 1))
 
 
 def month_peak(terms: DemandCharge, day_peaks: Iterable[float]) -> float:

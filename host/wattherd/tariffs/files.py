@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from wattherd.errors import UserError
+from wattherd.intervals import IntervalSeries
 from wattherd.loads import LoadOptions
 from wattherd.loads.files import file_bytes
 from wattherd.loads.intervals import intervals
@@ -14,7 +15,6 @@ from wattherd.loads.series import Series, in_order
 from wattherd.loads.sources import read_series
 from wattherd.site import Site
 from wattherd.site.tariffs import Feed
-from wattherd.tariffs.slots import Slots
 from wattherd.words import some
 
 _HEADINGS = {"price": r"pri[cjsx]|pre[icz]|/ ?[km]wh", "carbon": r"co[2₂]|carbon|intensit"}
@@ -27,7 +27,7 @@ class FileSource:
         self._feed, self._zone = feed, ZoneInfo(feed.timezone or site.settings.timezone)
         self._path = site.path.parent / (feed.path or "")
         self._stamp: tuple[int, int] | None = None
-        self.slots, self.name = Slots.of(), self._path.name
+        self.slots, self.name = IntervalSeries.of(), self._path.name
         self.warnings: tuple[str, ...] = ()
 
     def refresh(self, start: float, end: float) -> None:
@@ -55,7 +55,7 @@ class FileSource:
             raise notes.refusal(f"has no figures in {quoted(series.name)} that can be a {feed.signal}; check --column")
         if len(gaps := np.flatnonzero(starts[1:] > ends[:-1])):
             notes.warn(f"It has gaps: {len(gaps):,}, the first from {notes.when(ends[gaps[0]])}.")
-        self.slots = Slots(starts, ends, values * feed.scale / (1000 if feed.per == "MWh" else 1))
+        self.slots = IntervalSeries(starts, ends, values * feed.scale / (1000 if feed.per == "MWh" else 1))
         self.warnings = tuple(map(_with_keys, dict.fromkeys([*notes.warnings, *series.doubts])))
 
 

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattherd.simulation.outcome import Series, building_limits
+from wattherd import localtime
+from wattherd.localtime import DAY, HOUR, QUARTER, Series
+from wattherd.simulation.outcome import building_limits
 from wattherd.site import Site
 from wattherd.site.tariffs import Signal
-from wattherd.tariffs import bill, wall
+from wattherd.tariffs import bill
 from wattherd.tariffs.ledger import Ledger
 from wattherd.tariffs.market import Market
-from wattherd.tariffs.wall import DAY, HOUR, QUARTER
 
 MOST_SECONDS = 14 * DAY
 OFFICE_MEMORY_SECONDS = 2 * HOUR
@@ -64,7 +65,7 @@ class Horizon(NamedTuple):
     """The same on a bad day."""
     figures: dict[Signal, Series]
     """Published or forecast, and NaN where there is nothing to go by."""
-    published: dict[Signal, wall.Mask]
+    published: dict[Signal, localtime.Mask]
 
     @property
     def hours(self) -> Series:
@@ -93,7 +94,7 @@ def look_ahead(market: Market, ledger: Ledger, now: float, seconds: float) -> Ho
     site, zone = market.site, market.site.settings.zone
     first = now // QUARTER
     starts = np.arange(first, max(first + 1, math.ceil((now + min(seconds, MOST_SECONDS)) / QUARTER))) * QUARTER
-    shown, history = wall.local(starts, zone), ledger.office_history().between(-math.inf, first * QUARTER)
+    shown, history = localtime.local(starts, zone), ledger.office_history().between(-math.inf, first * QUARTER)
     office = history.expected(starts, zone, OFFICE_MEMORY_SECONDS, quantile=0.5)
     sure = 1.0 if len(history.starts) * QUARTER >= FIRST_SECONDS else SURE_AT_FIRST
     highest = max(float(history.values.max(initial=-math.inf)), ledger.office or 0.0)
@@ -119,12 +120,12 @@ def _room(site: Site, ledger: Ledger, office: Series, shown: Series, usable: flo
     for limit in building_limits(site):
         watts = np.full(len(office), limit.watts)
         if limit.follow_bill:
-            month = bill.months(bill.demand_terms(site), wall.days(shown))
+            month = bill.months(bill.demand_terms(site), localtime.days(shown))
             watts[month == month[0]] = max(limit.watts, ledger.free_peak_watts)
         # A guarantee holds back all that the office could jump by, or on a window about half of it.
         held = office if most is None else office + np.maximum(0, most - office) / (2 if limit.window_minutes else 1)
         left = usable * (watts - held - site.standby_watts)
-        room = np.where(wall.covered(limit, shown), np.minimum(room, left), room)
+        room = np.where(localtime.covered(limit, shown), np.minimum(room, left), room)
     if site.bands:
         bands = sorted(site.bands, key=lambda band: band.up_to_watts)
         nodes = np.array([*(band.nodes for band in bands), 0.0])[

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from wattherd import localtime
 from wattherd.control.calendar import window_around
+from wattherd.intervals import DAYS_BACK, IntervalSeries
+from wattherd.localtime import DAY, HOUR, QUARTER
 from wattherd.site import Site
-from wattherd.tariffs import bill, wall
-from wattherd.tariffs.slots import DAYS_BACK, Slots
-from wattherd.tariffs.wall import DAY, HOUR, QUARTER
+from wattherd.tariffs import bill
 from wattherd_scheduler.engine import Demand
 
 SMOOTH_SECONDS = 120.0
@@ -86,21 +87,21 @@ class Ledger:
         elif fresh:
             self._take_stock(now)
 
-    def office_history(self) -> Slots:
+    def office_history(self) -> IntervalSeries:
         quarters = list(self._quarters.items())
-        return Slots.of(
+        return IntervalSeries.of(
             (n * QUARTER, (n + 1) * QUARTER, joules / seconds) for n, (joules, seconds) in quarters if seconds
         )
 
     def _close_window(self) -> None:
         if self._joules > 0:
-            shown = wall.local(np.array([self._window_start]), self._zone)
-            if wall.covered(self._terms, shown)[0]:
+            shown = localtime.local(np.array([self._window_start]), self._zone)
+            if localtime.covered(self._terms, shown)[0]:
                 day, mean = int(shown[0] // DAY), self._joules / (self._window_end - self._window_start)
                 self._day_peaks[day] = max(mean, self._day_peaks.get(day, 0.0))
 
     def _take_stock(self, now: float) -> None:
-        today = int((now + wall.offset(now, self._zone)) // DAY)
+        today = int((now + localtime.offset(now, self._zone)) // DAY)
         if today != self._day:
             self._day, self.node_hours = today, 0.0
             oldest = (now - DAYS_BACK * DAY) // QUARTER

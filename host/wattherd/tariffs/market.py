@@ -6,22 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattherd.simulation.outcome import Series
+from wattherd import localtime
+from wattherd.intervals import IntervalSeries
+from wattherd.localtime import Series
 from wattherd.site import Site
 from wattherd.site.tariffs import Signal, Tariff
-from wattherd.tariffs import wall
-from wattherd.tariffs.slots import Slots
 
 PUBLISHED_HOUR = 14
 """By when, on the site's clock, a simulation takes the next day's figures to be out."""
-MEMORY_SECONDS = 2 * wall.DAY
+MEMORY_SECONDS = 2 * localtime.DAY
 
 
 class Market(NamedTuple):
     """Prices are in the tariff's currency for a kWh, and carbon in grams. NaN stands for what is not known."""
 
     site: Site
-    feeds: Mapping[Signal, Slots]
+    feeds: Mapping[Signal, IntervalSeries]
 
     @property
     def tariff(self) -> Tariff:
@@ -62,7 +62,7 @@ class Market(NamedTuple):
         if tariff.price_per_kwh is None:
             return np.full(len(times), np.nan) if fed is None else fed
         prices = np.full(len(times), tariff.price_per_kwh)
-        shown = wall.local(times, self.site.settings.zone) if tariff.periods else times
+        shown = localtime.local(times, self.site.settings.zone) if tariff.periods else times
         for period in reversed(tariff.periods):
-            prices[wall.covered(period, shown)] = period.price_per_kwh
+            prices[localtime.covered(period, shown)] = period.price_per_kwh
         return prices if fed is None else prices + fed

@@ -5,19 +5,19 @@ from pathlib import Path
 import numpy as np
 
 from wattherd.errors import UserError
+from wattherd.intervals import IntervalSeries
+from wattherd.localtime import DAY, HOUR
 from wattherd.site import Site
 from wattherd.site.tariffs import Signal
 from wattherd.tariffs.market import Market
-from wattherd.tariffs.slots import Slots
 from wattherd.tariffs.sources import open_source
-from wattherd.tariffs.wall import DAY, HOUR
 
 WEEK = 7 * DAY
 
 
 def past_market(site: Site, start: float, end: float, cache: Path, live: bool) -> tuple[Market, list[str]]:
     """The market, and warnings about it. The cache of a `live` host is only read, and no service is asked."""
-    feeds: dict[Signal, Slots] = {}
+    feeds: dict[Signal, IntervalSeries] = {}
     warnings: list[str] = []
     for feed in site.feeds:
         source = open_source(feed, site, cache)
@@ -42,9 +42,11 @@ def past_market(site: Site, start: float, end: float, cache: Path, live: bool) -
     return Market(site, feeds), warnings
 
 
-def _repeated(slots: Slots, shift: float, end: float) -> Slots:
+def _repeated(slots: IntervalSeries, shift: float, end: float) -> IntervalSeries:
     """Moved later by `shift`, with its whole weeks repeated until `end`."""
     span = max(1.0, round((slots.ends[-1] - slots.starts[0] + HOUR) // WEEK)) * WEEK
     once = slots.between(slots.starts[0], slots.starts[0] + span)
     shifts = np.arange(shift, end - slots.starts[0], span)[:, None]
-    return Slots((once.starts + shifts).ravel(), (once.ends + shifts).ravel(), np.tile(once.values, len(shifts)))
+    return IntervalSeries(
+        (once.starts + shifts).ravel(), (once.ends + shifts).ravel(), np.tile(once.values, len(shifts))
+    )

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wattherd.simulation.outcome import Series
+from wattherd.localtime import QUARTER, Series, say_time
 from wattherd.site import Site
 from wattherd.site.tariffs import Signal
 from wattherd.tariffs.horizon import Horizon, Tiers
 from wattherd.tariffs.smoothing import with_starts
-from wattherd.tariffs.wall import QUARTER, say_time
 from wattherd_scheduler.engine import Flexible, Ration
 
 MARGIN_SECONDS = 600.0

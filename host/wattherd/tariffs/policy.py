@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from wattherd.control.messages import Cap, Orders
+from wattherd.localtime import DAY, HOUR, QUARTER
 from wattherd.site import Site
 from wattherd.tariffs import planner, rules
 from wattherd.tariffs.horizon import MOST_SECONDS, Horizon, look_ahead
 from wattherd.tariffs.ledger import Ledger
 from wattherd.tariffs.market import Market
-from wattherd.tariffs.wall import DAY, HOUR, QUARTER
 from wattherd_scheduler.engine import Flexible, Ration
 
 REVIEW_SECONDS = 60

@@ -7,11 +7,11 @@ from typing import Literal
 import numpy as np
 
 from wattherd.errors import UserError
+from wattherd.localtime import DAY, HOUR, say_time
 from wattherd.site import Site
 from wattherd.site.tariffs import Feed
 from wattherd.tariffs.market import Market
 from wattherd.tariffs.sources import open_source
-from wattherd.tariffs.wall import DAY, HOUR, say_time
 
 
 def probe_feed(feed: Feed, site: Site, now: float) -> tuple[Literal["ok", "failed", "note"], str]:

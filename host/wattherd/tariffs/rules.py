@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from wattherd import localtime
 from wattherd.control.messages import Cap
-from wattherd.simulation.outcome import Series
+from wattherd.localtime import Series
 from wattherd.site.tariffs import Rule
-from wattherd.tariffs import wall
 from wattherd.tariffs.horizon import Horizon, Tiers
 from wattherd.tariffs.ledger import Ledger
 
@@ -28,7 +28,7 @@ def allowed(rule: Rule, horizon: Horizon, ledger: Ledger) -> Series:
             shut = figures >= rule.below
             shut[0] &= horizon.published[rule.signal][0]
         watts = np.where(shut, horizon.surplus if rule.or_solar else 0.0, math.inf)
-    return np.where(wall.covered(rule, horizon.shown), watts, math.inf)
+    return np.where(localtime.covered(rule, horizon.shown), watts, math.inf)
 
 
 def caps(horizon: Horizon, ledger: Ledger) -> Iterator[Cap]:
@@ -39,11 +39,11 @@ def caps(horizon: Horizon, ledger: Ledger) -> Iterator[Cap]:
             yield Cap(now, _reason(rule, horizon, ledger, watts) + (", or on solar surplus" if rule.or_solar else ""))
 
 
-def _best_hours(rule: Rule, horizon: Horizon, done: float, figures: Series) -> wall.Mask:
+def _best_hours(rule: Rule, horizon: Horizon, done: float, figures: Series) -> localtime.Mask:
     """The slots that give each day's node-hours at the least cost. Of equal ones, the earlier."""
     tiers = Tiers.of(horizon.market.site)
     nodes = tiers.shares(horizon.room) @ tiers.nodes
-    gains, days = nodes * horizon.hours, wall.days(horizon.shown)
+    gains, days = nodes * horizon.hours, localtime.days(horizon.shown)
     chosen = np.zeros(len(days), dtype=bool)
     for day in range(days[0], days[-1] + 1):
         slots = np.flatnonzero(days == day)
@@ -61,7 +61,7 @@ def _reason(rule: Rule, horizon: Horizon, ledger: Ledger, watts: Series) -> str:
     if rule.signal is None:
         return "the nodes run on solar surplus"
     opens = horizon.starts[np.isinf(watts)]
-    when = wall.say_time(opens[0], horizon.starts[0], market.site.settings.zone) if len(opens) else ""
+    when = localtime.say_time(opens[0], horizon.starts[0], market.site.settings.zone) if len(opens) else ""
     if not rule.node_hours:
         figure, below = (market.say(rule.signal, value) for value in (horizon.figures[rule.signal][0], rule.below))
         what = "the price is" if rule.signal == "price" else "the grid's carbon is"

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
 
+from wattherd.intervals import Row
+from wattherd.localtime import DAY, HOUR
 from wattherd.site.tariffs import Feed
-from wattherd.tariffs.slots import Row
-from wattherd.tariffs.wall import DAY, HOUR
 
 Get = Callable[[str], Any]
 """Gives the JSON at an address, or None where the answer is 404."""

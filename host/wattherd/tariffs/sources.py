@@ -12,11 +12,11 @@ from urllib.parse import urlsplit
 from wattherd import __version__
 from wattherd.errors import UserError
 from wattherd.host.saved import Saved
+from wattherd.intervals import IntervalSeries
 from wattherd.site import Site
 from wattherd.site.tariffs import Feed
 from wattherd.tariffs import services
 from wattherd.tariffs.files import FileSource
-from wattherd.tariffs.slots import Slots
 
 FOLDER = "feeds"
 TIMEOUT_SECONDS = 20.0
@@ -26,7 +26,7 @@ MOST_SLOTS = 110_000
 
 
 class Source(Protocol):
-    slots: Slots
+    slots: IntervalSeries
     """In the tariff's currency, or in grams, for a kWh."""
     name: str
     warnings: tuple[str, ...]
@@ -49,9 +49,9 @@ class ServiceSource:
         self.warnings: tuple[str, ...] = ()
         self._folder = cache / FOLDER
         self._saved = Saved(self._folder / f"{self.name}.json", f"the figures of {self.name}")
-        self._keep(Slots.of(map(tuple, self._saved.load() or ())))
+        self._keep(IntervalSeries.of(map(tuple, self._saved.load() or ())))
 
-    def _keep(self, raw: Slots) -> None:
+    def _keep(self, raw: IntervalSeries) -> None:
         self._raw, self.slots = raw, raw._replace(values=raw.values * self._feed.scale)
 
     def refresh(self, start: float, end: float) -> None:
@@ -61,9 +61,9 @@ class ServiceSource:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:100]
             raise UserError(f"the reply is not as documented ({cause}); check the [[feeds]] table") from None
         before = self._raw.rows()
-        rows = Slots.of([*before, *fresh]).rows()[-MOST_SLOTS:]
+        rows = IntervalSeries.of([*before, *fresh]).rows()[-MOST_SLOTS:]
         if rows != before:
-            self._keep(Slots.of(rows))
+            self._keep(IntervalSeries.of(rows))
             try:
                 self._folder.mkdir(parents=True, exist_ok=True)
             except OSError:

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattherd.simulation.outcome import Series
-from wattherd.tariffs import wall
-from wattherd.tariffs.wall import DAY, QUARTER
+from wattherd import localtime
+from wattherd.localtime import DAY, QUARTER, Series
 
 Row = tuple[float, float, float]
 """Start, end and value."""
@@ -19,13 +18,13 @@ OTHER_KIND_OF_DAY = 0.01
 SAME_WEEKDAY = 2.0
 
 
-class Slots(NamedTuple):
+class IntervalSeries(NamedTuple):
     starts: Series
     ends: Series
     values: Series
 
     @classmethod
-    def of(cls, rows: Iterable[Row] = ()) -> "Slots":
+    def of(cls, rows: Iterable[Row] = ()) -> "IntervalSeries":
         """Of two rows with one start, the later counts. Where rows overlap, each holds until the next begins."""
         table = np.array(sorted({row[0]: row for row in rows}.values()), dtype=float).reshape(-1, 3)
         return cls(table[:, 0], np.minimum(table[:, 1], np.append(table[1:, 0], np.inf)), table[:, 2])
@@ -33,10 +32,10 @@ class Slots(NamedTuple):
     def rows(self) -> list[Row]:
         return list(zip(self.starts.tolist(), self.ends.tolist(), self.values.tolist(), strict=True))
 
-    def between(self, start: float, end: float) -> "Slots":
+    def between(self, start: float, end: float) -> "IntervalSeries":
         """Those that touch the period."""
         part = slice(np.searchsorted(self.ends, start, "right"), np.searchsorted(self.starts, end))
-        return Slots(self.starts[part], self.ends[part], self.values[part])
+        return IntervalSeries(self.starts[part], self.ends[part], self.values[part])
 
     def at(self, times: Series) -> Series:
         """NaN where there is no slot."""
@@ -48,10 +47,10 @@ class Slots(NamedTuple):
     def typical(self, times: Series, zone: tzinfo, quantile: float | None = None) -> Series:
         """The mean, or a quantile, at the same time of day on earlier days. Recent days of the same kind weigh most."""
         back = np.arange(1, DAYS_BACK + 1)[:, None]
-        shown, earlier = wall.local(times, zone), times - DAY * back
-        earlier += shown - DAY * back - wall.local(earlier, zone)
+        shown, earlier = localtime.local(times, zone), times - DAY * back
+        earlier += shown - DAY * back - localtime.local(earlier, zone)
         values = self.at(earlier)
-        alike = wall.weekends(shown - DAY * back) == wall.weekends(shown)
+        alike = localtime.weekends(shown - DAY * back) == localtime.weekends(shown)
         weights = 0.5 ** (back / HALF_LIFE_DAYS) * np.where(alike, 1.0, OTHER_KIND_OF_DAY) * ~np.isnan(values)
         weights[6::7] *= SAME_WEEKDAY
         total = np.where(weights.any(axis=0), weights.sum(axis=0), np.nan)

@@ -6,12 +6,12 @@ from datetime import datetime, timedelta, tzinfo
 import numpy as np
 from numpy.typing import NDArray
 
-from wattherd.simulation.outcome import Series
 from wattherd.site.hours import DAY_MINUTES, Hours
 from wattherd.site.tariffs import Season
 
 QUARTER, HOUR, DAY = 900, 3600, 86400
 _A_MONDAY = datetime(1970, 1, 5)
+Series = NDArray[np.float64]
 Numbers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
