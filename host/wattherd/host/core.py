@@ -16,6 +16,7 @@ from wattherd.host.loop import Loop, Memory
 from wattherd.host.mailbox import Mailbox
 from wattherd.host.parts import Parts
 from wattherd.host.saved import Saved
+from wattherd.host.saved_state import STATE_FILE
 from wattherd.site import Site
 from wattherd.store.folder import DiskWatch
 
@@ -29,7 +30,7 @@ class Core:
 
     def __init__(self, site: Site, data: Path, clock: Clock, dry_run: bool) -> None:
         # A dry run sees running nodes as office load, which a real run must not learn from it.
-        name = "memory-dry-run.json" if dry_run else "memory.json"
+        name = "memory-dry-run.json" if dry_run else STATE_FILE
         self._saved_memory = Saved(data / name, "what the controller has counted and learnt")
         saved_overrides = Saved(data / "overrides.json", "the overrides")
         self._on_disk = Memory(**self._saved_memory.load() or {})

@@ -16,6 +16,33 @@ MAX_BYTES = 200_000_000
 DAMAGE_SHOWN_SECONDS = 86400
 
 
+class DamagedFileError(UserError):
+    """A saved file is not JSON, or its checksum is wrong."""
+
+
+def read_saved(path: Path) -> Any:
+    """Return a saved file's value, or None if there is no file. It changes nothing, so the host may be running."""
+    try:
+        with path.open("rb") as file:
+            stored = json.loads(file.read(MAX_BYTES))
+        if stored["version"] > VERSION:
+            newer = f"is of version {stored['version']}, and this wattherd reads {VERSION}"
+            raise UserError(f"{path} {newer}; upgrade wattherd")
+        if stored["crc32"] == _checksum(stored["value"]):
+            return stored["value"]
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise _unreadable(path, error) from None
+    except (ValueError, TypeError, KeyError, RecursionError):
+        pass
+    raise DamagedFileError(f"{path} is damaged; restore it from a backup, or start the host, which sets it aside")
+
+
+def _unreadable(path: Path, error: OSError) -> UserError:
+    return UserError(f"{path} cannot be read ({error.strerror}); check its owner and mode")
+
+
 class Saved:
     """One JSON value with a version and a checksum. A disk that fails raises an alarm, not an error."""
 
@@ -30,21 +57,13 @@ class Saved:
         try:
             for unfinished in self._path.parent.glob(f".{self._path.name}.*"):
                 unfinished.unlink()
-            with self._path.open("rb") as file:
-                stored = json.loads(file.read(MAX_BYTES))
-            if stored["version"] > VERSION:
-                newer = f"is of version {stored['version']}, and this wattherd reads {VERSION}"
-                raise UserError(f"{self._path} {newer}; upgrade wattherd")
-            if stored["crc32"] == _checksum(stored["value"]):
-                return stored["value"]
-        except FileNotFoundError:
-            return None
         except OSError as error:
-            raise UserError(f"{self._path} cannot be read ({error.strerror}); check its owner and mode") from None
-        except (ValueError, TypeError, KeyError, RecursionError):
-            pass
-        self._set_aside()
-        return None
+            raise _unreadable(self._path, error) from None
+        try:
+            return read_saved(self._path)
+        except DamagedFileError:
+            self._set_aside()
+            return None
 
     def _set_aside(self) -> None:
         aside = self._path.with_name(f"{self._path.name}.damaged-{time.time_ns()}")

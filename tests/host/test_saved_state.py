@@ -1,0 +1,24 @@
+import pytest
+
+from tests.tariffs.lab import site
+from wattherd.control import Controller
+from wattherd.errors import UserError
+from wattherd.host.loop import Memory
+from wattherd.host.saved import Saved
+from wattherd.host.saved_state import STATE_FILE, learnt_meters
+
+
+def test_the_findings_come_from_the_saved_state_and_a_write_in_progress_is_left_alone(tmp_path):
+    assert learnt_meters(site(), tmp_path / "none") == ()
+    controller = Controller(site())
+    Saved(tmp_path / STATE_FILE, "").save(Memory(controller.memory())._asdict())
+    (unfinished := tmp_path / f".{STATE_FILE}.1").touch()
+    assert learnt_meters(site(), tmp_path) == controller.meter_findings() != ()
+    assert unfinished.exists()
+
+
+def test_damaged_state_is_named_and_stays_where_it_is(tmp_path):
+    (tmp_path / STATE_FILE).write_text("{")
+    with pytest.raises(UserError, match=r"memory\.json is damaged"):
+        learnt_meters(site(), tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == [STATE_FILE]
