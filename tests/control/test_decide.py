@@ -3,6 +3,8 @@ import json
 import pytest
 
 from tests.helpers import wattherd
+from wattherd.cli.decide import _observation
+from wattherd.site import parse_site
 
 SITE = """
 [[meters]]
@@ -51,11 +53,20 @@ def test_each_line_gets_one_answer_with_its_reason(decide):
         ('{"time": NaN}', '"time" must be'),
         ('{"time": 5, "watts": {"main": 1}}', 'did you mean "mains"'),
         ('{"time": 5, "nodes": {"pc1": "on"}}', '"running" or "stopped"'),
+        ('{"time": 5, "energy_wh": 7}', '"energy_wh" must be an object'),
+        ('{"time": 5, "energy_wh": {"main": 1}}', 'did you mean "mains"'),
     ],
-    ids=["nested", "time", "meter", "state"],
+    ids=["nested", "time", "meter", "state", "counters", "counter"],
 )
 def test_a_bad_line_is_refused_with_its_number(decide, line, cause):
     done = decide('{"time": 0}', line)
     assert done.returncode == 2
     assert "line 2" in done.stderr
     assert cause in done.stderr
+
+
+@pytest.mark.parametrize(("counter", "taken"), [("812", {"mains": 812}), ("null", {}), ("NaN", {}), ('"off"', {})])
+def test_an_energy_counter_is_passed_on_and_a_faulty_one_costs_no_reading(counter, taken):
+    line = f'{{"time": 5, "watts": {{"mains": 100}}, "energy_wh": {{"mains": {counter}}}}}'
+    seen = _observation(line.encode(), parse_site(SITE), {"mains"})
+    assert (seen.watts, seen.energy_wh) == ({"mains": 100}, taken)

@@ -26,6 +26,7 @@ def decide(site_path: Path) -> None:
     """Run the controller as a filter of JSON lines.
 
     Each line on standard input is answered with one line of orders. Work is taken to be always waiting.
+    A line may also have "energy_wh": the counters of imported energy that came with its readings, by meter.
 
     \b
     in:  {"time": 1767225600, "watts": {"mains": 4210.5}, "nodes": {"pc03": "running"}}
@@ -62,7 +63,10 @@ def _observation(line: bytes, site: Site, meters: set[str]) -> Observation:
         raise UserError('"time" must be a number of seconds since 1970')
     if not isinstance(watts, dict) or not isinstance(nodes, dict):
         raise UserError(f'"watts" and "nodes" must be objects, as in {EXAMPLE}')
-    for name in watts.keys() - meters:
+    energy = message.get("energy_wh") or {}
+    if not isinstance(energy, dict):
+        raise UserError('"energy_wh" must be an object, such as {"mains": 812345.6}')
+    for name in (watts.keys() | energy.keys()) - meters:
         raise UserError(f"{site.path} has no meter {json.dumps(name)}; {suggest(name, meters, 'meters')}")
     for name, state in nodes.items():
         if name not in site.nodes:
@@ -71,4 +75,5 @@ def _observation(line: bytes, site: Site, meters: set[str]) -> Observation:
             raise UserError(f'the state of {name} must be "running" or "stopped"')
     # A reading that is not a number is a faulty meter, which the controller must live through.
     readings = {name: value if isinstance(value, float) else math.nan for name, value in watts.items()}
-    return Observation(time, readings, nodes)
+    counters = {name: value for name, value in energy.items() if isinstance(value, float) and math.isfinite(value)}
+    return Observation(time, readings, nodes, energy_wh=counters)

@@ -129,7 +129,8 @@ class Loop:
             news, watts = {**dict.fromkeys(sorted(self._running), "running"), **news}, {**self._carried, **watts}
             # A reading is taken in before the news beside it, and would count the running nodes as office load.
             self._controller.decide(Observation(now, {}, news, self._parts.demand(), orders._replace(paused=True)))
-        return Observation(now, watts, news, self._parts.demand(), orders)
+        energy_wh = {meter: value for meter, value in mail.energy_wh.items() if meter in known}
+        return Observation(now, watts, news, self._parts.demand(), orders, energy_wh)
 
     def _decide(self, seen: Observation) -> tuple[Decision, Status]:
         self._shadow = None

@@ -19,6 +19,8 @@ class Mail(NamedTuple):
     watts: dict[str, float]
     nodes: dict[str, str]
     errands: list[Callable[[], None]]
+    energy_wh: dict[str, float]
+    """The energy counters that came with the readings in `watts`."""
 
 
 class Mailbox:
@@ -28,19 +30,22 @@ class Mailbox:
         self.site = site
         self.last: dict[str, Reading] = {}
         self._clock, self._feed = clock, feed
-        self._mail = Mail({}, {}, [])
+        self._mail = Mail({}, {}, [], {})
         self._later: list[tuple[str, str]] = []
         self._late = LateSamples()
         self._joining = threading.Lock()
         self._changed = threading.Condition()
 
-    def readings(self, watts: Mapping[str, float]) -> None:
+    def readings(self, watts: Mapping[str, float], energy_wh: Mapping[str, float] | None = None) -> None:
         now = self._clock.now()
         fresh = {meter: Reading(now, meter, value) for meter, value in watts.items()}
         self._feed.record(fresh.values())
         with self._changed:
             self.last.update(fresh)
             self._mail.watts.update(watts)
+            for meter in watts:  # A counter must not outlive the reading that it came with.
+                self._mail.energy_wh.pop(meter, None)
+            self._mail.energy_wh.update(energy_wh or {})
             self._changed.notify()
 
     def late_readings(self, readings: Sequence[tuple[float, str, float]]) -> None:
@@ -76,7 +81,7 @@ class Mailbox:
             if self._mail.watts:
                 self._changed.wait_for(lambda: len(self._mail.watts) >= len(self.site.meters), GATHER_SECONDS)
             mail, later = self._mail, self._later
-            self._mail, self._later = Mail({}, {}, []), []
+            self._mail, self._later = Mail({}, {}, [], {}), []
             for news in later:
                 self._file(*news)
             return mail

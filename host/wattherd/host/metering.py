@@ -24,7 +24,8 @@ class Metering:
 
     def _deliver(self, reading: meters.Reading) -> None:
         if reading.watts is not None:
-            self._inbox.readings({reading.meter: reading.watts})
+            counters = {} if reading.energy_wh is None else {reading.meter: reading.energy_wh}
+            self._inbox.readings({reading.meter: reading.watts}, counters)
         _, errors = self._errors.get(reading.meter, ("", 0))
         self._errors[reading.meter] = (reading.cause, errors + (reading.watts is None))
 

@@ -14,8 +14,11 @@ from wattherd.site import Site
 class Inbox(Protocol):
     """The way into the control loop, from any thread."""
 
-    def readings(self, watts: Mapping[str, float]) -> None:
-        """Fresh readings by meter, scaled. They are filed under the time of their arrival."""
+    def readings(self, watts: Mapping[str, float], energy_wh: Mapping[str, float] | None = None) -> None:
+        """Fresh readings by meter, scaled, and the energy counters that came with them.
+
+        They are filed under the time of their arrival.
+        """
 
     def late_readings(self, readings: Sequence[tuple[float, str, float]]) -> None:
         """Readings that were kept while the host was away, each as (age in seconds, meter, watts). For history only."""

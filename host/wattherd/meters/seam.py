@@ -25,3 +25,5 @@ class Reading(NamedTuple):
     """None for a missing reading."""
     cause: str = ""
     """Why it is missing."""
+    energy_wh: float | None = None
+    """The meter's counter of imported energy, scaled, if one came with the watts."""
