@@ -10,7 +10,11 @@ from tests.helpers import ROOT, wattherd
 from tests.report.study import JOBS, OFFICE, START, TARIFF, office_csv
 from tests.tariffs.lab import HOUR, SITE, csv
 from wattherd.cli import wattherd as cli
+from wattherd.control import Controller
+from wattherd.control.messages import MeterFinding, MeterTiming
 from wattherd.errors import UserError
+from wattherd.host.saved import Saved
+from wattherd.host.saved_state import STATE_FILE
 from wattherd.report.figures import Figures
 from wattherd.report.sweep import Trial, recommend
 from wattherd.site import parse_site, tariffs
@@ -122,6 +126,41 @@ def test_simulate_shows_what_a_guarantee_costs(folder):
     assert "The guarantee of office_max_watts costs" in run("simulate --load load.csv")
 
 
+def test_a_late_meter_changes_the_run_and_is_named_everywhere(folder):
+    site = SITE.replace('measures = "office"', 'measures = "building"')
+    prompt, late = (
+        run("simulate --load load.csv --json", site),
+        run("simulate --load load.csv --meter-delay 180 --json"),
+    )
+    assert (late["work"] != prompt["work"], late["meters"][0]["delay_seconds"]) == (True, 180)
+    assert [each["meters"][0]["sources"]["delay_seconds"] for each in (prompt, late)] == ["assumed", "chosen"]
+    text = run(
+        "report --load load.csv --no-sweep -o out.html", site.replace('"building"', '"building"\ndelay_seconds = 180')
+    )
+    assert all(
+        "a delay of 3 min (stated in the site file)" in each for each in (text, (folder / "out.html").read_text())
+    )
+    assert run("simulate --load load.csv --json")["work"] == late["work"]
+
+
+def test_the_meter_that_the_host_has_learnt_is_played(folder, monkeypatch):
+    (folder / "data").mkdir()
+    (folder / "data" / STATE_FILE).write_text("{")
+    text = run("simulate --load load.csv --data data")
+    assert ("memory.json is damaged" in text, "played as prompt (assumed)" in text) == (True, True)
+    Saved(folder / "data" / STATE_FILE, "").save({"controller": Controller(parse_site(SITE)).memory()})
+    monkeypatch.setattr(
+        Controller, "meter_findings", lambda _: (MeterFinding("office", MeterTiming(20, 90), "learnt"),)
+    )
+    text = run("simulate --load load.csv --data data")
+    assert "a new value every 90 s, a delay of 20 s, no averaging (learnt by the host)" in text
+
+
+def test_the_sweep_varies_the_limit_with_a_window_and_not_a_breaker_before_it(folder):
+    report = run("report --load load.csv --json", SITE.replace("[[limits]]", "[[limits]]\nwatts = 15000\n[[limits]]"))
+    assert [trial["limit_watts"] for trial in report["sweep"]["trials"] if trial["present"]] == [3000]
+
+
 def test_a_job_list_gives_waiting_times(folder):
     (folder / "jobs.swf").write_text(JOBS)
     ways = run("report --load load.csv --jobs jobs.swf --no-sweep --json")["ways"]
@@ -177,6 +216,9 @@ def test_a_real_period_with_a_gap(folder):
         ("simulate --load load.csv --slack-hours 3", "--jobs"),
         ("simulate --load load.csv --jobs x --slack-hours nan", "from 0 to"),
         ("simulate --load load.csv --night 25:00-3", "20:00-06:00"),
+        ("simulate --load load.csv --meter-delay nan", "from 0 to 600"),
+        ("simulate --load load.csv --meter-refresh -1", "from 0 to 900"),
+        ("report --data . --meter-delay 20", "a real period is measured"),
         ("report", "--load"),
         ("report --data nowhere", "no history"),
         ("report --data . --from 2026-03-02 --to 2026-03-01", "must end after"),

@@ -11,7 +11,13 @@ from tests.report.study import JOBS, TARIFF, office_csv
 from tests.store.fill import fill
 from tests.tariffs.lab import SITE
 from tests.web.standin import NOON, Web
+from wattherd.control.messages import MeterFinding, MeterTiming
+from wattherd.loads import LoadOptions, parse_load
+from wattherd.report import compose
+from wattherd.simulation import Load
+from wattherd.site import parse_site
 from wattherd.web import api_reports
+from wattherd.web.replay import compare
 
 
 @pytest.fixture
@@ -58,6 +64,34 @@ def test_a_wrong_form_is_refused_at_once(web, monkeypatch):
     monkeypatch.setattr(api_reports, "MOST_UPLOAD_BYTES", 100)
     assert user.post("/report/exports", {"load": (io.BytesIO(b"x" * 200), "a")}).status_code == 413
     assert user.get("/report/exports/none").status_code == 404
+
+
+def test_an_upload_plays_the_learnt_meter_and_the_forms_fields(web):
+    web.host.status = web.host.status._replace(meter_findings=(MeterFinding("office", MeterTiming(20, 90), "learnt"),))
+    user = web.as_("user")
+    assert "a delay of 20 s, no averaging (learnt by the host)" in user.get("/report/exports").text
+    (meter,) = ended(user, upload(user, office_csv(), meter_delay="45", meter_refresh=""))["result"]["meters"]
+    assert (meter["delay_seconds"], meter["refresh_seconds"]) == (45, 90)
+    assert list(meter["sources"].values()).count("learnt") == 2
+    assert "600" in user.get(upload(user, office_csv(), meter_delay="601")).text
+
+
+@pytest.mark.parametrize("more", ['[[rules]]\nkind = "solar"\nimport_watts = 1500\n', "follow_bill = true\n"])
+def test_the_preview_and_the_report_give_the_same_answer(tmp_path, more):
+    plain, site = (parse_site(SITE.replace("3000", "2000") + text) for text in ("", more))
+    recording = parse_load(office_csv().encode(), "load.csv", site.settings.zone, LoadOptions())
+    findings = (MeterFinding("office", MeterTiming(60), "learnt"),)
+    summary = compose.simulated(site, recording, "", compose.Choices(meter_findings=findings), tmp_path).summary
+    load = Load(recording.times, recording.watts, recording.end)
+    preview = compare(plain, site, load, findings, tmp_path, lambda _: None)
+    (score,) = summary.limits
+    assert preview.after.work == summary.always_on_work_pct / 100 != preview.before.work
+    assert (preview.after.peak_watts, preview.after.nodes_over, preview.after.office_over) == (
+        summary.peak_watts,
+        score.windows_over,
+        score.office_windows_over,
+    )
+    assert "a delay of 60 s" in preview.notes[0]
 
 
 def test_a_real_period(web):

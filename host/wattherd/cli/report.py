@@ -16,16 +16,25 @@ from rich.progress import Progress
 
 from wattherd.cli.load import load_options
 from wattherd.cli.options import json_option, print_json, site_option, together
+from wattherd.client import DEFAULT_DATA
 from wattherd.errors import UserError
+from wattherd.host.saved_state import learnt_meters
 from wattherd.loads import LoadOptions, read_load
 from wattherd.report import compose, page, tables
 from wattherd.report.compose import DEFAULT_DAYS, Choices, Report
 from wattherd.report.swf import read_jobs
 from wattherd.site import Site, read_site
 from wattherd.site.hours import Hours
+from wattherd.site.meters import MAX_TIMING_SECONDS
 
 FILE = click.Path(path_type=Path, dir_okay=False)
 DATE = click.DateTime(["%Y-%m-%d"])
+host_data_option = click.option(
+    "--data",
+    type=click.Path(path_type=Path),
+    envvar="WATTHERD_DATA",
+    help="The host's data folder, with its history and what it has learnt of the meters.",
+)
 
 
 def _night(context: click.Context, parameter: click.Parameter, text: str) -> Hours:
@@ -36,6 +45,17 @@ def _night(context: click.Context, parameter: click.Parameter, text: str) -> Hou
     except (ValueError, ValidationError):
         pass
     raise click.BadParameter("write two times of day, such as 20:00-06:00")
+
+
+def _timing_option(flag: str, key: str, text: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    most = MAX_TIMING_SECONDS[key]
+
+    def check(context: click.Context, parameter: click.Parameter, seconds: float | None) -> float | None:
+        if seconds is not None and not 0 <= seconds <= most:
+            raise click.BadParameter(f"write seconds from 0 to {most}")
+        return seconds
+
+    return click.option(flag, key, type=float, metavar="SECONDS", callback=check, help=text)
 
 
 def study_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -50,20 +70,34 @@ def study_options(command: Callable[..., None]) -> Callable[..., None]:
         ),
         click.option("--slack-hours", type=float, help="Plan the list's jobs, each with so many hours to spare."),
         click.option("--night", default="20:00-06:00", show_default=True, callback=_night, help="The night timetable."),
+        _timing_option("--meter-delay", "delay_seconds", "Play a meter whose values come so late."),
+        _timing_option("--meter-refresh", "refresh_seconds", "Play a meter that has a new value only so often."),
+        _timing_option("--meter-average", "average_seconds", "Play a meter that gives the mean of so long."),
     ]
     return together(*flags)(command)
 
 
-def choices_of(jobs_path: Path | None, cores_per_processor: int, slack_hours: float | None, night: Hours) -> Choices:
+def choices_of(
+    jobs_path: Path | None, cores_per_processor: int, slack_hours: float | None, night: Hours, **timing: float | None
+) -> Choices:
+    choices = Choices(night=night, meter_timing={key: value for key, value in timing.items() if value is not None})
     if jobs_path is None:
         if slack_hours is not None or cores_per_processor != 1:
             raise UserError("--slack-hours and --cores-per-processor are for a job list; name one with --jobs")
-        return Choices(night=night)
+        return choices
     if slack_hours is not None and not 0 <= slack_hours <= 8760:
         raise UserError("--slack-hours must be from 0 to 8,760")
-    return Choices(
-        read_jobs(jobs_path, cores_per_processor, None if slack_hours is None else slack_hours * 3600), night
-    )
+    slack_seconds = None if slack_hours is None else slack_hours * 3600
+    return choices._replace(jobs=read_jobs(jobs_path, cores_per_processor, slack_seconds))
+
+
+def with_findings(choices: Choices, site: Site, data: Path | None) -> Choices:
+    """Add what the host has learnt of its meters. State that cannot be read gives a warning, and the run goes on."""
+    try:
+        return choices._replace(meter_findings=learnt_meters(site, data or Path(DEFAULT_DATA)))
+    except UserError as error:
+        click.echo(f"Warning: What the host has learnt of its meters is not used: {_plain(str(error))}.", err=True)
+        return choices
 
 
 @contextmanager
@@ -122,7 +156,7 @@ def columns(table: tables.Table) -> list[str]:
 @click.command()
 @site_option
 @click.option("--load", "load_path", type=FILE, help="A meter export to simulate. Without one, the period is real.")
-@click.option("--data", type=click.Path(path_type=Path), envvar="WATTHERD_DATA", help="The host's data folder.")
+@host_data_option
 @click.option(
     "--from", "first", type=DATE, metavar="DATE", help=f"The first day. [default: {DEFAULT_DAYS} days in all]"
 )
@@ -157,6 +191,10 @@ def report(
     choices = choices_of(**study)._replace(sweep=bool(load_path) if sweep is None else sweep, hurry=True)
     if load_path and (first or last):
         raise UserError("--from and --to are for a real period, and an export is played whole; leave them out")
+    if load_path or choices.sweep:
+        choices = with_findings(choices, site, data)
+    elif choices.meter_timing:
+        raise UserError("the --meter flags are for a simulation, and a real period is measured; add --load or --sweep")
     if load_path:
         result = simulated(site, load_path, zone, options, choices)
     elif choices.jobs or not data:

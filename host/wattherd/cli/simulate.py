@@ -8,7 +8,16 @@ import click
 
 from wattherd.cli.load import load_options
 from wattherd.cli.options import json_option, site_option
-from wattherd.cli.report import FILE, check_output, choices_of, deliver, simulated, study_options
+from wattherd.cli.report import (
+    FILE,
+    check_output,
+    choices_of,
+    deliver,
+    host_data_option,
+    simulated,
+    study_options,
+    with_findings,
+)
 from wattherd.loads import LoadOptions
 from wattherd.report import tables
 from wattherd.report.compose import Report
@@ -23,6 +32,7 @@ from wattherd.words import duration, power
 @click.option("--load", "load_path", type=FILE, required=True, help="The office's load: any meter export.")
 @click.option("--report", "output", type=FILE, help="Write one HTML page with the chart.")
 @click.option("--sweep", is_flag=True, help="Also try other limits, and recommend one.")
+@host_data_option
 @study_options
 @load_options
 @json_option
@@ -31,6 +41,7 @@ def simulate(
     load_path: Path,
     output: Path | None,
     sweep: bool,
+    data: Path | None,
     zone: ZoneInfo | None,
     options: LoadOptions,
     as_json: bool,
@@ -44,7 +55,8 @@ def simulate(
     """
     site = read_site(site_path)
     check_output(output, site_path, load_path, study["jobs_path"])
-    report = simulated(site, load_path, zone, options, choices_of(**study)._replace(sweep=sweep, compare=bool(output)))
+    choices = with_findings(choices_of(**study), site, data)._replace(sweep=sweep, compare=bool(output))
+    report = simulated(site, load_path, zone, options, choices)
     deliver(report, _lines(report), output, as_json)
 
 

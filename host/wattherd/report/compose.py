@@ -1,16 +1,17 @@
 """A report on a simulated period, or on a real one."""
 
-import itertools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
 from wattherd import localtime
+from wattherd.control.messages import MeterFinding
 from wattherd.errors import UserError
 from wattherd.loads import Recording
 from wattherd.localtime import QUARTER, Series
@@ -21,6 +22,7 @@ from wattherd.report.runs import NIGHT, Progress, Run
 from wattherd.report.sweep import Sweep
 from wattherd.report.swf import JobList
 from wattherd.simulation import Load, Outcome, Summary, summarise
+from wattherd.simulation.meters import PlayedMeter, played_meters, with_meters
 from wattherd.simulation.outcome import building_limits, windows_of
 from wattherd.simulation.run import resample
 from wattherd.site import Site
@@ -44,6 +46,10 @@ class Choices(NamedTuple):
     sweep: bool = False
     hurry: bool = False
     """A long load may be played in longer samples than the site's."""
+    meter_timing: Mapping[str, float] = MappingProxyType({})
+    """Fields of `MeterTiming` to play on every meter, in place of the site's own."""
+    meter_findings: tuple[MeterFinding, ...] = ()
+    """What the host has learnt of the site's meters."""
 
 
 class Report(NamedTuple):
@@ -62,17 +68,8 @@ class Report(NamedTuple):
     summary: Summary | None = None
     unguaranteed: Summary | None = None
     """The same run without `office_max_watts`."""
-
-
-def _stages(total: int, progress: Progress | None) -> Callable[[], Progress]:
-    """Each call gives the progress of one more run."""
-    counter = itertools.count()
-
-    def stage() -> Progress:
-        done = next(counter)
-        return lambda share: progress((done + share) / total) if progress else None
-
-    return stage
+    meters: tuple[PlayedMeter, ...] = ()
+    """How the meters were played. Empty where nothing was simulated."""
 
 
 def user_cache() -> Path:
@@ -82,6 +79,8 @@ def user_cache() -> Path:
 def simulated(
     site: Site, recording: Recording, name: str, choices: Choices, cache: Path, progress: Progress | None = None
 ) -> Report:
+    meters = played_meters(site, choices.meter_findings, choices.meter_timing)
+    site = with_meters(site, meters)
     load = Load(recording.times, recording.watts, recording.end)
     warnings, seconds = list(notes.load_warnings(site, recording)), recording.end - recording.times[0]
     if choices.hurry and seconds > MOST_FINE_SAMPLES * site.settings.sample_seconds:
@@ -90,7 +89,7 @@ def simulated(
     market, about_feeds = past_market(site, start, recording.end, cache, live=False)
     jobs = choices.jobs.placed(start, site.settings.zone) if choices.jobs else None
     guaranteed = site.settings.office_max_watts is not None
-    stage = _stages(1 + guaranteed + 3 * bool(jobs and choices.compare) + sweep.RUNS * choices.sweep, progress)
+    stage = runs.stages(1 + guaranteed + 3 * bool(jobs and choices.compare) + sweep.RUNS * choices.sweep, progress)
     ways = {"wattherd": runs.controlled(market, load, jobs, stage())}
     outcome, unguaranteed = ways["wattherd"].outcome, None
     if guaranteed:
@@ -111,6 +110,7 @@ def simulated(
         sweep=swept,
         summary=summarise(outcome),
         unguaranteed=unguaranteed,
+        meters=meters,
     )
 
 
@@ -149,7 +149,10 @@ def recorded(
     if choices.sweep:
         times = runs.times_of(outcome)[measured > 0]
         load = Load(times.tolist(), (outcome.office[measured > 0] / measured[measured > 0]).tolist(), report.end)
-        report = report._replace(sweep=sweep.sweep(market, load, None, outcome, _stages(sweep.RUNS, progress)))
+        meters = played_meters(site, choices.meter_findings, choices.meter_timing)
+        played = market._replace(site=with_meters(site, meters))
+        tried = sweep.sweep(played, load, None, outcome, runs.stages(sweep.RUNS, progress))
+        report = report._replace(sweep=tried, meters=meters)
     how = (
         f"wattherd's figures are from its history, in means of {duration(outcome.sample_seconds)}. The other ways are"
         " modelled, with the site file's watts and with all the work that ran or waited."

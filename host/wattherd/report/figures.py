@@ -9,7 +9,8 @@ from wattherd.localtime import DAY, HOUR, Series
 from wattherd.report.replay import Waits
 from wattherd.report.runs import Run, times_of
 from wattherd.simulation import Outcome
-from wattherd.simulation.outcome import building_limits, windows_of
+from wattherd.simulation import outcome as scoring
+from wattherd.simulation.outcome import windows_of
 from wattherd.site import Site
 from wattherd.site.limits import Limit
 from wattherd.site.tariffs import Signal
@@ -40,7 +41,7 @@ class Figures(NamedTuple):
 
 def main_limit(site: Site) -> Limit:
     """The one whose windows the peaks are given on."""
-    return next(iter(building_limits(site)), bill.demand_terms(site).window)
+    return scoring.main_limit(site) or bill.demand_terms(site).window
 
 
 def peak_of(outcome: Outcome, watts: Series) -> float:

@@ -1,6 +1,7 @@
 """The ways to run a cluster that a report compares."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -47,6 +48,17 @@ class Replayed:
 
     def rations(self, now: float, jobs: Sequence[Flexible]) -> Mapping[str, Ration]:
         return self._policy.rations(now, self._known(now), jobs)
+
+
+def stages(total: int, progress: Progress | None) -> Callable[[], Progress]:
+    """Each call gives the progress of one more run."""
+    counter = itertools.count()
+
+    def stage() -> Progress:
+        done = next(counter)
+        return lambda share: progress((done + share) / total) if progress else None
+
+    return stage
 
 
 def controlled(market: Market, load: Load, jobs: Sequence[Job] | None = None, progress: Progress | None = None) -> Run:

@@ -1,14 +1,15 @@
 """A report as rows of words, and as JSON."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from wattherd.report.compose import Report
 from wattherd.report.figures import Figures, main_limit
 from wattherd.report.sweep import Sweep
-from wattherd.report.wording import TITLES, UNKNOWN, money, number, window_words
+from wattherd.report.wording import TITLES, UNKNOWN, meters_words, money, number, window_words
 from wattherd.simulation import Summary
+from wattherd.simulation.meters import PlayedMeter
 from wattherd.words import count, duration, power
 
 Column = tuple[str, Callable[[Figures], str]]
@@ -76,7 +77,13 @@ def period(report: Report) -> str:
 
 
 def findings(report: Report) -> Iterator[str]:
-    """How each limit held in a simulation, and what a guarantee costs."""
+    """Say which meter a simulation played, how each limit held in it, and what a guarantee costs."""
+    if report.meters:
+        yield (
+            meters_words(report.meters)
+            if report.source
+            else f"For the other limits only. {meters_words(report.meters)}"
+        )
     summary, free = report.summary, report.unguaranteed
     for score in summary.limits if summary else ():
         name = score.name[0].upper() + score.name[1:]
@@ -116,6 +123,11 @@ def _sweep_json(sweep: Sweep) -> dict[str, Any]:
     return sweep._asdict() | {"trials": tried, "recommended_watts": sweep.best.limit_watts}
 
 
+def meters_json(meters: Sequence[PlayedMeter]) -> list[dict[str, Any]]:
+    """Return each played meter's name, the fields of its timing, and their `sources`."""
+    return [{"name": meter.name, **meter.timing._asdict(), "sources": meter.sources} for meter in meters]
+
+
 def report_json(report: Report) -> dict[str, Any]:
     site, sweep = report.site, report.sweep
     first, last = (datetime.fromtimestamp(time, site.settings.zone) for time in (report.start, report.end))
@@ -130,6 +142,7 @@ def report_json(report: Report) -> dict[str, Any]:
         "ways": {way: _figures_json(figures) for way, figures in report.ways.items()},
         "without_guarantee": summary_json(report.unguaranteed) if report.unguaranteed else None,
         "sweep": _sweep_json(sweep) if sweep else None,
+        "meters": meters_json(report.meters),
         "warnings": report.warnings,
         "assumptions": report.assumptions,
     }

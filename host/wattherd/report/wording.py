@@ -1,9 +1,25 @@
 """A report's figures as words, for the terminal and the page alike."""
 
+from collections.abc import Sequence
+
+from wattherd.simulation.meters import PlayedMeter
 from wattherd.site.limits import Limit
+from wattherd.words import duration, some
 
 TITLES = {"wattherd": "wattherd", "always_on": "Always on", "idle_off": "Idle nodes off", "night": "Night timetable"}
 UNKNOWN = "–"
+TIMING_WORDS = {
+    "refresh_seconds": ("a new value every {}", "a new value every sample"),
+    "delay_seconds": ("a delay of {}", "no delay"),
+    "average_seconds": ("averaging over {}", "no averaging"),
+}
+"""For each field of a meter's timing: how to say a time, and how to say 0."""
+SOURCE_WORDS = {
+    "chosen": "chosen for this run",
+    "stated": "stated in the site file",
+    "learnt": "learnt by the host",
+    "assumed": "assumed",
+}
 
 
 def number(value: float | None) -> str:
@@ -30,3 +46,24 @@ def window_words(limit: Limit) -> str:
     if not limit.window_minutes:
         return "reading"
     return f"{'rolling ' if limit.rolling else ''}{limit.window_minutes:g}-minute mean"
+
+
+def meters_words(meters: Sequence[PlayedMeter]) -> str:
+    """Say which meters were played, and where their timing comes from. Meters that are alike are named together."""
+    names: dict[str, list[str]] = {}
+    for meter in meters:
+        names.setdefault(_timing_words(meter), []).append(meter.name)
+    return " ".join(
+        f"{'Meter' if len(alike) == 1 else 'Meters'} {some(alike)}: {words}." for words, alike in names.items()
+    )
+
+
+def _timing_words(meter: PlayedMeter) -> str:
+    if not any(meter.timing) and len(sources := set(meter.sources.values())) == 1:
+        return f"played as prompt ({SOURCE_WORDS[sources.pop()]})"
+    by_source: dict[str, list[str]] = {}
+    for key, (with_time, without) in TIMING_WORDS.items():
+        seconds = getattr(meter.timing, key)
+        words = with_time.format(duration(seconds)) if seconds else without
+        by_source.setdefault(SOURCE_WORDS[meter.sources[key]], []).append(words)
+    return "played with " + "; ".join(f"{', '.join(parts)} ({source})" for source, parts in by_source.items())

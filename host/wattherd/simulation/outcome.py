@@ -1,5 +1,7 @@
 """What a simulation did, and what that is worth."""
 
+import functools
+from datetime import tzinfo
 from typing import NamedTuple
 
 import numpy as np
@@ -57,10 +59,12 @@ class LimitScore(NamedTuple):
     """Over the limit through the nodes' doing: what the office exceeds by itself is not counted."""
     office_windows_over: int
     worst_excess_pct: float
+    all_windows_over: int = 0
+    """Over the limit through the nodes' doing, the office's, or both."""
 
 
 class Summary(NamedTuple):
-    """The peaks are those of the first limit on the building, or of single samples where there is none."""
+    """The peaks are those of the `main_limit`, or of single samples where there is none."""
 
     days: float
     peak_watts: float
@@ -79,20 +83,29 @@ class Summary(NamedTuple):
 
 def windows_of(limit: Limit, outcome: Outcome, rolling: bool = True) -> Windows:
     """Where `rolling` is false, a rolling limit gives only those of its windows that lie end to end."""
-    sample, samples, zone = outcome.sample_seconds, len(outcome.office), outcome.site.settings.zone
+    shape = limit.model_copy(update={"watts": 0.0, "name": None, "nodes": None})
+    zone = outcome.site.settings.zone
+    return _windows(
+        shape, zone, outcome.start, outcome.sample_seconds, len(outcome.office), rolling or not limit.rolling
+    )
+
+
+@functools.lru_cache(maxsize=4)
+def _windows(limit: Limit, zone: tzinfo, start: float, sample: float, samples: int, rolling: bool) -> Windows:
+    """A sweep asks for the same windows with every limit that it tries, so they are kept."""
     span = limit.window_minutes * 60
     if span <= sample or limit.rolling:
         length = min(samples, max(1, round(span / sample)))
         first = np.arange(0, samples - length + 1, 1 if rolling else length)
         after = first + length
     else:
-        edges = [outcome.start]
-        while (edge := window_around(edges[-1], span, zone)[1]) <= outcome.start + outcome.seconds + 1e-6:
+        edges = [start]
+        while (edge := window_around(edges[-1], span, zone)[1]) <= start + samples * sample + 1e-6:
             edges.append(edge)
-        marks = np.unique(np.round((np.array(edges) - outcome.start) / sample).astype(np.int64))
+        marks = np.unique(np.round((np.array(edges) - start) / sample).astype(np.int64))
         first, after = (marks[:-1], marks[1:]) if len(marks) > 1 else (np.array([0]), np.array([samples]))
     if not limit.always:
-        timetable, times = Timetable(limit, zone), outcome.start + sample * np.stack([first, after], axis=1)
+        timetable, times = Timetable(limit, zone), start + sample * np.stack([first, after], axis=1)
         if limit.rolling:
             applies = [timetable.touches(a, a) and timetable.touches(b - sample, b) for a, b in times.tolist()]
         else:
@@ -107,11 +120,17 @@ def building_limits(site: Site) -> list[Limit]:
     return [limit for limit in site.limits if limit.meter is None or mains == [limit.meter]]
 
 
+def main_limit(site: Site) -> Limit | None:
+    """Return the limit on whose windows peaks are told: the building's first with a window, or else its first."""
+    return min(building_limits(site), key=lambda limit: not limit.window_minutes, default=None)
+
+
 def summarise(outcome: Outcome) -> Summary:
     site = outcome.site
     limits = building_limits(site)
-    scores = tuple(_score(limit, outcome) for limit in limits)
-    main = scores[0] if scores else _score(Limit(watts=0), outcome)
+    scores = tuple(score_limit(limit, outcome) for limit in limits)
+    main_one = main_limit(site)
+    main = scores[limits.index(main_one)] if main_one else score_limit(Limit(watts=0), outcome)
     work = float(outcome.work_rate.sum()) * outcome.sample_seconds
     always_on = sum(node.group.speed for node in site.nodes.values()) * outcome.seconds
     bounds = [_bound(limit, outcome, always_on) for limit in limits]
@@ -147,11 +166,14 @@ def _excess(limit: Limit, outcome: Outcome, windows: Windows) -> Series:
     return excess
 
 
-def _score(limit: Limit, outcome: Outcome) -> LimitScore:
+def score_limit(limit: Limit, outcome: Outcome) -> LimitScore:
+    """Say how one limit held."""
     windows = windows_of(limit, outcome)
     office, total = windows.means(outcome.office), windows.means(outcome.office + outcome.cluster)
     excess, size = _excess(limit, outcome, windows), limit.watts or outcome.site.full_watts
     office_peak = float(office.max()) if len(office) else 0.0
+    by_nodes = excess > TOLERANCE * size
+    by_office = office + outcome.site.standby_watts > _allowed(limit, outcome, windows)
     return LimitScore(
         name=limit.title,
         watts=limit.watts,
@@ -159,9 +181,10 @@ def _score(limit: Limit, outcome: Outcome) -> LimitScore:
         uncontrolled_peak_watts=round(office_peak + outcome.site.full_watts, 1) if len(office) else 0.0,
         office_peak_watts=round(office_peak, 1),
         windows=len(office),
-        windows_over=int((excess > TOLERANCE * size).sum()),
-        office_windows_over=int((office + outcome.site.standby_watts > limit.watts).sum()),
+        windows_over=int(by_nodes.sum()),
+        office_windows_over=int(by_office.sum()),
         worst_excess_pct=round(100 * float(excess.max(initial=0.0)) / size, 2),
+        all_windows_over=int((by_nodes | by_office).sum()),
     )
 
 

@@ -1,4 +1,4 @@
-"""The simulated nodes and meters. Nodes draw what the site file says, and no reading or wake is lost."""
+"""The simulated nodes and meters. They behave as the site file says, and no reading or wake is lost."""
 
 import math
 from collections import Counter, defaultdict
@@ -7,6 +7,7 @@ from typing import Protocol
 
 from wattherd.control import Decision
 from wattherd.control.kinds import HANDOVER_SECONDS
+from wattherd.simulation.meters import LaggingMeter, stated_timing
 from wattherd.site import Site
 from wattherd.site.meters import Meter
 from wattherd_scheduler.engine import Demand
@@ -40,6 +41,8 @@ class Plant:
         self._arrivals: dict[int, list[tuple[str, str]]] = defaultdict(list)
         self._step = 0
         self._meters = [_wire(meter, site) for meter in site.meters]
+        timings = {meter.name: stated_timing(meter) for meter in site.meters}
+        self._lagging = {name: LaggingMeter(timing, self._sample) for name, timing in timings.items() if any(timing)}
 
     def obey(self, decision: Decision) -> None:
         for name in decision.stop:
@@ -60,10 +63,15 @@ class Plant:
             self._run(self.duty)
 
     def readings(self, office: float) -> dict[str, float]:
-        return {
+        """Return what the meters show at the end of this sample. Call it once a sample."""
+        readings = {
             name: office_share * office + rest_share * self.watts + (self._sum(weights) if weights else 0.0)
             for name, office_share, rest_share, weights in self._meters
         }
+        for name, meter in self._lagging.items():
+            if (shown := meter.read(readings.pop(name))) is not None:
+                readings[name] = shown
+        return readings
 
     def advance(self) -> None:
         self._step += 1

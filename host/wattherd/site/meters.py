@@ -73,6 +73,9 @@ def _address(text: str) -> str:
 Text = Annotated[str, Field(min_length=1, max_length=2000)]
 
 
+MAX_TIMING_SECONDS = {"delay_seconds": 600, "refresh_seconds": 900, "average_seconds": 900}
+
+
 class Meter(Table):
     name: Name
     measures: Literal["building", "office", "nodes", "solar", "circuit"]
@@ -81,9 +84,9 @@ class Meter(Table):
     scale: float = 1.0
     board: Name | None = None
     driver: Driver | None = None
-    delay_seconds: float | None = Field(default=None, ge=0, le=600)
-    refresh_seconds: float | None = Field(default=None, ge=0, le=900)
-    average_seconds: float | None = Field(default=None, ge=0, le=900)
+    delay_seconds: float | None = Field(default=None, ge=0, le=MAX_TIMING_SECONDS["delay_seconds"])
+    refresh_seconds: float | None = Field(default=None, ge=0, le=MAX_TIMING_SECONDS["refresh_seconds"])
+    average_seconds: float | None = Field(default=None, ge=0, le=MAX_TIMING_SECONDS["average_seconds"])
     """What the site knows of the meter's timing. The controller learns what is left out."""
 
     url: Annotated[Text, AfterValidator(_url)] | None = None

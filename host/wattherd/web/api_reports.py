@@ -9,10 +9,12 @@ import flask
 from pydantic import AfterValidator, Field
 from werkzeug.datastructures import FileStorage
 
+from wattherd.control.messages import MeterTiming
 from wattherd.errors import UserError
 from wattherd.loads import LoadOptions
 from wattherd.report import compose, tables
 from wattherd.report.compose import Choices, Report
+from wattherd.site.meters import MAX_TIMING_SECONDS
 from wattherd.site.settings import known_zone
 from wattherd.web.access import user
 from wattherd.web.api import Request, api
@@ -32,8 +34,29 @@ class Period(Request):
         return compose.days(host().site, self.first, self.last, host().now())
 
 
-class Doubts(Request):
-    """The flags of `wattherd load`."""
+def _seconds(key: str, description: str) -> Any:
+    return Field(default=None, ge=0, le=MAX_TIMING_SECONDS[key], allow_inf_nan=False, description=description)
+
+
+class MeterChoice(Request):
+    """The meter to play. What is left out is as the site states it, or as the host has learnt it."""
+
+    meter_delay: float | None = _seconds("delay_seconds", "Seconds until a value arrives.")
+    meter_refresh: float | None = _seconds("refresh_seconds", "Seconds between new values.")
+    meter_average: float | None = _seconds("average_seconds", "Seconds that a value is the mean of.")
+
+    def timing(self) -> dict[str, float]:
+        """Return the fields of `MeterTiming` that were chosen."""
+        seconds = (self.meter_delay, self.meter_refresh, self.meter_average)
+        return {key: value for key, value in zip(MeterTiming._fields, seconds, strict=True) if value is not None}
+
+
+class SweepQuery(Period, MeterChoice):
+    """A real period, and the meter to play on it."""
+
+
+class Doubts(MeterChoice):
+    """The flags of `wattherd load`, and the meter to play."""
 
     timezone: Annotated[Word, AfterValidator(known_zone)] | None = None
     unit: Word | None = None
@@ -47,7 +70,9 @@ class Doubts(Request):
 
     def options(self) -> LoadOptions:
         columns = tuple(filter(None, map(str.strip, self.column.split("+"))))
-        return LoadOptions(columns=columns, **self.model_dump(exclude={"timezone", "column"}))
+        return LoadOptions(
+            columns=columns, **self.model_dump(exclude={"timezone", "column", *MeterChoice.model_fields})
+        )
 
 
 def allow_upload(endpoint: str | None, values: object) -> None:
@@ -74,9 +99,10 @@ def report(query: Period) -> dict[str, Any]:
 
 
 @api(blueprint, "POST /api/reports/sweep", "user", status=202)
-def sweep(query: Period) -> Study:
+def sweep(query: SweepQuery) -> Study:
     """Try other limits on a real period, in the background."""
-    return services().studies.start(user().name, "Other limits on a real period", {"span": query.span()}, {})
+    task = {"span": query.span(), "meter_timing": query.timing()}
+    return services().studies.start(user().name, "Other limits on a real period", task, {})
 
 
 @api(blueprint, "POST /api/reports/upload", "user", status=202)
@@ -89,6 +115,7 @@ def upload(query: Doubts) -> Study:
         "load": _name(files["load"]),
         "jobs": _name(files["jobs"]) if "jobs" in files else None,
         "timezone": query.timezone,
+        "meter_timing": query.timing(),
         "options": dataclasses.asdict(query.options()),
     }
     return services().studies.start(user().name, _name(files["load"]), task, files)

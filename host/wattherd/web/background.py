@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from wattherd.control.messages import MeterFinding, MeterTiming
 from wattherd.errors import UserError
 
 State = Literal["waiting", "running", "done", "failed"]
@@ -51,6 +52,11 @@ def carry_out(work: Callable[[dict[str, Any]], Mapping[str, object]], most_secon
         _tell(state="done", progress=1.0, **work(json.load(sys.stdin)))
     except UserError as error:
         _tell(state="failed", error=str(error))
+
+
+def meter_findings(task: Mapping[str, Any]) -> tuple[MeterFinding, ...]:
+    """Return the task's `meter_findings`, from the lists that JSON made of them."""
+    return tuple(MeterFinding(name, MeterTiming(*timing), *rest) for name, timing, *rest in task["meter_findings"])
 
 
 def tell_progress(share: float) -> None:

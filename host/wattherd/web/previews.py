@@ -22,6 +22,10 @@ class Figures(NamedTuple):
     starts: int
     over: int
     """How many windows, or readings, went over a limit."""
+    nodes_over: int
+    """How many did so through the nodes' doing, which is the report's `windows_over`."""
+    office_over: int
+    """In how many the office and standby alone were over, which is the report's `office_windows_over`."""
 
 
 class Result(NamedTuple):
@@ -32,6 +36,10 @@ class Result(NamedTuple):
     after: Figures
     points: list[Point]
     """The week under the new rules."""
+    meters: list[dict[str, Any]]
+    """How each meter was played, as in the report's JSON."""
+    notes: list[str]
+    """The same in words, and any warning about prices or carbon."""
 
 
 class Preview(NamedTuple):
@@ -87,6 +95,7 @@ class Previews:
     def _replay(self, key: str, texts: tuple[str, str]) -> None:
         host, end = self._host, self._host.now()
         task = {"data": str(host.data), "path": str(host.site.path), "texts": texts, "start": end - WEEK, "end": end}
+        task["meter_findings"] = host.snapshot().status.meter_findings
 
         def hear(**news: Any) -> bool:
             if "result" in news:
@@ -96,6 +105,6 @@ class Previews:
         background.follow("wattherd.web.replay", task, hear)
 
 
-def _result(start: float, end: float, minutes: float, before: Any, after: Any, points: Any) -> Result:
+def _result(start: float, end: float, minutes: float, before: Any, after: Any, points: Any, *rest: Any) -> Result:
     """From the lists that JSON made of it."""
-    return Result(start, end, minutes, Figures(*before), Figures(*after), list(map(Point._make, points)))
+    return Result(start, end, minutes, Figures(*before), Figures(*after), list(map(Point._make, points)), *rest)

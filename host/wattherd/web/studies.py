@@ -84,6 +84,7 @@ class Studies:
         places = {"folder": folder.name, "data": str(self._host.data), "site": str(self._host.site.path)}
         with folder, self._turn:
             try:
+                task = {**task, "meter_findings": self._host.snapshot().status.meter_findings}
                 if self._update(key, state="running"):
                     background.follow("wattherd.web.study", {**task, **places}, functools.partial(self._update, key))
             except (OSError, ValueError):

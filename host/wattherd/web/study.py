@@ -9,7 +9,7 @@ from wattherd.report import compose, page, tables
 from wattherd.report.compose import Choices, Report
 from wattherd.report.swf import parse_jobs
 from wattherd.site import read_site
-from wattherd.web.background import carry_out, tell_progress
+from wattherd.web.background import carry_out, meter_findings, tell_progress
 
 MOST_SECONDS = 3600
 CACHE = "reports"
@@ -18,7 +18,7 @@ CACHE = "reports"
 
 def _report(task: dict[str, Any]) -> Report:
     site, data, folder = read_site(Path(task["site"])), Path(task["data"]), Path(task["folder"])
-    choices = Choices(sweep=True, hurry=True)
+    choices = Choices(sweep=True, hurry=True, meter_timing=task["meter_timing"], meter_findings=meter_findings(task))
     if "span" in task:
         return compose.recorded(site, data, task["span"][0], task["span"][1], choices, tell_progress)
     zone = ZoneInfo(task["timezone"] or site.settings.timezone)

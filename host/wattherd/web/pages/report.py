@@ -11,10 +11,13 @@ from werkzeug.datastructures import MultiDict
 from wattherd.errors import UserError
 from wattherd.loads.options import CHOICES
 from wattherd.report import page as report_page
+from wattherd.report.wording import meters_words
+from wattherd.simulation.meters import played_meters
+from wattherd.site.meters import MAX_TIMING_SECONDS
 from wattherd.web import api_reports
 from wattherd.web.access import needs
 from wattherd.web.api import Request, validate
-from wattherd.web.api_reports import MOST_UPLOAD_BYTES, Doubts, Period
+from wattherd.web.api_reports import MOST_UPLOAD_BYTES, Doubts, Period, SweepQuery
 from wattherd.web.context import host, services
 from wattherd.web.layout import wall
 from wattherd.web.studies import Study
@@ -30,6 +33,11 @@ DOUBTS = {
     "decimal": "Decimal mark",
     "drawn": "Power drawn is",
 }
+METER_FIELDS = [
+    ("meter_delay", "Delay, seconds", MAX_TIMING_SECONDS["delay_seconds"]),
+    ("meter_refresh", "Seconds between new values", MAX_TIMING_SECONDS["refresh_seconds"]),
+    ("meter_average", "Averaging, seconds", MAX_TIMING_SECONDS["average_seconds"]),
+]
 
 
 def _filled(model: type[Model], fields: MultiDict[str, str]) -> Model:
@@ -71,7 +79,7 @@ def download() -> Response:
 @blueprint.post("/report/sweep")
 @needs("user")
 def sweep() -> Response:
-    return _begin(lambda: api_reports.sweep(_filled(Period, flask.request.form)))
+    return _begin(lambda: api_reports.sweep(_filled(SweepQuery, flask.request.form)))
 
 
 @blueprint.get("/report/exports")
@@ -79,7 +87,15 @@ def sweep() -> Response:
 def exports() -> str:
     doubts = [(name, title, CHOICES[name]) for name, title in DOUBTS.items()]
     studies, megabytes = services().studies.recent(), MOST_UPLOAD_BYTES // 10**6
-    return flask.render_template("report_upload.html", doubts=doubts, studies=studies, megabytes=megabytes)
+    own = meters_words(played_meters(host().site, host().snapshot().status.meter_findings, {}))
+    return flask.render_template(
+        "report_upload.html",
+        doubts=doubts,
+        studies=studies,
+        megabytes=megabytes,
+        meter_fields=METER_FIELDS,
+        own_meters=own,
+    )
 
 
 @blueprint.post("/report/exports")
