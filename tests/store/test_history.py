@@ -1,5 +1,6 @@
 import dataclasses
 import datetime
+import itertools
 import random
 from zoneinfo import ZoneInfo
 
@@ -181,3 +182,33 @@ def test_even_steps_in_one_query_are_the_same_as_one_by_one(recorder, history, s
     uneven = history.totals([T0 - 1, *edges])
     assert history.totals(edges) == [pytest.approx(point) for point in uneven]
     assert {point.office for point in uneven} == {1000, 2500}
+
+
+def test_the_past_load_is_coarse_then_fine_and_counts_each_second_once(recorder, history, monkeypatch):
+    recorder.write(steady(T0 + 5, 3 * 3600, 400, 100), SITE)
+    end = T0 + 5 + 3 * 3600
+    for most_samples, lengths in [(5000, {900, 10}), (50, {900, 60, 10})]:
+        monkeypatch.setattr("wattherd.store.history.MAX_PAST_SAMPLES", most_samples)
+        past = history.past_load(T0, end - 1800, end)
+        assert sum(span.seconds for span in past) == 3 * 3600
+        assert all(a.start + a.seconds <= b.start for a, b in itertools.pairwise(past))
+        assert {span.seconds for span in past} == lengths | {895, 5}
+        assert {(span.office_watts, span.cluster_watts) for span in past} == {(400, 100)}
+
+
+@pytest.mark.parametrize("window", [{"window_minutes": 30, "rolling": True}, {"window_minutes": 120}])
+def test_the_peaks_of_a_new_window_are_worked_out_from_what_is_stored(recorder, history, window):
+    spike, end, site = T0 + 3600 - 900, T0 + 3 * DAY, site_with(window)
+    recorder.write([*steady(spike, 1800, 7000), *steady(spike + 1800, end - spike - 1800, 0, step=300)], SITE)
+    shape = (window["window_minutes"], window.get("rolling", False))
+    assert history.span_without_peaks(T0, end, *shape) == (spike, end)
+    while recorder.catch_up(site):
+        pass
+    assert history.span_without_peaks(T0, end, *shape) is None
+    assert history.peaks(T0, end, *shape).building.watts == pytest.approx(7000 * 30 / window["window_minutes"])
+
+
+def test_a_circuit_meter_that_speaks_once_a_minute_has_peaks(recorder, history):
+    readings = [Reading(T0 + n * 60, "rack", 2000) for n in range(16)]
+    recorder.write([*readings, *steady(T0, 900, 400)], site_with({"meter": "rack", "window_minutes": 15}))
+    assert history.meter_peak("rack", T0, T0 + 900, 15).watts == pytest.approx(2000)

@@ -7,12 +7,15 @@ from pathlib import Path
 
 from sqlite_utils import Database
 
+from wattherd.control.messages import PastLoad
 from wattherd.store import schema
+from wattherd.store.peaks import Shape, quarters_without_peaks
 from wattherd.store.records import Energy, Entry, HistoryError, Note, Peaks, Point, Reading, Window
 from wattherd.store.schema import MINUTE, QUARTER
 from wattherd.store.sums import TOUCHING, ceil, floor, mean
 
 MAX_POINTS = 100_000
+MAX_PAST_SAMPLES = 5000
 JOULES_PER_KWH = 3.6e6
 
 
@@ -66,6 +69,14 @@ class History:
             found = [_peak(db, series, window_minutes, rolling, start, end) for series in Peaks._fields]
         return Peaks(*filter(None, found)) if all(found) else None
 
+    def span_without_peaks(
+        self, start: float, end: float, window_minutes: float, rolling: bool = False
+    ) -> tuple[float, float] | None:
+        """Return from when to when the period has measured time that `peaks` leaves out for this window, if any."""
+        with self._open() as db:
+            lacking = quarters_without_peaks(db, Shape(window_minutes, rolling), start, end)
+        return (lacking[0], lacking[-1] + QUARTER) if lacking else None
+
     def meter_peak(
         self, meter: str, start: float, end: float, window_minutes: float, rolling: bool = False
     ) -> Window | None:
@@ -82,6 +93,24 @@ class History:
             sql = "SELECT time, office FROM minutes WHERE time >= ? AND time < ? ORDER BY time"
             rows[:0] = db.execute(sql, (floor(start, MINUTE), floor(rows[0][0], MINUTE) if rows else end))
         return [float(time) for time, _ in rows], [watts for _, watts in rows]
+
+    def past_load(self, start: float, detailed_from: float, end: float) -> list[PastLoad]:
+        """Return the load by the quarter of an hour until `detailed_from`, and as sampled from then, oldest first.
+
+        Where the samples are too many, minutes stand for the older ones.
+        """
+        select, quarters_end = "SELECT time, seconds, office, cluster FROM", floor(detailed_from, QUARTER)
+        with self._open() as db:
+            sql = f"{select} samples WHERE {TOUCHING} ORDER BY time DESC LIMIT {MAX_PAST_SAMPLES}"
+            samples = db.execute(sql, (quarters_end, end)).fetchall()[::-1]
+            minutes_end = ceil(samples[0][0], MINUTE) if len(samples) == MAX_PAST_SAMPLES else quarters_end
+            sql = f"{select} {{}} WHERE time >= ? AND time < ? ORDER BY time"
+            rows = db.execute(sql.format("quarters"), (start, quarters_end)).fetchall()
+            rows += db.execute(sql.format("minutes"), (quarters_end, minutes_end))
+        for time, seconds, office, cluster in samples:
+            if (counted := max(0.0, minutes_end - time)) < seconds:
+                rows.append((time + counted, seconds - counted, office, cluster))
+        return list(map(PastLoad._make, rows))
 
     def readings(self, start: float, end: float, meter: str | None = None) -> Iterator[Reading]:
         sql = "SELECT * FROM readings WHERE time >= ?1 AND time < ?2 AND (?3 IS NULL OR meter = ?3) ORDER BY time"

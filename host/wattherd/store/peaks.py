@@ -7,9 +7,11 @@ from itertools import accumulate
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from sqlite_utils import Database
+
 from wattherd.control.calendar import window_around
 from wattherd.store.records import Window
-from wattherd.store.schema import QUARTER
+from wattherd.store.schema import HOUR, QUARTER
 from wattherd.store.sums import floor
 
 SLACK = 1e-4
@@ -21,6 +23,21 @@ class Shape(NamedTuple):
 
     minutes: float
     rolling: bool = False
+
+    @property
+    def longest_seconds(self) -> float:
+        """How long such a window can be, even in the night on which clocks go back."""
+        return self.minutes * 60 + (HOUR if self.minutes > 60 else 0)
+
+
+def quarters_without_peaks(db: Database, shape: Shape, start: float, end: float) -> list[float]:
+    """Return the measured quarters of an hour that no stored window of this shape reaches, in order."""
+    sql = (
+        "SELECT time FROM quarters WHERE time >= ? AND time < ? AND NOT EXISTS (SELECT 1 FROM peaks"
+        " WHERE series = 'building' AND minutes = ? AND rolling = ? AND quarter > time - ? AND quarter <= time)"
+        " ORDER BY time"
+    )
+    return [time for (time,) in db.execute(sql, (start, end, *shape, shape.longest_seconds + QUARTER))]
 
 
 class Steps:

@@ -1,5 +1,7 @@
 """Writes records, rolls them up in the same transaction, and keeps the file's size bounded."""
 
+import math
+import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -7,7 +9,7 @@ from pathlib import Path
 
 from wattherd.site import Site
 from wattherd.store import schema
-from wattherd.store.peaks import SLACK, Shape, Steps
+from wattherd.store.peaks import SLACK, Shape, Steps, quarters_without_peaks
 from wattherd.store.records import Entry, Note, Reading, Sample
 from wattherd.store.schema import DAY, HOUR, MINUTE, QUARTER, ROLL_UPS
 from wattherd.store.sums import TOUCHING, ceil, floor, mean
@@ -17,7 +19,9 @@ Record = Reading | Sample | Entry | Note
 USUAL_WINDOWS = frozenset(map(Shape, (0, 15, 30, 60)))
 MAX_TEXT = 4000
 HELD_SAMPLES = 3
-"""A reading stands for the time since the one before it, if that is at most so many sample periods."""
+"""A reading stands for the time since the one before it, if that is at most so many times the usual."""
+SLOWEST_METER_SECONDS = 60.0
+"""A meter that speaks less often than this is taken to have gaps, unless the site file states its refresh."""
 
 # By rows and not by age, so that a wrong clock cannot empty the history.
 MOST_ROWS: Mapping[str, int] = {
@@ -31,6 +35,11 @@ MOST_ROWS: Mapping[str, int] = {
 }
 # Windows are up to a day long, and are worked out again from the samples on either side of a new one.
 LEAST_SAMPLE_SECONDS = 3 * DAY
+# A peak that was stored while the oldest samples were still there must not be lowered.
+RAISE_PEAK = (
+    "INSERT INTO peaks VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (series, minutes, rolling, quarter)"
+    " DO UPDATE SET start = excluded.start, watts = excluded.watts WHERE excluded.watts > watts"
+)
 
 
 class Recorder:
@@ -39,6 +48,8 @@ class Recorder:
     def __init__(self, data: Path) -> None:
         self._path = data / schema.FILE
         self._db = schema.open_for_writing(self._path)
+        self._caught_up_to: dict[Shape, float] = {}
+        """For each of the site's unusual windows, the time from which its peaks are known to be stored."""
 
     def close(self) -> None:
         self._db.close()
@@ -52,6 +63,24 @@ class Recorder:
             for run in _runs(self._add_samples(record for record in records if isinstance(record, Sample))):
                 self._roll_up(*run)
                 self._find_peaks(*run, site)
+
+    def catch_up(self, site: Site) -> bool:
+        """Work out one earlier day's peaks for a window that is new to the site, and return whether there was one."""
+        wanted = {Shape(limit.window_minutes, limit.rolling) for limit in site.limits if not limit.meter}
+        self._caught_up_to = {shape: self._caught_up_to.get(shape, math.inf) for shape in wanted - USUAL_WINDOWS}
+        for shape, before in self._caught_up_to.items():
+            if before == -math.inf:
+                continue
+            with schema.explained(self._path), schema.transaction(self._db):
+                (oldest,) = self._db.execute("SELECT coalesce(min(time), 0) FROM samples").fetchone()
+                lacking = quarters_without_peaks(self._db, shape, floor(oldest, QUARTER), before)
+                if lacking:
+                    since, until = max(oldest, lacking[-1] - DAY), lacking[-1] + QUARTER
+                    self._db.conn.executemany(RAISE_PEAK, self._peak_rows(None, {shape}, since, until, site))
+            self._caught_up_to[shape] = floor(since, QUARTER) if lacking else -math.inf
+            if lacking:
+                return True
+        return False
 
     def _insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
         if rows:
@@ -81,17 +110,20 @@ class Recorder:
         for limit in site.limits:
             shapes[limit.meter].add(Shape(limit.window_minutes, limit.rolling))
         for meter, wanted in shapes.items():
-            longest = max(shape.minutes for shape in wanted) * 60
-            longest += HOUR if longest > HOUR else 0  # the night on which clocks go back
-            first, last = floor(since - longest, QUARTER), ceil(until, QUARTER)
-            for series, steps in self._loads(meter, first, last + longest, site).items():
-                rows = [
-                    (series, *shape, quarter, *window)
-                    for shape in wanted
-                    for quarter, window in steps.highest(shape, site.settings.zone).items()
-                    if first <= quarter < last
-                ]
-                self._insert("peaks", rows)
+            self._insert("peaks", self._peak_rows(meter, wanted, since, until, site))
+
+    def _peak_rows(
+        self, meter: str | None, shapes: set[Shape], since: float, until: float, site: Site
+    ) -> list[tuple[object, ...]]:
+        longest = max(shape.longest_seconds for shape in shapes)
+        first, last = floor(since - longest, QUARTER), ceil(until, QUARTER)
+        return [
+            (series, *shape, quarter, *window)
+            for series, steps in self._loads(meter, first, last + longest, site).items()
+            for shape in shapes
+            for quarter, window in steps.highest(shape, site.settings.zone).items()
+            if first <= quarter < last
+        ]
 
     def _loads(self, meter: str | None, start: float, end: float, site: Site) -> dict[str, Steps]:
         if meter is None:
@@ -102,9 +134,13 @@ class Recorder:
                 series: Steps([(row[0], row[1], row[column]) for row in samples])
                 for column, series in enumerate(("building", "uncontrolled", "office"), 2)
             }
-        held = HELD_SAMPLES * site.settings.sample_seconds
+        stated = (each.refresh_seconds or 0.0 for each in site.meters if each.name == meter)
+        expected = max([site.settings.sample_seconds, *stated])
+        margin = HELD_SAMPLES * max(expected, SLOWEST_METER_SECONDS)
         sql = "SELECT time, watts FROM readings WHERE time >= ? AND time < ? AND meter = ? ORDER BY time"
-        readings = self._db.execute(sql, (start - held, end + held, meter)).fetchall()
+        readings = self._db.execute(sql, (start - margin, end + margin, meter)).fetchall()
+        usual = statistics.median([t1 - t0 for (t0, _), (t1, _) in pairwise(readings)] or [0.0])
+        held = HELD_SAMPLES * max(expected, min(usual, SLOWEST_METER_SECONDS))
         steps = [(t0, t1 - t0, watts) for (t0, _), (t1, watts) in pairwise(readings) if t1 - t0 <= held]
         return {f"meter:{meter}": Steps(steps)}
 

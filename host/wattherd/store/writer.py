@@ -89,6 +89,8 @@ class Writer:
         if records:
             self._recorder.write(records, self._site())
             records.clear()
+        if not self._closing:
+            self._recorder.catch_up(self._site())
         if time.monotonic() >= self._next_prune:
             self._next_prune = time.monotonic() + PRUNE_SECONDS
             self._recorder.prune()

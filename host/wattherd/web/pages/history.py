@@ -101,6 +101,7 @@ def page() -> str:
         found = {
             **_figures(choice.span, shown, billed),
             "decisions": history.decisions(start, end, choice.before, ROWS + 1, choice.node.strip(), choice.switches),
+            "left_out": history.span_without_peaks(billed.edges[0], billed.edges[-1], *billed_window(site)),
             "trouble": "",
         }
     except HistoryError as error:
@@ -112,6 +113,7 @@ def page() -> str:
         billed=billed,
         limit=billed_limit(site),
         minutes=billed_window(site)[0],
+        rolling=billed_window(site)[1],
         day=day,
         earlier=shown.days[0] - DAY,
         later=shown.days[-1] if shown.days[-1] <= today else None,
