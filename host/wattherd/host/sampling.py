@@ -1,10 +1,10 @@
 """From what the loop sees and does to the history's records."""
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 
-from wattherd.control.messages import Status
+from wattherd.control.messages import MeterFinding, PastLoad, Status
 from wattherd.host.describe import main_limit, running
 from wattherd.site import Site
 from wattherd.store.recorder import HELD_SAMPLES
@@ -13,6 +13,14 @@ from wattherd_scheduler.engine import Demand
 
 LATE_HELD_SECONDS = 6 * 3600.0
 MOST_LATE_READINGS = 10_000
+RECENT_SAMPLES = 1000
+"""So many are kept at hand, which is more than can be on their way to the history."""
+
+
+def reading_seconds(site: Site, findings: Sequence[MeterFinding], meter: str | None = None) -> float:
+    """Return the usual time between the readings of one meter, or of the slowest."""
+    refreshes = (each.timing.refresh_seconds for each in findings if meter in (None, each.name))
+    return max([site.settings.sample_seconds, *refreshes])
 
 
 class Sampler:
@@ -20,24 +28,36 @@ class Sampler:
 
     def __init__(self) -> None:
         self._sampled = self._turned = self._watts = self._joules = 0.0
+        self._interrupted = True
+        """Since the last sample, the controller has given up on the meters or the loop has stood still."""
+        self._recent: deque[PastLoad] = deque(maxlen=RECENT_SAMPLES)
 
     def turn(self, site: Site, status: Status, demand: Demand | None, has_reading: bool) -> Sample | None:
         """To be called after every decision, since each may change what the nodes draw."""
+        stalled = not 0 <= status.time - self._turned <= HELD_SAMPLES * site.settings.sample_seconds
+        self._interrupted |= stalled or status.building_watts is None
         self._joules += self._watts * (status.time - self._turned)
         self._turned, self._watts = status.time, sum(node.watts for node in status.nodes)
         if not has_reading or status.building_watts is None or status.office_watts is None:
             return None
         seconds, cluster = status.time - self._sampled, status.building_watts - status.office_watts
-        if not 0 < seconds <= HELD_SAMPLES * site.settings.sample_seconds:
+        held = HELD_SAMPLES * reading_seconds(site, status.meter_findings)
+        if seconds <= 0 or (self._interrupted and seconds > held):
             seconds = site.settings.sample_seconds
         elif not any(meter.measures in ("building", "nodes") for meter in site.meters):
             cluster = self._joules / seconds
-        self._sampled, self._joules = status.time, 0.0
+        self._sampled, self._joules, self._interrupted = status.time, 0.0, False
         limit = main_limit(site, status)
         free = max(cluster, uncontrolled_watts(site, demand))
         office, limit_watts = status.office_watts, limit.watts if limit else None
         work = _work(site, status, demand)
+        self._recent.append(PastLoad(status.time - seconds, seconds, office, cluster))
         return Sample(status.time - seconds, seconds, office, cluster, free, running(status), limit_watts, work)
+
+    def bring_up_to_date(self, past: Sequence[PastLoad]) -> list[PastLoad]:
+        """Return the history's spans, followed by the samples that had not reached it when it was read."""
+        end = past[-1].start + past[-1].seconds if past else 0.0
+        return [*past, *(span for span in self._recent if span.start + span.seconds / 2 > end)]
 
 
 def _work(site: Site, status: Status, demand: Demand | None) -> float:
