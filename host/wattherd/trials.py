@@ -2,13 +2,18 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from wattherd.boards.check import probe_board
 from wattherd.cloud.probe import probe_pool
+from wattherd.control import Controller
+from wattherd.control.messages import MeterFinding
+from wattherd.errors import UserError
+from wattherd.host.saved_state import learnt_meters
+from wattherd.meter_words import describe_finding
 from wattherd.meters import probe_meter
 from wattherd.nodes import probe_node
 from wattherd.site import Node, Site
@@ -51,6 +56,23 @@ def try_everything(site: Site, data: Path) -> list[Trial]:
             *_grouped(found),
         ]
         return trials + [Trial("Slurm", *finding) for finding in slurm.result()]
+
+
+def look_up_timings(site: Site, data: Path) -> tuple[Sequence[MeterFinding], list[Trial]]:
+    """Return what the host's saved state and the site file say of each meter's timing, and a line for each."""
+    try:
+        learnt, why_not = learnt_meters(site, data), f"nothing is known yet, as no host has run on {data}"
+    except UserError as error:
+        learnt, why_not = (), f"what was learnt is not known, as {error}"
+    findings = learnt or Controller(site).meter_findings()
+    return findings, [
+        Trial(
+            f"timing of {each.name}",
+            "note" if each.source == "assumed" else "ok",
+            describe_finding(each) if learnt or each.source == "stated" else why_not,
+        )
+        for each in findings
+    ]
 
 
 def _meter(meter: Meter, site: Site) -> Trial:

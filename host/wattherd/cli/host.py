@@ -66,15 +66,19 @@ def _overview(now: dict[str, Any]) -> list[str]:
     watts = {"Office": now["office_watts"], "cluster": now["cluster_watts"], "allowed": now["budget_watts"]}
     lines += ["", ", ".join(f"{name} {power(value)}" for name, value in watts.items() if value is not None)]
     lines.append(f"Why: {now['reason']}")
-    return lines + [_limit(limit) for limit in now["limits"]]
+    lines += [_limit(limit) for limit in now["limits"]]
+    return lines + [f"Meter {each['name']}: {each['text']}" for each in now.get("meter_findings", ())]
 
 
 def _limit(limit: dict[str, Any]) -> str:
     facts = [f"{power(limit['mean_watts'])} now"] if limit["mean_watts"] is not None else ["no reading"]
     if limit["window_minutes"] and limit["mean_watts"] is not None:
-        facts = [f"mean {power(limit['mean_watts'])} so far"]
+        mean = power(limit["mean_watts"])
+        facts = [f"{limit['mean_title']} is {mean}" if limit.get("measured_since") else f"mean {mean} so far"]
     if limit["ends"] and limit["forecast_watts"] is not None:
         facts.append(f"will end at {power(limit['forecast_watts'])}")
+    if limit.get("verdict"):
+        facts.append(limit["verdict"])
     return f"{limit['name'][:1].upper()}{limit['name'][1:]}: {', '.join(facts) if limit['active'] else 'not in force'}"
 
 

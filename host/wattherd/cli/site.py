@@ -14,7 +14,7 @@ from wattherd.site import SiteError, read_site
 from wattherd.site.advice import advice
 from wattherd.site.settings import known_zone
 from wattherd.slurm.setup import from_slurm
-from wattherd.trials import try_everything
+from wattherd.trials import look_up_timings, try_everything
 from wattherd.words import count, one_line
 
 
@@ -61,8 +61,9 @@ def check(site_path: Path, data: Path, file_only: bool, as_json: bool) -> None:
         if as_json:
             print_json({"ok": False, "faults": error.faults, "warnings": [], "trials": []})
         raise
-    warnings = advice(site)
-    trials = [] if file_only else try_everything(site, data)
+    findings, timings = look_up_timings(site, data)
+    warnings = advice(site, findings)
+    trials = [] if file_only else [*try_everything(site, data), *timings]
     failed = sum(trial.result == "failed" for trial in trials)
     if as_json:
         print_json({"ok": not failed, "faults": [], "warnings": warnings, "trials": [t._asdict() for t in trials]})

@@ -1,20 +1,47 @@
 """The present in words, and as the JSON of `status`."""
 
+from datetime import datetime
 from typing import Any
 
-from wattherd.control.messages import LimitStatus, Status
+from wattherd.control.messages import LimitStatus, MeterFinding, Status
 from wattherd.host.overrides import period
 from wattherd.host.snapshot import Snapshot
+from wattherd.meter_words import describe_finding
 from wattherd.site import Site
 from wattherd.words import count, power
 
 WINDOW_NAMES = {15.0: "quarter of an hour", 30.0: "half hour", 60.0: "hour"}
+TOLERANCE = 0.001
+"""Less than a billing meter can resolve."""
 
 
 def main_limit(site: Site, status: Status) -> LimitStatus | None:
     """The lowest limit on the whole building that is in force."""
     pairs = zip(site.limits, status.limits, strict=False)
     return min((now for limit, now in pairs if now.active and not limit.meter), key=lambda now: now.watts, default=None)
+
+
+def heading_for(limit: LimitStatus) -> float | None:
+    """The figure that counts against the limit."""
+    return limit.mean_watts if limit.forecast_watts is None else limit.forecast_watts
+
+
+def is_over(limit: LimitStatus) -> bool:
+    return limit.active and (heading_for(limit) or 0) > limit.watts * (1 + TOLERANCE)
+
+
+def over_words(limit: LimitStatus) -> str | None:
+    """Return the verdict on a limit that is not held. A window that is open or partly measured is only heading over."""
+    if not is_over(limit):
+        return None
+    return "heading over the limit" if limit.ends or limit.measured_since is not None else "over the limit"
+
+
+def mean_words(site: Site, limit: LimitStatus) -> str:
+    """Return what the limit's `mean_watts` is the mean of: "mean since 10:20" where the beginning was not measured."""
+    if limit.measured_since is not None and limit.window_minutes:
+        return f"mean since {datetime.fromtimestamp(limit.measured_since, site.settings.zone):%H:%M}"
+    return "mean so far" if limit.ends else "rolling mean" if limit.window_minutes else "last reading"
 
 
 def running(status: Status) -> int:
@@ -61,7 +88,11 @@ def describe(site: Site, snapshot: Snapshot) -> dict[str, Any]:
         "limit_watts": limit.watts if limit else None,
         "paused": snapshot.paused,
         "dry_run": snapshot.dry_run,
-        "limits": [each._asdict() for each in status.limits],
+        "limits": [
+            {**each._asdict(), "mean_title": mean_words(site, each), "verdict": over_words(each)}
+            for each in status.limits
+        ],
+        "meter_findings": [_finding(each) for each in status.meter_findings],
         "nodes": [{**node._asdict(), "busy": snapshot.busy.get(node.name, 0.0)} for node in status.nodes],
         "alarms": [alarm._asdict() for alarm in snapshot.alarms],
         "overrides": [
@@ -72,3 +103,7 @@ def describe(site: Site, snapshot: Snapshot) -> dict[str, Any]:
         "boards": [{**board._asdict(), "detail": dict(board.detail)} for board in snapshot.boards],
         "cloud": snapshot.cloud,
     }
+
+
+def _finding(finding: MeterFinding) -> dict[str, Any]:
+    return {**finding._asdict(), "timing": finding.timing._asdict(), "text": describe_finding(finding)}

@@ -1,14 +1,20 @@
 """Warnings about a site that is well formed but cannot work as hoped."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from wattherd.control.messages import MeterFinding
+from wattherd.meter_words import describe_timing
 from wattherd.site.limits import Limit
 from wattherd.site.model import Site
 from wattherd.words import duration, power, some
 
+LEAST_READINGS_A_WINDOW = 6
 
-def advice(site: Site) -> list[str]:
+
+def advice(site: Site, findings: Sequence[MeterFinding] = ()) -> list[str]:
+    """Return the warnings. `findings` are what is known of the meters' timing."""
     warnings = [*_site(site), *(warning for limit in site.limits for warning in _limit(site, limit))]
+    warnings += [warning for limit in site.limits for warning in _slow_meters(site, limit, findings)]
     return [warning[0].upper() + warning[1:] for warning in warnings]
 
 
@@ -52,8 +58,29 @@ def _limit(site: Site, limit: Limit) -> Iterator[str]:
     elif site.settings.office_max_watts is not None and limit.meter is None:
         shed = sum((g.full_watts - g.off_watts) * (g.stop_seconds + sample) for g in groups if not g.always_on)
         yield from _promise(limit, site.settings.office_max_watts + standby, smallest, shed, sample)
-    if 0 < span < 6 * sample:
-        yield f"{limit.title} has under 6 readings a window; lower sample_seconds to {duration(span / 6)} or less"
+    if 0 < span < LEAST_READINGS_A_WINDOW * sample:
+        cure = f"lower sample_seconds to {duration(span / LEAST_READINGS_A_WINDOW)} or less"
+        yield f"{limit.title} has under {LEAST_READINGS_A_WINDOW} readings a window; {cure}"
+
+
+def _slow_meters(site: Site, limit: Limit, findings: Sequence[MeterFinding]) -> Iterator[str]:
+    """Yield a warning for each meter that shows a jump of the load too late for this limit."""
+    mains = {meter.name for meter in site.meters if meter.measures in ("building", "office")}
+    span, sample = limit.window_minutes * 60, site.settings.sample_seconds
+    for name, timing, source, *_ in findings:
+        if name not in ({limit.meter} if limit.meter else mains):
+            continue
+        if source == "assumed":
+            timing = timing._replace(delay_seconds=0.0, average_seconds=0.0)
+        # A jump may just miss a value, and is half shown when it fills half of the span that is averaged.
+        unseen = timing.delay_seconds + max(sample, timing.refresh_seconds) + timing.average_seconds / 2
+        if unseen <= 1.5 * sample:
+            continue
+        cause = f"meter {name} ({describe_timing(timing)}) can hide a jump of the load for {duration(round(unseen, 1))}"
+        if span <= sample and site.settings.office_max_watts is None:
+            yield f"{cause}, and {limit.title} can be passed for so long; use a faster meter, or set office_max_watts"
+        elif sample < span < LEAST_READINGS_A_WINDOW * unseen:
+            yield f"{cause}, too much of a window of {limit.title}, which costs work or the limit; use a faster meter"
 
 
 def _promise(limit: Limit, least: float, smallest: float, shed_joules: float, sample: float) -> Iterator[str]:

@@ -14,6 +14,8 @@ def exposition(snapshot: Snapshot, healthy: bool, jobs: Mapping[str, int]) -> st
     limits = [({"limit": n, "name": limit.name}, limit) for n, limit in enumerate(status.limits, 1)]
     nodes = [({"node": node.name}, node) for node in status.nodes]
     meters = [({"meter": meter.name}, meter) for meter in snapshot.meters]
+    findings = [({"meter": each.name}, each) for each in status.meter_findings]
+    known = [(labels, each.timing) for labels, each in findings if each.source != "assumed"]
     boards = [({"board": board.name}, board) for board in snapshot.boards]
     cloud = snapshot.cloud or {"pools": [], "instances": []}
     pools = [({"pool": pool["name"]}, pool) for pool in cloud["pools"]]
@@ -32,7 +34,7 @@ def exposition(snapshot: Snapshot, healthy: bool, jobs: Mapping[str, int]) -> st
     labelled: dict[str, tuple[str, Samples]] = {
         "limit_watts": ("Each limit", [(k, v.watts) for k, v in limits]),
         "limit_active": ("1 within the limit's days and hours", [(k, v.active) for k, v in limits]),
-        "window_mean_watts": ("The window's mean so far", [(k, v.mean_watts) for k, v in limits]),
+        "window_mean_watts": ("The window's measured mean so far", [(k, v.mean_watts) for k, v in limits]),
         "window_forecast_watts": ("The mean at which it will end", [(k, v.forecast_watts) for k, v in limits]),
         "nodes": ("Nodes by state", [({"state": s}, sum(v.state == s for _, v in nodes)) for s in STATES]),
         "node_running": ("1 while the node runs", [(k, v.state == "running") for k, v in nodes]),
@@ -42,6 +44,10 @@ def exposition(snapshot: Snapshot, healthy: bool, jobs: Mapping[str, int]) -> st
         "meter_watts": ("The last reading", [(k, None if v.error else v.watts) for k, v in meters]),
         "meter_last_contact_timestamp_seconds": ("When it came", [(k, v.last_contact) for k, v in meters]),
         "meter_errors_total": ("Failed reads", [(k, v.errors) for k, v in meters]),
+        "meter_delay_seconds": ("How late it is, as learnt or stated", [(k, v.delay_seconds) for k, v in known]),
+        "meter_average_seconds": ("What it averages over, or 0", [(k, v.average_seconds) for k, v in known]),
+        "meter_refresh_seconds": ("Time between values, or 0", [(k, v.timing.refresh_seconds) for k, v in findings]),
+        "meter_reserve_watts": ("What its timing costs the nodes", [(k, v.reserve_watts) for k, v in findings]),
         "board_silent_seconds": ("Time since the last contact", [(k, v.silent_seconds) for k, v in boards]),
         "cloud_instances": ("Instances that are rented", [(k, len(v)) for k, v in rented]),
         "cloud_hourly_usd": ("What they cost an hour", [(k, sum(i["usd_per_hour"] for i in v)) for k, v in rented]),

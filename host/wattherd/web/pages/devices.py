@@ -3,6 +3,7 @@
 import flask
 from werkzeug import Response
 
+from wattherd.meter_words import describe_finding
 from wattherd.web import api_state
 from wattherd.web.access import needs
 from wattherd.web.context import host
@@ -17,6 +18,7 @@ def page() -> str:
     return flask.render_template(
         "devices.html",
         meters=sorted(api_state.meters(), key=lambda meter: not meter.error),
+        findings={each.name: describe_finding(each) for each in host().snapshot().status.meter_findings},
         boards=sorted(api_state.boards(), key=lambda board: board.silent_seconds is not None and not board.errors),
         faulty_meters=alarmed(host().snapshot().alarms, "meter"),
         faulty_boards=alarmed(host().snapshot().alarms, "board"),

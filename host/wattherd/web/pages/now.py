@@ -8,7 +8,7 @@ import flask
 
 from wattherd.alerts.notifier import standing_alarms
 from wattherd.control.messages import LimitStatus, NodeStatus, Status
-from wattherd.host.describe import main_limit, summary
+from wattherd.host.describe import heading_for, is_over, main_limit, mean_words, over_words, summary
 from wattherd.host.snapshot import Snapshot
 from wattherd.store.records import HistoryError
 from wattherd.web.access import needs
@@ -21,8 +21,6 @@ SPANS = {"10m": ("10 min", 600), "1h": ("1 h", 3600), "6h": ("6 h", 6 * 3600), "
 POINTS = 180
 NODES_SHOWN = 60
 STATES = ("pending", "running", "stopped")
-TOLERANCE = 0.001
-"""Less than a billing meter can resolve."""
 
 
 class Verdict(NamedTuple):
@@ -38,15 +36,6 @@ class Gauge(NamedTuple):
     limit: float | None
 
 
-def heading_for(limit: LimitStatus) -> float | None:
-    """The figure that counts against the limit."""
-    return limit.mean_watts if limit.forecast_watts is None else limit.forecast_watts
-
-
-def is_over(limit: LimitStatus) -> bool:
-    return limit.active and (heading_for(limit) or 0) > limit.watts * (1 + TOLERANCE)
-
-
 def verdict(snapshot: Snapshot, healthy: bool, alarms: int) -> Verdict:
     status = snapshot.status
     if not healthy:
@@ -54,8 +43,8 @@ def verdict(snapshot: Snapshot, healthy: bool, alarms: int) -> Verdict:
     if status.building_watts is None:
         return Verdict("bad", "The load is unknown")
     active = [limit for limit in status.limits if limit.active]
-    if over := list(filter(is_over, active)):
-        return Verdict("bad", "Heading over the limit" if over[0].ends else "Over the limit")
+    if over := next(filter(None, map(over_words, active)), None):
+        return Verdict("bad", over.capitalize() + ", and not under control" * (snapshot.paused or snapshot.dry_run))
     state = "Within the limit" if active else "Following the bands" if host().site.bands else "No limit applies now"
     if snapshot.paused or snapshot.dry_run:
         return Verdict("warn", f"{state}, but not under control")
@@ -125,6 +114,7 @@ def page() -> str:
         limit=limit,
         heading_for=heading_for,
         is_over=is_over,
+        mean_words=mean_words,
         gauge=gauge(snapshot.status, limit),
         spans=SPANS,
         span=span,
