@@ -172,12 +172,13 @@ class Board:
 
     def _call(self, now: int) -> None:
         report = self._report()
+        counters = len(report["energy"])  # Each takes the room of a row, and all that of a line.
         for gauge in self.gauges.by_name.values():
             gauge.sent_in = gauge.sent_in or self._caller.calls + 1
             if len(gauge.backlog) and "kept" not in report:
-                report["kept"] = (gauge.tag, gauge.backlog.oldest(ROWS_A_CALL))
+                report["kept"] = (gauge.tag, gauge.backlog.oldest(ROWS_A_CALL - counters))
         if self._lines_had < self._lines and "kept" not in report:
-            report["log"] = [line for line in self._log if line[0] > self._lines_had][:LINES_A_CALL]
+            report["log"] = [line for line in self._log if line[0] > self._lines_had][: LINES_A_CALL - min(counters, 1)]
         self._port.send(self._caller.call(protocol.REPORT if self._caller.known else protocol.TIME, report), self._host)
         self._called = now
         self._more = self.gauges.changed = self.herd.changed = False
@@ -192,6 +193,7 @@ class Board:
             "want": self._tables.want,
             "nodes": self.herd.states(),
             "meters": [(g.tag, g.time if g.read else -1, g.power, g.cause, g.failures) for g in gauges],
+            "energy": [(g.tag, g.energy_mwh) for g in gauges if g.energy_mwh is not None],
             "backlog": sum(len(gauge.backlog) for gauge in gauges),
             "refused": self.refused,
             "alone": self.alone,

@@ -2,6 +2,7 @@
 
 from wattherd_firmware.backlog import Backlog
 from wattherd_firmware.meters import open_readers
+from wattherd_firmware.meters.common import PENDING
 from wattherd_firmware.shapes import MAX_TENTHS
 
 TYPE_CHECKING = False
@@ -9,15 +10,18 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from wattherd_firmware.meters.common import Reader
+    from wattherd_firmware.meters.common import Counters, Reader
     from wattherd_firmware.port import Port
 
 STALE_MS = 30_000
 
 
 class Gauge:
-    def __init__(self, tag: int, memory: memoryview) -> None:
+    def __init__(self, tag: int, memory: memoryview, polled: bool) -> None:
         self.tag = tag
+        self.polled = polled
+        """A meter that is not polled speaks in its own time, and its reader tells when it is overdue."""
+        self.energy_mwh: int | None = None
         self.backlog = Backlog(memory)
         self.time = self.power = 0
         self.cause = "waiting"
@@ -35,6 +39,7 @@ class Gauges:
         self._readers: list[Reader] = []
         self.by_name: dict[str, Gauge] = {}
         self._heard: set[str] = set()
+        self._counters: Counters = {}
         self._report = self._take
         self._now = self._sampled = self._period = 0
         self.changed = self.faulty = False
@@ -46,12 +51,13 @@ class Gauges:
             return
         self._setup, self._sampled = (configs, self._period), now
         size = len(self._port.memory) // max(1, len(configs))
-        self.by_name, self._readers, self._heard = {}, [], set()
+        self.by_name, self._readers, self._heard, self._counters = {}, [], set(), {}
         for n, config in enumerate(configs):
-            self.by_name[config["name"]] = Gauge(config["tag"], self._port.memory[n * size : (n + 1) * size])
+            memory = self._port.memory[n * size : (n + 1) * size]
+            self.by_name[config["name"]] = Gauge(config["tag"], memory, config["driver"] != "p1")
         self._port.release_meters()
         try:
-            self._readers = open_readers(configs, self._port, self._period)
+            self._readers = open_readers(configs, self._port, self._period, self._counters)
         except Exception as error:
             self._give_up(error)
 
@@ -67,7 +73,8 @@ class Gauges:
         """Until the next table. One that crashed the board would be loaded again at every boot."""
         self._say(f"cannot read the meters as the table says: {error!r}")
         self._readers, self._setup = [], None
-        for name in self.by_name:
+        for name, gauge in self.by_name.items():
+            gauge.polled = True
             self._take(name, None, "port")
 
     def sample(self, now: int) -> "dict[int, int] | None":
@@ -78,7 +85,8 @@ class Gauges:
             return None
         self._heard.clear()
         self._sampled = now
-        powers = {g.tag: g.power for g in self.by_name.values() if g.read and g.in_a_row < 2 and now - g.time < stale}
+        sound = (g for g in self.by_name.values() if g.read and g.in_a_row < 2)
+        powers = {g.tag: g.power for g in sound if now - g.time < stale or not g.polled}
         self.faulty = len(powers) < len(self.by_name)
         return powers
 
@@ -90,12 +98,13 @@ class Gauges:
             self._say("meter " + name + ": " + (cause or "reads again"))
         gauge.cause = cause
         if watts is None:
-            gauge.failures += 1
+            gauge.failures += cause not in PENDING
             gauge.in_a_row += 1
         else:
             if gauge.owed and gauge.time < self._now:
                 gauge.backlog.add(gauge.time, gauge.power)
             gauge.time, gauge.power, gauge.in_a_row, gauge.sent_in = self._now, round(watts * 10), 0, 0
+            gauge.energy_mwh = self._counters.get(name)
             gauge.read = gauge.owed = True
         self._heard.add(name)
         self.changed = True

@@ -1,9 +1,10 @@
 """The bodies of the codes and the stored files, in the notation of `protocol.fits`, and the words in them.
 
-Power is in tenths of a watt and time in milliseconds, since a board's floats have only 32 bits.
+Power is in tenths of a watt, energy in milliwatt-hours and time in milliseconds, since a board's floats have only
+32 bits.
 """
 
-FIRMWARE = "1"
+FIRMWARE = "2"
 
 MAX_NODES = 64
 MAX_METERS = 8
@@ -59,6 +60,7 @@ REPORT = {
     "want": MAX_TABLE_BYTES,
     "nodes": str,
     "meters": [(_ID, int, int, str, int)],  # tag, time and power of the last reading, cause of failure, failures
+    "energy?": [(_ID, int)],  # tag, and the energy counter that came with the last reading
     "kept?": (_ID, [(int, int)]),
     "backlog": int,
     "log?": [(int, int, str)],

@@ -19,6 +19,7 @@ from wattherd.errors import UserError
 from wattherd.site import parse_site
 from wattherd_firmware import protocol, shapes
 from wattherd_firmware.board import LINES_A_CALL, LOG_WIDTH, ROWS_A_CALL
+from wattherd_firmware.meters.common import MOST_MWH
 from wattherd_firmware.protocol import Caller, Code, Refused
 
 SITE = parse_site(site_text())
@@ -47,7 +48,7 @@ class Exchange:
 
     def tell(self, news=None, **changes):
         """What a report brings. `power` is then its answer."""
-        news, code = news or News({}, [], [], []), Code(self.board.call(protocol.REPORT, report(**changes)))
+        news, code = news or News({}, [], [], [], {}), Code(self.board.call(protocol.REPORT, report(**changes)))
         answer = self.contact.hear(code, ("127.0.0.1", 1), self.now, 1e9, news)
         self.power = self.board.hear(Code(answer), shapes.POWER)
         return news
@@ -127,16 +128,19 @@ def test_the_largest_report_fits_a_datagram():
     long_ago = 20 * 365 * 86_400_000
     meters = [[65535, long_ago, -(10**9), "bad-telegram", 10**8]] * shapes.MAX_METERS
     body = report(clock=long_ago, up=long_ago // 1000, nodes="r" * 64, meters=meters, refused=[10**8] * 5, want=12000)
+    energy = [[65535, MOST_MWH]] * shapes.MAX_METERS
     for more in (
-        {"kept": [65535, [[long_ago, -(10**9)]] * ROWS_A_CALL]},
-        {"log": [[10**8, long_ago, "x" * LOG_WIDTH]] * LINES_A_CALL},
+        {"energy": energy, "kept": [65535, [[long_ago, -(10**9)]] * (ROWS_A_CALL - len(energy))]},
+        {"energy": energy, "log": [[10**8, long_ago, "x" * LOG_WIDTH]] * (LINES_A_CALL - 1)},
+        {"energy": [], "kept": [65535, [[long_ago, -(10**9)]] * ROWS_A_CALL]},
+        {"energy": [], "log": [[10**8, long_ago, "x" * LOG_WIDTH]] * LINES_A_CALL},
     ):
         assert len(Caller("n" * 63, KEY).call(protocol.REPORT, body | more)) <= protocol.MAX_BYTES
 
 
 def test_sealed_nonsense_is_refused():
     exchange, chance = Exchange(), random.Random(1)
-    for key in [*report(), "kept", "log"] * 10:
+    for key in [*report(), "kept", "log", "energy"] * 10:
         with contextlib.suppress(Refused):
             exchange.tell(**{key: chance.choice([None, -1, 1e400, 10**30, "\x1b[2J", [], [[]], [TAG, []], {}, [1, 2]])})
         assert "\\u001b" not in json.dumps(exchange.health()._asdict())
@@ -179,7 +183,10 @@ def test_the_first_failure_of_the_chain_is_named(usb, refusal, step, words):
 
 
 class Inbox(list):
-    readings = late_readings = list.append
+    late_readings = list.append
+
+    def readings(self, watts, energy_wh):
+        self.append(watts)
 
 
 @pytest.fixture

@@ -8,9 +8,10 @@ from binascii import unhexlify
 
 from wattherd_firmware.meters import open_readers
 from wattherd_firmware.meters.common import CAUSES, TICKS, Missing, crc16
-from wattherd_firmware.meters.modbus import Query
+from wattherd_firmware.meters.modbus import CounterQuery, Query
 from wattherd_firmware.meters.models import MODELS, describe
-from wattherd_firmware.meters.p1 import Telegrams, telegram_watts
+from wattherd_firmware.meters.p1 import Telegrams, telegram_energy, telegram_watts
+from wattherd_firmware.meters.silence import Silence
 
 # model: request, reply, watts
 FRAMES = {
@@ -21,6 +22,8 @@ FRAMES = {
     "abb-b23": ("01035B140002972B", "0103040012D6874434", 12345.67),
     "iem3000": ("01030BF30002361C", "010304414800006E19", 12500),
 }
+IMPORT = {"export": False, "ratio": [1000, 1]}
+KILOWATT_HOURS = {"register": 0x48, "type": "float32", "ratio": [1_000_000, 1]}
 OLD_TELEGRAM = (
     b"/XXX5OLD\r\n\r\n1-0:1.7.0(0000.59*kW)\r\n1-0:2.7.0(0000.00*kW)\r\n"
     b"0-1:24.3.0(161107190000)(00)(60)(1)(0-1:24.2.1)(m3)\r\n(00012.345)\r\n!\r\n"
@@ -62,7 +65,8 @@ class Bench:
     def __init__(self, configs, answer=None, period=1000):
         self.answer, self.arriving, self.reports = answer, [], []
         self.now = TICKS - 1500
-        self.readers = open_readers(configs, self, period)
+        self.counters = {}
+        self.readers = open_readers(configs, self, period, self.counters)
 
     def port(self, config):
         return self
@@ -207,6 +211,99 @@ def check_s0_counts_ignores_bounces_and_never_reads_a_cut_wire_as_zero():
     assert fading[-1] == ("s", None, "no-pulse")
 
 
+def check_every_mark_for_no_value_is_a_missing_reading():
+    marks = {
+        "int16": ("8000", "7FFF"),
+        "uint16": ("FFFF",),
+        "int32": ("80000000", "7FFFFFFF", "7FFF0000", "7FFF1234"),
+        "uint32": ("FFFFFFFF",),
+        "float32": ("7FC00000", "FFFFFFFF", "7F800000", "FF800000", "7FA00001", "7F7FFFFF"),
+    }
+    for kind, values in marks.items():
+        for raw in map(unhexlify, values):
+            for words, sent in (("high-first", raw), ("low-first", raw[2:] + raw[:2])):
+                counter = {"register": 0, "type": kind, "ratio": [1, 1]}
+                config = dict(describe(None), register=0, type=kind, words=words, scale=0.001, counter=counter)
+                for query in (Query(config), CounterQuery(config)):
+                    assert cause(query.rtu_value, sealed(bytes((1, 4, len(raw))) + sent)) == "no-value", (kind, raw)
+    minus_one = sealed(unhexlify("010404FFFFFFFF"))
+    assert Query(dict(describe(None), register=0, type="int32")).rtu_watts(minus_one) == -1
+
+
+def check_counters_keep_every_digit_in_whole_numbers():
+    for kind, raw, ratio, energy in (
+        ("float32", "47F12065", [40_000_000, 1], 4_938_271_562_500),  # 123456.7890625 kWh
+        ("float32", "00000000", [1_000_000, 1], 0),
+        ("uint64", "0000000200000001", [10_000, 1], 85_899_345_930_000),
+        ("uint32", "01000001", [1000, 3], 5_592_405_666),
+        ("float32", "C0000000", [1, 1], None),
+        ("uint64", "FFFFFFFFFFFFFFFF", [1, 1], None),
+        ("int64", "0020000000000000", [1, 1], None),
+    ):
+        query = CounterQuery(dict(describe(None), counter={"register": 0, "type": kind, "ratio": ratio}))
+        read = outcome(query.rtu_value, sealed(bytes((1, 4, len(raw) // 2)) + unhexlify(raw)))
+        assert (read, type(read)) == (energy, type(energy)), raw
+
+
+def check_a_silent_counter_costs_no_reading_is_asked_seldom_and_comes_back():
+    asked, sound = [], []
+
+    def answer(bench, request):
+        if request[3] == 0x48:
+            asked.append(request)
+        if request[3] != 0x48 or sound:
+            bench.send(float_reply(1, request[3]), 20)
+
+    bench = Bench([meter("a", "sdm120", counter=KILOWATT_HOURS)], answer)
+    assert bench.run(20_000) == [("a", 0x0C, "")] * 20
+    assert (len(asked), bench.counters) == (5, {"a": None})
+    sound.append(True)
+    assert bench.run(20_000) == [("a", 0x0C, "")] * 20
+    assert bench.counters == {"a": 72_000_000}
+
+
+def check_a_telegrams_counter_is_its_total_or_all_its_tariffs():
+    first, second = b"1-0:1.8.1(123456.789*kWh)", b"1-0:1.8.2(000000.002*kWh)"
+    assert telegram_energy(telegram(first, second, b"1-0:1.8.3(4*Wh)"), IMPORT) == 123_456_795_000
+    assert telegram_energy(telegram(b"1-0:1.8.0*255(00000001.0000005*kWh)", first, second), IMPORT) == 1_000_000
+    assert telegram_energy(telegram(first), IMPORT) is None
+    assert telegram_energy(telegram(first, b"1-0:1.8.2(x*kWh)"), IMPORT) is None
+    assert telegram_energy(telegram(first, second), dict(IMPORT, export=True)) is None
+
+
+def check_p1_that_speaks_once_a_minute_is_no_fault_until_it_falls_silent():
+    sent = telegram(b"1-0:1.7.0(50*W)", b"1-0:1.8.0(7*Wh)")
+    bench = Bench([{"name": "p", "driver": "p1", "port": "ttl", "counter": IMPORT}], period=10_000)
+    for minute in range(4):
+        bench.send(sent, 60_000 * minute + 55_000)
+    assert bench.run(385_000) == [("p", 50, "")] * 4
+    assert bench.counters == {"p": 7000}
+    assert bench.run(10_000) == [("p", None, "no-telegram")]
+
+
+def limit_after(intervals, stated_ms=None):
+    silence, now = Silence(stated_ms, 15_000, 150_000), TICKS - 1500
+    for interval in [0] + intervals:  # noqa: RUF005
+        now = (now + interval) & TICKS
+        silence.heard(now)
+    assert not silence.overdue((now + silence.limit_ms - 1) & TICKS)
+    assert silence.overdue((now + silence.limit_ms) & TICKS)
+    assert silence.overdue(now)
+    return silence.limit_ms
+
+
+def check_silence_is_two_and_a_half_usual_intervals():
+    assert limit_after([]) == limit_after([1000] * 3) == 150_000
+    assert limit_after([30_000] * 2) == 75_000
+    assert limit_after([200] * 100) == 15_000
+    assert limit_after([30_000] * 9, stated_ms=500) == 500
+    assert limit_after([30_000] * 9 + [600_000, 30_000]) == 75_000, "an outage"
+    assert limit_after([30_000, 7_200_000, 30_000]) == 75_000, "an early outage"
+    assert limit_after(([60_000] + [1000] * 20) * 20) == 150_000, "bursts"
+    assert limit_after([10_000] * 50 + [300_000] * 2) == 750_000, "it slows down"
+    assert limit_after([60_000] * 20 + [10_000] * 130) == 25_000, "it speeds up"
+
+
 def noise(most):
     return bytes([random.getrandbits(8) for _ in range(random.getrandbits(16) % most)])
 
@@ -249,6 +346,8 @@ def check_fuzzed_telegrams_give_the_right_watts_or_none():
             read = outcome(telegram_watts, found)
             assert read is None or near(read, 1234), found
         outcome(telegram_watts, damaged(damaged(OLD_TELEGRAM) + b"!"))
+        energy = telegram_energy(damaged(b"\n1-0:1.8.0(0.5*kWh)\r\n!"), IMPORT)
+        assert energy is None or energy >= 0
 
 
 def heap_growth():

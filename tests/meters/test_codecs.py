@@ -6,7 +6,7 @@ import pytest
 
 from tests.helpers import ROOT, SHARED, need
 from tests.meters import codec_checks
-from wattherd_firmware.meters.p1 import Telegrams, telegram_watts
+from wattherd_firmware.meters.p1 import Telegrams, telegram_energy, telegram_watts
 
 
 @pytest.mark.parametrize("name", codec_checks.CHECKS)
@@ -35,5 +35,6 @@ if SHARED.exists():
         assert first == second
         if answer["net_watts"]:
             assert telegram_watts(first) == pytest.approx(float(answer["net_watts"]))
+            assert telegram_energy(first, codec_checks.IMPORT) > 0
         else:
             assert codec_checks.cause(telegram_watts, first) == "no-power"

@@ -36,6 +36,9 @@ def test_json(meter, device, reply, keys, watts):
     ("reply", "cause"),
     [
         ({"p": [{"w": None}]}, "is null, not a number"),
+        ({"p": [{"w": "unavailable"}]}, "not a number"),
+        ({"p": [{"w": 5}, {"w": -32768}]}, "mark for no value"),
+        ({"p": [{"w": "2147483647"}]}, "mark for no value"),
         ({"p": [{"w": True}]}, "is true, not a number"),
         (b'{"p": [{"w": NaN}]}', "not a number"),
         ({"p": [{"w": 1}, {}]}, "has no p"),

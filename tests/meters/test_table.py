@@ -40,6 +40,11 @@ ON_BOARD = {"driver": "modbus", "board": "b"}
         ([ON_BOARD | {"model": "sdm12"}], 'did you mean "sdm120"'),
         ([ON_BOARD | {"model": "sdm120", "phase": 2}], "needs a three-phase model"),
         ([ON_BOARD | {"register_address": 3}], "type is missing"),
+        (
+            [ON_BOARD | {"register_address": 3, "type": "int16", "energy_register_address": 9}],
+            "energy_scale is missing",
+        ),
+        ([ON_BOARD | {"model": "sdm120", "energy_scale": 1}], "energy_scale is given by the model"),
         ([ON_BOARD | {"model": "sdm120", "port": "/dev/ttyUSB0"}], "write rs485 or ttl"),
         ([ON_BOARD | {"model": "sdm120"}, ON_BOARD | {"model": "sdm630", "id": 2}], "baud or parity differs"),
         ([ON_BOARD | {"model": "pzem-004t"}, {"driver": "p1", "board": "b"}], "which meter m0 takes"),

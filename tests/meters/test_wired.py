@@ -48,7 +48,7 @@ CASES = [
 
 
 @contextlib.contextmanager
-def serving(kind, **options):
+def serving(kind, devices=devices, **options):
     async def start():
         server = kind(devices(), **options)
         await server.serve_forever(background=True)
@@ -172,6 +172,8 @@ def test_a_tcp_reply_that_comes_late_is_never_the_next_answer(meter):
             (number,) = struct.unpack(">H", connection.recv(12)[:2])
             for reply, watts in ((number - 1, 7.0), (number, 8.0)):
                 connection.sendall(struct.pack(">HHHBBBf", reply, 0, 7, 1, 4, 4, watts))
+            refusal = struct.pack(">HHBBB", 0, 3, 1, 0x84, 2)
+            connection.sendall(connection.recv(12)[:2] + refusal)  # of the counter
             assert second.result(30) == 8
 
 

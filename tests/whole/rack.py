@@ -1,5 +1,6 @@
 """The real firmware's board on virtual chips, with a Modbus meter that may lie."""
 
+import math
 import struct
 
 from tests.whole.network import Datagrams
@@ -8,6 +9,7 @@ from wattherd_firmware.meters.common import crc16
 from wattherd_firmware.port import ONLINE
 
 NAME, PORT, HOST_PORT = "rack1", 7412, 7411
+COUNTER_REGISTER = 0x48
 
 
 class Rack:
@@ -21,7 +23,7 @@ class Rack:
         """Takes the true watts, and gives what the meter says or None."""
         self.has_shown_export = False
         self._config = {"name": NAME, "key": key, "host": ["192.0.2.1", HOST_PORT]}
-        self._joules = self._seconds = 0.0
+        self._joules = self._seconds = self._counter_kwh = 0.0
         self._reply = None
         self.boot()
 
@@ -54,12 +56,21 @@ class Rack:
     def port(self, _):
         return self
 
-    def write(self, _):
-        watts, self._joules, self._seconds = self._joules / self._seconds, 0.0, 0.0
-        if (said := self.lie(watts) if self.lie else watts) is not None:
+    def write(self, request):
+        """The counter adds up what the meter has said."""
+        if request[3] == COUNTER_REGISTER:
+            self._answer(self._counter_kwh)
+            return
+        watts, seconds, self._joules, self._seconds = self._joules / self._seconds, self._seconds, 0.0, 0.0
+        said = self.lie(watts) if self.lie else watts
+        self._counter_kwh += max(0.0, said if said is not None and math.isfinite(said) else watts) * seconds / 3.6e6
+        if said is not None:
             self.has_shown_export |= said < 0
-            frame = b"\x01\x04\x04" + struct.pack(">f", said)
-            self._reply = frame + struct.pack("<H", crc16(frame, 0xFFFF))
+            self._answer(said)
+
+    def _answer(self, value):
+        frame = b"\x01\x04\x04" + struct.pack(">f", value)
+        self._reply = frame + struct.pack("<H", crc16(frame, 0xFFFF))
 
     def read(self):
         reply, self._reply = self._reply, None

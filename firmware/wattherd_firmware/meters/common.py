@@ -6,6 +6,7 @@ if TYPE_CHECKING:
     from typing import Any, Protocol
 
     Config = dict[str, Any]
+    Counters = dict[str, int | None]
     Report = Callable[[str, float | None, str], object]
 
     class Port(Protocol):
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 
 TICKS = (1 << 30) - 1
 MOST_WATTS = 1e9
+MOST_MWH = (1 << 53) - 1
+"""The largest whole number that a report may hold."""
 
 # Why a reading is missing: the word that travels, and what it tells a technician.
 CAUSES = {
@@ -46,6 +49,9 @@ CAUSES = {
     "rollover": "the counter went back: it restarted or rolled over",
     "port": "the port or the connection failed; check the cable and the address",
 }
+
+# The causes that are no fault: the first reading is yet to come.
+PENDING = ("waiting", "counting")
 
 
 class Missing(Exception):
@@ -79,6 +85,14 @@ def plausible(watts: float) -> float:
     if not -MOST_WATTS <= watts <= MOST_WATTS:
         raise Missing("no-value")
     return watts
+
+
+def milliwatt_hours(count: int, divisor: int, ratio: "list[int]") -> int:
+    """Scale a counter that stands at count / divisor by ratio[0] / ratio[1], in whole numbers throughout."""
+    energy = count * ratio[0] // (divisor * ratio[1])
+    if not 0 <= energy <= MOST_MWH:
+        raise Missing("no-value")
+    return energy
 
 
 def tell(report: "Report", name: str, measure: "Callable[[int], float | None]", now: int) -> bool:

@@ -1,13 +1,15 @@
 """DSMR P1 telegrams, and the plain-text D0 telegrams that look like them."""
 
-from wattherd_firmware.meters.common import Missing, Period, crc16, plausible, since, tell
+from wattherd_firmware.meters.common import MOST_MWH, Missing, Period, crc16, milliwatt_hours, plausible, tell
+from wattherd_firmware.meters.silence import Silence
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from wattherd_firmware.meters.common import Config, Port, Report
+    from wattherd_firmware.meters.common import Config, Counters, Port, Report
 
 MOST_BYTES = 8192
-STALE_MS = 25000
+# The shortest silence that is a fault, and the one that is while the meter's interval is not known.
+LEAST_SILENCE_MS, FIRST_SILENCE_MS = 25_000, 75_000
 # The OBIS codes of the power drawn, fed back, and their signed sum: in total, and for each phase.
 _CODES = (
     (b"1.7.0", b"2.7.0", b"16.7.0"),
@@ -16,6 +18,7 @@ _CODES = (
     (b"61.7.0", b"62.7.0", b"76.7.0"),
 )
 _UNITS = {b"kw": 1000, b"w": 1}
+_ENERGY_UNITS = {b"kwh": 1000, b"wh": 1}
 
 
 def line_settings(version: int) -> "Config":
@@ -44,18 +47,45 @@ def telegram_watts(telegram: bytes, phase: int = 0) -> float:
     return plausible(net)
 
 
+def telegram_energy(telegram: bytes, counter: "Config") -> "int | None":
+    """Return the energy counter of a sound telegram in milliwatt-hours: the total, or else the sum of the tariffs."""
+    stem = b"2.8." if counter["export"] else b"1.8."
+    try:
+        total, *tariffs = (_energy(telegram, stem + bytes((digit,)), counter["ratio"]) for digit in b"01234")
+    except Missing:
+        return None
+    if total is not None or None in tariffs[:2]:
+        return total
+    energy = sum(tariff or 0 for tariff in tariffs)
+    return energy if energy <= MOST_MWH else None
+
+
+def _energy(telegram: bytes, code: bytes, ratio: "list[int]") -> "int | None":
+    found = _quantity(telegram, code, _ENERGY_UNITS)
+    if found is None:
+        return None
+    whole, _, decimals = found[0].partition(".")
+    return milliwatt_hours(int(whole + decimals) * found[1], 10 ** len(decimals), ratio)
+
+
 def _value(telegram: bytes, code: bytes) -> "float | None":
+    found = _quantity(telegram, code, _UNITS)
+    return None if found is None else float(found[0]) * found[1]
+
+
+def _quantity(telegram: bytes, code: bytes, units: "dict[bytes, int]") -> "tuple[str, int] | None":
+    """Return the number at an OBIS code as it is written, and its unit's factor."""
     at = max(telegram.find(b"\n1-0:" + code + b"("), telegram.find(b"\n1-0:" + code + b"*"))
     if at < 0:
         return None
     line = telegram[at : telegram.find(b"\n", at + 1)].strip()
     parts = line[line.find(b"(") + 1 : -1].split(b"*")
-    if not line.endswith(b")") or len(parts) != 2 or parts[1].lower() not in _UNITS:
+    if not line.endswith(b")") or len(parts) != 2 or parts[1].lower() not in units:
         raise Missing("bad-telegram")
     number = parts[0][1:] if parts[0][:1] in (b"+", b"-") else parts[0]
     if len(number) > 20 or not number.replace(b".", b"", 1).isdigit():
         raise Missing("bad-telegram")
-    return float(parts[0].decode()) * _UNITS[parts[1].lower()]
+    return parts[0].decode(), units[parts[1].lower()]
 
 
 class Telegrams:
@@ -87,8 +117,10 @@ class Tally:
         self.name: str = config["name"]
         self._phase: int = config.get("phase", 0)
         self._scale: float = config.get("scale", 1)
-        self._stale: int = config.get("stale_ms", STALE_MS)
-        self._telegrams_at: int | None = None
+        self._counter: Config | None = config.get("counter")
+        self._silence = Silence(config.get("stale_ms"), LEAST_SILENCE_MS, FIRST_SILENCE_MS)
+        self.energy_mwh: int | None = None
+        """The energy counter in the last good telegram."""
         self._noise = False
         self._sum, self._count, self._cause = 0.0, 0, ""
 
@@ -96,10 +128,12 @@ class Tally:
         """Bytes came, and completed these telegrams."""
         self._noise = not telegrams
         for telegram in telegrams:
-            self._telegrams_at = now
+            self._silence.heard(now)
             try:
                 self._sum += telegram_watts(telegram, self._phase)
                 self._count += 1
+                if self._counter:
+                    self.energy_mwh = telegram_energy(telegram, self._counter)
             except Missing as missing:
                 self._cause = missing.args[0]
 
@@ -109,11 +143,9 @@ class Tally:
         self._sum, self._count, self._cause = 0.0, 0, ""
         if count:
             return total / count * self._scale
-        if self._telegrams_at is None:
-            self._telegrams_at = now
-        if not cause and since(now, self._telegrams_at) >= self._stale:
+        if not cause and self._silence.overdue(now):
             cause = "bad-telegram" if self._noise else "no-telegram"
-            self._telegrams_at, self._noise = now - self._stale, False
+            self._noise = False
         if cause:
             raise Missing(cause)
         return None
@@ -122,9 +154,9 @@ class Tally:
 class P1Reader:
     """Once a period, reports the mean of the telegrams that came in it. If none came, it reports the next."""
 
-    def __init__(self, configs: "list[Config]", port: "Port", period_ms: int) -> None:
+    def __init__(self, configs: "list[Config]", port: "Port", period_ms: int, counters: "Counters") -> None:
         self._tallies = [Tally(config) for config in configs]
-        self._port = port
+        self._port, self._counters = port, counters
         self._period = Period(period_ms)
         self._telegrams = Telegrams()
         self._owed = False
@@ -142,4 +174,5 @@ class P1Reader:
         if self._period.due(now) or (self._owed and telegrams):
             self._owed = False
             for tally in self._tallies:
+                self._counters[tally.name] = tally.energy_mwh
                 self._owed = not tell(report, tally.name, tally.watts, now) or self._owed

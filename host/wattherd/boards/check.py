@@ -13,6 +13,7 @@ from wattherd.errors import UserError
 from wattherd.host.seams import BoardHealth
 from wattherd.site import Site
 from wattherd.words import count, power
+from wattherd_firmware.meters.common import PENDING
 from wattherd_firmware.port import NO_ADDRESS, NO_LINK
 
 CHAIN = ("link", "address", "host", "key")
@@ -103,7 +104,7 @@ def _parts(detail: Mapping[str, Any]) -> Iterator[Step]:
         yield Step("table", False, "the board does not have the host's table yet", early=True)
     for name, meter in detail["meters"].items():
         if meter["cause"]:
-            yield Step(f"meter {name}", False, cause_text(meter["cause"]), meter["cause"] in ("waiting", "counting"))
+            yield Step(f"meter {name}", False, cause_text(meter["cause"]), meter["cause"] in PENDING)
         else:
             yield Step(f"meter {name}", True, power(meter["watts"]))
     for name, state in detail["nodes"].items():

@@ -27,6 +27,8 @@ class News(NamedTuple):
     stopped: list[str]
     lines: list[tuple[str, float, str]]
     """New lines of the log, each as (board, time, text)."""
+    energy_wh: dict[str, float]
+    """The energy counters that came with `readings`."""
 
 
 class Contact:
@@ -111,6 +113,8 @@ class Contact:
             if time > self._late.get(tag, -1) and time not in self._live.get(tag, ()):
                 self._late[tag] = time
                 news.late.append(((clock - time) / 1000, names[tag], power / 10))
+        # A board with another table may be reading another counter, or scaling it otherwise.
+        energy_mwh = {} if self.awaits_table else dict(report.get("energy", ()))
         for tag, time, power, _, _ in report["meters"]:
             if tag not in names or time < 0:
                 continue
@@ -121,6 +125,9 @@ class Contact:
                 if live and names[tag] in news.readings:  # Overtaken before control saw it.
                     news.late.append(((clock - live[-1]) / 1000, names[tag], news.readings[names[tag]]))
                 news.readings[names[tag]] = power / 10
+                news.energy_wh.pop(names[tag], None)
+                if tag in energy_mwh:
+                    news.energy_wh[names[tag]] = energy_mwh[tag] / 1000
             else:
                 news.late.append(((clock - time) / 1000, names[tag], power / 10))
             live.append(time)

@@ -9,7 +9,7 @@ from wattherd.host.seams import BoardHealth
 from wattherd.site.boards import Board
 from wattherd.words import some
 from wattherd_firmware import protocol, shapes
-from wattherd_firmware.meters.common import CAUSES
+from wattherd_firmware.meters.common import CAUSES, PENDING
 
 SILENT_SECONDS = 15.0
 STATES = {
@@ -38,6 +38,11 @@ def cause_text(cause: str) -> str:
     if cause == "waiting":
         return "it has not been read yet; wait for one sample"
     return CAUSES.get(cause, plain(cause))
+
+
+def fault_text(cause: str) -> str:
+    """Put a meter's fault into words. It has none if it reads, or if its first reading is yet to come."""
+    return cause_text(cause) if cause and cause not in PENDING else ""
 
 
 def describe_report(report: Mapping[str, Any], meters: Mapping[int, str], states: Mapping[str, str]) -> dict[str, Any]:
@@ -74,7 +79,8 @@ def examine(contact: Contact, board: Board, now: float, unheard: Set[str]) -> Bo
                 detail["nodes"][node] = UNHEARD
     silent = None if contact.heard is None else round(now - contact.heard, 1)
     health = BoardHealth(board.name, silent, plain(contact.report.get("firmware", "")), contact.address[0], (), detail)
-    meters = [f"meter {name}: {cause_text(m['cause'])}" for name, m in detail.get("meters", {}).items() if m["cause"]]
+    faults = {name: fault_text(meter["cause"]) for name, meter in detail.get("meters", {}).items()}
+    meters = [f"meter {name}: {fault}" for name, fault in faults.items() if fault]
     return health._replace(errors=(*(text for _, text in _troubles(health)), *meters))
 
 

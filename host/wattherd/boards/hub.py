@@ -13,7 +13,7 @@ from pathlib import Path
 
 from wattherd.boards import logs
 from wattherd.boards.contact import Contact, News
-from wattherd.boards.health import SILENT_SECONDS, alarms_of, cause_text, examine
+from wattherd.boards.health import SILENT_SECONDS, alarms_of, examine, fault_text
 from wattherd.boards.keys import keys_for
 from wattherd.boards.tables import sheets
 from wattherd.control.messages import Alarm, Status
@@ -74,6 +74,7 @@ class BoardHub:
         self._peak: float | None = None
         self._in_control_until = self._examined = self._next_peak = self._next_batch = 0.0
         self._batch: dict[str, float] = {}
+        self._batch_energy_wh: dict[str, float] = {}
         self._running: dict[str, float] = {}
         self._began = time.monotonic()
         self._closing = threading.Event()
@@ -167,7 +168,7 @@ class BoardHub:
 
     def _round(self) -> None:
         ready = self._selector.select(timeout=0 if self._batch else 0.25)
-        now, news = time.monotonic(), News(self._batch, [], [], [])
+        now, news = time.monotonic(), News(self._batch, [], [], [], self._batch_energy_wh)
         with self._lock:
             in_control = self._inbox is not None and now < self._in_control_until
             for key, _ in ready:
@@ -183,8 +184,9 @@ class BoardHub:
             inbox.late_readings(news.late)
         if news.readings and now >= self._next_batch:
             longest = min(LONGEST_BATCH_SECONDS, self._site.settings.sample_seconds / 4)
-            self._batch, self._next_batch = {}, now + min(longest, BATCH_SECONDS_A_BOARD * len(self._contacts))
-            inbox.readings(news.readings)
+            self._batch, self._batch_energy_wh = {}, {}
+            self._next_batch = now + min(longest, BATCH_SECONDS_A_BOARD * len(self._contacts))
+            inbox.readings(news.readings, news.energy_wh)
         for node in news.stopped:
             inbox.news(node, "stopped")
         if news.lines:
@@ -220,7 +222,7 @@ class BoardHub:
         self._health = health
         self._alarms = [alarm for board in health if settled for alarm in alarms_of(board)]
         self._meter_errors = {
-            name: (meter["cause"] and cause_text(meter["cause"]), meter["failures"])
+            name: (fault_text(meter["cause"]), meter["failures"])
             for board in health
             for name, meter in board.detail.get("meters", {}).items()
         }

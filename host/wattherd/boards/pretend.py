@@ -11,33 +11,45 @@ from typing import Any
 
 from wattherd.errors import UserError
 from wattherd_firmware.meters.common import crc16
-from wattherd_firmware.meters.modbus import TYPES, Query
+from wattherd_firmware.meters.modbus import TYPES, CounterQuery, Query, swap_words
 
 Config = Mapping[str, Any]
 TURN_SECONDS = 0.01
 TELEGRAM_SECONDS = 1.0
 
 
-def modbus_reply(config: Config, watts: float) -> bytes:
-    form, width, _ = TYPES[config["type"]]
-    value = watts / config["scale"] / config["factor"]
-    try:
-        data = struct.pack(form, value if form == ">f" else round(value))
-    except (struct.error, OverflowError):
-        data = b"\x7f\xff\xff\xff"[: 2 * width]
-    if config["words"] == "low-first":
-        data = data[2:] + data[:2]
-    first, count = config.get("block") or (config["register"], width)
-    registers = (bytes(2 * (config["register"] - first)) + data).ljust(2 * count, b"\0")
+def modbus_reply(config: Config, watts: float, energy_wh: float = 0.0, for_counter: bool = False) -> bytes:
+    """Answer the request for the power or the counter. A meter that is read as a block gives both."""
+    values = [(config["register"], config["type"], watts / config["scale"] / config["factor"])]
+    if counter := config.get("counter"):
+        values.append((counter["register"], counter["type"], _counts(counter, energy_wh)))
+    asked, kind, _ = values[for_counter]
+    first, count = config.get("block") or (asked, TYPES[kind][1])
+    registers = bytearray(2 * count)
+    for register, kind, value in values if "block" in config else [values[for_counter]]:
+        form, width, no_values = TYPES[kind]
+        try:
+            data = struct.pack(form, value if form == ">f" else round(value))
+        except (struct.error, OverflowError):
+            data = no_values[0].ljust(2 * width, b"\0")
+        at = 2 * (register - first)
+        registers[at : at + len(data)] = swap_words(data) if config["words"] == "low-first" else data
     frame = bytes((config["id"], config["function"], len(registers))) + registers
     return frame + struct.pack("<H", crc16(frame, 0xFFFF))
 
 
-def p1_telegram(configs: Sequence[Config], watts: Mapping[str, float]) -> bytes:
+def _counts(counter: Config, energy_wh: float) -> float:
+    return float(1000 * energy_wh * counter["ratio"][1] / counter["ratio"][0])
+
+
+def p1_telegram(configs: Sequence[Config], watts: Mapping[str, float], energy_wh: Mapping[str, float]) -> bytes:
     lines = ["/XXX5PRETEND", ""]
     for config in configs:
         kilowatts, first = watts[config["name"]] / config["scale"] / 1000, 20 * config.get("phase", 0) + 1
         lines += [f"1-0:{first + n}.7.0({max(0.0, kw):06.3f}*kW)" for n, kw in enumerate((kilowatts, -kilowatts))]
+        if counter := config.get("counter"):
+            kilowatt_hours = _counts(counter, energy_wh[config["name"]]) / 1000
+            lines.append(f"1-0:{1 + counter['export']}.8.0({kilowatt_hours:010.3f}*kWh)")
     text = "\r\n".join([*lines, "!"]).encode()
     return text + b"%04X\r\n" % crc16(text, 0)
 
@@ -48,6 +60,8 @@ class PretendMeters:
     def __init__(self, configs: Sequence[Config], pins: Mapping[str, Any]) -> None:
         self._configs, self._s0_pins = configs, pins["s0"]
         self._watts = {config["name"]: 0.0 for config in configs}
+        self._energy_wh = dict.fromkeys(self._watts, 0.0)
+        self._counted = time.monotonic()
         pairs = {name: socket.socketpair() for name in [*pins["uarts"], "pulses"]}
         self._wires = {name: pair[0] for name, pair in pairs.items()}
         self.ends = {name: pair[1] for name, pair in pairs.items()}
@@ -80,17 +94,25 @@ class PretendMeters:
         while not self._closing.is_set():
             asked = select.select(list(self._wires.values()), [], [], TURN_SECONDS)[0]
             now = time.monotonic()
+            self._count(now)
             with contextlib.suppress(BlockingIOError):
                 for port, wire in self._wires.items():
                     if wire in asked:
                         self._answer(port, wire)
                 self._speak(now)
 
+    def _count(self, now: float) -> None:
+        for name in self._energy_wh:
+            self._energy_wh[name] += max(self._watts[name], 0.0) * (now - self._counted) / 3600
+        self._counted = now
+
     def _answer(self, port: str, wire: socket.socket) -> None:
         request = wire.recv(4096)
-        for config in self._of("modbus", port):
-            if request.endswith(Query(dict(config)).rtu_request):
-                wire.send(modbus_reply(config, self._watts[config["name"]]))
+        for config in map(dict, self._of("modbus", port)):
+            for_counter = "counter" in config and request.endswith(CounterQuery(config).rtu_request)
+            if for_counter or request.endswith(Query(config).rtu_request):
+                name = config["name"]
+                wire.send(modbus_reply(config, self._watts[name], self._energy_wh[name], for_counter))
                 return
 
     def _speak(self, now: float) -> None:
@@ -103,4 +125,4 @@ class PretendMeters:
             self._told = now
             for port, wire in self._wires.items():
                 if configs := self._of("p1", port):
-                    wire.send(p1_telegram(configs, self._watts))
+                    wire.send(p1_telegram(configs, self._watts, self._energy_wh))

@@ -76,6 +76,7 @@ def _sheet(site: Site, board: Board, meters: Sequence[Meter], rules: Sequence[Ru
     place = {node.name: n for n, node in enumerate(nodes)}
     kinds = list(dict.fromkeys(map(_kind, nodes)))
     tags = _tags(meters)
+    configs = [wire_config(meter) | {"tag": tags[meter.name]} for meter in meters]
     table = {
         "sample": max(SHORTEST_SAMPLE_MS, round(site.settings.sample_seconds * 1000)),
         "patience": round(board.host_timeout_seconds * 1000),
@@ -84,7 +85,7 @@ def _sheet(site: Site, board: Board, meters: Sequence[Meter], rules: Sequence[Ru
         "nodes": [
             (n.name, (n.mac or "").replace(":", ""), kinds.index(_kind(n)), not n.group.always_on) for n in nodes
         ],
-        "meters": [wire_config(meter) | {"tag": tags[meter.name]} for meter in meters],
+        "meters": configs,
         "rules": [
             {
                 "meters": [(tags[name], sign) for name, sign in rule.meters],
@@ -97,6 +98,9 @@ def _sheet(site: Site, board: Board, meters: Sequence[Meter], rules: Sequence[Ru
             for rule in rules
         ],
     }
+    if len(table_text(table)) > shapes.MAX_TABLE_BYTES:  # A board can do without its counters, but not without a table.
+        for config in configs:
+            config.pop("counter", None)
     text = table_text(table)
     by_tag = {tag: name for name, tag in tags.items()}
     return Sheet(text, storage.digest(text), tuple(place), by_tag, tuple(_faults(nodes, meters, text)))

@@ -27,7 +27,8 @@ class Metering:
             counters = {} if reading.energy_wh is None else {reading.meter: reading.energy_wh}
             self._inbox.readings({reading.meter: reading.watts}, counters)
         _, errors = self._errors.get(reading.meter, ("", 0))
-        self._errors[reading.meter] = (reading.cause, errors + (reading.watts is None))
+        failed = reading.watts is None and not reading.pending
+        self._errors[reading.meter] = (reading.cause, errors + 1) if failed else ("", errors)
 
     def states(self, last: Mapping[str, Reading], on_boards: Mapping[str, tuple[str, int]]) -> tuple[MeterState, ...]:
         states = []

@@ -25,6 +25,10 @@ class Command:
         self._spec, self._folder = spec, site.path.absolute().parent
         self._converter = Converter(spec)
 
+    @property
+    def energy_wh(self) -> float | None:
+        return self._converter.energy_wh
+
     def read(self) -> float:
         output = self._run(self._spec.timeout_seconds or TIMEOUT_SECONDS)
         if self._spec.field:

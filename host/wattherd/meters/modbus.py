@@ -17,7 +17,7 @@ from wattherd.meters.wiring import wire_config
 from wattherd.site import Site, meters
 from wattherd_firmware.meters.bus import REST_MS, TIMEOUT_MS, gap_ms
 from wattherd_firmware.meters.common import Missing
-from wattherd_firmware.meters.modbus import MOST_BYTES, Query
+from wattherd_firmware.meters.modbus import MOST_BYTES, CounterQuery, Query, Register
 
 TCP_TIMEOUT_MS = 2000
 TURN_SECONDS = 30
@@ -30,20 +30,20 @@ class Rtu:
         self._port: serial.Serial | None = None
         self._quiet_until = 0.0
 
-    def ask(self, query: Query, timeout_ms: int | None) -> float:
+    def ask(self, query: Register, timeout_ms: int | None) -> float:
         time.sleep(max(self._quiet_until - time.monotonic(), 0))
         rest = REST_MS
         try:
-            watts = self._exchange(query, time.monotonic() + (timeout_ms or TIMEOUT_MS) / 1000)
+            value = self._exchange(query, time.monotonic() + (timeout_ms or TIMEOUT_MS) / 1000)
             rest = gap_ms(self._config["baud"])
-            return watts
+            return value
         except PORT_ERRORS as error:
             self.close()
             raise port_fault(self._config["port"], error) from None
         finally:
             self._quiet_until = time.monotonic() + rest / 1000
 
-    def _exchange(self, query: Query, deadline: float) -> float:
+    def _exchange(self, query: Register, deadline: float) -> float:
         self._port = port = self._port or open_port(self._config["port"], self._config, 0.02)
         port.reset_input_buffer()
         port.write(query.rtu_request)
@@ -51,8 +51,8 @@ class Rtu:
         while True:
             late = time.monotonic() > deadline
             received = (received + port.read(MOST_BYTES))[-MOST_BYTES:]
-            if (watts := query.rtu_watts(received)) is not None:
-                return watts
+            if (value := query.rtu_value(received)) is not None:
+                return value
             if late:
                 raise Missing(query.rtu_cause(received))
 
@@ -72,7 +72,7 @@ class Tcp:
         self._socket: socket.socket | None = None
         self._transaction = 0
 
-    def ask(self, query: Query, timeout_ms: int | None) -> float:
+    def ask(self, query: Register, timeout_ms: int | None) -> float:
         deadline = time.monotonic() + (timeout_ms or TCP_TIMEOUT_MS) / 1000
         try:
             if self._socket:
@@ -90,7 +90,7 @@ class Tcp:
             cure = "check address, and that Modbus TCP is switched on"
             raise NoReading(f"{where} cannot be reached ({error.strerror or error}); {cure}") from None
 
-    def _exchange(self, connection: socket.socket, query: Query, deadline: float) -> float:
+    def _exchange(self, connection: socket.socket, query: Register, deadline: float) -> float:
         self._transaction = (self._transaction + 1) & 0xFFFF
         received = b""
         with contextlib.suppress(TimeoutError):
@@ -100,8 +100,8 @@ class Tcp:
                 if not (data := connection.recv(MOST_BYTES)):
                     raise ConnectionResetError("it hung up")
                 received += data
-                if (watts := query.tcp_watts(received, self._transaction)) is not None:
-                    return watts
+                if (value := query.tcp_value(received, self._transaction)) is not None:
+                    return value
         raise Missing("no-reply")
 
     def close(self) -> None:
@@ -117,6 +117,8 @@ class Modbus:
     def __init__(self, spec: meters.Meter, site: Site) -> None:
         self._config = wire_config(spec)
         self._query = Query(self._config)
+        self._counter = CounterQuery(self._config) if "counter" in self._config else None
+        self.energy_wh: float | None = None
         self._key = spec.address or (os.path.realpath(str(spec.port)), *spec.line.values())
         self._wire: Rtu | Tcp | None = None
 
@@ -126,11 +128,21 @@ class Modbus:
         if not wire.turn.acquire(timeout=TURN_SECONDS):
             raise NoReading("other meters keep the wire busy; mend those that do not answer")
         try:
-            return wire.ask(self._query, self._config.get("timeout_ms"))
+            watts = wire.ask(self._query, self._config.get("timeout_ms"))
+            self.energy_wh = self._read_counter(wire)
+            return watts
         except Missing as missing:
             raise explained(missing) from None
         finally:
             wire.turn.release()
+
+    def _read_counter(self, wire: Rtu | Tcp) -> float | None:
+        if self._counter and self._counter.due():
+            try:
+                return wire.ask(self._counter, self._config.get("timeout_ms")) / 1000
+            except (Missing, NoReading):
+                self._counter.failed()
+        return None
 
     def close(self) -> None:
         if self._wire:

@@ -1,7 +1,6 @@
 """A meter that publishes to an MQTT broker."""
 
 import threading
-import time
 from urllib.parse import urlsplit
 
 from paho.mqtt.client import Client, MQTTMessage
@@ -9,11 +8,13 @@ from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
 from wattherd.meters.seam import NoReading
-from wattherd.meters.values import MOST_BYTES, Converter, parse_json, pick, secret
+from wattherd.meters.values import MOST_BYTES, Converter, now_ms, parse_json, pick, secret, stale_ms
 from wattherd.site import Site, meters
 from wattherd.words import duration
+from wattherd_firmware.meters.silence import Silence
 
-STALE_SECONDS = 60.0
+# The shortest silence that is a fault, and the one that is while the device's interval is not known.
+LEAST_SILENCE_MS, FIRST_SILENCE_MS = 15_000, 150_000
 
 
 class Mqtt:
@@ -25,7 +26,9 @@ class Mqtt:
         self._lock = threading.Lock()
         self._news: float | NoReading | None = None
         self._fault: str | None = None
-        self._heard: float | None = None
+        self._silence = Silence(stale_ms(spec), LEAST_SILENCE_MS, FIRST_SILENCE_MS)
+        self._started = False
+        self.energy_wh: float | None = None
         self._client = client = Client(CallbackAPIVersion.VERSION2)
         password = secret(spec, site)
         if spec.user or password:
@@ -41,20 +44,21 @@ class Mqtt:
         client.on_message = lambda _client, _data, message: self._receive(message)
 
     def read(self) -> float | None:
-        if self._heard is None:
-            self._heard = time.monotonic()
+        if not self._started:
+            self._started = True
             port = self._url.port or (8883 if self._url.scheme == "mqtts" else 1883)
             self._client.connect_async(str(self._url.hostname), port, keepalive=15)
             self._client.loop_start()
         with self._lock:
             news, self._news = self._news, None
+            self.energy_wh = self._converter.energy_wh
+            overdue, stale = self._silence.overdue(now_ms()), self._silence.limit_ms / 1000
         if isinstance(news, NoReading):
             raise news
-        stale = self._spec.stale_seconds or STALE_SECONDS
         if news is None and self._fault:
             raise NoReading(self._fault)
-        if news is None and time.monotonic() - self._heard > stale:
-            cure = "check topic, and that the device publishes more often than stale_seconds"
+        if news is None and overdue:
+            cure = "check topic and the device, or set stale_seconds if it publishes so seldom"
             raise NoReading(f"nothing came on {self._spec.topic} for over {duration(stale)}; {cure}")
         return news
 
@@ -75,12 +79,11 @@ class Mqtt:
     def _receive(self, message: MQTTMessage) -> None:
         if message.retain:
             return
-        news: float | NoReading
-        try:
-            if len(message.payload) > MOST_BYTES:
-                raise NoReading(f"the message is larger than {MOST_BYTES // 10**6} MB, the limit; check topic")
-            news = self._converter.watts(pick(parse_json(bytes(message.payload)), self._spec.field))
-        except NoReading as missing:
-            news = missing
         with self._lock:
-            self._news, self._heard = news, time.monotonic()
+            self._silence.heard(now_ms())
+            try:
+                if len(message.payload) > MOST_BYTES:
+                    raise NoReading(f"the message is larger than {MOST_BYTES // 10**6} MB, the limit; check topic")
+                self._news = self._converter.watts(pick(parse_json(bytes(message.payload)), self._spec.field))
+            except NoReading as missing:
+                self._news = missing

@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 from wattherd.errors import UserError
 from wattherd.meters.drivers import open_meter
-from wattherd.meters.seam import Meter, NoReading, Reading
+from wattherd.meters.seam import Meter, NoReading, Pending, Reading
 from wattherd.site import Site, meters
-from wattherd_firmware.meters.common import CAUSES, MOST_WATTS
+from wattherd_firmware.meters.common import MOST_WATTS
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ def take(name: str, meter: Meter, clock: Callable[[], float]) -> Reading | None:
     try:
         watts = meter.read()
     except NoReading as missing:
-        return Reading(name, clock(), None, str(missing))
+        return Reading(name, clock(), None, str(missing), pending=isinstance(missing, Pending))
     except Exception as error:
         log.exception("the driver of meter %s failed", name)
         return Reading(name, clock(), None, f"its driver failed with {type(error).__name__}; see the log")
@@ -29,7 +29,7 @@ def take(name: str, meter: Meter, clock: Callable[[], float]) -> Reading | None:
         return None
     if not abs(watts) <= MOST_WATTS:
         return Reading(name, clock(), None, f"it reads {watts:g} W, which cannot be; check field and scale")
-    return Reading(name, clock(), watts)
+    return Reading(name, clock(), watts, energy_wh=meter.energy_wh)
 
 
 class Poller:
@@ -80,7 +80,7 @@ def probe_meter(spec: meters.Meter, site: Site, patience: float = 12.0) -> Readi
     with contextlib.closing(meter):
         while True:
             reading = take(spec.name, meter, time.time)
-            early = reading is None or reading.cause in (CAUSES["counting"], CAUSES["no-pulse"])
+            early = reading is None or reading.pending
             if not early or time.monotonic() > deadline:
                 silence = f"it sent nothing in {patience:g} s; check that it is on, and how often it sends"
                 return reading or Reading(spec.name, time.time(), None, silence)

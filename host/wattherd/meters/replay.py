@@ -9,6 +9,8 @@ from wattherd.site import Site, meters
 class Replay:
     """Plays the file from its start, beginning with the first read, and again when it ends."""
 
+    energy_wh = None
+
     def __init__(self, spec: meters.Meter, site: Site, clock: Callable[[], float]) -> None:
         from wattherd.loads import read_load  # numpy is heavy, and no other meter needs it
 

@@ -7,7 +7,15 @@ class NoReading(Exception):
     """The meter gave no watts this time. The message is the cause, with its likely cure, and holds no secret."""
 
 
+class Pending(NoReading):
+    """The meter is well, but needs more time for its first watts."""
+
+
 class Meter(Protocol):
+    @property
+    def energy_wh(self) -> float | None:
+        """The scaled counter of imported energy that came with the watts last read, or None if none did."""
+
     def read(self) -> float | None:
         """Fresh watts, scaled, within the meter's time-out; or raises `NoReading`. Export is negative.
 
@@ -27,3 +35,5 @@ class Reading(NamedTuple):
     """Why it is missing."""
     energy_wh: float | None = None
     """The meter's counter of imported energy, scaled, if one came with the watts."""
+    pending: bool = False
+    """It is missing through no fault: the meter needs more time."""

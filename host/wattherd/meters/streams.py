@@ -1,7 +1,6 @@
 """Meters that send down a wire of their own accord: P1 telegrams and S0 pulses."""
 
 import threading
-import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,10 +12,11 @@ from wattherd.site import Site, meters
 from wattherd_firmware.meters.common import Missing
 from wattherd_firmware.meters.p1 import Tally, Telegrams
 from wattherd_firmware.meters.s0 import S0Reader
+from wattherd_firmware.meters.silence import Silence
 
 RETRY_SECONDS = 1.0
-# A connection whose other end has lost its power never says so. A port that is silent this long is opened again.
-SILENT_SECONDS = 30.0
+# A connection whose other end has lost its power never says so. So a port that falls silent is opened again.
+LEAST_SILENCE_MS, FIRST_SILENCE_MS = 30_000, 75_000
 # A pulse that pulls RX low for 30 ms or more reads as one byte at this speed.
 S0_LINE = {"baud": 300, "bits": 8, "parity": "N", "stop_bits": 1}
 
@@ -37,13 +37,15 @@ class Stream:
         self._thread.join(1)
 
     def _run(self, name: str, line: Mapping[str, Any], chunk: int) -> None:
+        silence = Silence(None, LEAST_SILENCE_MS, FIRST_SILENCE_MS)
         while not self._closed.is_set():
             try:
                 with open_port(name, line, 0.2) as port:
-                    self.fault, heard = None, time.monotonic()
-                    while not self._closed.is_set() and time.monotonic() - heard < SILENT_SECONDS:
+                    self.fault, heard = None, now_ms()
+                    while not self._closed.is_set() and now_ms() - heard < silence.limit_ms:
                         if data := port.read(chunk):
-                            heard = time.monotonic()
+                            heard = now_ms()
+                            silence.heard(heard)
                             with self.lock:
                                 for listener in self.listeners:
                                     listener(data)
@@ -62,6 +64,7 @@ class Listener:
         self._key = (name, *line.values())
         self._open = lambda: Stream(name, line, chunk)
         self._stream: Stream | None = None
+        self.energy_wh: float | None = None
 
     def hear(self, data: bytes) -> None:
         raise NotImplementedError
@@ -100,6 +103,8 @@ class P1(Listener):
         self._tally.hear(self._telegrams.feed(data), now_ms())
 
     def watts(self, now: int) -> float | None:
+        energy_mwh = self._tally.energy_mwh
+        self.energy_wh = None if energy_mwh is None else energy_mwh / 1000
         return self._tally.watts(now)
 
 

@@ -6,13 +6,14 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
 
 from wattherd.errors import UserError
-from wattherd.meters.seam import NoReading
+from wattherd.meters.seam import NoReading, Pending
 from wattherd.site import Site, meters
 from wattherd.words import some
-from wattherd_firmware.meters.common import CAUSES, Missing
-from wattherd_firmware.meters.s0 import STALE_MS, Rate
+from wattherd_firmware.meters.common import CAUSES, MOST_MWH, PENDING, Missing
+from wattherd_firmware.meters.s0 import Rate
 
 MOST_BYTES = 1_000_000
 MOST_SECRET_BYTES = 10_000
@@ -26,6 +27,10 @@ UNITS = {
     "kWh": (1e3, True),
     "MWh": (1e6, True),
 }
+# What a bridge passes on when a register says "no value". The positive marks of 16 bits may well be real watts.
+NO_VALUES = frozenset({-0x8000, -0x80000000, 0x80000000, 0x7FFFFFFF, 0xFFFFFFFF})
+LEAST_STANDSTILL_MS = 30_000
+"""A running total may stand still for so long, however often it usually rises."""
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
@@ -34,7 +39,12 @@ def now_ms() -> int:
 
 
 def explained(missing: Missing) -> NoReading:
-    return NoReading(CAUSES[missing.args[0]])
+    cause = missing.args[0]
+    return (Pending if cause in PENDING else NoReading)(CAUSES[cause])
+
+
+def stale_ms(spec: meters.Meter) -> int | None:
+    return round(1000 * spec.stale_seconds) if spec.stale_seconds else None
 
 
 def shown(value: object) -> str:
@@ -75,6 +85,8 @@ def number(value: object, what: str = "the reply") -> float:
         value = float(value.strip()[:100])
     if not isinstance(value, float) or not math.isfinite(value):
         raise NoReading(f"{what} is {shown(value)}, not a number")
+    if value in NO_VALUES:
+        raise NoReading(f"{what} is {value:.0f}, a device's mark for no value; check the device")
     return value
 
 
@@ -88,6 +100,14 @@ def pick(document: object, field: str | None) -> float:
         lack = f"the reply has no {field}" if field else "field is not set"
         raise NoReading(f"{lack}; set field to where the watts are: there are numbers at {paths}")
     return sum(number(value, str(field)) for value in found)
+
+
+def find(document: object, field: str) -> float | None:
+    """Return the number at a path, or None if there is none."""
+    try:
+        return pick(document, field)
+    except NoReading:
+        return None
 
 
 def _items(document: object) -> dict[str, object]:
@@ -129,22 +149,37 @@ class Converter:
 
     def __init__(self, spec: meters.Meter, clock_ms: Callable[[], int] = now_ms) -> None:
         self._spec, self._clock_ms = spec, clock_ms
-        self._rate = Rate(round(1000 * spec.stale_seconds) if spec.stale_seconds else STALE_MS)
+        self._rate = Rate(stale_ms(spec), LEAST_STANDSTILL_MS)
         self._total: float | None = None
+        self._changed: datetime | None = None
+        self.energy_wh: float | None = None
+        """The scaled counter of imported energy that came with the last watts."""
 
-    def watts(self, value: float, unit: str = "W") -> float:
+    def watts(
+        self, value: float, unit: str = "W", counter_wh: float | None = None, changed: datetime | None = None
+    ) -> float:
+        """Scale a value, and the device's counter for the direction that `scale` makes the import.
+
+        `changed` is when the value last changed, if the source says so. It times a total better than the polls do.
+        """
         factor, counts = UNITS[self._spec.unit or unit]
+        if counts and self._spec.scale > 0:
+            counter_wh = value * factor
+        energy_wh = None if counter_wh is None else counter_wh * abs(self._spec.scale)
+        self.energy_wh = energy_wh if energy_wh is not None and 0 <= 1000 * energy_wh <= MOST_MWH else None
         try:
-            return (self._follow(value * factor) if counts else value * factor) * self._spec.scale
+            return (self._follow(value * factor, changed) if counts else value * factor) * self._spec.scale
         except Missing as missing:
             raise explained(missing) from None
 
-    def _follow(self, total: float) -> float:
+    def _follow(self, total: float, changed: datetime | None) -> float:
         now = self._clock_ms()
         before, self._total = self._total, total
         if before is not None and total < before:
             self._rate.restart()
             raise Missing("rollover")
         if before is not None and total > before:
-            self._rate.rise(now, total - before, total - before)
+            stamped = changed - self._changed if changed and self._changed else timedelta(0)
+            self._rate.rise(now, total - before, max(0, stamped // timedelta(milliseconds=1)))
+            self._changed = changed
         return self._rate.watts(now)

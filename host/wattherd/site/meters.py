@@ -18,7 +18,8 @@ Driver = Literal[
 
 _LOGIN = {"user", "secret_env", "secret_file"}
 _LINE = {"baud", "parity", "stop_bits"}
-_REGISTER = {"register_address", "function", "type", "words"}
+_COUNTER = {"energy_register_address", "energy_type", "energy_scale"}
+_REGISTER = {"register_address", "function", "type", "words", *_COUNTER}
 # driver: (the keys that it needs, the keys that it may have)
 KEYS: dict[str, tuple[set[str], set[str]]] = {
     "http": ({"url"}, {"field", "unit", "stale_seconds", "timeout_seconds", *_LOGIN}),
@@ -117,6 +118,10 @@ class Meter(Table):
     function: int | None = Field(default=None, ge=3, le=4)
     type: Literal["int16", "uint16", "int32", "uint32", "float32"] | None = None
     words: Literal["high-first", "low-first"] | None = None
+    energy_register_address: int | None = Field(default=None, ge=0, le=0xFFFE)
+    energy_type: Literal["uint16", "int32", "uint32", "float32", "int64", "uint64"] | None = None
+    energy_scale: float | None = Field(default=None, ge=1e-6, le=1e9)
+    """The watt-hours in one count of the energy register. `scale` does not apply to it."""
     dsmr: float = Field(default=5, ge=2, le=5)
     pulses_per_kwh: float | None = Field(default=None, gt=0, le=1e6)
 
@@ -181,6 +186,9 @@ class Meter(Table):
             yield "model", f"is missing; give one of {', '.join(MODELS)}, or describe the meter with register_address"
         elif not self.type:
             yield "type", 'is missing; say what the register holds, such as "int16" or "float32"'
+        if not self.model and (stated := self.model_fields_set & _COUNTER):
+            for key in sorted(_COUNTER - stated):
+                yield key, f"is missing, and an energy counter needs it; add it, or take out {min(stated)}"
         if self.phase and "phases" not in MODELS.get(self.model or "", {}):
             yield "phase", "needs a three-phase model; take it out"
         if self.id == 0 and not self.address:

@@ -122,6 +122,18 @@ def test_p1_is_inverted_and_s0_pulses_are_timed_across_the_wrap():
     assert [meter[2] for meter in world.run(2).host.report["meters"] if meter[0] == 2] == [10_000]
 
 
+def test_a_meter_that_speaks_once_a_minute_is_sound_until_it_falls_silent():
+    p1 = {"tag": 7, "name": "p", "driver": "p1", "port": "ttl", "baud": 9600, "bits": 7, "parity": "E", "stop_bits": 1}
+    p1["counter"] = {"export": False, "ratio": [1000, 1]}
+    world = World(table(meters=[p1])).run(2)
+    Pin.levels[world.meter.enable] = 0
+    for _ in range(4):
+        world.meter.reply = b"/X\r\n1-0:1.7.0(1*kW)\r\n1-0:1.8.0(123456.789*kWh)\r\n!\r\n"
+        assert not world.run(60).board.gauges.faulty
+    assert (world.host.report["meters"][0][3:], world.host.report["energy"]) == (["", 0], [[7, 123_456_789_000]])
+    assert world.run(95).board.gauges.faulty
+
+
 def test_a_full_backlog_keeps_the_energy_of_the_whole_outage():
     backlog, energy = Backlog(memoryview(bytearray(180 * 12))), 0
     for n in range(50_000):
