@@ -9,10 +9,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from tests.helpers import until
 from tests.released.lab import TODAY, Lab, site_with_board
 from tests.released.observer import Observer
-from tests.released.offline import LOAD, use_offline_commands
 from tests.released.pages import describe_pages
 from tests.released.schemas import describe_routes
 from tests.released.seed import seed_data
+from tests.released.side_tour import LOAD, take_side_tour
 
 MORE_TABLES = """
 [[limits]]
@@ -71,9 +71,9 @@ def take_tour(folder, python=TODAY):
     with webhook(messages) as url, ThreadPoolExecutor(1) as pool:
         lab = Lab(folder / "live", site_with_board() + MORE_TABLES.format(webhook=url), python)
         seed_data(lab.data)
-        see, offline = Observer(lab), Observer(Lab(folder / "offline", "", python))
-        with contextlib.closing(offline.lab), lab, lab.board() as board_log:
-            beside = pool.submit(use_offline_commands, offline)
+        see, side = Observer(lab), Observer(Lab(folder / "side", "", python))
+        with contextlib.closing(side.lab), lab, lab.board() as board_log:
+            beside = pool.submit(take_side_tour, side)
             _present(see)
             tokens = _people(see)
             _jobs(see)
@@ -88,7 +88,7 @@ def take_tour(folder, python=TODAY):
             routes = describe_routes(lab.api("GET", "/api/openapi.json")) | describe_pages(lab, tokens)
             _revocations(see)
             beside.result()
-    return {"routes": routes, "json-fields": see.fields | offline.fields, "text-formats": see.texts}
+    return {"routes": routes, "json-fields": see.fields | side.fields, "text-formats": see.texts}
 
 
 def _present(see):
