@@ -20,7 +20,7 @@ from wattherd.client import DEFAULT_DATA
 from wattherd.errors import UserError
 from wattherd.host.saved_state import learnt_meters
 from wattherd.loads import LoadOptions, read_load
-from wattherd.report import compose, page, tables
+from wattherd.report import compose, notes, page, tables
 from wattherd.report.compose import DEFAULT_DAYS, Choices, Report
 from wattherd.report.swf import read_jobs
 from wattherd.site import Site, read_site
@@ -70,6 +70,7 @@ def study_options(command: Callable[..., None]) -> Callable[..., None]:
         ),
         click.option("--slack-hours", type=float, help="Plan the list's jobs, each with so many hours to spare."),
         click.option("--night", default="20:00-06:00", show_default=True, callback=_night, help="The night timetable."),
+        click.option("--whole", is_flag=True, help="Play every hour in the site's own samples, and estimate nothing."),
         _timing_option("--meter-delay", "delay_seconds", "Play a meter whose values come so late."),
         _timing_option("--meter-refresh", "refresh_seconds", "Play a meter that has a new value only so often."),
         _timing_option("--meter-average", "average_seconds", "Play a meter that gives the mean of so long."),
@@ -78,9 +79,16 @@ def study_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def choices_of(
-    jobs_path: Path | None, cores_per_processor: int, slack_hours: float | None, night: Hours, **timing: float | None
+    jobs_path: Path | None,
+    cores_per_processor: int,
+    slack_hours: float | None,
+    night: Hours,
+    whole: bool,
+    **timing: float | None,
 ) -> Choices:
-    choices = Choices(night=night, meter_timing={key: value for key, value in timing.items() if value is not None})
+    choices = Choices(
+        night=night, whole=whole, meter_timing={key: value for key, value in timing.items() if value is not None}
+    )
     if jobs_path is None:
         if slack_hours is not None or cores_per_processor != 1:
             raise UserError("--slack-hours and --cores-per-processor are for a job list; name one with --jobs")
@@ -127,7 +135,7 @@ def deliver(report: Report, lines: list[str], path: Path | None, as_json: bool) 
         print_json(tables.report_json(report))
     else:
         if sweep := report.sweep:
-            lines = [*lines, "", *columns(tables.trials(report, sweep)), ""]
+            lines = [*lines, "", *columns(tables.trials(report, sweep)), notes.on_sweep(sweep), ""]
             lines.append(f"{tables.advice(sweep)}. {sweep.reason}")
         for line in lines:
             click.echo(_plain(line))
@@ -203,9 +211,8 @@ def report(
         span = compose.days(site, first and first.date(), last and last.date(), datetime.datetime.now().timestamp())
         with progress_bar() as progress:
             result = compose.recorded(site, data, *span, choices, progress)
-    kind = "simulated" if load_path else "measured"
     lines = [
-        f"{site.settings.name}, {kind}, {tables.period(result)}",
+        f"{site.settings.name}, {tables.kind(result)}, {tables.period(result)}",
         *[f"Load: {result.source}"] * bool(load_path),
         "",
     ]

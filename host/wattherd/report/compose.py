@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from types import MappingProxyType
@@ -17,11 +17,12 @@ from wattherd.loads import Recording
 from wattherd.localtime import QUARTER, Series
 from wattherd.report import notes, runs, sweep
 from wattherd.report.charts import Curves
+from wattherd.report.estimate import Estimator, can_estimate
 from wattherd.report.figures import Accounts, Figures, main_limit, peak_of
-from wattherd.report.runs import NIGHT, Progress, Run
-from wattherd.report.sweep import Sweep
-from wattherd.report.swf import JobList
-from wattherd.simulation import Load, Outcome, Summary, summarise
+from wattherd.report.runs import NIGHT, Estimate, Progress, Run
+from wattherd.report.sweep import Runner, Sweep
+from wattherd.report.swf import Job, JobList
+from wattherd.simulation import Load, Outcome, Summary
 from wattherd.simulation.meters import PlayedMeter, played_meters, with_meters
 from wattherd.simulation.outcome import building_limits, windows_of
 from wattherd.simulation.run import resample
@@ -35,6 +36,8 @@ from wattherd.tariffs.past import past_market
 from wattherd.words import duration
 
 MOST_FINE_SAMPLES = 400_000
+MOST_PLAYED_DAYS = 45
+"""Beyond this, a report that is in a hurry estimates the site's own run too, and not only the sweep's."""
 DEFAULT_DAYS, MOST_DAYS = 30, 1000
 
 
@@ -45,7 +48,9 @@ class Choices(NamedTuple):
     """With the three other ways to run a cluster."""
     sweep: bool = False
     hurry: bool = False
-    """A long load may be played in longer samples than the site's."""
+    """A long load may be estimated from some of its hours, or else be played in longer samples than the site's."""
+    whole: bool = False
+    """Every run plays the whole period in the site's own samples, however long that takes."""
     meter_timing: Mapping[str, float] = MappingProxyType({})
     """Fields of `MeterTiming` to play on every meter, in place of the site's own."""
     meter_findings: tuple[MeterFinding, ...] = ()
@@ -70,6 +75,8 @@ class Report(NamedTuple):
     """The same run without `office_max_watts`."""
     meters: tuple[PlayedMeter, ...] = ()
     """How the meters were played. Empty where nothing was simulated."""
+    estimate: Estimate | None = None
+    """Where wattherd's own figures are estimated from some of the period's hours."""
 
 
 def user_cache() -> Path:
@@ -83,35 +90,51 @@ def simulated(
     site = with_meters(site, meters)
     load = Load(recording.times, recording.watts, recording.end)
     warnings, seconds = list(notes.load_warnings(site, recording)), recording.end - recording.times[0]
-    if choices.hurry and seconds > MOST_FINE_SAMPLES * site.settings.sample_seconds:
+    long = seconds > MOST_FINE_SAMPLES * site.settings.sample_seconds
+    sampled = not choices.whole and can_estimate(site, bool(choices.jobs), seconds)
+    own_sampled = sampled and (choices.hurry or choices.sweep) and (long or seconds > MOST_PLAYED_DAYS * localtime.DAY)
+    if choices.hurry and long and not (sampled or choices.whole):
         site = sweep.coarser(site, seconds)
-    start = resample(site, load)[0]
+    start = resample(sweep.coarser(site, seconds) if own_sampled else site, load)[0]
     market, about_feeds = past_market(site, start, recording.end, cache, live=False)
     jobs = choices.jobs.placed(start, site.settings.zone) if choices.jobs else None
     guaranteed = site.settings.office_max_watts is not None
     stage = runs.stages(1 + guaranteed + 3 * bool(jobs and choices.compare) + sweep.RUNS * choices.sweep, progress)
-    ways = {"wattherd": runs.controlled(market, load, jobs, stage())}
-    outcome, unguaranteed = ways["wattherd"].outcome, None
+    runner = Runner(market, load, jobs, Estimator(market, load) if own_sampled else None)
+    own = runner.run(site, stage())
+    ways, outcome, unguaranteed = {"wattherd": own}, own.outcome, None
     if guaranteed:
-        free = market._replace(site=runs.with_settings(site, office_max_watts=None))
-        unguaranteed = summarise(runs.controlled(free, load, jobs, stage()).outcome)
+        unguaranteed = runs.summary_of(runner.run(runs.with_settings(site, office_max_watts=None), stage()))
     whole = np.ones(len(outcome.office))
     if choices.compare and jobs:
         ways.update(runs.replayed_baselines(outcome, jobs, choices.night, stage))
     elif choices.compare:
         ways.update(runs.modelled_baselines(outcome, whole, whole, choices.night))
     report = _compare(market, ways, whole, choices)
-    swept = sweep.sweep(market, load, jobs, outcome, stage) if choices.sweep else None
+    swept = None
+    if choices.sweep:
+        others = runner if own_sampled else _sweep_runner(market, load, jobs, seconds, choices)
+        swept = sweep.sweep(others, outcome, own if others.sample_seconds == runner.sample_seconds else None, stage)
     about_sweep = notes.sweep_warnings(swept, report.ways["wattherd"].work) if swept else ()
     return report._replace(
         source=f"{name}: {recording.understood}",
         warnings=[*warnings, *about_feeds, *about_sweep],
-        assumptions=[*notes.on_simulation(site, choices.jobs), *report.assumptions],
+        assumptions=[*notes.on_simulation(outcome.site, choices.jobs, own_sampled), *report.assumptions],
         sweep=swept,
-        summary=summarise(outcome),
+        summary=runs.summary_of(own),
         unguaranteed=unguaranteed,
         meters=meters,
+        estimate=own.sample.estimate if own.sample else None,
     )
+
+
+def _sweep_runner(market: Market, load: Load, jobs: Sequence[Job] | None, seconds: float, choices: Choices) -> Runner:
+    """Sample the load's hours where that is sound, and else play it whole in longer samples."""
+    if choices.whole:
+        return Runner(market, load, jobs, None)
+    if can_estimate(market.site, jobs is not None, seconds):
+        return Runner(market, load, jobs, Estimator(market, load))
+    return Runner(market._replace(site=sweep.coarser(market.site, seconds)), load, jobs, None)
 
 
 def days(site: Site, first: date | None, last: date | None, now: float) -> tuple[float, float]:
@@ -151,7 +174,12 @@ def recorded(
         load = Load(times.tolist(), (outcome.office[measured > 0] / measured[measured > 0]).tolist(), report.end)
         meters = played_meters(site, choices.meter_findings, choices.meter_timing)
         played = market._replace(site=with_meters(site, meters))
-        tried = sweep.sweep(played, load, None, outcome, runs.stages(sweep.RUNS, progress))
+        tried = sweep.sweep(
+            _sweep_runner(played, load, None, report.end - load.times[0], choices),
+            outcome,
+            None,
+            runs.stages(sweep.RUNS, progress),
+        )
         report = report._replace(sweep=tried, meters=meters)
     how = (
         f"wattherd's figures are from its history, in means of {duration(outcome.sample_seconds)}. The other ways are"

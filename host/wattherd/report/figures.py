@@ -60,6 +60,7 @@ class Accounts:
         self.unknown: dict[Signal, float] = {}
         """For each signal that is known at all, the share of the time for which its mean stands in."""
         self._price, self._carbon = (self._filled(market, signal, times) for signal in ("price", "carbon"))
+        self._peak_windows = windows_of(main_limit(like.site), like)
         self._terms = bill.demand_terms(like.site)
         shown = localtime.local(times, zone)
         windows = windows_of(self._terms.window, like)
@@ -91,7 +92,7 @@ class Accounts:
         if energy is not None or demand is not None:
             cost = (energy or 0.0) + (demand or 0.0)
         return Figures(
-            peak_watts=peak_of(outcome, building),
+            peak_watts=self._peak_watts(run, building),
             kwh=round(kwh, 2),
             work=round(work, 2),
             energy_cost=_rounded(energy),
@@ -103,6 +104,13 @@ class Accounts:
             co2_kg=None if self._carbon is None else round(float(bought @ self._carbon) / 1000, 2),
             waits=run.waits,
         )
+
+    def _peak_watts(self, run: Run, building: Series) -> float:
+        """Return the highest window. A sample's spans are finer than its run's steps, and so can show a higher one."""
+        spans = run.sample.spans if run.sample else ()
+        means = [self._peak_windows.means(building)]
+        means += [windows_of(main_limit(span.site), span).means(span.office + span.cluster) for span in spans]
+        return round(max((float(each.max()) for each in means if len(each)), default=0.0), 1)
 
     def _demand_charge(self, watts: Series) -> float:
         """Each month counts with the share of it that the period has."""

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from wattherd.loads import Recording
-from wattherd.localtime import DAY
+from wattherd.localtime import DAY, HOUR
 from wattherd.report.figures import ONE_BILL_DAYS, Accounts
+from wattherd.report.runs import Estimate
+from wattherd.report.spans import WARM_UP_DAYS
 from wattherd.report.sweep import Sweep
 from wattherd.report.swf import JobList
 from wattherd.report.wording import money, window_words
@@ -38,11 +40,37 @@ def sweep_warnings(sweep: Sweep, work: float) -> Iterator[str]:
         )
 
 
-def on_simulation(site: Site, jobs: JobList | None) -> Iterator[str]:
+def on_estimate(estimate: Estimate, seconds: float) -> str:
+    return (
+        f"These figures are estimated. The real controller played {estimate.played_hours:,.0f} of the"
+        f" {seconds / HOUR:,.0f} hours, in {count(estimate.spans, 'span')}: the likely peaks, and a sample of the rest."
+        f" The other hours are calculated from the load and corrected by that sample. The work's standard error is"
+        f" {estimate.work_error_pct:g}%, and an hour that was not played may hold a higher peak."
+    )
+
+
+def on_sweep(sweep: Sweep) -> str:
+    samples = f"on samples of {duration(sweep.sample_seconds)}"
+    estimates = [trial.estimate for trial in sweep.trials if trial.estimate]
+    if not estimates:
+        return f"Each limit of the sweep is a run of its own, {samples}."
+    hours = [estimate.played_hours for estimate in estimates]
+    span = " to ".join(dict.fromkeys(f"{each:,.0f}" for each in (min(hours), max(hours))))
+    which = "Each limit" if len(estimates) == len(sweep.trials) else "Each limit but the present one"
+    return (
+        f"{which} is estimated from {span} hours that the real controller played, {samples}."
+        f" The work's standard error is {max(estimate.work_error_pct for estimate in estimates):g}% at most."
+    )
+
+
+def on_simulation(site: Site, jobs: JobList | None, sampled: bool) -> Iterator[str]:
+    began = (
+        f"It first warmed up on {WARM_UP_DAYS} typical days" if sampled else "It began knowing nothing of the building"
+    )
     yield (
         f"The real controller ran on samples of {duration(site.settings.sample_seconds)}, with"
         f" {count(len(site.nodes), 'node')} that draw what the site file says: {power(site.full_watts)} in all."
-        " It began knowing nothing of the building. No reading or wake was lost."
+        f" {began}. No reading or wake was lost."
     )
     if jobs is None:
         yield "Work is always waiting, so no node is ever idle, and switching idle nodes off saves nothing."

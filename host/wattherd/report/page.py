@@ -7,7 +7,7 @@ import jinja2
 from markupsafe import Markup
 
 from wattherd import __version__
-from wattherd.report import charts, tables
+from wattherd.report import charts, notes, tables
 from wattherd.report.compose import Report
 from wattherd.report.figures import main_limit
 from wattherd.report.sweep import Sweep
@@ -36,6 +36,8 @@ def body(report: Report) -> Markup:
     sweep = report.sweep
     html = _TEMPLATES.get_template("body.html").render(
         report=report,
+        kind=tables.kind(report),
+        about_sweep=notes.on_sweep(sweep) if sweep else None,
         period=tables.period(report),
         window=window_words(main_limit(report.site)),
         headlines=_headlines(report),

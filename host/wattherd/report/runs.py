@@ -12,7 +12,8 @@ from wattherd.control.messages import Cap, Orders
 from wattherd.localtime import Series
 from wattherd.report.replay import Planner, Replay, Waits
 from wattherd.report.swf import Job
-from wattherd.simulation import Load, Outcome, simulate
+from wattherd.simulation import Load, Outcome, Summary, simulate, summarise
+from wattherd.simulation.outcome import building_limits, main_limit, score_limit
 from wattherd.site import Site
 from wattherd.site.hours import Hours
 from wattherd.tariffs.ledger import working_nodes
@@ -25,9 +26,56 @@ OrdersAt = Callable[[float, float, Mapping[str, float]], Orders]
 NIGHT = Hours.model_validate({"from": "20:00", "to": "06:00"})
 
 
+class Sample(NamedTuple):
+    """What was really played of a run that is estimated."""
+
+    spans: tuple[Outcome, ...]
+    work_error_pct: float
+    """The standard error of the run's work."""
+
+    @property
+    def estimate(self) -> "Estimate":
+        hours = sum(span.seconds for span in self.spans) / localtime.HOUR
+        return Estimate(round(hours, 1), len(self.spans), round(self.work_error_pct, 2))
+
+
+class Estimate(NamedTuple):
+    """How much of a run was played, and how well the rest is known."""
+
+    played_hours: float
+    spans: int
+    work_error_pct: float
+
+
 class Run(NamedTuple):
     outcome: Outcome
     waits: Waits | None = None
+    sample: Sample | None = None
+    """None where all of the outcome was played or measured."""
+
+
+def summary_of(run: Run) -> Summary:
+    """Summarise a run. For one that is estimated, the windows that the nodes put over are only those of its sample."""
+    summary, limits = summarise(run.outcome), building_limits(run.outcome.site)
+    if run.sample is None:
+        return summary
+    scores = []
+    for limit, whole in zip(limits, summary.limits, strict=True):
+        played = [score_limit(limit, span) for span in run.sample.spans]
+        scores.append(
+            whole._replace(
+                peak_watts=max([whole.peak_watts, *(score.peak_watts for score in played if score.windows)]),
+                windows=sum(score.windows for score in played),
+                windows_over=sum(score.windows_over for score in played),
+                office_windows_over=sum(score.office_windows_over for score in played),
+                worst_excess_pct=max(score.worst_excess_pct for score in played),
+                all_windows_over=sum(score.all_windows_over for score in played),
+            )
+        )
+    main = main_limit(run.outcome.site)
+    return summary._replace(
+        limits=tuple(scores), peak_watts=scores[limits.index(main)].peak_watts if main else summary.peak_watts
+    )
 
 
 class Replayed:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from wattherd.localtime import DAY
+from wattherd.report.estimate import Estimator
 from wattherd.report.figures import Accounts, Figures, main_limit, peak_of
-from wattherd.report.runs import Progress, controlled, with_settings
+from wattherd.report.runs import Estimate, Progress, Run, controlled, with_settings
 from wattherd.report.swf import Job
 from wattherd.report.wording import money
 from wattherd.simulation import Load, Outcome
@@ -31,6 +32,8 @@ class Trial(NamedTuple):
     """It is the site file's."""
     figures: Figures
     recommended: bool = False
+    estimate: Estimate | None = None
+    """None where the whole period was played."""
 
 
 class Sweep(NamedTuple):
@@ -50,31 +53,49 @@ def coarser(site: Site, seconds: float) -> Site:
     return with_settings(site, sample_seconds=max(site.settings.sample_seconds, sample))
 
 
-def sweep(
-    market: Market, load: Load, jobs: Sequence[Job] | None, like: Outcome, progress: Callable[[], Progress]
-) -> Sweep:
-    """`like` is the run under the site file's own limit."""
-    site, limit = coarser(market.site, like.seconds), main_limit(market.site)
+class Runner:
+    """Runs one load under sites that differ in their limits: by `estimator` where there is one, and else in whole."""
+
+    def __init__(self, market: Market, load: Load, jobs: Sequence[Job] | None, estimator: Estimator | None) -> None:
+        self.market, self._load, self._jobs, self._estimator = market, load, jobs, estimator
+        self.sample_seconds = estimator.sample_seconds if estimator else market.site.settings.sample_seconds
+
+    def run(self, site: Site, progress: Progress) -> Run:
+        if self._estimator:
+            return self._estimator.run(site, progress)
+        return controlled(self.market._replace(site=site), self._load, self._jobs, progress)
+
+
+def sweep(runner: Runner, like: Outcome, own: Run | None, progress: Callable[[], Progress]) -> Sweep:
+    """`like` has the office's load. `own` is a run under the site's own limit that can stand beside the runner's."""
+    market, site, limit = runner.market, runner.market.site, main_limit(runner.market.site)
     others = tuple(other for other in site.limits if other is not limit)
     present = limit.watts if len(others) < len(site.limits) else None
     office = max(0.0, peak_of(like, like.office))
     ceiling = (office + site.standby_watts) * SAME_PEAK
+    accounts: dict[tuple[float, float], Accounts] = {}
 
     def trial(watts: float, most: float | None = None) -> Trial:
         other = dataclasses.replace(site, limits=(limit.model_copy(update={"watts": watts}), *others))
         other = with_settings(other, office_max_watts=most) if most else other
-        run = controlled(market._replace(site=other), load, jobs, progress())
-        return Trial(watts, most, watts == present and not most, Accounts(market, run.outcome).figures(run))
+        is_present = watts == present and not most
+        run = own if own and is_present else runner.run(other, progress())
+        if (samples := (run.outcome.start, run.outcome.sample_seconds)) not in accounts:
+            accounts[samples] = Accounts(market, run.outcome)
+        estimate = run.sample.estimate if run.sample else None
+        return Trial(watts, most, is_present, accounts[samples].figures(run), estimate=estimate)
 
     rungs = {_round(office * share, math.floor) for share in (*BELOW, 1.0)}
     rungs |= {_round(office + share * site.full_watts, math.ceil) for share in ABOVE}
-    trials = [trial(watts) for watts in sorted(rungs if present is None else {*rungs, present})]
+    # An estimator gives its first runs most time, and the limit to recommend is likeliest near the office's peak.
+    nearest_first = sorted(rungs if present is None else {*rungs, present}, key=lambda watts: abs(watts - office))
+    trials = sorted(map(trial, nearest_first), key=lambda tried: tried.limit_watts)
     highest = [tried for tried in trials if tried.limit_watts <= office][-1]
     if highest.figures.peak_watts > ceiling and site.settings.office_max_watts is None:
         trials.insert(trials.index(highest), trial(highest.limit_watts, _round(float(like.office.max()), math.ceil)))
     best, reason = recommend(trials, office, ceiling, market.tariff)
     marked = tuple(tried._replace(recommended=tried is best) for tried in trials)
-    return Sweep(marked, reason, site.settings.sample_seconds)
+    return Sweep(marked, reason, runner.sample_seconds)
 
 
 def _round(watts: float, how: Callable[[float], int]) -> float:

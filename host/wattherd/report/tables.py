@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from wattherd.report import notes
 from wattherd.report.compose import Report
 from wattherd.report.figures import Figures, main_limit
+from wattherd.report.runs import Estimate
 from wattherd.report.sweep import Sweep
 from wattherd.report.wording import TITLES, UNKNOWN, meters_words, money, number, window_words
 from wattherd.simulation import Summary
@@ -76,8 +78,15 @@ def period(report: Report) -> str:
     return f"{' to '.join(dates)} ({duration(report.end - report.start)})"
 
 
+def kind(report: Report) -> str:
+    """Say how wattherd's figures were come by."""
+    return "estimated" if report.estimate else "simulated" if report.source else "measured"
+
+
 def findings(report: Report) -> Iterator[str]:
     """Say which meter a simulation played, how each limit held in it, and what a guarantee costs."""
+    if report.estimate:
+        yield notes.on_estimate(report.estimate, report.end - report.start)
     if report.meters:
         yield (
             meters_words(report.meters)
@@ -87,18 +96,21 @@ def findings(report: Report) -> Iterator[str]:
     summary, free = report.summary, report.unguaranteed
     for score in summary.limits if summary else ():
         name = score.name[0].upper() + score.name[1:]
-        text = f"{name} was never passed through the nodes' doing."
+        windows = count(score.windows, "played window" if report.estimate else "window")
+        text = f"{name} was never passed through the nodes' doing{f' in the {windows}' if report.estimate else ''}."
         if score.windows_over:
-            text = f"{name} was passed in {score.windows_over:,} of {count(score.windows, 'window')}"
+            text = f"{name} was passed in {score.windows_over:,} of {windows}"
             text += f", by {score.worst_excess_pct:g}% at worst."
         if score.office_windows_over:
-            text += f" The office and standby alone were above it in {count(score.office_windows_over, 'window')}."
+            alone = count(score.office_windows_over, "played window" if report.estimate else "window")
+            text += f" The office and standby alone were above it in {alone}."
         yield text
     if summary and free:
         lost = 1 - summary.work / free.work if free.work else 0.0
         over = sum(score.windows_over for score in free.limits)
         worst = max((score.worst_excess_pct for score in free.limits), default=0.0)
         risk = f"{count(over, 'window')} over a limit, by {worst:g}% at worst" if over else "no window over a limit"
+        risk += " in the hours that were played" if report.estimate else ""
         yield (
             f"The guarantee of office_max_watts costs {max(0.0, lost):.1%} of the work."
             f" Without it: {number(free.work)} node-hours, a peak of {power(free.peak_watts)}, and {risk}."
@@ -118,8 +130,15 @@ def _figures_json(figures: Figures) -> dict[str, Any]:
     return figures._asdict() | {"waits": figures.waits._asdict() if figures.waits else None}
 
 
+def _estimate_json(estimate: Estimate | None) -> dict[str, Any] | None:
+    return estimate._asdict() if estimate else None
+
+
 def _sweep_json(sweep: Sweep) -> dict[str, Any]:
-    tried = [trial._asdict() | {"figures": _figures_json(trial.figures)} for trial in sweep.trials]
+    tried = [
+        trial._asdict() | {"figures": _figures_json(trial.figures), "estimate": _estimate_json(trial.estimate)}
+        for trial in sweep.trials
+    ]
     return sweep._asdict() | {"trials": tried, "recommended_watts": sweep.best.limit_watts}
 
 
@@ -134,6 +153,7 @@ def report_json(report: Report) -> dict[str, Any]:
     return (summary_json(report.summary) if report.summary else {}) | {
         "site": site.settings.name,
         "simulated": bool(report.source),
+        "estimate": _estimate_json(report.estimate),
         "load": report.source or None,
         "first": first.isoformat(timespec="seconds"),
         "last": last.isoformat(timespec="seconds"),

@@ -1,7 +1,5 @@
 """What a simulation did, and what that is worth."""
 
-import functools
-from datetime import tzinfo
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +9,7 @@ from wattherd.control.calendar import Timetable, window_around
 from wattherd.localtime import Series
 from wattherd.site import Site
 from wattherd.site.limits import Limit
+from wattherd.site.nodes import NodeGroup
 
 TOLERANCE = 0.001
 """A window counts as over when it is above the limit by more than this share, which a billing meter can resolve."""
@@ -83,29 +82,20 @@ class Summary(NamedTuple):
 
 def windows_of(limit: Limit, outcome: Outcome, rolling: bool = True) -> Windows:
     """Where `rolling` is false, a rolling limit gives only those of its windows that lie end to end."""
-    shape = limit.model_copy(update={"watts": 0.0, "name": None, "nodes": None})
-    zone = outcome.site.settings.zone
-    return _windows(
-        shape, zone, outcome.start, outcome.sample_seconds, len(outcome.office), rolling or not limit.rolling
-    )
-
-
-@functools.lru_cache(maxsize=4)
-def _windows(limit: Limit, zone: tzinfo, start: float, sample: float, samples: int, rolling: bool) -> Windows:
-    """A sweep asks for the same windows with every limit that it tries, so they are kept."""
+    sample, samples, zone = outcome.sample_seconds, len(outcome.office), outcome.site.settings.zone
     span = limit.window_minutes * 60
     if span <= sample or limit.rolling:
         length = min(samples, max(1, round(span / sample)))
         first = np.arange(0, samples - length + 1, 1 if rolling else length)
         after = first + length
     else:
-        edges = [start]
-        while (edge := window_around(edges[-1], span, zone)[1]) <= start + samples * sample + 1e-6:
+        edges = [outcome.start]
+        while (edge := window_around(edges[-1], span, zone)[1]) <= outcome.start + outcome.seconds + 1e-6:
             edges.append(edge)
-        marks = np.unique(np.round((np.array(edges) - start) / sample).astype(np.int64))
+        marks = np.unique(np.round((np.array(edges) - outcome.start) / sample).astype(np.int64))
         first, after = (marks[:-1], marks[1:]) if len(marks) > 1 else (np.array([0]), np.array([samples]))
     if not limit.always:
-        timetable, times = Timetable(limit, zone), start + sample * np.stack([first, after], axis=1)
+        timetable, times = Timetable(limit, zone), outcome.start + sample * np.stack([first, after], axis=1)
         if limit.rolling:
             applies = [timetable.touches(a, a) and timetable.touches(b - sample, b) for a, b in times.tolist()]
         else:
@@ -188,14 +178,24 @@ def score_limit(limit: Limit, outcome: Outcome) -> LimitScore:
     )
 
 
+def thriftiest_first(site: Site) -> list[NodeGroup]:
+    """Return the groups of nodes, beginning with the one that does most work for a watt."""
+    return sorted(site.groups, key=lambda group: (group.full_watts - group.off_watts) / group.speed)
+
+
+def work_curve(site: Site) -> tuple[Series, Series]:
+    """Return the corners of the most work a second against the watts above standby."""
+    groups = thriftiest_first(site)
+    watts = np.cumsum([0.0, *(len(group.names) * (group.full_watts - group.off_watts) for group in groups)])
+    return watts, np.cumsum([0.0, *(len(group.names) * group.speed for group in groups)])
+
+
 def _bound(limit: Limit, outcome: Outcome, always_on: float) -> tuple[float, float]:
     """The most work that the limit allows, and the most that the energy used over it could have done."""
-    groups = sorted(outcome.site.groups, key=lambda group: (group.full_watts - group.off_watts) / group.speed)
-    watts = np.cumsum([0.0, *(len(group.names) * (group.full_watts - group.off_watts) for group in groups)])
-    rates = np.cumsum([0.0, *(len(group.names) * group.speed for group in groups)])
+    watts, rates = work_curve(outcome.site)
     windows = windows_of(limit, outcome, rolling=False)
     seconds = (windows.after - windows.first) * outcome.sample_seconds
-    off = sum(len(group.names) * group.off_watts for group in groups)
+    off = sum(len(group.names) * group.off_watts for group in outcome.site.groups)
     possible = np.interp(_allowed(limit, outcome, windows) - off - windows.means(outcome.office), watts, rates)
     stolen = float(_excess(limit, outcome, windows) @ seconds) * rates[1] / watts[1]
     return always_on - float((rates[-1] - possible) @ seconds), float(stolen)

@@ -34,15 +34,18 @@ def simulate(
     progress: Callable[[float], None] | None = None,
     orders: Callable[[float, float, Mapping[str, float]], Orders] | None = None,
     workload: Workload | None = None,
+    *,
+    controller: Controller | None = None,
 ) -> Outcome:
     """Play `load` from its first window edge, with every node off at first.
 
     `progress` hears the share that is done. `orders` is asked at each sample, with the time, the office's watts in
-    the sample before, and the duty of each running node.
+    the sample before, and the duty of each running node. A `controller` that knows something already can take the
+    place of a new one.
     """
     sample = site.settings.sample_seconds
     start, office = resample(site, load)
-    controller, plant = Controller(site), Plant(site)
+    controller, plant = controller or Controller(site), Plant(site)
     cluster, rate, running, free_peak = array("d"), array("d"), array("d"), array("d")
     readings: dict[str, float] = {}
     demand, ordered, before = None, Orders(), office[0]
