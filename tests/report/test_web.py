@@ -104,5 +104,7 @@ def test_a_real_period(web):
     assert "<style>" in viewer.get("/report.html").text
     assert viewer.get("/report?from=yesterday").status_code == 400
     user = web.as_("user")
-    address = user.post("/report/sweep", {"from": "2026-03-04"}, follow=False).location
+    assert 'name="meter_refresh"' in user.get("/report").text
+    address = user.post("/report/sweep", {"from": "2026-03-04", "meter_refresh": "120"}, follow=False).location
     assert len(ended(user, address)["result"]["sweep"]["trials"]) > 5
+    assert "For the other limits only. Meter office: played with a new value every 2 min" in user.get(address).text

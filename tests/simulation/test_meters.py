@@ -43,7 +43,7 @@ def test_a_choice_goes_before_the_site_file_and_that_before_what_was_learnt():
     stated = site("delay_seconds = 5\nrefresh_seconds = 30")
     played = played_meters(stated, [MeterFinding("office", MeterTiming(20, 60, 40), "learnt")], {"delay_seconds": 0})
     assert meters_words(played) == (
-        "Meter office: played with a new value every 30 s (stated in the site file); no delay (chosen for this run);"
+        "Meter office: played with no delay (chosen for this run); a new value every 30 s (stated in the site file);"
         " averaging over 40 s (learnt by the host)."
     )
     (told,) = with_meters(stated, played).meters

@@ -61,9 +61,9 @@ def meters_words(meters: Sequence[PlayedMeter]) -> str:
 def _timing_words(meter: PlayedMeter) -> str:
     if not any(meter.timing) and len(sources := set(meter.sources.values())) == 1:
         return f"played as prompt ({SOURCE_WORDS[sources.pop()]})"
-    by_source: dict[str, list[str]] = {}
+    by_source: dict[str, list[str]] = {source: [] for source in SOURCE_WORDS.values()}
     for key, (with_time, without) in TIMING_WORDS.items():
         seconds = getattr(meter.timing, key)
         words = with_time.format(duration(seconds)) if seconds else without
-        by_source.setdefault(SOURCE_WORDS[meter.sources[key]], []).append(words)
-    return "played with " + "; ".join(f"{', '.join(parts)} ({source})" for source, parts in by_source.items())
+        by_source[SOURCE_WORDS[meter.sources[key]]].append(words)
+    return "played with " + "; ".join(f"{', '.join(parts)} ({source})" for source, parts in by_source.items() if parts)

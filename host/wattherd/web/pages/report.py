@@ -44,6 +44,12 @@ def _filled(model: type[Model], fields: MultiDict[str, str]) -> Model:
     return validate(model, {key: text for key, value in fields.items() if key != "csrf" and (text := value.strip())})
 
 
+def _meter_form() -> dict[str, object]:
+    """Return what the template of the meter's fields needs."""
+    own = played_meters(host().site, host().snapshot().status.meter_findings, {})
+    return {"meter_fields": METER_FIELDS, "own_meters": meters_words(own)}
+
+
 def _download(body: Markup) -> Response:
     html = report_page.alone(host().site.settings.name, body)
     return flask.Response(html, headers={"Content-Disposition": 'attachment; filename="wattherd-report.html"'})
@@ -67,7 +73,7 @@ def page() -> str:
     except UserError as error:
         body, trouble = Markup(), str(error)
     days = {"from": wall(start).date(), "to": wall(end - 1).date()}
-    return flask.render_template("report.html", body=body, trouble=trouble, days=days)
+    return flask.render_template("report.html", body=body, trouble=trouble, days=days, **_meter_form())
 
 
 @blueprint.get("/report.html")
@@ -87,14 +93,8 @@ def sweep() -> Response:
 def exports() -> str:
     doubts = [(name, title, CHOICES[name]) for name, title in DOUBTS.items()]
     studies, megabytes = services().studies.recent(), MOST_UPLOAD_BYTES // 10**6
-    own = meters_words(played_meters(host().site, host().snapshot().status.meter_findings, {}))
     return flask.render_template(
-        "report_upload.html",
-        doubts=doubts,
-        studies=studies,
-        megabytes=megabytes,
-        meter_fields=METER_FIELDS,
-        own_meters=own,
+        "report_upload.html", doubts=doubts, studies=studies, megabytes=megabytes, **_meter_form()
     )
 
 
