@@ -12,6 +12,8 @@ from wattherd.report.figures import Accounts
 from wattherd.report.survey import Survey
 from wattherd.simulation import Load
 from wattherd.site import parse_site
+from wattherd.store.recorder import Recorder
+from wattherd.store.records import Sample
 from wattherd.tariffs.market import Market
 
 START = at("2026-03-16")
@@ -86,3 +88,25 @@ def test_a_limit_that_leaves_nothing_is_estimated_as_no_work(folder):
     (folder / "load.csv").write_text(csv(office(46), "watts", START, 900))
     report = run("report --load load.csv --no-sweep --json", SLOW.replace("3000", "100"))
     assert (report["work"], report["estimate"]["work_error_pct"]) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [SLOW[: SLOW.index("[[limits]]")], SLOW.replace("[site]", "[site]\noffice_max_watts = 3300")],
+    ids=["no limit", "guarantee"],
+)
+def test_a_load_that_begins_and_ends_within_a_window_is_estimated(folder, text):
+    (folder / "load.csv").write_text(csv(office(46)[:-3], "watts", START + 420, 900))
+    estimated, whole = run("report --load load.csv --no-sweep --json", text), run("simulate --load load.csv --json")
+    assert (bool(estimated["estimate"]), estimated["work"]) == (True, pytest.approx(whole["work"], rel=0.02))
+
+
+def test_a_long_real_period_stays_measured_and_only_its_sweep_is_estimated(folder):
+    (folder / "data").mkdir()
+    recorder = Recorder(folder / "data")
+    samples = [Sample(START + 900 * n, 900, watts, 500, 1000, 2, 3000, 2) for n, watts in enumerate(office(22))]
+    recorder.write(samples, parse_site(SLOW))
+    recorder.close()
+    report = run("report --data data --from 2026-03-16 --to 2026-04-07 --sweep --json", SLOW)
+    assert (report["estimate"], report["ways"]["wattherd"]["kwh"]) == (None, 22 * 24 * 0.5)
+    assert all(trial["estimate"] for trial in report["sweep"]["trials"])
