@@ -15,10 +15,10 @@ def describe_finding(finding: MeterFinding) -> str:
     else:
         source = "learnt" if finding.source == "learnt" else "stated in the site file"
         parts = [f"{describe_timing(timing) or 'prompt'} ({source})"]
-    if finding.has_counter:
-        parts.append("windows are booked from its energy counter")
     if finding.reserve_watts >= 0.5:
         parts.append(f"this costs the nodes about {power(float(f'{finding.reserve_watts:.2g}'))}")
+    if finding.has_counter:
+        parts.append("windows are booked from its energy counter")
     return "; ".join(filter(None, parts))
 
 

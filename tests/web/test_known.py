@@ -29,7 +29,7 @@ def test_a_paused_site_can_be_heading_over(web, manager):
 def test_a_meters_timing_is_on_devices_in_the_api_and_in_the_metrics(web, manager):
     learnt = MeterFinding("office", MeterTiming(20, 60), "learnt", reserve_watts=120)
     web.host.status = web.host.status._replace(meter_findings=(learnt, learnt._replace(name="b", source="assumed")))
-    assert "A new value every 60 s, 20 s late (learnt); this costs" in manager.get("/devices").text
+    assert "a new value every 60 s, 20 s late (learnt); this costs" in manager.get("/devices").text
     found = manager.get("/api/status").json["meter_findings"][0]
     assert found["timing"] == {"delay_seconds": 20, "refresh_seconds": 60, "average_seconds": 0}
     delays = [line for line in manager.get("/metrics").text.splitlines() if line.startswith("wattherd_meter_delay")]
