@@ -14,7 +14,7 @@ from tests.store.make_sample import BOARD_PORTS, PASSWORD, SAMPLES
 from wattherd.alerts import ledger
 from wattherd.boards import keys, logs
 from wattherd.cloud.shelf import Shelf
-from wattherd.control import remembering
+from wattherd.control import state
 from wattherd.host import saved
 from wattherd.site import model
 from wattherd.store import backup
@@ -58,7 +58,7 @@ def test_the_newest_sample_is_of_todays_versions(tmp_path, todays_formats):
         versions["backup"] = json.loads(archive.read(backup.MANIFEST))["version"]
     assert versions == {
         **dict.fromkeys(("memory.json", "overrides.json", "rules.json", "cloud.json", "cloud-id.json"), saved.VERSION),
-        **{"alerts.json": ledger.VERSION, keys.FILE: keys.VERSION, "controller": remembering.VERSION},
+        **{"alerts.json": ledger.VERSION, keys.FILE: keys.VERSION, "controller": state.VERSION},
         **{"board log": logs.VERSION, "site file": model.VERSION, "backup": backup.VERSION},
     }, CURE
 

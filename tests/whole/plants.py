@@ -1,12 +1,12 @@
 """Bugs to plant in the product, each with what the simulation should then say, and a seed that has shown it."""
 
 from wattherd.cloud.keeper import Keeper
-from wattherd.control.aligned import Aligned
+from wattherd.control.aligned import AlignedWindow
 from wattherd_firmware import bands
 from wattherd_scheduler.disk import rows
 from wattherd_scheduler.fleet import Fleet
 
-_unfinished, _to_job, _listed, _book = rows.unfinished, rows.to_job, Keeper.listed, Aligned._book
+_unfinished, _to_job, _listed, _book = rows.unfinished, rows.to_job, Keeper.listed, AlignedWindow._book
 
 
 def _without_running_tasks(db):
@@ -32,8 +32,8 @@ def _stop_at_once(fleet, name, reason, grace_seconds, done, now):
     done()
 
 
-def _book_less(rule, start, end, watts):
-    _book(rule, start, end, 0.9 * watts)
+def _book_less(rule, bookings, now):
+    _book(rule, [booking._replace(watts=0.9 * booking.watts) for booking in bookings], now)
 
 
 PLANTS = {
@@ -41,6 +41,6 @@ PLANTS = {
     "a restart cuts a unit of work again": (rows, {"to_job": _cut_afresh}, "counted twice", 0),
     "a node is stopped unvacated": (Fleet, {"vacate": _stop_at_once}, "stopped with tasks", 0),
     "a launch is forgotten": (Keeper, {"listed": _known_only, "launch_failed": _forget_launch}, "leaked", 17),
-    "a window books too little": (Aligned, {"_book": _book_less}, "over the limit", 0),
+    "a window books too little": (AlignedWindow, {"_book": _book_less}, "over the limit", 0),
     "a board alone sheds nothing": (bands.Keeper, {"_shed": lambda *_: None}, "over the limit", 3),
 }

@@ -3,26 +3,21 @@
 import math
 from datetime import datetime, tzinfo
 
+from wattherd import localtime
+from wattherd.localtime import HOUR
 from wattherd.site.hours import Hours
-
-HOUR = 3600
-
-
-def _offset(time: float, zone: tzinfo) -> float:
-    offset = datetime.fromtimestamp(time, zone).utcoffset()
-    return offset.total_seconds() if offset else 0.0
 
 
 def window_around(time: float, seconds: float, zone: tzinfo) -> tuple[float, float]:
-    """The start and end of the clock-aligned window that holds `time`.
+    """Return the start and end of the clock-aligned window that holds `time`.
 
     A window of more than an hour that holds a clock change is that much longer or shorter.
     """
-    offset = _offset(time, zone)
+    offset = localtime.offset(time, zone)
     start = math.floor((time + offset) / seconds + 1e-9) * seconds - offset
     end = start + seconds
     if seconds > HOUR:
-        shifted_start, shifted_end = (edge + offset - _offset(edge, zone) for edge in (start, end))
+        shifted_start, shifted_end = (edge + offset - localtime.offset(edge, zone) for edge in (start, end))
         start, end = shifted_start if shifted_start <= time else start, shifted_end if shifted_end > time else end
     return start, end
 
@@ -36,6 +31,7 @@ class Timetable:
         self._minutes: dict[int, bool] = {}
 
     def touches(self, start: float, end: float) -> bool:
+        """Say whether any minute of the span is within the hours."""
         return self.always or any(
             map(self._covers, range(int(start // 60), max(int(start // 60) + 1, math.ceil(end / 60))))
         )

@@ -5,106 +5,110 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC
 from typing import Any
 
-from wattherd.control import remembering, reporting
-from wattherd.control.aligned import Aligned
+from wattherd.control import state
+from wattherd.control.aligned import AlignedWindow
 from wattherd.control.bands import Bands
 from wattherd.control.breaker import Breaker
-from wattherd.control.calendar import HOUR, window_around
-from wattherd.control.duty import Duties
-from wattherd.control.fleet import Fleet
-from wattherd.control.kinds import kinds_of
-from wattherd.control.limit import LimitRule
-from wattherd.control.messages import (
-    Decision,
-    Grounds,
-    MeterFinding,
-    MeterTiming,
-    Observation,
-    Orders,
-    PastLoad,
-    Status,
-)
+from wattherd.control.calendar import window_around
+from wattherd.control.demand import NodeDemand
+from wattherd.control.duty import DutyAllocator
+from wattherd.control.messages import Decision, MeterFinding, Observation, Orders, PastLoad, Reason, Status
+from wattherd.control.node_states import NodeStates
+from wattherd.control.nodes import node_classes
+from wattherd.control.power_model import PowerModel
 from wattherd.control.profile import LoadProfile
-from wattherd.control.rolling import Rolling
-from wattherd.control.rule import CapRule, Rule, literal
-from wattherd.control.shedding import shed
-from wattherd.control.switching import Switching
-from wattherd.control.wiring import Wiring
-from wattherd.control.work import Work
+from wattherd.control.rolling import RollingWindow
+from wattherd.control.rules import CapRule, LimitRule, PlannedCapRule, Rule, literal, start_lead_s
+from wattherd.control.status import StatusBuilder
+from wattherd.control.switching import Switching, shed
+from wattherd.control.topology import Topology
+from wattherd.localtime import HOUR
 from wattherd.site import Site
 
-PAUSED = Grounds("control is paused, so every state and duty stays as it is")
-FREE = Grounds("no rule holds the nodes back")
-UNREAD = Grounds("there is no good meter reading, so nothing starts")
+PAUSED = Reason("control is paused, so every state and duty stays as it is", code="paused")
+UNBOUNDED = Reason("no rule holds the nodes back", code="room")
+NO_READING = Reason("there is no good meter reading, so nothing starts", code="no_reading")
 
 
 class Controller:
-    """Call `decide` with each batch of readings, and at least once a sample even with none.
+    """Decides what the nodes do. Call `decide` with each batch of readings, and at least once a sample even with none.
 
     `memory` is what an earlier controller's `memory()` gave. The site may have changed since.
     """
 
     def __init__(self, site: Site, memory: Mapping[str, Any] | None = None) -> None:
-        settings = site.settings
-        self._fleet = Fleet(kinds_of(site))
-        self._wiring = Wiring(site, self._fleet.kinds)
-        self._limits = _limit_rules(site, self._wiring)
-        self._zones = list(self._wiring.zones.values())
-        self._bands = Bands(self._wiring.office, site.bands) if site.bands else None
-        self._work = Work(self._fleet, always_full=settings.office_max_watts is not None)
-        idle_seconds = settings.idle_minutes * 60
-        self._switching = Switching(self._fleet, self._work, self._bands, idle_seconds, settings.sample_seconds)
-        self._duties = Duties()
+        settings, classes = site.settings, node_classes(site)
+        self._nodes, self._model = NodeStates(classes), PowerModel(classes)
+        self._topology = Topology(site, self._model)
+        self._limits = _limit_rules(site, self._topology)
+        self._zones = list(self._topology.zones.values())
+        self._bands = Bands(self._topology.office, site.bands) if site.bands else None
+        self._demand = NodeDemand(self._nodes, always_full=settings.office_max_watts is not None)
+        idle_s = settings.idle_minutes * 60
+        self._switching = Switching(self._nodes, self._demand, self._bands, idle_s, settings.sample_seconds)
+        self._duty = DutyAllocator()
         self._rules: list[Rule] = list(self._limits)
         self._orders = Orders()
-        self._now, self._since = 0.0, math.inf
-        self._grounds = UNREAD
-        self._profile = LoadProfile()
+        self._lookahead_s = max(map(start_lead_s, classes)) + settings.sample_seconds
+        self._now, self._listening_since = 0.0, math.inf
+        self._reason = NO_READING
         if memory is not None:
-            remembering.recall(memory, self._fleet, self._wiring, self._limits)
+            state.load_state(memory, self._nodes, self._model, self._topology, self._limits)
         self._refresh(0.0)
-        self._duties.arrange(self._fleet.kinds, self._rules)
+        self._duty.rank(classes, self._rules)
+        self._note_draw()
 
     def decide(self, observation: Observation) -> Decision:
-        now, fleet = observation.time, self._fleet
-        may_start = self._read(observation.watts, now)
-        self._hear(observation)
+        """Take in what has happened, and return the orders that follow."""
+        now, nodes = observation.time, self._nodes
+        if now < self._now:
+            self._forget_times(now)
+        self._now, self._listening_since = now, min(self._listening_since, now)
+        self._take_news(observation)
+        may_start = self._read(observation)
         if observation.orders.paused:
             self._make_budgets(now)
-            self._grounds = PAUSED
-            return self._orders_given({})
-        if now >= fleet.next_deadline:
-            self._chase_wakes(now, may_start)
-        planning = self._switching.due(now)
-        if planning or fleet.changed:
+            self._reason = PAUSED
+            return self._decision({})
+        if now >= nodes.next_deadline:
+            self._retry_wakes(now, may_start)
+        is_planning = self._switching.is_due(now)
+        if is_planning or nodes.changed:
             self._refresh(now)
         self._make_budgets(now)
         self._shed(now)
-        if planning:
-            self._duties.arrange(fleet.kinds, self._rules, self._work.gangs())
-            self._switching.plan(now, self._rules, may_start and not any(g.unproven for g in self._wiring.gauges))
-            if fleet.changed:
+        if is_planning:
+            self._duty.rank(nodes.classes, self._rules, self._demand.gangs())
+            self._switching.plan(now, self._rules, may_start and not any(m.is_overdue for m in self._topology.meters))
+            if nodes.changed:
                 self._refresh(now)
-        duty = self._duties.share(self._rules)
-        self._grounds = self._find_grounds()
-        return self._orders_given(duty)
+        duty = self._duty.share(self._rules)
+        self._reason = self._find_reason()
+        return self._decision(duty)
 
     def status(self) -> Status:
-        """How things stand after the last decision."""
-        view = reporting.View(self._fleet, self._work, self._wiring, self._limits, self._rules, self._bands)
-        return view.status(self._now, self._since, str(self._grounds))
+        """Return how things stand after the last decision."""
+        builder = StatusBuilder(self._nodes, self._demand, self._topology, self._limits, self._rules)
+        return builder.status(self._now, self._listening_since, self._reason, self.meter_findings())
 
     def memory(self) -> dict[str, Any]:
-        """What a restart must not forget, as JSON: the windows' use, the start budgets and all that was learnt."""
-        return remembering.memory(self._fleet, self._wiring, self._limits)
+        """Return what a restart must not forget, as JSON: the windows' use, the starts and all that was learnt."""
+        return state.dump_state(self._nodes, self._model, self._topology, self._limits)
 
     def meter_findings(self) -> tuple[MeterFinding, ...]:
         """Return what is known of each meter's timing. It needs no decision, so saved state can be asked too."""
-        return tuple(MeterFinding(gauge.name, MeterTiming(), "assumed") for gauge in self._wiring.gauges)
+        findings: dict[str, MeterFinding] = {}
+        for meter in self._topology.meters:
+            if meter.name not in findings:
+                rules = [rule for rule in self._limits if rule.zone.slowest_meter is meter]
+                cost_w = max([rule.meter_cost_w() for rule in rules if not rule.zone.is_stale], default=0.0)
+                is_counted = any(zone.uses_counter(meter) for zone in self._zones)
+                findings[meter.name] = meter.finding()._replace(has_counter=is_counted, reserve_watts=round(cost_w, 1))
+        return tuple(findings.values())
 
     def load_profile(self) -> LoadProfile:
         """Return the building's load profile, which the controller goes on recording."""
-        return self._profile
+        return self._topology.building.forecast.profile
 
     def backfill(self, past: Sequence[PastLoad]) -> None:
         """Take in what happened before this controller looked, oldest first.
@@ -114,114 +118,145 @@ class Controller:
         profile = LoadProfile()
         for span in past:
             profile.record(span.start + span.seconds, span.seconds, span.office_watts)
-        self._profile.fill_gaps(profile)
+        for zone in self._topology.whole_building:
+            zone.forecast.backfill(profile)
+        for rule in self._limits:
+            if rule.zone in self._topology.whole_building:
+                rule.backfill(past)
 
-    def _read(self, watts: Mapping[str, float], now: float) -> bool:
-        """Take in the readings, and say whether they are enough to start a node on."""
-        if now < self._now:
-            self._fleet.next_deadline = now
-            for gauge in self._wiring.gauges:
-                gauge.at = -math.inf
-        self._now, self._since = now, min(self._since, now)
-        for gauge in self._wiring.gauges:
-            if (value := watts.get(gauge.name)) is not None:
-                gauge.take(value, now)
-        fresh, blind = False, False
+    def _forget_times(self, now: float) -> None:
+        """Start the readings afresh, since the clock was set back."""
+        self._nodes.next_deadline = now
+        self._model.forget_history()
+        for meter in self._topology.meters:
+            meter.forget_times()
         for zone in self._zones:
+            zone.forget_times()
+
+    def _take_news(self, observation: Observation) -> None:
+        """Take in the nodes' states, the waiting work and the orders."""
+        nodes, demand, orders = self._nodes, self._demand, observation.orders
+        if observation.nodes and nodes.take_news(observation.nodes):
+            for meter in self._topology.meters:
+                meter.reset()
+        if observation.demand is not demand.engine and observation.demand != demand.engine:
+            demand.engine = observation.demand
+            self._switching.is_urgent = nodes.changed = True
+        if orders is not self._orders and orders != self._orders:
+            self._orders, demand.holds = orders, orders.holds
+            self._switching.is_urgent = nodes.changed = True
+            for rule in self._limits:
+                rule.limit_w = max(rule.spec.watts, orders.free_peak_watts if rule.spec.follow_bill else 0.0)
+        if nodes.changed:
+            self._refresh(observation.time)
+        if not self._model.has_history:
+            # Nodes that are found running at first were running while the first readings were made.
+            self._model.record(observation.time - 1.0)
+            self._note_draw()
+
+    def _read(self, observation: Observation) -> bool:
+        """Take in the readings, and say whether they are enough to start a node on."""
+        now, model, version = observation.time, self._model, self._model.version
+        for meter in self._topology.meters:
+            if (value_w := observation.watts.get(meter.name)) is not None:
+                meter.take(value_w, observation.energy_wh.get(meter.name), now)
+        is_fresh = is_stale = False
+        for zone in self._zones:
+            if model.version != version:
+                zone.follow_model()
+                zone.sum_nodes(now)
             zone.read(now)
             if zone.sources:
-                fresh, blind = fresh or zone.fresh, blind or zone.blind
-        return fresh and not blind
+                is_fresh, is_stale = is_fresh or zone.is_fresh, is_stale or zone.is_stale
+        return is_fresh and not is_stale
 
-    def _hear(self, observation: Observation) -> None:
-        fleet, work, orders = self._fleet, self._work, observation.orders
-        if observation.nodes:
-            fleet.hear(observation.nodes)
-        if observation.demand is not work.demand and observation.demand != work.demand:
-            work.demand = observation.demand
-            self._switching.hurry = fleet.changed = True
-        if orders is not self._orders and orders != self._orders:
-            self._orders, work.holds = orders, orders.holds
-            self._switching.hurry = fleet.changed = True
-            for rule in self._limits:
-                rule.limit = max(rule.spec.watts, orders.free_peak_watts if rule.spec.follow_bill else 0.0)
-        if fleet.changed:
-            self._refresh(observation.time)
-
-    def _chase_wakes(self, now: float, may_start: bool) -> None:
-        if self._fleet.chase_wakes(now, may_start and all(rule.watts >= rule.zone.floor for rule in self._rules)):
-            for gauge in self._wiring.gauges:
-                gauge.excuse()
+    def _retry_wakes(self, now: float, may_start: bool) -> None:
+        may_wake = may_start and all(rule.budget_w >= rule.zone.zero_duty_w for rule in self._rules)
+        if self._nodes.retry_wakes(now, may_wake):
+            for meter in self._topology.meters:
+                meter.reset()
 
     def _refresh(self, now: float) -> None:
-        self._work.refresh(now)
+        self._demand.refresh(now)
         for zone in self._zones:
-            zone.tally(now)
-        self._fleet.changed = False
+            zone.sum_nodes(now)
+        self._nodes.changed = False
 
     def _make_budgets(self, now: float) -> None:
         for rule in self._limits:
             rule.update(now)
-        if self._orders.caps or len(self._rules) > len(self._limits):
-            lowest = sorted(self._orders.caps)[:1]
-            self._rules = [*self._limits, *(CapRule(self._wiring.building, cap) for cap in lowest)]
+        orders, building = self._orders, self._topology.building
+        if orders.caps or orders.planned_caps or len(self._rules) > len(self._limits):
+            soon = [planned for planned in orders.planned_caps if planned.start - now <= self._lookahead_s]
+            caps = [CapRule(building, cap) for cap in sorted(orders.caps)[:1]]
+            rules = [*self._limits, *caps, *(PlannedCapRule(building, planned, now) for planned in soon)]
+            if len(rules) != len(self._rules):
+                self._switching.is_urgent = True
+                self._duty.rank(self._nodes.classes, rules, self._demand.gangs())
+            self._rules = rules
         if self._bands:
-            self._bands.update(now, sum(kind.on for kind in self._fleet.kinds))
+            self._bands.update(now, self._nodes.on)
 
     def _shed(self, now: float) -> None:
-        fleet, bands = self._fleet, self._bands
-        if bands and (excess := sum(kind.on for kind in fleet.kinds) - bands.nodes) > 0:
-            shed(fleet, self._work, fleet.kinds, excess, lambda _: 1.0, bands.reason(), now)
+        nodes, bands = self._nodes, self._bands
+        if bands and (excess := nodes.on - bands.nodes) > 0:
+            shed(nodes, self._demand, nodes.classes, excess, lambda _: 1.0, bands.reason(), now)
             self._refresh(now)
             self._make_budgets(now)
         for n in range(len(self._rules)):
             rule = self._rules[n]
-            if rule.excess > 0 and rule.zone.settled > rule.zone.rest:
-                shed(fleet, self._work, rule.zone.kinds, rule.excess, rule.saving, str(rule.grounds()), now)
-                if fleet.changed:
+            if rule.excess_w > 0 and rule.zone.steady_zero_duty_w > rule.zone.min_w:
+                shed(nodes, self._demand, rule.zone.classes, rule.excess_w, rule.saving_w, str(rule.shed_reason()), now)
+                if nodes.changed:
                     self._switching.note_shed(now)
                     self._refresh(now)
                     self._make_budgets(now)
 
-    def _find_grounds(self) -> Grounds:
-        rule = self._duties.tightest
-        if rule is None and self._bands and sum(kind.on for kind in self._fleet.kinds) >= self._bands.nodes:
-            return Grounds(literal(self._bands.reason()))
-        rule = rule or min(self._rules, key=_headroom, default=None)
-        if rule and rule.watts < math.inf:
-            return rule.grounds()
-        if self._bands:
-            return Grounds(literal(self._bands.reason()))
-        return UNREAD if self._wiring.building.blind and self._wiring.building.sources else FREE
+    def _find_reason(self) -> Reason:
+        rule, bands, building = self._duty.tightest, self._bands, self._topology.building
+        if rule is None and bands and self._nodes.on >= bands.nodes:
+            return Reason(literal(bands.reason()), code="bands")
+        rule = rule or min(self._rules, key=_headroom_w, default=None)
+        if rule and rule.budget_w < math.inf:
+            return rule.reason()
+        if bands:
+            return Reason(literal(bands.reason()), code="bands")
+        return NO_READING if building.is_stale and building.sources else UNBOUNDED
 
-    def _orders_given(self, duty: dict[str, float]) -> Decision:
-        fleet = self._fleet
-        if fleet.new:
-            duty.update({name: kind.duty for name in fleet.new if name in (kind := fleet.kind_of[name]).running})
-            fleet.new = []
-        if not fleet.to_start and not fleet.to_stop:
-            return Decision((), (), duty, self._grounds, {})
-        stop, start, fleet.to_stop, fleet.to_start = fleet.to_stop, fleet.to_start, [], []
-        return Decision(stop, start, duty, self._grounds, {name: fleet.reasons[name] for name in (*stop, *start)})
+    def _note_draw(self) -> None:
+        for zone in self._zones:
+            zone.note_draw()
+
+    def _decision(self, duty: dict[str, float]) -> Decision:
+        nodes = self._nodes
+        if self._model.record(self._now):
+            self._note_draw()
+        if nodes.new:
+            duty.update({name: each.duty for name in nodes.new if name in (each := nodes.class_of[name]).running})
+            nodes.new = []
+        if not nodes.to_start and not nodes.to_stop:
+            return Decision((), (), duty, self._reason, {})
+        stop, start, nodes.to_stop, nodes.to_start = nodes.to_stop, nodes.to_start, [], []
+        return Decision(stop, start, duty, self._reason, {name: nodes.reasons[name] for name in (*stop, *start)})
 
 
-def _headroom(rule: Rule) -> float:
-    return rule.watts - rule.zone.floor
+def _headroom_w(rule: Rule) -> float:
+    return rule.budget_w - rule.zone.zero_duty_w
 
 
-def _limit_rules(site: Site, wiring: Wiring) -> list[LimitRule]:
+def _limit_rules(site: Site, topology: Topology) -> list[LimitRule]:
     settings = site.settings
     rules: list[LimitRule] = []
     twins: list[LimitRule] = []
     for limit in site.limits:
-        zone, span = wiring.zone_of(limit), limit.window_minutes * 60
-        if span <= settings.sample_seconds:
+        zone, span_s = topology.zone_of(limit), limit.window_minutes * 60
+        if span_s <= settings.sample_seconds:
             rules.append(Breaker(zone, limit, settings))
         elif limit.rolling:
-            rules.append(Rolling(zone, limit, settings))
+            rules.append(RollingWindow(zone, limit, settings))
         else:
-            rules.append(Aligned(zone, limit, settings, settings.zone))
-            # Where the zone is off UTC by part of a window, a meter may keep either clock. Both are held.
-            if span <= HOUR and window_around(2e9, span, settings.zone) != window_around(2e9, span, UTC):
-                twins.append(Aligned(zone, limit, settings, UTC))
+            rules.append(AlignedWindow(zone, limit, settings, settings.zone))
+            # Where the time zone is off UTC by part of a window, a meter may keep either clock. Both are held.
+            if span_s <= HOUR and window_around(2e9, span_s, settings.zone) != window_around(2e9, span_s, UTC):
+                twins.append(AlignedWindow(zone, limit, settings, UTC))
     return rules + twins

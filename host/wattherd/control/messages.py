@@ -8,6 +8,8 @@ from wattherd.words import power
 from wattherd_scheduler.engine import Demand
 
 State = Literal["stopped", "pending", "running"]
+ReasonCode = Literal["limit", "cap", "bands", "room", "no_reading", "paused"]
+"""What holds the nodes back. "room" says that nothing does."""
 
 
 class Cap(NamedTuple):
@@ -63,11 +65,12 @@ class PastLoad(NamedTuple):
     cluster_watts: float
 
 
-class Grounds(NamedTuple):
-    """A reason that is put into words only when someone reads it, which a simulation seldom does."""
+class Reason(NamedTuple):
+    """Says why the budget is what it is. It is put into words only when read, which a simulation seldom does."""
 
     template: str
     watts: tuple[float, ...] = ()
+    code: ReasonCode = "limit"
 
     def __str__(self) -> str:
         return self.template.format(*map(power, self.watts))
@@ -81,7 +84,7 @@ class Decision(NamedTuple):
     """A node may be named again while it is pending: its wake is to be sent again."""
     duty: Mapping[str, float]
     """Changes only. A node that has just come up is at duty 0 until it is named."""
-    grounds: Grounds
+    grounds: Reason
     reasons: Mapping[str, str]
     """Why each node in `stop` and `start` is there."""
 
@@ -170,3 +173,4 @@ class Status(NamedTuple):
     surplus: tuple[str, ...] = ()
     """Running nodes that are to stop when their present work ends, and should be given no more."""
     meter_findings: tuple[MeterFinding, ...] = ()
+    reason_code: ReasonCode = "room"

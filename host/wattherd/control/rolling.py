@@ -1,99 +1,115 @@
 """A limit on the mean of every span of one length, wherever it begins."""
 
+import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from wattherd.control.kinds import Kind
-from wattherd.control.messages import LimitStatus
-from wattherd.control.window import WindowRule
+from wattherd.control.energy import Booking
+from wattherd.control.messages import LimitStatus, PastLoad
+from wattherd.control.nodes import NodeClass
+from wattherd.control.windows import WindowRule, covered
 from wattherd.control.zone import Zone
 from wattherd.site.limits import Limit
 from wattherd.site.settings import Settings
 
-MOST_SLICES = 180
+MAX_SLICES = 180
 
 
-class Rolling(WindowRule):
-    """Every slice of the past begins a window that is still open. Each of them must be held."""
+class RollingWindow(WindowRule):
+    """Cuts the past into slices. Each begins a window that is still open, and each of those must be held."""
 
     def __init__(self, zone: Zone, spec: Limit, settings: Settings) -> None:
         super().__init__(zone, spec, settings)
         self._slices: deque[tuple[float, float]] = deque()
         """When each slice began, and the total energy that had been booked by then."""
-        self._total = 0.0
-        self._slice_seconds = max(0.75 * self._sample, self._span / MOST_SLICES)
+        self._total_j = 0.0
+        self._slice_s = max(0.75 * self._sample_s, self._span_s / MAX_SLICES)
 
     def update(self, now: float) -> None:
         if not self._timetable.always:
             self.active = self._timetable.touches(now, now)
         self._account(now)
-        zone, span = self.zone, self._span
-        self._promised = zone.most is not None and not self._unkeepable
-        while len(self._slices) > 1 and self._slices[1][0] <= now - span:
+        zone, span_s = self.zone, self._span_s
+        self._guaranteed = zone.max_other_load_w is not None and not self._infeasible
+        while len(self._slices) > 1 and self._slices[1][0] <= now - span_s:
             self._slices.popleft()
-        if not self._timetable.touches(now, now + self._stop_lead):
+        if not self._timetable.touches(now, now + self.stop_lead_s):
             self._lift()
             return
-        whole = self.limit * span - self._noise_joules()
-        ends = [(whole - (self._total - before), began + span - now) for began, before in self._slices]
-        self._ends = ends = [(joules, seconds) for joules, seconds in ends if seconds > 1e-6] + [(whole, span)]
+        whole_j = self.limit_w * span_s - self._error_reserve_j()
+        windows = [(whole_j - (self._total_j - before_j), began + span_s - now) for began, before_j in self._slices]
+        self._open = windows = [window for window in windows if window[1] > 1e-6] + [(whole_j, span_s)]
         # A rolling window is always about to end, so what a jump could need is never spent.
-        reserve = max(0.0, *(self._need(s) - self.limit * s for s in (self._sample, self._stop_lead) if s < span))
-        steady = min((joules - reserve * seconds / span) / seconds for joules, seconds in ends)
-        safe = min(self._safe_watts(joules, seconds) for joules, seconds in ends)
-        self.watts = min(steady - self.office, safe)
-        self.lasting = (whole - reserve) / span - zone.outlook.expected(span)
-        self.excess = 0.0
-        if self.watts < 2 * zone.floor - zone.rest:
-            for joules, seconds in ends:
-                self._find_excess(joules, seconds)
-        if zone.blind:
-            self._go_blind(now, self._since)
+        ends_s = [seconds for seconds in (self._sample_s, self.stop_lead_s) if seconds < span_s]
+        reserve_j = max([0.0, *(self._need_j(seconds) - self.limit_w * seconds for seconds in ends_s)])
+        reserve_j += self._unseen_j(zone.blind_s) - self._unseen_j(self._sample_s)
+        steady_w = min((left_j - reserve_j * left_s / span_s) / left_s for left_j, left_s in windows)
+        safe_w = min(self._safe_w(left_j, left_s) for left_j, left_s in windows)
+        self.budget_w = min(steady_w - self.other_load_w, safe_w)
+        self.sustained_w = (whole_j - reserve_j) / span_s - zone.forecast.expected_w(span_s)
+        self.excess_w = 0.0
+        if self.budget_w < 2 * zone.zero_duty_w - zone.min_w:
+            for left_j, left_s in windows:
+                self._find_excess(left_j, left_s)
+        if zone.is_stale:
+            self._hold_without_readings(now)
 
-    def status(self, now: float) -> LimitStatus:
+    def status(self, now: float, is_controlled: bool) -> LimitStatus:
         if not self._slices:
             return self._status(None, None)
-        began, before = self._slices[0]
-        mean = (self._total - before) / (now - began) if now > began else None
-        return self._status(mean, None)
+        zone, (began, before_j) = self.zone, self._slices[0]
+        mean_w = (self._total_j - before_j) / (now - began) if now > began else None
+        # Left alone, the mean comes to the present draw.
+        forecast_w = None if is_controlled or zone.is_stale else max(0.0, self.other_load_w + zone.draw_w)
+        return self._status(mean_w, forecast_w, since=began if began > now - self._span_s + self._slice_s else None)
 
-    def memory(self) -> dict[str, Any]:
-        slices = [list(piece) for piece in self._slices]
-        return {"time": self._time, "total": self._total, "slices": slices, "last_total": self._last_total}
+    def dump_state(self) -> dict[str, Any]:
+        return {"time": self._time, "total": self._total_j, "slices": [list(piece) for piece in self._slices]}
 
-    def recall(self, memory: Mapping[str, Any]) -> None:
-        if memory["time"] is not None:
-            self._time, self._total = float(memory["time"]), float(memory["total"])
-            self._slices = deque((float(began), float(before)) for began, before in memory["slices"])
-            self._last_total = float(memory["last_total"])
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        if state["time"] is not None:
+            self._time, self._total_j = float(state["time"]), float(state["total"])
+            self._slices = deque((float(began), float(before_j)) for began, before_j in state["slices"])
 
-    def saving(self, kind: Kind) -> float:
-        return kind.base.watts if self._promised else super().saving(kind)
+    def saving_w(self, node_class: NodeClass) -> float:
+        return node_class.idle_w if self._guaranteed else super().saving_w(node_class)
 
-    def _least(self, seconds: float) -> float:
-        """Under a promise, the stops that a later window needs must fit into every earlier one too."""
-        return self.zone.rest * seconds + self.zone.shed_joules if self._promised else super()._least(seconds)
+    def _least_j(self, seconds: float) -> float:
+        """Under a guarantee, the stops that a later window needs must fit into every earlier one too."""
+        return self.zone.min_w * seconds + self.zone.shed_j if self._guaranteed else super()._least_j(seconds)
 
-    def _within(self, seconds: float, left: float) -> float:
-        return seconds + 2 * self._sample if self._promised else min(seconds, left)
+    def _counted_s(self, seconds: float, left_s: float) -> float:
+        if self._guaranteed:
+            return seconds + self._sample_s + self.zone.blind_s + self._lease_s
+        return min(seconds, left_s)
 
     def _begin(self, now: float) -> None:
-        self._slices, self._total = deque([(now, 0.0)]), 0.0
+        self._slices, self._total_j = deque([(now, 0.0)]), 0.0
 
-    def _book(self, start: float, end: float, watts: float) -> None:
-        if not self._timetable.touches(start, start):
-            self._begin(end)
+    def _book(self, bookings: Sequence[Booking], now: float) -> None:
+        before = self._time or now
+        if not self._timetable.touches(before, before):
+            self._begin(now)
             return
-        self._total += watts * (end - start)
-        if end - self._slices[-1][0] >= self._slice_seconds:
-            self._slices.append((end, self._total))
+        slices = self._slices
+        self._interpolation_j2 *= math.exp((before - now) / self._span_s)
+        for start, end, watts in bookings:
+            self._total_j += watts * (end - start)
+            for n in range(len(slices) - 1, -1, -1):
+                began, before_j = slices[n]
+                if began <= start:
+                    break
+                slices[n] = (began, before_j + watts * (min(end, began) - start))
+        if now - slices[-1][0] >= self._slice_s:
+            slices.append((now, self._total_j))
 
-    def _refund(self, joules: float, seconds: float, now: float) -> None:
-        self._total -= joules
-        for n in range(len(self._slices) - 1, -1, -1):
-            began, before = self._slices[n]
-            share = min(1.0, (began - (now - self._sample - seconds)) / seconds)
-            if share <= 0:
+    def _fill(self, past: Sequence[PastLoad]) -> None:
+        began, before_j = self._slices[0]
+        for start, end, watts in reversed(covered(past, (self._time or began) - self._span_s, began)):
+            if not self._timetable.touches(start, start):
                 break
-            self._slices[n] = (began, before - joules * share)
+            # A gap in the history is taken to have been at the limit.
+            began, before_j = start, before_j - self.limit_w * (began - end) - watts * (end - start)
+            if self._slices[0][0] - began >= self._slice_s:
+                self._slices.appendleft((began, before_j))

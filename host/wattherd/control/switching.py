@@ -1,152 +1,263 @@
-"""Starts and stops that follow the trend and the waiting work."""
+"""Starts and stops: those that follow the trend and the waiting work, and those that cannot wait.
+
+Switching a node costs a boot and a stop at full power with no work done. So each place in a class (its first node,
+its second, and so on) keeps count of the work that was lost by its being as it is. That is its regret. The node is
+switched once the regret reaches a share of the cost. A short dip or spike never gets that far, and a lasting change
+does so soon.
+"""
 
 import math
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, repeat, takewhile
 
-from wattherd.control import wide
+from wattherd.control.allocation import Allocation, Target, reserve_gangs
 from wattherd.control.bands import Bands
+from wattherd.control.demand import NodeDemand
 from wattherd.control.duty import price_of_duty
-from wattherd.control.fleet import Fleet
-from wattherd.control.kinds import Kind
-from wattherd.control.regret import Regret
-from wattherd.control.rule import Rule
-from wattherd.control.targets import Filling, Target
-from wattherd.control.turn import Turn
-from wattherd.control.work import Work
+from wattherd.control.node_states import NodeStates
+from wattherd.control.nodes import NodeClass
+from wattherd.control.rules import Rule
+from wattherd.localtime import HOUR
 from wattherd.words import duration, power
 
-START_AT, STOP_AT = 0.2, 0.35
-"""The shares of a switch's cost that the regret must reach. Loads persist, so waiting for all of it loses more."""
-LEAST_WASTE, MOST_WASTE = 0.1, 5.0
-"""Bounds on the work that one node too many loses, in nodes."""
-BUDGET_BLUR = 0.03
-"""A lasting budget is taken as this share uncertain, beside the load's own swing."""
-STAGGER_SHARE = 0.1
+START_AT, STOP_AT = 0.2, 0.3
+"""The regret must reach these shares of a switch's cost. Loads persist, so waiting for all of it loses more."""
+WEAR_COST = 2.5
+"""A switch costs twice as much once two fifths of the day's starts are used."""
+MIN_WASTE, MAX_WASTE = 0.1, 5.0
+"""These bound the work that one node too many loses, in nodes."""
+BUDGET_ERROR = 0.03
+"""A sustained budget is taken as this share uncertain, beside the load's own swing."""
+STAGGER_SHARE, STAGGER_LEAST = 0.1, 2
 """At most this share of the nodes starts in one sample, which bounds the inrush and the load on the network."""
-STAGGER_LEAST = 2
 
 
 class Switching:
-    def __init__(self, fleet: Fleet, work: Work, bands: Bands | None, idle_seconds: float, sample: float) -> None:
-        self._fleet, self._work, self._bands = fleet, work, bands
-        self._idle_seconds = max(idle_seconds, 2 * sample)
-        self._regret = {kind: Regret() for kind in fleet.kinds}
-        self._short_at = dict.fromkeys(fleet.kinds, -math.inf)
-        """When each kind last had work that there was no power for."""
-        self._granted = dict.fromkeys(fleet.kinds, 0)
-        """Starts that are decided on and wait for their turn."""
-        self._sample = sample
-        self._burst = max(STAGGER_LEAST, math.ceil(STAGGER_SHARE * len(fleet.kind_of)))
+    """Plans the starts and stops that are in no hurry."""
+
+    def __init__(
+        self, nodes: NodeStates, demand: NodeDemand, bands: Bands | None, idle_s: float, sample_s: float
+    ) -> None:
+        self._nodes, self._demand, self._bands = nodes, demand, bands
+        self._idle_s, self._sample_s = max(idle_s, 2 * sample_s), sample_s
+        self._regret = {each: Regret() for each in nodes.classes}
+        self._short_at = dict.fromkeys(nodes.classes, -math.inf)
+        """When each class last had work that there was no power for."""
+        self._granted = dict.fromkeys(nodes.classes, 0)
+        """The starts that are decided on and wait for their turn."""
+        self._burst = max(STAGGER_LEAST, math.ceil(STAGGER_SHARE * len(nodes.class_of)))
         self._burst_left, self._burst_at = 0, -math.inf
-        self._planned_at = -math.inf
-        quickest = min(kind.spec.boot_seconds + kind.spec.stop_seconds for kind in fleet.kinds)
-        self._interval = min(60.0, quickest / 2) - sample / 2
-        self.hurry = True
+        self._rules_of: dict[NodeClass, list[Rule]] = {}
+        self._now = -math.inf
+        """The time of the last plan."""
+        quickest_s = min(each.spec.boot_seconds + each.spec.stop_seconds for each in nodes.classes)
+        self._interval_s = min(60.0, quickest_s / 2) - sample_s / 2
+        self.is_urgent = True
         """Something has changed or is under way that should not wait for the next plan."""
 
     def note_shed(self, now: float) -> None:
-        """Nodes were stopped in a hurry, so none comes back before the room for it has lasted."""
-        for kind in self._fleet.kinds:
-            self._short_at[kind], self._granted[kind] = now, 0
+        """Take in that nodes were stopped in a hurry, so that none comes back before the room for it has lasted."""
+        for each in self._nodes.classes:
+            self._short_at[each], self._granted[each] = now, 0
 
-    def due(self, now: float) -> bool:
-        return self.hurry or not 0 <= now - self._planned_at < self._interval
+    def is_due(self, now: float) -> bool:
+        """Say whether it is time for a plan."""
+        return self.is_urgent or not 0 <= now - self._now < self._interval_s
 
     def plan(self, now: float, rules: Sequence[Rule], may_start: bool) -> None:
-        fleet = self._fleet
-        seconds = min(max(0.0, now - self._planned_at), self._interval + 2 * self._sample)
-        self._planned_at, self.hurry = now, False
-        if not 0 <= now - self._burst_at < 0.75 * self._sample:
+        """Count the regrets, and order the starts and stops that are ripe."""
+        nodes, demand = self._nodes, self._demand
+        seconds = min(max(0.0, now - self._now), self._interval_s + 2 * self._sample_s)
+        self._now, self.is_urgent = now, False
+        if not 0 <= now - self._burst_at < 0.75 * self._sample_s:
             self._burst_left, self._burst_at = self._burst, now
-        rules_of: dict[Kind, list[Rule]] = {kind: [] for kind in fleet.kinds}
+        self._rules_of = {each: [] for each in nodes.classes}
+        rules_of = self._rules_of
         for rule in rules:
-            for kind in rule.zone.kinds:
-                rules_of[kind].append(rule)
-        turn = Turn(fleet, now, rules_of)
-        most_nodes = self._bands.nodes if self._bands else len(fleet.kind_of)
-        self._work.reserved, self._work.surplus = wide.reserve(fleet, self._work, rules_of, most_nodes, now), []
-        self._stop_unwanted(turn)
-        filling = Filling(fleet, self._work, rules_of, most_nodes)
-        price = price_of_duty(fleet.kinds, min((rule.lasting for rule in rules), default=math.inf))
-        for target in filling.targets(now):
-            cost = self._cost(target.kind, now)
-            self._count_regret(target, price, seconds, cost)
-            self._stop_wasteful(turn, target, STOP_AT * cost)
-            self._start(turn, target, START_AT * cost, may_start)
+            for each in rule.zone.classes:
+                rules_of[each].append(rule)
+        max_nodes = self._bands.nodes if self._bands else len(nodes.class_of)
+        demand.reserved, demand.surplus = reserve_gangs(nodes, demand, rules_of, max_nodes, now), []
+        self._stop_unwanted()
+        allocation = Allocation(nodes, demand, rules_of, max_nodes)
+        price = price_of_duty(nodes.classes, min((rule.sustained_w for rule in rules), default=math.inf))
+        for target in allocation.targets(now):
+            cost_s = self._cost_s(target.node_class)
+            self._count_regret(target, price, seconds, cost_s)
+            self._stop_wasteful(target, STOP_AT * cost_s)
+            self._start_wanted(target, START_AT * cost_s, may_start)
 
-    def _cost(self, kind: Kind, now: float) -> float:
-        """The work that one start and stop loses, in seconds. It doubles once half of the day's starts are used."""
-        wear = self._fleet.wear(kind, now)
-        return (kind.spec.boot_seconds + kind.spec.stop_seconds + self._sample) * (1 + (2 * wear) ** 2)
+    def _cost_s(self, node_class: NodeClass) -> float:
+        """Return the work that one start and stop loses: (boot + stop + sample) × (1 + (WEAR_COST × wear)³).
 
-    def _count_regret(self, target: Target, price: float, seconds: float, cost: float) -> None:
-        kind, rule, count = target.kind, target.tightest, len(target.kind.names)
-        waste = min(MOST_WASTE, max(LEAST_WASTE, price / kind.merit - 1))
+        Wear is the share of the day's starts that is used.
+        """
+        spec, wear = node_class.spec, self._nodes.wear(node_class, self._now)
+        return (spec.boot_seconds + spec.stop_seconds + self._sample_s) * (1 + (WEAR_COST * wear) ** 3)
+
+    def _count_regret(self, target: Target, price: float, seconds: float, cost_s: float) -> None:
+        """Count the time since the last plan. A node too many wastes price of duty / its efficiency − 1 nodes' work."""
+        node_class, rule, count = target.node_class, target.tightest, len(target.node_class.names)
+        waste = min(MAX_WASTE, max(MIN_WASTE, price / node_class.efficiency - 1))
         room, blur = count + 1.0, 0.0
-        if rule and rule.lasting < math.inf:
-            room, blur = target.room, (rule.zone.outlook.swing + BUDGET_BLUR * abs(rule.lasting)) / kind.step
+        if rule and rule.sustained_w < math.inf:
+            room = target.room
+            blur = (rule.zone.forecast.swing_w + BUDGET_ERROR * abs(rule.sustained_w)) / node_class.full_w
         # A cap on what builds up lets the wish to start fade soon after the room has gone.
-        self._regret[kind].add(kind.on, count - kind.on, room, blur, seconds, waste, 1.5 * START_AT * cost)
+        most_s = 1.5 * START_AT * cost_s
+        self._regret[node_class].add(node_class.on, count - node_class.on, room, blur, seconds, waste, most_s)
 
-    def _stop_unwanted(self, turn: Turn) -> None:
-        work = self._work
-        for name, hold in work.holds.items():
-            kind = self._fleet.kind_of.get(name)
-            if hold == "off" and kind and name in kind.running and not work.why_kept(name):
-                turn.stop(kind, [name], "held off")
-        for name, since in work.idle_since.items():
-            kind = self._fleet.kind_of[name]
-            if turn.now - since >= self._idle_seconds and name in kind.running and work.is_spare(name):
-                turn.stop(kind, [name], f"no work for {duration(turn.now - since)}")
+    def _stop_unwanted(self) -> None:
+        """Stop the nodes that are held off, and those that have had no work for long enough."""
+        demand, class_of = self._demand, self._nodes.class_of
+        for name, hold in demand.holds.items():
+            node_class = class_of.get(name)
+            if hold == "off" and node_class and name in node_class.running and not demand.why_kept(name):
+                self._stop(node_class, [name], "held off")
+        for name, since in demand.idle_since.items():
+            if self._now - since >= self._idle_s and name in class_of[name].running and demand.is_spare(name):
+                self._stop(class_of[name], [name], f"no work for {duration(self._now - since)}")
 
-    def _stop_wasteful(self, turn: Turn, target: Target, cost: float) -> None:
-        kind, rule, down = target.kind, target.tightest, self._regret[target.kind].down
-        if not down or rule is None or target.fit >= kind.on or (down[0] < cost and not self._work.idle_since):
+    def _stop_wasteful(self, target: Target, cost_s: float) -> None:
+        """Stop or drain the nodes whose idle watts would do more work as other nodes' duty."""
+        node_class, rule, demand = target.node_class, target.tightest, self._demand
+        regrets_s = self._regret[node_class].down_s
+        if not regrets_s or rule is None or target.fit >= node_class.on:
             return
-        work = self._work
+        if regrets_s[0] < cost_s and not demand.idle_since:
+            return
         names: list[str] = []
-        spare = [name for name in work.stoppable(kind, turn.now) if work.is_spare(name)]
-        spare.sort(key=lambda name: (name not in work.idle_since, work.ends_in(name)))
-        for n, name in enumerate(spare[: len(down)]):
-            loss = work.vacate_cost(name)
-            drains = loss >= 0 and kind.duty > 0 and work.ends_in(name) < math.inf
-            if kind.on - n <= target.fit or down[n] < (0 if loss < 0 else cost if drains else cost + loss):
+        spare = [name for name in demand.stoppable(node_class, self._now) if demand.is_spare(name)]
+        spare.sort(key=lambda name: (name not in demand.idle_since, demand.ends_in_s(name)))
+        for n, name in enumerate(spare[: len(regrets_s)]):
+            loss_s = demand.vacate_cost_s(name)
+            drains = loss_s >= 0 and node_class.duty > 0 and demand.ends_in_s(name) < math.inf
+            needed_s = 0.0 if loss_s < 0 else cost_s + (0.0 if drains else loss_s)
+            if node_class.on - n <= target.fit or regrets_s[n] < needed_s:
                 break
-            (work.surplus if drains else names).append(name)
+            (demand.surplus if drains else names).append(name)
         if names:
-            room = power(max(0.0, rule.lasting))
-            turn.stop(kind, names, f"{rule.title} leaves about {room}, which fewer nodes use better")
+            room = power(max(0.0, rule.sustained_w))
+            self._stop(node_class, names, f"{rule.title} leaves about {room}, which fewer nodes use better")
 
-    def _start(self, turn: Turn, target: Target, cost: float, may_start: bool) -> None:
-        kind, work = target.kind, self._work
-        if not target.wake:
-            self._granted[kind] = 0
-            self._short_at[kind] = turn.now if target.short and may_start else self._short_at[kind]
-            return
-        forced = sum(1 for _ in takewhile(work.must_be_on, target.wake))
-        ripe = sum(regret >= cost for regret in self._regret[kind].up)
-        whole = int(min(len(target.wake), target.fit - kind.on + 1e-9))
-        if turn.now - self._short_at[kind] > 2 * cost:
+    def _start_wanted(self, target: Target, cost_s: float, may_start: bool) -> None:
+        """Start the nodes that must be on, those whose regret is ripe, and those that only lacked work."""
+        node_class, demand = target.node_class, self._demand
+        whole = int(min(len(target.wake), target.fit - node_class.on + 1e-9)) if target.wake else 0
+        if self._now - self._short_at[node_class] > 2 * cost_s:
             # Power was not what kept these nodes off, so there is nothing to wait and see.
-            self._granted[kind] = whole
-        if target.short and may_start:
-            self._short_at[kind] = turn.now
-        self._granted[kind] = min(self._granted[kind], max(0, whole))
-        wanted = min(len(target.wake), max(forced, ripe, self._granted[kind]))
+            self._granted[node_class] = whole
+        if target.is_short and may_start:
+            self._short_at[node_class] = self._now
+        self._granted[node_class] = min(self._granted[node_class], max(0, whole))
+        if not target.wake:
+            return
+        forced = sum(1 for _ in takewhile(demand.must_be_on, target.wake))
+        ripe = sum(regret_s >= cost_s for regret_s in self._regret[node_class].up_s)
+        wanted = min(len(target.wake), max(forced, ripe, self._granted[node_class]))
         if self._bands:
-            wanted = min(wanted, max(forced, self._bands.nodes - sum(other.on for other in self._fleet.kinds)))
+            wanted = min(wanted, max(forced, self._bands.nodes - self._nodes.on))
         if wanted <= 0:
             return
-        self.hurry = True
+        self.is_urgent = True
         if may_start:
-            reason = f"work waits, and {self._room_in_words(target.tightest)}"
-            names = target.wake[: min(wanted, self._burst_left)]
-            started = turn.start(kind, [(name, work.why_kept(name) or reason) for name in names])
+            started = self._start(node_class, target.wake[: min(wanted, self._burst_left)], target.tightest)
             self._burst_left -= started
-            self._granted[kind] = max(0, self._granted[kind] - started)
+            self._granted[node_class] = max(0, self._granted[node_class] - started)
 
-    def _room_in_words(self, rule: Rule | None) -> str:
-        if rule and rule.lasting < math.inf:
-            return f"{rule.title} leaves about {power(rule.lasting)}"
+    def _start(self, node_class: NodeClass, names: Sequence[str], tightest: Rule | None) -> int:
+        """Start as many of the nodes as every rule has room for the boots of, and return how many those were."""
+        fits = (rule.may_start(node_class, self._now) for rule in self._rules_of[node_class])
+        names = names[: int(max(0, min([len(names), *fits])))]
+        if names:
+            reason = f"work waits, and {self._describe_room(tightest)}"
+            for name in names:
+                self._nodes.start(name, self._now, self._demand.why_kept(name) or reason)
+            self._sum_zones(node_class)
+        return len(names)
+
+    def _stop(self, node_class: NodeClass, names: Sequence[str], reason: str) -> None:
+        """Stop as many of the nodes as every rule has room for the stops of."""
+        fits = (rule.may_stop(node_class, self._now) for rule in self._rules_of[node_class])
+        names = names[: int(max(0, min([len(names), *fits])))]
+        for name in names:
+            self._nodes.stop(name, self._now, reason)
+        if names:
+            self._sum_zones(node_class)
+
+    def _sum_zones(self, node_class: NodeClass) -> None:
+        for zone in {rule.zone for rule in self._rules_of[node_class]}:
+            zone.sum_nodes(self._now)
+
+    def _describe_room(self, rule: Rule | None) -> str:
+        if rule and rule.sustained_w < math.inf:
+            return f"{rule.title} leaves about {power(rule.sustained_w)}"
         return self._bands.reason() if self._bands else "no rule is in the way"
+
+
+class Regret:
+    """Counts, in seconds of one node's work, the regret of the places above (`up_s`) and below the present count."""
+
+    def __init__(self) -> None:
+        self.up_s: list[float] = []
+        self.down_s: list[float] = []
+        self._on = 0
+
+    def add(self, on: int, off: int, fit: float, blur: float, seconds: float, waste: float, most_s: float) -> None:
+        """Count `seconds` in which `on` nodes were on and `fit` would have fitted, give or take `blur`.
+
+        `waste` is the work lost by each node too many, in nodes: its idle draw is taken from the others' duty.
+        """
+        moved, self._on = on - self._on, on
+        if moved > 0:
+            self.up_s, self.down_s = self.up_s[moved:], []
+        elif moved < 0:
+            self.up_s, self.down_s = [], self.down_s[-moved:]
+        if self.up_s or fit + blur > on:
+            self.up_s = _added(self.up_s, fit - on, blur, off, seconds, seconds * waste, most_s)
+        if self.down_s or fit - blur < on:
+            self.down_s = _added(self.down_s, on - fit, blur, on, seconds * waste, seconds, math.inf)
+
+
+def _added(
+    regrets_s: Sequence[float], places: float, blur: float, count: int, gain_s: float, loss_s: float, most_s: float
+) -> list[float]:
+    """Return the regrets after the first `places` have gained and the others have lost, up to the first at zero."""
+    result = []
+    width = 1 + 2 * blur
+    for n, regret_s in zip(range(count), chain(regrets_s, repeat(0.0)), strict=False):
+        share = 0.5 + (places - n - 0.5) / width
+        regret_s += gain_s if share >= 1 else max(0.0, share) * (gain_s + loss_s) - loss_s
+        if regret_s <= 0:
+            break
+        result.append(regret_s if regret_s < most_s else most_s)
+    return result
+
+
+def shed(
+    nodes: NodeStates,
+    demand: NodeDemand,
+    classes: Iterable[NodeClass],
+    excess: float,
+    saving: Callable[[NodeClass], float],
+    reason: str,
+    now: float,
+) -> None:
+    """Stop nodes at once until their savings add up to `excess`, giving up the least work for it."""
+    queue: list[tuple[float, int, str, float]] = []
+    for each in classes:
+        if len(each.running) > each.kept and (saved := saving(each)) > 0:
+            for name in demand.stoppable(each, now):
+                loss_s = demand.vacate_cost_s(name)
+                # Work that would be lost weighs as much as being off for that long, beside a stop of an hour.
+                worth = 0.0 if loss_s < 0 else each.speed * (1 + loss_s / HOUR)
+                queue.append((worth / saved, len(queue), name, saved))
+    savings = {name: saved for _, _, name, saved in sorted(queue)}
+    for first in list(savings):
+        # A job that spans nodes is lost with one of them, so its others go next.
+        for name in (first, *demand.gang_of.get(first, ())):
+            if excess <= 1e-9:
+                return
+            if name in savings:
+                nodes.stop(name, now, reason)
+                excess -= savings.pop(name)

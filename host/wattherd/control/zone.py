@@ -1,126 +1,252 @@
 """A place where power is limited: the building, a phase or a circuit, with its meters and its nodes."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from datetime import tzinfo
+from typing import Any, NamedTuple
 
-from wattherd.control.gauge import Gauge
-from wattherd.control.kinds import NAMEPLATE_DOUBT, Kind
-from wattherd.control.outlook import Outlook
+from wattherd.control.energy import CounterTracker, EnergyAccount
+from wattherd.control.forecast import LoadForecast
+from wattherd.control.meters import MeterMonitor
+from wattherd.control.nodes import NodeClass
+from wattherd.control.power_model import NAMEPLATE_ERROR, PowerModel
 
-BLIND_SHED_SECONDS = 60.0
-"""Without readings, duty falls at once. After this long nodes are stopped too, until the worst office load fits."""
-BLIND_OFF_SECONDS = 600.0
-"""After this long nothing is known of the office, and every node is stopped."""
+STALE_SHED_S = 60.0
+"""Without readings, duty falls at once. After this long nodes are stopped too, until the worst other load fits."""
+STALE_OFF_S = 600.0
+"""After this long nothing is known of the other load, and every node is stopped."""
+INTERPOLATION_ERROR = 0.3
+"""Between two readings that differ by Δ, the other load's mean is uncertain by this share of Δ. A single step at an
+unknown moment gives 1/√12."""
 
 
 class Source(NamedTuple):
-    """Meters whose sum, less the nodes, is the zone's foreign load."""
+    """Lists meters whose sum, less the nodes, is a zone's other load."""
 
-    needed: Sequence[Gauge]
-    helpful: Sequence[Gauge] = ()
-    """Left out while they are faulty."""
+    needed: Sequence[MeterMonitor]
+    optional: Sequence[MeterMonitor] = ()
+    """These are left out while they are faulty."""
 
 
 class Zone:
-    def __init__(self, kinds: list[Kind], sources: Sequence[Source], sample: float, most: float | None = None) -> None:
-        self.kinds, self.sources, self.sample = kinds, sources, sample
-        self.most = most
-        """The most that the foreign load is promised to be."""
-        self.outlook = Outlook(sample)
-        self.foreign = 0.0
-        self.above_most = 0
-        """So many readings in a row have broken that promise."""
-        self.read_at = -math.inf
-        self.fresh = False
+    """Follows the other load and the energy of one place, and sums what its nodes draw."""
+
+    def __init__(
+        self,
+        model: PowerModel,
+        classes: list[NodeClass],
+        sources: Sequence[Source],
+        sample_s: float,
+        timezone: tzinfo,
+        max_other_load_w: float | None = None,
+    ) -> None:
+        self.classes, self.sources, self.sample_s = classes, sources, sample_s
+        self.max_other_load_w = max_other_load_w
+        """The site promises that the other load is never above this."""
+        self.highest_limit_w = 0.0
+        self.forecast = LoadForecast(sample_s, timezone)
+        self.account, self.counter = EnergyAccount(), CounterTracker()
+        self.meters: Sequence[MeterMonitor] = ()
+        """The meters that are in use."""
+        self.slowest_meter: MeterMonitor | None = None
+        self.may_export = any(meter.max_export_w for source in sources for meters in source for meter in meters)
+        self.is_counted = False
+        """This observation has held the account to the energy counters."""
+        self.other_load_w = self.measured_w = 0.0
+        """The other load, and the whole zone's draw, at the last reading."""
+        self.readings_above_max = 0
+        self.heard_at = self.changed_at = self.measured_until = -math.inf
+        self.is_fresh = False
         """This observation brought a reading, and no meter has missed one."""
-        self.blind = True
-        self.blind_seconds = math.inf
-        self.draw = 0.0
-        """What the nodes drew up to this observation."""
-        self._next_sample = -math.inf
-        self.read_draw = 0.0
-        """What they drew at the last reading."""
-        self.floor = 0.0
-        """The nodes' draw at duty 0."""
-        self.settled = 0.0
-        """The same, once no node is pending."""
-        self.rest = 0.0
-        """The draw with every node off that may be."""
-        self.full = 0.0
-        """The draw with every node at full load."""
-        self.booting = 0.0
-        self.pending_joules = 0.0
-        self.shed_joules = 0.0
-        """The energy above `settled` until no node is pending, and above `rest` to get there from here."""
-        self.doubt = NAMEPLATE_DOUBT
+        self.is_stale, self.stale_s = True, math.inf
+        self.age_s = 0.0
+        """The last seconds, of which the meters have told nothing yet."""
+        self.next_reading_s = self.refresh_s = sample_s
+        """The time until the next new value is due, and the usual time between two."""
+        self.blind_s = sample_s
+        """The usual time from the start of a jump to the reading that shows it."""
+        self.interpolation_error_j = 0.0
+        """The standard deviation that this observation adds to the booked energy."""
+        self.draw_w = 0.0
+        """What the nodes have drawn since the last decision."""
+        self.zero_duty_w = self.steady_zero_duty_w = 0.0
+        """The nodes' draw at duty 0: now, and once no node is pending."""
+        self.min_w = self.max_w = 0.0
+        """The nodes' draw with all off that may be stopped, and with all at full load."""
+        self.booting_w = 0.0
+        self.pending_j = self.shed_j = 0.0
+        """The energy above `steady_zero_duty_w` until no node is pending, and above `min_w` until all are off."""
+        self.model_error = NAMEPLATE_ERROR
         """The share by which the nodes' real draw may exceed the model."""
+        self._next_sample = self._stale_at = -math.inf
+        self._model, self._mask = model, model.mask(dict.fromkeys(classes, 1.0))
+        self._standby_w = sum(each.off_w * len(each.names) for each in classes)
 
     def read(self, now: float) -> None:
-        """Sum the first source whose meters are all good."""
-        draw = 0.0
-        for kind in self.kinds:
-            draw += kind.draw
-        self.draw, self.fresh = draw, False
-        for needed, helpful in self.sources:
-            foreign, oldest, newest = 0.0, now, -math.inf
-            for gauge in needed:
-                foreign += gauge.foreign
-                oldest, newest = min(oldest, gauge.at), max(newest, gauge.at)
-            if now - oldest <= needed[0].timeout:
-                for gauge in helpful:
-                    if now - gauge.at <= gauge.timeout:
-                        foreign += gauge.foreign
-                self.fresh = newest == now and now - oldest < self.sample
-                self.blind, self.blind_seconds = False, 0.0
-                if newest == now:
-                    self._take(foreign, now)
+        """Sum the first source whose meters are all good, and book the time since the last observation."""
+        self.account.bookings = []
+        self.interpolation_error_j, self.is_fresh, self.is_counted = 0.0, False, False
+        for needed, optional in self.sources:
+            for meter in needed:
+                if now - meter.heard_at > meter.timeout_s:
+                    break
+            else:
+                good = [meter for meter in optional if now - meter.heard_at <= meter.timeout_s]
+                self._read_meters(needed, [*needed, *good] if good else needed, now)
                 return
-        self.blind, self.blind_seconds = True, now - self.read_at
+        self.is_stale, self.stale_s, self._stale_at = True, now - self.heard_at, now
+        self.age_s, self.next_reading_s = 0.0, self.sample_s
+        self.forecast.advance(now)
+        worst_w = self.worst_w(self.stale_s, self.highest_limit_w)
+        self._extend(now, worst_w)
+        self.account.revise(now, worst_w, close=True)
 
-    def worst(self, seconds: float, limit: float) -> float:
-        """The highest mean of the foreign load to be ready for over the coming seconds."""
-        if self.most is not None:
-            return max(self.most, self.foreign)
-        room = max(0.0, limit - self.rest)
-        if self.blind_seconds >= BLIND_OFF_SECONDS:
-            return max(room, self.outlook.peak)
-        return self.outlook.worst(seconds, room)
+    def worst_w(self, seconds: float, limit_w: float) -> float:
+        """Return the highest mean of the other load to be ready for over the coming seconds."""
+        if self.max_other_load_w is not None:
+            return max(self.max_other_load_w, self.other_load_w)
+        room_w = max(0.0, limit_w - self.min_w)
+        if self.stale_s >= STALE_OFF_S:
+            return max(room_w, self.forecast.peak_w)
+        return self.forecast.worst_w(seconds, room_w)
 
-    def least_joules(self, seconds: float) -> float:
-        """The least energy that the nodes can be held to over the coming seconds, by duty or by stopping them."""
+    def least_j(self, seconds: float) -> float:
+        """Return the least energy that the nodes can be held to over the coming seconds, by duty or by stops."""
         return min(
-            self.floor * seconds, self.settled * seconds + self.pending_joules, self.rest * seconds + self.shed_joules
+            self.zero_duty_w * seconds,
+            self.steady_zero_duty_w * seconds + self.pending_j,
+            self.min_w * seconds + self.shed_j,
         )
 
-    def tally(self, now: float) -> None:
-        """Bring the sums over the nodes up to date."""
-        floor = settled = rest = booting = pending = shed = doubt = size = standby = 0.0
-        for kind in self.kinds:
-            off, base, step, count = kind.off * len(kind.names), kind.base.watts, kind.step, len(kind.names)
-            floor += off + base * len(kind.running) + step * (len(kind.booting) + len(kind.stopping))
-            settled += off + base * kind.on
-            rest += off + base * kind.kept
-            shed += step * kind.stop_seconds * (kind.on - kind.kept)
-            if kind.booting or kind.stopping:
-                boots = sum(max(self.sample, deadline - now) for deadline in kind.booting.values())
-                stops = sum(max(self.sample, deadline - now) for deadline in kind.stopping.values())
-                booting += step * len(kind.booting)
-                pending += kind.swing.watts * boots + step * stops
-                shed += step * (boots + stops)
-            doubt += count * 2 * math.sqrt(kind.base.variance + kind.swing.variance)
-            size += count * step
-            standby += off
-        self.floor, self.settled, self.rest, self.booting = floor, settled, rest, booting
-        self.pending_joules, self.shed_joules, self.full = pending, shed, standby + size
-        self.doubt = min(NAMEPLATE_DOUBT, doubt / size) if size else 0.0
+    def uses_counter(self, meter: MeterMonitor) -> bool:
+        """Say whether the account is held to a meter's energy counter."""
+        has_counted = self.counter.is_trusted and self.counter.counted_at > -math.inf
+        return has_counted and meter in self.meters and meter.counter_wh is not None
 
-    def _take(self, foreign: float, now: float) -> None:
-        self.foreign, self.read_draw = foreign, self.draw
-        if self.most is not None:
-            self.above_most = self.above_most + 1 if foreign > self.most + self.doubt * self.draw else 0
-        self.outlook.follow(foreign)
-        if now >= self._next_sample or now < self.read_at:
-            self.outlook.record(foreign, 0 <= now - self.read_at < 3 * self.sample)
-            self._next_sample = now + 0.75 * self.sample
-        self.read_at = now
+    def note_draw(self) -> None:
+        """Bring `draw_w` up to date."""
+        self.draw_w = self._standby_w + float((self._mask * self._model.theta_w) @ self._model.counts)
+
+    def follow_model(self) -> None:
+        """Take in that the power model has changed, which moves watts between the nodes and the other load."""
+        before_w = self.draw_w
+        self.note_draw()
+        self.account.shift_nodes(self.draw_w - before_w)
+
+    def sum_nodes(self, now: float) -> None:
+        """Bring the other sums over the nodes up to date."""
+        zero_duty_w = steady_w = min_w = max_w = booting_w = pending_j = shed_j = error_w = size_w = 0.0
+        for each in self.classes:
+            count, idle_w, transition_w = len(each.names), each.idle_w, each.transition_w
+            off_w = each.off_w * count
+            zero_duty_w += off_w + idle_w * len(each.running) + transition_w * (len(each.booting) + len(each.stopping))
+            steady_w += off_w + idle_w * each.on
+            min_w += off_w + idle_w * each.kept
+            shed_j += transition_w * each.stop_s * (each.on - each.kept)
+            if each.booting or each.stopping:
+                boots_s = sum(max(self.sample_s, deadline - now) for deadline in each.booting.values())
+                stops_s = sum(max(self.sample_s, deadline - now) for deadline in each.stopping.values())
+                booting_w += transition_w * len(each.booting)
+                pending_j += max(0.0, transition_w - idle_w) * boots_s + transition_w * stops_s
+                shed_j += transition_w * (boots_s + stops_s)
+            error_w += count * 2 * math.sqrt(each.variance_w2)
+            size_w += count * each.full_w
+            max_w += off_w + count * each.full_w
+        self.zero_duty_w, self.steady_zero_duty_w, self.min_w, self.max_w = zero_duty_w, steady_w, min_w, max_w
+        self.booting_w, self.pending_j, self.shed_j = booting_w, pending_j, shed_j
+        self.model_error = min(NAMEPLATE_ERROR, error_w / size_w) if size_w else 0.0
+
+    def forget_times(self) -> None:
+        """Start afresh after the clock was set back."""
+        self.heard_at = self.changed_at = self.measured_until = self._next_sample = self._stale_at = -math.inf
+
+    def dump_state(self) -> dict[str, Any]:
+        """Return the forecast and the end of the account, as JSON."""
+        account = self.account
+        ends = {"time": account.booked_until, "last_total": account.last_total_w}
+        return {**self.forecast.dump_state(), **ends, "counter": self.counter.dump_state(account)}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Take back what `dump_state` gave."""
+        self.forecast.load_state(state)
+        if state["time"] is not None:
+            self.account.booked_until, self.account.last_total_w = float(state["time"]), float(state["last_total"])
+        if state["counter"]:
+            self.counter.load_state(state["counter"])
+
+    def _read_meters(self, needed: Sequence[MeterMonitor], meters: Sequence[MeterMonitor], now: float) -> None:
+        other_w = residual_w = 0.0
+        heard_at = changed_at = -math.inf
+        for meter in meters:
+            other_w += meter.other_load_w
+            residual_w += meter.residual_w
+            heard_at, changed_at = max(heard_at, meter.heard_at), max(changed_at, meter.changed_at)
+        oldest = needed[0] if len(needed) == 1 else min(needed, key=lambda meter: meter.measured_until)
+        is_new = changed_at == now or self.is_stale or other_w != self.other_load_w
+        self._extend(now, other_w if is_new else self.other_load_w)
+        if is_new:
+            self._book_reading(oldest, residual_w, other_w, now)
+            self._take_load(other_w, meters, now)
+        elif oldest.measured_until > self.measured_until:
+            self.account.close(oldest.measured_until)
+        self.measured_until = max(self.measured_until, oldest.measured_until)
+        if heard_at == now:
+            self._count_energy(meters, oldest, now)
+            self.is_fresh = all(now - meter.heard_at < meter.refresh.longest_s for meter in needed)
+        if now >= self._next_sample:
+            self.forecast.record(now)
+            self._next_sample = now + 0.75 * self.sample_s
+        self.meters, self.heard_at, self.is_stale, self.stale_s = meters, heard_at, False, 0.0
+        self.slowest_meter, refresh, doubt_s = oldest, oldest.refresh, oldest.age_doubt_s
+        self.refresh_s = refresh.usual_s
+        self.age_s = max(0.0, now - self.measured_until) + doubt_s
+        self.next_reading_s = max(self.sample_s, oldest.changed_at + refresh.usual_s - now)
+        delay = oldest.delay
+        self.blind_s = delay.delay_s + max(0.0, delay.average_s - refresh.usual_s) / 2 + doubt_s + refresh.usual_s
+
+    def _extend(self, now: float, other_w: float) -> None:
+        since = self.account.booked_until
+        if since is not None and (now - since > 3 * self.sample_s or not self.meters):
+            self.account.extend_unwatched(now, self.draw_w + other_w)
+            self._stale_at = now
+        else:
+            self.account.extend(now, self.draw_w, other_w)
+
+    def _book_reading(self, meter: MeterMonitor, residual_w: float, other_w: float, now: float) -> None:
+        """Book the gap before a reading at the mean of its two sides, its own span at its value, and the rest too."""
+        account, until = self.account, meter.measured_until
+        gap_s = until - meter.measured_s - self.measured_until
+        if gap_s > self.sample_s / 2 and not self.is_stale:
+            account.revise(until - meter.measured_s, (self.other_load_w + other_w) / 2, close=True)
+            self.interpolation_error_j = INTERPOLATION_ERROR * abs(other_w - self.other_load_w) * gap_s
+            account.revise(until, other_w, close=True)
+        else:
+            # Where readings cover all time, errors of the timing cancel out in the sum of the plain residuals.
+            account.revise(until, residual_w, close=True)
+        if until < now:
+            account.revise(now, other_w, close=False)
+
+    def _take_load(self, other_w: float, meters: Sequence[MeterMonitor], now: float) -> None:
+        self.other_load_w, self.changed_at = other_w, now
+        nodes_w = sum([meter.reading_w - meter.residual_w for meter in meters if meter.shares])
+        self.measured_w = other_w + (nodes_w if self._sees_all_nodes(meters) else self.draw_w)
+        if self.max_other_load_w is not None:
+            is_above = other_w > self.max_other_load_w + self.model_error * self.draw_w
+            self.readings_above_max = self.readings_above_max + 1 if is_above else 0
+        self.forecast.follow(other_w if self.may_export else max(0.0, other_w))
+
+    def _sees_all_nodes(self, meters: Sequence[MeterMonitor]) -> bool:
+        return abs(sum([sum(meter.shares.values()) for meter in meters]) - len(self.classes)) < 1e-6
+
+    def _count_energy(self, meters: Sequence[MeterMonitor], oldest: MeterMonitor, now: float) -> None:
+        """Hold the account to the meters' counters, if they have counted all that the zone draws and nothing else."""
+        total_wh = 0.0
+        for meter in meters:
+            if meter.counter_wh is None or meter.heard_at < now or meter.measures == "solar":
+                return
+            total_wh += meter.counter_wh
+        if self._sees_all_nodes(meters):
+            time, max_w = now - oldest.delay.delay_s, 10 * (self.highest_limit_w + self.max_w + self.forecast.peak_w)
+            was_measured = self._stale_at <= self.counter.moved_at + oldest.delay.delay_s
+            self.counter.take(self.account, 3600 * total_wh, time, max_w, was_measured)
+            self.is_counted = self.counter.counted_at == time

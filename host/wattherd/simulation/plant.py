@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from wattherd.control import Decision
-from wattherd.control.kinds import HANDOVER_SECONDS
+from wattherd.control.nodes import HANDOVER_SECONDS
 from wattherd.simulation.meters import LaggingMeter, stated_timing
 from wattherd.site import Site
 from wattherd.site.meters import Meter

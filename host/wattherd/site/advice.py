@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from wattherd.control.messages import MeterFinding
 from wattherd.meter_words import describe_timing
-from wattherd.site.limits import Limit
+from wattherd.site.limits import Limit, guaranteed_seconds
 from wattherd.site.model import Site
 from wattherd.words import duration, power, some
 
@@ -89,9 +89,11 @@ def _promise(limit: Limit, least: float, smallest: float, shed_joules: float, sa
     if span <= sample and room < smallest:
         yield f"{limit.title} leaves no room for a node above office_max_watts, so none will start; take that key out"
     elif span > sample and room < 0:
+        seconds = guaranteed_seconds(limit.watts, span, least, shed_joules)
+        part = "the second half" if seconds == span / 2 else f"the last {duration(int(seconds))}"
         yield (
             f"office_max_watts and standby come to {power(least)}, so the office alone can break {limit.title}. "
-            "The limit is sure to hold only against a jump in the second half of a window; to be sure of all, raise it"
+            f"The limit is sure to hold only against a jump in {part} of a window; to be sure of all, raise it"
         )
     elif span > sample and room * span < shed_joules:
         yield (

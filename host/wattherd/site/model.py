@@ -1,5 +1,6 @@
 """A whole site."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -82,6 +83,19 @@ class Site:
             share = 1 / (named.count(()) or len(named))
             shares |= {name: share for name in self.nodes if name not in seen_by}
         return shares
+
+    @property
+    def max_export_watts(self) -> float:
+        """Return how far below zero the office load can be: as stated, and without bound where solar is implied."""
+        if self.settings.solar_max_watts is not None:
+            return self.settings.solar_max_watts
+        has_solar = (
+            any(meter.measures == "solar" for meter in self.meters)
+            or any(rule.kind == "solar" or rule.or_solar for rule in self.rules)
+            or any(limit.watts == 0 and limit.always for limit in self.limits)
+            or any(band.up_to_watts <= 0 for band in self.bands)
+        )
+        return math.inf if has_solar else 0.0
 
     @property
     def standby_watts(self) -> float:

@@ -28,6 +28,7 @@ class Settings(Table):
     engine: Literal["builtin", "slurm"] = "builtin"
     sample_seconds: float = Field(default=10.0, ge=0.05, le=900)
     office_max_watts: Watts | None = None
+    solar_max_watts: Watts | None = None
     idle_minutes: float = Field(default=10.0, ge=0, le=10080)
     allow_root_jobs: bool = False
     url: Annotated[str, AfterValidator(web_address)] | None = None

@@ -1,0 +1,307 @@
+"""One meter as the controller sees it: what it shows beside the nodes, as of when, and whether it can be believed."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from wattherd.control.messages import MeterFinding, MeterTiming
+from wattherd.control.nodes import NodeClass
+from wattherd.control.power_model import TRANSITION, PowerModel
+from wattherd.control.timing import MAX_REFRESH_S, DelayEstimator, RefreshEstimator
+from wattherd.localtime import Series
+from wattherd.site.meters import Meter
+from wattherd.words import duration, power
+
+ABSURD_ABOVE, ABSURD_BELOW = 100.0, -10.0
+"""No reading lies beyond these multiples of the site's size in watts."""
+LEAST_DRAW = (0.5, 0.25, 0.0)
+"""The nodes surely draw these shares of their modelled idle, swing and transition watts. A wake may have been lost."""
+SMALL_STEP, LARGE_STEP = 0.002, 0.02
+"""As shares of the site's size: a step of the nodes that a meter can resolve, and one that it cannot miss."""
+GRACE_SAMPLES, GRACE_S = 2.5, 15.0
+"""Beyond its timing, a meter has the longer of these to show a change."""
+FIRST_PATIENCE_S = 90.0
+"""A meter of unknown timing has this long."""
+UNLEARNABLE_DELAY_S = 20.0
+"""A meter with no nodes behind it cannot be timed by their steps, so a reserve is kept for this delay."""
+IGNORED_STEPS = 4
+"""A meter that moves, but not with this many large steps of the nodes in a row, is not wired to them."""
+RETRY_S = 1800.0
+RECHECK_S, RECHECK_SHARE = 3600.0, 0.15
+"""A timing that is known is checked during this share of every hour, which saves processor time."""
+
+
+class MeterMonitor:
+    """Turns a meter's readings into the other load: each reading, less what the nodes drew when it was made."""
+
+    def __init__(
+        self, meter: Meter, shares: Mapping[NodeClass, float], model: PowerModel, sample_s: float, size_w: float
+    ) -> None:
+        self.name, self.measures = meter.name, meter.measures
+        self.shares = shares
+        """The node classes behind the meter, each with the share of its draw that the meter sees."""
+        self.teaches_model = all(share == 1 for share in shares.values())
+        self.max_export_w = 0.0
+        """How far below zero the other load can be."""
+        self.refresh = RefreshEstimator(meter.refresh_seconds, sample_s)
+        self.delay = DelayEstimator(meter, sample_s)
+        self.residual_w = 0.0
+        """The last new reading, less the nodes' draw at the likeliest time of its measurement."""
+        self.other_load_w = 0.0
+        """The same, but only as far from the value before as no other plausible time can explain."""
+        self.reading_w = math.nan
+        self.heard_at = self.changed_at = -math.inf
+        """When a believable reading last came, and when one last brought a new value."""
+        self.measured_until = -math.inf
+        self.measured_s = sample_s
+        """The other load is known up to that time, and the last reading stands for this many seconds before it."""
+        self.counter_wh: float | None = None
+        """The energy counter that came with the last reading."""
+        self.problem: str | None = None
+        self.is_overdue = False
+        """The reading should have moved with the nodes by now. Either the meter is stuck or a wake was lost."""
+        self._is_stated = meter.delay_seconds is not None
+        self._model, self._sample_s, self._size_w = model, sample_s, size_w
+        self._mask = model.mask(shares)
+        self._least_mask = self._mask * np.tile(LEAST_DRAW, len(model.classes))
+        self._standby_w = sum(share * each.off_w * len(each.names) for each, share in shares.items())
+        self._weights_w, self._version = self._mask, -1
+        self._counts: Series | None = None
+        """The counts x that the last new reading was compared with. None breaks the chain of differences."""
+        self._noise_w = size_w / 1000
+        """The median change of the other load between readings."""
+        self._differs_since = self._stuck_since = math.inf
+        self._stopping_w = 0.0
+        self._step: tuple[float, float, float] | None = None
+        self._ignored_steps, self._unresponsive_until = 0, -math.inf
+        self._reads_zero = False
+        model.history_s = max(model.history_s, self.delay.reach_s + 3 * self.refresh.longest_s + 300.0)
+
+    @property
+    def timeout_s(self) -> float:
+        """Return the silence that makes the meter faulty. One missed value is borne, and the second is not."""
+        return self.refresh.longest_s + max(0.9 * self.refresh.usual_s, 1.0)
+
+    @property
+    def age_doubt_s(self) -> float:
+        """Return how much older than `measured_until` says the readings may be."""
+        if self.shares or self._is_stated:
+            return self.delay.older_s
+        return min(UNLEARNABLE_DELAY_S, 2 * self._sample_s) if self._sample_s < UNLEARNABLE_DELAY_S else 0.0
+
+    def take(self, value_w: float, counter_wh: float | None, now: float) -> None:
+        """Take in a reading that has just arrived."""
+        self.problem = self._implausible(value_w)
+        if self.problem:
+            return
+        end = now - self.delay.delay_s
+        counts = self._model.mean_counts(end - self.delay.average_s, end)
+        if self._version != self._model.version:
+            self._weights_w, self._version = self._mask * self._model.theta_w, self._model.version
+        if value_w == self.reading_w:
+            self._take_repeat(counts, now)
+        else:
+            self._take_new(value_w, counts, now)
+        if now < self._unresponsive_until:
+            self.problem = "does not follow the nodes' draw; check that they are behind it"
+        if not self.problem:
+            self.heard_at, self.counter_wh = now, counter_wh
+
+    def fault(self, now: float, listening_since: float) -> str | None:
+        """Return why the meter cannot be used, if it cannot."""
+        silence_s = now - max(self.heard_at, listening_since)
+        if silence_s <= self.timeout_s:
+            return None
+        return self.problem or f"has given no reading for {duration(silence_s)}"
+
+    def reset(self) -> None:
+        """Forget the last step, since the nodes did not do what the model had them do."""
+        self._counts = self._step = None
+        self._ignored_steps = 0
+        self._differs_since = self._stuck_since = math.inf
+        self.is_overdue = False
+
+    def forget_times(self) -> None:
+        """Start afresh after the clock was set back."""
+        self.reset()
+        self.reading_w = math.nan
+        self.heard_at = self.changed_at = self.measured_until = self._unresponsive_until = -math.inf
+
+    def finding(self) -> MeterFinding:
+        """Return what is known of the timing."""
+        long_s = 1.5 * self._sample_s
+        refresh_s = self.refresh.usual_s if self.refresh.is_known and self.refresh.usual_s > long_s else 0.0
+        if not self._is_stated and not self.delay.is_known:
+            return MeterFinding(self.name, MeterTiming(refresh_seconds=round(refresh_s, 1)), "assumed")
+        average_s = self.delay.average_s if self.delay.average_s > long_s else 0.0
+        timing = MeterTiming(round(self.delay.delay_s, 1), round(refresh_s, 1), round(average_s, 1))
+        return MeterFinding(self.name, timing, "stated" if self._is_stated else "learnt")
+
+    def dump_state(self) -> dict[str, Any]:
+        """Return what was learnt of the timing, as JSON."""
+        return {"gaps": [round(gap_s, 2) for gap_s in self.refresh.gaps_s], "delay": self.delay.dump_state()}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Take back what `dump_state` gave."""
+        for gap_s in state["gaps"]:
+            self.refresh.record(float(gap_s))
+        self.delay.load_state(state["delay"])
+
+    def _implausible(self, value_w: float) -> str | None:
+        """Return what is wrong with a value that no state of the nodes could explain."""
+        if value_w or self.measures != "building" or self.max_export_w:
+            self._reads_zero = False
+        elif any(each.on or each.stopping for each in self.shares):
+            self._reads_zero = True
+        if self._reads_zero or not ABSURD_BELOW * self._size_w <= value_w <= ABSURD_ABOVE * self._size_w:
+            return f"reads {power(value_w) if math.isfinite(value_w) else value_w}, which cannot be right"
+        return None
+
+    def _impossible_export(self, value_w: float, counts: Series) -> str | None:
+        """Return what is wrong with a value that is lower than the nodes' least draw and all export allow."""
+        if self.measures == "solar":
+            return None
+        least_w = -self.max_export_w - 5 * SMALL_STEP * self._size_w
+        if self.measures == "building":
+            least_w += float(self._least_mask @ (self._model.theta_w * counts))
+        if value_w >= least_w:
+            return None
+        if self.measures == "nodes":
+            return f"reads {power(value_w)}, which cannot be right"
+        cause = "is more export than the site has" if value_w < 0 else "is less than the nodes alone draw"
+        return f"reads {power(value_w)}, which {cause}; check its wiring, or state solar_max_watts in [site]"
+
+    def _take_new(self, value_w: float, counts: Series, now: float) -> None:
+        """Compare a new value with the nodes' draw at its time, and learn from the difference to the value before."""
+        gap_s, delay = now - self.changed_at, self.delay
+        if self.shares and self._counts is not None and gap_s <= max(self.timeout_s, FIRST_PATIENCE_S) * 4:
+            self._learn_timing(value_w - self.reading_w, now)
+            end = now - delay.delay_s
+            counts = self._model.mean_counts(end - delay.average_s, end)
+        draw_w = self._standby_w + float(self._weights_w @ counts)
+        low_w, high_w = self._draw_range_w(draw_w, now)
+        if value_w < draw_w:
+            self.problem = self._impossible_export(value_w + draw_w - low_w, counts)
+            if self.problem:
+                return
+        self._time_gap(gap_s, now)
+        if self.shares:
+            shift_w = self._learn_watts(value_w, counts, high_w - low_w, now)
+            draw_w, low_w, high_w = draw_w + shift_w, low_w + shift_w, high_w + shift_w
+            self._check_response(value_w, draw_w, now)
+            self._stopping_w = sum([each.transition_w * len(each.stopping) for each in self.shares if each.stopping])
+        if self.measures == "solar":
+            self.residual_w = self.other_load_w = -abs(value_w)
+        else:
+            self.residual_w = value_w - draw_w
+            before_w = self.other_load_w if gap_s < math.inf else self.residual_w
+            self.other_load_w = min(max(before_w, value_w - high_w), value_w - low_w)
+        # Values whose spans overlap each stand for the middle of their own.
+        self.measured_s = min(delay.average_s, max(gap_s, self._sample_s))
+        self.measured_until = now - delay.delay_s - (delay.average_s - self.measured_s) / 2
+        self.reading_w, self.changed_at, self._counts = value_w, now, counts
+        self._differs_since = self._stuck_since = math.inf
+        self.is_overdue = False
+
+    def _take_repeat(self, counts: Series, now: float) -> None:
+        """Take in the same value again. It is no new reading, but while the nodes are steady it shows a steady load."""
+        if now - self.heard_at > 1.5 * self._sample_s:
+            self.refresh.record(now - self.heard_at)
+        if self._counts is None:
+            self._counts = counts
+        # A stopping node goes off before it is known to, so the meter may have shown that already.
+        moved_w = abs(float(self._weights_w @ (counts - self._counts))) - self._stopping_w
+        is_booting = any(each.booting for each in self.shares)
+        if moved_w > SMALL_STEP * self._size_w:
+            if not is_booting:
+                self._differs_since = min(self._differs_since, now)
+            if moved_w > LARGE_STEP * abs(self.reading_w):
+                self._stuck_since = min(self._stuck_since, now)
+        stuck_s = now - self._stuck_since
+        self.is_overdue = stuck_s >= (self._patience_s() if self.refresh.is_known else 2 * self._sample_s)
+        if stuck_s >= self._patience_s() and not is_booting:
+            self.problem = f"stays at {power(self.reading_w)} though the nodes' draw has changed"
+        elif stuck_s < 0:
+            age_s = self.delay.delay_s + (self.delay.average_s - self._sample_s) / 2
+            confirmed = now - age_s - (self.refresh.longest_s - self._sample_s)
+            self.measured_until = max(self.measured_until, confirmed)
+
+    def _patience_s(self) -> float:
+        """Return how long after a step was due the meter may still not show it."""
+        grace_s = max(GRACE_SAMPLES * self._sample_s, GRACE_S)
+        if not self.refresh.is_known:
+            return max(FIRST_PATIENCE_S, grace_s, self.refresh.longest_s + grace_s)
+        return self.refresh.longest_s - self._sample_s + self.delay.older_s + grace_s
+
+    def _time_gap(self, gap_s: float, now: float) -> None:
+        """Count the gap between two new values, unless a steady load may explain why the value was repeated."""
+        refresh = self.refresh
+        was_repeated = self.heard_at > self.changed_at or self._stuck_since < now
+        is_usual = refresh.is_known and gap_s <= 1.3 * refresh.longest_s
+        should_have_moved = now - self._differs_since > self.delay.older_s or not self.shares
+        if was_repeated and not self.shares and MAX_REFRESH_S < gap_s < math.inf:
+            # No meter renews so seldom, so this one repeats its value only while the load is steady.
+            refresh.record(self._sample_s)
+        elif not was_repeated or is_usual or should_have_moved:
+            refresh.record(gap_s)
+
+    def _draw_range_w(self, draw_w: float, now: float) -> tuple[float, float]:
+        """Return the least and the most that the nodes drew at any time that a reading may be from."""
+        delay = self.delay
+        # A meter that renews on its own clock is out of step with the samples.
+        slack_s = self._sample_s if self.refresh.usual_s > 1.5 * self._sample_s else 0.0
+        low_w = high_w = draw_w
+        if self.shares:
+            for offset_s in (-delay.older_s - slack_s, min(delay.delay_s, delay.younger_s + slack_s)):
+                if offset_s:
+                    end = now - delay.delay_s + offset_s
+                    then_w = float(self._weights_w @ self._model.mean_counts(end - delay.average_s, end))
+                    low_w, high_w = min(low_w, self._standby_w + then_w), max(high_w, self._standby_w + then_w)
+        return low_w, high_w
+
+    def _learn_timing(self, seen_w: float, now: float) -> None:
+        """Score the candidate timings, if the nodes have taken a step that they would see differently."""
+        if self.delay.is_known and now % RECHECK_S > RECHECK_SHARE * RECHECK_S:
+            return
+        noise_w = 2 * self._noise_w + SMALL_STEP * self._size_w / 2
+        self.delay.compare(self._model, self._weights_w, (self.changed_at, now), seen_w, noise_w)
+
+    def _learn_watts(self, value_w: float, counts: Series, doubt_w: float, now: float) -> float:
+        """Teach the power model, and return by how much that changes the modelled draw at `counts`."""
+        model = self._model
+        if self._counts is not None and now - self.heard_at <= self.timeout_s:
+            change, seen_w = counts - self._counts, value_w - self.reading_w
+            parts_w = (self._weights_w * change).tolist()
+            is_large = sum(map(abs, parts_w)) > 8 * self._noise_w + SMALL_STEP * self._size_w
+            if is_large and self.teaches_model and self.delay.is_known:
+                model.learn(change * self._mask, seen_w, 2 * self._noise_w + doubt_w, now)
+            # Equal steps up and down settle on the median, which the other load's rare jumps do not move.
+            self._noise_w *= 1.02 if abs(seen_w - sum(parts_w)) > self._noise_w else 0.98
+            self._noise_w = max(self._noise_w, self._size_w / 1e5)
+        if self.residual_w < 0 and not self.max_export_w and self.teaches_model:
+            # The other load cannot be negative, so the nodes draw less than the model says.
+            parts = self._weights_w * counts
+            excess_w = self._standby_w + float(parts.sum() - parts[TRANSITION].sum()) - value_w - doubt_w
+            if excess_w > 3 * self._noise_w:
+                model.lower(counts * self._mask, 0.25 * excess_w)
+        if self._version == model.version:
+            return 0.0
+        before_w = self._weights_w
+        self._weights_w, self._version = self._mask * model.theta_w, model.version
+        return float((self._weights_w - before_w) @ counts)
+
+    def _check_response(self, value_w: float, draw_w: float, now: float) -> None:
+        """Count the large steps of the nodes in a row that the meter has ignored."""
+        large_w = LARGE_STEP * self._size_w
+        if self._step and now - self._step[0] >= self._patience_s():
+            seen_w, expected_w, self._step = value_w - self._step[1], draw_w - self._step[2], None
+            if abs(expected_w) >= large_w:
+                self._ignored_steps = self._ignored_steps + 1 if abs(seen_w) < 0.15 * abs(expected_w) else 0
+                if self._ignored_steps >= IGNORED_STEPS:
+                    self._unresponsive_until = now + RETRY_S
+        elif self._step is None and self._counts is not None:
+            before_w = self.reading_w - self.residual_w
+            if abs(draw_w - before_w) > max(large_w, 8 * self._noise_w):
+                self._step = (now, self.reading_w, before_w)

@@ -1,0 +1,163 @@
+"""The model of what the nodes draw, now and in the last minutes, and how it is learnt from the meters.
+
+The model is linear: draw = standby + θ·x. For each node class, x holds three counts (running nodes, duty × busy
+nodes, and nodes that boot or stop), and θ holds the watts of each (idle, swing and transition).
+"""
+
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from wattherd.control.nodes import NodeClass
+from wattherd.localtime import HOUR, Series
+
+NAMEPLATE_ERROR = 0.15
+"""A stated figure is taken to be off by this share (one standard deviation) until a meter says more."""
+DRIFT = (0.005, 0.1, 0.005)
+"""The share by which idle, swing and transition watts may drift in an hour. The swing depends on the jobs."""
+LEARNABLE = (0.25, 4.0)
+"""What is learnt stays within these multiples of the stated figure."""
+NONLINEARITY = 0.1
+"""The share of a step that a linear model may miss."""
+OUTLIER_WEIGHT = 1.0
+IDLE, SWING, TRANSITION = (slice(n, None, 3) for n in range(3))
+
+
+class PowerModel:
+    """Holds θ with its variances, and the history of x that late readings are compared with."""
+
+    def __init__(self, classes: Sequence[NodeClass]) -> None:
+        self.classes = classes
+        self.stated_w = np.array([w for each in classes for w in (each.idle_w, each.swing_w, each.transition_w)])
+        self.theta_w = self.stated_w.copy()
+        self.version = 0
+        """Rises whenever θ changes."""
+        self.history_s = 0.0
+        """How much history the meters need."""
+        self._prior_w2 = (NAMEPLATE_ERROR * self.stated_w) ** 2
+        self._variance_w2 = self._prior_w2.copy()
+        self._drift_w2_per_s = (np.tile(DRIFT, len(classes)) * self.stated_w) ** 2 / HOUR
+        self._learnt_at: float | None = None
+        self._times: list[float] = []
+        self._counts: list[Series] = []
+        """Each x holds from its time to the next. The first also stands for all time before it."""
+        self._last_counts: list[float] = []
+        self._publish()
+
+    @property
+    def has_history(self) -> bool:
+        """Say whether x has been recorded at all."""
+        return bool(self._times)
+
+    @property
+    def counts(self) -> Series:
+        """Return x as it was last recorded."""
+        return self._counts[-1] if self._counts else np.zeros(len(self.theta_w))
+
+    def mask(self, shares: Mapping[NodeClass, float]) -> Series:
+        """Return the factors that turn θ into what a meter or a zone sees, from its share of each class."""
+        return np.repeat([shares.get(each, 0.0) for each in self.classes], 3)
+
+    def record(self, now: float) -> bool:
+        """Note the counts that hold from now on, and say whether they have changed."""
+        counts: list[float] = []
+        for each in self.classes:
+            counts += (len(each.running), each.duty * each.busy, len(each.booting) + len(each.stopping))
+        if counts == self._last_counts:
+            return False
+        self._last_counts = counts
+        times = self._times
+        if times and times[-1] == now:
+            self._counts[-1] = np.array(counts, dtype=float)
+            return True
+        times.append(now)
+        self._counts.append(np.array(counts, dtype=float))
+        if len(times) > 8 and times[8] < now - self.history_s:
+            del times[:8], self._counts[:8]
+        return True
+
+    def forget_history(self) -> None:
+        """Drop the history, whose times mean nothing once the clock has been set back."""
+        self._times, self._counts, self._last_counts, self._learnt_at = [], [], [], None
+
+    def mean_counts(self, start: float, end: float) -> Series:
+        """Return the mean of x over a span of the past."""
+        times, counts = self._times, self._counts
+        n = max(0, bisect_right(times, end - 1e-6) - 1)
+        if not n or times[n] <= start + 1e-6:
+            return counts[n]
+        total, until = counts[n] * (end - times[n]), times[n]
+        while until > start:
+            n -= 1
+            since = max(start, times[n]) if n else start
+            total += counts[n] * (until - since)
+            until = since
+        return total / (end - start)
+
+    def mean_draws_w(self, weights_w: Series, starts: Series, ends: Series) -> Series:
+        """Return the mean of weights·x over each of many spans of the past."""
+        edges = np.array([*self._times, max(self._times[-1], float(ends.max())) + 1.0])
+        edges[0] = min(edges[0], float(starts.min()))
+        energy_j = np.append(0.0, np.cumsum((np.array(self._counts) @ weights_w) * np.diff(edges)))
+        means: Series = (np.interp(ends, edges, energy_j) - np.interp(starts, edges, energy_j)) / (ends - starts)
+        return means
+
+    def learn(self, change: Series, seen_w: float, noise_w: float, now: float) -> None:
+        """Take in that a meter moved by `seen_w` while x changed by `change`.
+
+        This is a Kalman filter with a diagonal covariance P. It works on differences between readings, in which the
+        level of the other load cancels out:
+
+            e = seen − θ·Δx
+            S = Σ P Δx² + noise² + (NONLINEARITY × Σ |θ Δx|)² + OUTLIER_WEIGHT × e²
+            θ += P Δx e / S,   P −= (P Δx)² / S
+
+        The term in e² makes a large surprise count less, since it is more likely a jump of the other load.
+        """
+        if self._learnt_at is not None:
+            drifted = self._variance_w2 + self._drift_w2_per_s * (now - self._learnt_at)
+            self._variance_w2 = np.minimum(drifted, self._prior_w2)
+        self._learnt_at = now
+        parts_w = self.theta_w * change
+        error_w = seen_w - float(parts_w.sum())
+        leverage = self._variance_w2 * change
+        spread_w2 = float(leverage @ change) + noise_w**2 + (NONLINEARITY * float(abs(parts_w).sum())) ** 2
+        spread_w2 += OUTLIER_WEIGHT * error_w**2
+        if spread_w2:
+            self._variance_w2 -= leverage * leverage / spread_w2
+            self._move(leverage * (error_w / spread_w2))
+
+    def lower(self, counts: Series, excess_w: float) -> None:
+        """Lower θ·x by `excess_w`, mostly through the figures that may drift: θ −= Q x × excess / Σ Q x²."""
+        leverage = (self._drift_w2_per_s * HOUR + self._variance_w2) * counts
+        leverage[TRANSITION] = 0.0
+        if spread_w2 := float(leverage @ counts):
+            self._move(leverage * (-excess_w / spread_w2))
+
+    def dump_state(self) -> dict[str, Any]:
+        """Return the stated watts, the learnt watts and the variance of each figure, by each class's first node."""
+        rows = np.stack([self.stated_w, self.theta_w, self._variance_w2], axis=1).reshape(-1, 3, 3).tolist()
+        return {each.names[0]: figures for each, figures in zip(self.classes, rows, strict=True)}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Take back the figures whose stated watts have not changed."""
+        for n, each in enumerate(self.classes):
+            for index, (stated, watts, variance) in enumerate(state.get(each.names[0], ())[:3], 3 * n):
+                if stated == self.stated_w[index]:
+                    self.theta_w[index], self._variance_w2[index] = float(watts), float(variance)
+        self._publish()
+
+    def _move(self, step_w: Series) -> None:
+        lowest_w, highest_w = LEARNABLE[0] * self.stated_w, LEARNABLE[1] * self.stated_w
+        self.theta_w = np.minimum(np.maximum(self.theta_w + step_w, lowest_w), highest_w)
+        self._publish()
+
+    def _publish(self) -> None:
+        """Copy θ to the node classes, where the rules read it."""
+        self.version += 1
+        theta_w, variance_w2 = self.theta_w.tolist(), self._variance_w2.tolist()
+        for n, each in enumerate(self.classes):
+            each.idle_w, each.swing_w, each.transition_w = theta_w[3 * n : 3 * n + 3]
+            each.variance_w2 = variance_w2[3 * n] + variance_w2[3 * n + 1]
