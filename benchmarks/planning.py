@@ -20,6 +20,7 @@ from scipy.optimize import linprog
 from scipy.sparse import coo_array
 
 from wattherd import loads, localtime
+from wattherd.control.profile import LoadProfile
 from wattherd.localtime import DAY, HOUR, QUARTER
 from wattherd.report import runs
 from wattherd.report.runs import NIGHT, Replayed
@@ -179,7 +180,10 @@ def stepped(market, start, end, office, jobs, way):
     starts, room, core_watts = quarters(market.site, start, end, office)
     policy, left, late = Replayed(market), {n: job.seconds * job.cores for n, job in enumerate(jobs)}, set()
     planner, cores, used = way(market) if way else policy.rations, {}, np.zeros(len(starts))
+    policy.use_profile(profile := LoadProfile())
     for step, now in enumerate(starts.tolist()):
+        if step:
+            profile.record(now, QUARTER, office[step - 1])
         for minute in range(-12, 1, 3) if step and not way else ():
             policy.orders(now + 60 * minute, office[step - 1], {})
         waiting = sorted((n for n in left if jobs[n].submitted <= now), key=lambda n: jobs[n].deadline)

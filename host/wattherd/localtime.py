@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from wattherd.site.hours import DAY_MINUTES, Hours
 from wattherd.site.tariffs import Season
 
-QUARTER, HOUR, DAY = 900, 3600, 86400
+MINUTE, QUARTER, HOUR, DAY = 60, 900, 3600, 86400
 _A_MONDAY = datetime(1970, 1, 5)
 Series = NDArray[np.float64]
 Numbers = NDArray[np.int64]

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tariffs.lab import CARBON_FEED, DAY, HOUR, MONDAY, PRICE_FEED, dips, hourly, market, site
+from wattherd.control.profile import LoadProfile
 from wattherd.report import runs
 from wattherd.report.swf import Job
 from wattherd.simulation import Load, summarise
@@ -26,7 +27,7 @@ def rations(known, *jobs, hour=0, office=lambda hour: 500, days=0, other_cores=0
     policy = Policy(known.site)
     first = int(MONDAY // 900) - 96 * days
     quarters = [[first + n, 900 * office(n // 4 % 24), 900] for n in range(96 * days + 4 * hour)]
-    policy = Policy(known.site, policy.ledger.memory() | {"quarters": quarters, "day": MONDAY // DAY})
+    policy.use_profile(LoadProfile(quarters))
     policy.ledger.office = office(hour)
     return policy.rations(MONDAY + hour * HOUR, known, jobs, other_cores)
 

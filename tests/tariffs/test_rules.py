@@ -5,7 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from tests.tariffs.lab import CARBON_FEED, DAY, HOUR, MONDAY, at, dips, hourly, market, site
+from tests.tariffs.lab import CARBON_FEED, DAY, HOUR, MONDAY, PRICE_FEED, at, dips, hourly, market, site
+from wattherd.control import Orders
+from wattherd.intervals import IntervalSeries
 from wattherd.report import runs
 from wattherd.report.swf import Job
 from wattherd.simulation import Load
@@ -37,6 +39,41 @@ def test_below_a_carbon_figure_in_the_rules_hours_only():
     lab = site('[[rules]]\nkind = "carbon"\nbelow = 200\nfrom = "00:00"\nto = "03:00"\n' + CARBON_FEED)
     work, _ = play(Market(lab, {"carbon": hourly([300, 150, 300, 300])}), [500] * 4)
     assert busy_hours(work) == [1, 3]
+
+
+DEAR = '[tariff]\nprice_per_kwh = 0.1\n[[tariff.periods]]\nfrom = "06:38"\nto = "07:07"\nprice_per_kwh = 0.3\n'
+SHUT, OPEN = at("2026-03-02 06:38"), at("2026-03-02 07:07")
+FEED_OF_0638 = IntervalSeries.of([(MONDAY, SHUT, 0.1), (SHUT, OPEN, 0.3), (OPEN, MONDAY + DAY, 0.1)])
+CHANGES = {
+    "a price period": Market(site(DEAR + BELOW), {}),
+    "a rule's hours": market([0.3] * 24, BELOW + 'from = "06:38"\nto = "07:07"\n'),
+    "a solar rule's hours": Market(site('[[rules]]\nkind = "solar"\nfrom = "06:38"\nto = "07:07"\n'), {}),
+    "a feed": Market(site(BELOW + PRICE_FEED), {"price": FEED_OF_0638}),
+}
+
+
+@pytest.mark.parametrize("known", CHANGES.values(), ids=CHANGES)
+def test_a_change_counts_to_the_minute_and_is_announced_an_hour_ahead(known):
+    policy, capped, announced = Policy(known.site), [], []
+    for now in range(int(SHUT) - 2 * HOUR, int(SHUT) + HOUR, 60):
+        policy.ledger.hear(now, 500, 0)
+        orders = policy.orders(now, known)
+        capped += [now] * len(orders.caps)
+        announced += [(now, start, cap.watts) for start, cap in orders.planned_caps]
+    assert capped == list(range(int(SHUT), int(OPEN), 60))
+    assert announced == [(now, SHUT, 0) for now in range(int(SHUT) - HOUR, int(SHUT), 60)]
+
+
+def test_no_work_is_done_after_a_dear_period_begins():
+    load = Load([MONDAY + 6 * HOUR], [500], OPEN)
+    outcome = runs.controlled(CHANGES["a price period"], load).outcome
+    minutes = runs.times_of(outcome)[outcome.work_rate > 0]
+    assert SHUT - 180 <= minutes.max() < SHUT
+
+
+def test_a_price_that_is_only_forecast_stops_no_node_early():
+    known = market(dips({23}, days=2), BELOW, MONDAY - 2 * DAY)
+    assert Policy(known.site).orders(MONDAY - 600, known) == Orders()
 
 
 def test_the_limit_wins_in_a_cheap_hour():

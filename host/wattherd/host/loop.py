@@ -1,12 +1,15 @@
 """The control loop. Nothing in it waits for a meter, a disk, a connection or the web process."""
 
 import logging
+import math
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from wattherd.control import Controller
-from wattherd.control.messages import Alarm, Decision, NodeStatus, Observation, Orders, Status
+from wattherd.control.messages import Alarm, Decision, NodeStatus, Observation, Orders, PastLoad, Status
+from wattherd.control.profile import LoadProfile
 from wattherd.host import overrides
 from wattherd.host.alarms import Incidents
 from wattherd.host.clock import Clock
@@ -15,7 +18,7 @@ from wattherd.host.feed import Feed
 from wattherd.host.mailbox import Mail, Mailbox
 from wattherd.host.overrides import Override
 from wattherd.host.parts import Parts
-from wattherd.host.sampling import Sampler
+from wattherd.host.sampling import Sampler, reading_seconds
 from wattherd.host.shadow import Shadow
 from wattherd.host.snapshot import Snapshot
 from wattherd.site import Site
@@ -58,6 +61,10 @@ class Loop:
         self._fallback = memory.fallback_duty
         self._remembered = 0.0
         self._after_turn: list[Callable[[], None]] = []
+        self._backfills: deque[Sequence[PastLoad]] = deque()
+        self._next_change = math.inf
+        """When, on the site's clock, an override next begins or ends, or a planned cap begins."""
+        parts.use_profile(self._controller.load_profile())
 
     def run(self, stopping: Callable[[], bool]) -> None:
         known = self.site.nodes.keys() & self.memory.running
@@ -73,6 +80,7 @@ class Loop:
                     self._turn(mail)
                     # The next reading is awaited a little past its time, so that no turn falls just before it.
                     deadline = began + min(LONGEST_PAUSE, self._period) * (1.1 if mail.watts else 1.0)
+                    deadline = min(deadline, time.monotonic() + self._clock.real(self._next_change - self._clock.now()))
                     glance = max(GLANCE_SECONDS, 10 * (time.monotonic() - began))
         finally:
             self._let_go()
@@ -85,12 +93,31 @@ class Loop:
         """For an errand: call this when the turn's decision is carried out and shown."""
         self._after_turn.append(call)
 
+    def backfill(self, past: Sequence[PastLoad]) -> None:
+        """Give the controller what the history has, before its next decision. Any thread may call this."""
+        self._backfills.append(past)
+
+    def fill_profile(self, other: LoadProfile) -> int:
+        """For an errand: fill the load profile's gaps, and no window's. Returns how many quarters were filled."""
+        profile = self._controller.load_profile()
+        before = len(profile.series().starts)
+        profile.fill_gaps(other)
+        self._parts.use_profile(profile)
+        self._shadow = None
+        self.after_turn(self._remember)
+        return len(profile.series().starts) - before
+
     def change_site(self, site: Site) -> None:
         """For an errand. The last readings go to the new controller, which would shed load until the next ones."""
-        oldest = self._clock.now() - 1.5 * self.site.settings.sample_seconds
+        now, findings = self._clock.now(), self._controller.meter_findings()
         last = (self._mailbox.last.get(meter.name) for meter in site.meters if meter in self.site.meters)
-        self._carried = {reading.meter: reading.watts for reading in last if reading and reading.time >= oldest}
+        self._carried = {
+            reading.meter: reading.watts
+            for reading in last
+            if reading and now - reading.time <= 1.5 * reading_seconds(self.site, findings, reading.meter)
+        }
         self._controller = Controller(site, self._controller.memory())
+        self._parts.use_profile(self._controller.load_profile())
         self.site = self._mailbox.site = site
         self._running &= site.nodes.keys()
         self._shadow, self._new = None, True
@@ -98,11 +125,18 @@ class Loop:
     def _turn(self, mail: Mail) -> None:
         for errand in mail.errands:
             errand()
+        while self._backfills:
+            self._controller.backfill(self._sampler.bring_up_to_date(self._backfills.popleft()))
+            self._parts.use_profile(self._controller.load_profile())
+            self._shadow = None
         now = self._clock.now()
         standing = tuple(override for override in self.overrides if override.end > now)
         active = [override for override in standing if override.active(now)]
         dry_run = self._parts.hands_off or any(override.kind == "dry_run" for override in active)
-        orders = self._parts.advised(overrides.orders(active, self.site), now, self._status)
+        orders = overrides.orders(active, self.site)._replace(planned_caps=overrides.planned_caps(standing, now))
+        orders = self._parts.advised(orders, now, self._status)
+        changes = [each.start if each.start > now else each.end for each in standing]
+        self._next_change = min([*changes, *(each.start for each in orders.planned_caps)], default=math.inf)
         seen = self._observe(now, mail, orders)
         decision, status = self._rehearse(seen) if dry_run else self._decide(seen)
         self._record(seen, decision, status, dry_run)

@@ -5,8 +5,9 @@ import math
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, get_args
 
-from wattherd.control.messages import Cap, Orders
+from wattherd.control.messages import Cap, Orders, PlannedCap
 from wattherd.errors import UserError
+from wattherd.localtime import HOUR
 from wattherd.site import Site
 from wattherd.site.table import MAX_WATTS
 from wattherd.words import power, some
@@ -84,8 +85,18 @@ def orders(active: Iterable[Override], site: Site) -> Orders:
     paused = False
     for override in active:
         if override.kind == "cap":
-            caps.append(Cap(override.watts or 0.0, f"{override.who}'s cap of {power(override.watts or 0)}"))
+            caps.append(_cap(override))
         elif override.kind == "hold" and override.state:
             holds.update((name, override.state) for name in override.nodes if name in site.nodes)
         paused |= override.kind == "pause"
     return Orders(tuple(caps), holds, paused)
+
+
+def planned_caps(standing: Iterable[Override], now: float) -> tuple[PlannedCap, ...]:
+    """Return the caps that begin within the next hour, the earliest first."""
+    coming = (each for each in standing if each.kind == "cap" and now < each.start <= now + HOUR)
+    return tuple(sorted(PlannedCap(each.start, _cap(each)) for each in coming))
+
+
+def _cap(override: Override) -> Cap:
+    return Cap(override.watts or 0.0, f"{override.who}'s cap of {power(override.watts or 0)}")

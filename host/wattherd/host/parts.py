@@ -8,6 +8,7 @@ from wattherd.boards import open_hub
 from wattherd.cloud.jobs import CloudJobs
 from wattherd.cloud.service import Cloud
 from wattherd.control.messages import Alarm, Orders, Status
+from wattherd.control.profile import LoadProfile
 from wattherd.errors import UserError
 from wattherd.host.clock import Clock
 from wattherd.host.describe import why_work_waits
@@ -114,9 +115,17 @@ class Parts:
 
     def advised(self, orders: Orders, now: float, status: Status | None) -> Orders:
         for adviser in self._advisers:
-            caps, free = adviser.advise(now, status)
-            orders = orders._replace(caps=orders.caps + caps, free_peak_watts=max(free, orders.free_peak_watts))
+            advice = adviser.advise(now, status)
+            orders = orders._replace(
+                caps=orders.caps + advice.caps,
+                free_peak_watts=max(orders.free_peak_watts, advice.free_peak_watts),
+                planned_caps=tuple(sorted(orders.planned_caps + advice.planned_caps)),
+            )
         return orders
+
+    def use_profile(self, profile: LoadProfile) -> None:
+        """Give the rules and the deadline planner the controller's load profile, when it is new or was filled."""
+        self._tariffs.use_profile(profile)
 
     def alarms(self) -> Iterator[Alarm]:
         for part in self._all:

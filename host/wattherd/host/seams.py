@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Protocol
 
-from wattherd.control.messages import Alarm, Cap, Status
+from wattherd.control.messages import Alarm, Cap, PlannedCap, Status
 from wattherd.site import Site
 
 
@@ -74,6 +74,7 @@ class Hub(Switch, Protocol):
 class Advice(NamedTuple):
     caps: tuple[Cap, ...] = ()
     free_peak_watts: float = 0.0
+    planned_caps: tuple[PlannedCap, ...] = ()
 
 
 class Adviser(Part, Protocol):

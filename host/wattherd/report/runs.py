@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wattherd import localtime
+from wattherd.control import Controller
 from wattherd.control.messages import Cap, Orders
 from wattherd.localtime import Series
 from wattherd.report.replay import Planner, Replay, Waits
@@ -84,6 +85,7 @@ class Replayed:
     def __init__(self, market: Market) -> None:
         self._policy, self._whole = Policy(market.site), market
         self._hour, self._market = -1.0, market
+        self.use_profile = self._policy.use_profile
 
     def _known(self, now: float) -> Market:
         if now // localtime.HOUR != self._hour:
@@ -112,13 +114,15 @@ def stages(total: int, progress: Progress | None) -> Callable[[], Progress]:
 def controlled(market: Market, load: Load, jobs: Sequence[Job] | None = None, progress: Progress | None = None) -> Run:
     """The market's site under wattherd, with its rules."""
     planned = bool(jobs) and any(job.deadline for job in jobs or ())
-    policy = Replayed(market)
+    controller, policy = Controller(market.site), Replayed(market)
+    policy.use_profile(controller.load_profile())
     replay = None if jobs is None else Replay(market.site, jobs, policy.rations if planned else None)
 
     def orders(now: float, office: float, duty: Mapping[str, float]) -> Orders:
         return policy.orders(now, office, duty, replay.demand if replay else None)
 
-    outcome = simulate(market.site, load, progress, orders if planned or has_rules(market.site) else None, replay)
+    ruled = planned or has_rules(market.site)
+    outcome = simulate(market.site, load, progress, orders if ruled else None, replay, controller=controller)
     return Run(outcome, replay.waits() if replay else None)
 
 

@@ -56,6 +56,7 @@ class SpanPlayer:
         )
         begin = max(self._start, start - whole_windows(site, LEAD_IN_SECONDS))
         controller, policy = Controller(site, self._state_at(begin)), Replayed(self._market._replace(site=site))
+        policy.use_profile(controller.load_profile())
         quarter = int((begin - self._start) // QUARTER)
         controller.backfill(self._past[max(0, quarter - DAYS_BACK * DAY // QUARTER) : quarter])
 

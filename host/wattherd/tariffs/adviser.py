@@ -11,6 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from wattherd.control.messages import Alarm, Status
+from wattherd.control.profile import LoadProfile
 from wattherd.errors import UserError
 from wattherd.host.clock import Clock
 from wattherd.host.saved import Saved
@@ -77,7 +78,10 @@ class TariffAdviser:
     def __init__(self, site: Site, data: Path, clock: Clock, queue: Queue | None) -> None:
         self._data, self._clock, self._queue = data, clock, queue
         self._saved = Saved(data / FILE, "the month's peak and the day's node-hours")
-        self._policy = Policy(site, self._saved.load())
+        memory = self._saved.load()
+        self._policy = Policy(site, memory)
+        self._profile = LoadProfile(sorted((memory or {}).get("quarters", ())))
+        """The controller's. Until that is given, it has the quarters that an earlier release kept in this file."""
         self._market = Market(site, {})
         self._watches: dict[Feed, Watch] = {}
         self._gaps: list[Alarm] = []
@@ -90,6 +94,13 @@ class TariffAdviser:
         """The engine is open."""
         self._thread.start()
 
+    def use_profile(self, profile: LoadProfile) -> None:
+        """Plan from the controller's load profile, which takes over what the one before it had."""
+        if profile is not self._profile:
+            profile.fill_gaps(self._profile)
+        self._profile = profile
+        self._policy.use_profile(profile)
+
     def advise(self, now: float, status: Status | None) -> Advice:
         market = self._market
         feeds: dict[Signal, IntervalSeries] = {feed.signal: watch.slots for feed, watch in self._watches.items()}
@@ -101,7 +112,7 @@ class TariffAdviser:
                 self._policy.ledger.hear(now, status.office_watts, working)
         self._look_for_gaps(now)
         orders = self._policy.orders(now, market)
-        return Advice(orders.caps, orders.free_peak_watts)
+        return Advice(orders.caps, orders.free_peak_watts, orders.planned_caps)
 
     def alarms(self) -> Sequence[Alarm]:
         return [*self._gaps, *self._saved.alarms()]
@@ -109,6 +120,7 @@ class TariffAdviser:
     def reload(self, site: Site) -> None:
         with self._lock:
             self._policy = Policy(site, self._policy.ledger.memory())
+            self._policy.use_profile(self._profile)
         self._watch(site)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The hours ahead, by the quarter: what they will cost, and how much power the limits will leave the nodes."""
+"""The hours ahead, slot by slot: what they will cost, and how much power the limits will leave the nodes."""
 
 import math
 from typing import NamedTuple
@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from wattherd import localtime
-from wattherd.localtime import DAY, HOUR, QUARTER, Series
+from wattherd.control.profile import LoadProfile
+from wattherd.localtime import DAY, HOUR, MINUTE, QUARTER, Series
 from wattherd.simulation.outcome import building_limits
 from wattherd.site import Site
 from wattherd.site.tariffs import Signal
@@ -51,13 +52,13 @@ class Tiers(NamedTuple):
 
 
 class Horizon(NamedTuple):
-    """The first slot is what is left of the present quarter of an hour."""
+    """A slot is a quarter of an hour, split where a price or any hours change. The first is what is left of one."""
 
     market: Market
     starts: Series
     ends: Series
     shown: Series
-    """Each quarter's start on the wall clock."""
+    """Each slot's start on the wall clock."""
     office: Series
     room: Series
     """Watts above standby that the limits and bands leave."""
@@ -66,6 +67,8 @@ class Horizon(NamedTuple):
     figures: dict[Signal, Series]
     """Published or forecast, and NaN where there is nothing to go by."""
     published: dict[Signal, localtime.Mask]
+    elapsed_seconds: float = 0.0
+    """How much of the first slot has passed."""
 
     @property
     def hours(self) -> Series:
@@ -78,7 +81,8 @@ class Horizon(NamedTuple):
 
     def at(self, now: float, ledger: Ledger) -> "Horizon":
         """The same forecast from a later moment, with the office's present load."""
-        rest = slice(int((now - self.ends[0]) // QUARTER) + 1, None)
+        first = int(np.searchsorted(self.ends, now, "right"))
+        rest, elapsed = slice(first, None), now - self.starts[first] + (0.0 if first else self.elapsed_seconds)
         starts, office, room = (series[rest].copy() for series in (self.starts, self.office, self.room))
         shown = self.shown[rest]
         starts[0], office[0] = now, office[0] if ledger.office is None else ledger.office
@@ -86,15 +90,18 @@ class Horizon(NamedTuple):
         figures = {signal: series[rest] for signal, series in self.figures.items()}
         published = {signal: mask[rest] for signal, mask in self.published.items()}
         return Horizon(
-            self.market, starts, self.ends[rest], shown, office, room, self.sure_room[rest], figures, published
+            self.market, starts, self.ends[rest], shown, office, room, self.sure_room[rest], figures, published, elapsed
         )
 
 
-def look_ahead(market: Market, ledger: Ledger, now: float, seconds: float) -> Horizon:
+def look_ahead(market: Market, ledger: Ledger, profile: LoadProfile, now: float, seconds: float) -> Horizon:
+    """Forecast the next `seconds`, with the office's load taken from the load profile."""
     site, zone = market.site, market.site.settings.zone
     first = now // QUARTER
-    starts = np.arange(first, max(first + 1, math.ceil((now + min(seconds, MOST_SECONDS)) / QUARTER))) * QUARTER
-    shown, history = localtime.local(starts, zone), ledger.office_history().between(-math.inf, first * QUARTER)
+    last = max(first + 1, math.ceil((now + min(seconds, MOST_SECONDS)) / QUARTER))
+    edges = _slot_edges(market, first * QUARTER, last * QUARTER)
+    starts = edges[:-1]
+    shown, history = localtime.local(starts, zone), profile.series().between(-math.inf, first * QUARTER)
     office = history.expected(starts, zone, OFFICE_MEMORY_SECONDS, quantile=0.5)
     sure = 1.0 if len(history.starts) * QUARTER >= FIRST_SECONDS else SURE_AT_FIRST
     highest = max(float(history.values.max(initial=-math.inf)), ledger.office or 0.0)
@@ -104,7 +111,7 @@ def look_ahead(market: Market, ledger: Ledger, now: float, seconds: float) -> Ho
     return Horizon(
         market,
         starts,
-        starts + QUARTER,
+        edges[1:],
         shown,
         office,
         _room(site, ledger, office, shown, USABLE),
@@ -112,6 +119,21 @@ def look_ahead(market: Market, ledger: Ledger, now: float, seconds: float) -> Ho
         {signal: market.expected(signal, starts) for signal in signals},
         {signal: ~np.isnan(market.known(signal, starts)) for signal in signals},
     ).at(now, ledger)
+
+
+def _slot_edges(market: Market, start: float, end: float) -> Series:
+    """Return each quarter of an hour, and each minute at which a figure or the hours of a rule or limit change."""
+    site = market.site
+    edges = [np.arange(start, end + 1, QUARTER, dtype=float)]
+    for feed in market.feeds.values():
+        known = feed.between(start, end)
+        edges.append(np.ceil(np.append(known.starts, known.ends) / MINUTE).clip(start / MINUTE, end / MINUTE) * MINUTE)
+    for hours in (*market.tariff.periods, *site.rules, *site.limits):
+        if hours.from_minute * MINUTE % QUARTER or hours.to_minute * MINUTE % QUARTER:
+            minutes = np.arange(start, end, MINUTE, dtype=float)
+            covered = localtime.covered(hours, localtime.local(minutes, site.settings.zone))
+            edges.append(minutes[1:][np.diff(covered)])
+    return np.unique(np.concatenate(edges))
 
 
 def _room(site: Site, ledger: Ledger, office: Series, shown: Series, usable: float = 1.0) -> Series:

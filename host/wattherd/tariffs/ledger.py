@@ -1,4 +1,4 @@
-"""What the rules remember: the office's load, its peaks, and the node-hours of the day."""
+"""What the rules remember: the office's present load, its peaks, and the node-hours of the day."""
 
 import math
 from collections.abc import Mapping
@@ -8,8 +8,7 @@ import numpy as np
 
 from wattherd import localtime
 from wattherd.control.calendar import window_around
-from wattherd.intervals import DAYS_BACK, IntervalSeries
-from wattherd.localtime import DAY, HOUR, QUARTER
+from wattherd.localtime import DAY, HOUR
 from wattherd.site import Site
 from wattherd.tariffs import bill
 from wattherd_scheduler.engine import Demand
@@ -29,19 +28,16 @@ class Ledger:
     def __init__(self, site: Site, memory: Mapping[str, Any] | None = None) -> None:
         self._zone, self._terms = site.settings.zone, bill.demand_terms(site)
         self._longest = max(3 * site.settings.sample_seconds, 60.0)
-        """A longer silence counts as no draw and no work."""
+        """A longer time between two decisions counts as no draw and no work. A slow meter does not space them."""
         self.office: float | None = None
         self.node_hours = 0.0
         """Of today."""
         self.free_peak_watts = 0.0
         self._heard = self._day = self._window_start = self._window_end = -math.inf
         self._joules = 0.0
-        self._quarters: dict[int, tuple[float, float]] = {}
-        """Joules, and the seconds that were measured."""
         self._day_peaks: dict[int, float] = {}
         if memory:
             self._day, self.node_hours = memory["day"] or -math.inf, memory["node_hours"]
-            self._quarters = {quarter: (joules, seconds) for quarter, joules, seconds in memory["quarters"]}
             if memory["terms"] == self._counted():
                 self._day_peaks = dict(memory["day_peaks"])
                 if memory["window"]:
@@ -52,7 +48,6 @@ class Ledger:
         return {
             "day": self._day if math.isfinite(self._day) else None,
             "node_hours": self.node_hours,
-            "quarters": [[quarter, *sums] for quarter, sums in self._quarters.items()],
             "terms": self._counted(),
             "day_peaks": list(self._day_peaks.items()),
             "window": window if math.isfinite(self._window_end) else None,
@@ -74,9 +69,6 @@ class Ledger:
         else:
             last = office if self.office is None or fresh else self.office
             self.office = last + (office - last) * min(1.0, seconds / SMOOTH_SECONDS)
-            quarter = int((now - seconds / 2) // QUARTER)
-            joules, measured = self._quarters.get(quarter, (0.0, 0.0))
-            self._quarters[quarter] = (joules + office * seconds, measured + seconds)
         watts = office or 0.0
         self._joules += watts * max(0.0, min(now, self._window_end) - (now - seconds))
         if not self._window_start <= now < self._window_end:
@@ -86,12 +78,6 @@ class Ledger:
             self._take_stock(now)
         elif fresh:
             self._take_stock(now)
-
-    def office_history(self) -> IntervalSeries:
-        quarters = list(self._quarters.items())
-        return IntervalSeries.of(
-            (n * QUARTER, (n + 1) * QUARTER, joules / seconds) for n, (joules, seconds) in quarters if seconds
-        )
 
     def _close_window(self) -> None:
         if self._joules > 0:
@@ -104,8 +90,6 @@ class Ledger:
         today = int((now + localtime.offset(now, self._zone)) // DAY)
         if today != self._day:
             self._day, self.node_hours = today, 0.0
-            oldest = (now - DAYS_BACK * DAY) // QUARTER
-            self._quarters = {quarter: sums for quarter, sums in self._quarters.items() if quarter >= oldest}
             self._day_peaks = {day: watts for day, watts in self._day_peaks.items() if today - 366 <= day <= today}
         *months, month = bill.months(self._terms, np.array([*self._day_peaks, today])).tolist()
         size = 12 if self._terms.peak == "year" and self._terms.top_days == 1 else 1

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wattherd.localtime import QUARTER, Series, say_time
+from wattherd.localtime import Series, say_time
 from wattherd.site import Site
 from wattherd.site.tariffs import Signal
 from wattherd.tariffs.horizon import Horizon, Tiers
@@ -31,7 +31,8 @@ class Cells:
         """The cores of each slot on a bad day. Below zero where more than those are taken."""
         figures = horizon.figures[aim]
         figures = np.where(np.isnan(figures), np.nanmean(figures), figures)
-        figures = with_starts(figures, np.abs(figures).mean() * _start_seconds(site) / QUARTER, running)
+        slot_seconds = float(np.median(self.ends - self.starts))
+        figures = with_starts(figures, np.abs(figures).mean() * _start_seconds(site) / slot_seconds, running)
         unsold = np.full(len(figures), horizon.market.tariff.export_per_kwh if aim == "price" else 0.0)
         costs = np.hstack([np.outer(figure, tiers.watts / tiers.cores) for figure in (unsold, figures)])
         # The controller wakes the tiers in their order, even where a negative price favours the wasteful.

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from wattherd.control.messages import Cap, Orders
+from wattherd.control.messages import Cap, Orders, PlannedCap
+from wattherd.control.profile import LoadProfile
 from wattherd.localtime import DAY, HOUR, QUARTER
 from wattherd.site import Site
 from wattherd.tariffs import planner, rules
@@ -23,7 +24,7 @@ def has_rules(site: Site) -> bool:
 
 
 class Policy:
-    """Tell `ledger` of every sample. `memory` is what an earlier ledger's `memory()` gave."""
+    """Call `use_profile` once, and tell `ledger` of every sample. `memory` is an earlier ledger's `memory()`."""
 
     def __init__(self, site: Site, memory: Mapping[str, Any] | None = None) -> None:
         self.ledger = Ledger(site, memory)
@@ -33,15 +34,22 @@ class Policy:
         self._horizon: Horizon | None = None
         self._forecast: Horizon | None = None
         self._orders = Orders()
+        self._profile = LoadProfile()
+
+    def use_profile(self, profile: LoadProfile) -> None:
+        """Forecast the office's load from this profile. Call it again when the profile's past has changed."""
+        self._profile, self._horizon, self._forecast = profile, None, None
 
     def orders(self, now: float, market: Market) -> Orders:
         """The same object for as long as nothing changes."""
-        caps, free = self._orders.caps, math.floor(self.ledger.free_peak_watts) if self._follows_bill else 0.0
+        caps, planned = self._orders.caps, self._orders.planned_caps
+        free = math.floor(self.ledger.free_peak_watts) if self._follows_bill else 0.0
         stale = self._horizon is None or self._horizon.market is not market
         if self._site.rules and (stale or now // REVIEW_SECONDS != self._reviewed):
-            self._reviewed, caps = now // REVIEW_SECONDS, self._caps(now, market)
-        if (caps, free) != (self._orders.caps, self._orders.free_peak_watts):
-            self._orders = Orders(caps=caps, free_peak_watts=free)
+            self._reviewed = now // REVIEW_SECONDS
+            caps, planned = self._caps(now, market)
+        if (caps, planned, free) != (self._orders.caps, self._orders.planned_caps, self._orders.free_peak_watts):
+            self._orders = Orders(caps=caps, free_peak_watts=free, planned_caps=planned)
         return self._orders
 
     def rations(
@@ -54,15 +62,15 @@ class Policy:
         seconds = max(QUARTER, max(job.deadline for job in jobs) - now) + DAY * bool(site.rules)
         fresh = forecast and forecast.market is market and 0 <= now - forecast.starts[0] < HOUR
         if not forecast or not fresh or forecast.ends[-1] < now + min(seconds, MOST_SECONDS - HOUR):
-            forecast = self._forecast = look_ahead(market, ledger, now, seconds)
+            forecast = self._forecast = look_ahead(market, ledger, self._profile, now, seconds)
         horizon = forecast.at(now, ledger)
         for rule in site.rules:
             cap = np.maximum(0.0, rules.allowed(rule, horizon, ledger) - site.standby_watts)
             horizon = horizon._replace(room=np.minimum(horizon.room, cap), sure_room=np.minimum(horizon.sure_room, cap))
         return planner.plan(jobs, horizon, other_cores)
 
-    def _caps(self, now: float, market: Market) -> tuple[Cap, ...]:
+    def _caps(self, now: float, market: Market) -> tuple[tuple[Cap, ...], tuple[PlannedCap, ...]]:
         horizon = self._horizon
-        if horizon is None or horizon.market is not market or not 0 < horizon.ends[0] - now <= QUARTER:
-            horizon = self._horizon = look_ahead(market, self.ledger, now, DAY + HOUR)
-        return tuple(rules.caps(horizon.at(now, self.ledger), self.ledger))
+        if horizon is None or horizon.market is not market or not horizon.starts[0] <= now < horizon.ends[0]:
+            horizon = self._horizon = look_ahead(market, self.ledger, self._profile, now, DAY + HOUR)
+        return rules.caps(horizon.at(now, self.ledger), self.ledger)

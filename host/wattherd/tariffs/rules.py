@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from wattherd import localtime
-from wattherd.control.messages import Cap
-from wattherd.localtime import Series
+from wattherd.control.messages import Cap, PlannedCap
+from wattherd.localtime import HOUR, MINUTE, Series
 from wattherd.site.tariffs import Rule
 from wattherd.tariffs.horizon import Horizon, Tiers
 from wattherd.tariffs.ledger import Ledger
@@ -31,12 +31,35 @@ def allowed(rule: Rule, horizon: Horizon, ledger: Ledger) -> Series:
     return np.where(localtime.covered(rule, horizon.shown), watts, math.inf)
 
 
-def caps(horizon: Horizon, ledger: Ledger) -> Iterator[Cap]:
+def caps(horizon: Horizon, ledger: Ledger) -> tuple[tuple[Cap, ...], tuple[PlannedCap, ...]]:
+    """Return the caps that are in force, and those that are known to begin within the next hour."""
+    present, planned = [], []
     for rule in horizon.market.site.rules:
         watts = allowed(rule, horizon, ledger)
         if watts[0] < math.inf:
-            now = 0.0 if ledger.office is None else float(round(watts[0]))
-            yield Cap(now, _reason(rule, horizon, ledger, watts) + (", or on solar surplus" if rule.or_solar else ""))
+            present.append(_cap(rule, horizon, ledger, watts, 0))
+        for slot in _closing_slots(rule, horizon, watts):
+            planned.append(PlannedCap(float(horizon.starts[slot]), _cap(rule, horizon, ledger, watts, slot)))
+    return tuple(present), tuple(sorted(planned))
+
+
+def _cap(rule: Rule, horizon: Horizon, ledger: Ledger, watts: Series, slot: int) -> Cap:
+    reason = _reason(rule, horizon, ledger, watts, slot) + (", or on solar surplus" if rule.or_solar else "")
+    return Cap(0.0 if ledger.office is None else float(round(watts[slot])), reason)
+
+
+def _closing_slots(rule: Rule, horizon: Horizon, watts: Series) -> Iterator[int]:
+    """Yield the slots of the next hour at whose start the rule is known to close. A forecast stops no node early."""
+    for slot in range(1, int(np.searchsorted(horizon.starts, horizon.starts[0] + HOUR, "right"))):
+        if watts[slot] == math.inf or watts[slot - 1] < math.inf:
+            continue
+        if rule.signal is None:
+            yield slot
+        elif horizon.published[rule.signal][slot]:
+            before, after = horizon.figures[rule.signal][slot - 1 : slot + 1]
+            # At an even price, node-hours end when they are done, which is known only then.
+            if not rule.node_hours or after > before:
+                yield slot
 
 
 def _best_hours(rule: Rule, horizon: Horizon, done: float, figures: Series) -> localtime.Mask:
@@ -51,19 +74,19 @@ def _best_hours(rule: Rule, horizon: Horizon, done: float, figures: Series) -> l
         better = np.cumsum(gains[slots]) - gains[slots]
         left = rule.node_hours - (done if day == days[0] else 0.0) - better
         # A slot that has begun is seen through, so that the nodes do not go on and off within it.
-        least = np.where((slots == 0) & (horizon.hours[0] < 0.25 - 1 / 60), 0.0, LEAST_HOURS * nodes[slots])
+        least = np.where((slots == 0) & (horizon.elapsed_seconds > MINUTE), 0.0, LEAST_HOURS * nodes[slots])
         chosen[slots] = left > np.where(better > 0, least, 0.0)
     return chosen
 
 
-def _reason(rule: Rule, horizon: Horizon, ledger: Ledger, watts: Series) -> str:
+def _reason(rule: Rule, horizon: Horizon, ledger: Ledger, watts: Series, slot: int) -> str:
     market = horizon.market
     if rule.signal is None:
         return "the nodes run on solar surplus"
-    opens = horizon.starts[np.isinf(watts)]
+    opens = horizon.starts[slot:][np.isinf(watts[slot:])]
     when = localtime.say_time(opens[0], horizon.starts[0], market.site.settings.zone) if len(opens) else ""
     if not rule.node_hours:
-        figure, below = (market.say(rule.signal, value) for value in (horizon.figures[rule.signal][0], rule.below))
+        figure, below = (market.say(rule.signal, value) for value in (horizon.figures[rule.signal][slot], rule.below))
         what = "the price is" if rule.signal == "price" else "the grid's carbon is"
         return f"{what} {figure}, and the nodes run only below {below}" + (f" (next at about {when})" if when else "")
     state = (
