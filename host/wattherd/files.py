@@ -1,9 +1,18 @@
-"""Writing a file so that a crash or a full disk leaves the old one whole."""
+"""Writing a file so that a crash or a full disk leaves the old one whole, and seeing that one has changed."""
 
 import contextlib
 import os
 import tempfile
 from pathlib import Path
+
+
+def file_stamp(path: Path) -> object:
+    """Return a value that changes whenever the file does."""
+    try:
+        found = path.stat()
+    except OSError as error:
+        return error.errno
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 def replace_file(path: Path, content: bytes, private: bool = False) -> None:

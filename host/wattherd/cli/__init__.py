@@ -19,6 +19,7 @@ COMMANDS = {
     "simulate": ("simulate", "Show what this site would have done on a recorded load."),
     "decide": ("decide", "Run the controller as a filter of JSON lines."),
     "load": ("load", "Read a meter export, and say what is in it."),
+    "learn": ("learn", "Start the host's load profile from a meter export."),
     "report": ("report", "Show the peak, energy, money, CO2 and work, beside three other ways to run the cluster."),
     "submit": ("jobs", "Submit a command or a batch script, and print the job's id."),
     "jobs": ("jobs", "List jobs, with why each waits and the energy that it has used."),

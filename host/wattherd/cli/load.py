@@ -81,6 +81,16 @@ def summary(recording: Recording) -> dict[str, Any]:
     }
 
 
+def print_summary(recording: Recording) -> None:
+    """Print what was read, to compare with a bill."""
+    found, span = summary(recording), duration(recording.end - recording.times[0])
+    fed = f", {recording.exported_kwh:,.1f} kWh fed back" if recording.exported_kwh else ""
+    click.echo(f"Read as  {recording.understood}")
+    click.echo(f"Period   {found['first']} to {found['last']} ({span}, {count(found['intervals'], 'interval')})")
+    click.echo(f"Energy   {recording.kwh:,.1f} kWh drawn{fed}")
+    click.echo(f"Peak     {power(recording.peak_watts)}, as the mean of one interval")
+
+
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @load_options
@@ -95,15 +105,9 @@ def load(file: Path, zone: ZoneInfo | None, options: LoadOptions, as_json: bool)
       wattherd load export.csv --timezone Europe/Paris
     """
     recording = read_load(file, zone, options)
-    found = summary(recording)
     if as_json:
-        print_json(found)
+        print_json(summary(recording))
     else:
-        span = duration(recording.end - recording.times[0])
-        fed = f", {recording.exported_kwh:,.1f} kWh fed back" if recording.exported_kwh else ""
-        click.echo(f"Read as  {recording.understood}")
-        click.echo(f"Period   {found['first']} to {found['last']} ({span}, {count(found['intervals'], 'interval')})")
-        click.echo(f"Energy   {recording.kwh:,.1f} kWh drawn{fed}")
-        click.echo(f"Peak     {power(recording.peak_watts)}, as the mean of one interval")
+        print_summary(recording)
     for warning in recording.warnings:
         click.echo(f"Warning: {warning}", err=True)

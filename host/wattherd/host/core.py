@@ -8,8 +8,10 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from wattherd.host.backfill import read_past
 from wattherd.host.clock import Clock
 from wattherd.host.desk import Desk, OverrideBook, SiteWatch
+from wattherd.host.export_watch import ExportWatch
 from wattherd.host.feed import Feed
 from wattherd.host.link import Answerer
 from wattherd.host.loop import Loop, Memory
@@ -22,6 +24,8 @@ from wattherd.store.folder import DiskWatch
 
 ROUND_SECONDS = 0.25
 PARTING_SECONDS = 2.0
+BACKFILL_SECONDS = 1.0
+"""How long the start waits for the history. What comes later is taken in then."""
 log = logging.getLogger(__name__)
 
 
@@ -40,11 +44,14 @@ class Core:
         self._loop = Loop(self._parts, self._mailbox, self._feed, clock, self._on_disk)
         desk = Desk(self._loop, self._mailbox, self._feed, clock)
         self._book = OverrideBook(desk, self._loop, saved_overrides)
-        self._watch = SiteWatch(desk, self._loop, self._parts)
+        self._watch = SiteWatch(desk, self._loop, self._parts, data)
+        # What a dry run learns is kept apart, so it leaves an export for the real run.
+        self._exports = ExportWatch(desk, self._loop, data, keep_file=dry_run, save_state=self._save_memory)
+        self._data, self._clock = data, clock
         self._disk = DiskWatch(data)
-        watched = (self._saved_memory, saved_overrides, self._watch, self._disk)
+        watched = (self._saved_memory, saved_overrides, self._watch, self._exports, self._disk)
         self._loop.incidents.sources += [each.alarms for each in watched]
-        self._ended = threading.Event()
+        self._ended, self._saving = threading.Event(), threading.Lock()
 
     def run(self, control: Connection, jobs: Connection, stopping: Callable[[], bool]) -> None:
         """Until `stopping()`, or the end of the web process."""
@@ -54,11 +61,14 @@ class Core:
             "end_override": self._book.end_override,
         }
         with contextlib.closing(self._parts):
+            backfill = threading.Thread(target=self._backfill, name="backfill", daemon=True)
+            backfill.start()
+            backfill.join(BACKFILL_SECONDS)
             self._parts.open()
             web = Answerer(control, calls.__getitem__)
             Answerer(jobs, functools.partial(getattr, self._parts.jobs))
             self._feed.start(web.tell)
-            for chore in (self._save_memory, self._book.tend, self._watch.tend, self._disk.tend):
+            for chore in (self._save_memory, self._book.tend, self._watch.tend, self._exports.tend, self._disk.tend):
                 threading.Thread(target=self._repeat, args=(chore,), name="chore", daemon=True).start()
             try:
                 self._loop.run(lambda: stopping() or web.closed.is_set())
@@ -69,12 +79,18 @@ class Core:
                     parting.start()
                     parting.join(PARTING_SECONDS)
 
-    def _save_memory(self) -> None:
-        memory = self._loop.memory
-        if memory is not self._on_disk and self._saved_memory.save(memory._asdict()):
-            self._on_disk = memory
+    def _backfill(self) -> None:
+        self._loop.backfill(read_past(self._loop.site, self._data, self._clock.now()))
 
-    def _repeat(self, chore: Callable[[], None]) -> None:
+    def _save_memory(self) -> bool:
+        """Save the loop's memory if it is new, and return whether it is on disk."""
+        with self._saving:
+            memory = self._loop.memory
+            if memory is not self._on_disk and self._saved_memory.save(memory._asdict()):
+                self._on_disk = memory
+            return memory is self._on_disk
+
+    def _repeat(self, chore: Callable[[], object]) -> None:
         while not self._ended.wait(ROUND_SECONDS):
             try:
                 chore()

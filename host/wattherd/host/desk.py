@@ -4,11 +4,14 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
 from wattherd.control.messages import Alarm
 from wattherd.errors import UserError
+from wattherd.files import file_stamp
 from wattherd.host import overrides
+from wattherd.host.backfill import read_past
 from wattherd.host.clock import Clock
 from wattherd.host.feed import Feed
 from wattherd.host.link import ControlGone
@@ -106,8 +109,8 @@ class OverrideBook:
 class SiteWatch:
     """Puts a changed site file into effect. While the file has a fault, the last good one holds."""
 
-    def __init__(self, desk: Desk, loop: Loop, parts: Parts) -> None:
-        self._desk, self._loop, self._parts = desk, loop, parts
+    def __init__(self, desk: Desk, loop: Loop, parts: Parts, data: Path) -> None:
+        self._desk, self._loop, self._parts, self._data = desk, loop, parts, data
         self._path = loop.site.path
         self._changing = threading.Lock()
         self._seen: object = None
@@ -125,7 +128,7 @@ class SiteWatch:
     def tend(self) -> None:
         """An editor may be halfway through saving, so the file is read once it has been still for a round."""
         with self._changing:
-            before, self._seen = self._seen, self._stamp()
+            before, self._seen = self._seen, file_stamp(self._path)
             if self._seen != before or self._seen == self._read:
                 return
             self._read = self._seen
@@ -140,19 +143,14 @@ class SiteWatch:
             except UserError as error:
                 self._fault = str(error)
 
-    def _stamp(self) -> object:
-        try:
-            found = self._path.stat()
-        except OSError as error:
-            return error.errno
-        return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-
     def _apply(self, site: Site) -> None:
+        past = read_past(site, self._data, self._desk.now(), days=0)
         commit = self._parts.prepare(site)
 
         def change() -> None:
             if site != self._loop.site:
                 self._loop.change_site(site)
+                self._loop.backfill(past)
             commit()
             self._fault = ""
 

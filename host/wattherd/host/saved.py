@@ -39,6 +39,11 @@ def read_saved(path: Path) -> Any:
     raise DamagedFileError(f"{path} is damaged; restore it from a backup, or start the host, which sets it aside")
 
 
+def write_saved(path: Path, value: object) -> None:
+    """Write a value as `read_saved` reads it, or raise OSError."""
+    replace_file(path, json.dumps({"version": VERSION, "crc32": _checksum(value), "value": value}).encode())
+
+
 def _unreadable(path: Path, error: OSError) -> UserError:
     return UserError(f"{path} cannot be read ({error.strerror}); check its owner and mode")
 
@@ -75,10 +80,9 @@ class Saved:
         self._damage = (text, time.monotonic() + DAMAGE_SHOWN_SECONDS)
 
     def save(self, value: object) -> bool:
-        content = json.dumps({"version": VERSION, "crc32": _checksum(value), "value": value}).encode()
         with self._writing:
             try:
-                replace_file(self._path, content)
+                write_saved(self._path, value)
                 self._unsaved = ""
             except OSError as error:
                 cause = f"{self._path} cannot be written ({error.strerror})"

@@ -12,6 +12,8 @@ from pathlib import Path
 from wattherd.control.messages import Alarm
 from wattherd.errors import UserError
 
+MODE = 0o711
+"""Local nodes' jobs pass through the folder as their owners."""
 LOCK_SECONDS = 4.0
 """Long enough for the web process of a killed host to write its last history and end."""
 LEFTOVER = re.compile(r"\.(upload-|url\.|token\.|[\w-]+\.json\.)\w{8}")
@@ -26,7 +28,7 @@ RESERVE, RESERVE_BYTES = ".reserve", 2_000_000
 def alone_in(data: Path, cure: str) -> Iterator[None]:
     """The lock is on the folder itself, so it needs no room on the disk and ends with the processes."""
     try:
-        data.mkdir(mode=0o711, parents=True, exist_ok=True)  # local nodes' jobs pass through it as their owners
+        data.mkdir(mode=MODE, parents=True, exist_ok=True)
         folder = os.open(data, os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
         raise UserError(f"{data} cannot be the data folder ({error.strerror}); name another with --data") from None
