@@ -99,12 +99,13 @@ class Loop:
 
     def fill_profile(self, other: LoadProfile) -> int:
         """For an errand: fill the load profile's gaps, and no window's. Returns how many quarters were filled."""
+        self._take_backfills()  # what was measured here comes first
         profile = self._controller.load_profile()
         before = len(profile.series().starts)
         profile.fill_gaps(other)
         self._parts.use_profile(profile)
         self._shadow = None
-        self.after_turn(self._remember)
+        self.memory = self.memory._replace(controller=self._controller.memory())
         return len(profile.series().starts) - before
 
     def change_site(self, site: Site) -> None:
@@ -125,10 +126,7 @@ class Loop:
     def _turn(self, mail: Mail) -> None:
         for errand in mail.errands:
             errand()
-        while self._backfills:
-            self._controller.backfill(self._sampler.bring_up_to_date(self._backfills.popleft()))
-            self._parts.use_profile(self._controller.load_profile())
-            self._shadow = None
+        self._take_backfills()
         now = self._clock.now()
         standing = tuple(override for override in self.overrides if override.end > now)
         active = [override for override in standing if override.active(now)]
@@ -150,6 +148,12 @@ class Loop:
             self._remember()
         while self._after_turn:
             self._after_turn.pop()()
+
+    def _take_backfills(self) -> None:
+        while self._backfills:
+            self._controller.backfill(self._sampler.bring_up_to_date(self._backfills.popleft()))
+            self._parts.use_profile(self._controller.load_profile())
+            self._shadow = None
 
     def _observe(self, now: float, mail: Mail, orders: Orders) -> Observation:
         known = {meter.name for meter in self.site.meters}
