@@ -9,7 +9,6 @@ import pytest
 from tests.helpers import wattherd
 from tests.host.rig import SITE
 from tests.tariffs.lab import BERLIN, DAY, HOUR, at, csv
-from wattherd.control.profile import LoadProfile
 from wattherd.host.export_profile import FILE, move_to_present, quarter_means
 from wattherd.host.saved import read_saved
 
@@ -26,7 +25,7 @@ def day_and_hour(wall):
 def test_a_winter_export_keeps_its_weekdays_and_hours_over_a_change_of_clocks():
     now = at("2026-04-10 12:07")
     moved = move_to_present(hourly_export("2025-01-01", "2025-02-20", day_and_hour), now, BERLIN)
-    rows = moved.profile.series().rows()
+    rows = moved.quarters.rows()
     assert now - 29 * DAY < rows[0][0] < at("2026-03-29") < rows[-1][1] <= now
     assert all(watts == pytest.approx(day_and_hour(datetime.fromtimestamp(start, BERLIN))) for start, _, watts in rows)
 
@@ -60,7 +59,7 @@ def test_the_command_says_what_it_read_used_and_moved(tmp_path):
         assert words in done.stdout
     assert "26 from this time of year" in done.stderr
     assert json.loads(learn(tmp_path, export, "--json", "--scale", "2").stdout)["used"]["quarters"] == 192
-    assert set(LoadProfile(read_saved(tmp_path / "data" / FILE)["quarters"]).series().values) == {800}
+    assert {round(watts) for _, _, watts in read_saved(tmp_path / "data" / FILE)["quarters"]} == {800}
 
 
 def test_an_export_of_whole_days_is_refused(tmp_path):

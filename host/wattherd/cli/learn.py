@@ -49,9 +49,9 @@ def learn(file: Path, site_path: Path, data: Path, zone: ZoneInfo | None, option
     moved = move_to_present(quarters, time.time(), site_zone)
     if moved is None:
         raise UserError(f"{file} has no quarter of an hour that is past; see how it is read with wattherd load")
-    _leave_for_host(data, {"name": file.name, "quarters": moved.profile.dump_state()})
+    _leave_for_host(data, {"name": file.name, "quarters": moved.quarters.rows()})
 
-    means, warnings = moved.profile.series().values, list(recording.warnings)
+    means, warnings = moved.quarters.values, list(recording.warnings)
     first, last = (datetime.fromtimestamp(edge, site_zone).isoformat() for edge in (moved.start, moved.end))
     if (off := weeks_out_of_season(moved.weeks)) > SAME_SEASON_WEEKS:
         warnings.append(f"The weeks used are {off} from this time of year. An export of this season would fit better.")

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from wattherd import localtime
-from wattherd.control.profile import LoadProfile
 from wattherd.intervals import DAYS_BACK, IntervalSeries
 from wattherd.localtime import DAY, QUARTER, Series
 
@@ -20,7 +19,8 @@ ENOUGH_COVERAGE = 0.9
 
 
 class MovedProfile(NamedTuple):
-    profile: LoadProfile
+    quarters: IntervalSeries
+    """The mean watts of each quarter of an hour, at its new time."""
     weeks: int
     """How far the load was moved forward."""
     start: float
@@ -70,10 +70,9 @@ def move_to_present(quarters: IntervalSeries, now: float, zone: tzinfo) -> Moved
         weeks += 1
     watts = quarters.at(sources(weeks))
     found = ~np.isnan(watts)
-    rows = zip((targets[found] // QUARTER).tolist(), watts[found].tolist(), strict=True)
     used = sources(weeks)[found]
-    profile = LoadProfile((quarter, mean * QUARTER, QUARTER) for quarter, mean in rows)
-    return MovedProfile(profile, weeks, float(used.min()), float(used.max()) + QUARTER)
+    moved = IntervalSeries(targets[found], targets[found] + QUARTER, watts[found])
+    return MovedProfile(moved, weeks, float(used.min()), float(used.max()) + QUARTER)
 
 
 def weeks_out_of_season(weeks: int) -> int:

@@ -11,6 +11,7 @@ from wattherd.host.desk import SYSTEM, Desk
 from wattherd.host.export_profile import FILE, move_to_present
 from wattherd.host.loop import Loop
 from wattherd.host.saved import DamagedFileError, read_saved
+from wattherd.intervals import IntervalSeries
 from wattherd.localtime import QUARTER
 from wattherd.words import duration, one_line
 
@@ -38,15 +39,18 @@ class ExportWatch:
         except UserError as error:
             stored, self._fault = None, str(error)
         if stored:
-            self._take_in(stored["name"], LoadProfile(stored["quarters"]))
+            self._take_in(stored["name"], IntervalSeries.of(map(tuple, stored["quarters"])))
             if not self._keep_file and self._save_state() and file_stamp(self._path) == stamp:
                 self._path.unlink()
         self._seen = stamp
 
-    def _take_in(self, name: str, profile: LoadProfile) -> None:
+    def _take_in(self, name: str, quarters: IntervalSeries) -> None:
         """The file may have waited for weeks, so its load is moved to the present again."""
-        moved = move_to_present(profile.series(), self._desk.now(), self._loop.site.settings.zone)
+        moved = move_to_present(quarters, self._desk.now(), self._loop.site.settings.zone)
         filled: list[int] = []
         if moved:
-            self._desk.in_turn(lambda: filled.append(self._loop.fill_profile(moved.profile)))
+            profile = LoadProfile(
+                (start // QUARTER, watts * QUARTER, QUARTER) for start, _, watts in moved.quarters.rows()
+            )
+            self._desk.in_turn(lambda: filled.append(self._loop.fill_profile(profile)))
         self._desk.note(SYSTEM, f"Filled {duration(sum(filled) * QUARTER)} of the load profile from {one_line(name)}")
