@@ -50,3 +50,10 @@ def test_check_says_when_nothing_is_known(tmp_path):
     trials = json.loads(wattherd("check", "--json", "--data", "data", cwd=tmp_path).stdout)["trials"]
     unknown = "nothing is known yet, as no host has run on data"
     assert {"subject": "timing of office", "result": "note", "text": unknown} in trials
+
+
+def test_check_gives_a_stated_timing_and_warns_of_it_before_any_host_has_run(tmp_path):
+    (tmp_path / "site.toml").write_text(TEXT.replace("timeout_seconds = 5", "delay_seconds = 20"))
+    printed = wattherd("check", "--data", "data", cwd=tmp_path).stdout
+    assert "timing of office: 20 s late (stated in the site file)" in printed
+    assert "Meter office (20 s late) can hide a jump of the load for 30 s" in printed
