@@ -1,6 +1,9 @@
 """The history's samples behind a meter that seldom speaks."""
 
+import pytest
+
 from tests.store.fill import SITE
+from wattherd.control import Controller, Observation, Orders
 from wattherd.control.messages import MeterFinding, MeterTiming, PastLoad, Status
 from wattherd.host.sampling import Sampler
 
@@ -32,3 +35,17 @@ def test_a_slow_meter_may_miss_a_reading_as_a_prompt_one_may():
 def test_samples_on_their_way_to_the_history_are_added_to_it():
     play(sampler := Sampler(), [1000, 1010, 1020])
     assert sampler.bring_up_to_date([PastLoad(1000, 10, 1, 2)]) == [(1000, 10, 1, 2), (1010, 10, 500, 200)]
+
+
+@pytest.mark.parametrize("every", [30, 60])
+def test_the_energy_is_right_behind_the_real_controller(every):
+    controller, sampler, samples = Controller(SITE), Sampler(), []
+    for time in range(3601):
+        watts = {} if time % every else {"mains": 2000 + time % 7}
+        controller.decide(Observation(time, watts, {}, orders=Orders(paused=True)))
+        samples.append(sampler.turn(SITE, controller.status(), None, bool(watts)))
+    hour = [sample for sample in samples if sample and sample.time >= 0]
+    assert sum(sample.seconds for sample in hour) == 3600
+    assert sum(sample.seconds * (sample.office + sample.cluster) for sample in hour) / 3600 == pytest.approx(
+        2003, abs=1
+    )
