@@ -130,7 +130,7 @@ def test_control_survives_a_jump_of_the_clock(jump):
     assert building.alarms == {}
 
 
-@pytest.mark.parametrize(("memory", "cause"), [({"version": 2}, "upgrade"), ({"version": 1, "nodes": 3}, "damaged")])
+@pytest.mark.parametrize(("memory", "cause"), [({"version": 99}, "upgrade"), ({"version": 1, "nodes": 3}, "damaged")])
 def test_a_memory_that_cannot_be_read_is_refused(memory, cause):
     with pytest.raises(UserError, match=cause):
         Controller(make_site([BILL]), memory)

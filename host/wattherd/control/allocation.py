@@ -13,6 +13,8 @@ from wattherd.control.rules import Rule
 
 GANG_WAKE_DUTY = 0.5
 """A job that spans nodes has them woken if it could run at this duty. At full duty it might wait for ever."""
+INCUMBENT_BONUS = 0.1
+"""A class whose nodes are all on counts as this much more efficient, so that near equals do not change places."""
 RulesByClass = Mapping[NodeClass, Sequence[Rule]]
 
 
@@ -48,7 +50,7 @@ class Allocation:
 
     def targets(self, now: float) -> list[Target]:
         """Return each class's target, the most efficient class first."""
-        return [self._fill(each, now) for each in sorted(self._nodes.classes, key=lambda each: -each.efficiency)]
+        return [self._fill(each, now) for each in sorted(self._nodes.classes, key=_rank, reverse=True)]
 
     def _fill(self, node_class: NodeClass, now: float) -> Target:
         demand, rules, full_w = self._demand, self._rules_of[node_class], node_class.full_w
@@ -95,6 +97,10 @@ class Allocation:
             if name in demand.reserved or self._pending.claim(name) or must:
                 wake.append(name)
         return wake, False
+
+
+def _rank(node_class: NodeClass) -> float:
+    return node_class.efficiency * (1 + INCUMBENT_BONUS * node_class.on / len(node_class.names))
 
 
 def reserve_gangs(nodes: NodeStates, demand: NodeDemand, rules_of: RulesByClass, places: int, now: float) -> set[str]:

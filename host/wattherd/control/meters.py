@@ -9,7 +9,7 @@ import numpy as np
 from wattherd.control.messages import MeterFinding, MeterTiming
 from wattherd.control.nodes import NodeClass
 from wattherd.control.power_model import TRANSITION, PowerModel
-from wattherd.control.timing import MAX_REFRESH_S, DelayEstimator, RefreshEstimator
+from wattherd.control.timing import DelayEstimator, RefreshEstimator
 from wattherd.localtime import Series
 from wattherd.site.meters import Meter
 from wattherd.words import duration, power
@@ -24,8 +24,11 @@ GRACE_SAMPLES, GRACE_S = 2.5, 15.0
 """Beyond its timing, a meter has the longer of these to show a change."""
 FIRST_PATIENCE_S = 90.0
 """A meter of unknown timing has this long."""
-UNLEARNABLE_DELAY_S = 20.0
-"""A meter with no nodes behind it cannot be timed by their steps, so a reserve is kept for this delay."""
+UNLEARNABLE_DELAY_S = 10.0
+"""A meter with no nodes behind it cannot be timed by their steps. A reserve is kept for the delay of the site's other
+meters, or for this delay if it has none that can be timed."""
+MAX_UNPROVEN_REFRESH_S = 120.0
+"""Where such a meter repeats a value for longer than this, the load is taken to be steady."""
 IGNORED_STEPS = 4
 """A meter that moves, but not with this many large steps of the nodes in a row, is not wired to them."""
 RETRY_S = 1800.0
@@ -43,6 +46,8 @@ class MeterMonitor:
         self.shares = shares
         """The node classes behind the meter, each with the share of its draw that the meter sees."""
         self.teaches_model = all(share == 1 for share in shares.values())
+        self.peers: list[MeterMonitor] = []
+        """The site's meters that have nodes behind them."""
         self.max_export_w = 0.0
         """How far below zero the other load can be."""
         self.refresh = RefreshEstimator(meter.refresh_seconds, sample_s)
@@ -54,6 +59,8 @@ class MeterMonitor:
         self.reading_w = math.nan
         self.heard_at = self.changed_at = -math.inf
         """When a believable reading last came, and when one last brought a new value."""
+        self.usable_until = -math.inf
+        """The meter is faulty after this time. One missed value is borne, and the second is not."""
         self.measured_until = -math.inf
         self.measured_s = sample_s
         """The other load is known up to that time, and the last reading stands for this many seconds before it."""
@@ -73,7 +80,8 @@ class MeterMonitor:
         self._noise_w = size_w / 1000
         """The median change of the other load between readings."""
         self._differs_since = self._stuck_since = math.inf
-        self._stopping_w = 0.0
+        self._arrived_at = -math.inf
+        self._stopping_w = self._doubt_w = 0.0
         self._step: tuple[float, float, float] | None = None
         self._ignored_steps, self._unresponsive_until = 0, -math.inf
         self._reads_zero = False
@@ -81,7 +89,7 @@ class MeterMonitor:
 
     @property
     def timeout_s(self) -> float:
-        """Return the silence that makes the meter faulty. One missed value is borne, and the second is not."""
+        """Return the silence that makes the meter faulty."""
         return self.refresh.longest_s + max(0.9 * self.refresh.usual_s, 1.0)
 
     @property
@@ -89,7 +97,9 @@ class MeterMonitor:
         """Return how much older than `measured_until` says the readings may be."""
         if self.shares or self._is_stated:
             return self.delay.older_s
-        return min(UNLEARNABLE_DELAY_S, 2 * self._sample_s) if self._sample_s < UNLEARNABLE_DELAY_S else 0.0
+        if self.peers:
+            return max(peer.delay.age_s + peer.delay.older_s for peer in self.peers)
+        return UNLEARNABLE_DELAY_S
 
     def take(self, value_w: float, counter_wh: float | None, now: float) -> None:
         """Take in a reading that has just arrived."""
@@ -107,12 +117,15 @@ class MeterMonitor:
         if now < self._unresponsive_until:
             self.problem = "does not follow the nodes' draw; check that they are behind it"
         if not self.problem:
-            self.heard_at, self.counter_wh = now, counter_wh
+            self.heard_at, self.usable_until, self.counter_wh = now, now + self.timeout_s, counter_wh
+        self._arrived_at = now
 
     def fault(self, now: float, listening_since: float) -> str | None:
         """Return why the meter cannot be used, if it cannot."""
         silence_s = now - max(self.heard_at, listening_since)
-        if silence_s <= self.timeout_s:
+        if now <= self.usable_until or (
+            self.heard_at == -math.inf and silence_s <= self.timeout_s and not self.problem
+        ):
             return None
         return self.problem or f"has given no reading for {duration(silence_s)}"
 
@@ -128,6 +141,7 @@ class MeterMonitor:
         self.reset()
         self.reading_w = math.nan
         self.heard_at = self.changed_at = self.measured_until = self._unresponsive_until = -math.inf
+        self.usable_until = self._arrived_at = -math.inf
 
     def finding(self) -> MeterFinding:
         """Return what is known of the timing."""
@@ -186,7 +200,7 @@ class MeterMonitor:
             self.problem = self._impossible_export(value_w + draw_w - low_w, counts)
             if self.problem:
                 return
-        self._time_gap(gap_s, now)
+        self._time_gap(gap_s, counts, now)
         if self.shares:
             shift_w = self._learn_watts(value_w, counts, high_w - low_w, now)
             draw_w, low_w, high_w = draw_w + shift_w, low_w + shift_w, high_w + shift_w
@@ -207,26 +221,29 @@ class MeterMonitor:
 
     def _take_repeat(self, counts: Series, now: float) -> None:
         """Take in the same value again. It is no new reading, but while the nodes are steady it shows a steady load."""
-        if now - self.heard_at > 1.5 * self._sample_s:
-            self.refresh.record(now - self.heard_at)
-        if self._counts is None:
+        if now - self._arrived_at > 1.5 * self._sample_s:
+            self.refresh.record(now - self._arrived_at)
+        elif not self.shares and not self.refresh.is_known and now - self.changed_at > MAX_UNPROVEN_REFRESH_S:
+            self.refresh.record(self._sample_s)
+        if self._moved_w(counts) < 1e-6 * self._size_w:
             self._counts = counts
         # A stopping node goes off before it is known to, so the meter may have shown that already.
-        moved_w = abs(float(self._weights_w @ (counts - self._counts))) - self._stopping_w
-        is_booting = any(each.booting for each in self.shares)
+        moved_w = self._moved_w(counts) - self._stopping_w
         if moved_w > SMALL_STEP * self._size_w:
-            if not is_booting:
-                self._differs_since = min(self._differs_since, now)
+            self._differs_since = min(self._differs_since, now)
             if moved_w > LARGE_STEP * abs(self.reading_w):
                 self._stuck_since = min(self._stuck_since, now)
         stuck_s = now - self._stuck_since
         self.is_overdue = stuck_s >= (self._patience_s() if self.refresh.is_known else 2 * self._sample_s)
-        if stuck_s >= self._patience_s() and not is_booting:
+        if stuck_s >= self._patience_s() and not any(each.booting for each in self.shares):
+            self.usable_until = -math.inf
             self.problem = f"stays at {power(self.reading_w)} though the nodes' draw has changed"
         elif stuck_s < 0:
-            age_s = self.delay.delay_s + (self.delay.average_s - self._sample_s) / 2
-            confirmed = now - age_s - (self.refresh.longest_s - self._sample_s)
+            confirmed = now - self.delay.age_s - (self.refresh.longest_s - self._sample_s)
             self.measured_until = max(self.measured_until, confirmed)
+            if self.shares and self.refresh.longest_s < 1.5 * self._sample_s and self.delay.is_known:
+                # This meter renews at every sample, so a small move that it does not show did not happen.
+                self.residual_w = self.other_load_w = self.reading_w - self._standby_w - float(self._weights_w @ counts)
 
     def _patience_s(self) -> float:
         """Return how long after a step was due the meter may still not show it."""
@@ -235,17 +252,22 @@ class MeterMonitor:
             return max(FIRST_PATIENCE_S, grace_s, self.refresh.longest_s + grace_s)
         return self.refresh.longest_s - self._sample_s + self.delay.older_s + grace_s
 
-    def _time_gap(self, gap_s: float, now: float) -> None:
+    def _time_gap(self, gap_s: float, counts: Series, now: float) -> None:
         """Count the gap between two new values, unless a steady load may explain why the value was repeated."""
         refresh = self.refresh
-        was_repeated = self.heard_at > self.changed_at or self._stuck_since < now
+        was_repeated = self._arrived_at > self.changed_at
         is_usual = refresh.is_known and gap_s <= 1.3 * refresh.longest_s
-        should_have_moved = now - self._differs_since > self.delay.older_s or not self.shares
-        if was_repeated and not self.shares and MAX_REFRESH_S < gap_s < math.inf:
-            # No meter renews so seldom, so this one repeats its value only while the load is steady.
-            refresh.record(self._sample_s)
-        elif not was_repeated or is_usual or should_have_moved:
+        if not was_repeated or is_usual or now - self._differs_since > self.delay.older_s:
             refresh.record(gap_s)
+        elif not self.shares:
+            refresh.record(gap_s if gap_s <= MAX_UNPROVEN_REFRESH_S else self._sample_s)
+        elif self._differs_since > now and self._moved_w(counts) > SMALL_STEP * self._size_w:
+            # The meter has shown a step of the nodes in the first sample that it could.
+            refresh.record(self._sample_s)
+
+    def _moved_w(self, counts: Series) -> float:
+        """Return how far the nodes' draw has moved since the last new value."""
+        return 0.0 if self._counts is None else abs(float(self._weights_w @ (counts - self._counts)))
 
     def _draw_range_w(self, draw_w: float, now: float) -> tuple[float, float]:
         """Return the least and the most that the nodes drew at any time that a reading may be from."""
@@ -271,15 +293,16 @@ class MeterMonitor:
     def _learn_watts(self, value_w: float, counts: Series, doubt_w: float, now: float) -> float:
         """Teach the power model, and return by how much that changes the modelled draw at `counts`."""
         model = self._model
-        if self._counts is not None and now - self.heard_at <= self.timeout_s:
+        if self._counts is not None and now <= self.usable_until:
             change, seen_w = counts - self._counts, value_w - self.reading_w
             parts_w = (self._weights_w * change).tolist()
             is_large = sum(map(abs, parts_w)) > 8 * self._noise_w + SMALL_STEP * self._size_w
-            if is_large and self.teaches_model and self.delay.is_known:
-                model.learn(change * self._mask, seen_w, 2 * self._noise_w + doubt_w, now)
+            if is_large and self.teaches_model:
+                model.learn(change * self._mask, seen_w, 2 * self._noise_w + doubt_w + self._doubt_w, now)
             # Equal steps up and down settle on the median, which the other load's rare jumps do not move.
             self._noise_w *= 1.02 if abs(seen_w - sum(parts_w)) > self._noise_w else 0.98
             self._noise_w = max(self._noise_w, self._size_w / 1e5)
+        self._doubt_w = doubt_w
         if self.residual_w < 0 and not self.max_export_w and self.teaches_model:
             # The other load cannot be negative, so the nodes draw less than the model says.
             parts = self._weights_w * counts

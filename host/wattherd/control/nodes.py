@@ -35,7 +35,7 @@ class NodeClass:
     stop_s: float
     """Both times include the allowance for a slow node, and are whole samples."""
     variance_w2: float = 0.0
-    """The variance of the estimate of `full_w`."""
+    """The variance of `full_w` or of `transition_w`, whichever is less sure."""
     running: dict[str, None] = field(default_factory=dict)
     stopped: dict[str, None] = field(default_factory=dict)
     booting: dict[str, float] = field(default_factory=dict)

@@ -15,14 +15,16 @@ from wattherd.localtime import HOUR, Series
 
 NAMEPLATE_ERROR = 0.15
 """A stated figure is taken to be off by this share (one standard deviation) until a meter says more."""
-DRIFT = (0.005, 0.1, 0.005)
+PRIOR_CORRELATION = ((1.0, 0.0, 0.5), (0.0, 1.0, 0.3), (0.5, 0.3, 1.0))
+"""A node that draws more than stated while it boots tends to do so at idle and under load too."""
+DRIFT = (0.03, 0.12, 0.03)
 """The share by which idle, swing and transition watts may drift in an hour. The swing depends on the jobs."""
 LEARNABLE = (0.25, 4.0)
 """What is learnt stays within these multiples of the stated figure."""
 NONLINEARITY = 0.1
 """The share of a step that a linear model may miss."""
-OUTLIER_WEIGHT = 1.0
-IDLE, SWING, TRANSITION = (slice(n, None, 3) for n in range(3))
+TRANSITION = slice(2, None, 3)
+"""The places of the transition figures in θ and x."""
 
 
 class PowerModel:
@@ -37,7 +39,11 @@ class PowerModel:
         self.history_s = 0.0
         """How much history the meters need."""
         self._prior_w2 = (NAMEPLATE_ERROR * self.stated_w) ** 2
-        self._variance_w2 = self._prior_w2.copy()
+        deviations_w = (NAMEPLATE_ERROR * self.stated_w).reshape(-1, 3, 1)
+        self._covariance_w2 = deviations_w * np.array(PRIOR_CORRELATION) * deviations_w.transpose(0, 2, 1)
+        """P, as one block of three by three for each class."""
+        self._variance_w2 = np.einsum("nii->ni", self._covariance_w2)
+        """A view of P's diagonal."""
         self._drift_w2_per_s = (np.tile(DRIFT, len(classes)) * self.stated_w) ** 2 / HOUR
         self._learnt_at: float | None = None
         self._times: list[float] = []
@@ -107,38 +113,39 @@ class PowerModel:
     def learn(self, change: Series, seen_w: float, noise_w: float, now: float) -> None:
         """Take in that a meter moved by `seen_w` while x changed by `change`.
 
-        This is a Kalman filter with a diagonal covariance P. It works on differences between readings, in which the
-        level of the other load cancels out:
+        This is a Kalman filter with the covariance P. It works on differences between readings, in which the level
+        of the other load cancels out:
 
             e = seen − θ·Δx
-            S = Σ P Δx² + noise² + (NONLINEARITY × Σ |θ Δx|)² + OUTLIER_WEIGHT × e²
-            θ += P Δx e / S,   P −= (P Δx)² / S
+            S = max(Δxᵀ P Δx + noise² + (NONLINEARITY × Σ |θ Δx|)², e² / 2)
+            θ += P Δx e / S,   P −= (P Δx)(P Δx)ᵀ / S
 
         The term in e² makes a large surprise count less, since it is more likely a jump of the other load.
         """
         if self._learnt_at is not None:
-            drifted = self._variance_w2 + self._drift_w2_per_s * (now - self._learnt_at)
-            self._variance_w2 = np.minimum(drifted, self._prior_w2)
+            drifted_w2 = self._variance_w2.ravel() + self._drift_w2_per_s * (now - self._learnt_at)
+            self._variance_w2[:] = np.minimum(drifted_w2, self._prior_w2).reshape(-1, 3)
         self._learnt_at = now
         parts_w = self.theta_w * change
         error_w = seen_w - float(parts_w.sum())
-        leverage = self._variance_w2 * change
+        blocks = self._covariance_w2 @ change.reshape(-1, 3, 1)
+        leverage = blocks.ravel()
         spread_w2 = float(leverage @ change) + noise_w**2 + (NONLINEARITY * float(abs(parts_w).sum())) ** 2
-        spread_w2 += OUTLIER_WEIGHT * error_w**2
+        spread_w2 = max(spread_w2, error_w**2 / 2)
         if spread_w2:
-            self._variance_w2 -= leverage * leverage / spread_w2
+            self._covariance_w2 -= blocks * blocks.transpose(0, 2, 1) / spread_w2
             self._move(leverage * (error_w / spread_w2))
 
     def lower(self, counts: Series, excess_w: float) -> None:
         """Lower θ·x by `excess_w`, mostly through the figures that may drift: θ −= Q x × excess / Σ Q x²."""
-        leverage = (self._drift_w2_per_s * HOUR + self._variance_w2) * counts
+        leverage = (self._drift_w2_per_s * HOUR + self._variance_w2.ravel()) * counts
         leverage[TRANSITION] = 0.0
         if spread_w2 := float(leverage @ counts):
             self._move(leverage * (-excess_w / spread_w2))
 
     def dump_state(self) -> dict[str, Any]:
         """Return the stated watts, the learnt watts and the variance of each figure, by each class's first node."""
-        rows = np.stack([self.stated_w, self.theta_w, self._variance_w2], axis=1).reshape(-1, 3, 3).tolist()
+        rows = np.stack([self.stated_w, self.theta_w, self._variance_w2.ravel()], axis=1).reshape(-1, 3, 3).tolist()
         return {each.names[0]: figures for each, figures in zip(self.classes, rows, strict=True)}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
@@ -146,7 +153,8 @@ class PowerModel:
         for n, each in enumerate(self.classes):
             for index, (stated, watts, variance) in enumerate(state.get(each.names[0], ())[:3], 3 * n):
                 if stated == self.stated_w[index]:
-                    self.theta_w[index], self._variance_w2[index] = float(watts), float(variance)
+                    self.theta_w[index], self._variance_w2.flat[index] = float(watts), float(variance)
+                    self._covariance_w2[n] *= np.eye(3)
         self._publish()
 
     def _move(self, step_w: Series) -> None:
@@ -160,4 +168,4 @@ class PowerModel:
         theta_w, variance_w2 = self.theta_w.tolist(), self._variance_w2.tolist()
         for n, each in enumerate(self.classes):
             each.idle_w, each.swing_w, each.transition_w = theta_w[3 * n : 3 * n + 3]
-            each.variance_w2 = variance_w2[3 * n] + variance_w2[3 * n + 1]
+            each.variance_w2 = max(variance_w2[n][0] + variance_w2[n][1], variance_w2[n][2])

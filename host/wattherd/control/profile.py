@@ -23,7 +23,7 @@ REFERENCE_S = 300.0
 SLOT_S = 300
 SLOTS = DAY // SLOT_S
 NEAR_SLOTS, FAR_SLOTS, FAR_SHARE = 1, 9, 0.5
-"""A jump is feared in full within `NEAR_SLOTS` of its time of day, and at `FAR_SHARE` of its size within `FAR_SLOTS`."""
+"""A jump is feared in full within `NEAR_SLOTS` of its time of day, and at `FAR_SHARE` within `FAR_SLOTS`."""
 OTHER_KIND_OF_DAY = 0.5
 """A jump of a weekday is feared at this share of its size on a weekend, and the other way round."""
 ANY_TIME_QUANTILE = 0.7

@@ -57,7 +57,7 @@ class StatusBuilder(NamedTuple):
 
     def _unmodelled_w(self, now: float) -> float:
         chassis = [meter for meter in reversed(self.topology.meters) if meter.measures == "nodes"]
-        return sum({each.name: each.other_load_w for each in chassis if now - each.heard_at <= each.timeout_s}.values())
+        return sum({each.name: each.other_load_w for each in chassis if now <= each.usable_until}.values())
 
     def _fallback_duty(self) -> float:
         rooms = []

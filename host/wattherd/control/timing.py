@@ -52,6 +52,7 @@ class RefreshEstimator:
     def _estimate(self) -> None:
         gaps_s = sorted(self.gaps_s)
         self.is_known = self._stated_s is not None or len(gaps_s) >= GAPS_NEEDED
+        self.is_known = self.is_known or (len(gaps_s) == 2 and gaps_s[1] < 1.2 * gaps_s[0])
         if self._stated_s is not None:
             self.usual_s = self.longest_s = max(self._stated_s, self._sample_s)
         elif self.is_known:
@@ -86,6 +87,8 @@ class DelayEstimator:
         self.reach_s = max(delays_s) + max(averages_s)
         """How far back the slowest candidate looks."""
         self.delay_s = self.average_s = 0.0
+        self.age_s = 0.0
+        """How much older than a prompt meter's the middle of a reading's span is."""
         self.younger_s = self.older_s = 0.0
         """By how much a reading may be younger or older than the best candidate says."""
         self.is_known = False
@@ -125,8 +128,9 @@ class DelayEstimator:
         best = int(loss.argmin())
         plausible_s = self._ages_s[loss < loss[best] + PLAUSIBLE_LOSS] - self._ages_s[best]
         self.delay_s, self.average_s = float(self._delays_s[best]), float(self._averages_s[best])
+        self.age_s = float(self._ages_s[best])
         self.younger_s, self.older_s = -float(plausible_s.min()), float(plausible_s.max())
-        is_narrow = self.younger_s + self.older_s <= max(self._sample_s, float(self._ages_s[best]) / 2)
+        is_narrow = self.younger_s + self.older_s <= max(self._sample_s, self.age_s / 2)
         self.is_known = is_narrow and unseen_loss > self._loss[best] + PLAUSIBLE_LOSS
 
 

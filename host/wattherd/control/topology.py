@@ -27,6 +27,8 @@ class Topology:
             [self._monitor(meter, {}) for meter in site.meters if meter.measures == measures]
             for measures in ("office", "solar")
         )
+        for meter in (*office, *solar):
+            meter.peers = [each for each in (*mains, *chassis) if each.shares]
         sources = [source for source in (Source(mains), Source(office, [*solar, *chassis])) if source.needed]
         self.building = self._zone("building", self._classes, sources, site.settings.office_max_watts)
         self.whole_building = [self.building]

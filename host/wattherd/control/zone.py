@@ -88,10 +88,10 @@ class Zone:
         self.interpolation_error_j, self.is_fresh, self.is_counted = 0.0, False, False
         for needed, optional in self.sources:
             for meter in needed:
-                if now - meter.heard_at > meter.timeout_s:
+                if now > meter.usable_until:
                     break
             else:
-                good = [meter for meter in optional if now - meter.heard_at <= meter.timeout_s]
+                good = [meter for meter in optional if now <= meter.usable_until]
                 self._read_meters(needed, [*needed, *good] if good else needed, now)
                 return
         self.is_stale, self.stale_s, self._stale_at = True, now - self.heard_at, now

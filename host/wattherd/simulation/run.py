@@ -1,5 +1,6 @@
 """The simulation's loop."""
 
+import dataclasses
 import math
 from array import array
 from collections.abc import Callable, Mapping, Sequence
@@ -45,7 +46,7 @@ def simulate(
     """
     sample = site.settings.sample_seconds
     start, office = resample(site, load)
-    controller, plant = controller or Controller(site), Plant(site)
+    controller, plant = controller or Controller(with_export(site, load)), Plant(site)
     cluster, rate, running, free_peak = array("d"), array("d"), array("d"), array("d")
     readings: dict[str, float] = {}
     demand, ordered, before = None, Orders(), office[0]
@@ -77,6 +78,14 @@ def simulate(
         plant.starts,
         np.asarray(free_peak) if orders else None,
     )
+
+
+def with_export(site: Site, load: Load) -> Site:
+    """Return the site with the solar power that its load shows, since the controller believes no other export."""
+    export_w = -float(np.min(load.watts, initial=0.0))
+    if export_w <= site.max_export_watts:
+        return site
+    return dataclasses.replace(site, settings=site.settings.model_copy(update={"solar_max_watts": export_w}))
 
 
 def resample(site: Site, load: Load) -> "tuple[float, array[float]]":
