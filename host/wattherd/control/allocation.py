@@ -13,7 +13,7 @@ from wattherd.control.rules import Rule
 
 GANG_WAKE_DUTY = 0.5
 """A job that spans nodes has them woken if it could run at this duty. At full duty it might wait for ever."""
-INCUMBENT_BONUS = 0.1
+INCUMBENT_BONUS = 0.05
 """A class whose nodes are all on counts as this much more efficient, so that near equals do not change places."""
 RulesByClass = Mapping[NodeClass, Sequence[Rule]]
 
@@ -100,7 +100,9 @@ class Allocation:
 
 
 def _rank(node_class: NodeClass) -> float:
-    return node_class.efficiency * (1 + INCUMBENT_BONUS * node_class.on / len(node_class.names))
+    """Return a class's work for a watt. Half of the watts are the stated ones, since an idle class is not learnt."""
+    watts = (node_class.full_w + node_class.spec.full_watts - node_class.off_w) / 2
+    return node_class.speed / watts * (1 + INCUMBENT_BONUS * node_class.on / len(node_class.names))
 
 
 def reserve_gangs(nodes: NodeStates, demand: NodeDemand, rules_of: RulesByClass, places: int, now: float) -> set[str]:

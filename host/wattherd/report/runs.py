@@ -15,6 +15,7 @@ from wattherd.report.replay import Planner, Replay, Waits
 from wattherd.report.swf import Job
 from wattherd.simulation import Load, Outcome, Summary, simulate, summarise
 from wattherd.simulation.outcome import building_limits, main_limit, score_limit
+from wattherd.simulation.run import with_export
 from wattherd.site import Site
 from wattherd.site.hours import Hours
 from wattherd.tariffs.ledger import working_nodes
@@ -114,7 +115,7 @@ def stages(total: int, progress: Progress | None) -> Callable[[], Progress]:
 def controlled(market: Market, load: Load, jobs: Sequence[Job] | None = None, progress: Progress | None = None) -> Run:
     """The market's site under wattherd, with its rules."""
     planned = bool(jobs) and any(job.deadline for job in jobs or ())
-    controller, policy = Controller(market.site), Replayed(market)
+    controller, policy = Controller(with_export(market.site, load)), Replayed(market)
     policy.use_profile(controller.load_profile())
     replay = None if jobs is None else Replay(market.site, jobs, policy.rations if planned else None)
 

@@ -9,8 +9,9 @@ from wattherd.control import Controller
 from wattherd.control.messages import Cap, Orders, PastLoad
 from wattherd.intervals import DAYS_BACK
 from wattherd.localtime import DAY, HOUR, QUARTER, Series
-from wattherd.report.runs import Replayed
+from wattherd.report.runs import Replayed, with_settings
 from wattherd.simulation import Load, Outcome, simulate
+from wattherd.simulation.run import with_export
 from wattherd.site import Site
 from wattherd.tariffs.market import Market
 
@@ -38,6 +39,7 @@ class SpanPlayer:
     """
 
     def __init__(self, market: Market, load: Load, office: Outcome) -> None:
+        market = market._replace(site=with_export(market.site, load))
         self._market, self._office, self._start = market, office, office.start
         self._times, self._watts = np.asarray(load.times, dtype=float), np.asarray(load.watts, dtype=float)
         means = step_means(office.office, office.sample_seconds, QUARTER, int(office.seconds // QUARTER)).tolist()
@@ -55,6 +57,7 @@ class SpanPlayer:
             self._office.sample_seconds,
         )
         begin = max(self._start, start - whole_windows(site, LEAD_IN_SECONDS))
+        site = with_settings(site, solar_max_watts=self._market.site.settings.solar_max_watts)
         controller, policy = Controller(site, self._state_at(begin)), Replayed(self._market._replace(site=site))
         policy.use_profile(controller.load_profile())
         quarter = int((begin - self._start) // QUARTER)
