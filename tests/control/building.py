@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 from collections import defaultdict
 from datetime import datetime
 from statistics import fmean
@@ -22,6 +23,29 @@ def make_site(limits=(), nodes=({"name": "n[01-10]"},), meters=(MAINS,), bands=(
     return parse_site(tomlkit.dumps(document | {key: value for key, value in tables.items() if value}))
 
 
+def restless(seed=1, low=800, high=2800):
+    """An office that jumps to a new level every few minutes."""
+    dice = random.Random(seed)
+    levels = [dice.uniform(low, high) for _ in range(2000)]
+    return lambda time: levels[int((time - MONDAY) // 230)]
+
+
+class Lag:
+    """Passes a building's total on as a real meter would, with a watt of noise. It is a `Building.tamper`."""
+
+    def __init__(self, building, timing, pushed=False):
+        self._totals, self._pushed, self._shown, self._dice = building.totals, pushed, {}, random.Random(1)
+        self._delay, self._refresh, self._average = (round(seconds / building.sample) for seconds in timing)
+
+    def __call__(self, _):
+        end = len(self._totals) - self._delay
+        if end > 0 and not (end - 1) % (self._refresh or 1):
+            mean = fmean(self._totals[max(0, end - (self._average or 1)) : end])
+            self._shown = {"mains": mean + self._dice.gauss(0, 1)}
+            return self._shown
+        return {} if self._pushed else self._shown
+
+
 class Building:
     def __init__(self, site, start=MONDAY, real_watts=1.0):
         self.site, self.time, self.real_watts = site, start, real_watts
@@ -35,6 +59,8 @@ class Building:
         """Nodes that ignore their wakes."""
         self.demand, self.orders = None, Orders()
         self.tamper = lambda readings: readings
+        self.counter = None
+        """Turns the energy so far, in Wh, into what the mains meter's counter shows."""
         self.readings = {}
         self.totals, self.work = [], 0.0
         self.meter_log = defaultdict(list)
@@ -57,7 +83,9 @@ class Building:
     def step(self, office):
         readings = self.tamper(self.readings)
         demand = self.demand(self) if callable(self.demand) else self.demand
-        self.decision = self.controller.decide(Observation(self.time, readings, self.news, demand, self.orders))
+        counters = {"mains": self.counter(sum(self.totals) * self.sample / 3600)} if self.counter else {}
+        seen = Observation(self.time, readings, self.news, demand, self.orders, counters)
+        self.decision = self.controller.decide(seen)
         self._obey(self.decision, readings)
         self._measure(office, demand)
         self.time += self.sample

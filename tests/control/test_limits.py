@@ -1,23 +1,15 @@
 import math
-import random
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
 
-from tests.control.building import MAINS, MONDAY, Building, make_site
+from tests.control.building import MAINS, MONDAY, Building, make_site, restless
 from wattherd.control import Cap, Controller, Observation, Orders
 from wattherd.control.calendar import Timetable, window_around
 
 BILL = {"watts": 4000, "window_minutes": 15}
 BREAKER = {"watts": 4000}
-
-
-def restless(seed=1, low=800, high=2800):
-    """An office that jumps to a new level every few minutes."""
-    dice = random.Random(seed)
-    levels = [dice.uniform(low, high) for _ in range(2000)]
-    return lambda time: levels[int((time - MONDAY) // 230)]
 
 
 def at(text, zone="Europe/Paris"):

@@ -24,6 +24,8 @@ EAGER_SHARE = 0.4
 """Until this share of a window is left, duty counts on the load's next dip: energy left to the end is lost."""
 EAGER_SWINGS = 1.4
 """That dip is this many of the load's typical swings."""
+DEBT_LEAD = 30.0
+"""No dip is counted on in a window's last seconds, which are this many times the meter's lateness."""
 TREND_SHARE = 0.22
 """The number of nodes follows the load that is expected over this share of a window."""
 BANKED_SHARE = 0.4
@@ -137,9 +139,11 @@ class AlignedWindow(WindowRule):
             return self.other_load_w
         is_saving_up = zone.max_other_load_w is not None and not self._guaranteed
         expected_w = zone.forecast.expected_w(left_s - self._guaranteed_s if is_saving_up else left_s)
-        return expected_w - EAGER_SWINGS * zone.forecast.swing_w * (1 - self._sample_s / left_s) * min(
-            1.0, left_s / (EAGER_SHARE * self._span_s)
-        )
+        eagerness = (1 - self._sample_s / left_s) * min(1.0, left_s / (EAGER_SHARE * self._span_s))
+        hoped_w = expected_w - EAGER_SWINGS * zone.forecast.swing_w * eagerness
+        # Near the end, a late meter leaves no time to pay back what was spent in the hope that the load would fall.
+        trust = min(1.0, (left_s / (DEBT_LEAD * (zone.blind_s - self._sample_s) + 1e-9)) ** 2)
+        return hoped_w + (1 - trust) * max(0.0, zone.forecast.steady_level_w - hoped_w)
 
     def _plan_sustained(self, left_j: float, left_s: float) -> None:
         """Set sustained = limit − the expected other load − the reserve's mean + a share of the window's savings."""

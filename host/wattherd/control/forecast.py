@@ -25,8 +25,8 @@ CLIMB = 3.0
 """A load that has just risen by more than a spike is feared to rise by this many times the difference again."""
 SPIKE_SWINGS = 1.5
 """A load that is within this many of its typical swings above its recent mean may be a passing spike."""
-PLATEAU_FEARED_S = 2 * HOUR
-"""For this long, a large load that came unexpectedly is feared to come back and to stay."""
+PLATEAU_RISE, PLATEAU_FEARED_S = 0.3, 2 * HOUR
+"""A load of this share of the limit that came unexpectedly is feared, for this long, to come back and to stay."""
 MAX_BRIDGED_S = 600.0
 """A rise during an outage of the meters that is no longer than this counts as a jump."""
 REVIEW_SAMPLES = 64
@@ -69,6 +69,11 @@ class LoadForecast:
     def peak_w(self) -> float:
         """Return the highest load that has been seen lately."""
         return self._peaks_w[0]
+
+    @property
+    def steady_level_w(self) -> float:
+        """Return the level without a spike of the usual size."""
+        return self.level_w - min(max(0.0, self.level_w - self._recent_w), SPIKE_SWINGS * self.swing_w)
 
     def follow(self, watts: float) -> None:
         """Move the level to a new reading: all the way on a jump, and a little where it may be noise."""
@@ -163,7 +168,7 @@ class LoadForecast:
         rise_w = max(rise_w, room_w * self._first_rise, room_w * LEAST_RISE)
         high_w = max(base_w + rise_w, min(base_w + surprise_w, base_w + MAX_SURPRISE * room_w, peak_w)) + climb_w
         until, plateau_rise_w, plateau_w = self._plateau
-        if self._now < until and plateau_rise_w > FIRST_RISE * room_w:
+        if self._now < until and plateau_rise_w > PLATEAU_RISE * room_w:
             high_w = max(high_w, min(plateau_w, room_w))
         return min(high_w, max(peak_w, room_w, self.level_w + rise_w / 2))
 

@@ -36,29 +36,6 @@ RECHECK_S, RECHECK_SHARE = 3600.0, 0.15
 """A timing that is known is checked during this share of every hour, which saves processor time."""
 
 
-class SpikePredictor:
-    """Predicts how much of the other load's distance d from its mean is gone by the next reading: Δ = −k × d.
-
-    Duty falls just after a spike, and the spike then ends by itself. Without this, duty would get the credit for both.
-    """
-
-    def __init__(self) -> None:
-        self.predicted_change_w = 0.0
-        self._last_w: float | None = None
-        self._distance_w = self._squares_w2 = self._products_w2 = 0.0
-
-    def follow(self, load_w: float) -> None:
-        """Take in the next value, and fit k by least squares over the last few hundred."""
-        change_w, self._last_w = 0.0 if self._last_w is None else load_w - self._last_w, load_w
-        self._squares_w2 = 0.995 * self._squares_w2 + self._distance_w**2
-        self._products_w2 = 0.995 * self._products_w2 - self._distance_w * change_w
-        self._distance_w = 0.7 * (self._distance_w + change_w)
-        if self._products_w2 > 0:
-            self.predicted_change_w = -self._distance_w * min(1.0, self._products_w2 / self._squares_w2)
-        else:
-            self.predicted_change_w = 0.0
-
-
 class MeterMonitor:
     """Turns a meter's readings into the other load: each reading, less what the nodes drew when it was made."""
 
@@ -103,7 +80,6 @@ class MeterMonitor:
         self._noise_w = size_w / 1000
         """The median change of the other load between readings."""
         self._differs_since = self._stuck_since = math.inf
-        self._spikes = SpikePredictor()
         self._arrived_at = -math.inf
         self._stopping_w = self._doubt_w = 0.0
         self._step: tuple[float, float, float] | None = None
@@ -236,7 +212,6 @@ class MeterMonitor:
             self.residual_w = self.other_load_w = -abs(value_w)
         else:
             self.residual_w = value_w - draw_w
-            self._spikes.follow(self.residual_w)
             before_w = self.other_load_w if gap_s < math.inf else self.residual_w
             self.other_load_w = min(max(before_w, value_w - high_w), value_w - low_w)
         # Values whose spans overlap each stand for the middle of their own.
@@ -326,7 +301,7 @@ class MeterMonitor:
             is_large = sum(map(abs, parts_w)) > 8 * self._noise_w + SMALL_STEP * self._size_w
             if is_large and self.teaches_model:
                 noise_w = 3 * self._noise_w + doubt_w + self._doubt_w
-                model.learn(change * self._mask, seen_w - self._spikes.predicted_change_w, noise_w, now)
+                model.learn(change * self._mask, seen_w, noise_w, now)
             # Equal steps up and down settle on the median, which the other load's rare jumps do not move.
             self._noise_w *= 1.02 if abs(seen_w - sum(parts_w)) > self._noise_w else 0.98
             self._noise_w = max(self._noise_w, self._size_w / 1e5)
