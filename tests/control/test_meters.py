@@ -214,7 +214,7 @@ def test_no_sequence_of_readings_breaks_a_start_budget_or_starts_a_node_on_stale
             if way == "passes" and not n % refresh and len(building.totals) > delay:
                 shown = {"mains": building.totals[-1 - delay] + dice.random()}
                 draw_then, unshown_since = building.cluster, math.inf
-            building.tamper = lambda _, readings={} if way == "drops" else shown: readings
+            building.readings = {} if way == "drops" else shown
             building.step(office)
             # The slowest meter that can be learnt is 120 s late and renews every 330 s.
             assert not building.decision.start or building.time - unshown_since < 600

@@ -53,8 +53,8 @@ def test_a_weekend_that_is_known_to_be_quiet_stops_no_node():
 def test_a_planned_cap_is_met_at_its_start_and_costs_little_before(cap_watts):
     building, cap, start = Building(make_site([BILL])).run(30, 500), Cap(cap_watts, "the utility"), MONDAY + 2880
     building.orders = Orders(planned_caps=(PlannedCap(start, cap),))
-    assert building.run(17, 500).cluster == 3000
-    building.run(1, 500)
+    assert building.run(15, 500).cluster == 3000
+    building.run(3, 500)
     building.orders = Orders(caps=(cap,))
     assert max(building.run(5, 500).totals[-30:]) <= 500 + cap_watts
 

@@ -233,10 +233,13 @@ class MeterMonitor:
         moved_w = self._moved_w(counts) - self._stopping_w
         if moved_w > SMALL_STEP * self._size_w:
             self._differs_since = min(self._differs_since, now)
-            if moved_w > LARGE_STEP * abs(self.reading_w):
-                self._stuck_since = min(self._stuck_since, now)
+        if moved_w > self._visible_w:
+            self._stuck_since = min(self._stuck_since, now)
         stuck_s = now - self._stuck_since
         self.is_overdue = stuck_s >= (self._patience_s() if self.refresh.is_known else 2 * self._sample_s)
+        if now - self.changed_at > self._patience_s():
+            # An old value is good for one step of the nodes. The next waits until the meter has shown that one.
+            self.is_overdue |= self._moved_w(self._model.counts) - self._stopping_w > self._visible_w
         if stuck_s >= self._patience_s() and not any(each.booting for each in self.shares):
             self.usable_until = -math.inf
             self.problem = f"stays at {power(self.reading_w)} though the nodes' draw has changed"
@@ -246,6 +249,11 @@ class MeterMonitor:
             if self.shares and self.refresh.longest_s < 1.5 * self._sample_s and self.delay.is_known:
                 # This meter renews at every sample, so a small move that it does not show did not happen.
                 self.residual_w = self.other_load_w = self.reading_w - self._standby_w - float(self._weights_w @ counts)
+
+    @property
+    def _visible_w(self) -> float:
+        """Return the least move of the nodes that the reading must show, whatever its resolution."""
+        return max(SMALL_STEP * self._size_w, LARGE_STEP * abs(self.reading_w))
 
     def _patience_s(self) -> float:
         """Return how long after a step was due the meter may still not show it."""

@@ -77,8 +77,11 @@ class PlannedCapRule(Rule):
     def __init__(self, zone: Zone, planned: PlannedCap, now: float) -> None:
         super().__init__(zone, f"ahead of {planned.cap.reason}")
         self._cap_w, self._left_s = max(0.0, planned.cap.watts), planned.start - now
+        # The regret of the nodes that would only idle under the cap takes about a switch's time to ripen.
+        if self._left_s <= self.stop_lead_s + max(each.boot_s + each.stop_s for each in zone.classes):
+            self.sustained_w = self._cap_w
         if self._left_s <= self.stop_lead_s:
-            self.sustained_w, self.excess_w = self._cap_w, zone.steady_zero_duty_w - self._cap_w
+            self.excess_w = zone.steady_zero_duty_w - self._cap_w
         if self._left_s < zone.sample_s:
             self.budget_w = self._cap_w
 
@@ -88,7 +91,8 @@ class PlannedCapRule(Rule):
             return math.inf
         if self._left_s < node_class.boot_s:
             return (self._cap_w - zone.zero_duty_w) / node_class.transition_w
-        return (self._cap_w - zone.steady_zero_duty_w) / node_class.full_w
+        busy_w = zone.steady_zero_duty_w + sum(each.swing_w * each.on for each in zone.classes)
+        return (self._cap_w - busy_w) / node_class.full_w
 
     def reason(self) -> Reason:
         return Reason(literal(self.title) + ": at most {} for the nodes", (self._cap_w,), code="cap")
