@@ -15,7 +15,7 @@ from wattherd.control import Controller, Observation
 from wattherd.simulation import Load, simulate
 from wattherd.simulation.plant import Plant
 from wattherd.site import parse_site
-from wattherd_scheduler.engine import Demand, Want
+from wattherd_scheduler.api.engine import Demand, Want
 
 START = 1767571200.0
 KINDS = [("old", 1.0, 95, 260, 150), ("mid", 2.2, 70, 290, 180), ("new", 4.5, 120, 450, 210), ("pc", 0.5, 62, 82, 61)]

@@ -25,10 +25,10 @@ from latency import DASHBOARDS, HEARTBEAT, NODES, trial
 from tests.helpers import until
 from tests.host.rig import METER_URL, SITE, Rig
 from tests.store.fill import DAY, fill, sample
-from wattherd.client import Client
+from wattherd.client.http import Client
 from wattherd.site import parse_site
 from wattherd.store.history import History
-from wattherd.web.accounts import Accounts
+from wattherd.web.auth.accounts import Accounts
 
 ALL_NODES, TASKS, REFRESH_SECONDS, WINDOW = 1000, 10_000, 3, 1800
 # The others need more than the limit leaves, so that no thousand agents start on this machine.

@@ -18,8 +18,8 @@ import distributed
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from tests.scheduler.cluster import Cluster
-from wattherd_scheduler import calls
-from wattherd_scheduler.jobs import Item
+from wattherd_scheduler.api.jobs import Item
+from wattherd_scheduler.protocol import serialization
 
 THREADS = 4
 
@@ -45,7 +45,9 @@ def with_wattherd(tasks, speeds, policy="master-worker", is_stated=True, is_even
         for job in [cluster.call(time.sleep, 0.5, nodes=(name,)) for name in nodes for _ in range(THREADS)]:
             cluster.wait(job)  # as Dask's are, the workers are up before the clock starts
         began = time.monotonic()
-        items = tuple(Item(n, arguments=calls.pack_arguments([size]), size=size) for n, size in enumerate(tasks))
+        items = tuple(
+            Item(n, arguments=serialization.pack_arguments([size]), size=size) for n, size in enumerate(tasks)
+        )
         shares = [((name,), items[n :: len(nodes)]) for n, name in enumerate(nodes)] if is_even else [((), items)]
         for job in [cluster.call(sleep_on_node, items=share, nodes=where) for where, share in shares]:
             assert cluster.wait(job).state == "done"

@@ -19,17 +19,18 @@ import numpy as np
 from scipy.optimize import linprog
 from scipy.sparse import coo_array
 
-from wattherd import loads, localtime
+from wattherd import loads
 from wattherd.control.profile import LoadProfile
-from wattherd.localtime import DAY, HOUR, QUARTER
 from wattherd.report import runs
 from wattherd.report.runs import NIGHT, Replayed
 from wattherd.report.swf import Job
+from wattherd.series import localtime
+from wattherd.series.localtime import DAY, HOUR, QUARTER
 from wattherd.simulation import Load
 from wattherd.site import parse_site
 from wattherd.tariffs.market import Market
 from wattherd.tariffs.past import past_market
-from wattherd_scheduler.engine import Flexible, Ration
+from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob
 
 WEEK = 7 * DAY
 ZONES = {"de": "Europe/Berlin", "fr": "Europe/Paris", "gb": "Europe/London"}
@@ -141,7 +142,7 @@ def night_timetable(market):
 
     def rations(now, jobs):
         dark = localtime.covered(NIGHT, localtime.local(np.array([now]), market.site.settings.zone))[0]
-        return {job.id: Ration(None if dark or _pressed(job, now) else 0, "") for job in jobs}
+        return {job.id: ConcurrencyLimit(None if dark or _pressed(job, now) else 0, "") for job in jobs}
 
     return rations
 
@@ -159,7 +160,7 @@ def cheapest_hours(market):
             values = prices.at(np.arange(now // QUARTER * QUARTER, job.deadline, QUARTER))
             return (~(values[1:] > values[0])).sum() * QUARTER < job.seconds / job.tasks
 
-        return {job.id: Ration(None if _pressed(job, now) or runs_now(job) else 0, "") for job in jobs}
+        return {job.id: ConcurrencyLimit(None if _pressed(job, now) or runs_now(job) else 0, "") for job in jobs}
 
     return rations
 
@@ -187,7 +188,7 @@ def stepped(market, start, end, office, jobs, way):
         for minute in range(-12, 1, 3) if step and not way else ():
             policy.orders(now + 60 * minute, office[step - 1], {})
         waiting = sorted((n for n in left if jobs[n].submitted <= now), key=lambda n: jobs[n].deadline)
-        asked = [Flexible(n, jobs[n].deadline, 1, jobs[n].cores, cores.get(n, 0), left[n], True, 0) for n in waiting]
+        asked = [DeadlineJob(n, jobs[n].deadline, 1, jobs[n].cores, cores.get(n, 0), left[n], True, 0) for n in waiting]
         rations = planner(now, asked) if asked else {}
         for n in waiting:
             tasks = rations[n].tasks if rations else None

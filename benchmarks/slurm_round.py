@@ -20,13 +20,13 @@ from tests.slurm.lab import WATTHERDS_LINES
 from wattherd.control import Controller
 from wattherd.control.messages import Observation
 from wattherd.site import read_site
-from wattherd_scheduler.hostlist import expand
+from wattherd_scheduler.api.nodes import NodeSpec
 from wattherd_scheduler.slurm import demand, orders
 from wattherd_scheduler.slurm.commands import SlurmOptions
 from wattherd_scheduler.slurm.keeper import Berth, Keeper
 from wattherd_scheduler.slurm.ledger import Ledger
 from wattherd_scheduler.slurm.poller import Poller
-from wattherd_scheduler.transport import NodeSpec
+from wattherd_scheduler.util.hostlist import expand
 
 KINDS = (
     "CPUs=32 RealMemory=128000",

@@ -8,6 +8,34 @@ import pytest
 from tests.helpers import ROOT
 
 PACKAGES = {"wattherd": "host", "wattherd_scheduler": "scheduler", "wattherd_firmware": "firmware"}
+LAYERS = {
+    "wattherd": [
+        "errors __version__",
+        "common",
+        "site client",
+        "series jobs",
+        "control loads executor",
+        "model store simulation meters",
+        "rpc boards cloud tariffs",
+        "alerts nodes report",
+        "check",
+        "web",
+        "server",
+        "demo slurm",
+        "cli",
+        "__init__ __main__",
+    ],
+    "wattherd_scheduler": [
+        "util throttle",
+        "protocol system",
+        "api agent",
+        "transport",
+        "ssh builtin",
+        "slurm",
+        "__init__",
+    ],
+}
+"""From the bottom up. A folder imports only from lower layers, so no folders can form a circle."""
 IMPURE = {"time", "socket", "os", "threading", "subprocess", "sqlite3", "random", "secrets", "queue", "logging"}
 
 
@@ -27,6 +55,17 @@ def top(module):
     return module.split(".")[0]
 
 
+@pytest.mark.parametrize("package", LAYERS)
+def test_each_folder_imports_only_from_lower_layers(package):
+    height = {name: n for n, layer in enumerate(LAYERS[package]) for name in layer.split()}
+    upward = []
+    for file, module in imports(package):
+        own = file.split("/")[0].removesuffix(".py")
+        if top(module) == package and (other := module.split(".")[1]) != own and height[other] >= height[own]:
+            upward.append((file, module))
+    assert upward == []
+
+
 def test_the_firmware_imports_neither_other_package():
     assert {top(module) for _, module in imports("wattherd_firmware")} & PACKAGES.keys() == {"wattherd_firmware"}
 
@@ -36,13 +75,13 @@ def test_the_scheduler_takes_only_the_boards_protocol_from_the_others():
     assert others == {"wattherd_firmware.protocol"}
 
 
-@pytest.mark.parametrize("part", ["agent", "throttle", "system"])
+@pytest.mark.parametrize("part", ["agent", "throttle", "system", "protocol", "util"])
 def test_a_node_needs_only_python(part):
     allowed = {*sys.stdlib_module_names, *PACKAGES, "cloudpickle"}
     assert [found for found in imports("wattherd_scheduler", part) if top(found[1]) not in allowed] == []
 
 
-@pytest.mark.parametrize(("package", "part"), [("wattherd", "control"), ("wattherd_scheduler", "core")])
+@pytest.mark.parametrize(("package", "part"), [("wattherd", "control"), ("wattherd_scheduler", "builtin/core")])
 def test_decisions_have_no_clock_socket_or_disk(package, part):
     assert [found for found in imports(package, part) if top(found[1]) in IMPURE] == []
 
@@ -56,8 +95,8 @@ def test_only_a_jobs_owner_and_its_worker_unpickle():
     }
     # The host's link joins its own two processes, and carries users' pickles as bytes.
     assert users == {
-        "wattherd/host/link.py",
+        "wattherd/rpc/channel.py",
         "wattherd_scheduler/agent/worker.py",
-        "wattherd_scheduler/bundle.py",
-        "wattherd_scheduler/calls.py",
+        "wattherd_scheduler/transport/bundle.py",
+        "wattherd_scheduler/protocol/serialization.py",
     }

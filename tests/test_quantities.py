@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wattherd.quantities import read_power, write_power
+from wattherd.site.units import read_power, write_power
 
 SAME = [
     "6,5 kW",

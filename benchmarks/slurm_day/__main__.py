@@ -23,12 +23,12 @@ from benchmarks.slurm_day.plant import BOOT_SECONDS, CORES, FULL, IDLE, OFF, STO
 from tests.host.rig import HttpMeter
 from tests.slurm.cluster import VERSIONS, Cluster
 from tests.slurm.lab import WATTHERDS_LINES, site_for
+from wattherd.common.clock import Clock
 from wattherd.demo.stage import hosted
-from wattherd.host.clock import Clock
-from wattherd.host.local import local_nodes
-from wattherd.host.serve import Setup
 from wattherd.loads import read_load
+from wattherd.nodes.local import local_nodes
 from wattherd.report.swf import Job, read_jobs
+from wattherd.server.serve import Setup
 from wattherd.site import read_site
 
 DAY, WINDOW, IDLE_MINUTES = 86400, 1800, 10

@@ -6,7 +6,7 @@ import struct
 import time
 from collections import Counter
 
-from wattherd_scheduler.hostlist import expand
+from wattherd_scheduler.util.hostlist import expand
 
 CORES, OFF, IDLE, FULL = 12, 5, 63, 246
 """An IBM x3400 M3, as SPECpower has it."""

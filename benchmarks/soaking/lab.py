@@ -10,8 +10,8 @@ import psutil
 
 from tests.helpers import ROOT, WATTHERD, until
 from tests.host.rig import Rig
-from wattherd.client import HostRefused, HostUnreachable
-from wattherd.host.local import local_nodes
+from wattherd.client.http import HostRefused, HostUnreachable
+from wattherd.nodes.local import local_nodes
 from wattherd.site import read_site
 
 QUIET_WATTS, BUSY_WATTS, PEAK_WATTS = 100, 700, 900

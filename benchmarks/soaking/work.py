@@ -10,8 +10,8 @@ import time
 import cloudpickle
 import psutil
 
-from wattherd.client import HostRefused, HostUnreachable
-from wattherd_scheduler import calls
+from wattherd.client.http import HostRefused, HostUnreachable
+from wattherd_scheduler.protocol import serialization
 
 UNFINISHED = 6
 TASKS, STEPS = 4, 30
@@ -57,7 +57,10 @@ def _checkpointed(key):
 
 def _generator(key):
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
-    function = {"function": _text(calls.pack_function(add_up)), "arguments": _text(calls.pack_arguments([]))}
+    function = {
+        "function": _text(serialization.pack_function(add_up)),
+        "arguments": _text(serialization.pack_arguments([])),
+    }
     body = {"functions": [{**function, "generator": True}], "python": "{}.{}".format(*sys.version_info)}
     return "/api/jobs/calls", {**body, "interpreter": sys.executable}, sum(range(STEPS))
 
@@ -123,7 +126,7 @@ class Researcher:
 
     def _answer(self, id, like):
         if not isinstance(like, dict):
-            return calls.unpack_result(self._client.raw("GET", f"/api/jobs/{id}/result"))
+            return serialization.unpack_result(self._client.raw("GET", f"/api/jobs/{id}/result"))
         logs = {task: self._client.get(f"/api/jobs/{id}{task}/log")["text"] for task in like}
         return {task: text.strip().rpartition("\n")[2] for task, text in logs.items()}
 

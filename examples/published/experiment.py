@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattherd.localtime import Series
+from wattherd.series.localtime import Series
 from wattherd.simulation import Load, simulate
 from wattherd.site import Site, read_site
 from wattherd.site.limits import Limit

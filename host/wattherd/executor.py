@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from wattherd.client import Client
+from wattherd.client.http import Client
 from wattherd.errors import UserError
 from wattherd.jobs import values
 from wattherd.jobs.courier import Courier, Parcel
 from wattherd.jobs.futures import Gathering, JobFuture, Receipt, TaskFailed, Watch, require_own
 from wattherd.jobs.remote import PATIENCE_SECONDS, Remote, current_folder, environment
-from wattherd_scheduler import calls
+from wattherd_scheduler.protocol import serialization
 
 __all__ = ["Executor", "JobFuture", "TaskFailed"]
 T = TypeVar("T")
@@ -84,7 +84,7 @@ class Executor(concurrent.futures.Executor):
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> JobFuture[T]:  # type: ignore[override,unused-ignore]
         """Returns at once. Function and arguments are pickled now, so later changes to them do not count."""
-        return self._call(fn, [calls.pack_arguments(args, kwargs)])[0]
+        return self._call(fn, [serialization.pack_arguments(args, kwargs)])[0]
 
     def map(
         self, fn: Callable[..., T], *iterables: Iterable[Any], timeout: float | None = None, chunksize: int = 1
@@ -95,9 +95,9 @@ class Executor(concurrent.futures.Executor):
             raise ValueError("chunksize must be 1 or more")
         rows = zip(*iterables, strict=False)
         if chunksize == 1 or inspect.isgeneratorfunction(fn):
-            return _in_order(self._call(fn, [calls.pack_arguments(row) for row in rows]), deadline)
+            return _in_order(self._call(fn, [serialization.pack_arguments(row) for row in rows]), deadline)
         chunks = iter(lambda: list(itertools.islice(rows, chunksize)), [])
-        packed = [calls.pack_arguments((chunk,)) for chunk in chunks]
+        packed = [serialization.pack_arguments((chunk,)) for chunk in chunks]
         futures = self._call(lambda chunk: [fn(*row) for row in chunk], packed, _name_of(fn))
         return (result for chunk in _in_order(futures, deadline) for result in chunk)
 
@@ -105,7 +105,7 @@ class Executor(concurrent.futures.Executor):
         self, fn: Callable[..., T], /, *iterables: Iterable[Any], sizes: Iterable[float] = ()
     ) -> JobFuture[list[T]]:
         """Like `map`, as one job with one id, whose result is the list. With `sizes`, the largest start first."""
-        arguments = [calls.pack_arguments(row) for row in zip(*iterables, strict=False)]
+        arguments = [serialization.pack_arguments(row) for row in zip(*iterables, strict=False)]
         lengths = [float(size) for size in sizes]
         if not 1 <= len(arguments) <= values.MAX_TASKS:
             raise ValueError(f"a job has from 1 to {values.MAX_TASKS:,} tasks, not {len(arguments):,}")
@@ -120,7 +120,7 @@ class Executor(concurrent.futures.Executor):
         """
         if units != int(units) or units < 1:
             raise ValueError(f"units must be a whole number, 1 or more, not {units}")
-        return self._send_whole(fn, [calls.pack_arguments(args, kwargs)], units=int(units))
+        return self._send_whole(fn, [serialization.pack_arguments(args, kwargs)], units=int(units))
 
     def future(self, id: str | int) -> JobFuture[Any]:
         """Pick up a job that any process of yours submitted. For a job of many tasks, the result is a list."""
@@ -152,7 +152,7 @@ class Executor(concurrent.futures.Executor):
             raise RuntimeError("cannot schedule new futures after shutdown")
         if not callable(fn):
             raise TypeError(f"{fn!r:.80} is not a function; pass the function and its arguments apart: submit(f, x)")
-        function = calls.pack_function(fn)
+        function = serialization.pack_function(fn)
         if len(function) + size > MAX_CALL_BYTES:
             cure = "put the data in a file that the nodes can read, and pass its name"
             raise UserError(f"a function and its arguments may take {MAX_CALL_BYTES // 10**6} MB at most; {cure}")

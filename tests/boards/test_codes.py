@@ -8,7 +8,7 @@ import pytest
 from tests.helpers import until
 from wattherd_firmware import protocol, shapes
 from wattherd_firmware.protocol import Answerer, Code
-from wattherd_scheduler.codes import Codes
+from wattherd_scheduler.agent.board_client import Codes
 
 KEY = bytes(range(32))
 

@@ -18,9 +18,9 @@ from wattherd.boards import flash, open_hub
 from wattherd.boards.emulate import emulated
 from wattherd.boards.papers import Files
 from wattherd.boards.tables import sheets
-from wattherd.host.clock import Clock
-from wattherd.host.feed import Feed
-from wattherd.host.mailbox import Mailbox
+from wattherd.common.clock import Clock
+from wattherd.rpc.status_publisher import StatusPublisher
+from wattherd.server.events import EventQueue
 from wattherd.site import parse_site
 from wattherd_firmware import shapes
 
@@ -43,7 +43,7 @@ def board_and_host(folder, monkeypatch):
     """Yields the hub, and a function that returns the control loop's next mail."""
     monkeypatch.setenv("PATH", os.path.dirname(need("micropython")), prepend=os.pathsep)
     site = parse_site(site_text(meters=METERS))
-    mailbox = Mailbox(site, Clock(), Feed())
+    mailbox = EventQueue(site, Clock(), StatusPublisher())
     with (
         emulated(Files(site, folder), "rack1", {None: WATTS}, {}) as board,
         contextlib.closing(open_hub(site, folder, mailbox)) as hub,

@@ -19,11 +19,11 @@ from wattherd.boards.check import diagnose, probe_board
 from wattherd.boards.emulate import emulated
 from wattherd.boards.papers import Files, Remote, open_papers
 from wattherd.boards.pretend import PretendMeters
-from wattherd.client import Client, HostRefused
+from wattherd.client.http import Client, HostRefused
 from wattherd.errors import UserError
 from wattherd.meters.wiring import wire_config
 from wattherd.site import parse_site, read_site
-from wattherd.web.accounts import Accounts
+from wattherd.web.auth.accounts import Accounts
 from wattherd_firmware.pins import BOARDS
 
 PICO = "w5500-evb-pico"

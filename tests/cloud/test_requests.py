@@ -12,7 +12,7 @@ from wattherd.cloud.jobs import vet
 from wattherd.cloud.offers import Kind
 from wattherd.site import SiteError
 from wattherd.site.pools import Pool
-from wattherd_scheduler.jobs import Item, JobError, JobRequest
+from wattherd_scheduler.api.jobs import Item, JobError, JobRequest
 
 POOL = """\
 [[pools]]

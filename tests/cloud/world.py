@@ -11,7 +11,7 @@ from wattherd.cloud.memory import Memory
 from wattherd.cloud.offers import Kind, Offer
 from wattherd.cloud.planner import Planner
 from wattherd.site.pools import Pool
-from wattherd_scheduler.renting import CloudJob, Course, Stint
+from wattherd_scheduler.api.cloud import CloudJob, Placement, RunningTask
 
 HOUR = 3600.0
 HOME = "home"
@@ -49,7 +49,7 @@ class Job:
     measured_cost: float | None = None
     lost: float = 0.0
     ended: float | None = None
-    course: Course = Course()  # noqa: RUF009
+    course: Placement = Placement()  # noqa: RUF009
 
 
 @dataclass
@@ -204,7 +204,7 @@ class World:
 
     def _describe(self, id, job):
         left = job.seconds - job.done
-        running = (Stint(id, job.node, self._speed(job.node), job.unsaved_seconds),) if job.node else ()
+        running = (RunningTask(id, job.node, self._speed(job.node), job.unsaved_seconds),) if job.node else ()
         return CloudJob(
             id,
             job.owner,

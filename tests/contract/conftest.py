@@ -5,7 +5,7 @@ import pytest
 from tests.host.rig import SITE, Rig
 from tests.slurm.cluster import VERSIONS
 from tests.slurm.lab import lab
-from wattherd.web.accounts import Accounts
+from wattherd.web.auth.accounts import Accounts
 
 LAB = (
     SITE.replace("cores = 1", "cores = 4").replace("sample_seconds = 0.2", "sample_seconds = 1")

@@ -9,7 +9,7 @@ import pytest
 
 from tests.helpers import ROOT, until
 from wattherd import Executor
-from wattherd.client import Client
+from wattherd.client.http import Client
 from wattherd.errors import UserError
 
 

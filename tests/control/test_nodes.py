@@ -2,7 +2,7 @@ import pytest
 
 from tests.control.building import MAINS, Building, make_site
 from wattherd.control import Orders
-from wattherd_scheduler.engine import Demand, Want
+from wattherd_scheduler.api.engine import Demand, Want
 
 BILL = {"watts": 2000, "window_minutes": 15}
 ROOMY = {"watts": 20_000, "window_minutes": 15}

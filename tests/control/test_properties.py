@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.control.building import MAINS, Building, make_site
 from wattherd.control import Cap, Orders
-from wattherd_scheduler.engine import Demand, Want
+from wattherd_scheduler.api.engine import Demand, Want
 
 NAMES = ("a1", "a2", "a3", "b1", "b2")
 names = st.sampled_from(NAMES)

@@ -1,7 +1,7 @@
 """How jobs share the nodes: wide jobs, draining, and duty among equals."""
 
 from tests.control.building import Building, make_site
-from wattherd_scheduler.engine import Demand, Want
+from wattherd_scheduler.api.engine import Demand, Want
 
 UNEQUAL = [{"name": "old[1-3]", "speed": 1}, {"name": "new[1-2]", "speed": 3}]
 ALL = ("old1", "old2", "old3", "new1", "new2")

@@ -15,8 +15,8 @@ from click.testing import CliRunner
 from tests.docs import manual
 from tests.helpers import WATTHERD, until
 from wattherd.cli import wattherd
-from wattherd.client import URL_FILE, Client
-from wattherd.host.local import local_nodes
+from wattherd.client.http import URL_FILE, Client
+from wattherd.nodes.local import local_nodes
 from wattherd.site import read_site
 
 IN_THE_FOLDER = ("simulate", "simulation", "trial", "dock", "sweep", "solve", "make-mesh", "render.sh")

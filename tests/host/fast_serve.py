@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from wattherd.host.clock import Clock
-from wattherd.host.serve import Setup, serve
+from wattherd.common.clock import Clock
+from wattherd.server.serve import Setup, serve
 from wattherd.site import read_site
 
 if __name__ == "__main__":

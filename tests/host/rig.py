@@ -14,9 +14,9 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.helpers import NO_AWS, WATTHERD, until, wattherd
-from wattherd.client import URL_FILE, Client
-from wattherd.files import replace_file
-from wattherd.host.local import local_nodes
+from wattherd.client.http import URL_FILE, Client
+from wattherd.common.files import replace_file
+from wattherd.nodes.local import local_nodes
 from wattherd.site import SiteError, read_site
 
 METER_URL = "METER_URL"

@@ -10,12 +10,12 @@ from tests.host.rig import SITE, Rig
 from tests.store import fill
 from tests.tariffs.lab import DAY, HOUR, csv
 from wattherd.control import Controller
-from wattherd.host.export_profile import FILE
-from wattherd.host.saved import read_saved, write_saved
-from wattherd.host.saved_state import STATE_FILE
+from wattherd.loads.profile import FILE
 from wattherd.site import parse_site, read_site
+from wattherd.store.controller_state import STATE_FILE
 from wattherd.store.recorder import Recorder
 from wattherd.store.records import Sample
+from wattherd.store.state_file import read_saved, write_saved
 from wattherd.tariffs.ledger import Ledger
 
 ROLLING = SITE.replace("watts = 1000", "watts = 1000\nwindow_minutes = 30\nrolling = true")

@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from tests.helpers import free_port
-from wattherd.client import Client, HostRefused, HostUnreachable
+from wattherd.client.http import Client, HostRefused, HostUnreachable
 from wattherd.errors import UserError
 
 

@@ -6,10 +6,10 @@ import pytest
 
 from tests.helpers import wattherd
 from tests.host.rig import SITE
+from wattherd.check.advice import advice
 from wattherd.control.messages import MeterFinding, MeterTiming
-from wattherd.meter_words import describe_finding
+from wattherd.model.meter_timing import describe_finding
 from wattherd.site import parse_site
-from wattherd.site.advice import advice
 
 TEXT = SITE.replace("METER_URL", "http://127.0.0.1:9/").replace("sample_seconds = 0.2", "")
 SLOW = MeterTiming(delay_seconds=19.7, refresh_seconds=60.2)

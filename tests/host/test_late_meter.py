@@ -13,7 +13,7 @@ import numpy as np
 
 from tests.helpers import until
 from tests.host.rig import Rig
-from wattherd.host.clock import Clock
+from wattherd.common.clock import Clock
 from wattherd.store.history import History
 
 SPEED = 25

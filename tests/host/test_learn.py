@@ -9,8 +9,8 @@ import pytest
 from tests.helpers import wattherd
 from tests.host.rig import SITE
 from tests.tariffs.lab import BERLIN, DAY, HOUR, at, csv
-from wattherd.host.export_profile import FILE, move_to_present, quarter_means
-from wattherd.host.saved import read_saved
+from wattherd.loads.profile import FILE, move_to_present, quarter_means
+from wattherd.store.state_file import read_saved
 
 
 def hourly_export(first, last, watts):

@@ -8,23 +8,25 @@ from types import SimpleNamespace
 import pytest
 
 from tests.host.rig import SITE
+from wattherd.common.address import listen_on
+from wattherd.common.clock import Clock
+from wattherd.common.logs import logged
 from wattherd.control import Controller, Observation, Orders
 from wattherd.control.messages import NodeStatus, Status
 from wattherd.errors import UserError
-from wattherd.host import overrides, sampling, saved
-from wattherd.host.address import listen_on
-from wattherd.host.clock import Clock
-from wattherd.host.core import Core
-from wattherd.host.diary import Diary
-from wattherd.host.feed import Feed
-from wattherd.host.logs import logged
-from wattherd.host.mailbox import Mailbox
-from wattherd.host.overrides import Override
-from wattherd.host.saved import Saved
-from wattherd.host.shadow import Shadow
+from wattherd.model import overrides
+from wattherd.model.overrides import Override
+from wattherd.rpc.status_publisher import StatusPublisher
+from wattherd.server import sampling
+from wattherd.server.control_process import ControlProcess
+from wattherd.server.decision_log import Diary
+from wattherd.server.dry_run import Shadow
+from wattherd.server.events import EventQueue
 from wattherd.site import parse_site
+from wattherd.store import state_file
 from wattherd.store.records import Reading, Sample
-from wattherd_scheduler.engine import Demand, Want
+from wattherd.store.state_file import StateFile
+from wattherd_scheduler.api.engine import Demand, Want
 
 TEXT = SITE.replace("METER_URL", "http://127.0.0.1:9/").replace("sample_seconds = 0.2", "sample_seconds = 10")
 LAB = parse_site(TEXT)
@@ -61,26 +63,26 @@ def test_the_later_of_two_holds_counts_and_a_node_that_has_left_the_site_does_no
 
 def test_a_saved_value_that_changed_on_disk_is_set_aside_and_a_newer_one_is_refused(tmp_path):
     path = tmp_path / "state.json"
-    Saved(path, "it").save({"watts": 1500.25})
-    assert Saved(path, "it").load() == {"watts": 1500.25}
+    StateFile(path, "it").save({"watts": 1500.25})
+    assert StateFile(path, "it").load() == {"watts": 1500.25}
     whole = path.read_text()
     path.write_text(whole.replace("1500", "9500"))
-    state = Saved(path, "it")
+    state = StateFile(path, "it")
     assert state.load() is None
     assert [alarm.key for alarm in state.alarms()] == ["damaged:state.json"]
     assert "9500" in next(tmp_path.glob("state.json.damaged-*")).read_text()
     path.write_text(json.dumps({**json.loads(whole), "version": 2}))
     with pytest.raises(UserError, match="upgrade wattherd"):
-        Saved(path, "it").load()
+        StateFile(path, "it").load()
 
 
 def test_a_full_disk_is_an_alarm_until_a_save_goes_through(tmp_path, monkeypatch):
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    state = Saved(tmp_path / "state.json", "the overrides")
+    state = StateFile(tmp_path / "state.json", "the overrides")
     with monkeypatch.context() as patch:
-        patch.setattr(saved, "replace_file", full)
+        patch.setattr(state_file, "replace_file", full)
         assert not state.save(1)
     assert "a restart would lose the overrides" in state.alarms()[0].text
     assert state.save(1)
@@ -88,7 +90,7 @@ def test_a_full_disk_is_an_alarm_until_a_save_goes_through(tmp_path, monkeypatch
 
 
 def test_a_node_that_went_down_and_came_up_between_turns_is_told_in_that_order():
-    mailbox = Mailbox(LAB, Clock(), Feed())
+    mailbox = EventQueue(LAB, Clock(), StatusPublisher())
     for node, state in [("pc1", "stopped"), ("pc1", "running"), ("pc2", "running"), ("pc1", "stopped")]:
         mailbox.news(node, state)
     told = [mailbox.take(0).nodes for _ in range(4)]
@@ -169,7 +171,7 @@ def test_a_port_in_use_is_refused():
 
 def test_a_node_with_no_driver_cannot_be_served(tmp_path):
     with pytest.raises(UserError, match=r"pc1, pc2 cannot be reached with no driver.*--dry-run"):
-        Core(parse_site(TEXT.replace('driver = "local"', "")), tmp_path, Clock(), dry_run=False)
+        ControlProcess(parse_site(TEXT.replace('driver = "local"', "")), tmp_path, Clock(), dry_run=False)
 
 
 def test_text_from_outside_cannot_forge_a_line_of_the_log(capfd):

@@ -12,7 +12,7 @@ import pytest
 
 from tests.helpers import until
 from tests.host.rig import SITE, Rig
-from wattherd.client import HostRefused
+from wattherd.client.http import HostRefused
 from wattherd.store.history import History
 
 

@@ -15,8 +15,9 @@ import pytest
 
 from tests.helpers import need, until, wattherd
 from tests.host.rig import SITE, Rig
-from wattherd.host import facade, systemd
-from wattherd.host.logs import logged
+from wattherd.common.logs import logged
+from wattherd.rpc import control_client
+from wattherd.server import systemd
 from wattherd.store import folder
 
 NOBODY = 65534
@@ -95,7 +96,7 @@ def test_an_ordinary_users_host_feeds_the_watchdog_only_while_control_turns(ordi
             control.suspend()
             try:
                 manager.settimeout(2)
-                until(lambda: not hears(manager), "the watchdog to go hungry", 4 * facade.HEALTHY_SECONDS)
+                until(lambda: not hears(manager), "the watchdog to go hungry", 4 * control_client.HEALTHY_SECONDS)
             finally:
                 control.resume()
             until(lambda: hears(manager), "the watchdog to be fed again")

@@ -4,7 +4,7 @@ import pytest
 
 from tests.host.rig import SITE, Rig
 from wattherd import Executor
-from wattherd.web.accounts import Accounts
+from wattherd.web.auth.accounts import Accounts
 
 PEOPLE = {"ada": "user", "bob": "user", "vera": "viewer"}
 

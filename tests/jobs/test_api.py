@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from wattherd.client import Client, HostRefused
-from wattherd.web import api_jobs
+from wattherd.client.http import Client, HostRefused
+from wattherd.web.api import jobs
 
 
 @pytest.fixture
@@ -89,8 +89,8 @@ def test_bad_requests_are_refused(people, method, path, body, status):
 
 
 def test_a_request_does_not_wait_when_the_waiting_room_is_full(monkeypatch):
-    monkeypatch.setattr(api_jobs, "_waiting_room", threading.BoundedSemaphore(1))
-    with api_jobs._patience(999) as first, api_jobs._patience(5) as second:
-        assert (first, second) == (api_jobs.MAX_WAIT_SECONDS, 0)
-    with api_jobs._patience(5) as third:
+    monkeypatch.setattr(jobs, "_waiting_room", threading.BoundedSemaphore(1))
+    with jobs._patience(999) as first, jobs._patience(5) as second:
+        assert (first, second) == (jobs.MAX_WAIT_SECONDS, 0)
+    with jobs._patience(5) as third:
         assert third == 5

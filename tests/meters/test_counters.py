@@ -12,10 +12,10 @@ from pymodbus.simulator import DataType, SimData, SimDevice
 from tests.helpers import free_port, until
 from tests.meters.codec_checks import telegram
 from tests.meters.test_wired import PATIENT, pty, serving
-from wattherd.host.clock import Clock
-from wattherd.host.feed import Feed
-from wattherd.host.mailbox import Mailbox
-from wattherd.host.metering import Metering
+from wattherd.common.clock import Clock
+from wattherd.rpc.status_publisher import StatusPublisher
+from wattherd.server.events import EventQueue
+from wattherd.server.metering import Metering
 from wattherd.site.meters import Meter
 
 
@@ -150,7 +150,7 @@ def test_a_running_total_reaches_the_loop_as_a_counter_and_its_start_is_no_error
     device.routes["/"] = lambda _: len(device.asked) / 1000
     spec = Meter(name="m", measures="building", driver="http", url=device.url, unit="kWh", scale=2.0)
     site = dataclasses.replace(site, meters=[spec], settings=site.settings.model_copy(update={"sample_seconds": 0.05}))
-    mailbox = Mailbox(site, Clock(), Feed())
+    mailbox = EventQueue(site, Clock(), StatusPublisher())
     with contextlib.closing(Metering(site, Clock(), mailbox)) as metering:
         metering.start()
         mail = mailbox.take(time.monotonic() + 60)
@@ -160,7 +160,7 @@ def test_a_running_total_reaches_the_loop_as_a_counter_and_its_start_is_no_error
 
 
 def test_a_counter_does_not_outlive_its_reading_in_the_mailbox(site):
-    mailbox = Mailbox(site, Clock(), Feed())
+    mailbox = EventQueue(site, Clock(), StatusPublisher())
     mailbox.readings({"a": 1, "b": 1}, {"a": 10, "b": 20})
     mailbox.readings({"a": 2})
     assert mailbox.take(0).energy_wh == {"b": 20}

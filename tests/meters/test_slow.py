@@ -9,7 +9,7 @@ from tests.helpers import until
 from tests.meters.test_mqtt import broker  # noqa: F401
 from tests.meters.test_wired import outcome
 from wattherd.meters import values
-from wattherd.meters.seam import Pending
+from wattherd.meters.interfaces import Pending
 
 POLL_SECONDS = 10
 

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from wattherd_scheduler.agent.hooks import Refusal
 from wattherd_scheduler.system import Machine
 from wattherd_scheduler.system.accounts import account_for
+from wattherd_scheduler.system.interfaces import Refusal
 from wattherd_scheduler.system.policy import Policy
 
 UIDS = {"root": 0, "toor": 0, "daemon": 1, "batch": 900, "ann": 61001, "bob": 61002}

@@ -11,7 +11,7 @@ from tests.helpers import need, until, wattherd
 from tests.nodes.host import Host
 from tests.nodes.sites import METER, NODES
 from wattherd.site import read_site
-from wattherd_scheduler.agent.home import Home
+from wattherd_scheduler.system.agent_dir import AgentDir
 
 UNIT = "/etc/systemd/system/wattherd-agent-pc1.service"
 
@@ -71,7 +71,7 @@ def test_an_installed_agent_is_started_by_its_unit_and_by_nothing_else(lab):
         pc.shell(f"mkdir -p /etc/systemd/system/multi-user.target.wants; ln -s {UNIT} /etc/systemd/system/multi-*/")
         line = re.search("ExecStart=(.*)", pc.shell(f"cat {UNIT}").replace("\\\n", " "))[1]
         words = [word.replace("$$", "$") for word in shlex.split(line)]
-        home = Home(pc.disk / "wattherd-agent" / "pc1")
+        home = AgentDir(pc.disk / "wattherd-agent" / "pc1")
         over_ssh = home.pid()
         with subprocess.Popen(pc.command(f"echo $$ > /run/service.pid; exec {shlex.join(words)}")):
             try:

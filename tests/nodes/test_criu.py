@@ -8,8 +8,8 @@ import pytest
 
 from tests.helpers import need, until
 from tests.nodes.lab import PYTHON
-from wattherd_scheduler.agent.hooks import Refusal
 from wattherd_scheduler.system import Machine, criu
+from wattherd_scheduler.system.interfaces import Refusal
 from wattherd_scheduler.system.policy import Policy
 
 pytestmark = pytest.mark.ssh

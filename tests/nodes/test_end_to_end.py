@@ -10,7 +10,7 @@ import pytest
 from tests.helpers import need, until
 from tests.nodes.host import Host
 from tests.nodes.lab import PYTHON, SHARED_FOLDER
-from wattherd_scheduler.agent.home import Home
+from wattherd_scheduler.system.agent_dir import AgentDir
 
 pytestmark = pytest.mark.ssh
 
@@ -105,7 +105,7 @@ def test_a_job_runs_as_its_owners_account_and_cannot_read_the_agents_secrets(lab
         assert host.finish(job)["state"] == "failed"
         assert "uid=61001(ann) gid=61001(ann) groups=61001(ann),61000(lab)" in host.output(job)
         assert "Permission denied" in host.output(job)
-        assert Home(pc.disk / "wattherd-agent" / "pc1").settings()["system"]["accounts"] == {"host": "ann"}
+        assert AgentDir(pc.disk / "wattherd-agent" / "pc1").settings()["system"]["accounts"] == {"host": "ann"}
 
         host.write_site(host.site_path.read_text().replace('"host" = "ann"', '"host" = "root"'))
         until(lambda: '"root"' in pc.shell(f"cat {private}/settings.json"), "the agent to hear of it")

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import until
-from wattherd_scheduler.agent.hooks import Refusal
 from wattherd_scheduler.system import Machine, power
+from wattherd_scheduler.system.interfaces import Refusal
 from wattherd_scheduler.system.people import Login, logind_logins
 from wattherd_scheduler.system.policy import Policy
 from wattherd_scheduler.system.presence import Process, foreign_processes, load_cause

@@ -10,10 +10,10 @@ import pytest
 
 from tests.helpers import until
 from tests.scheduler.cluster import Cluster
-from wattherd.web.accounts import Accounts
-from wattherd_scheduler import link, wire
+from wattherd.web.auth.accounts import Accounts
+from wattherd_scheduler.protocol import channel, framing
 
-HUGE = f"truncate -s {link.MAX_FILE + 1} huge"
+HUGE = f"truncate -s {channel.MAX_FILE + 1} huge"
 """A file that takes no room until it is copied."""
 MEGABYTE = b"x" * 1_000_000
 
@@ -82,17 +82,17 @@ def test_a_checkpoint_past_the_limit_is_left_and_its_task_goes_on(cluster):
     cluster.jobs.cancel(job, "ada")
 
 
-@pytest.mark.parametrize("lengths", [(wire.MAX_HEADER + 1, 0), (2, wire.MAX_DATA + 1)])
+@pytest.mark.parametrize("lengths", [(framing.MAX_HEADER + 1, 0), (2, framing.MAX_DATA + 1)])
 def test_a_message_is_refused_by_its_stated_length(lengths):
-    with pytest.raises(wire.WireError):
-        wire.Decoder().feed(struct.pack(">II", *lengths))
+    with pytest.raises(framing.WireError):
+        framing.Decoder().feed(struct.pack(">II", *lengths))
 
 
 def test_a_file_that_never_ends_breaks_the_link_and_is_removed(tmp_path, monkeypatch):
-    monkeypatch.setattr(link, "MAX_FILE", 1000)
+    monkeypatch.setattr(channel, "MAX_FILE", 1000)
     ours, theirs = socket.socketpair()
     with theirs:
-        theirs.sendall(wire.Message("piece", data=b"x" * 600).encode() * 2)
-        with pytest.raises(wire.WireError, match="sent a file of more than"):
-            link.Link(ours, tmp_path).read(print)
+        theirs.sendall(framing.Message("piece", data=b"x" * 600).encode() * 2)
+        with pytest.raises(framing.WireError, match="sent a file of more than"):
+            channel.Channel(ours, tmp_path).read(print)
     assert list(tmp_path.iterdir()) == []

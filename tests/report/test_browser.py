@@ -11,7 +11,7 @@ from tests.host.rig import Rig
 from tests.report.study import JOBS, TARIFF, office_csv
 from tests.tariffs.lab import SITE
 from tests.web.test_browser import QUIET
-from wattherd.web.accounts import Accounts
+from wattherd.web.auth.accounts import Accounts
 
 pytestmark = pytest.mark.web
 METER = 'measures = "office"\ndriver = "http"\nurl = "METER_URL"\nfield = "watts"'

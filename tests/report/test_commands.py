@@ -13,13 +13,13 @@ from wattherd.cli import wattherd as cli
 from wattherd.control import Controller
 from wattherd.control.messages import MeterFinding, MeterTiming
 from wattherd.errors import UserError
-from wattherd.host.saved import Saved
-from wattherd.host.saved_state import STATE_FILE
 from wattherd.report.figures import Figures
 from wattherd.report.sweep import Trial, recommend
 from wattherd.site import parse_site, tariffs
+from wattherd.store.controller_state import STATE_FILE
 from wattherd.store.recorder import Recorder
 from wattherd.store.records import Sample
+from wattherd.store.state_file import StateFile
 
 
 def run(line, site=None):
@@ -148,7 +148,7 @@ def test_the_meter_that_the_host_has_learnt_is_played(folder, monkeypatch):
     (folder / "data" / STATE_FILE).write_text("{")
     text = run("simulate --load load.csv --data data")
     assert ("memory.json is damaged" in text, "played as prompt (assumed)" in text) == (True, True)
-    Saved(folder / "data" / STATE_FILE, "").save({"controller": Controller(parse_site(SITE)).memory()})
+    StateFile(folder / "data" / STATE_FILE, "").save({"controller": Controller(parse_site(SITE)).memory()})
     monkeypatch.setattr(
         Controller, "meter_findings", lambda _: (MeterFinding("office", MeterTiming(20, 90), "learnt"),)
     )

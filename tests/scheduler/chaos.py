@@ -8,8 +8,8 @@ from collections import Counter
 
 from tests.helpers import until
 from tests.scheduler.cluster import Cluster
-from wattherd_scheduler.calls import unpack_result
-from wattherd_scheduler.local import LocalNode
+from wattherd_scheduler.protocol.serialization import unpack_result
+from wattherd_scheduler.transport.local import LocalNode
 
 NODES = {"a": {"cores": 2}, "b": {}, "c": {}}
 POINTS = 100

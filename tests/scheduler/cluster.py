@@ -9,11 +9,11 @@ from dataclasses import replace
 import psutil
 
 from tests.helpers import until
-from wattherd_scheduler import calls
-from wattherd_scheduler.builtin import BuiltinEngine
-from wattherd_scheduler.jobs import Item, JobRequest
-from wattherd_scheduler.local import LocalNode
-from wattherd_scheduler.transport import NodeSpec, Options
+from wattherd_scheduler.api.jobs import Item, JobRequest
+from wattherd_scheduler.api.nodes import NodeSpec, Options
+from wattherd_scheduler.builtin.engine import BuiltinEngine
+from wattherd_scheduler.protocol import serialization
+from wattherd_scheduler.transport.local import LocalNode
 
 PYTHON = f"{sys.version_info[0]}.{sys.version_info[1]}"
 
@@ -69,10 +69,12 @@ class Cluster:
 
     def call(self, function, *args, **fields):
         fields = {"python": PYTHON, "interpreter": sys.executable, **fields}
-        return self.submit(function=calls.pack_function(function), arguments=calls.pack_arguments(args), **fields)
+        return self.submit(
+            function=serialization.pack_function(function), arguments=serialization.pack_arguments(args), **fields
+        )
 
     def map(self, function, values, **fields):
-        items = tuple(Item(n, arguments=calls.pack_arguments([value])) for n, value in enumerate(values))
+        items = tuple(Item(n, arguments=serialization.pack_arguments([value])) for n, value in enumerate(values))
         return self.call(function, items=items, **fields)
 
     def wait(self, id):
@@ -82,12 +84,12 @@ class Cluster:
 
     def value(self, id):
         self.wait(id)
-        return calls.unpack_result(self.jobs.result(id))
+        return serialization.unpack_result(self.jobs.result(id))
 
     def values(self, id):
         self.wait(id)
         results = sorted(self.jobs.collect({id: 0}, 0, limit=10_000), key=lambda result: result.number)
-        return [calls.unpack_result(result.value) for result in results]
+        return [serialization.unpack_result(result.value) for result in results]
 
     def log(self, id):
         return self.jobs.log(id)[0].decode()

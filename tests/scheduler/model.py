@@ -3,11 +3,12 @@
 import itertools
 from dataclasses import replace
 
-from wattherd_scheduler.core.demand import demand, why_waiting
-from wattherd_scheduler.core.model import SOLE, Ending, Job, Task
-from wattherd_scheduler.core.scheduler import Scheduler
-from wattherd_scheduler.jobs import JobRequest
-from wattherd_scheduler.transport import NodeSpec, Options
+from wattherd_scheduler.api.ids import NO_INDEX
+from wattherd_scheduler.api.jobs import JobRequest
+from wattherd_scheduler.api.nodes import NodeSpec, Options
+from wattherd_scheduler.builtin.core.demand import demand, why_waiting
+from wattherd_scheduler.builtin.core.model import Ending, Job, Task
+from wattherd_scheduler.builtin.core.scheduler import Scheduler
 
 
 class Model:
@@ -41,7 +42,7 @@ class Model:
         """A task takes `work` seconds for each unit of its size, at speed 1."""
         request = JobRequest(**{"owner": "ada", "command": ("x",), **fields})
         job = Job(next(self._numbers), request, bool(sizes or request.units), self.now)
-        tasks = [Task(job, n, size) for n, size in enumerate(sizes or ())] if job.is_array else [Task(job, SOLE)]
+        tasks = [Task(job, n, size) for n, size in enumerate(sizes or ())] if job.is_array else [Task(job, NO_INDEX)]
         job.counts = {"waiting": len(tasks)}
         self.tasks |= {task.id: task for task in tasks}
         self._work[job] = work

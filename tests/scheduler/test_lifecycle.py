@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.scheduler.model import Model
-from wattherd_scheduler.transport import Options
+from wattherd_scheduler.api.nodes import Options
 
 
 def vacate(model, name, frozen=()):

@@ -8,10 +8,12 @@ import zipfile
 
 import pytest
 
-from wattherd_scheduler import archive, bundle, calls
 from wattherd_scheduler.agent.checkpoint import CheckpointFolder
-from wattherd_scheduler.agent.home import Home
-from wattherd_scheduler.wire import Decoder, Message, WireError
+from wattherd_scheduler.protocol import serialization
+from wattherd_scheduler.protocol.framing import Decoder, Message, WireError
+from wattherd_scheduler.system.agent_dir import AgentDir
+from wattherd_scheduler.transport import bundle
+from wattherd_scheduler.util import archive
 
 
 def test_messages_survive_any_cutting():
@@ -86,7 +88,7 @@ def test_an_exception_that_cannot_be_unpickled_still_arrives():
             super().__init__(first + second)
 
     with pytest.raises(RuntimeError, match="Awkward: ab"):
-        calls.unpack_result(calls.pack_error(Awkward("a", "b")))
+        serialization.unpack_result(serialization.pack_error(Awkward("a", "b")))
 
 
 def test_the_zipapp_is_the_same_each_time_and_is_python_3_8():
@@ -98,7 +100,7 @@ def test_the_zipapp_is_the_same_each_time_and_is_python_3_8():
 
 
 def test_an_agents_log_keeps_its_end(tmp_path):
-    home = Home(tmp_path)
+    home = AgentDir(tmp_path)
     home.make()
     with home.log.open("ab", buffering=0) as log:
         log.write(b"old\n" * 300_000 + b"new\n")

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.scheduler.model import Model
-from wattherd_scheduler.engine import Want
+from wattherd_scheduler.api.engine import Want
 
 UNEQUAL = {f"n{n}": {"cores": 2, "speed": 2 ** (n % 3)} for n in range(6)}
 CAPACITY = 2 * 14

@@ -6,10 +6,10 @@ import sqlite3
 import pytest
 
 from tests.helpers import until
-from wattherd_scheduler.builtin import BuiltinEngine
-from wattherd_scheduler.disk import database
-from wattherd_scheduler.disk.database import Database, QueueError
-from wattherd_scheduler.jobs import File, Item, JobError, JobRequest, NoSuchJob, Unavailable
+from wattherd_scheduler.api.jobs import File, Item, JobError, JobRequest, NoSuchJob, Unavailable
+from wattherd_scheduler.builtin.engine import BuiltinEngine
+from wattherd_scheduler.builtin.store import database
+from wattherd_scheduler.builtin.store.database import Database, QueueError
 
 NODES = {"a": {"cores": 4, "memory_mb": 1000, "arch": "x86_64"}, "b": {"resources": {"gpu": 1}, "arch": "x86_64"}}
 

@@ -7,10 +7,10 @@ import pytest
 
 from tests.helpers import until
 from tests.scheduler.model import Model
-from wattherd_scheduler.core.model import Order
-from wattherd_scheduler.engine import Want
-from wattherd_scheduler.local import LocalNode
-from wattherd_scheduler.transport import NodeSpec
+from wattherd_scheduler.api.engine import Want
+from wattherd_scheduler.api.nodes import NodeSpec
+from wattherd_scheduler.builtin.core.model import Order
+from wattherd_scheduler.transport.local import LocalNode
 
 PREPARE = 'echo preparing; echo grid > "$WATTHERD_PREPARED_DIR/mesh"'
 SAVER = """

@@ -7,8 +7,8 @@ import pytest
 
 from tests.helpers import until
 from tests.scheduler.cluster import is_gone
-from wattherd_scheduler import archive
-from wattherd_scheduler.jobs import File, Item
+from wattherd_scheduler.api.jobs import File, Item
+from wattherd_scheduler.util import archive
 
 
 def test_a_command_gets_its_folder_and_environment_and_gives_its_status(shared):

@@ -4,8 +4,8 @@ import json
 import pytest
 
 from tests.helpers import wattherd
+from wattherd.check.advice import advice
 from wattherd.site import SiteError, parse_site, read_site
-from wattherd.site.advice import advice
 from wattherd.site.hostlist import expand
 
 GOOD = """\

@@ -7,9 +7,9 @@ from pathlib import Path
 from tests.helpers import until
 from tests.host.rig import Rig
 from tests.slurm.cluster import Cluster
-from wattherd.host.local import local_nodes
+from wattherd.check.slurm import lines_to_add
+from wattherd.nodes.local import local_nodes
 from wattherd.site import read_site
-from wattherd.slurm.findings import lines_to_add
 
 WATTHERDS_LINES = "\n".join([*lines_to_add({"SuspendRate": "60", "JobFileAppend": "0"}), "SuspendTimeout=3", ""])
 SLURM = """

@@ -3,17 +3,17 @@
 import pytest
 
 from tests.slurm.pictures import OURS, advance, keeper_of, node, off, pending, running
-from wattherd_scheduler.engine import Want
-from wattherd_scheduler.jobs import JobRequest
+from wattherd_scheduler.agent.slurm.throttle import PERIOD, turn
+from wattherd_scheduler.api.engine import Want
+from wattherd_scheduler.api.jobs import JobRequest
+from wattherd_scheduler.api.nodes import NodeSpec
 from wattherd_scheduler.slurm import batch, cloud, credit, demand, marks, orders
 from wattherd_scheduler.slurm.credit import Credit
 from wattherd_scheduler.slurm.keeper import FIRST_RETRY_SECONDS, REGISTER_SECONDS
 from wattherd_scheduler.slurm.marks import Wish
-from wattherd_scheduler.slurm.node.warden import PERIOD, turn
 from wattherd_scheduler.slurm.nodes import Reservation
 from wattherd_scheduler.slurm.picture import Picture
 from wattherd_scheduler.slurm.wants import STARVING_SECONDS, Matcher, startable
-from wattherd_scheduler.transport import NodeSpec
 
 SAVES = frozenset({"checkpoint"})
 

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.slurm.pictures import node, running
-from wattherd.slurm.findings import settings
-from wattherd_scheduler.hostlist import compress, expand
+from wattherd.check.slurm import settings
 from wattherd_scheduler.slurm import spool, words
 from wattherd_scheduler.slurm.commands import SlurmAway, SlurmError, SlurmOptions
 from wattherd_scheduler.slurm.endings import output_of
 from wattherd_scheduler.slurm.nodes import parse_state, reclaim
 from wattherd_scheduler.slurm.picture import look
+from wattherd_scheduler.util.hostlist import compress, expand
 
 
 def test_host_lists_keep_their_zeros():

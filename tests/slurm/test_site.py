@@ -9,14 +9,14 @@ import pytest
 from tests.helpers import until, wattherd
 from tests.slurm.cluster import VERSIONS, Cluster
 from tests.slurm.lab import WATTHERDS_LINES, powered, until_slurm
+from wattherd.check.slurm import examine
 from wattherd.errors import UserError
 from wattherd.site import read_site
-from wattherd.slurm.findings import examine
-from wattherd_scheduler.local import LocalNode
-from wattherd_scheduler.renting import Course
+from wattherd_scheduler.api.cloud import Placement
+from wattherd_scheduler.api.nodes import NodeSpec, Options
 from wattherd_scheduler.slurm.commands import SlurmOptions
 from wattherd_scheduler.slurm.engine import SlurmEngine
-from wattherd_scheduler.transport import NodeSpec, Options
+from wattherd_scheduler.transport.local import LocalNode
 
 
 def test_init_says_where_it_needs_slurm(tmp_path):
@@ -81,7 +81,7 @@ def test_a_rented_node_runs_only_the_jobs_that_are_steered_to_it(version, tmp_pa
             agents["cloud1"].wake()
             engine.rent([NodeSpec("cloud1", agents["cloud1"], rented=True)])
             until(lambda: engine.rented_up() == {"cloud1"}, "the rented node")
-            engine.steer({job: Course(frozenset({"cloud1"}))})
+            engine.steer({job: Placement(frozenset({"cloud1"}))})
             until(lambda: [stint.node for stint in engine.cloud_jobs()[0].running] == ["cloud1"], "the job to start")
             assert "cloud1" not in engine.demand().busy
             vacated = threading.Event()

@@ -13,13 +13,13 @@ from wattherd.errors import UserError
 from wattherd.store import backup, restore
 from wattherd.store.backup import MANIFEST, back_up
 from wattherd.store.history import History
-from wattherd_scheduler.disk.journal import Journal
+from wattherd_scheduler.builtin.store.queue import QueueStore
 
 
 @pytest.fixture
 def data(tmp_path):
     data = tmp_path / "data"
-    Journal(data / "jobs").database.close()
+    QueueStore(data / "jobs").database.close()
     with contextlib.closing(sqlite3.connect(data / "history.db")) as db, db:
         db.execute("CREATE TABLE readings AS SELECT 1 AS watts")
     (data / "memory.json").write_text("old")

@@ -15,12 +15,11 @@ from wattherd.alerts import ledger
 from wattherd.boards import keys, logs
 from wattherd.cloud.shelf import Shelf
 from wattherd.control import state
-from wattherd.host import saved
 from wattherd.site import model
-from wattherd.store import backup
+from wattherd.store import backup, state_file
 from wattherd.store.history import History
 from wattherd.store.restore import restore
-from wattherd.web.accounts import Accounts
+from wattherd.web.auth.accounts import Accounts
 from wattherd_scheduler.slurm.ledger import Ledger
 
 EVERY = sorted(SAMPLES.glob("*.zip"), key=lambda path: int(path.stem))
@@ -57,7 +56,9 @@ def test_the_newest_sample_is_of_todays_versions(tmp_path, todays_formats):
     with zipfile.ZipFile(EVERY[-1]) as archive:
         versions["backup"] = json.loads(archive.read(backup.MANIFEST))["version"]
     assert versions == {
-        **dict.fromkeys(("memory.json", "overrides.json", "rules.json", "cloud.json", "cloud-id.json"), saved.VERSION),
+        **dict.fromkeys(
+            ("memory.json", "overrides.json", "rules.json", "cloud.json", "cloud-id.json"), state_file.VERSION
+        ),
         **{"alerts.json": ledger.VERSION, keys.FILE: keys.VERSION, "controller": state.VERSION},
         **{"board log": logs.VERSION, "site file": model.VERSION, "backup": backup.VERSION},
     }, CURE

@@ -6,7 +6,7 @@ from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from zoneinfo import ZoneInfo
 
-from wattherd.intervals import IntervalSeries
+from wattherd.series.intervals import IntervalSeries
 from wattherd.site import parse_site
 from wattherd.tariffs.market import Market
 

@@ -15,11 +15,11 @@ from wattherd.simulation import Load, summarise
 from wattherd.tariffs.market import Market
 from wattherd.tariffs.policy import Policy
 from wattherd.tariffs.smoothing import with_starts
-from wattherd_scheduler.engine import Flexible
+from wattherd_scheduler.api.engine import DeadlineJob
 
 
 def job(hours, due, tasks=8, id="1", running=0, pausable=True, task_hours=0):
-    return Flexible(id, MONDAY + due * HOUR, 1, tasks, running, hours * tasks * HOUR, pausable, task_hours * HOUR)
+    return DeadlineJob(id, MONDAY + due * HOUR, 1, tasks, running, hours * tasks * HOUR, pausable, task_hours * HOUR)
 
 
 def rations(known, *jobs, hour=0, office=lambda hour: 500, days=0, other_cores=0):

@@ -7,14 +7,14 @@ import pytest
 
 from tests.tariffs.lab import CARBON_FEED, DAY, HOUR, MONDAY, PRICE_FEED, at, dips, hourly, market, site
 from wattherd.control import Orders
-from wattherd.intervals import IntervalSeries
 from wattherd.report import runs
 from wattherd.report.swf import Job
+from wattherd.series.intervals import IntervalSeries
 from wattherd.simulation import Load
 from wattherd.tariffs.ledger import Ledger, working_nodes
 from wattherd.tariffs.market import Market
 from wattherd.tariffs.policy import Policy
-from wattherd_scheduler.engine import Demand
+from wattherd_scheduler.api.engine import Demand
 
 BELOW = '[[rules]]\nkind = "price"\nbelow = 0.2\n'
 

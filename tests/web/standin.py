@@ -5,13 +5,13 @@ import re
 import jinja2
 
 from wattherd.control import Controller, Observation
-from wattherd.host.overrides import check
-from wattherd.host.snapshot import Incident, MeterState, Snapshot
+from wattherd.model.overrides import check
+from wattherd.model.snapshot import Incident, MeterState, Snapshot
 from wattherd.site import read_site
 from wattherd.store.history import History
 from wattherd.web import create_app
-from wattherd.web.accounts import Accounts
-from wattherd_scheduler.jobs import JobView, NoSuchJob
+from wattherd.web.auth.accounts import Accounts
+from wattherd_scheduler.api.jobs import JobView, NoSuchJob
 
 NOON = 1_772_625_600.0
 """Wednesday 4 March 2026, 12:00 UTC."""

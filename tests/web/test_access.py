@@ -9,9 +9,9 @@ import pytest
 from tests.web.standin import SITE, Web
 from wattherd.errors import UserError
 from wattherd.web import sign_in_link
-from wattherd.web.access import role_of
-from wattherd.web.accounts import ROLES, Accounts
-from wattherd.web.throttle import PERIOD, Throttle
+from wattherd.web.auth.access import role_of
+from wattherd.web.auth.accounts import ROLES, Accounts
+from wattherd.web.auth.rate_limit import PERIOD, Throttle
 
 OPEN = {"/healthz", "/sign-in", "/sign-in/<secret>", "/welcome/<secret>"}
 OWN_BUSINESS = ("/sign-out", "/account/", "/api/tokens")

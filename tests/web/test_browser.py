@@ -12,7 +12,7 @@ from tests.helpers import ROOT, need, until
 from tests.host.rig import SITE, Rig
 from tests.store import fill
 from wattherd.store.recorder import Recorder
-from wattherd.web.accounts import Accounts
+from wattherd.web.auth.accounts import Accounts
 
 pytestmark = pytest.mark.web
 PASSWORD = "four plain words here"

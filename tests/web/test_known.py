@@ -5,7 +5,7 @@ import contextlib
 from tests.store import fill
 from tests.web.standin import NOON, SITE, Web
 from wattherd.control.messages import MeterFinding, MeterTiming
-from wattherd.host.overrides import Override
+from wattherd.model.overrides import Override
 from wattherd.store.recorder import Recorder
 
 

@@ -12,12 +12,12 @@ import pytest
 from tests.helpers import ROOT
 from tests.store.fill import fill
 from tests.web.standin import NOON, SITE, Web
-from wattherd.host.seams import BoardHealth
+from wattherd.common.formatting import power
+from wattherd.model.interfaces import BoardHealth
 from wattherd.store.recorder import Recorder
 from wattherd.store.records import Entry, Note, Sample
-from wattherd.web.api_history import cell
+from wattherd.web.api.history import cell
 from wattherd.web.pages.history import period
-from wattherd.words import power
 
 MARKUP = "<img src=x onerror=alert(1)>"
 PAGES = ["/", "/limits", "/overrides", "/history", "/history/log", "/jobs", "/devices", "/account"]

@@ -13,8 +13,8 @@ from types import SimpleNamespace
 from unittest import mock
 
 import wattherd.boards.hub  # every module to be patched must be loaded
-import wattherd.host.core  # noqa: F401
-import wattherd_scheduler.codes  # noqa: F401
+import wattherd.server.control_process  # noqa: F401
+import wattherd_scheduler.agent.board_client  # noqa: F401
 from tests.whole.network import Datagrams
 
 

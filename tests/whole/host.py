@@ -5,10 +5,10 @@ import sqlite3
 from concurrent.futures import Future
 
 from tests.whole.network import HOST, End
-from wattherd.host.clock import Clock
-from wattherd.host.core import Core
-from wattherd.host.loop import FIND_NODES_SECONDS
-from wattherd_scheduler.wire import Message
+from wattherd.common.clock import Clock
+from wattherd.server.control_process import ControlProcess
+from wattherd.server.loop import FIND_NODES_SECONDS
+from wattherd_scheduler.protocol.framing import Message
 
 
 class Killed(BaseException):
@@ -25,7 +25,7 @@ class Host:
     def start(self):
         world = self.world
         world.network.maker = HOST
-        self.core = Core(world.site, world.data, Clock(), dry_run=False)
+        self.core = ControlProcess(world.site, world.data, Clock(), dry_run=False)
         self.parts, self.loop = self.core._parts, self.core._loop
         self.parts.open()
         self.engine = self.parts._engine._loop

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass, field
 
-from wattherd_scheduler.codes import Codes
-from wattherd_scheduler.link import LEASE_SECONDS, fresh_path
-from wattherd_scheduler.wire import Message
+from wattherd_scheduler.agent.board_client import Codes
+from wattherd_scheduler.protocol.channel import LEASE_SECONDS, fresh_path
+from wattherd_scheduler.protocol.framing import Message
 
 OFF_WATTS, IDLE_WATTS, FULL_WATTS = 2, 80, 150
 CORES = 2

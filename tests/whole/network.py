@@ -3,8 +3,8 @@
 import collections
 import itertools
 
-from wattherd_scheduler.link import fresh_path
-from wattherd_scheduler.wire import Decoder
+from wattherd_scheduler.protocol.channel import fresh_path
+from wattherd_scheduler.protocol.framing import Decoder
 
 HOST = "host"
 WAKE_PORT = 9

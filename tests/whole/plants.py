@@ -3,8 +3,8 @@
 from wattherd.cloud.keeper import Keeper
 from wattherd.control.aligned import AlignedWindow
 from wattherd_firmware import bands
-from wattherd_scheduler.disk import rows
-from wattherd_scheduler.fleet import Fleet
+from wattherd_scheduler.builtin.connections import AgentConnections
+from wattherd_scheduler.builtin.store import rows
 
 _unfinished, _to_job, _listed, _book = rows.unfinished, rows.to_job, Keeper.listed, AlignedWindow._book
 
@@ -39,7 +39,7 @@ def _book_less(rule, bookings, now):
 PLANTS = {
     "a restart forgets the running tasks": (rows, {"unfinished": _without_running_tasks}, "lost", 0),
     "a restart cuts a unit of work again": (rows, {"to_job": _cut_afresh}, "counted twice", 0),
-    "a node is stopped unvacated": (Fleet, {"vacate": _stop_at_once}, "stopped with tasks", 0),
+    "a node is stopped unvacated": (AgentConnections, {"vacate": _stop_at_once}, "stopped with tasks", 0),
     "a launch is forgotten": (Keeper, {"listed": _known_only, "launch_failed": _forget_launch}, "leaked", 17),
     "a window books too little": (AlignedWindow, {"_book": _book_less}, "over the limit", 0),
     "a board alone sheds nothing": (bands.Keeper, {"_shed": lambda *_: None}, "over the limit", 3),

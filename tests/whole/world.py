@@ -15,7 +15,7 @@ from tests.whole.host import Host, Killed
 from tests.whole.network import Network
 from wattherd.boards.keys import keys_for, node_settings
 from wattherd.site import parse_site
-from wattherd_scheduler.jobs import Item, JobRequest
+from wattherd_scheduler.api.jobs import Item, JobRequest
 
 STEP = 0.5
 STORM_SECONDS, CALM_SECONDS = 600, 5400

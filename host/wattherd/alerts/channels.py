@@ -15,9 +15,9 @@ from email.message import EmailMessage
 
 from wattherd import __version__
 from wattherd.alerts.ledger import Event
+from wattherd.common.formatting import count, duration, one_line
 from wattherd.site import Site
 from wattherd.site.alerts import Alerts, web_address
-from wattherd.words import count, duration, one_line
 
 TIMEOUT_SECONDS = 10
 MAX_LINES = 50

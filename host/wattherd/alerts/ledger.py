@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from wattherd.host.snapshot import Incident
+from wattherd.model.snapshot import Incident
 
 VERSION = 1
 MAX_WAITING = 20_000

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from wattherd.alerts.channels import NotSent, configured, send
 from wattherd.alerts.ledger import VERSION, Ledger
-from wattherd.files import replace_file
-from wattherd.host.facade import Host
-from wattherd.host.snapshot import Incident
+from wattherd.common.files import replace_file
+from wattherd.model.snapshot import Incident
+from wattherd.rpc.control_client import ControlClient
 
 log = logging.getLogger(__name__)
 TURN_SECONDS = 0.5
@@ -28,7 +28,7 @@ class Channel(NamedTuple):
     waiting: int = 0
 
 
-def standing_alarms(host: Host) -> tuple[Incident, ...]:
+def standing_alarms(host: ControlClient) -> tuple[Incident, ...]:
     """Control's alarms, after the one that it cannot raise itself."""
     snapshot = host.snapshot()
     if host.healthy():
@@ -38,7 +38,7 @@ def standing_alarms(host: Host) -> tuple[Incident, ...]:
 
 
 class Notifier:
-    def __init__(self, host: Host, data: Path) -> None:
+    def __init__(self, host: ControlClient, data: Path) -> None:
         self._host = host
         self._path: Path | None = data / "alerts.json"
         self._ledger = self._load(data / "alerts.json")

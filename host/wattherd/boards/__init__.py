@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from wattherd.site import Site
 
 if TYPE_CHECKING:
-    from wattherd.host.seams import Hub, Inbox
+    from wattherd.model.interfaces import Hub, Inbox
 
 
 def open_hub(site: Site, data: Path, inbox: "Inbox") -> "Hub":

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from wattherd.boards.health import NODE_CURES, REFUSALS, cause_text, describe_report, is_silent
 from wattherd.boards.papers import Files, running_host
+from wattherd.common.formatting import count, power
 from wattherd.errors import UserError
-from wattherd.host.seams import BoardHealth
+from wattherd.model.interfaces import BoardHealth
 from wattherd.site import Site
-from wattherd.words import count, power
 from wattherd_firmware.meters.common import PENDING
 from wattherd_firmware.port import NO_ADDRESS, NO_LINK
 

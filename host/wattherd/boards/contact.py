@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from wattherd.boards.tables import Sheet
-from wattherd.words import one_line
+from wattherd.common.formatting import one_line
 from wattherd_firmware import protocol, shapes
 from wattherd_firmware.protocol import Answerer, Code
 from wattherd_firmware.shapes import DOWN, HALT, NO_ORDER, OFF, ON, UP, WAKE

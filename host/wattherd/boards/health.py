@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 from wattherd.boards.contact import Contact, plain
+from wattherd.common.formatting import some
 from wattherd.control.messages import Alarm
-from wattherd.host.seams import BoardHealth
+from wattherd.model.interfaces import BoardHealth
 from wattherd.site.boards import Board
-from wattherd.words import some
 from wattherd_firmware import protocol, shapes
 from wattherd_firmware.meters.common import CAUSES, PENDING
 

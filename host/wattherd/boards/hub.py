@@ -18,7 +18,7 @@ from wattherd.boards.keys import keys_for
 from wattherd.boards.tables import sheets
 from wattherd.control.messages import Alarm, Status
 from wattherd.errors import UserError
-from wattherd.host.seams import BoardHealth, Inbox
+from wattherd.model.interfaces import BoardHealth, Inbox
 from wattherd.site import Site
 from wattherd.site.boards import Board
 from wattherd_firmware import protocol

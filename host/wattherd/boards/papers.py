@@ -11,9 +11,9 @@ from urllib.parse import quote, urlsplit
 from wattherd.boards import keys, logs
 from wattherd.boards.hub import BoardHub
 from wattherd.boards.tables import network_config, sheets
-from wattherd.client import DEFAULT_DATA, URL_FILE, Client, HostUnreachable
+from wattherd.client.http import DEFAULT_DATA, URL_FILE, Client, HostUnreachable
 from wattherd.errors import UserError
-from wattherd.host.seams import BoardHealth
+from wattherd.model.interfaces import BoardHealth
 from wattherd.site import Site, read_site
 from wattherd.site.boards import Board
 from wattherd.site.wording import suggest

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from wattherd.words import count, duration, power, some
+from wattherd.common.formatting import count, duration, power, some
 
 
 def summary(setup: Mapping[str, Any]) -> Iterator[str]:

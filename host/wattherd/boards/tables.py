@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from wattherd.boards.rules import Rule, derive
+from wattherd.common.formatting import some
 from wattherd.meters.wiring import wire_config
 from wattherd.site import Node, Site
 from wattherd.site.boards import Board
 from wattherd.site.meters import Meter
-from wattherd.words import some
 from wattherd_firmware import shapes, storage
 
 SHORTEST_SAMPLE_MS = 200

@@ -22,12 +22,12 @@ from wattherd.boards.flash import Request, flash
 from wattherd.boards.papers import Papers, open_papers
 from wattherd.boards.summary import summary
 from wattherd.cli.options import json_option, print_json, together
-from wattherd.client import HostRefused, HostUnreachable
+from wattherd.client.http import HostRefused, HostUnreachable
+from wattherd.common.formatting import power
 from wattherd.errors import UserError
-from wattherd.host.seams import BoardHealth
-from wattherd.quantities import read_power
+from wattherd.model.interfaces import BoardHealth
 from wattherd.site.boards import numeric
-from wattherd.words import power
+from wattherd.site.units import read_power
 from wattherd_firmware.pins import BOARDS
 
 FOLLOW_SECONDS = 1.0

@@ -14,13 +14,13 @@ from wattherd.cloud import advice
 from wattherd.cloud.costs import Work
 from wattherd.cloud.offers import dollars
 from wattherd.cloud.price_files import read_prices
+from wattherd.common.formatting import count, duration
 from wattherd.errors import UserError
 from wattherd.site import read_site
 from wattherd.site.pools import Pool
 from wattherd.site.wording import explain
-from wattherd.words import count, duration
-from wattherd_scheduler.core.model import arch_name
-from wattherd_scheduler.renting import CloudJob
+from wattherd_scheduler.api.cloud import CloudJob
+from wattherd_scheduler.api.shape import arch_name
 
 OPTIONS = {"regions": "--region", "types": "--type", "speeds": "--speed", "revocations_per_hour": "--revocations"}
 HEADINGS = ("TYPE", "WHERE", "MARKET", "AN HOUR", "RUN", "CHECKPOINTS", "LOST", "COST", "SAVING")

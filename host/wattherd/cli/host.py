@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from wattherd.cli.options import json_option, print_json, site_option
-from wattherd.client import DEFAULT_DATA, DEFAULT_LISTEN, Client
-from wattherd.words import count, one_line, power
+from wattherd.client.http import DEFAULT_DATA, DEFAULT_LISTEN, Client
+from wattherd.common.formatting import count, one_line, power
 
 MOST_NODES_SHOWN = 50
 
@@ -33,7 +33,7 @@ def serve(site_path: Path, data: Path, listen: str, dry_run: bool, verbose: bool
 
     Example: wattherd serve --site site.toml --data /var/lib/wattherd --listen 0.0.0.0:8080
     """
-    from wattherd.host import serve as host
+    from wattherd.server import serve as host
     from wattherd.site import read_site
 
     sys.exit(host.serve(host.Setup(read_site(site_path), data, listen, dry_run, verbose)))

@@ -11,7 +11,7 @@ import click
 from wattherd.cli.job_values import ID
 from wattherd.cli.options import json_option, print_json
 from wattherd.cli.submit import submit
-from wattherd.client import Client
+from wattherd.client.http import Client
 from wattherd.jobs import follow, show
 from wattherd.jobs.remote import ENDED, Job, Remote
 

@@ -12,14 +12,14 @@ import click
 from wattherd.cli.host import data_option
 from wattherd.cli.load import load_options, print_summary, summary
 from wattherd.cli.options import json_option, print_json, site_option
+from wattherd.common.formatting import count, duration, power
 from wattherd.errors import UserError
-from wattherd.host.export_profile import FILE, move_to_present, quarter_means, weeks_out_of_season
-from wattherd.host.saved import write_saved
 from wattherd.loads import LoadOptions, read_load
-from wattherd.localtime import HOUR, QUARTER
+from wattherd.loads.profile import FILE, move_to_present, quarter_means, weeks_out_of_season
+from wattherd.series.localtime import HOUR, QUARTER
 from wattherd.site import read_site
 from wattherd.store import folder
-from wattherd.words import count, duration, power
+from wattherd.store.state_file import write_saved
 
 SAME_SEASON_WEEKS = 6
 LONGEST_STEP_SECONDS = 2 * HOUR

@@ -12,9 +12,9 @@ from zoneinfo import ZoneInfo
 import click
 
 from wattherd.cli.options import json_option, print_json, together
+from wattherd.common.formatting import count, duration, power
 from wattherd.loads import LoadOptions, Recording, read_load
 from wattherd.loads.options import CHOICES
-from wattherd.words import count, duration, power
 
 _HELP = {
     "unit": "The unit of the values.",

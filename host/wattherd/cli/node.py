@@ -8,7 +8,8 @@ from typing import Any, Literal
 import click
 
 from wattherd.cli.options import json_option, print_json, site_option
-from wattherd.client import DEFAULT_DATA, Client
+from wattherd.client.http import DEFAULT_DATA, Client
+from wattherd.common.formatting import count, duration, one_line, power, some
 from wattherd.errors import UserError
 from wattherd.nodes import calibrate as calibration
 from wattherd.nodes.figures import Figures
@@ -17,7 +18,6 @@ from wattherd.nodes.install import install as install_agent
 from wattherd.site import Node, Site, hostlist, parse_site, read_site
 from wattherd.site.edit import rewrite, set_keys
 from wattherd.site.wording import suggest
-from wattherd.words import count, duration, one_line, power, some
 
 WAIT_SECONDS = 900.0
 GOALS = {"on": "running", "off": "stopped"}

@@ -10,9 +10,9 @@ from click.core import ParameterSource
 
 from wattherd.cli.host import data_option
 from wattherd.cli.options import json_option, print_json, site_option
-from wattherd.client import DEFAULT_LISTEN
+from wattherd.client.http import DEFAULT_LISTEN
+from wattherd.common.formatting import count, some
 from wattherd.errors import UserError
-from wattherd.words import count, some
 
 PATH = click.Path(path_type=Path)
 
@@ -28,8 +28,8 @@ def service(site: Path, data: Path, listen: str, user: str, as_json: bool) -> No
 
     Example: wattherd service --listen 0.0.0.0:8080 | sudo tee /etc/systemd/system/wattherd.service
     """
-    from wattherd.host.address import parse_listen
-    from wattherd.host.systemd import unit
+    from wattherd.common.address import parse_listen
+    from wattherd.server.systemd import unit
 
     parse_listen(listen)
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}", user):

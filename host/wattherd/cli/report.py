@@ -16,9 +16,8 @@ from rich.progress import Progress
 
 from wattherd.cli.load import load_options
 from wattherd.cli.options import json_option, print_json, site_option, together
-from wattherd.client import DEFAULT_DATA
+from wattherd.client.http import DEFAULT_DATA
 from wattherd.errors import UserError
-from wattherd.host.saved_state import learnt_meters
 from wattherd.loads import LoadOptions, read_load
 from wattherd.report import compose, notes, page, tables
 from wattherd.report.compose import DEFAULT_DAYS, Choices, Report
@@ -26,6 +25,7 @@ from wattherd.report.swf import read_jobs
 from wattherd.site import Site, read_site
 from wattherd.site.hours import Hours
 from wattherd.site.meters import MAX_TIMING_SECONDS
+from wattherd.store.controller_state import learnt_meters
 
 FILE = click.Path(path_type=Path, dir_okay=False)
 DATE = click.DateTime(["%Y-%m-%d"])

@@ -18,13 +18,13 @@ from wattherd.cli.report import (
     study_options,
     with_findings,
 )
+from wattherd.common.formatting import duration, power
 from wattherd.loads import LoadOptions
 from wattherd.report import tables
 from wattherd.report.compose import Report
 from wattherd.report.figures import main_limit
 from wattherd.report.wording import money, number, scaled, window_words
 from wattherd.site import read_site
-from wattherd.words import duration, power
 
 
 @click.command()

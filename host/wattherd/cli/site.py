@@ -7,15 +7,15 @@ from pathlib import Path
 
 import click
 
+from wattherd.check.advice import advice
+from wattherd.check.probes import look_up_timings, try_everything
 from wattherd.cli.host import data_option
 from wattherd.cli.options import json_option, print_json, site_option
+from wattherd.common.formatting import count, one_line
 from wattherd.errors import UserError
 from wattherd.site import SiteError, read_site
-from wattherd.site.advice import advice
 from wattherd.site.settings import known_zone
 from wattherd.slurm.setup import from_slurm
-from wattherd.trials import look_up_timings, try_everything
-from wattherd.words import count, one_line
 
 
 @click.command()

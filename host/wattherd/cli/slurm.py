@@ -7,7 +7,7 @@ import click
 
 from wattherd.cli.host import data_option
 from wattherd.cli.options import json_option, print_json, site_option
-from wattherd.words import some
+from wattherd.common.formatting import some
 
 
 @click.group()

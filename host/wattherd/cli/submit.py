@@ -10,7 +10,7 @@ from click.core import ParameterSource
 
 from wattherd.cli import job_values as kinds
 from wattherd.cli.options import json_option, print_json
-from wattherd.client import Client
+from wattherd.client.http import Client
 from wattherd.errors import UserError
 from wattherd.jobs import files, follow
 from wattherd.jobs.remote import Remote

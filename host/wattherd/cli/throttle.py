@@ -8,8 +8,8 @@ from typing import NoReturn
 
 import click
 
+from wattherd.common.formatting import count
 from wattherd.errors import UserError
-from wattherd.words import count
 from wattherd_scheduler.throttle import MECHANISMS, Throttle, ThrottleError, Tree
 
 PASSED_ON = {

@@ -6,9 +6,9 @@ import click
 
 from wattherd.cli.host import data_option
 from wattherd.cli.options import json_option, print_json
-from wattherd.client import Client
+from wattherd.client.http import Client
 from wattherd.errors import UserError
-from wattherd.web.accounts import ROLES, Accounts, Role, link_url
+from wattherd.web.auth.accounts import ROLES, Accounts, Role, link_url
 
 role_type = click.Choice(ROLES)
 

@@ -8,10 +8,10 @@ from wattherd.cloud.costs import Estimate, Work, estimate, ranking
 from wattherd.cloud.ec2 import Ec2
 from wattherd.cloud.offers import BURSTABLE, Offer, PriceList, is_among
 from wattherd.cloud.prices import PriceBook
+from wattherd.common.formatting import some
 from wattherd.errors import UserError
 from wattherd.site.pools import Pool
-from wattherd.words import some
-from wattherd_scheduler.renting import CloudJob
+from wattherd_scheduler.api.cloud import CloudJob
 
 
 def live_offers(pools: Sequence[Pool], folder: Path) -> tuple[list[Offer], list[str]]:

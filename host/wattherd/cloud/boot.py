@@ -10,12 +10,12 @@ from cryptography.hazmat.primitives import serialization as keys
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from wattherd.cloud.memory import Instance
-from wattherd.files import replace_file
+from wattherd.common.files import replace_file
 from wattherd.site.pools import Pool
+from wattherd_scheduler.api.nodes import NodeSpec
 from wattherd_scheduler.ssh import Login, SshNode
 from wattherd_scheduler.system.policy import Policy
 from wattherd_scheduler.system.power import machine_marks
-from wattherd_scheduler.transport import NodeSpec
 
 FOLDER = "/var/lib/wattherd-cloud"
 LEASE = f"{FOLDER}/lease"

@@ -9,13 +9,13 @@ from wattherd.cloud.memory import Memory
 from wattherd.cloud.offers import Offer
 from wattherd.cloud.service import Cloud
 from wattherd.cloud.shopping import Shopping
+from wattherd.common.formatting import duration
 from wattherd.site import Site
 from wattherd.site.nodes import NodeGroup
-from wattherd.words import duration
-from wattherd_scheduler import checks
-from wattherd_scheduler.core.model import arch_name
-from wattherd_scheduler.jobs import ENDED, JobError, JobRequest, Jobs, JobView
-from wattherd_scheduler.renting import CloudJob
+from wattherd_scheduler.api import validation
+from wattherd_scheduler.api.cloud import CloudJob
+from wattherd_scheduler.api.jobs import ENDED, JobError, JobRequest, Jobs, JobView
+from wattherd_scheduler.api.shape import arch_name
 
 
 class CloudJobs:
@@ -28,7 +28,7 @@ class CloudJobs:
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:
         for request in requests:
             if request.cloud or request.deadline:
-                checks.check(request)
+                validation.check(request)
                 vet(request, self._cloud.site, self._cloud.offers() if request.cloud else (), time.time())
         return self._jobs.submit(requests)
 

@@ -10,7 +10,7 @@ from wattherd.cloud.memory import LIVE, Bar, Instance, Memory, Place, Record
 from wattherd.cloud.offers import Offer
 from wattherd.cloud.purse import Purse
 from wattherd.site.pools import Pool
-from wattherd_scheduler.renting import Course
+from wattherd_scheduler.api.cloud import Placement
 
 GRACE_SECONDS = 90.0
 RETRY_SECONDS = 10.0
@@ -52,7 +52,7 @@ class Orders:
     vacate: list[tuple[Instance, float]] = field(default_factory=list)
     """Each with its grace in seconds."""
     end: list[tuple[Place, str]] = field(default_factory=list)
-    courses: dict[str, Course] = field(default_factory=dict)
+    courses: dict[str, Placement] = field(default_factory=dict)
     save: list[str] = field(default_factory=list)
     move: list[str] = field(default_factory=list)
 

@@ -9,7 +9,7 @@ from wattherd.cloud.memory import LIVE, Instance
 from wattherd.cloud.offers import Offer
 from wattherd.cloud.shopping import Shopping
 from wattherd.site.pools import Market, Pool
-from wattherd_scheduler.renting import Stint
+from wattherd_scheduler.api.cloud import RunningTask
 
 CRAWLING, WORTH_COMING_HOME = 0.1, 0.25
 """With no deadline, a task leaves home below the first share of the cloud's speed, and returns above the second."""
@@ -25,11 +25,11 @@ class Need:
     """Spot capacity that is too risky for its deadline, but better than no place at all."""
     places: int = 0
     """For tasks that have none."""
-    lagging: list[Stint] = field(default_factory=list)
+    lagging: list[RunningTask] = field(default_factory=list)
     """Tasks that should move to any of the offers."""
-    overpaying: list[Stint] = field(default_factory=list)
+    overpaying: list[RunningTask] = field(default_factory=list)
     """Tasks on demand that should move to spot capacity."""
-    released: list[Stint] = field(default_factory=list)
+    released: list[RunningTask] = field(default_factory=list)
     """Tasks on demand that can afford to wait again."""
     home_will_do: bool = False
     """The free room at home is fast enough for it."""
@@ -51,7 +51,7 @@ class Case:
         self.unplaced = self.job.waiting + len(self.away) - len(self.staying)
         self.spot, self.on_demand = shopping.ranked("spot", peers), shopping.ranked("on-demand", peers)
 
-    def on(self, market: Market) -> list[Stint]:
+    def on(self, market: Market) -> list[RunningTask]:
         return [stint for stint in self.staying if self._instances[stint.node].offer.market == market]
 
     def without_deadline(self, pools: Mapping[str, Pool], waited: float, expects_home: bool) -> Need:

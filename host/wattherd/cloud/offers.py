@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from wattherd.site.pools import Market, Pool
-from wattherd_scheduler.renting import CloudJob
+from wattherd_scheduler.api.cloud import CloudJob
 
 BURSTABLE = ("t2.*", "t3.*", "t3a.*", "t4g.*")
 """These cannot keep their cores busy at the listed price."""

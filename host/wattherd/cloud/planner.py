@@ -11,7 +11,7 @@ from wattherd.cloud.needs import Case, Need
 from wattherd.cloud.offers import Offer
 from wattherd.cloud.seating import Seating
 from wattherd.cloud.shopping import Shopping, platform
-from wattherd_scheduler.renting import CloudJob, Course, Stint
+from wattherd_scheduler.api.cloud import CloudJob, Placement, RunningTask
 
 ASK_AGAIN_SECONDS = 30.0
 """A task that has been told to move is left so long to do it."""
@@ -61,12 +61,12 @@ class Planner:
     def _serve(self, cart: Shopping, seating: Seating, peers: int, deadline: float | None, now: float) -> None:
         job, keeper = cart.job, self.keeper
         if not (job.running or deadline or (self._weighed < MOST_WEIGHED and seating.has_room_for(job))):
-            keeper.orders.courses[job.id] = Course()
+            keeper.orders.courses[job.id] = Placement()
             self._wanting_since.setdefault(job.id, now)
             self.why[job.id] = "it waits its turn for a cloud instance"
             return
         if not cart.fitting:
-            keeper.orders.courses[job.id] = Course()
+            keeper.orders.courses[job.id] = Placement()
             refused = job.id in keeper.memory.refusals
             self.why[job.id] = "it cannot start in the cloud" if refused else "no cloud offer that suits it is known"
             return
@@ -109,10 +109,10 @@ class Planner:
         left = {stint.node for stint in (*homeward, *moving)}
         rented = frozenset(held - left | {seat.name for seat in (*seats, *cheaper)})
         too_slow = bool(lagging and moving) or bool(job.home_slots and not need.home_will_do and (seats or case.away))
-        orders.courses[job.id] = Course(rented, home=bool(homeward) or not too_slow)
+        orders.courses[job.id] = Placement(rented, home=bool(homeward) or not too_slow)
         self.why[job.id] = "; ".join(filter(None, (need.why, why)))
 
-    def _homeward(self, case: Case, need: Need, now: float) -> list[Stint]:
+    def _homeward(self, case: Case, need: Need, now: float) -> list[RunningTask]:
         """The tasks for which there has been room at home for a while, the dearest first."""
         job = case.job
         if not (need.home_will_do and job.movable and case.staying):
@@ -135,7 +135,9 @@ class Planner:
             elif stint.unsaved_seconds >= due:
                 self._ask(self.keeper.orders.save, "save", stint, now, interval)
 
-    def _ask(self, orders: list[str], what: str, stint: Stint, now: float, pause: float = ASK_AGAIN_SECONDS) -> None:
+    def _ask(
+        self, orders: list[str], what: str, stint: RunningTask, now: float, pause: float = ASK_AGAIN_SECONDS
+    ) -> None:
         if now >= self._asked.get((what, stint.task, stint.node), -math.inf) + pause:
             self._asked[what, stint.task, stint.node] = now
             orders.append(stint.task)

@@ -6,8 +6,8 @@ from wattherd.cloud.ec2 import Ec2, Ec2Error
 from wattherd.cloud.memory import Instance
 from wattherd.cloud.offers import dollars
 from wattherd.cloud.prices import PriceBook
+from wattherd.common.formatting import count
 from wattherd.site.pools import Pool
-from wattherd.words import count
 
 
 def probe_pool(pool: Pool, folder: Path) -> tuple[bool, str]:

@@ -7,7 +7,7 @@ from wattherd.cloud.keeper import Keeper
 from wattherd.cloud.memory import LIVE, Instance
 from wattherd.cloud.offers import Offer
 from wattherd.cloud.shopping import Shopping
-from wattherd_scheduler.renting import CloudJob
+from wattherd_scheduler.api.cloud import CloudJob
 
 
 class Seating:

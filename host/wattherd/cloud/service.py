@@ -23,9 +23,9 @@ from wattherd.cloud.sentry import Report, Sentry
 from wattherd.cloud.shelf import Shelf
 from wattherd.control.messages import Alarm
 from wattherd.site import Site
-from wattherd_scheduler.renting import Renting
+from wattherd_scheduler.api.cloud import Renting
+from wattherd_scheduler.api.nodes import NodeSpec
 from wattherd_scheduler.ssh import SshNode
-from wattherd_scheduler.transport import NodeSpec
 
 ROUND_SECONDS, SAVE_SECONDS, STUCK_SECONDS = 1.0, 30.0, 120.0
 FIRST_PRICES_SECONDS = 10.0

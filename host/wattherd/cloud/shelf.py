@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from wattherd.cloud.memory import Bar, Memory
 from wattherd.control.messages import Alarm
 from wattherd.errors import UserError
-from wattherd.host.saved import Saved
+from wattherd.store.state_file import StateFile
 
 FILE, ID_FILE, KEYS = "cloud.json", "cloud-id.json", "cloud-keys"
 AFTER_DAMAGE_SECONDS = 86400.0
@@ -22,8 +22,8 @@ class Shelf:
 
     def __init__(self, data: Path) -> None:
         self.keys, self._path = data.absolute() / KEYS, data / FILE
-        self._memory = Saved(self._path, "the cloud's instances and spending")
-        self._id = Saved(data / ID_FILE, "the tag of its cloud instances")
+        self._memory = StateFile(self._path, "the cloud's instances and spending")
+        self._id = StateFile(data / ID_FILE, "the tag of its cloud instances")
         stored = self._id.load()
         self._has_id, self._seed = stored is not None, stored or secrets.token_hex(16)
         # A copy of the folder, as for a trial of a backup, is another site, and must not take this one's for strays.

@@ -8,7 +8,7 @@ from wattherd.cloud.costs import Work, checkpoint_interval, estimate
 from wattherd.cloud.memory import Memory
 from wattherd.cloud.offers import Offer
 from wattherd.site.pools import Market, Pool
-from wattherd_scheduler.renting import CloudJob
+from wattherd_scheduler.api.cloud import CloudJob
 
 GUESSED_SECONDS = 3600.0
 """The run time of a task of which nothing is known."""

@@ -7,8 +7,8 @@ from wattherd.cloud.keeper import Keeper
 from wattherd.cloud.memory import Instance
 from wattherd.cloud.offers import dollars
 from wattherd.cloud.purse import Purse
+from wattherd.common.formatting import count
 from wattherd.control.messages import Alarm
-from wattherd.words import count
 
 AFTER_BAR_SECONDS = 60.0
 """An alarm stands while the next try is under way."""

@@ -4,9 +4,9 @@ import math
 from bisect import bisect_left
 from collections.abc import Sequence
 
+from wattherd.common.formatting import count, power
 from wattherd.control.zone import STALE_SHED_S, Zone
 from wattherd.site.limits import Band
-from wattherd.words import count, power
 
 HYSTERESIS = 0.05
 """A roomier band is entered when the office is this share below its edge."""

@@ -3,8 +3,8 @@
 import math
 from datetime import datetime, tzinfo
 
-from wattherd import localtime
-from wattherd.localtime import HOUR
+from wattherd.series import localtime
+from wattherd.series.localtime import HOUR
 from wattherd.site.hours import Hours
 
 

@@ -22,7 +22,7 @@ from wattherd.control.rules import CapRule, LimitRule, PlannedCapRule, Rule, lit
 from wattherd.control.status import StatusBuilder
 from wattherd.control.switching import Switching, shed
 from wattherd.control.topology import Topology
-from wattherd.localtime import HOUR
+from wattherd.series.localtime import HOUR
 from wattherd.site import Site
 
 PAUSED = Reason("control is paused, so every state and duty stays as it is", code="paused")

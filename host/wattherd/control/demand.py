@@ -6,7 +6,7 @@ from statistics import fmean
 
 from wattherd.control.node_states import NodeStates
 from wattherd.control.nodes import NodeClass
-from wattherd_scheduler.engine import Demand
+from wattherd_scheduler.api.engine import Demand
 
 MIN_GANG_DUTY = 0.25
 """A job that spans nodes keeps them until its duty is below this."""

@@ -8,7 +8,7 @@ from datetime import tzinfo
 from typing import Any
 
 from wattherd.control.profile import DayAhead, JumpProfile, LoadProfile
-from wattherd.localtime import DAY, HOUR
+from wattherd.series.localtime import DAY, HOUR
 
 RECENT_S, USUAL_S = 240.0, 1800.0
 """A forecast blends the present level with running means over these two spans."""

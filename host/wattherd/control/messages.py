@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
-from wattherd.words import power
-from wattherd_scheduler.engine import Demand
+from wattherd.common.formatting import power
+from wattherd_scheduler.api.engine import Demand
 
 State = Literal["stopped", "pending", "running"]
 ReasonCode = Literal["limit", "cap", "bands", "room", "no_reading", "paused"]

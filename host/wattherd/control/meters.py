@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from wattherd.common.formatting import duration, power
 from wattherd.control.messages import MeterFinding, MeterTiming
 from wattherd.control.nodes import NodeClass
 from wattherd.control.power_model import TRANSITION, PowerModel
 from wattherd.control.timing import DelayEstimator, RefreshEstimator
-from wattherd.localtime import Series
+from wattherd.series.localtime import Series
 from wattherd.site.meters import Meter
-from wattherd.words import duration, power
 
 ABSURD_ABOVE, ABSURD_BELOW = 100.0, -10.0
 """No reading lies beyond these multiples of the site's size in watts."""

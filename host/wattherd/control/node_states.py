@@ -5,10 +5,10 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from wattherd.common.formatting import duration
 from wattherd.control.messages import Alarm
 from wattherd.control.nodes import NodeClass
-from wattherd.localtime import DAY, HOUR
-from wattherd.words import duration
+from wattherd.series.localtime import DAY, HOUR
 
 WAKE_TRIES = 3
 FIRST_RETRY_S, LAST_RETRY_S = HOUR / 2, 6 * HOUR

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from wattherd.control.nodes import NodeClass
-from wattherd.localtime import HOUR, Series
+from wattherd.series.localtime import HOUR, Series
 
 NAMEPLATE_ERROR = 0.15
 """A stated figure is taken to be off by this share (one standard deviation) until a meter says more."""

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from wattherd import localtime
-from wattherd.intervals import DAYS_BACK, IntervalSeries
-from wattherd.localtime import DAY, HOUR, QUARTER, Series
+from wattherd.series import localtime
+from wattherd.series.intervals import DAYS_BACK, IntervalSeries
+from wattherd.series.localtime import DAY, HOUR, QUARTER, Series
 
 BUSY_QUANTILE = 0.9
 """A busy day has this quantile of the earlier days' load."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from wattherd.common.formatting import count, power
 from wattherd.control.demand import NodeDemand
 from wattherd.control.duty import fallback_duty
 from wattherd.control.messages import Alarm, MeterFinding, NodeStatus, Reason, Status
@@ -11,7 +12,6 @@ from wattherd.control.node_states import NodeStates
 from wattherd.control.nodes import NodeClass
 from wattherd.control.rules import LimitRule, Rule
 from wattherd.control.topology import Topology
-from wattherd.words import count, power
 
 SURE_READINGS = 6
 """Fewer readings above `office_max_watts` may be caused by the nodes, whose work changes between readings."""

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, repeat, takewhile
 
+from wattherd.common.formatting import duration, power
 from wattherd.control.allocation import Allocation, Target, reserve_gangs
 from wattherd.control.bands import Bands
 from wattherd.control.demand import NodeDemand
@@ -17,8 +18,7 @@ from wattherd.control.duty import price_of_duty
 from wattherd.control.node_states import NodeStates
 from wattherd.control.nodes import NodeClass
 from wattherd.control.rules import Rule
-from wattherd.localtime import HOUR
-from wattherd.words import duration, power
+from wattherd.series.localtime import HOUR
 
 START_AT, STOP_AT = 0.2, 0.3
 """The regret must reach these shares of a switch's cost. Loads persist, so waiting for all of it loses more."""

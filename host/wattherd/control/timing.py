@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from wattherd.control.power_model import PowerModel
-from wattherd.localtime import Series
+from wattherd.series.localtime import Series
 from wattherd.site.meters import Meter
 
 ASSUMED_REFRESH_S = 60.0

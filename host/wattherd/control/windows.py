@@ -19,7 +19,7 @@ from wattherd.control.rules import LimitRule
 from wattherd.control.zone import Zone
 from wattherd.site.limits import Limit
 from wattherd.site.settings import Settings
-from wattherd_scheduler.link import LEASE_SECONDS
+from wattherd_scheduler.protocol.channel import LEASE_SECONDS
 
 RESERVE_SIGMAS = 2.0
 """The error of a window's account is held back this many times."""

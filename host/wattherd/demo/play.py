@@ -14,14 +14,14 @@ from typing import Any
 from rich.console import Console
 from rich.live import Live
 
-from wattherd.client import Client, HostUnreachable
+from wattherd.client.http import Client, HostUnreachable
+from wattherd.common.clock import Clock
 from wattherd.demo import view
 from wattherd.demo.office import CLOSES, HOUR, OPENS, write_site
 from wattherd.demo.stage import hosted, last_words
 from wattherd.demo.work import PiJob
 from wattherd.errors import UserError
-from wattherd.host.clock import Clock
-from wattherd.host.serve import Setup
+from wattherd.server.serve import Setup
 from wattherd.site import read_site
 from wattherd.store.history import History
 from wattherd.store.schema import DAY

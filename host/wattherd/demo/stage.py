@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from wattherd.client import TOKEN_FILE, URL_FILE, Client
+from wattherd.client.http import TOKEN_FILE, URL_FILE, Client
 from wattherd.errors import UserError
-from wattherd.host.local import local_nodes
-from wattherd.host.serve import Setup, serve
+from wattherd.nodes.local import local_nodes
+from wattherd.server.serve import Setup, serve
 
 START_SECONDS = 90.0
 END_SECONDS = 30.0

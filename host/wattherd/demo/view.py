@@ -9,9 +9,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from wattherd.common.formatting import count, power
 from wattherd.demo.work import PiJob
 from wattherd.store.records import Point
-from wattherd.words import count, power
 
 OFFICE, CLUSTER, LIMIT = "blue", "green", "red"
 MARGIN = 8

@@ -5,10 +5,10 @@ import functools
 import math
 import sys
 
-from wattherd.client import Client
+from wattherd.client.http import Client
 from wattherd.demo import darts
 from wattherd.site import Site
-from wattherd_scheduler import calls
+from wattherd_scheduler.protocol import serialization
 
 TASKS_PER_SECOND = 30
 """More than the nodes can do, so that work waits all day."""
@@ -21,8 +21,8 @@ class PiJob:
         speeds = {name: node.group.speed for name, node in site.nodes.items()}
         seeds = range(100 + int(seconds * TASKS_PER_SECOND))
         function = {
-            "function": _text(calls.pack_function(functools.partial(darts.throw, speeds=speeds))),
-            "items": [_text(calls.pack_arguments([seed])) for seed in seeds],
+            "function": _text(serialization.pack_function(functools.partial(darts.throw, speeds=speeds))),
+            "items": [_text(serialization.pack_arguments([seed])) for seed in seeds],
         }
         python = {"python": "{}.{}".format(*sys.version_info), "interpreter": sys.executable, "import_path": sys.path}
         [self._id] = client.post("/api/jobs/calls", {"name": "pi", "functions": [function], **python})["ids"]
@@ -45,7 +45,7 @@ class PiJob:
             self._ended += 1
             if result["state"] == "done":
                 self.tasks += 1
-                self._hits += calls.unpack_result(base64.b64decode(result["value"]))
+                self._hits += serialization.unpack_result(base64.b64decode(result["value"]))
 
     def cancel(self) -> None:
         self._client.post(f"/api/jobs/{self._id}/cancel")

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import click
 
+from wattherd.common.formatting import one_line
 from wattherd.errors import UserError
 from wattherd.jobs import show
 from wattherd.jobs.remote import ENDED, WAIT_SECONDS, Job, Remote, pace
-from wattherd.words import one_line
 
 
 def tell(text: str) -> None:
@@ -84,7 +84,7 @@ def print_output(remote: Remote, job: Job, follow: bool) -> None:
 
 def fetch_outputs(remote: Remote, job: Job, folder: Path) -> bool:
     """Unpack what the job brought back, an array's tasks each in a folder named by its number. False if nothing."""
-    from wattherd_scheduler import archive  # slow to import, and most jobs have no outputs
+    from wattherd_scheduler.util import archive
 
     tasks = [job] if job["tasks"] is None else remote.tasks(job["id"])
     fetched = False

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from wattherd.errors import UserError
 from wattherd.jobs.remote import ENDED, Job, Remote
-from wattherd_scheduler import calls
+from wattherd_scheduler.protocol import serialization
 
 T = TypeVar("T")
 Outcome = dict[str, Any]
@@ -86,7 +86,7 @@ def _opened(remote: Remote, outcome: Outcome) -> tuple[Any, BaseException | None
         value = outcome["value"]
         packed = remote.download(f"/{outcome['id']}/result") if value is None else base64.b64decode(value)
         if packed:
-            return calls.unpack_result(packed), None
+            return serialization.unpack_result(packed), None
     except BaseException as error:  # the function may have raised SystemExit
         return None, error
     if outcome["state"] == "done":

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from wattherd.client import Client, HostRefused, HostUnreachable
+from wattherd.client.http import Client, HostRefused, HostUnreachable
 from wattherd.errors import UserError
 
 Job = dict[str, Any]

@@ -5,8 +5,8 @@ import shlex
 import time
 from collections.abc import Sequence
 
+from wattherd.common.formatting import count, duration, one_line
 from wattherd.jobs.remote import Job
-from wattherd.words import count, duration, one_line
 
 _COLOUR_OR_CONTROL = re.compile(r"(\x1b\[[0-9;]*[mK])|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 NAME_WIDTH = 28

@@ -5,13 +5,13 @@ from collections import defaultdict
 
 import numpy as np
 
+from wattherd.common.formatting import some
 from wattherd.errors import UserError
 from wattherd.loads import vocabulary
 from wattherd.loads.notes import Notes, quoted
 from wattherd.loads.power import Power, to_power
 from wattherd.loads.series import Series
 from wattherd.loads.vocabulary import EXPORT, IMPORT, is_export, is_solar, words_of
-from wattherd.words import some
 
 
 def choose(found: list[Series], notes: Notes) -> tuple[list[Power], list[Power]]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from wattherd.common.formatting import some
 from wattherd.loads.axis import check_rows, find_axis
 from wattherd.loads.columns import bare
 from wattherd.loads.day_rows import day_rows, day_slots
@@ -15,7 +16,6 @@ from wattherd.loads.series import Series
 from wattherd.loads.tables import Table
 from wattherd.loads.values import column_series, is_label, is_numeric
 from wattherd.loads.vocabulary import MULTIPLIER
-from wattherd.words import some
 
 
 def table_series(table: Table, notes: Notes, wanted: Callable[[str], bool]) -> list[Series]:

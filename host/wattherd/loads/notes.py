@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 
+from wattherd.common.formatting import one_line
 from wattherd.errors import UserError
 from wattherd.loads.options import LoadOptions
-from wattherd.words import one_line
 
 
 @dataclass

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from wattherd.common.formatting import count, duration, power, some
 from wattherd.loads.choice import choose
 from wattherd.loads.columns import Floats, Ints
 from wattherd.loads.files import file_bytes
@@ -16,7 +17,6 @@ from wattherd.loads.power import Power
 from wattherd.loads.result import Recording
 from wattherd.loads.sources import read_series
 from wattherd.loads.vocabulary import UNITS, is_foreign, is_identity
-from wattherd.words import count, duration, power, some
 
 
 def read_load(path: Path, zone: tzinfo | None = None, options: LoadOptions | None = None) -> Recording:

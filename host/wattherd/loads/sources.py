@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from wattherd.common.formatting import some
 from wattherd.errors import UserError
 from wattherd.loads import documents, files
 from wattherd.loads.green_button import green_button_series
@@ -18,7 +19,6 @@ from wattherd.loads.series import Series
 from wattherd.loads.splitting import plain_lines
 from wattherd.loads.stamps import Stamps
 from wattherd.loads.tables import SEPARATORS, find_table, text_table
-from wattherd.words import some
 
 _FENCE = re.compile(r"\A\s*```.*\n|\n```\s*\Z")
 

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import time
 
-from wattherd.meters.seam import NoReading
+from wattherd.meters.interfaces import NoReading
 from wattherd.meters.values import MOST_BYTES, UNITS, Converter, number, parse_json, pick, shown
 from wattherd.site import Site, meters
 

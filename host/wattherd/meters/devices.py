@@ -3,11 +3,11 @@
 from datetime import UTC, datetime
 from urllib.parse import quote, urlencode
 
+from wattherd.common.formatting import duration
 from wattherd.meters.fetch import Endpoint
-from wattherd.meters.seam import NoReading
+from wattherd.meters.interfaces import NoReading
 from wattherd.meters.values import UNITS, Converter, find, now_ms, number, pick, secret, shown, stale_ms
 from wattherd.site import Site, meters
-from wattherd.words import duration
 from wattherd_firmware.meters.silence import Silence
 
 

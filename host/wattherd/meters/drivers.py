@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 
 from wattherd.errors import UserError
+from wattherd.meters.interfaces import Meter
 from wattherd.meters.replay import Replay
-from wattherd.meters.seam import Meter
 from wattherd.site import Site, meters
 
 # driver: (module in this package, what makes the meter from its table and the site)

@@ -11,7 +11,7 @@ import time
 from urllib.parse import quote, urlsplit
 from urllib.request import parse_http_list, parse_keqv_list
 
-from wattherd.meters.seam import NoReading
+from wattherd.meters.interfaces import NoReading
 from wattherd.meters.values import MOST_BYTES, parse_json
 
 TIMEOUT_SECONDS = 3.0

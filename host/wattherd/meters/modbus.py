@@ -10,8 +10,8 @@ from typing import Any
 
 import serial
 
+from wattherd.meters.interfaces import NoReading
 from wattherd.meters.ports import PORT_ERRORS, Shared, open_port, port_fault
-from wattherd.meters.seam import NoReading
 from wattherd.meters.values import explained
 from wattherd.meters.wiring import wire_config
 from wattherd.site import Site, meters

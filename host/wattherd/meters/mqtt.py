@@ -7,10 +7,10 @@ from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
-from wattherd.meters.seam import NoReading
+from wattherd.common.formatting import duration
+from wattherd.meters.interfaces import NoReading
 from wattherd.meters.values import MOST_BYTES, Converter, now_ms, parse_json, pick, secret, stale_ms
 from wattherd.site import Site, meters
-from wattherd.words import duration
 from wattherd_firmware.meters.silence import Silence
 
 # The shortest silence that is a fault, and the one that is while the device's interval is not known.

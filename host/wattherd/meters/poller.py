@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from wattherd.errors import UserError
 from wattherd.meters.drivers import open_meter
-from wattherd.meters.seam import Meter, NoReading, Pending, Reading
+from wattherd.meters.interfaces import Meter, NoReading, Pending, Reading
 from wattherd.site import Site, meters
 from wattherd_firmware.meters.common import MOST_WATTS
 

@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import serial
 
-from wattherd.meters.seam import NoReading
+from wattherd.meters.interfaces import NoReading
 
 PORT_ERRORS = (OSError, ValueError, termios.error)
 _CURES = {

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from wattherd.common.formatting import count
 from wattherd.meters.devices import JsonMeter
-from wattherd.meters.seam import NoReading
+from wattherd.meters.interfaces import NoReading
 from wattherd.meters.values import find, number, pick
 from wattherd.site import Site, meters
-from wattherd.words import count
 
 # From the second generation on: a kind of component, and where its watts are. The first kind that a device has counts.
 COMPONENTS = {"em": "total_act_power", "em1": "act_power", "pm1": "apower", "switch": "apower"}

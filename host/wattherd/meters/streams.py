@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from wattherd.meters.interfaces import NoReading
 from wattherd.meters.ports import PORT_ERRORS, Shared, open_port, port_fault
-from wattherd.meters.seam import NoReading
 from wattherd.meters.values import explained, now_ms
 from wattherd.meters.wiring import wire_config
 from wattherd.site import Site, meters

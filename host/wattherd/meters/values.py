@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 
+from wattherd.common.formatting import some
 from wattherd.errors import UserError
-from wattherd.meters.seam import NoReading, Pending
+from wattherd.meters.interfaces import NoReading, Pending
 from wattherd.site import Site, meters
-from wattherd.words import some
 from wattherd_firmware.meters.common import CAUSES, MOST_MWH, PENDING, Missing
 from wattherd_firmware.meters.s0 import Rate
 

@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
-from wattherd.client import Client
+from wattherd.client.http import Client
+from wattherd.common.formatting import duration, some
 from wattherd.errors import UserError
 from wattherd.nodes.figures import Figures, Reading, Trace, figures, vantage
 from wattherd.nodes.holds import Report, hold, idle_cause, nodes_in, reports, why
 from wattherd.site import Node, Site
-from wattherd.words import duration, some
 
 LEAST_READINGS = 3
 WAIT_SECONDS = 600.0

@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from wattherd.common.formatting import power
 from wattherd.errors import UserError
 from wattherd.site import Node, Site
-from wattherd.words import power
 
 MOST_DOUBT = 0.15
 """As a share of the step from off to full."""

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 from urllib.parse import quote
 
-from wattherd.client import Client
+from wattherd.client.http import Client
+from wattherd.common.formatting import duration
 from wattherd.errors import UserError
-from wattherd.words import duration
 
 POLL_SECONDS = 0.2
 Report = dict[str, Any]

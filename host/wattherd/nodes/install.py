@@ -5,8 +5,8 @@ from pathlib import Path
 from wattherd.errors import UserError
 from wattherd.nodes.specs import agent_settings, ssh_node
 from wattherd.site import Node, Site
-from wattherd_scheduler.agent.hooks import Refusal
 from wattherd_scheduler.ssh import Unreachable
+from wattherd_scheduler.system.interfaces import Refusal
 
 
 def install(node: Node, site: Site, data: Path) -> str:

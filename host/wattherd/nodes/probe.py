@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from wattherd.common.formatting import count
 from wattherd.nodes.specs import policy, ssh_node
 from wattherd.site import Node, Site
-from wattherd.words import count
-from wattherd_scheduler.agent.hooks import Refusal
 from wattherd_scheduler.ssh import Unreachable
 from wattherd_scheduler.system import Machine
+from wattherd_scheduler.system.interfaces import Refusal
 from wattherd_scheduler.system.power import IS_HOST
 
 

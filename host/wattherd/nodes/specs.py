@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 
 from wattherd.boards.keys import node_settings
-from wattherd.client import TOKEN_FILE
+from wattherd.client.http import TOKEN_FILE
 from wattherd.site import Node, Site
-from wattherd_scheduler.local import LocalNode
+from wattherd_scheduler.api.nodes import NodeSpec, Transport
 from wattherd_scheduler.ssh import Login, SshNode
 from wattherd_scheduler.system.policy import Policy
 from wattherd_scheduler.system.power import machine_marks
-from wattherd_scheduler.transport import NodeSpec, Transport
+from wattherd_scheduler.transport.local import LocalNode
 
 ROOT_FOLDER = "/var/lib/wattherd-agent"
 USER_FOLDER = "~/.wattherd-agent"

@@ -8,15 +8,15 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from wattherd.common.formatting import duration
 from wattherd.control.messages import Alarm
-from wattherd.host.seams import Inbox, Switch
+from wattherd.model.interfaces import Inbox, Switch
 from wattherd.nodes.commands import run_command
 from wattherd.nodes.specs import policy, ssh_node
 from wattherd.nodes.wake import send_wake
 from wattherd.site import Node, Site
-from wattherd.words import duration
-from wattherd_scheduler.agent.hooks import Refusal
 from wattherd_scheduler.ssh import NoAnswer, Unreachable
+from wattherd_scheduler.system.interfaces import Refusal
 from wattherd_scheduler.system.power import IN_USE, IS_HOST
 
 ANSWER_SECONDS = 8.0

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattherd.localtime import Series
-from wattherd.words import power
+from wattherd.common.formatting import power
+from wattherd.series.localtime import Series
 
 WIDTH, LEFT, RIGHT, TOP = 960, 74, 944, 12
 MOST_STEPS = 700

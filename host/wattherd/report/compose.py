@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattherd import localtime
+from wattherd.common.formatting import duration
 from wattherd.control.messages import MeterFinding
 from wattherd.errors import UserError
 from wattherd.loads import Recording
-from wattherd.localtime import QUARTER, Series
 from wattherd.report import notes, runs, sweep
 from wattherd.report.charts import Curves
 from wattherd.report.estimate import Estimator, can_estimate
@@ -22,6 +21,8 @@ from wattherd.report.figures import Accounts, Figures, main_limit, peak_of
 from wattherd.report.runs import NIGHT, Estimate, Progress, Run
 from wattherd.report.sweep import Runner, Sweep
 from wattherd.report.swf import Job, JobList
+from wattherd.series import localtime
+from wattherd.series.localtime import QUARTER, Series
 from wattherd.simulation import Load, Outcome, Summary
 from wattherd.simulation.meters import PlayedMeter, played_meters, with_meters
 from wattherd.simulation.outcome import building_limits, windows_of
@@ -33,7 +34,6 @@ from wattherd.store.history import MAX_POINTS, History
 from wattherd.tariffs import bill
 from wattherd.tariffs.market import Market
 from wattherd.tariffs.past import past_market
-from wattherd.words import duration
 
 MOST_FINE_SAMPLES = 400_000
 MOST_PLAYED_DAYS = 45

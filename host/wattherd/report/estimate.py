@@ -12,13 +12,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from wattherd import localtime
-from wattherd.localtime import DAY, HOUR, Series
 from wattherd.report.figures import main_limit
 from wattherd.report.ideal import CLOSED_FORM_RULES, Ideal, IdealCluster
 from wattherd.report.runs import Progress, Run, Sample, times_of, with_settings
 from wattherd.report.spans import SpanPlayer, step_means, whole_windows
 from wattherd.report.survey import Fit, Survey
+from wattherd.series import localtime
+from wattherd.series.localtime import DAY, HOUR, Series
 from wattherd.simulation import Load, Outcome
 from wattherd.simulation.meters import stated_timing
 from wattherd.simulation.outcome import Windows, thriftiest_first, windows_of, work_curve

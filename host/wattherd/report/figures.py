@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattherd import localtime
-from wattherd.localtime import DAY, HOUR, Series
 from wattherd.report.replay import Waits
 from wattherd.report.runs import Run, times_of
+from wattherd.series import localtime
+from wattherd.series.localtime import DAY, HOUR, Series
 from wattherd.simulation import Outcome
 from wattherd.simulation import outcome as scoring
 from wattherd.simulation.outcome import windows_of

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattherd import localtime
-from wattherd.localtime import Series
 from wattherd.report.runs import times_of
+from wattherd.series import localtime
+from wattherd.series.localtime import Series
 from wattherd.simulation import Outcome
 from wattherd.simulation.outcome import Windows, building_limits, thriftiest_first, windows_of, work_curve
 from wattherd.site import Site

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
+from wattherd.common.formatting import count, duration, power
 from wattherd.loads import Recording
-from wattherd.localtime import DAY, HOUR
 from wattherd.report.figures import ONE_BILL_DAYS, Accounts
 from wattherd.report.runs import Estimate
 from wattherd.report.spans import WARM_UP_DAYS
 from wattherd.report.sweep import Sweep
 from wattherd.report.swf import JobList
 from wattherd.report.wording import money, window_words
+from wattherd.series.localtime import DAY, HOUR
 from wattherd.simulation.outcome import building_limits
 from wattherd.site import Site
 from wattherd.site.hours import Hours
 from wattherd.site.tariffs import DemandCharge
 from wattherd.tariffs.market import PUBLISHED_HOUR, Market
-from wattherd.words import count, duration, power
 
 
 def load_warnings(site: Site, recording: Recording) -> Iterator[str]:

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattherd.localtime import HOUR, QUARTER
 from wattherd.report.swf import Job
+from wattherd.series.localtime import HOUR, QUARTER
 from wattherd.site import Site
-from wattherd_scheduler.engine import Demand, Flexible, Ration, Want
+from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Want
 
-Planner = Callable[[float, Sequence[Flexible]], Mapping[str, Ration]]
+Planner = Callable[[float, Sequence[DeadlineJob]], Mapping[str, ConcurrencyLimit]]
 MOST_PLANNED = 200
 """Jobs further back in the queue take what these leave."""
 
@@ -104,7 +104,7 @@ class Replay:
     def _plan(self, time: float, planner: Planner) -> None:
         self._queue = dict(sorted(self._queue.items(), key=lambda item: item[1].job.deadline or math.inf))
         jobs = [
-            Flexible(e.id, e.job.deadline or time, 1, e.job.cores, e.cores, e.left, True, 0.0)
+            DeadlineJob(e.id, e.job.deadline or time, 1, e.job.cores, e.cores, e.left, True, 0.0)
             for e in islice(self._queue.values(), MOST_PLANNED)
         ]
         for id, (tasks, _) in planner(time, jobs).items():

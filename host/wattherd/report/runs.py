@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattherd import localtime
 from wattherd.control import Controller
 from wattherd.control.messages import Cap, Orders
-from wattherd.localtime import Series
 from wattherd.report.replay import Planner, Replay, Waits
 from wattherd.report.swf import Job
+from wattherd.series import localtime
+from wattherd.series.localtime import Series
 from wattherd.simulation import Load, Outcome, Summary, simulate, summarise
 from wattherd.simulation.outcome import building_limits, main_limit, score_limit
 from wattherd.simulation.run import with_export
@@ -21,7 +21,7 @@ from wattherd.site.hours import Hours
 from wattherd.tariffs.ledger import working_nodes
 from wattherd.tariffs.market import Market
 from wattherd.tariffs.policy import Policy, has_rules
-from wattherd_scheduler.engine import Demand, Flexible, Ration
+from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand
 
 Progress = Callable[[float], None]
 OrdersAt = Callable[[float, float, Mapping[str, float]], Orders]
@@ -97,7 +97,7 @@ class Replayed:
         self._policy.ledger.hear(now, office, working_nodes(duty, demand))
         return self._policy.orders(now, self._known(now))
 
-    def rations(self, now: float, jobs: Sequence[Flexible]) -> Mapping[str, Ration]:
+    def rations(self, now: float, jobs: Sequence[DeadlineJob]) -> Mapping[str, ConcurrencyLimit]:
         return self._policy.rations(now, self._known(now), jobs)
 
 

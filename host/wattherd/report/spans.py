@@ -7,9 +7,9 @@ import numpy as np
 
 from wattherd.control import Controller
 from wattherd.control.messages import Cap, Orders, PastLoad
-from wattherd.intervals import DAYS_BACK
-from wattherd.localtime import DAY, HOUR, QUARTER, Series
 from wattherd.report.runs import Replayed, with_settings
+from wattherd.series.intervals import DAYS_BACK
+from wattherd.series.localtime import DAY, HOUR, QUARTER, Series
 from wattherd.simulation import Load, Outcome, simulate
 from wattherd.simulation.run import with_export
 from wattherd.site import Site

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattherd.localtime import Series
+from wattherd.series.localtime import Series
 
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 

@@ -5,17 +5,17 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from wattherd.localtime import DAY
+from wattherd.common.formatting import power
 from wattherd.report.estimate import Estimator
 from wattherd.report.figures import Accounts, Figures, main_limit, peak_of
 from wattherd.report.runs import Estimate, Progress, Run, controlled, with_settings
 from wattherd.report.swf import Job
 from wattherd.report.wording import money
+from wattherd.series.localtime import DAY
 from wattherd.simulation import Load, Outcome
 from wattherd.site import Site
 from wattherd.site.tariffs import Tariff
 from wattherd.tariffs.market import Market
-from wattherd.words import power
 
 BELOW, ABOVE = (0.8, 0.9, 0.95), (0.15, 0.4, 0.7, 1.0)
 """Shares of the office's own peak, and shares of the nodes' full draw on top of it."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from wattherd.common.formatting import count, duration, power
 from wattherd.report import notes
 from wattherd.report.compose import Report
 from wattherd.report.figures import Figures, main_limit
@@ -12,7 +13,6 @@ from wattherd.report.sweep import Sweep
 from wattherd.report.wording import TITLES, UNKNOWN, meters_words, money, number, window_words
 from wattherd.simulation import Summary
 from wattherd.simulation.meters import PlayedMeter
-from wattherd.words import count, duration, power
 
 Column = tuple[str, Callable[[Figures], str]]
 

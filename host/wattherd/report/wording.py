@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from wattherd.common.formatting import duration, some
 from wattherd.simulation.meters import PlayedMeter
 from wattherd.site.limits import Limit
-from wattherd.words import duration, some
 
 TITLES = {"wattherd": "wattherd", "always_on": "Always on", "idle_off": "Idle nodes off", "night": "Night timetable"}
 UNKNOWN = "–"

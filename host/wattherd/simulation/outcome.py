@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wattherd.control.calendar import Timetable, window_around
-from wattherd.localtime import Series
+from wattherd.series.localtime import Series
 from wattherd.site import Site
 from wattherd.site.limits import Limit
 from wattherd.site.nodes import NodeGroup

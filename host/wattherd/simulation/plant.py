@@ -10,7 +10,7 @@ from wattherd.control.nodes import HANDOVER_SECONDS
 from wattherd.simulation.meters import LaggingMeter, stated_timing
 from wattherd.site import Site
 from wattherd.site.meters import Meter
-from wattherd_scheduler.engine import Demand
+from wattherd_scheduler.api.engine import Demand
 
 
 class Workload(Protocol):

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wattherd.common.formatting import duration
 from wattherd.control import Controller, Observation, Orders
 from wattherd.control.calendar import window_around
 from wattherd.errors import UserError
 from wattherd.simulation.outcome import Outcome
 from wattherd.simulation.plant import Plant, Workload
 from wattherd.site import Site
-from wattherd.words import duration
 
 MAX_SAMPLES = 20_000_000
 PROGRESS_SAMPLES = 2000

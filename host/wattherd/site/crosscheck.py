@@ -8,10 +8,10 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from wattherd.common.formatting import some
 from wattherd.site import hostlist
 from wattherd.site.places import Fault, Place
 from wattherd.site.wording import suggest
-from wattherd.words import some
 
 Entries = Mapping[str, list[dict[str, Any]]]
 

@@ -16,8 +16,8 @@ from typing import Any
 
 import tomlkit
 
+from wattherd.common.files import replace_file
 from wattherd.errors import UserError
-from wattherd.files import replace_file
 from wattherd.site.model import Site
 from wattherd.site.read import parse_site, read_text
 

@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
+from wattherd.common.formatting import power
 from wattherd.site.hours import DAY_MINUTES, Hours
 from wattherd.site.table import MAX_WATTS, Faults, Name, Names, Table, Watts
-from wattherd.words import power
 
 MAX_SAVED_SHARE = 0.19
 """The nodes give up at most this share of a limit to save for an office that can pass the limit by itself."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from wattherd.common.formatting import count
 from wattherd.errors import UserError
 from wattherd.site.crosscheck import crosscheck
 from wattherd.site.meters import clashes
@@ -19,7 +20,6 @@ from wattherd.site.syntax import parse_toml
 from wattherd.site.table import Table
 from wattherd.site.tariffs import unbilled, unfounded
 from wattherd.site.wording import explain, key_of, suggest
-from wattherd.words import count
 
 MAX_BYTES = 8_000_000
 

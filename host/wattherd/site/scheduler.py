@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from wattherd.site.table import Table
-from wattherd_scheduler.transport import Options
+from wattherd_scheduler.api.nodes import Options
 
 
 class Scheduler(Table):

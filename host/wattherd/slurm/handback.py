@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from wattherd.errors import UserError
-from wattherd.host.local import LocalSwitch
-from wattherd.host.parts import ENGINE_FOLDER, open_engine
-from wattherd.host.seams import Switch
+from wattherd.model.interfaces import Switch
 from wattherd.nodes import node_specs, open_switch
+from wattherd.nodes.local import LocalSwitch
+from wattherd.server.drivers import ENGINE_FOLDER, open_engine
 from wattherd.site import Site
 from wattherd.store.folder import lock
-from wattherd_scheduler.disk.database import QueueError
+from wattherd_scheduler.builtin.store.database import QueueError
 from wattherd_scheduler.slurm.commands import SlurmError
 from wattherd_scheduler.slurm.nodes import SlurmNode
 from wattherd_scheduler.slurm.picture import read_nodes

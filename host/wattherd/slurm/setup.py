@@ -5,12 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 
+from wattherd.check.slurm import lines_to_add
 from wattherd.errors import UserError
-from wattherd.slurm.findings import lines_to_add
-from wattherd_scheduler.hostlist import compress, expand
 from wattherd_scheduler.slurm.commands import SlurmError, SlurmOptions
 from wattherd_scheduler.slurm.nodes import SlurmNode
 from wattherd_scheduler.slurm.picture import read_nodes
+from wattherd_scheduler.util.hostlist import compress, expand
 
 IDLE_WATTS, CORE_IDLE_WATTS, CORE_BUSY_WATTS = 40, 2, 6
 """A first guess for a node of so many cores."""

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wattherd import __version__
-from wattherd.client import URL_FILE
+from wattherd.client.http import URL_FILE
 from wattherd.errors import UserError
 from wattherd.store import folder, schema
 

@@ -14,10 +14,10 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from wattherd.common.formatting import some
 from wattherd.errors import UserError
 from wattherd.store import folder
 from wattherd.store.backup import AGENTS, DATA, MANIFEST, PASSING_SUFFIXES, QUEUE, SET_ASIDE, SITE, VERSION
-from wattherd.words import some
 
 DRAFT = ".restore"
 SPARE_SITE = "site-from-backup.toml"

@@ -10,22 +10,22 @@ from typing import Protocol
 
 import numpy as np
 
+from wattherd.common.clock import Clock
 from wattherd.control.messages import Alarm, Status
 from wattherd.control.profile import LoadProfile
 from wattherd.errors import UserError
-from wattherd.host.clock import Clock
-from wattherd.host.saved import Saved
-from wattherd.host.seams import Advice
-from wattherd.intervals import IntervalSeries
-from wattherd.localtime import DAY
+from wattherd.model.interfaces import Advice
+from wattherd.series.intervals import IntervalSeries
+from wattherd.series.localtime import DAY
 from wattherd.site import Site
 from wattherd.site.tariffs import Feed, Signal
+from wattherd.store.state_file import StateFile
 from wattherd.tariffs.ledger import working_nodes
 from wattherd.tariffs.market import Market
 from wattherd.tariffs.planner import FREE
 from wattherd.tariffs.policy import REVIEW_SECONDS, Policy
 from wattherd.tariffs.sources import Source, open_source
-from wattherd_scheduler.engine import Demand, Flexible, Ration
+from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand
 
 FILE = "rules.json"
 ASK_SECONDS, RETRY_SECONDS, FILE_SECONDS = 1800.0, 900.0, 5.0
@@ -40,9 +40,9 @@ class Queue(Protocol):
 
     def demand(self) -> Demand: ...
 
-    def flexible(self) -> Sequence[Flexible]: ...
+    def flexible(self) -> Sequence[DeadlineJob]: ...
 
-    def ration(self, given: Mapping[str, Ration]) -> None: ...
+    def ration(self, given: Mapping[str, ConcurrencyLimit]) -> None: ...
 
 
 class Watch:
@@ -77,7 +77,7 @@ class Watch:
 class TariffAdviser:
     def __init__(self, site: Site, data: Path, clock: Clock, queue: Queue | None) -> None:
         self._data, self._clock, self._queue = data, clock, queue
-        self._saved = Saved(data / FILE, "the month's peak and the day's node-hours")
+        self._saved = StateFile(data / FILE, "the month's peak and the day's node-hours")
         memory = self._saved.load()
         self._policy = Policy(site, memory)
         self._profile = LoadProfile(sorted((memory or {}).get("quarters", ())))
@@ -177,7 +177,7 @@ class TariffAdviser:
                 planned = state
                 self._queue.ration(self._plan(jobs, self._queue.demand()))
 
-    def _plan(self, jobs: Sequence[Flexible], demand: Demand) -> Mapping[str, Ration]:
+    def _plan(self, jobs: Sequence[DeadlineJob], demand: Demand) -> Mapping[str, ConcurrencyLimit]:
         site = self._market.site
         market = Market(site, {feed.signal: watch.slots for feed, watch in self._watches.items()})
         busy = sum(share * site.nodes[name].group.cores for name, share in demand.busy.items() if name in site.nodes)

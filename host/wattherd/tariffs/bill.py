@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from statistics import fmean
 
-from wattherd import localtime
+from wattherd.series import localtime
 from wattherd.site import Site
 from wattherd.site.tariffs import DemandCharge
 

@@ -5,17 +5,17 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from wattherd.common.formatting import some
 from wattherd.errors import UserError
-from wattherd.intervals import IntervalSeries
 from wattherd.loads import LoadOptions
 from wattherd.loads.files import file_bytes
 from wattherd.loads.intervals import intervals
 from wattherd.loads.notes import Notes, quoted
 from wattherd.loads.series import Series, in_order
 from wattherd.loads.sources import read_series
+from wattherd.series.intervals import IntervalSeries
 from wattherd.site import Site
 from wattherd.site.tariffs import Feed
-from wattherd.words import some
 
 _HEADINGS = {"price": r"pri[cjsx]|pre[icz]|/ ?[km]wh", "carbon": r"co[2₂]|carbon|intensit"}
 _HUNDREDTHS = re.compile(r"(?<![a-z])(c|ct|cents?|p|pence|rp|[öø]re|¢)\.? ?€?(/| per) ?kwh", re.IGNORECASE)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattherd import localtime
 from wattherd.control.profile import LoadProfile
-from wattherd.localtime import DAY, HOUR, MINUTE, QUARTER, Series
+from wattherd.series import localtime
+from wattherd.series.localtime import DAY, HOUR, MINUTE, QUARTER, Series
 from wattherd.simulation.outcome import building_limits
 from wattherd.site import Site
 from wattherd.site.tariffs import Signal

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from wattherd import localtime
 from wattherd.control.calendar import window_around
-from wattherd.localtime import DAY, HOUR
+from wattherd.series import localtime
+from wattherd.series.localtime import DAY, HOUR
 from wattherd.site import Site
 from wattherd.tariffs import bill
-from wattherd_scheduler.engine import Demand
+from wattherd_scheduler.api.engine import Demand
 
 SMOOTH_SECONDS = 120.0
 """The office's present load is a mean over about so long, so that a passing cloud stops no node."""

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattherd import localtime
-from wattherd.intervals import IntervalSeries
-from wattherd.localtime import Series
+from wattherd.series import localtime
+from wattherd.series.intervals import IntervalSeries
+from wattherd.series.localtime import Series
 from wattherd.site import Site
 from wattherd.site.tariffs import Signal, Tariff
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from wattherd.errors import UserError
-from wattherd.intervals import IntervalSeries
-from wattherd.localtime import DAY, HOUR
+from wattherd.series.intervals import IntervalSeries
+from wattherd.series.localtime import DAY, HOUR
 from wattherd.site import Site
 from wattherd.site.tariffs import Signal
 from wattherd.tariffs.market import Market

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wattherd.localtime import Series, say_time
+from wattherd.series.localtime import Series, say_time
 from wattherd.site import Site
 from wattherd.site.tariffs import Signal
 from wattherd.tariffs.horizon import Horizon, Tiers
 from wattherd.tariffs.smoothing import with_starts
-from wattherd_scheduler.engine import Flexible, Ration
+from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob
 
 MARGIN_SECONDS = 600.0
 MARGIN_SHARE = 0.05
 """A job is planned to end before its deadline by MARGIN_SECONDS, and by this share of the time that it needs."""
-FREE = Ration(None, "")
+FREE = ConcurrencyLimit(None, "")
 
 
 class Cells:
@@ -51,7 +51,7 @@ class Cells:
     def _seconds(self, by: float) -> Series:
         return np.clip(by - self.starts, 0, self.ends - self.starts)
 
-    def _reserve(self, job: Flexible, by: float) -> Series:
+    def _reserve(self, job: DeadlineJob, by: float) -> Series:
         """The core-seconds that the job may leave for each slot and those after it, and still finish on a bad day."""
         widest = job.tasks * job.task_cores
         if job.tasks > 1 and widest > self._sure.min():
@@ -60,7 +60,7 @@ class Cells:
         reserve[0] = math.inf
         return reserve
 
-    def spread(self, job: Flexible, by: float) -> Series | None:
+    def spread(self, job: DeadlineJob, by: float) -> Series | None:
         """The cheapest cells that finish the job by then, and never leave more than the reserve, if there are any."""
         offered, reserve = self.first(np.full(len(self.starts), job.tasks * job.task_cores)), self._reserve(job, by)
         gains = (offered * self._seconds(by)[:, None]).ravel()
@@ -76,14 +76,14 @@ class Cells:
                     return offered * shares.reshape(offered.shape)
         return None
 
-    def soonest(self, job: Flexible) -> Series:
+    def soonest(self, job: DeadlineJob) -> Series:
         offered = self.first(np.full(len(self.starts), job.tasks * job.task_cores))
         gains = offered.sum(axis=1) * self._seconds(math.inf)
         left = job.seconds * job.task_cores - np.cumsum(gains) + gains
         taken: Series = offered * np.clip(left / np.where(gains > 0, gains, np.inf), 0, 1)[:, None]
         return taken
 
-    def block(self, job: Flexible, by: float) -> Series | None:
+    def block(self, job: DeadlineJob, by: float) -> Series | None:
         """The cheapest unbroken stretch with room for a job that cannot pause."""
         offered = self.first(np.full(len(self.starts), job.task_cores))
         edges, seconds = np.append(self.starts, self.ends[-1]), self.ends - self.starts
@@ -105,7 +105,7 @@ class Cells:
         return taken
 
 
-def plan(jobs: Sequence[Flexible], horizon: Horizon, other_cores: float = 0.0) -> dict[str, Ration]:
+def plan(jobs: Sequence[DeadlineJob], horizon: Horizon, other_cores: float = 0.0) -> dict[str, ConcurrencyLimit]:
     """How many tasks of each job may run now. Work with no deadline is taken to keep its `other_cores`."""
     aim = horizon.market.aim
     if aim is None or np.isnan(horizon.figures[aim]).all():
@@ -129,7 +129,7 @@ def plan(jobs: Sequence[Flexible], horizon: Horizon, other_cores: float = 0.0) -
             else "the rest waits"
         )
         rations[job.id] = (
-            FREE if tasks >= job.tasks else Ration(tasks, f"{when}, as power is {better} then; due by {due}")
+            FREE if tasks >= job.tasks else ConcurrencyLimit(tasks, f"{when}, as power is {better} then; due by {due}")
         )
     return rations
 
@@ -145,18 +145,18 @@ def _start_seconds(site: Site) -> float:
     return wasted / max(1e-9, site.full_watts)
 
 
-def _least_seconds(job: Flexible) -> float:
+def _least_seconds(job: DeadlineJob) -> float:
     return max(job.task_seconds, job.seconds / max(1, job.tasks))
 
 
-def _margin(job: Flexible) -> float:
+def _margin(job: DeadlineJob) -> float:
     return MARGIN_SECONDS + MARGIN_SHARE * _least_seconds(job)
 
 
-def _latest_start(job: Flexible) -> float:
+def _latest_start(job: DeadlineJob) -> float:
     return job.deadline - _margin(job) - _least_seconds(job)
 
 
-def _committed(job: Flexible, now: float) -> bool:
+def _committed(job: DeadlineJob, now: float) -> bool:
     """It can wait no longer, has outrun its estimate, or has begun and cannot pause."""
     return _latest_start(job) <= now or job.seconds <= 0 or (job.running > 0 and not job.pausable)

@@ -8,13 +8,13 @@ import numpy as np
 
 from wattherd.control.messages import Cap, Orders, PlannedCap
 from wattherd.control.profile import LoadProfile
-from wattherd.localtime import DAY, HOUR, QUARTER
+from wattherd.series.localtime import DAY, HOUR, QUARTER
 from wattherd.site import Site
 from wattherd.tariffs import planner, rules
 from wattherd.tariffs.horizon import MOST_SECONDS, Horizon, look_ahead
 from wattherd.tariffs.ledger import Ledger
 from wattherd.tariffs.market import Market
-from wattherd_scheduler.engine import Flexible, Ration
+from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob
 
 REVIEW_SECONDS = 60
 
@@ -53,8 +53,8 @@ class Policy:
         return self._orders
 
     def rations(
-        self, now: float, market: Market, jobs: Sequence[Flexible], other_cores: float = 0
-    ) -> dict[str, Ration]:
+        self, now: float, market: Market, jobs: Sequence[DeadlineJob], other_cores: float = 0
+    ) -> dict[str, ConcurrencyLimit]:
         """One other thread may ask while the ledger is kept."""
         if not jobs:
             return {}

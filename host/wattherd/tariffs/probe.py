@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from wattherd.errors import UserError
-from wattherd.localtime import DAY, HOUR, say_time
+from wattherd.series.localtime import DAY, HOUR, say_time
 from wattherd.site import Site
 from wattherd.site.tariffs import Feed
 from wattherd.tariffs.market import Market

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from wattherd import localtime
 from wattherd.control.messages import Cap, PlannedCap
-from wattherd.localtime import HOUR, MINUTE, Series
+from wattherd.series import localtime
+from wattherd.series.localtime import HOUR, MINUTE, Series
 from wattherd.site.tariffs import Rule
 from wattherd.tariffs.horizon import Horizon, Tiers
 from wattherd.tariffs.ledger import Ledger

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
 
-from wattherd.intervals import Row
-from wattherd.localtime import DAY, HOUR
+from wattherd.series.intervals import Row
+from wattherd.series.localtime import DAY, HOUR
 from wattherd.site.tariffs import Feed
 
 Get = Callable[[str], Any]

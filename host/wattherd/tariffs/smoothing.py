@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from wattherd.localtime import Series
+from wattherd.series.localtime import Series
 
 
 def with_starts(figures: Series, start_cost: float, running: bool) -> Series:

@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 
 from wattherd import __version__
 from wattherd.errors import UserError
-from wattherd.host.saved import Saved
-from wattherd.intervals import IntervalSeries
+from wattherd.series.intervals import IntervalSeries
 from wattherd.site import Site
 from wattherd.site.tariffs import Feed
+from wattherd.store.state_file import StateFile
 from wattherd.tariffs import services
 from wattherd.tariffs.files import FileSource
 
@@ -48,7 +48,7 @@ class ServiceSource:
         self.name += f"-{feed.country}" if feed.driver == "awattar" else ""
         self.warnings: tuple[str, ...] = ()
         self._folder = cache / FOLDER
-        self._saved = Saved(self._folder / f"{self.name}.json", f"the figures of {self.name}")
+        self._saved = StateFile(self._folder / f"{self.name}.json", f"the figures of {self.name}")
         self._keep(IntervalSeries.of(map(tuple, self._saved.load() or ())))
 
     def _keep(self, raw: IntervalSeries) -> None:

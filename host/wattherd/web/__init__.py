@@ -1,6 +1,6 @@
 """The web page and the JSON API."""
 
-from wattherd.web.accounts import sign_in_link
 from wattherd.web.app import create_app
+from wattherd.web.auth.accounts import sign_in_link
 
 __all__ = ["create_app", "sign_in_link"]

@@ -11,32 +11,21 @@ from werkzeug.exceptions import HTTPException, NotFound
 
 from wattherd.alerts import Notifier
 from wattherd.errors import UserError
-from wattherd.host.facade import Host
-from wattherd.host.link import ControlGone
+from wattherd.rpc.channel import ControlGone
+from wattherd.rpc.control_client import ControlClient
 from wattherd.store.records import HistoryError
-from wattherd.web import (
-    access,
-    api_boards,
-    api_history,
-    api_jobs,
-    api_overrides,
-    api_people,
-    api_reports,
-    api_rules,
-    api_state,
-    layout,
-    pages,
-    sign_in,
-)
-from wattherd.web.accounts import Accounts
+from wattherd.web import layout, pages
+from wattherd.web.api import boards, history, jobs, overrides, people, reports, rules, status
+from wattherd.web.auth import access, sign_in
+from wattherd.web.auth.accounts import Accounts
 from wattherd.web.changes import Changes
 from wattherd.web.context import Services
 from wattherd.web.previews import Previews
 from wattherd.web.rules import Conflict
 from wattherd.web.studies import Studies
-from wattherd_scheduler.jobs import JobError, NoSuchJob, Unavailable
+from wattherd_scheduler.api.jobs import JobError, NoSuchJob, Unavailable
 
-BLUEPRINTS = (sign_in, api_jobs, api_state, api_overrides, api_rules, api_history, api_reports, api_people, api_boards)
+BLUEPRINTS = (sign_in, jobs, status, overrides, rules, history, reports, people, boards)
 STATUSES = {Conflict: 409, NoSuchJob: 404, ControlGone: 503, HistoryError: 503, Unavailable: 503}
 MAX_REQUEST_BYTES = 1_000_000
 HEADERS = {
@@ -51,7 +40,7 @@ HEADERS = {
 }
 
 
-def create_app(host: Host, data: Path, listen: str = "", notifier: Notifier | None = None) -> flask.Flask:
+def create_app(host: ControlClient, data: Path, listen: str = "", notifier: Notifier | None = None) -> flask.Flask:
     """The page and the API. Writes the token for commands on the host to the data folder."""
     app = flask.Flask(__name__)
     app.config.update(

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from wattherd.common.formatting import some
 from wattherd.errors import UserError
-from wattherd.host.facade import Host
+from wattherd.rpc.control_client import ControlClient
 from wattherd.site import parse_site
 from wattherd.site.edit import rewrite
-from wattherd.web.database import Database
+from wattherd.web.auth.database import Database
 from wattherd.web.rules import Conflict, Entry, Rules, differences, rules_of, with_rules
-from wattherd.words import some
 
 KEPT = 200
 SCHEMA = """
@@ -35,7 +35,7 @@ class Change(NamedTuple):
 
 
 class Changes:
-    def __init__(self, host: Host, data: Path) -> None:
+    def __init__(self, host: ControlClient, data: Path) -> None:
         self._host, self._db, self._lock = host, Database(data / "changes.db", SCHEMA), threading.Lock()
 
     def recent(self, limit: int = KEPT) -> list[Change]:

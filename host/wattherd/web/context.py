@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 import flask
 
 from wattherd.alerts import Notifier
-from wattherd.host.facade import Host
-from wattherd.web.accounts import Accounts
+from wattherd.rpc.control_client import ControlClient
+from wattherd.web.auth.accounts import Accounts
+from wattherd.web.auth.rate_limit import Throttle
 from wattherd.web.changes import Changes
 from wattherd.web.previews import Previews
 from wattherd.web.studies import Studies
-from wattherd.web.throttle import Throttle
 
 
 @dataclass(frozen=True)
 class Services:
-    host: Host
+    host: ControlClient
     accounts: Accounts
     changes: Changes
     previews: Previews
@@ -30,5 +30,5 @@ def services() -> Services:
     return found
 
 
-def host() -> Host:
+def host() -> ControlClient:
     return services().host

@@ -14,9 +14,9 @@ import flask
 import jinja2
 from markupsafe import Markup
 
-from wattherd import words
-from wattherd.host.snapshot import Incident
-from wattherd.web.access import csrf_token
+from wattherd.common import formatting
+from wattherd.model.snapshot import Incident
+from wattherd.web.auth.access import csrf_token
 from wattherd.web.context import host
 
 STYLE = (Path(__file__).parent / "static" / "base.css").read_text(encoding="utf-8")
@@ -65,7 +65,7 @@ def sentence(text: object) -> str:
 
 
 def energy(kwh: float) -> str:
-    return words.power(1000 * kwh) + "h"
+    return formatting.power(1000 * kwh) + "h"
 
 
 def usd(dollars: float) -> str:
@@ -103,10 +103,10 @@ def install(app: flask.Flask) -> None:
         once=secrets.token_hex,
     )
     environment.filters.update(
-        power=lambda watts: "–" if watts is None else words.power(watts),
+        power=lambda watts: "–" if watts is None else formatting.power(watts),
         percent=lambda share: f"{share:.0%}",
-        duration=words.duration,
-        counted=words.count,
+        duration=formatting.duration,
+        counted=formatting.count,
         energy=energy,
         usd=usd,
         shell=shlex.join,

@@ -5,7 +5,7 @@ import secrets
 import threading
 from typing import Any, NamedTuple
 
-from wattherd.host.facade import Host
+from wattherd.rpc.control_client import ControlClient
 from wattherd.store.records import Point
 from wattherd.web import background
 from wattherd.web.rules import Rules, differences
@@ -56,7 +56,7 @@ class Preview(NamedTuple):
 
 
 class Previews:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: ControlClient) -> None:
         self._host = host
         self._all: dict[str, Preview] = {}
         self._lock, self._turn = threading.Lock(), threading.Lock()

@@ -8,13 +8,13 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from wattherd.common.formatting import count, some
 from wattherd.errors import UserError
-from wattherd.quantities import write_power
 from wattherd.site import Site, SiteError, parse_site
 from wattherd.site.edit import set_entries
 from wattherd.site.hours import DAYS
 from wattherd.site.limits import Band, Limit
-from wattherd.words import count, some
+from wattherd.site.units import write_power
 
 Entry = dict[str, Any]
 MAX_ENTRIES = 200

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from werkzeug.datastructures import FileStorage
 
 from wattherd.errors import UserError
-from wattherd.host.facade import Host
+from wattherd.rpc.control_client import ControlClient
 from wattherd.web import background
 
 KEPT, MOST_WAITING = 10, 5
@@ -30,7 +30,7 @@ class Study(NamedTuple):
 
 
 class Studies:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: ControlClient) -> None:
         self._host = host
         self._all: dict[str, Study] = {}
         self._bodies: dict[str, str] = {}

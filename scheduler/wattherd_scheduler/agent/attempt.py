@@ -15,17 +15,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wattherd_scheduler import archive
-from wattherd_scheduler.agent.home import Home
-from wattherd_scheduler.agent.hooks import Account, Refusal, System
 from wattherd_scheduler.agent.launch import environment_of, hand_to
 from wattherd_scheduler.agent.outbox import Key, Outbox
 from wattherd_scheduler.agent.output import Output
-from wattherd_scheduler.link import MAX_FILE, fresh_path
+from wattherd_scheduler.protocol.channel import MAX_FILE, fresh_path
+from wattherd_scheduler.protocol.framing import Message
+from wattherd_scheduler.system.agent_dir import AgentDir
+from wattherd_scheduler.system.interfaces import Account, Refusal, System
 from wattherd_scheduler.throttle import Throttle, Tree
 from wattherd_scheduler.throttle.cgroups import write
 from wattherd_scheduler.throttle.proc import read_proc
-from wattherd_scheduler.wire import Message
+from wattherd_scheduler.util import archive
 
 log = logging.getLogger(__name__)
 TIMED_OUT, KILLED = 124, 137
@@ -38,7 +38,7 @@ class Site:
     """What all attempts on a node share."""
 
     name: str
-    home: Home
+    home: AgentDir
     throttle: Throttle
     system: System
     outbox: Outbox

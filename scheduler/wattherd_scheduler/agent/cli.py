@@ -12,7 +12,7 @@ import threading
 import time
 from pathlib import Path
 
-from wattherd_scheduler.agent.home import Home
+from wattherd_scheduler.system.agent_dir import AgentDir
 
 NO_AGENT = 3
 PROGRAM = Path(__file__).absolute().parents[2]
@@ -33,7 +33,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, required=True)
     parser.add_argument("--no-launch", action="store_true", help=f"exit with {NO_AGENT} if no agent runs")
     options = parser.parse_args()
-    home = Home(options.folder)
+    home = AgentDir(options.folder)
     try:
         if options.verb == "serve":
             from wattherd_scheduler.agent.daemon import serve  # the other verbs are quicker without it
@@ -50,7 +50,7 @@ def main() -> None:
         sys.exit(f"the agent failed: {error}")
 
 
-def _reach(home: Home, node: str, launch: bool) -> socket.socket:
+def _reach(home: AgentDir, node: str, launch: bool) -> socket.socket:
     with contextlib.suppress(FileNotFoundError, ConnectionRefusedError):
         return home.connect()
     if not launch:

@@ -11,12 +11,12 @@ import time
 from pathlib import Path
 from typing import IO
 
-from wattherd_scheduler import archive
 from wattherd_scheduler.agent.attempt import PREPARED, Attempt, End, exited
 from wattherd_scheduler.agent.checkpoint import SETTLE_SECONDS, CheckpointFolder
-from wattherd_scheduler.agent.hooks import Refusal
 from wattherd_scheduler.agent.launch import command_for, hand_to, lacks_folder, spawn
+from wattherd_scheduler.system.interfaces import Refusal
 from wattherd_scheduler.throttle import Tree
+from wattherd_scheduler.util import archive
 
 _PREPARED_FOLDER = ".prepared"
 _TERM_SECONDS = 3.0

@@ -13,15 +13,15 @@ from collections.abc import Callable
 from typing import Any
 
 from wattherd_scheduler.agent.attempt import Site
-from wattherd_scheduler.agent.home import Home
+from wattherd_scheduler.agent.board_client import Codes
 from wattherd_scheduler.agent.outbox import Outbox
 from wattherd_scheduler.agent.shop import Shop
-from wattherd_scheduler.codes import Codes
-from wattherd_scheduler.link import LEASE_SECONDS, Link
-from wattherd_scheduler.slurm.node.warden import Warden
+from wattherd_scheduler.agent.slurm.throttle import Warden
+from wattherd_scheduler.protocol.channel import LEASE_SECONDS, Channel
+from wattherd_scheduler.protocol.framing import VERSION, Message
 from wattherd_scheduler.system import Machine
+from wattherd_scheduler.system.agent_dir import AgentDir
 from wattherd_scheduler.throttle import Throttle, ThrottleError
-from wattherd_scheduler.wire import VERSION, Message
 
 log = logging.getLogger(__name__)
 _LEAST_FALLBACK = 0.01
@@ -33,7 +33,7 @@ _THAW_SECONDS = 300.0
 """Tasks that were frozen for a suspend go on after so long awake with no host."""
 
 
-def serve(node: str, home: Home) -> None:
+def serve(node: str, home: AgentDir) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.raiseExceptions = False  # a full disk is no cause to write more
     home.make()
@@ -64,7 +64,7 @@ class Daemon:
         self._born = self._host_seen = time.monotonic()
         self._fallback = _LEAST_FALLBACK
         self._pinned = ""
-        self._link: Link | None = None
+        self._link: Channel | None = None
         self._lock = threading.RLock()
         self._is_stopping = False
         self._must_end = False
@@ -103,11 +103,11 @@ class Daemon:
     def _accept(self, server: socket.socket) -> None:
         while True:
             try:
-                _in_background(self._talk, Link(server.accept()[0], self._site.home.spool))
+                _in_background(self._talk, Channel(server.accept()[0], self._site.home.spool))
             except OSError:  # out of files, for now
                 time.sleep(_BEAT_SECONDS)
 
-    def _talk(self, link: Link) -> None:
+    def _talk(self, link: Channel) -> None:
         try:
             link.read(lambda messages: self._hear(link, messages))
         except OSError as error:
@@ -121,7 +121,7 @@ class Daemon:
                 self._warden.fall_back(self._fallback)
                 self._shop.start_more()
 
-    def _hear(self, link: Link, messages: list[Message]) -> None:
+    def _hear(self, link: Channel, messages: list[Message]) -> None:
         with self._lock:
             for message in messages:
                 if message.kind == "welcome":
@@ -130,7 +130,7 @@ class Daemon:
                     self._handlers[message.kind](message)
             self._shop.start_more()
 
-    def _welcome(self, link: Link, message: Message) -> None:
+    def _welcome(self, link: Channel, message: Message) -> None:
         site = self._site
         why = "is stopping" if self._is_stopping else ""
         if message["version"] != VERSION:

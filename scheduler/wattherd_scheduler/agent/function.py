@@ -10,9 +10,9 @@ from pathlib import Path
 from wattherd_scheduler.agent.attempt import Attempt, End, Job, Site, exited
 from wattherd_scheduler.agent.launch import TASK_VARIABLES, lacks_folder
 from wattherd_scheduler.agent.workers import Worker, Workers
-from wattherd_scheduler.link import fresh_path
+from wattherd_scheduler.protocol.channel import fresh_path
+from wattherd_scheduler.protocol.framing import Message
 from wattherd_scheduler.throttle import Tree
-from wattherd_scheduler.wire import Message
 
 
 class FunctionAttempt(Attempt):

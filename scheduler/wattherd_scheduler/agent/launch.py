@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from wattherd_scheduler.agent.hooks import Account, Refusal
+from wattherd_scheduler.system.interfaces import Account, Refusal
 from wattherd_scheduler.throttle import Throttle, Tree
 
 _NAMES = ("JOB_ID", "TASK_ID", "ARRAY_INDEX", "ITEM", "START", "STOP", "RESTART_COUNT")

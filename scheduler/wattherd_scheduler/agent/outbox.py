@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wattherd_scheduler.agent.home import Home, write_whole
-from wattherd_scheduler.link import Link, fresh_path
-from wattherd_scheduler.wire import VERSION, Decoder, Message
+from wattherd_scheduler.protocol.channel import Channel, fresh_path
+from wattherd_scheduler.protocol.framing import VERSION, Decoder, Message
+from wattherd_scheduler.system.agent_dir import AgentDir, write_whole
 
 log = logging.getLogger(__name__)
 _LOG_PIECE = 1 << 18
@@ -44,8 +44,8 @@ class Report:
 
 
 class Outbox:
-    def __init__(self, home: Home) -> None:
-        self.link: Link | None = None
+    def __init__(self, home: AgentDir) -> None:
+        self.link: Channel | None = None
         self._home = home
         self._reports: dict[Key, Report] = {}
         self._lock = threading.Lock()
@@ -56,7 +56,7 @@ class Outbox:
                 log.warning("%s cannot be read, so its task will run again: %s", folder, error)
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def connect(self, link: Link, facts: dict[str, Any]) -> None:
+    def connect(self, link: Channel, facts: dict[str, Any]) -> None:
         with self._lock:
             self.link = link
             attempts = [(*report.key, report.run_seconds) for report in self._reports.values()]

@@ -13,7 +13,7 @@ from wattherd_scheduler.agent.command import CommandAttempt
 from wattherd_scheduler.agent.function import FunctionAttempt
 from wattherd_scheduler.agent.outbox import Key
 from wattherd_scheduler.agent.workers import Workers
-from wattherd_scheduler.wire import Message
+from wattherd_scheduler.protocol.framing import Message
 
 _QUEUE_SECONDS = 0.5
 """A task that has not begun by then goes back to the host, which may have a better place for it."""

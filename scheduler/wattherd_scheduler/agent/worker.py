@@ -14,8 +14,8 @@ from collections.abc import Generator
 from types import GeneratorType
 from typing import Any
 
-from wattherd_scheduler import calls
-from wattherd_scheduler.wire import MAX_DATA, Decoder, Message
+from wattherd_scheduler.protocol import serialization
+from wattherd_scheduler.protocol.framing import MAX_DATA, Decoder, Message
 
 _ANSWERS = {"leave": "left", "save": "saved", "": "state"}
 _SAVE_SECONDS = 1.0
@@ -129,7 +129,7 @@ class Worker:
             _drop_own_frames(error)
             traceback.print_exception(type(error), error, error.__traceback__)
             words = traceback.format_exception_only(type(error), error)[-1].strip()
-            packed = calls.pack_error(error)
+            packed = serialization.pack_error(error)
             return Message("result", {"error": f"raised {words[:500]}"}, packed if len(packed) <= MAX_DATA else b"")
 
     def _load(self, call: Message, state: bytes | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -153,7 +153,9 @@ class Worker:
             order = self._receive().kind if self._inbox or self._poll.poll(0) else ""
             began = time.monotonic()
             if order or began >= next_save:
-                saved = Message(_ANSWERS[order], {"progress": float(step[1])}, _bounded(calls.pack(step[0]), "state"))
+                saved = Message(
+                    _ANSWERS[order], {"progress": float(step[1])}, _bounded(serialization.pack(step[0]), "state")
+                )
                 if order == "leave":
                     with contextlib.suppress(Exception):
                         steps.close()
@@ -169,7 +171,7 @@ def _drop_own_frames(error: BaseException) -> None:
 
 
 def _result(value: object) -> Message:
-    return Message("result", data=_bounded(calls.pack_result(value), "result"))
+    return Message("result", data=_bounded(serialization.pack_result(value), "result"))
 
 
 def _bounded(packed: bytes, what: str) -> bytes:

@@ -14,10 +14,10 @@ from collections.abc import Iterator
 
 from wattherd_scheduler.agent.attempt import Job, Site
 from wattherd_scheduler.agent.cli import PROGRAM
-from wattherd_scheduler.agent.hooks import Account, Refusal
 from wattherd_scheduler.agent.launch import spawn
+from wattherd_scheduler.protocol.framing import Decoder
+from wattherd_scheduler.system.interfaces import Account, Refusal
 from wattherd_scheduler.throttle import Tree
-from wattherd_scheduler.wire import Decoder
 
 _IDLE_SECONDS = 60.0
 _START_SECONDS = 60.0

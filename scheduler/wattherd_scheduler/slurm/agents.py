@@ -5,11 +5,11 @@ import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from wattherd_scheduler.line import Deliver, Line
+from wattherd_scheduler.agent.slurm.throttle import Orders
+from wattherd_scheduler.api.nodes import NodeSpec, Options
+from wattherd_scheduler.protocol.framing import Message
 from wattherd_scheduler.slurm.keeper import Berth, Keeper
-from wattherd_scheduler.slurm.node.warden import Orders
-from wattherd_scheduler.transport import NodeSpec, Options
-from wattherd_scheduler.wire import Message
+from wattherd_scheduler.transport.connection import AgentConnection, Deliver
 
 log = logging.getLogger(__name__)
 EXPECT_SECONDS = 1800.0
@@ -19,7 +19,7 @@ class Agents:
     """To be used under the engine's lock."""
 
     def __init__(self, keeper: Keeper, spool: Path, deliver: Deliver) -> None:
-        self.lines: dict[str, Line] = {}
+        self.lines: dict[str, AgentConnection] = {}
         self._keeper, self._spool, self._deliver = keeper, spool, deliver
         self._told: dict[str, Orders] = {}
         self._expected: dict[str, float] = {}
@@ -28,7 +28,7 @@ class Agents:
         before, self.lines = self.lines, {}
         for spec in specs:
             line = before.pop(spec.name, None)
-            self.lines[spec.name] = line or Line(spec, options, "slurm", self._spool, self._deliver)
+            self.lines[spec.name] = line or AgentConnection(spec, options, "slurm", self._spool, self._deliver)
             if line:
                 line.spec, line.options = spec, options
                 if link := line.link:
@@ -55,7 +55,7 @@ class Agents:
         if name in self.lines:
             self.lines[name].rest()
 
-    def tell(self, orders: Iterable[tuple[str, Orders]], line: Line | None = None) -> None:
+    def tell(self, orders: Iterable[tuple[str, Orders]], line: AgentConnection | None = None) -> None:
         for name, order in orders:
             if order != self._told.get(name) and (link := (line or self.lines[name]).link):
                 self._told[name] = order
@@ -75,7 +75,7 @@ class Agents:
             line.hang_up_if_silent()
             line.pulse()
 
-    def hear(self, line: Line, message: Message, now: float) -> bool:
+    def hear(self, line: AgentConnection, message: Message, now: float) -> bool:
         """Says whether anything has changed but the time asleep. No agent is trusted to be well formed."""
         name, keeper = line.spec.name, self._keeper
         if self.lines.get(name) is not line:

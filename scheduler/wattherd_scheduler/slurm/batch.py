@@ -10,17 +10,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from wattherd_scheduler import bundle, checks
-from wattherd_scheduler.agent.home import write_whole
-from wattherd_scheduler.agent.hooks import Account, Refusal
 from wattherd_scheduler.agent.launch import hand_to
-from wattherd_scheduler.core.model import SOLE, arch_name
-from wattherd_scheduler.hostlist import compress, ranges
-from wattherd_scheduler.jobs import JobError, JobRequest
-from wattherd_scheduler.slurm.node.runner import VERSION
+from wattherd_scheduler.agent.slurm.runner import VERSION
+from wattherd_scheduler.api import validation
+from wattherd_scheduler.api.ids import NO_INDEX
+from wattherd_scheduler.api.jobs import JobError, JobRequest
+from wattherd_scheduler.api.nodes import NodeSpec
+from wattherd_scheduler.api.shape import arch_name
 from wattherd_scheduler.system.accounts import account_for
+from wattherd_scheduler.system.agent_dir import write_whole
+from wattherd_scheduler.system.interfaces import Account, Refusal
 from wattherd_scheduler.system.policy import Policy
-from wattherd_scheduler.transport import NodeSpec
+from wattherd_scheduler.transport import bundle
+from wattherd_scheduler.util.hostlist import compress, ranges
 
 MOST_CHUNKS = 200
 _KEPT = ("command", "folder", "environment", "cores", "retries", "checkpoint", "inputs", "outputs", "prepare")
@@ -67,9 +69,13 @@ def lay_out(
         raise
     words = {"interpreter": request.interpreter, "runner": str(runner), "folder": str(folder)}
     quoted = {name: shlex.quote(word) for name, word in words.items()}
-    script = _SCRIPT.format(**quoted, version=request.python or "3", module="wattherd_scheduler.slurm.node.runner")
-    options = [f"--chdir={folder}", f"--output={SOLE if numbers == [SOLE] else '%a'}.log", *_options(request, specs)]
-    if numbers != [SOLE]:
+    script = _SCRIPT.format(**quoted, version=request.python or "3", module="wattherd_scheduler.agent.slurm.runner")
+    options = [
+        f"--chdir={folder}",
+        f"--output={NO_INDEX if numbers == [NO_INDEX] else '%a'}.log",
+        *_options(request, specs),
+    ]
+    if numbers != [NO_INDEX]:
         options.append(f"--array={ranges(numbers)}" + (f"%{request.at_once}" if request.at_once else ""))
     if account.uid != os.geteuid():
         options += [f"--uid={account.uid}", f"--gid={account.gid}"]
@@ -119,14 +125,14 @@ def _fill(folder: Path, request: JobRequest, uploads: Mapping[str, Path], cores:
     chunks = min(request.units, MOST_CHUNKS, 4 * max(1, cores // request.cores))
     for n in range(chunks):
         tasks[n] = {"units": [request.units * n // chunks, request.units * (n + 1) // chunks]}
-    (folder / "job.json").write_text(json.dumps(job | {"tasks": tasks or {SOLE: {}}}))
+    (folder / "job.json").write_text(json.dumps(job | {"tasks": tasks or {NO_INDEX: {}}}))
     pickles = {f"{item.number}.arguments": item.arguments for item in request.items}
     for name, data in (pickles | {"function": request.function, "arguments": request.arguments}).items():
         if data:
             (folder / name).write_bytes(data)
-    for key in {file.key for file in checks.input_files(request)}:
+    for key in {file.key for file in validation.input_files(request)}:
         shutil.copyfile(uploads[key], folder / f"{key}.input")
-    return list(tasks) or [SOLE]
+    return list(tasks) or [NO_INDEX]
 
 
 def _runner(root: Path) -> Path:

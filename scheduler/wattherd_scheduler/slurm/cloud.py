@@ -7,14 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from wattherd_scheduler.core.model import arch_name
-from wattherd_scheduler.hostlist import compress
-from wattherd_scheduler.renting import CloudJob, Course, Stint
+from wattherd_scheduler.api.cloud import CloudJob, Placement, RunningTask
+from wattherd_scheduler.api.shape import arch_name
 from wattherd_scheduler.slurm.credit import Credit
 from wattherd_scheduler.slurm.keeper import Keeper
 from wattherd_scheduler.slurm.picture import Picture
 from wattherd_scheduler.slurm.queue import ON_NODES, Needs, SlurmJob
 from wattherd_scheduler.slurm.wants import Matcher, startable
+from wattherd_scheduler.util.hostlist import compress
 
 MOST_CALLS = 20
 
@@ -82,7 +82,9 @@ def describe(
                 arch=arch_name(next(_values(first, "arch"), "")),
                 deadline=_marked(first, "deadline") or first.deadline,
                 waiting=waiting[number],
-                running=tuple(Stint(j.label, j.nodes[0], speeds.get(j.nodes[0], 1.0), unsaved[j.id]) for j in running),
+                running=tuple(
+                    RunningTask(j.label, j.nodes[0], speeds.get(j.nodes[0], 1.0), unsaved[j.id]) for j in running
+                ),
                 seconds=sum(seconds * tasks for seconds, tasks in left) if left else None,
                 task_seconds=max(left, default=(0.0, 0))[0],
                 movable=first.saves,
@@ -96,7 +98,7 @@ def describe(
 
 
 def steer(
-    picture: Picture, courses: Mapping[str, Course], homes: Mapping[int, Home]
+    picture: Picture, courses: Mapping[str, Placement], homes: Mapping[int, Home]
 ) -> tuple[dict[int, Home], list[tuple[str, ...]]]:
     """The homes to remember, and the `scontrol` calls that put each pending job on its course."""
     jobs = allowed(picture) if courses or homes else {}
@@ -104,7 +106,7 @@ def steer(
     kept = {number: home for number, home in homes.items() if number in listed}
     changes = defaultdict(list)
     for number, parts in jobs.items():
-        course = courses.get(str(number), Course())
+        course = courses.get(str(number), Placement())
         rented = {name for name in course.rented if name in picture.nodes}
         if not rented and number not in kept:
             continue

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from wattherd_scheduler.slurm.node.reprieve import AHEAD_SECONDS
+from wattherd_scheduler.agent.slurm.time_limits import AHEAD_SECONDS
 from wattherd_scheduler.slurm.picture import Picture
 from wattherd_scheduler.slurm.queue import SlurmJob
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from wattherd_scheduler.engine import Demand, Want
+from wattherd_scheduler.api.engine import Demand, Want
 from wattherd_scheduler.slurm.keeper import Keeper
 from wattherd_scheduler.slurm.picture import Picture
 from wattherd_scheduler.slurm.queue import SlurmJob

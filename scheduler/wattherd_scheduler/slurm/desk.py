@@ -11,19 +11,19 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from wattherd_scheduler import checks
-from wattherd_scheduler.core.model import SOLE, Node, task_id
-from wattherd_scheduler.disk.files import Files
-from wattherd_scheduler.ids import no_such_job, parse_id
-from wattherd_scheduler.jobs import ENDED, JobError, JobRequest, JobView, Result, State, Unavailable
-from wattherd_scheduler.link import fresh_path
-from wattherd_scheduler.listing import page_size, state_among
+from wattherd_scheduler.api import validation
+from wattherd_scheduler.api.ids import NO_INDEX, no_such_job, parse_id, task_id
+from wattherd_scheduler.api.jobs import ENDED, JobError, JobRequest, JobView, Result, State, Unavailable
+from wattherd_scheduler.api.paging import page_size, state_among
+from wattherd_scheduler.builtin.core.model import Node
+from wattherd_scheduler.protocol.channel import fresh_path
+from wattherd_scheduler.protocol.framing import MAX_DATA
 from wattherd_scheduler.slurm import batch, spool
 from wattherd_scheduler.slurm.commands import SlurmAway, SlurmError
 from wattherd_scheduler.slurm.ledger import Ledger
 from wattherd_scheduler.slurm.poller import Poller
 from wattherd_scheduler.slurm.views import Viewer
-from wattherd_scheduler.wire import MAX_DATA
+from wattherd_scheduler.transport.job_files import Files
 
 T = TypeVar("T")
 _INLINE_BYTES, _LOG_BYTES, _OUTPUT_BYTES = 64 << 10, 1 << 20, 1 << 30
@@ -42,9 +42,9 @@ class Desk:
             raise JobError(f"the site has no folder for jobs' files; {cure}")
         nodes = [Node(spec) for spec in self._poller.specs.values() if not spec.rented]
         for request in requests:
-            checks.check(request)
-            checks.check_fits(request, nodes)
-            for file in checks.input_files(request):
+            validation.check(request)
+            validation.check_fits(request, nodes)
+            for file in validation.input_files(request):
                 self._files.size(file)
         made: list[str] = []
         with self._submitting:
@@ -78,12 +78,14 @@ class Desk:
         viewer = self._viewer()
         with self._ledger.changed:
             jobs = self._ledger.query(f"{query} ORDER BY job DESC LIMIT ?", *values)
-            return [viewer.array(job) if job["is_array"] else viewer.task(job, self._row(job, SOLE)) for job in jobs]
+            return [
+                viewer.array(job) if job["is_array"] else viewer.task(job, self._row(job, NO_INDEX)) for job in jobs
+            ]
 
     def tasks(self, id: str, states: Sequence[State] = (), after: str | None = None, limit: int = 100) -> list[JobView]:
         job, viewer = self._look_up(id)[0], self._viewer()
         query = f"SELECT * FROM tasks WHERE job = ? AND number > ? AND {state_among(states)} ORDER BY number LIMIT ?"
-        rows = self._ledger.query(query, job["job"], parse_id(after)[1] if after else SOLE - 1, page_size(limit))
+        rows = self._ledger.query(query, job["job"], parse_id(after)[1] if after else NO_INDEX - 1, page_size(limit))
         return [viewer.task(job, row) for row in rows]
 
     def counts(self) -> Mapping[str, int]:
@@ -158,7 +160,7 @@ class Desk:
         }
         is_doomed = any(job.state in ("failed", "cancelled") for job in awaited["ok"])
         after = [f"after{kind}:{job.id}" for kind, jobs in awaited.items() for job in jobs if job.state not in ENDED]
-        uploads = {file.key: self._files.uploaded(file.key) for file in checks.input_files(request)}
+        uploads = {file.key: self._files.uploaded(file.key) for file in validation.input_files(request)}
         home = {name: spec for name, spec in self._poller.specs.items() if not spec.rented}
         laid = batch.lay_out(request, root, uploads, home, self._poller.options.checkpoint_seconds)
         options = [*laid.options, *[f"--dependency={','.join(after)}"] * bool(after), *["--hold"] * is_doomed]
@@ -172,7 +174,7 @@ class Desk:
         made.append(id := said.strip().partition(";")[0])
         record = {"job": int(id), "owner": request.owner, "uid": laid.account.uid, "name": request.listed_name}
         record |= {"command": json.dumps(request.command), "cores": request.cores, "priority": request.priority}
-        record |= {"submitted": time.time(), "is_array": laid.numbers != [SOLE], "folder": str(laid.folder)}
+        record |= {"submitted": time.time(), "is_array": laid.numbers != [NO_INDEX], "folder": str(laid.folder)}
         record |= {"key": request.key or None, "notes": json.dumps(batch.notes_on(request))}
         record |= {"has_outputs": bool(request.outputs), "cancelled_by": "the failure of a job before it" * is_doomed}
         self._ledger.add(record, laid.numbers)
@@ -210,7 +212,7 @@ class Desk:
             self._poll(lambda: self._ledger.followed > asked or self._poller.keeper.is_away, _CANCEL_SECONDS)
             if not (rows := look()):
                 raise no_such_job(id)
-        return rows[0], None if rows[0]["is_array"] and task == SOLE else self._row(rows[0], task)
+        return rows[0], None if rows[0]["is_array"] and task == NO_INDEX else self._row(rows[0], task)
 
     def _one_task(self, id: str) -> tuple[sqlite3.Row, sqlite3.Row]:
         job, task = self._look_up(id)
@@ -227,7 +229,7 @@ class Desk:
 
     def _result(self, job: sqlite3.Row, task: sqlite3.Row) -> Result:
         value = spool.read(_file(job, task, "result"), job["uid"], _INLINE_BYTES + 1) if job["folder"] else b""
-        number = None if task["number"] == SOLE else task["number"]
+        number = None if task["number"] == NO_INDEX else task["number"]
         facts = (task_id(job["job"], task["number"]), str(job["job"]), number, task["state"], task["exit_code"])
         return Result(*facts, task["why"], value if len(value) <= _INLINE_BYTES else None)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from wattherd_scheduler.jobs import State
+from wattherd_scheduler.api.jobs import State
 from wattherd_scheduler.slurm.queue import SlurmJob
 
 _FAILURES = {

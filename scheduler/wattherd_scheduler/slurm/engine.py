@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
-from wattherd_scheduler.engine import Demand, Engine, Flexible, NodeNews, Ration
-from wattherd_scheduler.jobs import Jobs
-from wattherd_scheduler.line import Line
-from wattherd_scheduler.link import Link
-from wattherd_scheduler.renting import CloudJob, Course, Renting
+from wattherd_scheduler.api.cloud import CloudJob, Placement, Renting
+from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Engine, NodeNews
+from wattherd_scheduler.api.jobs import Jobs
+from wattherd_scheduler.api.nodes import NodeSpec, Options
+from wattherd_scheduler.protocol.channel import Channel
+from wattherd_scheduler.protocol.framing import Message
 from wattherd_scheduler.slurm import demand, orders
 from wattherd_scheduler.slurm.agents import Agents
 from wattherd_scheduler.slurm.commands import SlurmOptions
@@ -19,8 +20,7 @@ from wattherd_scheduler.slurm.keeper import Keeper
 from wattherd_scheduler.slurm.ledger import Ledger
 from wattherd_scheduler.slurm.poller import Poller
 from wattherd_scheduler.slurm.queue import SlurmJob
-from wattherd_scheduler.transport import NodeSpec, Options
-from wattherd_scheduler.wire import Message
+from wattherd_scheduler.transport.connection import AgentConnection
 
 log = logging.getLogger(__name__)
 _PULSE_SECONDS = 1.0
@@ -126,7 +126,7 @@ class SlurmEngine(Engine, Renting):
     def cloud_jobs(self) -> Sequence[CloudJob]:
         return self._poller.cloud_jobs
 
-    def steer(self, courses: Mapping[str, Course]) -> None:
+    def steer(self, courses: Mapping[str, Placement]) -> None:
         if courses != self._poller.courses:
             self._poller.courses = dict(courses)
             self._poller.hurry()
@@ -137,11 +137,11 @@ class SlurmEngine(Engine, Renting):
     def move(self, task: str) -> None:
         self._act_on(task, self._keeper.evict)
 
-    def flexible(self) -> Sequence[Flexible]:
+    def flexible(self) -> Sequence[DeadlineJob]:
         """Slurm decides when a job starts."""
         return ()
 
-    def ration(self, given: Mapping[str, Ration]) -> None:
+    def ration(self, given: Mapping[str, ConcurrencyLimit]) -> None:
         """There are no flexible jobs to hold back."""
 
     def trouble(self) -> dict[str, str]:
@@ -168,7 +168,7 @@ class SlurmEngine(Engine, Renting):
                     act(job, self._keeper.save_seconds or _SAVE_SECONDS, time.monotonic())
         self._stir.set()
 
-    def _deliver(self, line: Line, link: Link | None, messages: list[Message]) -> None:
+    def _deliver(self, line: AgentConnection, link: Channel | None, messages: list[Message]) -> None:
         with self._lock:
             changes = [self._agents.hear(line, message, time.monotonic()) for message in messages]
         if any(changes):

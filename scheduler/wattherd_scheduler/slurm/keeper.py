@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from wattherd_scheduler.engine import NodeNews
+from wattherd_scheduler.api.engine import NodeNews
 from wattherd_scheduler.slurm.marks import Wish
 from wattherd_scheduler.slurm.picture import Picture
 from wattherd_scheduler.slurm.queue import ON_NODES, SlurmJob

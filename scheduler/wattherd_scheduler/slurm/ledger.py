@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from wattherd_scheduler.core.model import SOLE
-from wattherd_scheduler.disk.database import QueueError
+from wattherd_scheduler.api.ids import NO_INDEX
+from wattherd_scheduler.builtin.store.database import QueueError
 from wattherd_scheduler.slurm import endings, spool
 from wattherd_scheduler.slurm.picture import Picture
 from wattherd_scheduler.slurm.queue import ON_NODES, WAITING, SlurmJob
@@ -152,7 +152,7 @@ class Ledger:
 
     def _write(self, db: sqlite3.Connection, job: SlurmJob, asleep: float, joules: float) -> None:
         number = job.array or job.id
-        tasks = [n for part in job.indices for n in part] or [SOLE]
+        tasks = [n for part in job.indices for n in part] or [NO_INDEX]
         is_live = job.state in WAITING or job.state in ON_NODES or job.state == "COMPLETING"
         if not is_live and job.id not in self._seen:
             query = "SELECT number FROM tasks WHERE job = ? AND number BETWEEN ? AND ? AND ended IS NOT NULL"
@@ -192,7 +192,7 @@ class Ledger:
         for number, task, submitted in db.execute(query).fetchall():
             if submitted > picture.taken and number not in picture.by_id:
                 continue
-            if (number not in picture.by_id) if task == SOLE else ((number, task) not in listed):
+            if (number not in picture.by_id) if task == NO_INDEX else ((number, task) not in listed):
                 gone.setdefault(number, []).append(task)
         for number, tasks in gone.items():
             # Slurm keeps no record of an array's task that is cancelled before it has run.

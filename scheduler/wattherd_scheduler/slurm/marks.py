@@ -11,9 +11,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from wattherd_scheduler.hostlist import compress
 from wattherd_scheduler.slurm.nodes import MARK, POWER, SlurmNode
 from wattherd_scheduler.slurm.picture import Picture
+from wattherd_scheduler.util.hostlist import compress
 
 MOST_REASONS = 3
 """In one round. Each takes a call, so the other nodes share a general one."""

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from wattherd_scheduler.hostlist import expand
 from wattherd_scheduler.slurm.words import counts, given
+from wattherd_scheduler.util.hostlist import expand
 
 MARK = "wattherd: "
 """Begins every reason that wattherd gives."""

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from wattherd_scheduler.agent.slurm.throttle import Orders
 from wattherd_scheduler.slurm.keeper import Keeper, why_kept
-from wattherd_scheduler.slurm.node.warden import Orders
 
 SUSPENDED = -1.0
 NUDGE_SECONDS = 5.0

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from wattherd_scheduler.renting import CloudJob, Course
+from wattherd_scheduler.api.cloud import CloudJob, Placement
+from wattherd_scheduler.api.nodes import NodeSpec, Options
 from wattherd_scheduler.slurm import cloud, credit, demand, marks, orders
 from wattherd_scheduler.slurm.commands import SlurmAway, SlurmError, SlurmOptions
 from wattherd_scheduler.slurm.keeper import Keeper
@@ -15,7 +16,6 @@ from wattherd_scheduler.slurm.ledger import Ledger
 from wattherd_scheduler.slurm.picture import Picture, look
 from wattherd_scheduler.slurm.wants import Matcher
 from wattherd_scheduler.ssh import SshNode
-from wattherd_scheduler.transport import NodeSpec, Options
 
 log = logging.getLogger(__name__)
 RELEASED = "slurm-released"
@@ -41,7 +41,7 @@ class Poller:
         self.waiting = demand.Waiting()
         self.duties: Mapping[int, float] = {}
         self.cloud_jobs: Sequence[CloudJob] = ()
-        self.courses: Mapping[str, Course] = {}
+        self.courses: Mapping[str, Placement] = {}
         self.facts = orders.Facts()
         self.trouble = ""
         self._released, self._lock, self._changed = folder / RELEASED, lock, changed

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from wattherd_scheduler.hostlist import expand
 from wattherd_scheduler.slurm.words import counts, exit_status, given, indices, megabytes, seconds
+from wattherd_scheduler.util.hostlist import expand
 
 _NEEDS = (
     *("Partition", "NumNodes", "NumCPUs", "MinCpus", "tres-alloc", "Feature", "tres-per-node", "tres-per-job"),

@@ -3,9 +3,9 @@
 import json
 import sqlite3
 
-from wattherd_scheduler.core.demand import why_slowed
-from wattherd_scheduler.core.model import task_id
-from wattherd_scheduler.jobs import ENDED, JobView
+from wattherd_scheduler.api.ids import task_id
+from wattherd_scheduler.api.jobs import ENDED, JobView
+from wattherd_scheduler.builtin.core.demand import why_slowed
 from wattherd_scheduler.slurm.endings import why_waiting
 from wattherd_scheduler.slurm.ledger import Ledger
 from wattherd_scheduler.slurm.poller import Poller

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import compress
 
-from wattherd_scheduler.engine import Want
+from wattherd_scheduler.api.engine import Want
 from wattherd_scheduler.slurm.nodes import SlurmNode
 from wattherd_scheduler.slurm.picture import Picture
 from wattherd_scheduler.slurm.queue import Needs, SlurmJob

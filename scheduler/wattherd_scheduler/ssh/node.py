@@ -9,13 +9,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from wattherd_scheduler import bundle
 from wattherd_scheduler.agent.cli import NO_AGENT
-from wattherd_scheduler.agent.hooks import Refusal
+from wattherd_scheduler.api.nodes import AgentGone
+from wattherd_scheduler.protocol.stream import Stream
 from wattherd_scheduler.ssh import bootstrap
 from wattherd_scheduler.ssh.session import Login, Session, printable
 from wattherd_scheduler.system import once, service
-from wattherd_scheduler.transport import AgentGone, Stream
+from wattherd_scheduler.system.interfaces import Refusal
+from wattherd_scheduler.transport import bundle
 
 START_SECONDS = 60.0
 ANSWER_SECONDS = 120.0

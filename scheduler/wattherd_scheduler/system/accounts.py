@@ -6,7 +6,7 @@ import os
 import pwd
 import stat
 
-from wattherd_scheduler.agent.hooks import Account, Refusal
+from wattherd_scheduler.system.interfaces import Account, Refusal
 from wattherd_scheduler.system.policy import Policy
 
 FIRST_PERSON_UID = 1000

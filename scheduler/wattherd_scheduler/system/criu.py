@@ -21,7 +21,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from wattherd_scheduler.agent.hooks import Refusal
+from wattherd_scheduler.system.interfaces import Refusal
 from wattherd_scheduler.system.policy import Policy
 
 VERSION = 1

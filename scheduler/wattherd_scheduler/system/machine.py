@@ -10,9 +10,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from wattherd_scheduler.agent.hooks import Account, Refusal
 from wattherd_scheduler.system import criu, power, service
 from wattherd_scheduler.system.accounts import account_for
+from wattherd_scheduler.system.interfaces import Account, Refusal
 from wattherd_scheduler.system.people import person_present
 from wattherd_scheduler.system.policy import Policy
 from wattherd_scheduler.system.presence import Presence

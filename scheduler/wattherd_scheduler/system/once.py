@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 
-from wattherd_scheduler.agent.hooks import Refusal
+from wattherd_scheduler.system.interfaces import Refusal
 from wattherd_scheduler.system.machine import Machine
 
 MARK = "wattherd-answer:"

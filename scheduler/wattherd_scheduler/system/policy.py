@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from wattherd_scheduler.agent.hooks import Refusal
+from wattherd_scheduler.system.interfaces import Refusal
 
 VERSION = 1
 

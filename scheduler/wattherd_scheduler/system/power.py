@@ -7,7 +7,7 @@ import socket
 import subprocess
 import tempfile
 
-from wattherd_scheduler.agent.hooks import Refusal
+from wattherd_scheduler.system.interfaces import Refusal
 from wattherd_scheduler.system.people import person_present
 from wattherd_scheduler.system.policy import Policy
 

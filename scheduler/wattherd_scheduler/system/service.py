@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from wattherd_scheduler.agent.home import Home, write_whole
-from wattherd_scheduler.agent.hooks import Refusal
+from wattherd_scheduler.system.agent_dir import AgentDir, write_whole
+from wattherd_scheduler.system.interfaces import Refusal
 
 UNITS = "/etc/systemd/system"
 
@@ -56,7 +56,7 @@ def install(node: str, folder: str, settings: Mapping[str, Any]) -> str:
         raise Refusal('takes a service only from root; write ssh_user = "root" in [[nodes]]')
     if not os.path.isdir("/run/systemd/system"):
         raise Refusal("does not run systemd; it needs no service, since the host starts the agent over SSH")
-    home, path = Home(Path(folder).expanduser() / node), Path(UNITS, unit_name(node))
+    home, path = AgentDir(Path(folder).expanduser() / node), Path(UNITS, unit_name(node))
     python = sys.executable.replace("%", "%%").replace("$", "$$")
     try:
         home.make()

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from wattherd.common.formatting import power
 from wattherd.store.records import Point
 from wattherd.web.layout import wall, when
-from wattherd.words import power
 
 BAR_SHARE = 0.68
 LABEL_ROOM = 9

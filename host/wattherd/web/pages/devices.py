@@ -3,9 +3,9 @@
 import flask
 from werkzeug import Response
 
-from wattherd.meter_words import describe_finding
-from wattherd.web import api_state
-from wattherd.web.access import needs
+from wattherd.model.meter_timing import describe_finding
+from wattherd.web.api import status
+from wattherd.web.auth.access import needs
 from wattherd.web.context import host
 from wattherd.web.layout import alarmed
 
@@ -17,19 +17,19 @@ blueprint = flask.Blueprint("devices", __name__)
 def page() -> str:
     return flask.render_template(
         "devices.html",
-        meters=sorted(api_state.meters(), key=lambda meter: not meter.error),
+        meters=sorted(status.meters(), key=lambda meter: not meter.error),
         findings={each.name: describe_finding(each) for each in host().snapshot().status.meter_findings},
-        boards=sorted(api_state.boards(), key=lambda board: board.silent_seconds is not None and not board.errors),
+        boards=sorted(status.boards(), key=lambda board: board.silent_seconds is not None and not board.errors),
         faulty_meters=alarmed(host().snapshot().alarms, "meter"),
         faulty_boards=alarmed(host().snapshot().alarms, "board"),
-        channels=api_state.alerts(),
+        channels=status.alerts(),
     )
 
 
 @blueprint.post("/devices/test-alert")
 @needs("manager")
 def test_alert() -> Response:
-    for channel in api_state.test_alerts():
+    for channel in status.test_alerts():
         if channel.error:
             flask.flash(f"The {channel.name} could not be sent: {channel.error}", "bad")
         else:

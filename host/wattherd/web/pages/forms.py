@@ -6,7 +6,7 @@ import flask
 from werkzeug import Response
 
 from wattherd.errors import UserError
-from wattherd_scheduler.jobs import JobError
+from wattherd_scheduler.api.jobs import JobError
 
 
 def act(action: Callable[[], object], done: str, back: str) -> Response:

@@ -9,9 +9,9 @@ import flask
 from wattherd.errors import UserError
 from wattherd.store.history import JOULES_PER_KWH
 from wattherd.store.records import Energy, HistoryError, Peaks
-from wattherd.web import api_history
-from wattherd.web.access import needs
-from wattherd.web.api import Request, validate
+from wattherd.web.api import history as api_history
+from wattherd.web.api.routing import Request, validate
+from wattherd.web.auth.access import needs
 from wattherd.web.context import host
 from wattherd.web.layout import wall
 from wattherd.web.pages import chart

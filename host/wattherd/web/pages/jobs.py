@@ -8,12 +8,12 @@ import flask
 from werkzeug import Response
 
 from wattherd.errors import UserError
-from wattherd.web import api_jobs
-from wattherd.web.access import needs, user
-from wattherd.web.api import validate
-from wattherd.web.job_bodies import JobPage, LogPlace, NewJob, Patience, TaskPage
+from wattherd.web.api import jobs as api_jobs
+from wattherd.web.api.job_bodies import JobPage, LogPlace, NewJob, Patience, TaskPage
+from wattherd.web.api.routing import validate
+from wattherd.web.auth.access import needs, user
 from wattherd.web.pages.forms import act, typed
-from wattherd_scheduler.jobs import JobError, JobView
+from wattherd_scheduler.api.jobs import JobError, JobView
 
 blueprint = flask.Blueprint("jobs", __name__)
 ROWS = 50

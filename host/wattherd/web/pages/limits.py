@@ -6,9 +6,9 @@ import flask
 from werkzeug import Response
 
 from wattherd.errors import UserError
-from wattherd.web import api_rules
-from wattherd.web.access import needs
-from wattherd.web.api_rules import NewRules
+from wattherd.web.api import rules as api_rules
+from wattherd.web.api.rules import NewRules
+from wattherd.web.auth.access import needs
 from wattherd.web.context import host
 from wattherd.web.pages import chart
 from wattherd.web.pages.forms import act, typed

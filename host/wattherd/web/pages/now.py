@@ -8,10 +8,10 @@ import flask
 
 from wattherd.alerts.notifier import standing_alarms
 from wattherd.control.messages import LimitStatus, NodeStatus, Status
-from wattherd.host.describe import heading_for, is_over, main_limit, mean_words, over_words, summary
-from wattherd.host.snapshot import Snapshot
+from wattherd.model.describe import heading_for, is_over, main_limit, mean_words, over_words, summary
+from wattherd.model.snapshot import Snapshot
 from wattherd.store.records import HistoryError
-from wattherd.web.access import needs
+from wattherd.web.auth.access import needs
 from wattherd.web.context import host, services
 from wattherd.web.layout import alarmed
 from wattherd.web.pages import chart

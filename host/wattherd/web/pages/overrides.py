@@ -7,11 +7,11 @@ import flask
 from werkzeug import Response
 
 from wattherd.errors import UserError
-from wattherd.quantities import read_power
-from wattherd.web import api_overrides
-from wattherd.web.access import needs
-from wattherd.web.api import validate
-from wattherd.web.api_overrides import NewOverride
+from wattherd.site.units import read_power
+from wattherd.web.api import overrides
+from wattherd.web.api.overrides import NewOverride
+from wattherd.web.api.routing import validate
+from wattherd.web.auth.access import needs
 from wattherd.web.context import host
 from wattherd.web.layout import wall, when
 from wattherd.web.pages.forms import act, typed
@@ -71,7 +71,7 @@ def page(fault: str = "") -> str:
 @needs("manager")
 def add() -> str | Response:
     try:
-        added = api_overrides.add_override(_wanted())
+        added = overrides.add_override(_wanted())
     except UserError as error:
         return page(str(error))
     begins = "" if added.active(host().now()) else f" from {when(added.start)}"
@@ -82,4 +82,4 @@ def add() -> str | Response:
 @blueprint.post("/overrides/<int:number>/end")
 @needs("manager")
 def end(number: int) -> Response:
-    return act(lambda: api_overrides.end_override(number), "The override has ended.", "/overrides")
+    return act(lambda: overrides.end_override(number), "The override has ended.", "/overrides")

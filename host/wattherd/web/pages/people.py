@@ -6,13 +6,13 @@ import flask
 from werkzeug import Response
 
 from wattherd.errors import UserError
-from wattherd.web import api_people
-from wattherd.web.access import needs, user
-from wattherd.web.accounts import ROLES
-from wattherd.web.api import validate
+from wattherd.web.api import people
+from wattherd.web.api.routing import validate
+from wattherd.web.auth.access import needs, user
+from wattherd.web.auth.accounts import ROLES
+from wattherd.web.auth.sign_in import new_password, start_session, verify
 from wattherd.web.context import host, services
 from wattherd.web.pages.forms import act, typed
-from wattherd.web.sign_in import new_password, start_session, verify
 
 blueprint = flask.Blueprint("people", __name__)
 
@@ -20,9 +20,9 @@ blueprint = flask.Blueprint("people", __name__)
 @blueprint.get("/account")
 @needs("viewer")
 def page(fault: str = "", secret: object = None) -> str:
-    users = api_people.users() if user().may("manager") else []
+    users = people.users() if user().may("manager") else []
     return flask.render_template(
-        "people.html", users=users, tokens=api_people.tokens(), roles=ROLES, fault=fault, secret=secret
+        "people.html", users=users, tokens=people.tokens(), roles=ROLES, fault=fault, secret=secret
     )
 
 
@@ -53,36 +53,36 @@ def password() -> str | Response:
 @blueprint.post("/account/tokens")
 @needs("viewer")
 def add_token() -> str:
-    return _reveal(lambda: api_people.add_token(api_people.NewToken(label=typed("label"))))
+    return _reveal(lambda: people.add_token(people.NewToken(label=typed("label"))))
 
 
 @blueprint.post("/account/tokens/<int:number>/revoke")
 @needs("viewer")
 def revoke_token(number: int) -> Response:
-    return act(lambda: api_people.revoke_token(number), "The token no longer works.", "/account")
+    return act(lambda: people.revoke_token(number), "The token no longer works.", "/account")
 
 
 @blueprint.post("/users")
 @needs("manager")
 def add_user() -> str:
     fields = {"name": typed("name"), "role": typed("role")}
-    return _reveal(lambda: api_people.add_user(validate(api_people.NewUser, fields)))
+    return _reveal(lambda: people.add_user(validate(people.NewUser, fields)))
 
 
 @blueprint.post("/users/<name>/reset")
 @needs("manager")
 def reset_password(name: str) -> str:
-    return _reveal(lambda: api_people.reset_password(name))
+    return _reveal(lambda: people.reset_password(name))
 
 
 @blueprint.post("/users/<name>/role")
 @needs("manager")
 def change_role(name: str) -> Response:
-    wanted = validate(api_people.NewRole, {"role": typed("role")})
-    return act(lambda: api_people.change_role(name, wanted), f"Saved: {name} is now a {wanted.role}.", "/account")
+    wanted = validate(people.NewRole, {"role": typed("role")})
+    return act(lambda: people.change_role(name, wanted), f"Saved: {name} is now a {wanted.role}.", "/account")
 
 
 @blueprint.post("/users/<name>/remove")
 @needs("manager")
 def remove_user(name: str) -> Response:
-    return act(lambda: api_people.remove_user(name), f"Removed {name}.", "/account")
+    return act(lambda: people.remove_user(name), f"Removed {name}.", "/account")

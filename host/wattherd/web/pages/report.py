@@ -14,16 +14,16 @@ from wattherd.report import page as report_page
 from wattherd.report.wording import meters_words
 from wattherd.simulation.meters import played_meters
 from wattherd.site.meters import MAX_TIMING_SECONDS
-from wattherd.web import api_reports
-from wattherd.web.access import needs
-from wattherd.web.api import Request, validate
-from wattherd.web.api_reports import MOST_UPLOAD_BYTES, Doubts, Period, SweepQuery
+from wattherd.web.api import reports
+from wattherd.web.api.reports import MOST_UPLOAD_BYTES, Doubts, Period, SweepQuery
+from wattherd.web.api.routing import Request, validate
+from wattherd.web.auth.access import needs
 from wattherd.web.context import host, services
 from wattherd.web.layout import wall
 from wattherd.web.studies import Study
 
 blueprint = flask.Blueprint("report", __name__)
-blueprint.url_value_preprocessor(api_reports.allow_upload)
+blueprint.url_value_preprocessor(reports.allow_upload)
 Model = TypeVar("Model", bound=Request)
 DOUBTS = {
     "unit": "Unit",
@@ -69,7 +69,7 @@ def page() -> str:
     period = _filled(Period, flask.request.args)
     start, end = period.span()
     try:
-        body, trouble = report_page.body(api_reports.measured(period)), ""
+        body, trouble = report_page.body(reports.measured(period)), ""
     except UserError as error:
         body, trouble = Markup(), str(error)
     days = {"from": wall(start).date(), "to": wall(end - 1).date()}
@@ -79,13 +79,13 @@ def page() -> str:
 @blueprint.get("/report.html")
 @needs("viewer")
 def download() -> Response:
-    return _download(report_page.body(api_reports.measured(_filled(Period, flask.request.args))))
+    return _download(report_page.body(reports.measured(_filled(Period, flask.request.args))))
 
 
 @blueprint.post("/report/sweep")
 @needs("user")
 def sweep() -> Response:
-    return _begin(lambda: api_reports.sweep(_filled(SweepQuery, flask.request.form)))
+    return _begin(lambda: reports.sweep(_filled(SweepQuery, flask.request.form)))
 
 
 @blueprint.get("/report/exports")
@@ -101,13 +101,13 @@ def exports() -> str:
 @blueprint.post("/report/exports")
 @needs("user")
 def upload() -> Response:
-    return _begin(lambda: api_reports.upload(_filled(Doubts, flask.request.form)))
+    return _begin(lambda: reports.upload(_filled(Doubts, flask.request.form)))
 
 
 @blueprint.get("/report/exports/<key>")
 @needs("viewer")
 def study(key: str) -> str | Response:
-    found, body = api_reports.study(key), Markup(services().studies.body(key) or "")
+    found, body = reports.study(key), Markup(services().studies.body(key) or "")
     if body and "download" in flask.request.args:
         return _download(body)
     return flask.render_template("report_study.html", study=found, body=body)

@@ -9,8 +9,8 @@ from typing import Any
 from werkzeug.datastructures import MultiDict
 
 from wattherd.errors import UserError
-from wattherd.quantities import read_power, write_power
 from wattherd.site.hours import EVERY_DAY, Hours
+from wattherd.site.units import read_power, write_power
 from wattherd.web.rules import MAX_ENTRIES, Entry, Rules, days_text
 
 Row = dict[str, Any]

@@ -1,0 +1,1 @@
+"""What `wattherd check` tries, and what it warns of."""

@@ -1,0 +1,102 @@
+"""Warnings about a site that is well formed but cannot work as hoped."""
+
+from collections.abc import Iterator, Sequence
+
+from wattherd.common.formatting import duration, power, some
+from wattherd.control.messages import MeterFinding
+from wattherd.model.meter_timing import describe_timing
+from wattherd.site.limits import Limit, guaranteed_seconds
+from wattherd.site.model import Site
+
+LEAST_READINGS_A_WINDOW = 6
+
+
+def advice(site: Site, findings: Sequence[MeterFinding] = ()) -> list[str]:
+    """Return the warnings. `findings` are what is known of the meters' timing."""
+    warnings = [*_site(site), *(warning for limit in site.limits for warning in _limit(site, limit))]
+    warnings += [warning for limit in site.limits for warning in _slow_meters(site, limit, findings)]
+    return [warning[0].upper() + warning[1:] for warning in warnings]
+
+
+def _site(site: Site) -> Iterator[str]:
+    if not site.limits and not site.bands and not site.rules:
+        yield "there are no [[limits]] and no [[bands]], so nothing holds the nodes back; add one"
+    if "timezone" not in site.settings.model_fields_set and not all(limit.always for limit in site.limits):
+        yield 'a limit has days or hours, which are taken as UTC; add timezone = "…" under [site]'
+    spans = [limit.window_minutes for limit in site.limits if not limit.meter]
+    if spans and site.tariff and site.tariff.demand and min(spans) > (billed := site.tariff.demand.window_minutes):
+        yield (
+            f"the bill's windows of {billed:g} minutes are shorter than any limit's, so its peak can pass the limit; "
+            f"write window_minutes = {billed:g} in [[limits]]"
+        )
+    if site.bands and not any(band.nodes for band in site.bands):
+        yield "no band allows a node, so none will ever start; raise nodes in the lowest band"
+    limited = {limit.meter for limit in site.limits}
+    for meter in site.meters:
+        if meter.measures == "circuit" and meter.name not in limited:
+            yield f'nothing uses the circuit meter {meter.name}; add a limit with meter = "{meter.name}"'
+    building = [meter for meter in site.meters if meter.measures == "building"]
+    for meter in building if len(building) > 1 else ():
+        if meter.name in limited and not site.nodes_behind(meter):
+            yield f'every node is taken to be behind {meter.name}; name those that are, with nodes = "…"'
+    if driverless := [meter.name for meter in site.meters if not meter.driver and not meter.board]:
+        yield f"serve cannot read {some(driverless)} (simulate and decide can do without); add a driver or a board"
+
+
+def _limit(site: Site, limit: Limit) -> Iterator[str]:
+    meter = next((meter for meter in site.meters if meter.name == limit.meter), None)
+    names = limit.nodes or (meter.nodes if meter else None) or site.nodes
+    groups = [site.nodes[name].group for name in names]
+    standby = sum(group.idle_watts if group.always_on else group.off_watts for group in groups)
+    smallest = min(group.full_watts - group.off_watts for group in groups)
+    span, sample = limit.window_minutes * 60, site.settings.sample_seconds
+    cure = f"raise it (for {limit.watts:g} kW, write {limit.watts * 1000:.0f})" if limit.watts else "raise it"
+    if limit.watts < standby:
+        yield f"{limit.title} is below the nodes' standby draw of {power(standby)}, so it cannot be held; {cure}"
+    elif limit.watts < standby + smallest and not any(group.always_on for group in groups):
+        yield f"{limit.title} leaves no room to boot a node, which takes {power(standby + smallest)}; {cure}"
+    elif site.settings.office_max_watts is not None and limit.meter is None:
+        shed = sum((g.full_watts - g.off_watts) * (g.stop_seconds + sample) for g in groups if not g.always_on)
+        yield from _promise(limit, site.settings.office_max_watts + standby, smallest, shed, sample)
+    if 0 < span < LEAST_READINGS_A_WINDOW * sample:
+        cure = f"lower sample_seconds to {duration(span / LEAST_READINGS_A_WINDOW)} or less"
+        yield f"{limit.title} has under {LEAST_READINGS_A_WINDOW} readings a window; {cure}"
+
+
+def _slow_meters(site: Site, limit: Limit, findings: Sequence[MeterFinding]) -> Iterator[str]:
+    """Yield a warning for each meter that shows a jump of the load too late for this limit."""
+    mains = {meter.name for meter in site.meters if meter.measures in ("building", "office")}
+    span, sample = limit.window_minutes * 60, site.settings.sample_seconds
+    for name, timing, source, *_ in findings:
+        if name not in ({limit.meter} if limit.meter else mains):
+            continue
+        if source == "assumed":
+            timing = timing._replace(delay_seconds=0.0, average_seconds=0.0)
+        # A jump may just miss a value, and is half shown when it fills half of the span that is averaged.
+        unseen = timing.delay_seconds + max(sample, timing.refresh_seconds) + timing.average_seconds / 2
+        if unseen <= 1.5 * sample:
+            continue
+        cause = f"meter {name} ({describe_timing(timing)}) can hide a jump of the load for {duration(round(unseen, 1))}"
+        if span <= sample and site.settings.office_max_watts is None:
+            yield f"{cause}, and {limit.title} can be passed for so long; use a faster meter, or set office_max_watts"
+        elif sample < span < LEAST_READINGS_A_WINDOW * unseen:
+            yield f"{cause}, too much of a window of {limit.title}, which costs work or the limit; use a faster meter"
+
+
+def _promise(limit: Limit, least: float, smallest: float, shed_joules: float, sample: float) -> Iterator[str]:
+    """What `office_max_watts` can promise under this limit. `least` is the office at its most with every node off."""
+    span, room = limit.window_minutes * 60, limit.watts - least
+    if span <= sample and room < smallest:
+        yield f"{limit.title} leaves no room for a node above office_max_watts, so none will start; take that key out"
+    elif span > sample and room < 0:
+        seconds = guaranteed_seconds(limit.watts, span, least, shed_joules)
+        part = "the second half" if seconds == span / 2 else f"the last {duration(int(seconds))}"
+        yield (
+            f"office_max_watts and standby come to {power(least)}, so the office alone can break {limit.title}. "
+            f"The limit is sure to hold only against a jump in {part} of a window; to be sure of all, raise it"
+        )
+    elif span > sample and room * span < shed_joules:
+        yield (
+            f"{limit.title} is so close to office_max_watts that not every node could be stopped within it, so only "
+            f"some will run; for all, raise it to about {power(least + 1.5 * shed_joules / span)}"
+        )

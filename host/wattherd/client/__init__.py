@@ -1,0 +1,1 @@
+"""How commands and scripts talk to a running host."""

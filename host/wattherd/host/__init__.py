@@ -1,1 +1,0 @@
-"""The live host: the control process, the web process, and what passes between them."""

@@ -1,0 +1,1 @@
+"""What the server, the drivers and the web page share: interfaces, overrides and the snapshot of the present."""

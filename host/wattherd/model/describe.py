@@ -1,0 +1,109 @@
+"""The present in words, and as the JSON of `status`."""
+
+from datetime import datetime
+from typing import Any
+
+from wattherd.common.formatting import count, power
+from wattherd.control.messages import LimitStatus, MeterFinding, Status
+from wattherd.model.meter_timing import describe_finding
+from wattherd.model.overrides import period
+from wattherd.model.snapshot import Snapshot
+from wattherd.site import Site
+
+WINDOW_NAMES = {15.0: "quarter of an hour", 30.0: "half hour", 60.0: "hour"}
+TOLERANCE = 0.001
+"""Less than a billing meter can resolve."""
+
+
+def main_limit(site: Site, status: Status) -> LimitStatus | None:
+    """The lowest limit on the whole building that is in force."""
+    pairs = zip(site.limits, status.limits, strict=False)
+    return min((now for limit, now in pairs if now.active and not limit.meter), key=lambda now: now.watts, default=None)
+
+
+def heading_for(limit: LimitStatus) -> float | None:
+    """The figure that counts against the limit."""
+    return limit.mean_watts if limit.forecast_watts is None else limit.forecast_watts
+
+
+def is_over(limit: LimitStatus) -> bool:
+    return limit.active and (heading_for(limit) or 0) > limit.watts * (1 + TOLERANCE)
+
+
+def over_words(limit: LimitStatus) -> str | None:
+    """Return the verdict on a limit that is not held. A window that is open or partly measured is only heading over."""
+    if not is_over(limit):
+        return None
+    return "heading over the limit" if limit.ends or limit.measured_since is not None else "over the limit"
+
+
+def mean_words(site: Site, limit: LimitStatus) -> str:
+    """Return what the limit's `mean_watts` is the mean of: "mean since 10:20" where the beginning was not measured."""
+    if limit.measured_since is not None and limit.window_minutes:
+        return f"mean since {datetime.fromtimestamp(limit.measured_since, site.settings.zone):%H:%M}"
+    return "mean so far" if limit.ends else "rolling mean" if limit.window_minutes else "last reading"
+
+
+def running(status: Status) -> int:
+    return sum(node.state == "running" for node in status.nodes)
+
+
+def summary(site: Site, snapshot: Snapshot) -> str:
+    """4.1 of 6 kW; 9 of 12 nodes running; this half hour will end at 5.8 kW"""
+    status = snapshot.status
+    limit = main_limit(site, status)
+    parts = [_draw(status.building_watts, limit), f"{running(status):,} of {count(len(status.nodes), 'node')} running"]
+    if limit and limit.ends and limit.forecast_watts is not None and status.building_watts is not None:
+        window = WINDOW_NAMES.get(limit.window_minutes, f"{limit.window_minutes:g}-minute window")
+        parts.append(f"this {window} will end at {power(limit.forecast_watts)}")
+    return "; ".join(parts)
+
+
+def _draw(watts: float | None, limit: LimitStatus | None) -> str:
+    if watts is None:
+        return "No reading from the meters"
+    if limit is None:
+        return power(watts)
+    unit = " " + power(limit.watts).split()[-1]
+    return f"{power(watts).removesuffix(unit)} of {power(limit.watts)}"
+
+
+def why_work_waits(site: Site, status: Status) -> str:
+    """The controller's reason, for a researcher who knows nothing of the site's limits and bands."""
+    is_short = status.budget_watts is not None and status.budget_watts < site.full_watts
+    by_limit = is_short and any(limit.name in status.reason for limit in status.limits)
+    by_bands = bool(site.bands) and " band" in status.reason and running(status) < len(status.nodes)
+    is_full = status.building_watts is not None and (by_limit or by_bands)
+    return f"the building is at its limit: {status.reason}" if is_full else status.reason
+
+
+def describe(site: Site, snapshot: Snapshot) -> dict[str, Any]:
+    status = snapshot.status
+    limit = main_limit(site, status)
+    return {
+        "site": site.settings.name,
+        "timezone": site.settings.timezone,
+        "summary": summary(site, snapshot),
+        **status._asdict(),
+        "limit_watts": limit.watts if limit else None,
+        "paused": snapshot.paused,
+        "dry_run": snapshot.dry_run,
+        "limits": [
+            {**each._asdict(), "mean_title": mean_words(site, each), "verdict": over_words(each)}
+            for each in status.limits
+        ],
+        "meter_findings": [_finding(each) for each in status.meter_findings],
+        "nodes": [{**node._asdict(), "busy": snapshot.busy.get(node.name, 0.0)} for node in status.nodes],
+        "alarms": [alarm._asdict() for alarm in snapshot.alarms],
+        "overrides": [
+            {**each._asdict(), "title": each.title, "period": period(each, site, status.time)}
+            for each in snapshot.overrides
+        ],
+        "meters": [meter._asdict() for meter in snapshot.meters],
+        "boards": [{**board._asdict(), "detail": dict(board.detail)} for board in snapshot.boards],
+        "cloud": snapshot.cloud,
+    }
+
+
+def _finding(finding: MeterFinding) -> dict[str, Any]:
+    return {**finding._asdict(), "timing": finding.timing._asdict(), "text": describe_finding(finding)}

@@ -1,0 +1,102 @@
+"""A person's say over control. Each override ends by itself."""
+
+import datetime
+import math
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, get_args
+
+from wattherd.common.formatting import power, some
+from wattherd.control.messages import Cap, Orders, PlannedCap
+from wattherd.errors import UserError
+from wattherd.series.localtime import HOUR
+from wattherd.site import Site
+from wattherd.site.table import MAX_WATTS
+
+Kind = Literal["cap", "hold", "pause", "dry_run"]
+MAX_OVERRIDES = 1000
+MAX_DAYS = 366
+MAX_NOTE = 200
+
+
+class Override(NamedTuple):
+    kind: Kind
+    who: str
+    end: float
+    start: float = 0.0
+    """A time in the past means now."""
+    watts: float | None = None
+    """For a cap: the most that the cluster may draw."""
+    nodes: tuple[str, ...] = ()
+    state: Literal["on", "off"] | None = None
+    """For a hold: how its nodes are held."""
+    note: str = ""
+    id: int = 0
+    """Given by the host."""
+
+    def active(self, now: float) -> bool:
+        return self.start <= now < self.end
+
+    @property
+    def title(self) -> str:
+        if self.kind == "cap":
+            return f"keep the cluster under {power(self.watts or 0)}"
+        if self.kind == "hold":
+            return f"hold {some(self.nodes)} {self.state}"
+        return "pause control" if self.kind == "pause" else "dry run"
+
+
+def period(override: Override, site: Site, now: float) -> str:
+    """On the site's wall clock: "until 17:00", "from 14 Jul 15:00 until 14 Jul 17:00"."""
+    zone = site.settings.zone
+    start, end, today = (datetime.datetime.fromtimestamp(t, zone) for t in (override.start, override.end, now))
+    since, until = (f"{t:%H:%M}" if t.date() == today.date() else f"{t.day} {t:%b %H:%M}" for t in (start, end))
+    return f"from {since} until {until}" if override.start > now else f"until {until}"
+
+
+def check(override: Override, site: Site, now: float) -> None:
+    """Raises UserError for an override that cannot be carried out."""
+    if override.kind not in get_args(Kind):
+        raise UserError(f"an override is one of {', '.join(get_args(Kind))}")
+    if not (math.isfinite(override.start) and math.isfinite(override.end)) or override.end > now + MAX_DAYS * 86400:
+        raise UserError(f"an override must end within {MAX_DAYS} days; for a lasting rule, set a limit")
+    if override.end <= max(now, override.start):
+        raise UserError("the override would end before it begins; choose a later end")
+    if len(override.note) > MAX_NOTE:
+        raise UserError(f"the note is longer than {MAX_NOTE} characters; shorten it")
+    if override.kind == "cap" and (override.watts is None or not 0 <= override.watts <= MAX_WATTS):
+        raise UserError(f"a cap needs watts from 0 to {power(MAX_WATTS)}")
+    if override.kind == "hold":
+        _check_hold(override, site)
+
+
+def _check_hold(hold: Override, site: Site) -> None:
+    if not hold.nodes or hold.state not in ("on", "off"):
+        raise UserError('a hold needs a node, and the state "on" or "off"')
+    if unknown := [name[:60] for name in hold.nodes if name not in site.nodes]:
+        raise UserError(f"the site has no node {some(unknown)}; its nodes are {some(list(site.nodes))}")
+    if hold.state == "off" and (fixed := [name for name in hold.nodes if site.nodes[name].group.always_on]):
+        raise UserError(f"{some(fixed)} is always_on and cannot be held off; take always_on out of the site file")
+
+
+def orders(active: Iterable[Override], site: Site) -> Orders:
+    """What the overrides ask of the controller. Of two holds on one node, the one made later counts."""
+    caps = []
+    holds: dict[str, Literal["on", "off"]] = {}
+    paused = False
+    for override in active:
+        if override.kind == "cap":
+            caps.append(_cap(override))
+        elif override.kind == "hold" and override.state:
+            holds.update((name, override.state) for name in override.nodes if name in site.nodes)
+        paused |= override.kind == "pause"
+    return Orders(tuple(caps), holds, paused)
+
+
+def planned_caps(standing: Iterable[Override], now: float) -> tuple[PlannedCap, ...]:
+    """Return the caps that begin within the next hour, the earliest first."""
+    coming = (each for each in standing if each.kind == "cap" and now < each.start <= now + HOUR)
+    return tuple(sorted(PlannedCap(each.start, _cap(each)) for each in coming))
+
+
+def _cap(override: Override) -> Cap:
+    return Cap(override.watts or 0.0, f"{override.who}'s cap of {power(override.watts or 0)}")

@@ -1,0 +1,45 @@
+"""What the control process tells the web process about the present."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from wattherd.control.messages import Status
+from wattherd.model.interfaces import BoardHealth
+from wattherd.model.overrides import Override
+
+
+class Incident(NamedTuple):
+    """An alarm from any part, with the time at which it began."""
+
+    key: str
+    text: str
+    since: float
+
+
+class MeterState(NamedTuple):
+    name: str
+    measures: str
+    watts: float | None
+    """The last good reading, however old."""
+    last_contact: float | None
+    error: str
+    """Why the last read failed. Empty if it did not."""
+    errors: int
+
+
+class Snapshot(NamedTuple):
+    status: Status
+    alarms: tuple[Incident, ...]
+    """Those of `status` and of every other part."""
+    overrides: tuple[Override, ...]
+    """In force or planned."""
+    paused: bool
+    dry_run: bool
+    dry_run_fixed: bool
+    """The host was started with --dry-run, which only a restart ends."""
+    meters: tuple[MeterState, ...]
+    boards: tuple[BoardHealth, ...]
+    busy: Mapping[str, float]
+    """The share of each running node's cores that has a task. A node that is left out is idle."""
+    cloud: Mapping[str, Any] | None = None
+    """The pools and their instances, as plain JSON. None for a site with no pools."""

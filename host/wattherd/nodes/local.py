@@ -1,0 +1,57 @@
+"""The switch of nodes that are agent processes on this machine."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from wattherd.control.messages import Alarm
+from wattherd.model.interfaces import Inbox
+from wattherd.nodes.specs import local_folder
+from wattherd.site import Site
+from wattherd_scheduler.transport.local import LocalNode
+
+AT_ONCE = 8
+
+
+def local_nodes(site: Site, data: Path) -> dict[str, LocalNode]:
+    chosen = (node for node in site.nodes.values() if node.group.driver == "local")
+    return {node.name: LocalNode(node.name, local_folder(node, data)) for node in chosen}
+
+
+class LocalSwitch:
+    def __init__(self, site: Site, data: Path, inbox: Inbox) -> None:
+        self._data, self._inbox = data, inbox
+        self._nodes = local_nodes(site, data)
+        self._trouble: dict[str, str] = {}
+        self._workers = ThreadPoolExecutor(AT_ONCE, "local switch")
+
+    def wake(self, node: str) -> None:
+        self._workers.submit(self._try, node, "started", self._nodes[node].wake)
+
+    def stop(self, node: str) -> None:
+        self._workers.submit(self._stop, node, self._nodes[node])
+
+    def alarms(self) -> Sequence[Alarm]:
+        return [Alarm(f"switch:{name}", text) for name, text in self._trouble.copy().items() if name in self._nodes]
+
+    def reload(self, site: Site) -> None:
+        """The agent of a node that has left the site is ended, since nothing else would ever end it."""
+        before, self._nodes = self._nodes, local_nodes(site, self._data)
+        for name in before.keys() - self._nodes.keys():
+            self._workers.submit(self._stop, name, before[name])
+
+    def close(self) -> None:
+        self._workers.shutdown(cancel_futures=True)
+
+    def _stop(self, name: str, node: LocalNode) -> None:
+        if self._try(name, "stopped", node.stop):
+            self._inbox.news(name, "stopped")
+
+    def _try(self, name: str, done: str, action: Callable[[], object]) -> bool:
+        try:
+            action()
+        except OSError as error:
+            self._trouble[name] = f"The agent of {name} cannot be {done}: {error}"
+            return False
+        self._trouble.pop(name, None)
+        return True

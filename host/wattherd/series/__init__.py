@@ -1,0 +1,1 @@
+"""Values over time, and the wall clock that they are read on."""

@@ -1,0 +1,1 @@
+"""The live host: its two processes, the control loop, and reloading the site file."""

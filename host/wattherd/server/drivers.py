@@ -1,0 +1,193 @@
+"""Everything that the control loop hears from and acts through, chosen by the site file."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from wattherd.boards import open_hub
+from wattherd.cloud.jobs import CloudJobs
+from wattherd.cloud.service import Cloud
+from wattherd.common.clock import Clock
+from wattherd.common.formatting import some
+from wattherd.control.messages import Alarm, Orders, Status
+from wattherd.control.profile import LoadProfile
+from wattherd.errors import UserError
+from wattherd.model.describe import why_work_waits
+from wattherd.model.interfaces import Adviser, Part, Switch
+from wattherd.nodes import node_specs, open_switch
+from wattherd.nodes.local import LocalSwitch
+from wattherd.server.events import EventQueue
+from wattherd.server.metering import Metering
+from wattherd.server.null_engine import NoJobs
+from wattherd.site import Site
+from wattherd.tariffs.adviser import TariffAdviser
+from wattherd_scheduler.api.engine import Demand
+from wattherd_scheduler.api.jobs import Jobs
+from wattherd_scheduler.api.nodes import NodeSpec, Options
+from wattherd_scheduler.builtin.engine import BuiltinEngine
+from wattherd_scheduler.builtin.store.database import QueueError
+from wattherd_scheduler.slurm.engine import SlurmEngine
+
+ENGINE_FOLDER = "jobs"
+
+
+class Drivers:
+    """With `hands_off`, the meters are read and no node is reached. Making one may raise UserError."""
+
+    def __init__(self, site: Site, data: Path, clock: Clock, inbox: EventQueue, hands_off: bool) -> None:
+        self.hands_off = hands_off
+        self._data, self._clock, self._inbox = data, clock, inbox
+        self._adopt(site)
+        self.meters = Metering(site, clock, inbox)
+        self._engine = None if hands_off else open_engine(site, data, self._specs(site))
+        self.hub = open_hub(site, data, inbox)
+        self._switches: Mapping[str | None, Switch] = {
+            "local": LocalSwitch(site, data, inbox),
+            "ssh": open_switch(site, inbox, give_back=self.expect),
+        }
+        self._tariffs = TariffAdviser(site, data, clock, self._engine)
+        self._advisers: Sequence[Adviser] = (self._tariffs,)
+        self._all: Sequence[Part] = (self.hub, *self._switches.values(), *self._advisers)
+        self._cloud = Cloud(site, data, self._engine) if self._engine else None
+        self._all = (*self._all, self._cloud) if self._cloud else self._all
+        self._vacating: dict[str, object] = {}
+        self._due: dict[str, float] = {}
+
+    def open(self) -> None:
+        if self._engine:
+            try:
+                self._engine.open(self._inbox.news)
+            except QueueError as error:
+                self._engine = None
+                raise UserError(str(error)) from None
+        if self._cloud:
+            self._cloud.open()
+        self._tariffs.open()
+        self.meters.start()
+
+    def close(self) -> None:
+        self.meters.close()
+        if self._engine:
+            self._engine.close()
+        for part in self._all:
+            part.close()
+
+    def prepare(self, site: Site) -> Callable[[], None]:
+        """Do all that may wait or fail for a changed site file. What is returned puts it into effect at once."""
+        if site.settings.engine != self._site.settings.engine:
+            raise UserError(f"{site.path}: engine has changed, which takes effect only when the host is restarted")
+        specs = self._specs(site)
+        meters = self.meters if self.meters.serves(site) else Metering(site, self._clock, self._inbox)
+
+        def commit() -> None:
+            self._adopt(site)
+            if meters is not self.meters:
+                self.meters.close()
+                self.meters = meters
+                meters.start()
+            if isinstance(self._engine, SlurmEngine):
+                self._engine.reconfigure(specs, _options(site), site.slurm.options())
+            elif self._engine:
+                self._engine.reconfigure(specs, _options(site))
+            for part in self._all:
+                part.reload(site)
+
+        return commit
+
+    def _adopt(self, site: Site) -> None:
+        self._site = site
+        self._on_boards = {name for board in site.boards for name in board.nodes}
+
+    def _specs(self, site: Site) -> list[NodeSpec]:
+        if self.hands_off:
+            return []
+        if bare := [name for name, node in site.nodes.items() if not node.group.driver]:
+            cure = 'add driver = "ssh" or "local" to its [[nodes]] table, or serve with --dry-run'
+            raise UserError(f"{site.path}: {some(bare)} cannot be reached with no driver; {cure}")
+        return node_specs(site, self._data)
+
+    @property
+    def jobs(self) -> Jobs:
+        return cast(Jobs, CloudJobs(self._engine.jobs, self._cloud) if self._engine and self._cloud else NoJobs())
+
+    def demand(self) -> Demand | None:
+        return self._engine.demand() if self._engine else None
+
+    def advised(self, orders: Orders, now: float, status: Status | None) -> Orders:
+        for adviser in self._advisers:
+            advice = adviser.advise(now, status)
+            orders = orders._replace(
+                caps=orders.caps + advice.caps,
+                free_peak_watts=max(orders.free_peak_watts, advice.free_peak_watts),
+                planned_caps=tuple(sorted(orders.planned_caps + advice.planned_caps)),
+            )
+        return orders
+
+    def use_profile(self, profile: LoadProfile) -> None:
+        """Give the rules and the deadline planner the controller's load profile, when it is new or was filled."""
+        self._tariffs.use_profile(profile)
+
+    def alarms(self) -> Iterator[Alarm]:
+        for part in self._all:
+            yield from part.alarms()
+        if isinstance(self._engine, SlurmEngine) and (words := self._engine.alarm()):
+            yield Alarm("slurm", words)
+
+    def cloud_status(self) -> Mapping[str, Any] | None:
+        return self._cloud.status if self._cloud else None
+
+    def pause_cloud(self, paused: bool) -> None:
+        if self._cloud:
+            self._cloud.paused = paused
+
+    def trouble(self) -> Mapping[str, str]:
+        """Why nodes that should answer do not, by node; and under "" what keeps the engine from its work."""
+        found = self._engine.trouble() if self._engine else {}
+        return {name: words for name, words in found.items() if self._clock.now() > self._due.get(name, 0.0)}
+
+    def start(self, name: str) -> None:
+        self._vacating.pop(name, None)
+        group = self._site.nodes[name].group
+        self._due.setdefault(name, self._clock.now() + group.boot_seconds)
+        if name in self._on_boards:
+            self.hub.wake(name)
+        if name not in self._on_boards or group.driver == "local":  # no packet can start a process
+            self._switches[group.driver].wake(name)
+        self.expect(name)
+
+    def expect(self, name: str) -> None:
+        if self._engine:
+            self._engine.expect(name)
+
+    def stop(self, name: str, reason: str, grace_seconds: float) -> None:
+        order = self._vacating[name] = object()
+        self._due.pop(name, None)
+
+        def switch_off() -> None:
+            if self._vacating.get(name) is order and name in self._site.nodes:
+                switch = self.hub if name in self._on_boards else self._switches[self._site.nodes[name].group.driver]
+                switch.stop(name)
+
+        if self._engine:
+            self._engine.vacate(name, reason, grace_seconds, lambda: self._inbox.errand(switch_off))
+
+    def set_duty(self, duty: Mapping[str, float], fallback: float) -> None:
+        if self._engine:
+            self._engine.set_duty(duty, fallback)
+
+    def account(self, status: Status) -> None:
+        if self._engine:
+            watts = {node.name: node.watts for node in status.nodes if node.state == "running"}
+            self._engine.account(watts, why_work_waits(self._site, status))
+        if isinstance(self._engine, SlurmEngine):
+            self._engine.drain(status.surplus)
+
+
+def open_engine(site: Site, data: Path, specs: Sequence[NodeSpec]) -> BuiltinEngine | SlurmEngine:
+    if site.settings.engine == "slurm":
+        return SlurmEngine(data / ENGINE_FOLDER, specs, _options(site), site.slurm.options())
+    return BuiltinEngine(data / ENGINE_FOLDER, specs, _options(site))
+
+
+def _options(site: Site) -> Options:
+    return site.scheduler.options(site.settings.allow_root_jobs)

@@ -1,0 +1,99 @@
+"""Small files that carry the host's state over a restart."""
+
+import json
+import threading
+import time
+import zlib
+from pathlib import Path
+from typing import Any
+
+from wattherd.common.files import replace_file
+from wattherd.control.messages import Alarm
+from wattherd.errors import UserError
+
+VERSION = 1
+MAX_BYTES = 200_000_000
+DAMAGE_SHOWN_SECONDS = 86400
+
+
+class DamagedFileError(UserError):
+    """A saved file is not JSON, or its checksum is wrong."""
+
+
+def read_saved(path: Path) -> Any:
+    """Return a saved file's value, or None if there is no file. It changes nothing, so the host may be running."""
+    try:
+        with path.open("rb") as file:
+            stored = json.loads(file.read(MAX_BYTES))
+        if stored["version"] > VERSION:
+            newer = f"is of version {stored['version']}, and this wattherd reads {VERSION}"
+            raise UserError(f"{path} {newer}; upgrade wattherd")
+        if stored["crc32"] == _checksum(stored["value"]):
+            return stored["value"]
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise _unreadable(path, error) from None
+    except (ValueError, TypeError, KeyError, RecursionError):
+        pass
+    raise DamagedFileError(f"{path} is damaged; restore it from a backup, or start the host, which sets it aside")
+
+
+def write_saved(path: Path, value: object) -> None:
+    """Write a value as `read_saved` reads it, or raise OSError."""
+    replace_file(path, json.dumps({"version": VERSION, "crc32": _checksum(value), "value": value}).encode())
+
+
+def _unreadable(path: Path, error: OSError) -> UserError:
+    return UserError(f"{path} cannot be read ({error.strerror}); check its owner and mode")
+
+
+class StateFile:
+    """One JSON value with a version and a checksum. A disk that fails raises an alarm, not an error."""
+
+    def __init__(self, path: Path, what: str) -> None:
+        self._path, self._what = path, what
+        self._writing = threading.Lock()
+        self._unsaved = ""
+        self._damage = ("", 0.0)
+
+    def load(self) -> Any:
+        """None if there is no file. A damaged one is kept under another name."""
+        try:
+            for unfinished in self._path.parent.glob(f".{self._path.name}.*"):
+                unfinished.unlink()
+        except OSError as error:
+            raise _unreadable(self._path, error) from None
+        try:
+            return read_saved(self._path)
+        except DamagedFileError:
+            self._set_aside()
+            return None
+
+    def _set_aside(self) -> None:
+        aside = self._path.with_name(f"{self._path.name}.damaged-{time.time_ns()}")
+        try:
+            self._path.rename(aside)
+        except OSError as error:
+            raise UserError(f"{self._path} is damaged and cannot be moved ({error.strerror}); move it away") from None
+        text = f"{self._path} was damaged, so the host started without {self._what}. It is kept as {aside.name}."
+        self._damage = (text, time.monotonic() + DAMAGE_SHOWN_SECONDS)
+
+    def save(self, value: object) -> bool:
+        with self._writing:
+            try:
+                write_saved(self._path, value)
+                self._unsaved = ""
+            except OSError as error:
+                cause = f"{self._path} cannot be written ({error.strerror})"
+                self._unsaved = f"{cause}. Control goes on, but a restart would lose {self._what}; check the disk."
+            return not self._unsaved
+
+    def alarms(self) -> list[Alarm]:
+        damage, until = self._damage
+        texts = {"damaged": damage if time.monotonic() < until else "", "unsaved": self._unsaved}
+        return [Alarm(f"{kind}:{self._path.name}", text) for kind, text in texts.items() if text]
+
+
+def _checksum(value: object) -> int:
+    return zlib.crc32(json.dumps(value).encode())

@@ -1,0 +1,71 @@
+"""What the technician's tools ask of the host."""
+
+from typing import Any, NamedTuple
+
+import flask
+from pydantic import Field
+
+from wattherd.boards.papers import Files, find_board
+from wattherd.errors import UserError
+from wattherd.model.interfaces import BoardHealth
+from wattherd.web.api.routing import Request, api
+from wattherd.web.auth.access import user
+from wattherd.web.context import host
+
+blueprint = flask.Blueprint("api_boards", __name__)
+
+
+class Chip(Request):
+    chip: str = Field(pattern="^[0-9a-z]{1,64}$", description="The id of the board's chip.")
+    replace: bool = Field(default=False, description="Whether to revoke the key of another chip that has this name.")
+
+
+class Line(NamedTuple):
+    time: float
+    text: str
+
+
+def _files(board: str) -> Files:
+    try:
+        find_board(host().site, board)
+    except UserError as error:
+        flask.abort(404, str(error))
+    return Files(host().site, host().data)
+
+
+@api(blueprint, "GET /api/boards/<name>", "viewer")
+def board_health(name: str) -> BoardHealth:
+    """One board's last contact, meters, nodes and counts of refused codes."""
+    _files(name)
+    return next(board for board in host().snapshot().boards if board.name == name)
+
+
+@api(blueprint, "GET /api/boards/<name>/setup", "viewer")
+def board_setup(name: str) -> dict[str, Any]:
+    """A board's configuration and first table, without its key."""
+    return _files(name).setup(name)
+
+
+@api(blueprint, "GET /api/boards/<name>/log", "viewer")
+def board_log(name: str) -> list[Line]:
+    """What a board has logged, oldest first."""
+    return [Line(*line) for line in _files(name).log(name)]
+
+
+@api(blueprint, "POST /api/boards/<name>/key", "manager")
+def issue_key(name: str, body: Chip) -> dict[str, Any]:
+    """The key to flash on a chip. The same chip gets the same key again."""
+    issued = _files(name).issue(name, body.chip, body.replace)
+    revoked = ", and revoked the key before it" if issued["revoked"] else ""
+    host().audit(user().name, f"took the key of board {name} for chip {body.chip}{revoked}")
+    if revoked:
+        host().reload()
+    return issued
+
+
+@api(blueprint, "DELETE /api/boards/<name>/key", "manager")
+def revoke_key(name: str) -> None:
+    """Revoke a board's key, and with it those of its nodes."""
+    _files(name).revoke(name)
+    host().audit(user().name, f"revoked the key of board {name}")
+    host().reload()

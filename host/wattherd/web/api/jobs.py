@@ -1,0 +1,204 @@
+"""The job API. Everyone sees that a job exists; its command, output and fate are its owner's, and a manager's."""
+
+import base64
+import contextlib
+import functools
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import flask
+from flask import abort
+
+from wattherd.rpc.control_client import ControlClient
+from wattherd.web.api.job_bodies import ID, Ids, JobPage, LogPlace, NewCalls, NewJob, Patience, Seen, TaskPage
+from wattherd.web.api.routing import api
+from wattherd.web.auth.access import user
+from wattherd.web.context import host
+from wattherd_scheduler.api.jobs import JobView, NoSuchJob, State, Unavailable
+
+blueprint = flask.Blueprint("api_jobs", __name__)
+BYTES = "application/octet-stream"
+MAX_JOB_BYTES = 400_000_000
+MAX_FILE_BYTES = 1_000_000_000
+MAX_WAIT_SECONDS = 20.0
+_waiting_room = threading.BoundedSemaphore(16)
+"""A quarter of the web server's threads. The rest stay free for the page, however many people wait for jobs."""
+
+
+class Accepted(NamedTuple):
+    id: str
+
+
+class AcceptedCalls(NamedTuple):
+    ids: list[str]
+
+
+class Kept(NamedTuple):
+    key: str
+
+
+class Listing(NamedTuple):
+    jobs: list[JobView]
+
+
+class Log(NamedTuple):
+    text: str
+    base64: str
+    """The same bytes exactly, for output that is not UTF-8 or is cut within a letter."""
+    next_offset: int
+    ended: bool
+
+
+class Outcome(NamedTuple):
+    id: str
+    job: str
+    number: int | None
+    state: State
+    exit_code: int
+    why: str
+    value: str | None
+    """A pickle in base64. Empty if no function answered; null if it is large and must be fetched."""
+
+
+class Outcomes(NamedTuple):
+    results: list[Outcome]
+
+
+@api(blueprint, "POST /api/jobs", "user", status=201, max_bytes=MAX_JOB_BYTES)
+def submit(body: NewJob) -> Accepted:
+    """Submit a command. It is on disk when this answers."""
+    return Accepted(host().jobs.submit([body.request(user().name)])[0])
+
+
+@api(blueprint, "POST /api/jobs/calls", "user", status=201, max_bytes=MAX_JOB_BYTES)
+def submit_calls(body: NewCalls) -> AcceptedCalls:
+    """Submit pickled Python functions, one job each: all or none."""
+    return AcceptedCalls(host().jobs.submit(body.requests(user().name)))
+
+
+@api(blueprint, "POST /api/jobs/files", "user", status=201, max_bytes=MAX_FILE_BYTES)
+def put_file() -> Kept:
+    """Keep the request's body as an input file for a job that you are about to submit."""
+    try:
+        with tempfile.NamedTemporaryFile(dir=host().data, prefix=".upload-") as spool:
+            shutil.copyfileobj(flask.request.stream, spool)
+            spool.flush()
+            return Kept(host().jobs.put_file(user().name, Path(spool.name).absolute()))
+    except OSError as error:
+        raise Unavailable(f"the host cannot keep the file ({error.strerror}); free some of its disk") from None
+
+
+@api(blueprint, "GET /api/jobs", "viewer")
+def list_jobs(query: JobPage) -> Listing:
+    """Jobs, newest first. For the next page, pass the last id as `before`."""
+    found = host().jobs.find(user().name if query.mine else query.owner, query.state, query.before, query.limit)
+    return Listing([_shown(job) for job in found])
+
+
+@api(blueprint, "GET /api/jobs/<id>", "viewer")
+def get_job(id: str, query: Patience) -> JobView:
+    """One job, or one task of an array. With `wait`, answers when it ends."""
+    with _patience(query.wait) as seconds:
+        return _shown(host().jobs.wait(_checked(id), seconds) if seconds else host().jobs.get(_checked(id)))
+
+
+@api(blueprint, "GET /api/jobs/<id>/tasks", "viewer")
+def list_tasks(id: str, query: TaskPage) -> Listing:
+    """A job's tasks by number. For the next page, pass the last id as `after`."""
+    return Listing([_shown(task) for task in host().jobs.tasks(_checked(id), query.state, query.after, query.limit)])
+
+
+@api(blueprint, "GET /api/jobs/<id>/log", "user")
+def get_log(id: str, query: LogPlace) -> Log:
+    """A task's output from `offset`, at most 1 MB of it. With `wait`, answers when there is some."""
+    _require(id)
+    with _patience(query.wait) as seconds:
+        data, ended = host().jobs.log(id, query.offset, seconds)
+    return Log(data.decode(errors="replace"), _text(data), query.offset + len(data), ended)
+
+
+@api(blueprint, "GET /api/jobs/<id>/outputs", "user", media="application/x-tar")
+def get_outputs(id: str) -> flask.Response:
+    """A tar file of what an ended task was asked to bring back."""
+    _require(id)
+    path = host().jobs.outputs(id).absolute()
+    return flask.send_file(path, "application/x-tar", as_attachment=True, download_name=f"wattherd-{id}.tar")
+
+
+@api(blueprint, "GET /api/jobs/<id>/result", "user", media=BYTES)
+def get_result(id: str) -> flask.Response:
+    """The pickle that your function gave. Opening a pickle runs code, so not even a manager gets another's."""
+    _require(id, or_manager=False)
+    return flask.Response(host().jobs.result(id), mimetype=BYTES)
+
+
+@api(blueprint, "POST /api/jobs/results", "user")
+def collect(body: Seen) -> Outcomes:
+    """How the tasks of your jobs ended, in that order, past those that you have."""
+    for id in body.seen:
+        _require(id, or_manager=False)
+    with _patience(body.wait) as seconds:
+        results = host().jobs.collect(body.seen, seconds)
+    return Outcomes([Outcome(*each[:6], None if each.value is None else _text(each.value)) for each in results])
+
+
+@api(blueprint, "POST /api/jobs/<id>/cancel", "user")
+def cancel(id: str) -> JobView:
+    """End a job or one task. One that has ended stays as it is."""
+    _require(id)
+    job = host().jobs.cancel(id, user().name)
+    if job.owner != user().name and job.state == "cancelled":
+        host().audit(user().name, f"Cancelled job {id} of {job.owner}.")
+    return job
+
+
+@api(blueprint, "POST /api/jobs/cancel", "user")
+def cancel_many(body: Ids) -> Listing:
+    """End several jobs or tasks. If one is not yours to end, none is ended."""
+    for id in body.ids:
+        _require(id)
+    return Listing([cancel(id) for id in body.ids])
+
+
+def _text(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _checked(id: str) -> str:
+    if not ID.fullmatch(id):
+        raise NoSuchJob(f"{id[:40]!r} is not a job's id; one looks like 12, or 12_3 for a task of an array")
+    return id
+
+
+def _shown(job: JobView) -> JobView:
+    if job.owner == user().name or user().may("manager"):
+        return job
+    return job._replace(command=(), notes=(), why=job.why if job.state == "waiting" else "")
+
+
+@functools.lru_cache(maxsize=4096)
+def _owner(of: ControlClient, job: str, _minute: int) -> str:
+    """A job never changes hands. Slurm can give its id out again, so the answer is kept for a minute at most."""
+    return of.jobs.get(job).owner
+
+
+def _require(id: str, or_manager: bool = True) -> None:
+    owner = _owner(host(), _checked(id).partition("_")[0], int(time.monotonic() // 60))
+    if owner != user().name and not (or_manager and user().may("manager")):
+        abort(403, f"Job {id} belongs to {owner}. Only its owner{' or a manager' if or_manager else ''} can do that.")
+
+
+@contextlib.contextmanager
+def _patience(seconds: float) -> Iterator[float]:
+    """How long this request may wait: not at all when the waiting room is full."""
+    admitted = seconds > 0 and _waiting_room.acquire(blocking=False)
+    try:
+        yield min(seconds, MAX_WAIT_SECONDS) if admitted else 0.0
+    finally:
+        if admitted:
+            _waiting_room.release()

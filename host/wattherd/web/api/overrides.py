@@ -1,0 +1,85 @@
+"""Overrides, for programs and for the page."""
+
+from typing import Annotated, Literal
+
+import flask
+from pydantic import BeforeValidator, Field
+
+from wattherd.common.formatting import some
+from wattherd.errors import UserError
+from wattherd.model.overrides import MAX_DAYS, Kind, Override
+from wattherd.site import hostlist
+from wattherd.site.units import read_power
+from wattherd.web.api.routing import Request, api
+from wattherd.web.auth.access import user
+from wattherd.web.context import host
+
+blueprint = flask.Blueprint("overrides_api", __name__)
+Minutes = Annotated[float, Field(gt=0, le=MAX_DAYS * 1440)]
+Power = Annotated[float, BeforeValidator(lambda given: read_power(given) if isinstance(given, str) else given)]
+
+
+class NewOverride(Request):
+    kind: Kind
+    watts: Power | None = Field(
+        default=None, description='For a cap: the most that the cluster may draw. "2.5 kW" will do.'
+    )
+    nodes: str = Field(default="", description='For a hold: a host list, such as "pc[01-03]".')
+    state: Literal["on", "off"] | None = Field(default=None, description="For a hold.")
+    start: float | None = Field(default=None, description="Now, if left out.")
+    end: float | None = Field(default=None, description="Give this or minutes.")
+    minutes: Minutes | None = None
+    note: str = ""
+
+
+class Hold(Request):
+    state: Literal["on", "off", "auto"]
+    minutes: Minutes = 1440
+
+
+def _nodes(text: str) -> tuple[str, ...]:
+    try:
+        return hostlist.expand(text) if text.strip() else ()
+    except ValueError as error:
+        raise UserError(f"the list of nodes {error}") from None
+
+
+@api(blueprint, "GET /api/overrides", "viewer")
+def overrides() -> tuple[Override, ...]:
+    """The overrides that are in force or planned."""
+    return host().snapshot().overrides
+
+
+@api(blueprint, "POST /api/overrides", "manager", status=201)
+def add_override(body: NewOverride) -> Override:
+    """Cap the cluster, hold nodes, pause control or switch to a dry run, until a given time."""
+    start = max(body.start or 0, host().now())
+    if (body.end is None) == (body.minutes is None):
+        raise UserError("an override ends by itself; give either end or minutes")
+    end = start + 60 * (body.minutes or 0) if body.end is None else body.end
+    wanted = Override(body.kind, user().name, end, start, body.watts, _nodes(body.nodes), body.state, body.note)
+    return host().add_override(wanted)
+
+
+@api(blueprint, "DELETE /api/overrides/<int:number>", "manager")
+def end_override(number: int) -> None:
+    """End an override now, or cancel a planned one."""
+    host().end_override(number, user().name)
+
+
+@api(blueprint, "POST /api/nodes/<nodes>/hold", "manager")
+def hold(nodes: str, body: Hold) -> Override | None:
+    """Hold a node or a host list on or off, in place of any hold that is in force. "auto" only ends the holds."""
+    names, now = _nodes(nodes), host().now()
+    if unknown := [name for name in names if name not in host().site.nodes]:
+        flask.abort(404, f"the site has no node {some(unknown)}; its nodes are {some(list(host().site.nodes))}")
+    before = [old for old in overrides() if old.kind == "hold" and old.active(now) and set(old.nodes) & set(names)]
+    for old in before:
+        if rest := tuple(sorted(set(old.nodes) - set(names))):
+            host().add_override(old._replace(nodes=rest, id=0))
+    new = None
+    if body.state != "auto":
+        new = add_override(NewOverride(kind="hold", nodes=nodes, state=body.state, minutes=body.minutes))
+    for old in before:
+        end_override(old.id)
+    return new

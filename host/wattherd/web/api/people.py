@@ -1,0 +1,104 @@
+"""Users and tokens, for programs and for the page."""
+
+from typing import NamedTuple
+
+import flask
+
+from wattherd.web.api.routing import Request, api
+from wattherd.web.auth.access import public_url, user
+from wattherd.web.auth.accounts import Role, Token, User, link_url
+from wattherd.web.context import host, services
+
+blueprint = flask.Blueprint("people_api", __name__)
+
+
+class NewRole(Request):
+    role: Role
+
+
+class NewUser(NewRole):
+    name: str
+
+
+class NewToken(Request):
+    label: str = ""
+
+
+class Invitation(NamedTuple):
+    name: str
+    link: str
+    """Where they choose a password. It works once, within 7 days."""
+
+
+class Secret(NamedTuple):
+    token: str
+
+
+def _invite(name: str) -> Invitation:
+    secret = services().accounts.reset(name)
+    return Invitation(name, link_url(public_url() or flask.request.host_url, secret, "invitation"))
+
+
+@api(blueprint, "GET /api/me", "viewer")
+def me() -> User:
+    """Whose credentials these are."""
+    return user()
+
+
+@api(blueprint, "GET /api/users", "manager")
+def users() -> list[User]:
+    """Everyone who can sign in."""
+    return services().accounts.users()
+
+
+@api(blueprint, "POST /api/users", "manager", status=201)
+def add_user(body: NewUser) -> Invitation:
+    """Add a user."""
+    added = services().accounts.add(body.name, body.role)
+    host().audit(user().name, f"added {added.name} as a {added.role}")
+    return _invite(added.name)
+
+
+@api(blueprint, "PUT /api/users/<name>", "manager")
+def change_role(name: str, body: NewRole) -> None:
+    """Give a user another role."""
+    services().accounts.change(name, body.role)
+    host().audit(user().name, f"made {name} a {body.role}")
+
+
+@api(blueprint, "DELETE /api/users/<name>", "manager")
+def remove_user(name: str) -> None:
+    """Remove a user, with their sessions and tokens."""
+    services().accounts.change(name, None)
+    host().audit(user().name, f"removed the user {name}")
+
+
+@api(blueprint, "POST /api/users/<name>/reset", "manager")
+def reset_password(name: str) -> Invitation:
+    """End a user's password and sessions, and make a link at which they choose a new one."""
+    invitation = _invite(name)
+    host().audit(user().name, f"reset the password of {name}")
+    return invitation
+
+
+@api(blueprint, "GET /api/tokens", "viewer")
+def tokens() -> list[Token]:
+    """Your tokens; for a manager, everybody's."""
+    return services().accounts.tokens(None if user().may("manager") else user().name)
+
+
+@api(blueprint, "POST /api/tokens", "viewer", status=201)
+def add_token(body: NewToken) -> Secret:
+    """Make a token that acts as you. It is shown only this once."""
+    if not any(known.name == user().name for known in services().accounts.users()):
+        flask.abort(400, "A token belongs to a user; make one with wattherd user token NAME.")
+    secret = services().accounts.issue(user().name, "token", body.label)
+    host().audit(user().name, f'made the token "{body.label}"')
+    return Secret(secret)
+
+
+@api(blueprint, "DELETE /api/tokens/<int:number>", "viewer")
+def revoke_token(number: int) -> None:
+    """End a token of yours; for a manager, anybody's."""
+    ended = services().accounts.revoke(number, None if user().may("manager") else user().name)
+    host().audit(user().name, f'revoked {ended.user}\'s token "{ended.label}"')

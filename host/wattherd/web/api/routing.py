@@ -1,0 +1,105 @@
+"""How a JSON route is declared. Its annotations validate the request, and describe it in OpenAPI.
+
+    @api(blueprint, "POST /api/things/<int:number>", "user", status=201)
+    def add_thing(number: int, body: NewThing, query: Options) -> Thing:
+        '''The first line is the summary.'''
+
+`body` and `query` are optional, and are models based on `Request`. The reply may be made of named tuples,
+dataclasses, models, dicts and lists, or be a `flask.Response` of the given `media` type. To refuse, raise
+`UserError` (400) or call `flask.abort(404, "A sentence.")`; the caller gets `{"error": "A sentence."}`.
+"""
+
+import dataclasses
+import enum
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, TypeVar, get_type_hints
+
+import flask
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from wattherd.errors import UserError
+from wattherd.site.wording import explain, key_of
+from wattherd.web.auth.access import needs
+from wattherd.web.auth.accounts import Role
+
+View = TypeVar("View", bound=Callable[..., Any])
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Operation(NamedTuple):
+    hints: dict[str, Any]
+    status: int
+    media: str
+
+
+def api(
+    blueprint: flask.Blueprint,
+    route: str,
+    role: Role | Literal["anyone"],
+    *,
+    status: int = 200,
+    media: str = "application/json",
+    max_bytes: int | None = None,
+) -> Callable[[View], View]:
+    """Add a route. The function is returned as it was, so that a page can call it too."""
+    method, path = route.split()
+
+    def declare(function: View) -> View:
+        hints = get_type_hints(function)
+
+        @functools.wraps(function)
+        def view(**arguments: object) -> flask.Response:
+            if max_bytes:
+                flask.request.max_content_length = max_bytes
+            if "body" in hints:
+                arguments["body"] = validate(hints["body"], flask.request.get_data() or b"{}")
+            if "query" in hints:
+                arguments["query"] = validate(hints["query"], flask.request.args.to_dict())
+            reply = function(**arguments)
+            if isinstance(reply, flask.Response):
+                return reply
+            return flask.make_response(flask.jsonify({} if reply is None else plain(reply)), status)
+
+        vars(view)["operation"] = Operation(hints, status, media)
+        blueprint.add_url_rule(path, view_func=needs(role)(view), methods=[method])
+        return function
+
+    return declare
+
+
+def validate(model: type[Model], given: bytes | Mapping[str, object]) -> Model:
+    """The model, from JSON or from a query's or a form's fields. Raises `UserError` with every fault."""
+    try:
+        return model.model_validate_json(given) if isinstance(given, bytes) else model.model_validate(given)
+    except ValidationError as invalid:
+        faults = [
+            f"{key_of(error)[:80] or 'The request'} "
+            + ("is missing" if error["type"] == "missing" else explain(error, model))
+            for error in invalid.errors()[:10]
+        ]
+        raise UserError("; ".join(faults)) from None
+
+
+def plain(value: Any) -> Any:
+    """The value in JSON's own types."""
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", by_alias=True)
+    if dataclasses.is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value]

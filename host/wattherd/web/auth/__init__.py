@@ -1,0 +1,1 @@
+"""Users, tokens, signing in, and who may do what."""

@@ -1,0 +1,1 @@
+"""What runs on a node beside Slurm: the runner of a job, and the throttle of Slurm's jobs."""

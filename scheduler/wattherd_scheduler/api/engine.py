@@ -1,0 +1,89 @@
+"""The engine seam: what the host's control needs from whatever runs the jobs."""
+
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Literal, NamedTuple, Protocol
+
+NodeNews = Callable[[str, Literal["running", "stopped"]], None]
+
+
+class Want(NamedTuple):
+    """Waiting work of one shape, for which the running nodes have no room."""
+
+    nodes: tuple[str, ...]
+    """The nodes that could run it, whatever their state."""
+    cores: int
+    """How many cores all of it asks for."""
+    task_cores: int = 1
+    """The cores of one task. A node holds only whole tasks."""
+    width: int = 1
+    """Above 1: each job has one task on each of so many different nodes at once, and gets all of them or none.
+    Idle nodes and those on their way up count towards it."""
+
+
+class Demand(NamedTuple):
+    """The work that runs and waits, as far as it bears on which nodes should be on."""
+
+    wants: tuple[Want, ...] = ()
+    busy: Mapping[str, float] = MappingProxyType({})
+    """The share of each running node's cores that has a task, from 0 to 1. A node that is left out is idle."""
+    vacate_cost: Mapping[str, float] = MappingProxyType({})
+    """Seconds of work that stopping each node now would lose. A node that is left out loses none."""
+    pinned: Mapping[str, str] = MappingProxyType({})
+    """Nodes that must not be stopped, each with the cause, such as a person logged in at it."""
+    speeds: Mapping[str, float] = MappingProxyType({})
+    """Speeds measured from finished work, on the scale of the site file's."""
+    gangs: tuple[tuple[str, ...], ...] = ()
+    """Nodes that a running job spans. It runs at the lowest of their duties, and leaves them all if one stops."""
+    ends_in: Mapping[str, float] = MappingProxyType({})
+    """Nodes whose work ends soon, each with the most seconds of run time that it has left."""
+
+
+class DeadlineJob(NamedTuple):
+    """A job with a deadline, as a planner sees it."""
+
+    id: str
+    deadline: float
+    task_cores: int
+    tasks: int
+    """The most that could run at once."""
+    running: int
+    seconds: float
+    """The run time that is left, summed over its tasks."""
+    pausable: bool
+    task_seconds: float
+    """The most run time that any one task has left. 0 for divisible work."""
+
+
+class ConcurrencyLimit(NamedTuple):
+    """How many of a job's tasks may run now. None sets no bound."""
+
+    tasks: int | None
+    why: str
+
+
+class Engine(Protocol):
+    """Every method but `close` returns at once. Callbacks may come from any thread."""
+
+    def open(self, news: NodeNews) -> None:
+        """Start, and look for nodes that are already up.
+
+        `news` hears "running" when a node can take work, and "stopped" when a running one is lost.
+        """
+
+    def demand(self) -> Demand: ...
+
+    def expect(self, node: str) -> None:
+        """The node's switch was told to wake it. Keep trying to reach it."""
+
+    def vacate(self, node: str, reason: str, grace_seconds: float, done: Callable[[], None]) -> None:
+        """Move the node's work away, and call `done` within the grace. The host then switches the node off."""
+
+    def set_duty(self, duty: Mapping[str, float], fallback: float) -> None:
+        """Change these nodes' duty. A node that loses the host drops to `fallback`."""
+
+    def account(self, watts: Mapping[str, float], why_work_waits: str) -> None:
+        """Take each running node's present draw, for the jobs' energy, and the reason to give for waiting jobs."""
+
+    def close(self) -> None:
+        """Let go of the nodes. Their tasks go on."""

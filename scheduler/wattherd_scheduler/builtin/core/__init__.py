@@ -1,0 +1,1 @@
+"""The built-in scheduler's decisions, with no clock, socket or disk."""

@@ -1,0 +1,152 @@
+"""Which of a job's tasks a node should get, so that all nodes finish together."""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+from wattherd_scheduler.builtin.core.model import Job, Node, Task
+from wattherd_scheduler.builtin.core.task_queue import Pile
+
+LONGEST_CHUNK_SECONDS = 20.0
+"""So that a chunk can end within the grace of a node that is vacated."""
+SHORTEST_CHUNK_SECONDS = 0.05
+_PROBES = 500
+"""The first chunks, of unknown length, are this many times smaller than a node's share."""
+_END_GAME = 3
+"""Planning begins when a node has time for fewer tasks than this."""
+_MOST_PLANNED = 1000
+_SPEED_STEP = 1.05
+_SOON = 1e-12
+
+
+class Lane(NamedTuple):
+    """Room for one task at a time."""
+
+    free: float
+    """When it will be."""
+    node: str
+    speed: float
+
+
+def size_done(task: Task, node: Node) -> float:
+    """How much of its size a running task should have got through."""
+    unit_seconds = task.job.unit_seconds
+    return (node.run_clock - task.run_mark) * node.speed / unit_seconds if unit_seconds else 0.0
+
+
+def size_left(task: Task, node: Node) -> float:
+    """A task that is overdue is taken to need as long again."""
+    return abs(task.size - size_done(task, node))
+
+
+class Batch:
+    """One job on the nodes that can take it, for one round of placement. Times are sizes over speeds."""
+
+    def __init__(self, job: Job, able: Sequence[Node], nodes: Mapping[str, Node], now: float) -> None:
+        self._job = job
+        self._able = able
+        self._nodes = nodes
+        self._now = now
+        self._plan: dict[str, list[Task]] | None = None
+
+    @cached_property
+    def _working(self) -> list[Node]:
+        return [node for node in self._able if node.takes_work]
+
+    @cached_property
+    def _capacity(self) -> float:
+        return sum(node.present_speed * self._width(node) for node in self._working)
+
+    @cached_property
+    def _keeps(self) -> set[float]:
+        return {node.spec.keep for node in self._working}
+
+    def is_shed_last(self, node: Node) -> bool:
+        return len(self._keeps) > 1 and node.spec.keep == max(self._keeps)
+
+    def time_left(self) -> float:
+        """At the least."""
+        return self._job.pile.size / self._capacity
+
+    def chunk_units(self, node: Node) -> int:
+        """Half of the node's share of what is left, counting the nodes that are on their way up."""
+        job = self._job
+        coming = [n for n in self._able if n.state == "off" and n.expected_until > self._now]
+        capacity = self._capacity + sum(n.speed * self._width(n) for n in coming)
+        share = job.uncut * node.present_speed / capacity
+        if job.unit_seconds is None:
+            return math.ceil(share / _PROBES)
+        a_second = node.present_speed / job.unit_seconds
+        units = min(max(share / 2, a_second * SHORTEST_CHUNK_SECONDS), a_second * LONGEST_CHUNK_SECONDS)
+        return min(math.ceil(units), job.uncut)
+
+    def from_master(self, node: Node) -> Task | None:
+        """The largest task. Toward the end of the batch, the one that a plan for all that is left gives this node."""
+        if not self._is_near_end(node):
+            return self._job.pile.tasks[-1]
+        planned = self._planned(node)
+        return planned.pop(0) if planned else None
+
+    def by_stealing(self, node: Node) -> Task | None:
+        """The largest of the node's own hand, or else of the hand with most time left. The end is planned as above."""
+        if self._is_near_end(node):
+            return self.from_master(node)
+        pile = self._job.pile
+        if pile.hands is None:
+            lanes = [Lane(0.0, n.name, n.present_speed) for n in self._working for _ in range(self._width(n))]
+            hands: dict[str, list[Task]] = {}
+            for task, lane in _deal(reversed(pile.tasks), lanes):
+                hands.setdefault(lane.node, []).append(task)
+            pile.hands = {name: Pile(tasks) for name, tasks in hands.items()}
+        hand = pile.hands.get(node.name)
+        if not (hand and hand.tasks):
+            victims = [(other.size / self._speed_of(name), name) for name, other in pile.hands.items() if other.tasks]
+            hand = pile.hands[max(victims)[1]] if victims else pile
+        return hand.tasks[-1]
+
+    def _is_near_end(self, node: Node) -> bool:
+        return _END_GAME * self._job.pile.tasks[-1].size / node.present_speed > self.time_left()
+
+    def _width(self, node: Node) -> int:
+        return node.slots(self._job.shape, when_empty=True)
+
+    def _speed_of(self, name: str) -> float:
+        node = self._nodes.get(name)
+        return node.present_speed * node.spec.cores if node and node.takes_work else 1e-9
+
+    def _planned(self, node: Node) -> list[Task]:
+        """The next task for each of the node's free places. None for one that would hold the batch up."""
+        if self._plan is None or any(task.state != "waiting" for task in self._plan.get(node.name, ())):
+            lanes = [Lane(0.0, n.name, n.present_speed) for n in self._working for _ in range(n.slots(self._job.shape))]
+            free, self._plan = len(lanes), {}
+            for task, lane in _deal(islice(reversed(self._job.pile.tasks), _MOST_PLANNED + free), lanes + self._busy()):
+                if not lane.free:
+                    self._plan.setdefault(lane.node, []).append(task)
+                    free -= 1
+                if not free:
+                    break
+        return self._plan.get(node.name, [])
+
+    def _busy(self) -> list[Lane]:
+        lanes = []
+        for task in self._job.running.values():
+            node = self._nodes[task.node or ""]
+            if node.takes_work:
+                node.advance(self._now)
+                lanes.append(Lane(size_left(task, node) / node.present_speed + _SOON, node.name, node.present_speed))
+        return lanes
+
+
+def _deal(tasks: Iterable[Task], lanes: list[Lane]) -> Iterator[tuple[Task, Lane]]:
+    """Each task with the lane that would end it soonest. Speeds that are nearly equal count as equal."""
+    kinds: dict[float, list[Lane]] = {}
+    for lane in sorted(lanes):
+        kinds.setdefault(_SPEED_STEP ** round(math.log(lane.speed, _SPEED_STEP)), []).append(lane)
+    for task in tasks:
+        heap = min(kinds.values(), key=lambda heap: heap[0].free + task.size / heap[0].speed)
+        lane = heap[0]
+        heapq.heapreplace(heap, Lane(lane.free + task.size / lane.speed + _SOON, lane.node, lane.speed))
+        yield task, lane

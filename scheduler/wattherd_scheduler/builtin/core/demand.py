@@ -1,0 +1,125 @@
+"""What the controller needs to know of the work, and what owners need to know of the wait."""
+
+import math
+from collections import Counter
+
+from wattherd_scheduler.api.engine import Demand, Want
+from wattherd_scheduler.api.shape import Shape
+from wattherd_scheduler.builtin.core.model import Job, Node, Task
+from wattherd_scheduler.builtin.core.state import SchedulerState
+
+_WORTH_A_CORE_SECONDS = 2.0
+"""Shorter tasks ask for one core between them for so much work."""
+_MOVE_SECONDS = 1.0
+
+
+def demand(book: SchedulerState) -> Demand:
+    """Of the site's own nodes.
+
+    A node at duty 0 is given no task, but counts as busy with those that wait for it. So does one with room for a task
+    that could come back from a rented node.
+    """
+    nodes = book.home_nodes
+    up = [node for node in nodes if node.state in ("up", "away")]
+    wants, held = [], []
+    waiting = [(*each, False) for each in _waiting(book).items()]
+    for shape, count, is_abroad in waiting + [(*each, True) for each in _abroad(book).items()]:
+        able = book.able(shape)
+        for node in able:
+            if count and node.state == "up" and (taken := min(count, node.slots(shape))):
+                count -= taken
+                if node.duty == 0 or is_abroad:
+                    held += [(node, shape)] * taken
+                    for _ in range(taken):
+                        node.hold(shape, shape.cores)
+        if count and able:
+            cores = max(shape.cores, min(n.spec.cores // n.slots(shape, when_empty=True) for n in able))
+            wants.append(Want(tuple(node.name for node in able), count * cores, cores))
+    busy = {node.name: min(1.0, node.used_cores / node.spec.cores) for node in up if node.used_cores}
+    for node, shape in held:
+        node.hold(shape, shape.cores, -1)
+    frozen = [node for node in nodes if node.state == "off" and node.tasks]
+    return Demand(
+        wants=(*(Want((node.name,), min(node.used_cores, node.spec.cores)) for node in frozen), *wants),
+        busy=busy,
+        vacate_cost={
+            node.name: sum(_at_stake(task, node) for task in node.tasks.values()) for node in up if node.tasks
+        },
+        pinned={node.name: node.pinned for node in up if node.pinned},
+        speeds={node.name: node.speed for node in nodes if node.evidence},
+    )
+
+
+def _waiting(book: SchedulerState) -> dict[Shape, int]:
+    """How many tasks of each shape could start. Counting stops when they would fill every node."""
+    enough = sum(node.spec.cores for node in book.nodes.values())
+    counts: Counter[Shape] = Counter()
+    for lanes in book.backlog.lanes.values():
+        for shape, lane in lanes.items():
+            for job in lane:
+                if counts[shape.at_home] >= enough:
+                    break
+                counts[shape.at_home] += _startable(job)
+    return counts
+
+
+def _abroad(book: SchedulerState) -> dict[Shape, int]:
+    """How many tasks of each shape run on rented nodes, and could move home with no loss."""
+    tasks = (task for node in book.nodes.values() if node.spec.rented for task in node.tasks.values())
+    return Counter(task.job.shape.at_home for task in tasks if task.job.request.checkpoint)
+
+
+def _startable(job: Job) -> int:
+    count = len(job.pile.tasks) + len(job.suspects) + job.uncut
+    seconds = job.unit_seconds if job.request.units else job.pace.seconds
+    if seconds is not None:
+        count = min(count, math.ceil(count * seconds / _WORTH_A_CORE_SECONDS))
+    return int(min(count, job.room))
+
+
+def _at_stake(task: Task, node: Node) -> float:
+    request = task.job.request
+    can_dump = node.can_dump and request.command and request.folder and not request.prepare
+    if request.checkpoint or node.spec.suspends or can_dump:
+        return _MOVE_SECONDS
+    return _MOVE_SECONDS + (node.run_clock - task.saved_mark) * task.cores
+
+
+def why_waiting(book: SchedulerState, job: Job, power_reason: str, now: float) -> str:
+    if job.awaits:
+        return f"waits for job {', '.join(job.awaits[:5])}"
+    if job.ration.tasks is not None and not job.is_ready:
+        return job.ration.why
+    if not job.is_ready:
+        return f"at most {job.request.at_once} of its tasks may run at once" if job.request.at_once else ""
+    able = book.able(job.shape)
+    coming = [node.name for node in able if node.state == "off" and node.expected_until > now]
+    if not able:
+        why = "waits for a cloud node" if job.request.cloud else "no node in the site file can run it now"
+    elif coming:
+        why = f"{coming[0]} is starting"
+    elif any(node.takes_work and node.slots(job.shape) for node in able):
+        why = "the free cores are kept for a larger job, or are too slow to help"
+    elif not all(node.takes_work for node in able):
+        why = power_reason or "waits for a node to be started"
+    else:
+        why = "every node that could run it is busy"
+    return f"{job.lack}; {why}" if job.lack else why
+
+
+def why_held_back(node: Node, power_reason: str) -> str:
+    """Of a task that has a node."""
+    if node.state == "off":
+        return f"frozen while {node.name} is suspended: {node.reason}"
+    if node.state == "away":
+        return f"{node.name} does not answer"
+    if node.state == "leaving":
+        return f"{node.name} is about to stop: {node.reason}"
+    return why_slowed(node.duty, power_reason)
+
+
+def why_slowed(duty: float, power_reason: str) -> str:
+    if duty >= 0.995:
+        return ""
+    how = f"slowed to {duty:.0%}" if duty else "paused"
+    return f"{how}: {power_reason}" if power_reason else how

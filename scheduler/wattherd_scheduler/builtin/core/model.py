@@ -1,0 +1,255 @@
+"""Jobs, tasks and nodes as the scheduler holds them."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from wattherd_scheduler.api.engine import ConcurrencyLimit
+from wattherd_scheduler.api.ids import task_id
+from wattherd_scheduler.api.jobs import File, JobRequest, State
+from wattherd_scheduler.api.nodes import NodeSpec
+from wattherd_scheduler.api.shape import Shape, arch_name
+from wattherd_scheduler.builtin.core.task_queue import Pile
+
+
+@dataclass(slots=True)
+class Pace:
+    """How long tasks of one function or command have taken lately."""
+
+    seconds: float | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    number: int
+    request: JobRequest
+    """Without its items, environment and pickles, which stay on disk."""
+    is_array: bool
+    submitted: float
+    state: State = "waiting"
+    started: float | None = None
+    ended: float | None = None
+    why: str = ""
+    exit_code: int = 0
+    counts: dict[str, int] = field(default_factory=dict)
+    cut: int = 0
+    """How many units have been made into chunks."""
+    units_done: int = 0
+    run_seconds: float = 0.0
+    joules: float = 0.0
+    restarts: int = 0
+    failures: int = 0
+    notes: tuple[str, ...] = ()
+
+    shape: Shape = field(init=False)
+    order: tuple[int, int] = field(init=False)
+    pile: Pile = field(default_factory=Pile)
+    suspects: list[Task] = field(default_factory=list)
+    """Waiting tasks under which nodes have died. Each gets a node to itself."""
+    running: dict[str, Task] = field(default_factory=dict)
+    awaits: tuple[str, ...] = ()
+    lack: str = ""
+    killers: int = 0
+    pace: Pace = field(default_factory=Pace)
+    unit_seconds: float | None = None
+    """Run time for one unit of size, at speed 1."""
+    blocked_since: float | None = None
+    checkpoint_cost: float | None = None
+    """Seconds from the last order to save until the checkpoint was here."""
+    ration: ConcurrencyLimit = field(init=False)
+    ration_ends: float | None = None
+
+    def __post_init__(self) -> None:
+        self.shape = Shape.of(self.request)
+        self.order = (-self.request.priority, self.number)
+        self.ration = (
+            ConcurrencyLimit(0, "is being planned for its deadline")
+            if self.request.deadline
+            else ConcurrencyLimit(None, "")
+        )
+
+    @property
+    def room(self) -> float:
+        """How many more of its tasks may run."""
+        rationed = math.inf if self.ration.tasks is None else self.ration.tasks
+        return min(self.request.at_once or math.inf, rationed) - len(self.running)
+
+    @property
+    def uncut(self) -> int:
+        return self.request.units - self.cut
+
+    @property
+    def is_ready(self) -> bool:
+        """It has a task that may start now."""
+        has_work = bool(self.pile.tasks or self.suspects or self.uncut)
+        return has_work and not self.awaits and self.room > 0
+
+
+@dataclass(slots=True, eq=False)
+class Task:
+    job: Job
+    number: int
+    size: float = 1.0
+    text: str | None = None
+    input: File | None = None
+    state: State = "waiting"
+    node: str | None = None
+    attempt: int = 0
+    restarts: int = 0
+    failures: int = 0
+    crashes: int = 0
+    started: float | None = None
+    ended: float | None = None
+    rank: int | None = None
+    """Its place among the job's tasks, in the order in which they ended."""
+    exit_code: int | None = None
+    why: str = ""
+    notes: tuple[str, ...] = ()
+    run_seconds: float = 0.0
+    """Of attempts that are over."""
+    joules: float = 0.0
+    progress: float | None = None
+    checkpoint: str = ""
+    """The newest whole checkpoint's file, whose ending tells its kind."""
+    saved_seconds: float = 0.0
+    """The run time that is in the checkpoint."""
+    has_outputs: bool = False
+    log_size: int = 0
+    log_start: int = 0
+    """Where the present attempt's output begins."""
+
+    id: str = field(init=False)
+    cores: int = 0
+    """What it holds on its node."""
+    run_mark: float = 0.0
+    joule_mark: float = 0.0
+    saved_mark: float = 0.0
+    """The node's `run_clock` at the last checkpoint."""
+    saved_gain: float = 0.0
+    """What `saved_seconds` would have been more at speed 1."""
+    save_asked: float | None = None
+    hurried: bool = False
+    """It was taken off a slow node."""
+
+    def __post_init__(self) -> None:
+        self.id = task_id(self.job.number, self.number)
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    spec: NodeSpec
+    state: Literal["off", "up", "away", "leaving"] = "off"
+    """A node is away when its link is broken and its tasks may yet be running."""
+    deadline: float = 0.0
+    """When the tasks of a node that is not up are given up."""
+    announced: bool = False
+    """The host believes that it runs."""
+    expected_until: float = 0.0
+    reason: str = ""
+    """Why it was last vacated."""
+    tasks: dict[str, Task] = field(default_factory=dict)
+    ahead: dict[str, Task] = field(default_factory=dict)
+    """Those of its tasks that wait there for a core."""
+    standby: dict[int, float] = field(default_factory=dict)
+    """The jobs for which it keeps a worker ready, and until when."""
+    last_pace: Pace | None = None
+    """That of the last task that it finished."""
+    used_cores: int = 0
+    used_memory_mb: int = 0
+    used: Counter[str] = field(default_factory=Counter)
+    found_memory_mb: int = 0
+    found_arch: str = ""
+    can_dump: bool = False
+    pinned: str = ""
+    speed: float = field(init=False)
+    evidence: float = 0.0
+    """How many finished tasks stand behind `speed`."""
+    duty: float = 0.0
+    watts: float = 0.0
+    run_clock: float = 0.0
+    """Seconds for which its tasks have been allowed to run."""
+    joule_clock: float = 0.0
+    """Energy for each core in use."""
+    clocked: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.speed = self.spec.speed
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def memory_mb(self) -> int:
+        """0 until it is known."""
+        return self.spec.memory_mb or self.found_memory_mb
+
+    @property
+    def free_cores(self) -> int:
+        return self.spec.cores - self.used_cores
+
+    @property
+    def present_speed(self) -> float:
+        return self.speed * max(self.duty, 0.001)
+
+    @property
+    def takes_work(self) -> bool:
+        return self.state == "up" and self.duty > 0
+
+    def advance(self, now: float) -> None:
+        """Bring the clocks up to date. Due before any change of duty, watts or tasks."""
+        if self.tasks and self.state != "off":
+            seconds = max(0.0, now - self.clocked)
+            self.run_clock += seconds * self.duty
+            self.joule_clock += seconds * self.watts / self.used_cores
+        self.clocked = now
+
+    def hold(self, shape: Shape, cores: int, sign: int = 1) -> None:
+        self.used_cores += sign * cores
+        self.used_memory_mb += sign * shape.memory_mb
+        for name, count in shape.resources:
+            self.used[name] += sign * count
+
+    def slots(self, shape: Shape, when_empty: bool = False) -> int:
+        """How many more tasks of this shape there is room for."""
+        busy = not when_empty
+        slots = (self.spec.cores - busy * self.used_cores) // shape.cores
+        if shape.memory_mb and self.memory_mb:
+            slots = min(slots, (self.memory_mb - busy * self.used_memory_mb) // shape.memory_mb)
+        for name, count in shape.resources:
+            slots = min(slots, (self.spec.resources.get(name, 0) - busy * self.used[name]) // count)
+        return max(slots, 0)
+
+    def could_run(self, shape: Shape) -> bool:
+        if not (self.name in shape.rented if self.spec.rented else shape.home):
+            return False
+        arch = arch_name(self.spec.arch or self.found_arch)
+        if (shape.arch and arch and shape.arch != arch) or self.name in shape.barred:
+            return False
+        return (not shape.nodes or self.name in shape.nodes) and self.slots(shape, when_empty=True) > 0
+
+
+class Order(NamedTuple):
+    """Something for the engine to carry out, once the changes before it are on disk."""
+
+    verb: Literal["run", "kill", "save", "standby", "evict", "vacate", "vacated", "running", "stopped"]
+    node: str
+    task: str = ""
+    attempt: int = 0
+    seconds: float = 0.0
+
+
+class Ending(NamedTuple):
+    """How an attempt ended, as its agent tells it."""
+
+    outcome: str
+    """ "exited"; "evicted", with a checkpoint just sent or not; "returned" before it began; "refused" by the node."""
+    exit_code: int = 0
+    why: str = ""
+    run_seconds: float = 0.0
+    saved: bool = False
+    final: bool = False
+    """A failure that a retry would not mend."""

@@ -1,0 +1,163 @@
+"""One round of placement: whose turn it is, and which node gets the task."""
+
+import heapq
+from collections.abc import Iterator
+
+from wattherd_scheduler.api.shape import Shape
+from wattherd_scheduler.builtin.core.batch import Batch
+from wattherd_scheduler.builtin.core.model import Job, Node, Task
+from wattherd_scheduler.builtin.core.state import SchedulerState
+
+PATIENCE_SECONDS = 60.0
+"""A large job that has been first in its owner's line for this long goes before every owner's turn."""
+LONG_SECONDS = 300.0
+"""A task that may take longer and cannot move goes on the node that is shed last."""
+TINY_SECONDS = 0.005
+"""The order of tasks that are shorter is not worth a thought."""
+AHEAD_SECONDS = 0.05
+"""So much work for each core is sent ahead, to hide the round trip and the sync."""
+MOST_AHEAD = 100
+_LONGEST_WAIT_SECONDS = 0.25
+"""Nothing is sent ahead that would wait longer on its node."""
+
+
+class Round:
+    """A job that finds no room holds some for the rest of the round, so that those after it cannot starve it."""
+
+    def __init__(self, book: SchedulerState, served: dict[str, float], now: float) -> None:
+        self._book = book
+        self._served = served
+        self._now = now
+        self._full: set[Shape] = set()
+        self._held: list[tuple[Node, Shape, int]] = []
+        self._reserved: set[Node] = set()
+
+    def run(self) -> None:
+        backlog = self._book.backlog
+        turns = {owner: self._turns(owner) for owner in backlog.lanes}
+        line = [self._overdue(backlog.first(owner)) or self._rank(owner) for owner in turns]
+        heapq.heapify(line)
+        while line:
+            owner = line[0][-1]
+            if next(turns[owner], False):
+                heapq.heapreplace(line, self._rank(owner))
+            else:
+                heapq.heappop(line)
+        for node, shape, cores in self._held:
+            node.hold(shape, cores, -1)
+
+    def _rank(self, owner: str) -> tuple[int, float, str]:
+        return self._book.cores_in_use[owner], self._served.get(owner, 0.0), owner
+
+    def _overdue(self, job: Job) -> tuple[int, float, str] | None:
+        since = job.blocked_since
+        if since is None or self._now - since < PATIENCE_SECONDS or (job.shape.cores, job.shape.memory_mb) == (1, 0):
+            return None
+        return -1, since, job.request.owner
+
+    def _turns(self, owner: str) -> Iterator[bool]:
+        """Place the owner's tasks, and pause after each."""
+        for job in self._book.backlog.in_order(owner, self._full):
+            able = [node for node in self._book.able(job.shape) if node.takes_work]
+            yield from self._place_suspects(job, able)
+            yield from self._place_tasks(job, able)
+            if job.is_ready and not any(node.slots(job.shape) for node in able):
+                job.blocked_since = self._now if job.blocked_since is None else job.blocked_since
+                self._full.add(job.shape)
+                self._reserve(job.shape, able, whole=False)
+                yield True
+
+    def _place_suspects(self, job: Job, able: list[Node]) -> Iterator[bool]:
+        while job.suspects and job.is_ready:
+            node = next((node for node in able if not node.used_cores), None)
+            if node is None:
+                self._reserve(job.shape, able, whole=True)
+                return
+            self._start(job.suspects[0], node)
+            yield True
+
+    def _place_tasks(self, job: Job, able: list[Node]) -> Iterator[bool]:
+        offers = sorted((node for node in able if node.slots(job.shape)), key=lambda node: _preference(job, node))
+        batch = Batch(job, self._book.able(job.shape), self._book.nodes, self._now)
+        for node in offers:
+            while _has_more(job) and node.slots(job.shape) and (task := self._choose(job, batch, node)):
+                self._start(task, node)
+                yield True
+        if job.pace.seconds and not (job.shape.memory_mb or job.shape.resources or job.request.units):
+            yield from self._send_ahead(job, batch, able)
+
+    def _send_ahead(self, job: Job, batch: Batch, able: list[Node]) -> Iterator[bool]:
+        """Node by node in turn, so that a short batch is spread over them all."""
+        while able:
+            taking, able = able, []
+            for node in taking:
+                if not _has_more(job):
+                    return
+                is_open = node not in self._reserved and _takes_ahead(job, batch, node)
+                if is_open and (task := self._choose(job, batch, node)):
+                    self._start(task, node)
+                    able.append(node)
+                    yield True
+
+    def _choose(self, job: Job, batch: Batch, node: Node) -> Task | None:
+        if not job.pile.tasks:
+            return self._book.cut(job, batch.chunk_units(node))
+        if _is_tiny(job) or not job.is_array or job.request.units or job.request.at_once or job.request.deadline:
+            return job.pile.tasks[-1]
+        if _fears_eviction(job) and batch.is_shed_last(node):
+            return job.pile.tasks[-1]
+        return batch.by_stealing(node) if self._book.options.policy == "work-stealing" else batch.from_master(node)
+
+    def _start(self, task: Task, node: Node) -> None:
+        task.job.blocked_since = None
+        self._served[task.job.request.owner] = self._now
+        self._book.start(task, node, self._now)
+
+    def _reserve(self, shape: Shape, able: list[Node], whole: bool) -> None:
+        candidates = [node for node in able if node not in self._reserved]
+        if candidates:
+            node = max(candidates, key=lambda node: (node.free_cores, -node.used_memory_mb))
+            cores = node.spec.cores if whole else shape.cores
+            node.advance(self._now)
+            node.hold(shape, cores)
+            self._held.append((node, shape, cores))
+            self._reserved.add(node)
+
+
+def _has_more(job: Job) -> bool:
+    return job.is_ready and bool(job.pile.tasks or job.uncut)
+
+
+def _is_tiny(job: Job) -> bool:
+    return (job.pace.seconds or TINY_SECONDS) < TINY_SECONDS
+
+
+def _takes_ahead(job: Job, batch: Batch, node: Node) -> bool:
+    """Only behind tasks of its own kind, and not toward the end of a batch, when it matters which node gets what."""
+    last = next(reversed(node.tasks.values()), None)
+    if last is None or last.job.pace is not job.pace or node.last_pace is not job.pace:
+        return False
+    size, pace = job.pile.tasks[-1].size, job.pace.seconds or 0.0
+    seconds = size * job.unit_seconds / node.present_speed if job.unit_seconds and size else pace / node.duty
+    depth = -node.free_cores / node.spec.cores
+    if depth >= min(AHEAD_SECONDS / seconds, MOST_AHEAD):
+        return False
+    is_soon = seconds * job.shape.cores / node.spec.cores < _LONGEST_WAIT_SECONDS
+    return is_soon and (_is_tiny(job) or (depth + 3) * size / node.present_speed < batch.time_left())
+
+
+def _fears_eviction(job: Job) -> bool:
+    """Its tasks cannot move, and nothing says that they are short or that speed matters more."""
+    request, tasks = job.request, job.pile.tasks
+    if request.checkpoint or request.units or (tasks and (tasks[0].size != tasks[-1].size or tasks[-1].hurried)):
+        return False
+    measured = job.pace.seconds if job.counts.get("done") else None
+    return min(measured or LONG_SECONDS, request.time_limit or LONG_SECONDS) >= LONG_SECONDS
+
+
+def _preference(job: Job, node: Node) -> tuple[float, ...]:
+    """Lowest first, and rented nodes last. Among equals the fullest node, so that others can go off."""
+    if _fears_eviction(job):
+        return node.spec.rented, -node.spec.keep, -node.present_speed, node.free_cores
+    keep = node.spec.keep if job.request.checkpoint else -node.spec.keep
+    return node.spec.rented, -node.present_speed, keep, node.free_cores

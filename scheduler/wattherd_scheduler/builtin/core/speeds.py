@@ -1,0 +1,66 @@
+"""Nodes' speeds from finished work: within one job, size over run time compares the nodes that shared it."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from wattherd_scheduler.builtin.core.model import Job, Node, Task
+
+_LEAST_SECONDS = 0.02
+"""A shorter task measures the cost of starting it."""
+_MOST_EVIDENCE = 30.0
+_STATED_EVIDENCE = 1.0
+"""The site file's figure counts for so many tasks."""
+
+
+@dataclass(slots=True)
+class _Tally:
+    tasks: int = 0
+    size: float = 0.0
+    seconds: float = 0.0
+
+
+class Speeds:
+    def __init__(self) -> None:
+        self._tallies: dict[Job, dict[Node, _Tally]] = {}
+
+    def record(self, task: Task, node: Node, seconds: float) -> None:
+        """A task ran from start to end on this node."""
+        job = task.job
+        if not (job.is_array and task.size and seconds):
+            return
+        unit_seconds = seconds * node.speed / task.size
+        weight = 0.5 if job.request.units else 0.2
+        before = job.unit_seconds or unit_seconds
+        job.unit_seconds = before ** (1 - weight) * unit_seconds**weight
+        if seconds >= _LEAST_SECONDS and not node.spec.rented:
+            tally = self._tallies.setdefault(job, {}).setdefault(node, _Tally())
+            tally.tasks += 1
+            tally.size += task.size
+            tally.seconds += seconds
+
+    def learn(self, nodes: Collection[Node]) -> bool:
+        """Use what has been recorded. True if a speed changed."""
+        comparable = [tallies for tallies in self._tallies.values() if len(tallies) > 1]
+        self._tallies = {job: t for job, t in self._tallies.items() if len(t) == 1 and job.ended is None}
+        for tallies in comparable:
+            _compare(tallies)
+        if comparable:
+            _keep_scale([node for node in nodes if node.evidence])
+        return bool(comparable)
+
+
+def _compare(tallies: dict[Node, _Tally]) -> None:
+    surprises = {node: math.log(tally.size / tally.seconds / node.speed) for node, tally in tallies.items()}
+    common = sum(surprises.values()) / len(surprises)
+    for node, tally in tallies.items():
+        weight = tally.tasks / (tally.tasks + node.evidence + _STATED_EVIDENCE)
+        node.speed *= math.exp((surprises[node] - common) * weight)
+        node.evidence = min(node.evidence + tally.tasks, _MOST_EVIDENCE)
+
+
+def _keep_scale(measured: list[Node]) -> None:
+    """Only ratios can be measured. Their geometric mean stays the site file's."""
+    drift = sum(math.log(node.speed / node.spec.speed) for node in measured) / max(len(measured), 1)
+    for node in measured:
+        node.speed /= math.exp(drift)

@@ -1,0 +1,237 @@
+"""Every job that has not ended, and each step in the life of its tasks."""
+
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+
+from wattherd_scheduler.api.jobs import ENDED, State
+from wattherd_scheduler.api.nodes import Options
+from wattherd_scheduler.api.shape import Shape
+from wattherd_scheduler.builtin.core.model import Job, Node, Order, Task
+from wattherd_scheduler.builtin.core.ready_jobs import Backlog
+from wattherd_scheduler.builtin.core.task_queue import Pile
+
+CANCELLED = 143
+"""The exit code of a cancelled job: a shell's for SIGTERM."""
+_MOST_NOTES = 5
+
+
+class SchedulerState:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.nodes: dict[str, Node] = {}
+        self.jobs: dict[int, Job] = {}
+        self.timed: dict[int, Job] = {}
+        """The jobs that have a deadline."""
+        self.cloudy: dict[int, Job] = {}
+        """The jobs that may run on rented nodes."""
+        self.tasks: dict[str, Task] = {}
+        self.backlog = Backlog()
+        self.cores_in_use: Counter[str] = Counter()
+        self.orders: list[Order] = []
+        self.changed_jobs: set[Job] = set()
+        self.changed_tasks: set[Task] = set()
+        self._dependants: dict[str, list[Job]] = {}
+        self._endings: deque[tuple[str, State]] = deque()
+        self._able: dict[Shape, list[Node]] = {}
+
+    def able(self, shape: Shape) -> list[Node]:
+        """The nodes that could run a task of this shape, whatever their state."""
+        if shape not in self._able:
+            if len(self._able) > 1000:
+                self._able.clear()
+            self._able[shape] = [node for node in self.nodes.values() if node.could_run(shape)]
+        return self._able[shape]
+
+    @property
+    def home_nodes(self) -> list[Node]:
+        return [node for node in self.nodes.values() if not node.spec.rented]
+
+    def nodes_changed(self) -> None:
+        self._able.clear()
+
+    def add(self, job: Job, tasks: Sequence[Task], ended: Mapping[str, State], now: float) -> None:
+        """Take in a new or restored job. `ended` has those of its dependencies that are over."""
+        self.jobs[job.number] = job
+        if job.request.deadline:
+            self.timed[job.number] = job
+        if job.request.cloud:
+            self.cloudy[job.number] = job
+        self.tasks.update((task.id, task) for task in tasks)
+        waiting = [task for task in tasks if task.state == "waiting"]
+        job.suspects = [task for task in waiting if self._is_suspect(task)]
+        job.pile = Pile(task for task in waiting if not self._is_suspect(task))
+        for task in tasks:
+            if task.state == "running" and task.node in self.nodes:
+                self._seat(task, self.nodes[task.node], now)
+            elif task.state == "running":
+                task.restarts += 1
+                self.requeue(task)
+        job.awaits = tuple(dict.fromkeys(job.request.after_ok + job.request.after_any))
+        for other in job.awaits:
+            if other in ended:
+                self._meet(job, other, ended[other], now)
+            else:
+                self._dependants.setdefault(other, []).append(job)
+        self.backlog.update(job)
+
+    def cut(self, job: Job, units: int) -> Task:
+        """Make the next units of divisible work into a task."""
+        task = Task(job, job.cut, float(units))
+        job.cut += units
+        job.counts["waiting"] = job.counts.get("waiting", 0) + 1
+        self.tasks[task.id] = task
+        return task
+
+    def start(self, task: Task, node: Node, now: float) -> None:
+        task.attempt += 1
+        task.log_start = task.log_size
+        self.resume(task, node, now)
+        if node.free_cores < 0:
+            node.ahead[task.id] = task
+        self.orders.append(Order("run", node.name, task.id, task.attempt))
+
+    def resume(self, task: Task, node: Node, now: float) -> None:
+        """Count a waiting task as running on this node."""
+        job = task.job
+        self._leave_queue(task)
+        self._seat(task, node, now)
+        task.node, task.why = node.name, ""
+        task.started = now if task.started is None else task.started
+        job.started = now if job.started is None else job.started
+        self._set_state(task, "running")
+
+    def reprieve(self, task: Task, node: Node, now: float) -> None:
+        """A task that was given up for lost is still there, so nothing of the loss stays on its record."""
+        job = task.job
+        if task.notes:
+            job.notes = tuple(note for note in job.notes if note != f"task {task.id}: {task.notes[-1]}")
+        task.crashes, task.notes = max(0, task.crashes - 1), task.notes[:-1]
+        task.restarts, job.restarts = max(0, task.restarts - 1), max(0, job.restarts - 1)
+        self.resume(task, node, now)
+
+    def unseat(self, task: Task, now: float, run_seconds: float | None = None) -> float:
+        """Free a running task's room and charge it. Returns the attempt's run time. `requeue` or `finish` follows."""
+        job, node = task.job, self.nodes[task.node or ""]
+        node.advance(now)
+        seconds = node.run_clock - task.run_mark if run_seconds is None else run_seconds
+        self.charge(task, node)
+        task.run_seconds += seconds
+        job.run_seconds += seconds
+        del node.tasks[task.id], job.running[task.id]
+        node.hold(job.shape, task.cores, -1)
+        self.cores_in_use[job.request.owner] -= task.cores
+        if node.ahead:
+            begun = node.ahead.pop(task.id, None) or node.ahead.pop(next(iter(node.ahead)))
+            begun.run_mark = begun.saved_mark = node.run_clock
+        return seconds
+
+    def charge(self, task: Task, node: Node) -> None:
+        """Book the energy that a running task has used since it was last charged."""
+        joules = (node.joule_clock - task.joule_mark) * task.cores
+        task.joule_mark = node.joule_clock
+        task.joules += joules
+        task.job.joules += joules
+        self.changed_tasks.add(task)
+        self.changed_jobs.add(task.job)
+
+    def requeue(self, task: Task) -> None:
+        if self._is_suspect(task):
+            task.job.suspects.append(task)
+        else:
+            task.job.pile.add(task)
+        self._set_state(task, "waiting")
+
+    def restart(self, task: Task) -> None:
+        task.restarts += 1
+        task.job.restarts += 1
+        self.requeue(task)
+
+    def finish(self, task: Task, state: State, exit_code: int, why: str, now: float) -> None:
+        job = task.job
+        task.rank = sum(job.counts.get(ended, 0) for ended in ENDED)
+        task.ended, task.exit_code, task.why = now, exit_code, why
+        job.exit_code = max(job.exit_code, exit_code)
+        if state == "done":
+            task.progress = 1.0
+            job.units_done += int(task.size) if job.request.units else 0
+        elif not job.why:
+            job.why = f"task {task.id}: {why}" if job.is_array and state == "failed" else why
+        del self.tasks[task.id]
+        self._set_state(task, state)
+        if job.is_array and task.id in self._dependants:
+            self._endings.append((task.id, state))
+        self._close_if_over(job, now)
+
+    def end_task(self, task: Task, state: State, exit_code: int, why: str, now: float) -> None:
+        """End a task that waits or runs."""
+        if task.state == "running":
+            self.unseat(task, now)
+            self.orders.append(Order("kill", task.node or "", task.id, task.attempt))
+        else:
+            self._leave_queue(task)
+        self.finish(task, state, exit_code, why, now)
+
+    def end_job(self, job: Job, state: State, exit_code: int, why: str, now: float) -> None:
+        if job.state in ENDED:
+            return
+        job.why = job.why or why
+        job.pile.hands = None
+        if job.uncut:
+            self.finish(self.cut(job, job.uncut), state, exit_code, why, now)
+        for task in [*job.running.values(), *job.suspects, *reversed(job.pile.tasks)]:
+            self.end_task(task, state, exit_code, why, now)
+
+    def note(self, task: Task, text: str) -> None:
+        task.notes = (*(note for note in task.notes if note != text), text)[-_MOST_NOTES:]
+        job, text = task.job, f"task {task.id}: {text}"
+        job.notes = (*(note for note in job.notes if note != text), text)[-_MOST_NOTES:] if job.is_array else ()
+
+    def release_dependants(self, now: float) -> None:
+        while self._endings:
+            id, state = self._endings.popleft()
+            for job in self._dependants.pop(id, ()):
+                self._meet(job, id, state, now)
+
+    def _meet(self, job: Job, other: str, state: State, now: float) -> None:
+        job.awaits = tuple(id for id in job.awaits if id != other)
+        if state != "done" and other in job.request.after_ok:
+            how = "failed" if state == "failed" else "was cancelled"
+            self.end_job(job, "cancelled", CANCELLED, f"job {other}, which it depends on, {how}", now)
+        self.backlog.update(job)
+
+    def _is_suspect(self, task: Task) -> bool:
+        return task.crashes >= max(1, self.options.max_crashes - 1)
+
+    def _leave_queue(self, task: Task) -> None:
+        if not task.job.pile.discard(task) and task in task.job.suspects:
+            task.job.suspects.remove(task)
+
+    def _seat(self, task: Task, node: Node, now: float) -> None:
+        job = task.job
+        node.advance(now)
+        task.cores = node.spec.cores if self._is_suspect(task) else job.shape.cores
+        task.run_mark = task.saved_mark = node.run_clock
+        task.joule_mark, task.save_asked = node.joule_clock, None
+        node.tasks[task.id] = job.running[task.id] = task
+        node.hold(job.shape, task.cores)
+        self.cores_in_use[job.request.owner] += task.cores
+
+    def _set_state(self, task: Task, state: State) -> None:
+        job = task.job
+        job.counts[task.state] -= 1
+        job.counts[state] = job.counts.get(state, 0) + 1
+        task.state = state
+        job.state = "running" if job.running else "waiting"
+        self.changed_tasks.add(task)
+        self.changed_jobs.add(job)
+        self.backlog.update(job)
+
+    def _close_if_over(self, job: Job, now: float) -> None:
+        if job.uncut or job.counts.get("waiting") or job.counts.get("running"):
+            return
+        job.state = "failed" if job.counts.get("failed") else "cancelled" if job.counts.get("cancelled") else "done"
+        job.ended = now
+        del self.jobs[job.number]
+        self.timed.pop(job.number, None)
+        self.cloudy.pop(job.number, None)
+        self._endings.append((str(job.number), job.state))

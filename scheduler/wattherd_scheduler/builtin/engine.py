@@ -1,0 +1,108 @@
+"""The built-in engine, which needs only Python on its nodes."""
+
+import dataclasses
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from wattherd_scheduler.api.cloud import CloudJob, Placement, Renting
+from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Engine, NodeNews
+from wattherd_scheduler.api.jobs import Jobs
+from wattherd_scheduler.api.nodes import NodeSpec, Options
+from wattherd_scheduler.builtin.core import cloud, deadlines
+from wattherd_scheduler.builtin.jobs import BuiltinJobs
+from wattherd_scheduler.builtin.loop import Loop
+
+
+class BuiltinEngine(Engine, Renting):
+    """Keeps its queue in `folder`. `open` raises `QueueError` if that is damaged or too new."""
+
+    jobs: Jobs
+    _loop: Loop
+
+    def __init__(self, folder: Path, nodes: Sequence[NodeSpec], options: Options | None = None) -> None:
+        self._folder, self._nodes, self._options = folder, nodes, options or Options()
+        self._rented: Sequence[NodeSpec] = ()
+        self._is_open = False
+        self._configuring = threading.Lock()
+
+    def open(self, news: NodeNews) -> None:
+        with self._configuring:
+            self._loop = Loop(self._folder, [*self._nodes, *self._rented], self._options, news)
+            self.jobs = BuiltinJobs(self._loop)
+            self._is_open = True
+
+    def demand(self) -> Demand:
+        return self._loop.demand
+
+    def expect(self, node: str) -> None:
+        self._loop.post(partial(self._loop.fleet.expect, node))
+
+    def vacate(self, node: str, reason: str, grace_seconds: float, done: Callable[[], None]) -> None:
+        self._loop.post(partial(self._loop.fleet.vacate, node, reason, grace_seconds, done))
+
+    def set_duty(self, duty: Mapping[str, float], fallback: float) -> None:
+        """Goes straight to the links, however busy the queue is."""
+        for name, line in self._loop.fleet.lines.items():
+            if line.spec.rented:
+                continue
+            if name in duty or line.fallback != fallback:
+                line.duty, line.fallback = duty.get(name, line.duty), fallback
+                line.pulse()
+        self._loop.post(partial(self._loop.scheduler.set_duty, dict(duty)))
+
+    def account(self, watts: Mapping[str, float], why_work_waits: str) -> None:
+        self._loop.power_reason = why_work_waits
+        self._loop.post(partial(self._loop.scheduler.set_watts, dict(watts)))
+
+    def close(self) -> None:
+        self._loop.close()
+
+    def reconfigure(self, nodes: Sequence[NodeSpec], options: Options) -> None:
+        """Take a changed site. The tasks of a node that has left it run elsewhere."""
+        with self._configuring:
+            self._nodes, self._options = nodes, options
+            self._configure()
+
+    def rent(self, nodes: Sequence[NodeSpec]) -> None:
+        with self._configuring:
+            self._rented = [dataclasses.replace(spec, rented=True) for spec in nodes]
+            self._configure()
+
+    def rented_up(self) -> frozenset[str]:
+        with self._loop.lock:
+            return frozenset(n.name for n in self._loop.book.nodes.values() if n.spec.rented and n.takes_work)
+
+    def cloud_jobs(self) -> Sequence[CloudJob]:
+        with self._loop.lock:
+            return cloud.cloud_jobs(self._loop.book, self._loop.now())
+
+    def steer(self, courses: Mapping[str, Placement]) -> None:
+        self._loop.post(partial(cloud.steer, self._loop.book, dict(courses)))
+
+    def save(self, task: str) -> None:
+        self._loop.post(partial(cloud.save, self._loop.book, task))
+
+    def move(self, task: str) -> None:
+        self._loop.post(partial(cloud.move, self._loop.book, task))
+
+    def flexible(self) -> Sequence[DeadlineJob]:
+        """The jobs with a deadline that await no other job."""
+        with self._loop.lock:
+            return deadlines.flexible(self._loop.book)
+
+    def ration(self, given: Mapping[str, ConcurrencyLimit]) -> None:
+        """Hold these jobs to so many tasks, until the next ration or for a few minutes."""
+        self._loop.post(partial(deadlines.ration, self._loop.book, dict(given)))
+
+    def trouble(self) -> dict[str, str]:
+        """Why nodes that should answer do not, by node; and under "" why the queue cannot be written."""
+        found = {name: line.trouble for name, line in self._loop.fleet.lines.items() if line.is_wanted}
+        return {name: words for name, words in {"": self._loop.disk_trouble, **found}.items() if words}
+
+    def _configure(self) -> None:
+        if self._is_open:
+            nodes = [*self._nodes, *self._rented]
+            self._loop.post(partial(self._loop.scheduler.configure, nodes, self._options))
+            self._loop.fleet.configure(nodes, self._options)

@@ -1,0 +1,199 @@
+"""The engine's one thread: take all that has happened, decide, commit once, and only then tell anyone."""
+
+import concurrent.futures
+import logging
+import queue
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, TypeVar
+
+from wattherd_scheduler.api.engine import Demand, NodeNews
+from wattherd_scheduler.api.jobs import JobRequest, Unavailable
+from wattherd_scheduler.api.nodes import NodeSpec, Options
+from wattherd_scheduler.builtin.connections import AgentConnections
+from wattherd_scheduler.builtin.core.demand import demand
+from wattherd_scheduler.builtin.core.model import Job, Pace
+from wattherd_scheduler.builtin.core.scheduler import Scheduler
+from wattherd_scheduler.builtin.store.queue import QueueStore
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+Event = Callable[[float], object]
+_TICK_SECONDS = 0.1
+_UPKEEP_SECONDS = 60.0
+_PATIENCE_SECONDS = 120.0
+_MOST_PACES = 1000
+
+
+class Loop:
+    def __init__(self, folder: Path, nodes: Sequence[NodeSpec], options: Options, news: NodeNews) -> None:
+        self._epoch = time.time() - time.monotonic()
+        self.journal = QueueStore(folder)
+        self.scheduler = Scheduler(nodes, options)
+        self.book = self.scheduler.book
+        self.journal.restore(self.scheduler, self.now())
+        self.fleet = AgentConnections(self.scheduler, self.journal, self.post, news)
+        self.lock = threading.Lock()
+        """Held while the book changes, and never while the disk syncs."""
+        self.demand: Demand = demand(self.book)
+        self.power_reason = ""
+        self.disk_trouble = ""
+        self.commits = 0
+        self._committed = threading.Condition()
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._submissions: queue.SimpleQueue[tuple[Sequence[JobRequest], Future[list[str]]]] = queue.SimpleQueue()
+        self._awaiting_commit: list[Future[None]] = []
+        self._paces: dict[int, Pace] = {}
+        self._next_tick = self._next_upkeep = 0.0
+        self._closed = False
+        self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
+        self.fleet.configure(nodes, options)
+        self._thread.start()
+
+    def now(self) -> float:
+        """Seconds since the epoch, on a clock that does not jump."""
+        return self._epoch + time.monotonic()
+
+    def post(self, event: Event) -> None:
+        self._events.put(event)
+
+    def submit(self, requests: Sequence[JobRequest]) -> list[str]:
+        future: Future[list[str]] = Future()
+        self._submissions.put((requests, future))
+        self.post(lambda now: None)
+        return self._outcome(future)
+
+    def cancel(self, id: str, by: str) -> None:
+        future: Future[None] = Future()
+
+        def cancel(now: float) -> None:
+            if future.set_running_or_notify_cancel():
+                self._awaiting_commit.append(future)
+                self.scheduler.cancel(id, by, now)
+
+        self.post(cancel)
+        self._outcome(future)
+
+    def await_commit(self, seen: int, timeout: float) -> bool:
+        with self._committed:
+            has_news = timeout > 0 and self._committed.wait_for(lambda: self.commits != seen or self._closed, timeout)
+        return has_news and not self._closed
+
+    def close(self) -> None:
+        with self._committed:
+            self._closed = True
+            self._committed.notify_all()
+        self.post(lambda now: None)
+        self._thread.join(30)
+        self.fleet.close()
+        self.journal.database.close()
+
+    def _outcome(self, future: Future[T]) -> T:
+        try:
+            return future.result(0 if self._closed else _PATIENCE_SECONDS)
+        except concurrent.futures.TimeoutError:
+            fate = "Nothing was changed" if future.cancel() else "It may yet be carried out"
+            raise Unavailable(f"the host is stopping or too busy. {fate}.") from None
+
+    def _run(self) -> None:
+        while not self._closed:
+            try:
+                self._turn()
+            except Exception:
+                log.exception("the engine failed, and goes on")
+                time.sleep(_TICK_SECONDS)
+
+    def _turn(self) -> None:
+        try:
+            first = self._events.get(timeout=max(0.0, self._next_tick - self.now()))
+        except queue.Empty:
+            events = []
+        else:
+            events = [first, *(self._events.get() for _ in range(self._events.qsize()))]
+        self._accept()
+        now = self.now()
+        with self.lock:
+            for event in events:
+                _guarded(event, now)
+            if is_tick := now >= self._next_tick:
+                self._next_tick = now + _TICK_SECONDS
+                self.scheduler.tick(now)
+                self.fleet.tick(now)
+            if not self.disk_trouble:
+                self.scheduler.settle(now)
+            if is_tick or any(order.verb in ("running", "stopped", "vacated") for order in self.book.orders):
+                self.demand = demand(self.book)
+        callbacks = self.fleet.take_orders()
+        if is_tick or not self.disk_trouble:
+            self._commit(now)
+        for callback in callbacks:
+            _guarded(callback)
+
+    def _accept(self) -> None:
+        """Submissions that came together share a sync. They enter the book only once they are on disk."""
+        waiting = [self._submissions.get() for _ in range(self._submissions.qsize())]
+        waiting = [(requests, future) for requests, future in waiting if future.set_running_or_notify_cancel()]
+        if not waiting:
+            return
+        requests, now = [request for batch, _ in waiting for request in batch], self.now()
+        try:
+            if self.disk_trouble:
+                raise OSError(self.disk_trouble)
+            ids, accepted = self.journal.accept(requests, now)
+        except Exception as error:
+            for _, future in waiting:
+                future.set_exception(Unavailable(f"the host cannot store the job, and has not accepted it: {error}"))
+            return
+        asked = dict(zip(ids, requests, strict=True))
+        with self.lock:
+            for job, tasks in accepted:
+                job.pace = self._pace_of(asked[str(job.number)])
+                self.book.add(job, tasks, self.journal.ended_dependencies(job), now)
+        answers = iter(ids)
+        for batch, future in waiting:
+            future.set_result([next(answers) for _ in batch])
+
+    def _pace_of(self, request: JobRequest) -> Pace:
+        """Jobs that do the same thing share what is known of how long it takes."""
+        if len(self._paces) > _MOST_PACES:
+            self._paces.clear()
+        return self._paces.setdefault(hash((request.owner, tuple(request.command), request.function)), Pace())
+
+    def _commit(self, now: float) -> None:
+        """While the disk fails, nothing new starts, and agents keep what they have finished."""
+        ended: list[Job] | None = None
+        try:
+            if now >= self._next_upkeep:
+                self._next_upkeep = now + _UPKEEP_SECONDS
+                self._upkeep(now)
+            ended = self.journal.commit(self.scheduler)
+        except (sqlite3.Error, OSError) as error:
+            self.disk_trouble = f"the job queue cannot be written: {error}"
+            return
+        self.disk_trouble = ""
+        self.fleet.flush(ended or [])
+        while self._awaiting_commit:
+            self._awaiting_commit.pop().set_result(None)
+        if ended is not None:
+            with self._committed:
+                self.commits += 1
+                self._committed.notify_all()
+
+    def _upkeep(self, now: float) -> None:
+        with self.lock:
+            for node in self.book.nodes.values():
+                for task in node.tasks.values():
+                    self.book.charge(task, node)
+        self.journal.purge(self.book.options.keep_days, now)
+
+
+def _guarded(call: Callable[..., object], *arguments: Any) -> None:
+    """One bad event or callback must not cost the others their turn."""
+    try:
+        call(*arguments)
+    except Exception:
+        log.exception("the engine could not handle an event")

@@ -1,0 +1,118 @@
+"""Gets the scheduler's changes onto the disk: all that happened since the last commit share one sync."""
+
+import sqlite3
+from collections.abc import Sequence
+from pathlib import Path
+
+from wattherd_scheduler.api.ids import NO_INDEX, parse_id
+from wattherd_scheduler.api.jobs import ENDED, Item, JobRequest, State
+from wattherd_scheduler.builtin.core.model import Job, Task
+from wattherd_scheduler.builtin.core.scheduler import Scheduler
+from wattherd_scheduler.builtin.store import rows
+from wattherd_scheduler.builtin.store.database import Database
+from wattherd_scheduler.transport.job_files import Files
+
+Accepted = tuple[Job, list[Task]]
+_PURGE_AT_ONCE = 2000
+
+
+class QueueStore:
+    """For the engine's one thread, but for `database.reading` and `files`."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.database = Database(folder / "queue.sqlite")
+        self.files = Files(folder)
+        self._logs: list[tuple[int, int, int, bytes]] = []
+        self._results: list[tuple[int, int, bytes]] = []
+        self._superseded: list[Path] = []
+
+    def restore(self, scheduler: Scheduler, now: float) -> None:
+        try:
+            rows.load_nodes(self.database.writer, scheduler.book.nodes)
+            for job, tasks in list(rows.unfinished(self.database.writer)):
+                scheduler.book.add(job, tasks, self.ended_dependencies(job), now)
+        except (sqlite3.Error, ValueError, TypeError, KeyError) as error:
+            raise self.database.explained(error) from error
+        scheduler.restored(now)
+
+    def accept(self, requests: Sequence[JobRequest], now: float) -> tuple[list[str], list[Accepted]]:
+        """Store these jobs, and return all their ids and the jobs that are new."""
+        ids, accepted = [], []
+        with self.database.writing() as db:
+            for request in requests:
+                query = "SELECT number FROM jobs WHERE owner = ? AND key = ?"
+                if request.key and (known := db.execute(query, (request.owner, request.key)).fetchone()):
+                    ids.append(str(known[0]))
+                    continue
+                job = rows.new_job(db, request, now)
+                tasks = [self._task(job, item) for item in request.items] if job.is_array else [Task(job, NO_INDEX)]
+                rows.add(db, request, tasks, job)
+                if keys := {file.key for file in (*request.inputs, *(task.input for task in tasks)) if file}:
+                    self.files.claim(job.number, keys)
+                ids.append(str(job.number))
+                accepted.append((job, tasks))
+        return ids, accepted
+
+    def ended_dependencies(self, job: Job) -> dict[str, State]:
+        """One that has been purged ended long ago, and was not what stopped this job."""
+        ended: dict[str, State] = {}
+        for id in job.request.after_ok + job.request.after_any:
+            number, task = parse_id(id)
+            query = "jobs WHERE number = ?1 AND ?2" if task == NO_INDEX else "tasks WHERE job = ?1 AND number = ?2"
+            row = self.database.writer.execute(f"SELECT state FROM {query}", (number, task)).fetchone()
+            if row is None or row[0] in ENDED:
+                ended[id] = row[0] if row else "done"
+        return ended
+
+    def payload(self, job: Job) -> tuple[str, bytes]:
+        """The job's environment as JSON, and its function."""
+        query = "SELECT environment, function FROM requests WHERE job = ?"
+        environment, function = self.database.writer.execute(query, (job.number,)).fetchone()
+        return environment, function or b""
+
+    def arguments(self, task: Task) -> bytes:
+        query = "SELECT data FROM arguments WHERE job = ? AND number IN (?, ?) ORDER BY number DESC"
+        row = self.database.writer.execute(query, (task.job.number, task.number, NO_INDEX)).fetchone()
+        return row[0] if row else b""
+
+    def add_log(self, task: Task, data: bytes) -> None:
+        task.log_size += len(data)
+        self._logs.append((task.job.number, task.number, task.log_size, data))
+
+    def add_result(self, task: Task, data: bytes) -> None:
+        self._results.append((task.job.number, task.number, data))
+
+    def supersede_checkpoint(self, task: Task) -> None:
+        if task.checkpoint:
+            self._superseded.append(self.files.checkpoint(task.job.number, task.checkpoint))
+
+    def commit(self, scheduler: Scheduler) -> list[Job] | None:
+        """Returns the jobs that ended, or None if nothing had changed. If it raises, the next call tries it again."""
+        book = scheduler.book
+        if not (book.changed_jobs or book.changed_tasks or scheduler.learnt):
+            return None
+        ended = [job for job in book.changed_jobs if job.ended is not None]
+        with self.database.writing() as db:
+            rows.save(db, book.changed_jobs, book.changed_tasks)
+            db.executemany("REPLACE INTO logs VALUES (?, ?, ?, ?)", self._logs)
+            db.executemany("REPLACE INTO results VALUES (?, ?, ?)", self._results)
+            rows.drop_payloads(db, [job.number for job in ended])
+            rows.save_nodes(db, book.home_nodes if scheduler.learnt else ())
+        superseded = self._superseded
+        book.changed_jobs, book.changed_tasks, scheduler.learnt = set(), set(), False
+        self._logs, self._results, self._superseded = [], [], []
+        for path in superseded:
+            path.unlink(missing_ok=True)
+        for job in ended:
+            self.files.job_ended(job.number)
+        return ended
+
+    def purge(self, keep_days: float, now: float) -> None:
+        with self.database.writing() as db:
+            numbers = rows.purge(db, now - keep_days * 86400, _PURGE_AT_ONCE)
+        self.files.purge(numbers, now)
+
+    def _task(self, job: Job, item: Item) -> Task:
+        size = item.size if item.size is not None else self.files.size(item.input) if item.input else 1.0
+        return Task(job, item.number, float(size), item.text, item.input)

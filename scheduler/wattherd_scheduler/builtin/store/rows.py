@@ -1,0 +1,130 @@
+"""Jobs, tasks and nodes to rows and back."""
+
+import dataclasses
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any
+
+from wattherd_scheduler.api.ids import NO_INDEX
+from wattherd_scheduler.api.jobs import File, JobRequest
+from wattherd_scheduler.builtin.core.model import Job, Node, Task
+
+_JOB_FIELDS = (
+    *("state", "started", "ended", "why", "exit_code", "cut", "units_done"),
+    *("run_seconds", "joules", "restarts", "failures"),
+)
+_TASK_FIELDS = (
+    *("number", "size", "text", "state", "node", "attempt", "restarts", "failures", "crashes", "started", "ended"),
+    *("rank", "exit_code", "why", "run_seconds", "joules", "progress", "checkpoint", "saved_seconds", "has_outputs"),
+    *("log_size", "log_start"),
+)
+_NODE_FIELDS = ("found_memory_mb", "found_arch", "reason")
+_job_values, _task_values = attrgetter(*_JOB_FIELDS), attrgetter(*_TASK_FIELDS)
+_SAVE_JOB = f"UPDATE jobs SET {' = ?, '.join(_JOB_FIELDS)} = ?, counts = ?, notes = ? WHERE number = ?"
+_SAVE_TASK = (
+    f"REPLACE INTO tasks (job, input, notes, {', '.join(_TASK_FIELDS)}) VALUES (?, ?, ?{', ?' * len(_TASK_FIELDS)})"
+)
+_BULKY: dict[str, Any] = {"items": (), "environment": {}, "function": b"", "arguments": b""}
+_DEFAULTS = {name: value for name, value in vars(JobRequest("")).items() if name not in _BULKY}
+JOBS = "SELECT jobs.*, request FROM jobs JOIN requests ON job = number"
+
+
+def _json(value: object) -> str | None:
+    return json.dumps(value) if value else None
+
+
+def add(db: sqlite3.Connection, request: JobRequest, tasks: Sequence[Task], job: Job) -> None:
+    """Store a new job that `new_job` numbered."""
+    fields = {name: value for name, default in _DEFAULTS.items() if (value := getattr(request, name)) != default}
+    row = job.number, json.dumps(fields), json.dumps(dict(request.environment)), request.function
+    db.execute("INSERT INTO requests VALUES (?, ?, ?, ?)", row)
+    db.executemany(
+        "INSERT INTO tasks (job, number, size, text, input) VALUES (?, ?, ?, ?, ?)",
+        ((job.number, task.number, task.size, task.text, _json(task.input)) for task in tasks),
+    )
+    arguments = [(NO_INDEX, request.arguments), *((item.number, item.arguments) for item in request.items)]
+    db.executemany("INSERT INTO arguments VALUES (?, ?, ?)", ((job.number, n, data) for n, data in arguments if data))
+
+
+def new_job(db: sqlite3.Connection, request: JobRequest, now: float) -> Job:
+    is_array = bool(request.items or request.units)
+    counts = {"waiting": 0 if request.units else len(request.items) or 1}
+    cursor = db.execute(
+        "INSERT INTO jobs VALUES (NULL, ?, ?, ?, ?, 'waiting', NULL, NULL, '', 0, ?, 0, 0, 0, 0, 0, 0, NULL)",
+        (request.owner, request.key or None, is_array, now, json.dumps(counts)),
+    )
+    return Job(cursor.lastrowid or 0, dataclasses.replace(request, **_BULKY), is_array, now, counts=counts)
+
+
+def save(db: sqlite3.Connection, jobs: Iterable[Job], tasks: Iterable[Task]) -> None:
+    db.executemany(_SAVE_JOB, ((*_job_values(j), json.dumps(j.counts), _json(j.notes), j.number) for j in jobs))
+    db.executemany(_SAVE_TASK, ((t.job.number, _json(t.input), _json(t.notes), *_task_values(t)) for t in tasks))
+
+
+def to_job(row: sqlite3.Row) -> Job:
+    stored = json.loads(row["request"])
+    fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
+    fields["inputs"] = tuple(File(*file) for file in fields.get("inputs", ()))
+    return Job(
+        row["number"],
+        JobRequest(**fields),
+        bool(row["is_array"]),
+        row["submitted"],
+        counts=json.loads(row["counts"]),
+        notes=tuple(json.loads(row["notes"] or "[]")),
+        **{name: row[name] for name in _JOB_FIELDS},
+    )
+
+
+def to_task(job: Job, row: sqlite3.Row) -> Task:
+    return Task(
+        job,
+        input=File(*json.loads(row["input"])) if row["input"] else None,
+        notes=tuple(json.loads(row["notes"])) if row["notes"] else (),
+        **{name: row[name] for name in _TASK_FIELDS},
+    )
+
+
+def unfinished(db: sqlite3.Connection) -> Iterator[tuple[Job, list[Task]]]:
+    for row in db.execute(f"{JOBS} WHERE ended IS NULL ORDER BY number"):
+        job = to_job(row)
+        rows = db.execute("SELECT * FROM tasks WHERE job = ? AND rank IS NULL", (job.number,))
+        yield job, [to_task(job, task) for task in rows]
+
+
+def save_nodes(db: sqlite3.Connection, nodes: Iterable[Node]) -> None:
+    for node in nodes:
+        facts = {name: getattr(node, name) for name in _NODE_FIELDS}
+        facts["speed"] = node.spec.speed, node.speed, node.evidence
+        facts["frozen_until"] = node.deadline if node.state == "off" and node.tasks else 0.0
+        db.execute("REPLACE INTO nodes VALUES (?, ?)", (node.name, json.dumps(facts)))
+
+
+def load_nodes(db: sqlite3.Connection, nodes: dict[str, Node]) -> None:
+    for name, text in db.execute("SELECT name, facts FROM nodes"):
+        if node := nodes.get(name):
+            facts = json.loads(text)
+            for field in _NODE_FIELDS:
+                setattr(node, field, facts[field])
+            node.deadline = facts["frozen_until"]
+            if facts["speed"][0] == node.spec.speed:
+                _, node.speed, node.evidence = facts["speed"]
+
+
+def drop_payloads(db: sqlite3.Connection, jobs: Sequence[int]) -> None:
+    """What an ended job no longer needs. Its environment may hold secrets."""
+    keys = [(number,) for number in jobs]
+    db.executemany("DELETE FROM arguments WHERE job = ?", keys)
+    db.executemany("UPDATE requests SET environment = '{}', function = NULL WHERE job = ?", keys)
+
+
+def purge(db: sqlite3.Connection, ended_before: float, most: int) -> list[int]:
+    """Forget old jobs, and return their numbers."""
+    numbers = [row[0] for row in db.execute("SELECT number FROM jobs WHERE ended < ? LIMIT ?", (ended_before, most))]
+    keys = [(number,) for number in numbers]
+    for table in ("requests", "tasks", "results", "logs"):
+        db.executemany(f"DELETE FROM {table} WHERE job = ?", keys)
+    db.executemany("DELETE FROM jobs WHERE number = ?", keys)
+    return numbers

@@ -1,1 +1,0 @@
-"""The logic of the built-in engine. It has no clock, socket or disk."""

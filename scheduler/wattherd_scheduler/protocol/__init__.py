@@ -1,0 +1,1 @@
+"""The messages between host, agent and worker, and how they travel."""

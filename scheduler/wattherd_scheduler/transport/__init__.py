@@ -1,0 +1,1 @@
+"""How the host reaches an agent, and the files that it keeps for jobs."""

@@ -1,0 +1,1 @@
+"""Plumbing that needs only the standard library, so that the agent can use it too."""
