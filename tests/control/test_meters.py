@@ -221,3 +221,9 @@ def test_no_sequence_of_readings_breaks_a_start_budget_or_starts_a_node_on_stale
             if abs(building.cluster - draw_then) > 250:
                 unshown_since = min(unshown_since, building.time)
     assert max(map(len, building.starts.values()), default=0) <= most_starts
+
+
+def test_an_office_meter_whose_load_has_become_steady_is_no_longer_taken_for_slow():
+    building = Building(make_site([BILL], NODES, [{"name": "office", "measures": "office"}]))
+    assert finding(building.run(30, lambda time: 1000 + time // 60 % 7)).timing.refresh_seconds == 60
+    assert finding(building.run(10, 1000)).timing.refresh_seconds == 0

@@ -225,7 +225,7 @@ class MeterMonitor:
         """Take in the same value again. It is no new reading, but while the nodes are steady it shows a steady load."""
         if now - self._arrived_at > 1.5 * self._sample_s:
             self.refresh.record(now - self._arrived_at)
-        elif not self.shares and not self.refresh.is_known and now - self.changed_at > MAX_UNPROVEN_REFRESH_S:
+        elif not self.shares and now - self.changed_at > MAX_UNPROVEN_REFRESH_S:
             self.refresh.record(self._sample_s)
         if self._moved_w(counts) < 1e-6 * self._size_w:
             self._counts = counts
