@@ -187,3 +187,23 @@ def test_a_file_to_which_notepad_added_its_ending_is_named(tmp_path):
     (tmp_path / "site.toml.txt").write_text(GOOD)
     with pytest.raises(SiteError, match=r"saved it as .*site\.toml\.txt"):
         read_site(tmp_path / "site.toml")
+
+
+BREAKER, NIGHT = "watts = 3000", 'watts = 4000\nwindow_minutes = 60\nfrom = "22:00"\nto = "06:00"'
+HALF_HOURS, QUARTERS = "watts = 6000\nwindow_minutes = 30", "watts = 7000\nwindow_minutes = 15"
+
+
+@pytest.mark.parametrize(
+    ("limits", "tariff", "watts"),
+    [
+        ([BREAKER], "", 3000),
+        ([BREAKER, NIGHT, QUARTERS, HALF_HOURS], "", 6000),
+        ([BREAKER, NIGHT, HALF_HOURS, QUARTERS], "[tariff.demand]\nwindow_minutes = 15\nper_kw_month = 9\n", 7000),
+    ],
+)
+def test_the_main_limit_is_the_one_that_guards_the_bill(limits, tariff, watts):
+    meter = '[[meters]]\nname = "mains"\nmeasures = "building"\n'
+    node = '[[nodes]]\nname = "n"\ncores = 1\noff_watts = 1\nidle_watts = 9\nfull_watts = 99\n'
+    node += "boot_seconds = 9\nstop_seconds = 9\n"
+    site = parse_site(meter + node + tariff + "".join(f"[[limits]]\n{limit}\n" for limit in limits))
+    assert site.main_limit.watts == watts

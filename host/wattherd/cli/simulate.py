@@ -22,7 +22,7 @@ from wattherd.common.formatting import duration, power
 from wattherd.loads import LoadOptions
 from wattherd.report import tables
 from wattherd.report.compose import Report
-from wattherd.report.figures import main_limit
+from wattherd.report.figures import peak_limit
 from wattherd.report.wording import money, number, scaled, window_words
 from wattherd.site import read_site
 
@@ -67,7 +67,7 @@ def _lines(report: Report) -> list[str]:
         "Load": report.source,
         "Period": tables.period(report),
         "Peak": f"{power(summary.peak_watts)} with control, {power(summary.uncontrolled_peak_watts)} without,"
-        f" {power(summary.office_peak_watts)} for the office alone (highest {window_words(main_limit(report.site))})",
+        f" {power(summary.office_peak_watts)} for the office alone (highest {window_words(peak_limit(report.site))})",
         "Work": f"{number(summary.work)} node-hours: {summary.work_pct:.1f}% of the most that the limits allow,"
         f" {summary.always_on_work_pct:.1f}% of every node at full speed",
         "Nodes": f"{scaled(summary.cluster_kwh, 'kWh', 'MWh')}, {summary.starts_per_node_day:g} starts a node a day"

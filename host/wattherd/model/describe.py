@@ -15,10 +15,14 @@ TOLERANCE = 0.001
 """Less than a billing meter can resolve."""
 
 
-def main_limit(site: Site, status: Status) -> LimitStatus | None:
-    """The lowest limit on the whole building that is in force."""
+def lowest_limit_in_force(site: Site, status: Status) -> LimitStatus | None:
+    """Return the status of the lowest limit on the whole building that applies now."""
     pairs = zip(site.limits, status.limits, strict=False)
-    return min((now for limit, now in pairs if now.active and not limit.meter), key=lambda now: now.watts, default=None)
+    return min(
+        (now for limit, now in pairs if now.active and limit in site.building_limits),
+        key=lambda now: now.watts,
+        default=None,
+    )
 
 
 def heading_for(limit: LimitStatus) -> float | None:
@@ -51,7 +55,7 @@ def running(status: Status) -> int:
 def summary(site: Site, snapshot: Snapshot) -> str:
     """4.1 of 6 kW; 9 of 12 nodes running; this half hour will end at 5.8 kW"""
     status = snapshot.status
-    limit = main_limit(site, status)
+    limit = lowest_limit_in_force(site, status)
     parts = [_draw(status.building_watts, limit), f"{running(status):,} of {count(len(status.nodes), 'node')} running"]
     if limit and limit.ends and limit.forecast_watts is not None and status.building_watts is not None:
         window = WINDOW_NAMES.get(limit.window_minutes, f"{limit.window_minutes:g}-minute window")
@@ -79,7 +83,7 @@ def why_work_waits(site: Site, status: Status) -> str:
 
 def describe(site: Site, snapshot: Snapshot) -> dict[str, Any]:
     status = snapshot.status
-    limit = main_limit(site, status)
+    limit = lowest_limit_in_force(site, status)
     return {
         "site": site.settings.name,
         "timezone": site.settings.timezone,

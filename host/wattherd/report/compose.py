@@ -17,7 +17,7 @@ from wattherd.loads import Recording
 from wattherd.report import notes, runs, sweep
 from wattherd.report.charts import Curves
 from wattherd.report.estimate import Estimator, can_estimate
-from wattherd.report.figures import Accounts, Figures, main_limit, peak_of
+from wattherd.report.figures import Accounts, Figures, peak_limit, peak_of
 from wattherd.report.runs import NIGHT, Estimate, Progress, Run
 from wattherd.report.sweep import Runner, Sweep
 from wattherd.report.swf import Job, JobList
@@ -25,7 +25,7 @@ from wattherd.series import localtime
 from wattherd.series.localtime import QUARTER, Series
 from wattherd.simulation import Load, Outcome, Summary
 from wattherd.simulation.meters import PlayedMeter, played_meters, with_meters
-from wattherd.simulation.outcome import building_limits, windows_of
+from wattherd.simulation.outcome import windows_of
 from wattherd.simulation.run import resample
 from wattherd.site import Site
 from wattherd.site.hours import Hours
@@ -153,7 +153,7 @@ def recorded(
 ) -> Report:
     if not 0 < end - start <= MOST_DAYS * localtime.DAY:
         raise UserError(f"a period must end after it begins, and last {MOST_DAYS:,} days at most; change its dates")
-    history, limit = History(data), main_limit(site)
+    history, limit = History(data), peak_limit(site)
     outcome, uncontrolled, measured = _from_history(site, history, start, end)
     market, warnings = past_market(site, outcome.start, outcome.start + outcome.seconds, data, live=True)
     idle = runs.idle_watts(site)
@@ -191,7 +191,7 @@ def recorded(
 
 def _from_history(site: Site, history: History, start: float, end: float) -> tuple[Outcome, Series, Series]:
     """What ran, from the first step that was measured to the last; the draw without control; and each step's share."""
-    windows = (main_limit(site), bill.demand_terms(site).window)
+    windows = (peak_limit(site), bill.demand_terms(site).window)
     # The highest reading is kept by itself, so only windows that cut across the quarters need the minutes for long.
     fine = any(window.rolling or window.window_minutes % 15 for window in windows)
     step = 60 if (end - start) / 60 < (MAX_POINTS if fine else 2000) else QUARTER
@@ -225,12 +225,12 @@ def _compare(market: Market, ways: dict[str, Run], measured: Series, choices: Ch
 
 
 def _curves(outcome: Outcome, uncontrolled: Series, measured: Series) -> Curves:
-    site, limit = outcome.site, main_limit(outcome.site)
+    site, limit = outcome.site, peak_limit(outcome.site)
     windows = windows_of(Limit(watts=0, window_minutes=limit.window_minutes, rolling=limit.rolling), outcome)
     first = windows.after - 1 if limit.rolling else windows.first
     starts, ends = (outcome.start + outcome.sample_seconds * index.astype(float) for index in (first, windows.after))
     shown, lowest = localtime.local(starts, site.settings.zone), np.full(len(starts), math.nan)
-    for other in building_limits(site):
+    for other in site.building_limits:
         if (other.window_minutes, other.rolling) == (limit.window_minutes, limit.rolling):
             watts = np.full(len(starts), other.watts)
             if other.follow_bill and outcome.free_peak is not None:

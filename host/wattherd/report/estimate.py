@@ -12,7 +12,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from wattherd.report.figures import main_limit
+from wattherd.report.figures import peak_limit
 from wattherd.report.ideal import CLOSED_FORM_RULES, Ideal, IdealCluster
 from wattherd.report.runs import Progress, Run, Sample, times_of, with_settings
 from wattherd.report.spans import SpanPlayer, step_means, whole_windows
@@ -80,7 +80,7 @@ class Estimator:
         first = np.arange(0, len(means) - span_steps + 1, span_steps)
         self._spans = Windows(first, np.append(first[1:], len(means)))
         terms, shown = bill.demand_terms(site), localtime.local(times_of(office), site.settings.zone)
-        self._peak_windows, billed = windows_of(main_limit(site), office), windows_of(terms.window, office)
+        self._peak_windows, billed = windows_of(peak_limit(site), office), windows_of(terms.window, office)
         counted = localtime.covered(terms, shown[billed.first])
         self._billed_windows = Windows(billed.first[counted], billed.after[counted])
         self._days = localtime.days(shown[first])

@@ -9,7 +9,6 @@ from wattherd.report.runs import Run, times_of
 from wattherd.series import localtime
 from wattherd.series.localtime import DAY, HOUR, Series
 from wattherd.simulation import Outcome
-from wattherd.simulation import outcome as scoring
 from wattherd.simulation.outcome import windows_of
 from wattherd.site import Site
 from wattherd.site.limits import Limit
@@ -39,13 +38,13 @@ class Figures(NamedTuple):
     waits: Waits | None
 
 
-def main_limit(site: Site) -> Limit:
+def peak_limit(site: Site) -> Limit:
     """The one whose windows the peaks are given on."""
-    return scoring.main_limit(site) or bill.demand_terms(site).window
+    return site.main_limit or bill.demand_terms(site).window
 
 
 def peak_of(outcome: Outcome, watts: Series) -> float:
-    means = windows_of(main_limit(outcome.site), outcome).means(watts)
+    means = windows_of(peak_limit(outcome.site), outcome).means(watts)
     return round(float(means.max()), 1) if len(means) else 0.0
 
 
@@ -60,7 +59,7 @@ class Accounts:
         self.unknown: dict[Signal, float] = {}
         """For each signal that is known at all, the share of the time for which its mean stands in."""
         self._price, self._carbon = (self._filled(market, signal, times) for signal in ("price", "carbon"))
-        self._peak_windows = windows_of(main_limit(like.site), like)
+        self._peak_windows = windows_of(peak_limit(like.site), like)
         self._terms = bill.demand_terms(like.site)
         shown = localtime.local(times, zone)
         windows = windows_of(self._terms.window, like)
@@ -109,7 +108,7 @@ class Accounts:
         """Return the highest window. A sample's spans are finer than its run's steps, and so can show a higher one."""
         spans = run.sample.spans if run.sample else ()
         means = [self._peak_windows.means(building)]
-        means += [windows_of(main_limit(span.site), span).means(span.office + span.cluster) for span in spans]
+        means += [windows_of(peak_limit(span.site), span).means(span.office + span.cluster) for span in spans]
         return round(max((float(each.max()) for each in means if len(each)), default=0.0), 1)
 
     def _demand_charge(self, watts: Series) -> float:

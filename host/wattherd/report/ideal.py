@@ -12,7 +12,7 @@ from wattherd.report.runs import times_of
 from wattherd.series import localtime
 from wattherd.series.localtime import Series
 from wattherd.simulation import Outcome
-from wattherd.simulation.outcome import Windows, building_limits, thriftiest_first, windows_of, work_curve
+from wattherd.simulation.outcome import Windows, thriftiest_first, windows_of, work_curve
 from wattherd.site import Site
 from wattherd.site.limits import Limit
 from wattherd.site.tariffs import Rule
@@ -52,7 +52,7 @@ class IdealCluster:
     def under(self, site: Site) -> Ideal:
         """Work out each step under the site's limits: budget = limit - standby - the window's mean office load."""
         budget, greedy = self._cap_watts.copy(), self._cap_watts.copy()
-        for limit in building_limits(site):
+        for limit in site.building_limits:
             windows = self._windows_of(limit)
             lengths = windows.after - windows.first
             steps = np.arange(lengths.sum()) + np.repeat(windows.after - np.cumsum(lengths), lengths)

@@ -11,7 +11,6 @@ from wattherd.report.sweep import Sweep
 from wattherd.report.swf import JobList
 from wattherd.report.wording import money, window_words
 from wattherd.series.localtime import DAY, HOUR
-from wattherd.simulation.outcome import building_limits
 from wattherd.site import Site
 from wattherd.site.hours import Hours
 from wattherd.site.tariffs import DemandCharge
@@ -23,10 +22,10 @@ def load_warnings(site: Site, recording: Recording) -> Iterator[str]:
     if recording.step_seconds > 1.5 * site.settings.sample_seconds:
         text = f"Coarse data hides short peaks: this load has one value every {duration(recording.step_seconds)}."
         text += " The real office jumps more, so expect somewhat less work and more risk than shown."
-        if any(limit.window_minutes * 60 < 0.9 * recording.step_seconds for limit in building_limits(site)):
+        if any(limit.window_minutes * 60 < 0.9 * recording.step_seconds for limit in site.building_limits):
             text += " A limit here is on a shorter time than that, so its real peaks are higher."
         yield text
-    if len(building_limits(site)) < len(site.limits):
+    if len(site.building_limits) < len(site.limits):
         yield "In a simulation, limits on single phases or circuits see only their nodes, and no office load."
 
 

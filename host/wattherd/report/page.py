@@ -10,7 +10,7 @@ from wattherd import __version__
 from wattherd.common.formatting import duration, power
 from wattherd.report import charts, notes, tables
 from wattherd.report.compose import Report
-from wattherd.report.figures import main_limit
+from wattherd.report.figures import peak_limit
 from wattherd.report.sweep import Sweep
 from wattherd.report.wording import money, number, window_words
 
@@ -39,7 +39,7 @@ def body(report: Report) -> Markup:
         kind=tables.kind(report),
         about_sweep=notes.on_sweep(sweep) if sweep else None,
         period=tables.period(report),
-        window=window_words(main_limit(report.site)),
+        window=window_words(peak_limit(report.site)),
         headlines=_headlines(report),
         chart=charts.power_chart(report.curves, report.site.settings.zone),
         findings=list(tables.findings(report)),

@@ -14,7 +14,7 @@ from wattherd.report.swf import Job
 from wattherd.series import localtime
 from wattherd.series.localtime import Series
 from wattherd.simulation import Load, Outcome, Summary, simulate, summarise
-from wattherd.simulation.outcome import building_limits, main_limit, score_limit
+from wattherd.simulation.outcome import score_limit
 from wattherd.simulation.run import with_export
 from wattherd.site import Site
 from wattherd.site.hours import Hours
@@ -58,7 +58,7 @@ class Run(NamedTuple):
 
 def summary_of(run: Run) -> Summary:
     """Summarise a run. For one that is estimated, the windows that the nodes put over are only those of its sample."""
-    summary, limits = summarise(run.outcome), building_limits(run.outcome.site)
+    summary, limits = summarise(run.outcome), run.outcome.site.building_limits
     if run.sample is None:
         return summary
     scores = []
@@ -74,7 +74,7 @@ def summary_of(run: Run) -> Summary:
                 all_windows_over=sum(score.all_windows_over for score in played),
             )
         )
-    main = main_limit(run.outcome.site)
+    main = run.outcome.site.main_limit
     return summary._replace(
         limits=tuple(scores), peak_watts=scores[limits.index(main)].peak_watts if main else summary.peak_watts
     )

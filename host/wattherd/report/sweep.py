@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from wattherd.common.formatting import power
 from wattherd.report.estimate import Estimator
-from wattherd.report.figures import Accounts, Figures, main_limit, peak_of
+from wattherd.report.figures import Accounts, Figures, peak_limit, peak_of
 from wattherd.report.runs import Estimate, Progress, Run, controlled, with_settings
 from wattherd.report.swf import Job
 from wattherd.report.wording import money
@@ -68,7 +68,7 @@ class Runner:
 
 def sweep(runner: Runner, like: Outcome, own: Run | None, progress: Callable[[], Progress]) -> Sweep:
     """`like` has the office's load. `own` is a run under the site's own limit that can stand beside the runner's."""
-    market, site, limit = runner.market, runner.market.site, main_limit(runner.market.site)
+    market, site, limit = runner.market, runner.market.site, peak_limit(runner.market.site)
     others = tuple(other for other in site.limits if other is not limit)
     present = limit.watts if len(others) < len(site.limits) else None
     office = max(0.0, peak_of(like, like.office))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from wattherd.common.formatting import count, duration, power
 from wattherd.report import notes
 from wattherd.report.compose import Report
-from wattherd.report.figures import Figures, main_limit
+from wattherd.report.figures import Figures, peak_limit
 from wattherd.report.runs import Estimate
 from wattherd.report.sweep import Sweep
 from wattherd.report.wording import TITLES, UNKNOWN, meters_words, money, number, window_words
@@ -25,7 +25,7 @@ class Table(NamedTuple):
 def _measures(report: Report) -> dict[str, Column]:
     currency = report.site.tariff.currency if report.site.tariff else ""
     return {
-        "peak": (f"Highest {window_words(main_limit(report.site))}", lambda f: power(f.peak_watts)),
+        "peak": (f"Highest {window_words(peak_limit(report.site))}", lambda f: power(f.peak_watts)),
         "work": ("Work, node-hours", lambda f: number(f.work)),
         "kwh": ("Energy", lambda f: f"{number(f.kwh)} kWh"),
         "co2": ("CO₂", lambda f: UNKNOWN if f.co2_kg is None else f"{number(f.co2_kg)} kg"),

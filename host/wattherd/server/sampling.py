@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 
 from wattherd.control.messages import MeterFinding, PastLoad, Status
-from wattherd.model.describe import main_limit, running
+from wattherd.model.describe import lowest_limit_in_force, running
 from wattherd.site import Site
 from wattherd.store.recorder import HELD_SAMPLES
 from wattherd.store.records import Reading, Sample
@@ -47,7 +47,7 @@ class Sampler:
         elif not any(meter.measures in ("building", "nodes") for meter in site.meters):
             cluster = self._joules / seconds
         self._sampled, self._joules, self._interrupted = status.time, 0.0, False
-        limit = main_limit(site, status)
+        limit = lowest_limit_in_force(site, status)
         free = max(cluster, uncontrolled_watts(site, demand))
         office, limit_watts = status.office_watts, limit.watts if limit else None
         work = _work(site, status, demand)

@@ -104,22 +104,11 @@ def windows_of(limit: Limit, outcome: Outcome, rolling: bool = True) -> Windows:
     return Windows(first, after)
 
 
-def building_limits(site: Site) -> list[Limit]:
-    """The limits on all that the building draws. A load file says nothing of single phases or circuits."""
-    mains = [meter.name for meter in site.meters if meter.measures == "building"]
-    return [limit for limit in site.limits if limit.meter is None or mains == [limit.meter]]
-
-
-def main_limit(site: Site) -> Limit | None:
-    """Return the limit on whose windows peaks are told: the building's first with a window, or else its first."""
-    return min(building_limits(site), key=lambda limit: not limit.window_minutes, default=None)
-
-
 def summarise(outcome: Outcome) -> Summary:
     site = outcome.site
-    limits = building_limits(site)
+    limits = site.building_limits
     scores = tuple(score_limit(limit, outcome) for limit in limits)
-    main_one = main_limit(site)
+    main_one = site.main_limit
     main = scores[limits.index(main_one)] if main_one else score_limit(Limit(watts=0), outcome)
     work = float(outcome.work_rate.sum()) * outcome.sample_seconds
     always_on = sum(node.group.speed for node in site.nodes.values()) * outcome.seconds

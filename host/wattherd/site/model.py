@@ -84,6 +84,27 @@ class Site:
             shares |= {name: share for name in self.nodes if name not in seen_by}
         return shares
 
+    @cached_property
+    def building_limits(self) -> tuple[Limit, ...]:
+        """Return the limits on all that the building draws, and not on one phase or circuit."""
+        mains = [meter.name for meter in self.meters if meter.measures == "building"]
+        return tuple(limit for limit in self.limits if limit.meter is None or mains == [limit.meter])
+
+    @cached_property
+    def main_limit(self) -> Limit | None:
+        """Return the limit that guards the bill, on whose windows peaks are told.
+
+        Of the building's limits, it is one with a window, at best the bill's. Among those, one that follows the bill
+        comes first, then one that applies at all hours, then the lowest.
+        """
+        billed = self.tariff.demand.window_minutes if self.tariff and self.tariff.demand else None
+
+        def rank(limit: Limit) -> tuple[bool, bool, bool, bool, float]:
+            minutes = limit.window_minutes
+            return not minutes, minutes != billed, not limit.follow_bill, not limit.always, limit.watts
+
+        return min(self.building_limits, key=rank, default=None)
+
     @property
     def max_export_watts(self) -> float:
         """Return how far below zero the office load can be: as stated, and without bound where solar is implied."""

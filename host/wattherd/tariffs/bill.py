@@ -12,9 +12,10 @@ def demand_terms(site: Site) -> DemandCharge:
     """The tariff's. Without any, a monthly peak on the window of a limit, at no charge."""
     if site.tariff and site.tariff.demand:
         return site.tariff.demand
-    limits = [limit for limit in site.limits if limit.window_minutes >= 1 and not limit.meter]
-    limit = max(limits, key=lambda limit: limit.follow_bill, default=None)
-    return DemandCharge(window_minutes=limit.window_minutes, rolling=limit.rolling) if limit else DemandCharge()
+    limit = site.main_limit
+    if limit is None or limit.window_minutes < 1:
+        return DemandCharge()
+    return DemandCharge(window_minutes=limit.window_minutes, rolling=limit.rolling)
 
 
 def months(terms: DemandCharge, days: localtime.Numbers) -> localtime.Numbers:

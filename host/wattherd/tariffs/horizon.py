@@ -8,7 +8,6 @@ import numpy as np
 from wattherd.control.profile import LoadProfile
 from wattherd.series import localtime
 from wattherd.series.localtime import DAY, HOUR, MINUTE, QUARTER, Series
-from wattherd.simulation.outcome import building_limits
 from wattherd.site import Site
 from wattherd.site.tariffs import Signal
 from wattherd.tariffs import bill
@@ -139,7 +138,7 @@ def _slot_edges(market: Market, start: float, end: float) -> Series:
 def _room(site: Site, ledger: Ledger, office: Series, shown: Series, usable: float = 1.0) -> Series:
     room = np.full(len(office), site.full_watts - site.standby_watts)
     most = site.settings.office_max_watts
-    for limit in building_limits(site):
+    for limit in site.building_limits:
         watts = np.full(len(office), limit.watts)
         if limit.follow_bill:
             month = bill.months(bill.demand_terms(site), localtime.days(shown))

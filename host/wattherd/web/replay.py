@@ -9,12 +9,12 @@ from typing import Any
 from wattherd.control.messages import MeterFinding
 from wattherd.errors import UserError
 from wattherd.report import runs
-from wattherd.report.figures import main_limit
+from wattherd.report.figures import peak_limit
 from wattherd.report.tables import meters_json
 from wattherd.report.wording import meters_words
 from wattherd.simulation import Load, Outcome, summarise
 from wattherd.simulation.meters import played_meters, with_meters
-from wattherd.simulation.outcome import building_limits, score_limit
+from wattherd.simulation.outcome import score_limit
 from wattherd.site import Site, parse_site
 from wattherd.site.limits import Limit
 from wattherd.store.history import History
@@ -39,7 +39,7 @@ def _points(outcome: Outcome) -> list[Point]:
         time, part = outcome.start + first * outcome.sample_seconds, slice(first, first + step)
         wall = datetime.datetime.fromtimestamp(time, site.settings.zone)
         free = 0.0 if outcome.free_peak is None else float(outcome.free_peak[part].max())
-        limits = [limit for limit in building_limits(site) if limit.cover(wall)]
+        limits = [limit for limit in site.building_limits if limit.cover(wall)]
         limit = min((max(limit.watts, free) if limit.follow_bill else limit.watts for limit in limits), default=None)
         office, cluster, running = outcome.office[part], outcome.cluster[part], outcome.running[part]
         means = (float(office.mean()), float(cluster.mean()), site.full_watts, float(running.mean()))
@@ -63,7 +63,7 @@ def compare(
     before: Site, after: Site, load: Load, findings: Sequence[MeterFinding], data: Path, progress: runs.Progress
 ) -> Result:
     """Play both sites as the report does. Both peaks are told by the same window, so that they can be compared."""
-    main = main_limit(after if after.limits else before)
+    main = peak_limit(after if after.limits else before)
     window = Limit(watts=0, window_minutes=main.window_minutes, rolling=main.rolling)
     meters = played_meters(after, findings, {})
     market, warnings = past_market(after, load.times[0], load.end or load.times[-1], data, live=True)

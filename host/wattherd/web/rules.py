@@ -56,15 +56,9 @@ def _entry(table: Limit | Band) -> Entry:
     return entry
 
 
-def billed_limit(site: Site) -> Limit | None:
-    """The limit by whose window peaks are told: the lowest on the whole building, and one with a window if any has."""
-    whole = [limit for limit in site.limits if not limit.meter]
-    return min(whole, key=lambda limit: (not limit.window_minutes, limit.watts), default=None)
-
-
 def billed_window(site: Site) -> tuple[float, bool]:
     """Its minutes, and whether it rolls."""
-    limit = billed_limit(site)
+    limit = site.main_limit
     return (limit.window_minutes, limit.rolling) if limit else (15, False)
 
 

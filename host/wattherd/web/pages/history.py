@@ -15,7 +15,7 @@ from wattherd.web.auth.access import needs
 from wattherd.web.context import host
 from wattherd.web.layout import wall
 from wattherd.web.pages import chart
-from wattherd.web.rules import billed_limit, billed_window
+from wattherd.web.rules import billed_window
 
 blueprint = flask.Blueprint("history", __name__)
 Span = Literal["day", "week", "month", "year"]
@@ -111,7 +111,7 @@ def page() -> str:
         choice=choice,
         shown=shown,
         billed=billed,
-        limit=billed_limit(site),
+        limit=site.main_limit,
         minutes=billed_window(site)[0],
         rolling=billed_window(site)[1],
         day=day,

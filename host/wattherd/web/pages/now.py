@@ -8,7 +8,7 @@ import flask
 
 from wattherd.alerts.notifier import standing_alarms
 from wattherd.control.messages import LimitStatus, NodeStatus, Status
-from wattherd.model.describe import heading_for, is_over, main_limit, mean_words, over_words, summary
+from wattherd.model.describe import heading_for, is_over, lowest_limit_in_force, mean_words, over_words, summary
 from wattherd.model.snapshot import Snapshot
 from wattherd.store.records import HistoryError
 from wattherd.web.auth.access import needs
@@ -97,7 +97,12 @@ def _nodes(nodes: tuple[NodeStatus, ...], troubled: set[str]) -> dict[str, objec
 def page() -> str:
     site, snapshot, alarms = host().site, host().snapshot(), standing_alarms(host())
     failing = [channel for channel in services().notifier.channels() if channel.error]
-    limit, span, drawn, trouble = main_limit(site, snapshot.status), flask.request.args.get("span", ""), None, ""
+    limit, span, drawn, trouble = (
+        lowest_limit_in_force(site, snapshot.status),
+        flask.request.args.get("span", ""),
+        None,
+        "",
+    )
     try:
         span, drawn = _chart(span)
     except HistoryError as error:
