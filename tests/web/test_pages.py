@@ -13,6 +13,7 @@ from tests.helpers import ROOT
 from tests.store.fill import fill
 from tests.web.standin import NOON, SITE, Web
 from wattherd.common.formatting import power
+from wattherd.model.cloud_status import CloudStatus, InstanceStatus, PoolStatus
 from wattherd.model.interfaces import BoardHealth
 from wattherd.store.recorder import Recorder
 from wattherd.store.records import Entry, Note, Sample
@@ -83,11 +84,9 @@ def test_nodes_are_grouped_so_that_a_reason_is_said_once(web, manager):
 
 def test_cloud_costs_show_on_the_pages_and_in_the_metrics(web, manager):
     assert "Cloud" not in manager.get("/").text
-    spent = {"today_usd": 1.2, "month_usd": 14.1, "month_saved_usd": 22.4, "reason": "work waits"}
-    pool = {"name": "burst", "max_usd_per_day": 5, "max_usd_per_month": None, **spent}
-    rented = {"name": "cloud1", "pool": "burst", "state": "pending", "heading": "up", "reason": "for job 1"}
-    rented |= {"type": "c6i.large", "market": "spot", "zone": None, "usd_per_hour": 0.0312, "cost_usd": 0.42}
-    web.host.cloud = {"summary": "1 cloud instance", "pools": [pool], "instances": [rented]}
+    pool = PoolStatus("burst", 5, 0, 4, today_usd=1.2, month_usd=14.1, month_saved_usd=22.4, reason="work waits")
+    rented = InstanceStatus("cloud1", "burst", "pending", "up", "", "c6i.large", "", "spot", 0.0312, 0.42, (), "job 1")
+    web.host.cloud = CloudStatus("1 cloud instance", 0.0312, 1.2, 14.1, 22.4, (pool,), (rented,))
     shown = r"1 cloud instance.*\$1.20 of \$5.00.*\$14.10<.*cloud1.*Starting.*c6i.large, spot<.*\$0.031.*\$0.42"
     assert re.search(shown, manager.get("/").text, re.DOTALL)
     assert 'wattherd_cloud_hourly_usd{pool="burst"} 0.0312\n' in manager.get("/metrics").text

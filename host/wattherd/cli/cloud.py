@@ -12,9 +12,8 @@ from wattherd.cli import job_values as kinds
 from wattherd.cli.options import json_option, print_json, site_option
 from wattherd.cloud import advice
 from wattherd.cloud.costs import Work
-from wattherd.cloud.offers import dollars
 from wattherd.cloud.price_files import read_prices
-from wattherd.common.formatting import count, duration
+from wattherd.common.formatting import count, duration, money
 from wattherd.errors import UserError
 from wattherd.site import read_site
 from wattherd.site.pools import Pool
@@ -109,7 +108,7 @@ def _lines(result: dict[str, Any]) -> list[str]:
         f"The cheapest of {count(result['compared'], 'choice')}. Savings are against the same type on demand.",
     ]
     if safe := result["cheapest_on_demand"]:
-        lines.append(f"The cheapest on demand is {safe['type']} in {safe['region']}, at {dollars(safe['usd'])}.")
+        lines.append(f"The cheapest on demand is {safe['type']} in {safe['region']}, at {money(safe['usd'])}.")
     return lines
 
 
@@ -117,4 +116,4 @@ def _row(one: dict[str, Any]) -> tuple[str, ...]:
     times = (duration(round(one[key])) for key in ("run_seconds", "checkpoint_seconds", "lost_seconds"))
     saving = "-" if one["saving"] is None or one["market"] != "spot" else f"{one['saving']:.0%}"
     where = one["zone"] if one["zone"].startswith(one["region"]) else f"{one['region']} {one['zone']}".strip()
-    return one["type"], where, one["market"], dollars(one["usd_per_hour"]), *times, dollars(one["usd"]), saving
+    return one["type"], where, one["market"], money(one["usd_per_hour"]), *times, money(one["usd"]), saving

@@ -8,7 +8,7 @@ import click
 
 from wattherd.cli.options import json_option, print_json, site_option
 from wattherd.client.http import DEFAULT_DATA, DEFAULT_LISTEN, Client
-from wattherd.common.formatting import count, one_line, power
+from wattherd.common.formatting import count, money, one_line, power
 
 MOST_NODES_SHOWN = 50
 
@@ -99,7 +99,7 @@ def _cloud(cloud: dict[str, Any]) -> list[str]:
     width = max((len(instance["name"]) for instance in cloud["instances"]), default=0)
     lines = ["", f"Cloud: {cloud['summary']}"]
     for each in cloud["instances"]:
-        rented = f"{each['type']} {each['market']} in {each['zone']}, ${each['usd_per_hour']:.3f} an hour"
+        rented = f"{each['type']} {each['market']} in {each['zone']}, {money(each['usd_per_hour'])} an hour"
         lines.append(f"{each['name']:{width}}  {_state(each):8}  {rented}  {each['reason']}")
     return lines
 

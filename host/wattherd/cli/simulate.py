@@ -18,12 +18,12 @@ from wattherd.cli.report import (
     study_options,
     with_findings,
 )
-from wattherd.common.formatting import duration, power
+from wattherd.common.formatting import duration, money, power
 from wattherd.loads import LoadOptions
 from wattherd.report import tables
 from wattherd.report.compose import Report
 from wattherd.report.figures import peak_limit
-from wattherd.report.wording import money, number, scaled, window_words
+from wattherd.report.wording import number, scaled, window_words
 from wattherd.site import read_site
 
 

@@ -102,8 +102,3 @@ class PriceList:
 
 def is_among(type: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(type, pattern) for pattern in patterns)
-
-
-def dollars(amount: float) -> str:
-    """$1,204, $3.36, $0.031."""
-    return f"${amount:,.{0 if amount >= 1000 else 3 if 0 < amount < 0.1 else 2}f}"

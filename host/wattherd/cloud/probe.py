@@ -4,9 +4,8 @@ from pathlib import Path
 
 from wattherd.cloud.ec2 import Ec2, Ec2Error
 from wattherd.cloud.memory import Instance
-from wattherd.cloud.offers import dollars
 from wattherd.cloud.prices import PriceBook
-from wattherd.common.formatting import count
+from wattherd.common.formatting import count, money
 from wattherd.site.pools import Pool
 
 
@@ -26,7 +25,7 @@ def probe_pool(pool: Pool, folder: Path) -> tuple[bool, str]:
         except Ec2Error as error:
             if error.code != "DryRunOperation":
                 return False, str(error)
-    cheapest = f"{offers[0]}, at {dollars(offers[0].usd_per_hour)} an hour"
+    cheapest = f"{offers[0]}, at {money(offers[0].usd_per_hour)} an hour"
     if pool.max_usd_per_hour is not None and offers[0].usd_per_hour > pool.max_usd_per_hour:
         return False, f"even {cheapest}, is over max_usd_per_hour; raise that, or add smaller types"
     return True, f"may launch; {count(len(offers), 'offer')}, the cheapest {cheapest}"

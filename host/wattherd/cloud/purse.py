@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from datetime import date
 
 from wattherd.cloud.memory import LIVE, Instance, Ledger
-from wattherd.cloud.offers import Offer, dollars
+from wattherd.cloud.offers import Offer
+from wattherd.common.formatting import money
 from wattherd.site.pools import Pool
 
 LEAVING_SECONDS = 120.0
@@ -19,8 +20,8 @@ class Purse:
         self.pool = pool
         self.instances = [instance for instance in instances if instance.offer.pool == pool.name]
         self.today, self.month = ledger.spent(pool.name, today)
-        day = pool.max_usd_per_day - self.today.usd, f"{dollars(pool.max_usd_per_day)} a day"
-        month = pool.max_usd_per_month - self.month.usd, f"{dollars(pool.max_usd_per_month)} a month"
+        day = pool.max_usd_per_day - self.today.usd, f"{money(pool.max_usd_per_day)} a day"
+        month = pool.max_usd_per_month - self.month.usd, f"{money(pool.max_usd_per_month)} a month"
         self.left_usd, cap = min(day, month)
         self.at_cap = f"{pool.name} is at its cap of {cap}"
 
@@ -49,7 +50,7 @@ class Purse:
         cap = self.pool.max_usd_per_hour
         if cap is None or offer.usd_per_hour <= cap:
             return ""
-        return f"{offer} costs {dollars(offer.usd_per_hour)} an hour, over the cap of {dollars(cap)}"
+        return f"{offer} costs {money(offer.usd_per_hour)} an hour, over the cap of {money(cap)}"
 
     def _covers(self, more_usd_per_hour: float, more_seconds: float) -> bool:
         rate = more_usd_per_hour + sum(instance.offer.usd_per_hour for instance in self.instances)

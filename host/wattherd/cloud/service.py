@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from wattherd.cloud import status
 from wattherd.cloud.boot import Keyring
@@ -22,6 +21,7 @@ from wattherd.cloud.prices import PriceWatch
 from wattherd.cloud.sentry import Report, Sentry
 from wattherd.cloud.shelf import Shelf
 from wattherd.control.messages import Alarm
+from wattherd.model.cloud_status import CloudStatus
 from wattherd.site import Site
 from wattherd_scheduler.api.cloud import Renting
 from wattherd_scheduler.api.nodes import NodeSpec
@@ -40,7 +40,7 @@ class Cloud:
         self.site, self._engine = site, engine
         self.paused = False
         """Nothing is launched."""
-        self.status: Mapping[str, Any] | None = None
+        self.status: CloudStatus | None = None
         self.why: Mapping[str, str] = {}
         self._shelf = Shelf(data)
         self._keeper = Keeper(self._shelf.load(time.time()), site.pools, site.settings.zone)

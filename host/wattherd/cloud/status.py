@@ -1,35 +1,35 @@
 """The pools as people see them: plain JSON for `status` and the page, and the alarms."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from wattherd.cloud.keeper import Keeper
-from wattherd.cloud.memory import Instance
-from wattherd.cloud.offers import dollars
+from wattherd.cloud.memory import LIVE, Instance
 from wattherd.cloud.purse import Purse
-from wattherd.common.formatting import count
+from wattherd.common.formatting import count, money
 from wattherd.control.messages import Alarm
+from wattherd.model.cloud_status import CloudStatus, InstanceStatus, PoolStatus
 
 AFTER_BAR_SECONDS = 60.0
 """An alarm stands while the next try is under way."""
 
 
-def describe(keeper: Keeper, troubles: Mapping[str, str], now: float) -> dict[str, Any]:
-    """`troubles` are those of each pool's prices."""
-    purses, instances = keeper.purses(now), list(keeper.memory.instances.values())
-    pools = [_pool(purse, troubles.get(name) or _held_back(keeper, purse, now)) for name, purse in purses.items()]
-    totals = {key: sum(pool[key] for pool in pools) for key in ("today_usd", "month_usd", "month_saved_usd")}
-    rate = sum(instance.offer.usd_per_hour for instance in instances)
-    running = f"{count(len(instances), 'cloud instance')} at {dollars(rate)} an hour" if instances else ""
-    spent = f"{dollars(totals['today_usd'])} today, {dollars(totals['month_usd'])} this month"
-    saved = f", which saved {dollars(totals['month_saved_usd'])} against on-demand" * bool(totals["month_saved_usd"])
-    return {
-        "summary": f"{running or 'No cloud instance'}; {spent}{saved}",
-        "usd_per_hour": rate,
-        **totals,
-        "pools": pools,
-        "instances": [_instance(instance) for instance in instances],
-    }
+def describe(keeper: Keeper, price_errors: Mapping[str, str], now: float) -> CloudStatus:
+    """Return the status of all pools and instances. `price_errors` says, by pool, why its prices are missing."""
+    pools = tuple(
+        _pool(purse, price_errors.get(name) or _held_back(keeper, purse, now))
+        for name, purse in keeper.purses(now).items()
+    )
+    instances = tuple(map(_instance, keeper.memory.instances.values()))
+    rate = sum(instance.usd_per_hour for instance in instances)
+    today, month = sum(pool.today_usd for pool in pools), sum(pool.month_usd for pool in pools)
+    saved = sum(pool.month_saved_usd for pool in pools)
+    summary = (
+        f"{count(len(instances), 'cloud instance')} at {money(rate)} an hour" if instances else "No cloud instance"
+    )
+    summary += f"; {money(today)} today, {money(month)} this month"
+    if saved:
+        summary += f", which saved {money(saved)} against on-demand"
+    return CloudStatus(summary, rate, today, month, saved, pools, instances)
 
 
 def alarms(keeper: Keeper, why: Mapping[str, str], now: float) -> Iterator[Alarm]:
@@ -51,31 +51,38 @@ def _held_back(keeper: Keeper, purse: Purse, now: float) -> str:
     return next((bar.why for bar in mine if bar.needs_person and bar.until > now), "")
 
 
-def _pool(purse: Purse, reason: str) -> dict[str, Any]:
-    return {
-        **{key: getattr(purse.pool, key) for key in ("name", "max_usd_per_day", "max_usd_per_month", "max_instances")},
-        "today_usd": purse.today.usd,
-        "month_usd": purse.month.usd,
-        "month_saved_usd": purse.month.saved_usd,
-        "reason": reason,
-    }
+def _pool(purse: Purse, reason: str) -> PoolStatus:
+    pool = purse.pool
+    return PoolStatus(
+        name=pool.name,
+        max_usd_per_day=pool.max_usd_per_day,
+        max_usd_per_month=pool.max_usd_per_month,
+        max_instances=pool.max_instances,
+        today_usd=purse.today.usd,
+        month_usd=purse.month.usd,
+        month_saved_usd=purse.month.saved_usd,
+        reason=reason,
+    )
 
 
-def _instance(instance: Instance) -> dict[str, Any]:
-    offer, jobs = instance.offer, list(instance.jobs)
-    heading = {"launching": "up", "booting": "up", "running": None}.get(instance.phase, "down")
-    news = f"; it {instance.trouble}" if instance.trouble else "; EC2 may soon take it back" * instance.at_risk
-    return {
-        "name": instance.name,
-        "pool": offer.pool,
-        "state": "pending" if heading else "running",
-        "heading": heading,
-        "id": instance.id,
-        "type": offer.type,
-        "zone": offer.zone or offer.region,
-        "market": offer.market,
-        "usd_per_hour": offer.usd_per_hour,
-        "cost_usd": instance.usd,
-        "jobs": jobs,
-        "reason": instance.reason or f"for job {', '.join(jobs[:5])}{news}",
-    }
+def _instance(instance: Instance) -> InstanceStatus:
+    offer, jobs, is_running = instance.offer, tuple(instance.jobs), instance.phase == "running"
+    purpose = f"for job {', '.join(jobs[:5])}"
+    if instance.trouble:
+        purpose += f"; it {instance.trouble}"
+    elif instance.at_risk:
+        purpose += "; EC2 may soon take it back"
+    return InstanceStatus(
+        name=instance.name,
+        pool=offer.pool,
+        state="running" if is_running else "pending",
+        heading=None if is_running else "up" if instance.phase in LIVE else "down",
+        id=instance.id,
+        type=offer.type,
+        zone=offer.zone or offer.region,
+        market=offer.market,
+        usd_per_hour=offer.usd_per_hour,
+        cost_usd=instance.usd,
+        jobs=jobs,
+        reason=instance.reason or purpose,
+    )

@@ -20,6 +20,21 @@ def duration(seconds: float) -> str:
     return f"{round(seconds, 1):g} s"
 
 
+def money(amount: float | None, currency: str = "$") -> str:
+    """Return an amount such as $1,204, $3.36, $0.031 or 12.50 EUR, or a dash if it is not known."""
+    if amount is None:
+        return "–"
+    size = round(abs(amount), 4)
+    if size >= 99.995:
+        decimals = 0
+    elif size >= 0.1 or not size:
+        decimals = 2
+    else:
+        decimals = 3 if size >= 0.01 else 4
+    sign, digits = "-" if size and amount < 0 else "", f"{abs(amount):,.{decimals}f}"
+    return f"{sign}${digits}" if currency == "$" else f"{sign}{digits} {currency}".strip()
+
+
 def count(number: int, noun: str) -> str:
     """1 node, 3 nodes."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

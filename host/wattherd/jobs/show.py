@@ -5,7 +5,7 @@ import shlex
 import time
 from collections.abc import Sequence
 
-from wattherd.common.formatting import count, duration, one_line
+from wattherd.common.formatting import count, duration, money, one_line
 from wattherd.jobs.remote import Job
 
 _COLOUR_OR_CONTROL = re.compile(r"(\x1b\[[0-9;]*[mK])|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
@@ -27,11 +27,7 @@ def cost(job: Job) -> str:
     """Empty for a job that has not run in the cloud."""
     if not job["cost_usd"]:
         return ""
-    return _dollars(job["cost_usd"]) + (f", saved {_dollars(job['saved_usd'])}" if job["saved_usd"] > 0 else "")
-
-
-def _dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.005 else "under $0.01"
+    return money(job["cost_usd"]) + (f", saved {money(job['saved_usd'])}" if job["saved_usd"] > 0 else "")
 
 
 def state(job: Job) -> str:

@@ -1,5 +1,6 @@
 """The present in words, and as the JSON of `status`."""
 
+from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
@@ -105,7 +106,7 @@ def describe(site: Site, snapshot: Snapshot) -> dict[str, Any]:
         ],
         "meters": [meter._asdict() for meter in snapshot.meters],
         "boards": [{**board._asdict(), "detail": dict(board.detail)} for board in snapshot.boards],
-        "cloud": snapshot.cloud,
+        "cloud": asdict(snapshot.cloud) if snapshot.cloud else None,
     }
 
 

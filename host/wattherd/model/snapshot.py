@@ -1,9 +1,10 @@
 """What the control process tells the web process about the present."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from wattherd.control.messages import Status
+from wattherd.model.cloud_status import CloudStatus
 from wattherd.model.interfaces import BoardHealth
 from wattherd.model.overrides import Override
 
@@ -41,5 +42,5 @@ class Snapshot(NamedTuple):
     boards: tuple[BoardHealth, ...]
     busy: Mapping[str, float]
     """The share of each running node's cores that has a task. A node that is left out is idle."""
-    cloud: Mapping[str, Any] | None = None
-    """The pools and their instances, as plain JSON. None for a site with no pools."""
+    cloud: CloudStatus | None = None
+    """The pools and their instances. None for a site with no pools."""

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from wattherd.common.formatting import count, duration, power
+from wattherd.common.formatting import count, duration, money, power
 from wattherd.loads import Recording
 from wattherd.report.figures import ONE_BILL_DAYS, Accounts
 from wattherd.report.runs import Estimate
 from wattherd.report.spans import WARM_UP_DAYS
 from wattherd.report.sweep import Sweep
 from wattherd.report.swf import JobList
-from wattherd.report.wording import money, window_words
+from wattherd.report.wording import window_words
 from wattherd.series.localtime import DAY, HOUR
 from wattherd.site import Site
 from wattherd.site.hours import Hours

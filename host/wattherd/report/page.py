@@ -7,12 +7,12 @@ import jinja2
 from markupsafe import Markup
 
 from wattherd import __version__
-from wattherd.common.formatting import duration, power
+from wattherd.common.formatting import duration, money, power
 from wattherd.report import charts, notes, tables
 from wattherd.report.compose import Report
 from wattherd.report.figures import peak_limit
 from wattherd.report.sweep import Sweep
-from wattherd.report.wording import money, number, window_words
+from wattherd.report.wording import number, window_words
 
 _HERE = Path(__file__).parent
 _SHEETS = [_HERE.parent / "web" / "static" / name for name in ("base.css", "report.css")]

@@ -5,12 +5,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from wattherd.common.formatting import power
+from wattherd.common.formatting import money, power
 from wattherd.report.estimate import Estimator
 from wattherd.report.figures import Accounts, Figures, peak_limit, peak_of
 from wattherd.report.runs import Estimate, Progress, Run, controlled, with_settings
 from wattherd.report.swf import Job
-from wattherd.report.wording import money
 from wattherd.series.localtime import DAY
 from wattherd.simulation import Load, Outcome
 from wattherd.site import Site

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from wattherd.common.formatting import count, duration, power
+from wattherd.common.formatting import count, duration, money, power
 from wattherd.report import notes
 from wattherd.report.compose import Report
 from wattherd.report.figures import Figures, peak_limit
 from wattherd.report.runs import Estimate
 from wattherd.report.sweep import Sweep
-from wattherd.report.wording import TITLES, UNKNOWN, meters_words, money, number, window_words
+from wattherd.report.wording import TITLES, UNKNOWN, meters_words, number, window_words
 from wattherd.simulation import Summary
 from wattherd.simulation.meters import PlayedMeter
 

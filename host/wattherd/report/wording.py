@@ -29,12 +29,6 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 99.5 else f"{value + 0.0:.3g}" if abs(value) >= 1e-4 else "0"
 
 
-def money(value: float | None, currency: str) -> str:
-    if value is None:
-        return UNKNOWN
-    return f"{f'{value:.2f}' if 1 <= abs(value) < 99.5 else number(value)} {currency}".strip()
-
-
 def scaled(value: float | None, unit: str, thousand: str) -> str:
     """950 kWh or 12.3 MWh."""
     if value is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from wattherd.boards import open_hub
 from wattherd.cloud.jobs import CloudJobs
@@ -12,6 +12,7 @@ from wattherd.common.formatting import some
 from wattherd.control.messages import Alarm, Orders, Status
 from wattherd.control.profile import LoadProfile
 from wattherd.errors import UserError
+from wattherd.model.cloud_status import CloudStatus
 from wattherd.model.describe import why_work_waits
 from wattherd.model.interfaces import Adviser, Part, Switch
 from wattherd.nodes import node_specs, open_switch
@@ -133,7 +134,7 @@ class Drivers:
         if isinstance(self._engine, SlurmEngine) and (words := self._engine.alarm()):
             yield Alarm("slurm", words)
 
-    def cloud_status(self) -> Mapping[str, Any] | None:
+    def cloud_status(self) -> CloudStatus | None:
         return self._cloud.status if self._cloud else None
 
     def pause_cloud(self, paused: bool) -> None:

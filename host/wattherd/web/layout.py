@@ -68,11 +68,6 @@ def energy(kwh: float) -> str:
     return formatting.power(1000 * kwh) + "h"
 
 
-def usd(dollars: float) -> str:
-    """$14.10, or $0.031 where cents are too coarse."""
-    return f"{'−' * (dollars < 0)}${abs(dollars):,.{3 if 0 < abs(dollars) < 0.1 else 2}f}"
-
-
 def here(**changes: object) -> str:
     """This page's address with some of its query changed. None takes a part out."""
     query = {key: value for key, value in {**flask.request.args.to_dict(), **changes}.items() if value is not None}
@@ -108,7 +103,7 @@ def install(app: flask.Flask) -> None:
         duration=formatting.duration,
         counted=formatting.count,
         energy=energy,
-        usd=usd,
+        usd=formatting.money,
         shell=shlex.join,
         wall=lambda time, pattern: wall(time).strftime(pattern),
         when=when,

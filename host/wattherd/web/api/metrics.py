@@ -17,9 +17,9 @@ def exposition(snapshot: Snapshot, healthy: bool, jobs: Mapping[str, int]) -> st
     findings = [({"meter": each.name}, each) for each in status.meter_findings]
     known = [(labels, each.timing) for labels, each in findings if each.source != "assumed"]
     boards = [({"board": board.name}, board) for board in snapshot.boards]
-    cloud = snapshot.cloud or {"pools": [], "instances": []}
-    pools = [({"pool": pool["name"]}, pool) for pool in cloud["pools"]]
-    rented = [(k, [each for each in cloud["instances"] if each["pool"] == v["name"]]) for k, v in pools]
+    cloud = snapshot.cloud
+    pools = [({"pool": pool.name}, pool) for pool in cloud.pools] if cloud else []
+    rented = [(k, [each for each in cloud.instances if each.pool == v.name]) for k, v in pools] if cloud else []
     single = {
         "control_up": ("1 while the control loop turns", healthy),
         "building_watts": ("The building's draw", status.building_watts),
@@ -50,10 +50,10 @@ def exposition(snapshot: Snapshot, healthy: bool, jobs: Mapping[str, int]) -> st
         "meter_reserve_watts": ("What its timing costs the nodes", [(k, v.reserve_watts) for k, v in findings]),
         "board_silent_seconds": ("Time since the last contact", [(k, v.silent_seconds) for k, v in boards]),
         "cloud_instances": ("Instances that are rented", [(k, len(v)) for k, v in rented]),
-        "cloud_hourly_usd": ("What they cost an hour", [(k, sum(i["usd_per_hour"] for i in v)) for k, v in rented]),
-        "cloud_today_usd": ("Spent today", [(k, v["today_usd"]) for k, v in pools]),
-        "cloud_month_usd": ("Spent this month", [(k, v["month_usd"]) for k, v in pools]),
-        "cloud_month_saved_usd": ("Saved this month against on-demand", [(k, v["month_saved_usd"]) for k, v in pools]),
+        "cloud_hourly_usd": ("What they cost an hour", [(k, sum(i.usd_per_hour for i in v)) for k, v in rented]),
+        "cloud_today_usd": ("Spent today", [(k, v.today_usd) for k, v in pools]),
+        "cloud_month_usd": ("Spent this month", [(k, v.month_usd) for k, v in pools]),
+        "cloud_month_saved_usd": ("Saved this month against on-demand", [(k, v.month_saved_usd) for k, v in pools]),
         "tasks": ("Tasks by state", [({"state": state}, number) for state, number in jobs.items()]),
     }
     families: dict[str, tuple[str, Samples]]
