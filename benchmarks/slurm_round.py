@@ -20,9 +20,9 @@ from tests.slurm.lab import WATTHERDS_LINES
 from wattherd.control import Controller
 from wattherd.control.messages import Observation
 from wattherd.site import read_site
-from wattherd_scheduler.api.nodes import NodeSpec
+from wattherd_scheduler.api.nodes import NodeSpec, SlurmOptions
 from wattherd_scheduler.slurm import demand, orders
-from wattherd_scheduler.slurm.commands import SlurmOptions
+from wattherd_scheduler.slurm.commands import SlurmClient
 from wattherd_scheduler.slurm.keeper import Berth, Keeper
 from wattherd_scheduler.slurm.ledger import Ledger
 from wattherd_scheduler.slurm.poller import Poller
@@ -88,7 +88,9 @@ def measure(cluster, folder, names, on):
     controller = Controller(read_site(folder / "site.toml"))
     keeper = Keeper(lambda *_: None, 30, None)
     keeper.berths = {n: Berth(is_up=n in on, is_linked=n in on, is_tried=True, since=time.monotonic()) for n in names}
-    poller = Poller(folder, SlurmOptions(bin=cluster.bin, timeout_seconds=120), keeper, threading.RLock(), lambda: None)
+    poller = Poller(
+        folder, SlurmClient(SlurmOptions(bin=cluster.bin, timeout_seconds=120)), keeper, threading.RLock(), lambda: None
+    )
     poller.specs, poller.ledger = {name: NodeSpec(name, None, cores[name]) for name in names}, Ledger(folder)
 
     def decide():

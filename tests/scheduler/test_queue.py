@@ -80,7 +80,7 @@ def test_a_locked_queue_refuses_jobs_still_vacates_and_recovers(make, monkeypatc
         cluster.submit("x")
     (cluster.folder / "go").touch()
     cluster.vacate("a")
-    until(lambda: "locked" in cluster.engine.trouble().get("", ""))
+    until(lambda: "locked" in cluster.engine.alarms().get("jobs", ""))
     assert cluster.jobs.get(job).state == "running"
     other.close()
     assert cluster.wait(job).state == "done"

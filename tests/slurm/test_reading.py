@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from tests.slurm.pictures import node, running
 from wattherd.check.slurm import settings
+from wattherd_scheduler.api.nodes import SlurmOptions
 from wattherd_scheduler.slurm import spool, words
-from wattherd_scheduler.slurm.commands import SlurmAway, SlurmError, SlurmOptions
+from wattherd_scheduler.slurm.commands import SlurmAway, SlurmClient, SlurmError
 from wattherd_scheduler.slurm.endings import output_of
 from wattherd_scheduler.slurm.nodes import parse_state, reclaim
 from wattherd_scheduler.slurm.picture import look
@@ -115,7 +116,7 @@ def test_a_command_that_fails_is_explained(tmp_path, script, error, said):
         (tmp_path / "sinfo").write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / "sinfo").chmod(0o755)
     with pytest.raises(error, match=said):
-        look(SlurmOptions(bin=tmp_path, timeout_seconds=0.2 if "sleep" in str(script) else 60))
+        look(SlurmClient(SlurmOptions(bin=tmp_path, timeout_seconds=0.2 if "sleep" in str(script) else 60)))
 
 
 GOOD = {"SLURM_VERSION": "24.11.5", "SuspendProgram": "/bin/true", "ResumeProgram": "/bin/true"}

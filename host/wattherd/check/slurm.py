@@ -7,7 +7,7 @@ from typing import Literal
 
 from wattherd.common.formatting import count, some
 from wattherd.site import Site
-from wattherd_scheduler.slurm.commands import SlurmError
+from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
 from wattherd_scheduler.slurm.nodes import SlurmNode
 from wattherd_scheduler.slurm.picture import read_nodes
 
@@ -24,14 +24,14 @@ def lines_to_add(config: Mapping[str, str]) -> list[str]:
 
 
 def examine(site: Site) -> list[Finding]:
-    slurm = site.slurm.options()
+    slurm = SlurmClient(site.slurm.options())
     try:
         config, nodes = slurm.config(), read_nodes(slurm)[0]
         partitions = slurm.run("scontrol", "--all", "--oneliner", "show", "partition")
     except SlurmError as error:
         return [("failed", str(error))]
     answer: Finding = ("ok", f"version {config.get('SLURM_VERSION')} answers, with {count(len(nodes), 'node')}")
-    return [answer, *settings(config, partitions, slurm.poll_seconds), *_nodes(site, nodes), *_folder(site)]
+    return [answer, *settings(config, partitions, slurm.options.poll_seconds), *_nodes(site, nodes), *_folder(site)]
 
 
 def settings(config: Mapping[str, str], partitions: str, poll_seconds: float) -> Iterator[Finding]:

@@ -1,6 +1,7 @@
 """Everything that the control loop hears from and acts through, chosen by the site file."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
@@ -19,10 +20,10 @@ from wattherd.nodes import node_specs, open_switch
 from wattherd.nodes.local import LocalSwitch
 from wattherd.server.events import EventQueue
 from wattherd.server.metering import Metering
-from wattherd.server.null_engine import NoJobs
+from wattherd.server.null_engine import NullEngine
 from wattherd.site import Site
 from wattherd.tariffs.adviser import TariffAdviser
-from wattherd_scheduler.api.engine import Demand
+from wattherd_scheduler.api.engine import Demand, Engine
 from wattherd_scheduler.api.jobs import Jobs
 from wattherd_scheduler.api.nodes import NodeSpec, Options
 from wattherd_scheduler.builtin.engine import BuiltinEngine
@@ -40,7 +41,7 @@ class Drivers:
         self._data, self._clock, self._inbox = data, clock, inbox
         self._adopt(site)
         self.meters = Metering(site, clock, inbox)
-        self._engine = None if hands_off else open_engine(site, data, self._specs(site))
+        self._engine: Engine = NullEngine() if hands_off else open_engine(site, data, self._specs(site))
         self.hub = open_hub(site, data, inbox)
         self._switches: Mapping[str | None, Switch] = {
             "local": LocalSwitch(site, data, inbox),
@@ -49,18 +50,17 @@ class Drivers:
         self._tariffs = TariffAdviser(site, data, clock, self._engine)
         self._advisers: Sequence[Adviser] = (self._tariffs,)
         self._all: Sequence[Part] = (self.hub, *self._switches.values(), *self._advisers)
-        self._cloud = Cloud(site, data, self._engine) if self._engine else None
+        self._cloud = Cloud(site, data, self._engine) if not hands_off else None
         self._all = (*self._all, self._cloud) if self._cloud else self._all
         self._vacating: dict[str, object] = {}
         self._due: dict[str, float] = {}
 
     def open(self) -> None:
-        if self._engine:
-            try:
-                self._engine.open(self._inbox.news)
-            except QueueError as error:
-                self._engine = None
-                raise UserError(str(error)) from None
+        try:
+            self._engine.open(self._inbox.news)
+        except QueueError as error:
+            self._engine = NullEngine()  # there is nothing for `close` to close
+            raise UserError(str(error)) from None
         if self._cloud:
             self._cloud.open()
         self._tariffs.open()
@@ -68,8 +68,7 @@ class Drivers:
 
     def close(self) -> None:
         self.meters.close()
-        if self._engine:
-            self._engine.close()
+        self._engine.close()
         for part in self._all:
             part.close()
 
@@ -86,10 +85,7 @@ class Drivers:
                 self.meters.close()
                 self.meters = meters
                 meters.start()
-            if isinstance(self._engine, SlurmEngine):
-                self._engine.reconfigure(specs, _options(site), site.slurm.options())
-            elif self._engine:
-                self._engine.reconfigure(specs, _options(site))
+            self._engine.reconfigure(specs, _options(site))
             for part in self._all:
                 part.reload(site)
 
@@ -109,10 +105,10 @@ class Drivers:
 
     @property
     def jobs(self) -> Jobs:
-        return cast(Jobs, CloudJobs(self._engine.jobs, self._cloud) if self._engine and self._cloud else NoJobs())
+        return cast(Jobs, CloudJobs(self._engine.jobs, self._cloud) if self._cloud else self._engine.jobs)
 
     def demand(self) -> Demand | None:
-        return self._engine.demand() if self._engine else None
+        return None if self.hands_off else self._engine.demand()
 
     def advised(self, orders: Orders, now: float, status: Status | None) -> Orders:
         for adviser in self._advisers:
@@ -131,8 +127,8 @@ class Drivers:
     def alarms(self) -> Iterator[Alarm]:
         for part in self._all:
             yield from part.alarms()
-        if isinstance(self._engine, SlurmEngine) and (words := self._engine.alarm()):
-            yield Alarm("slurm", words)
+        for key, message in self._engine.alarms().items():
+            yield Alarm(key, message)
 
     def cloud_status(self) -> CloudStatus | None:
         return self._cloud.status if self._cloud else None
@@ -141,9 +137,9 @@ class Drivers:
         if self._cloud:
             self._cloud.paused = paused
 
-    def trouble(self) -> Mapping[str, str]:
-        """Why nodes that should answer do not, by node; and under "" what keeps the engine from its work."""
-        found = self._engine.trouble() if self._engine else {}
+    def node_errors(self) -> Mapping[str, str]:
+        """Return why each node that should have booted by now does not answer."""
+        found = self._engine.node_errors()
         return {name: words for name, words in found.items() if self._clock.now() > self._due.get(name, 0.0)}
 
     def start(self, name: str) -> None:
@@ -157,8 +153,7 @@ class Drivers:
         self.expect(name)
 
     def expect(self, name: str) -> None:
-        if self._engine:
-            self._engine.expect(name)
+        self._engine.expect(name)
 
     def stop(self, name: str, reason: str, grace_seconds: float) -> None:
         order = self._vacating[name] = object()
@@ -169,26 +164,21 @@ class Drivers:
                 switch = self.hub if name in self._on_boards else self._switches[self._site.nodes[name].group.driver]
                 switch.stop(name)
 
-        if self._engine:
-            self._engine.vacate(name, reason, grace_seconds, lambda: self._inbox.errand(switch_off))
+        self._engine.vacate(name, reason, grace_seconds, lambda: self._inbox.errand(switch_off))
 
     def set_duty(self, duty: Mapping[str, float], fallback: float) -> None:
-        if self._engine:
-            self._engine.set_duty(duty, fallback)
+        self._engine.set_duty(duty, fallback)
 
     def account(self, status: Status) -> None:
-        if self._engine:
-            watts = {node.name: node.watts for node in status.nodes if node.state == "running"}
-            self._engine.account(watts, why_work_waits(self._site, status))
-        if isinstance(self._engine, SlurmEngine):
-            self._engine.drain(status.surplus)
+        watts = {node.name: node.watts for node in status.nodes if node.state == "running"}
+        self._engine.account(watts, why_work_waits(self._site, status))
+        self._engine.drain(status.surplus)
 
 
-def open_engine(site: Site, data: Path, specs: Sequence[NodeSpec]) -> BuiltinEngine | SlurmEngine:
-    if site.settings.engine == "slurm":
-        return SlurmEngine(data / ENGINE_FOLDER, specs, _options(site), site.slurm.options())
-    return BuiltinEngine(data / ENGINE_FOLDER, specs, _options(site))
+def open_engine(site: Site, data: Path, specs: Sequence[NodeSpec]) -> Engine:
+    engine = SlurmEngine if site.settings.engine == "slurm" else BuiltinEngine
+    return engine(data / ENGINE_FOLDER, specs, _options(site))
 
 
 def _options(site: Site) -> Options:
-    return site.scheduler.options(site.settings.allow_root_jobs)
+    return replace(site.scheduler.options(site.settings.allow_root_jobs), slurm=site.slurm.options())

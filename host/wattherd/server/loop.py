@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from wattherd.common.clock import Clock
 from wattherd.common.formatting import count
 from wattherd.control import Controller
-from wattherd.control.messages import Alarm, Decision, NodeStatus, Observation, Orders, PastLoad, Status
+from wattherd.control.messages import Decision, NodeStatus, Observation, Orders, PastLoad, Status
 from wattherd.control.profile import LoadProfile
 from wattherd.model import overrides
 from wattherd.model.overrides import Override
@@ -221,15 +221,10 @@ class Loop:
 
     def _show(self, status: Status, standing: tuple[Override, ...], seen: Observation, dry_run: bool) -> None:
         meters = self._parts.meters.states(self._mailbox.last, self._parts.hub.meter_errors())
-        trouble = self._parts.trouble()
+        trouble = self._parts.node_errors()
         causes = {f"meter:{meter.name}": f"The last read failed: {meter.error}" for meter in meters if meter.error}
         causes |= {f"node:{name}": f"The last try to reach it: {words}" for name, words in trouble.items()}
-        queue = (
-            [Alarm("jobs", f"No job starts or is accepted, and control goes on: {trouble['']}")]
-            if "" in trouble
-            else []
-        )
-        alarms = self.incidents.update(seen.time, [*status.alarms, *self._parts.alarms(), *queue], causes)
+        alarms = self.incidents.update(seen.time, [*status.alarms, *self._parts.alarms()], causes)
         if trouble:
             status = status._replace(nodes=tuple(_troubled(node, trouble.get(node.name)) for node in status.nodes))
         busy = dict((seen.demand or Demand()).busy)

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from wattherd.site.table import Name, Table
-from wattherd_scheduler.slurm.commands import SlurmOptions
+from wattherd_scheduler.api.nodes import SlurmOptions
 
 
 def _full_path(text: str) -> str:

@@ -15,7 +15,7 @@ from wattherd.server.drivers import ENGINE_FOLDER, open_engine
 from wattherd.site import Site
 from wattherd.store.folder import lock
 from wattherd_scheduler.builtin.store.database import QueueError
-from wattherd_scheduler.slurm.commands import SlurmError
+from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
 from wattherd_scheduler.slurm.nodes import SlurmNode
 from wattherd_scheduler.slurm.picture import read_nodes
 from wattherd_scheduler.slurm.poller import RELEASED
@@ -86,7 +86,9 @@ def _nodes(site: Site) -> dict[str, SlurmNode]:
     if site.settings.engine != "slurm":
         raise UserError(f'{site.path} does not have engine = "slurm" under [site]; name the host\'s file with --site')
     try:
-        return {name: node for name, node in read_nodes(site.slurm.options())[0].items() if name in site.nodes}
+        return {
+            name: node for name, node in read_nodes(SlurmClient(site.slurm.options()))[0].items() if name in site.nodes
+        }
     except SlurmError as error:
         raise UserError(f"Slurm cannot be read: {error}. Run this again when it answers") from None
 

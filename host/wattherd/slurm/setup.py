@@ -7,7 +7,8 @@ from collections.abc import Mapping
 
 from wattherd.check.slurm import lines_to_add
 from wattherd.errors import UserError
-from wattherd_scheduler.slurm.commands import SlurmError, SlurmOptions
+from wattherd_scheduler.api.nodes import SlurmOptions
+from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
 from wattherd_scheduler.slurm.nodes import SlurmNode
 from wattherd_scheduler.slurm.picture import read_nodes
 from wattherd_scheduler.util.hostlist import compress, expand
@@ -39,7 +40,7 @@ driver = "ssh"
 
 def from_slurm(example: str) -> tuple[str, list[str]]:
     """The example with Slurm's nodes in place of its own, and the lines that slurm.conf lacks."""
-    slurm = SlurmOptions()
+    slurm = SlurmClient(SlurmOptions())
     try:
         config, nodes = slurm.config(), read_nodes(slurm)[0]
         addresses = {row[0]: row[1] for row in slurm.table("sinfo", ["--Node"], ("NodeList", "NodeAddr"))}

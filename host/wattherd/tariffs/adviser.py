@@ -40,9 +40,9 @@ class Queue(Protocol):
 
     def demand(self) -> Demand: ...
 
-    def flexible(self) -> Sequence[DeadlineJob]: ...
+    def deadline_jobs(self) -> Sequence[DeadlineJob]: ...
 
-    def ration(self, given: Mapping[str, ConcurrencyLimit]) -> None: ...
+    def limit_concurrency(self, limits: Mapping[str, ConcurrencyLimit]) -> None: ...
 
 
 class Watch:
@@ -169,13 +169,13 @@ class TariffAdviser:
             if time.monotonic() - saved >= SAVE_SECONDS:
                 saved = time.monotonic()
                 self._save()
-            jobs = self._queue.flexible() if self._queue else ()
+            jobs = self._queue.deadline_jobs() if self._queue else ()
             # The first plan waits a moment for the feeds, or it would start at once what should wait.
             ready = all(watch.tried for watch in self._watches.values()) or time.monotonic() - began > 20
             state = (self._clock.now() // REVIEW_SECONDS, id(self._market), [job.id for job in jobs])
             if self._queue and jobs and ready and state != planned:
                 planned = state
-                self._queue.ration(self._plan(jobs, self._queue.demand()))
+                self._queue.limit_concurrency(self._plan(jobs, self._queue.demand()))
 
     def _plan(self, jobs: Sequence[DeadlineJob], demand: Demand) -> Mapping[str, ConcurrencyLimit]:
         site = self._market.site

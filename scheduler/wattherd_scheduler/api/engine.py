@@ -1,8 +1,12 @@
-"""The engine seam: what the host's control needs from whatever runs the jobs."""
+"""The interface between the host and an engine, which is whatever runs the jobs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Literal, NamedTuple, Protocol
+
+from wattherd_scheduler.api.cloud import Renting
+from wattherd_scheduler.api.jobs import Jobs
+from wattherd_scheduler.api.nodes import NodeSpec, Options
 
 NodeNews = Callable[[str, Literal["running", "stopped"]], None]
 
@@ -62,28 +66,50 @@ class ConcurrencyLimit(NamedTuple):
     why: str
 
 
-class Engine(Protocol):
-    """Every method but `close` returns at once. Callbacks may come from any thread."""
+class Engine(Renting, Protocol):
+    """Runs jobs on the nodes. Every method but `open` and `close` returns at once. Any thread may call back."""
 
-    def open(self, news: NodeNews) -> None:
-        """Start, and look for nodes that are already up.
+    jobs: Jobs
+    """The service that takes and shows jobs. It exists once `open` has returned."""
 
-        `news` hears "running" when a node can take work, and "stopped" when a running one is lost.
+    def open(self, on_node_state: NodeNews) -> None:
+        """Start, and look for nodes that are already up. Raise `QueueError` if the stored jobs cannot be used.
+
+        `on_node_state` is told "running" when a node can take work, and "stopped" when a running one is lost.
         """
 
-    def demand(self) -> Demand: ...
+    def reconfigure(self, nodes: Sequence[NodeSpec], options: Options) -> None:
+        """Put a changed site into effect. This does not fail."""
+
+    def demand(self) -> Demand:
+        """Return the work that runs and waits."""
 
     def expect(self, node: str) -> None:
-        """The node's switch was told to wake it. Keep trying to reach it."""
+        """Keep trying to reach a node whose switch was told to wake it."""
 
     def vacate(self, node: str, reason: str, grace_seconds: float, done: Callable[[], None]) -> None:
         """Move the node's work away, and call `done` within the grace. The host then switches the node off."""
+
+    def drain(self, nodes: Collection[str]) -> None:
+        """Name all the nodes that are to be stopped once their jobs have ended."""
 
     def set_duty(self, duty: Mapping[str, float], fallback: float) -> None:
         """Change these nodes' duty. A node that loses the host drops to `fallback`."""
 
     def account(self, watts: Mapping[str, float], why_work_waits: str) -> None:
         """Take each running node's present draw, for the jobs' energy, and the reason to give for waiting jobs."""
+
+    def deadline_jobs(self) -> Sequence[DeadlineJob]:
+        """Return the jobs with a deadline that await no other job, if the engine can hold jobs back."""
+
+    def limit_concurrency(self, limits: Mapping[str, ConcurrencyLimit]) -> None:
+        """Hold these deadline jobs to so many tasks each, until the next call or for a few minutes."""
+
+    def node_errors(self) -> Mapping[str, str]:
+        """Return why each node that should answer does not."""
+
+    def alarms(self) -> Mapping[str, str]:
+        """Return what is wrong with the engine itself: a message for a person, by the key of its alarm."""
 
     def close(self) -> None:
         """Let go of the nodes. Their tasks go on."""

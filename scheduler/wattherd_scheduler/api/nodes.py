@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
 from wattherd_scheduler.protocol.stream import Stream
@@ -45,8 +46,21 @@ class NodeSpec:
 
 
 @dataclass(frozen=True)
+class SlurmOptions:
+    """The settings in the site file's [slurm] table. docs/slurm.md explains them."""
+
+    bin: Path | None = None
+    conf: Path | None = None
+    folder: Path | None = None
+    partition: str = ""
+    poll_seconds: float = 5.0
+    timeout_seconds: float = 20.0
+    checkpoint_seconds: float | None = None
+
+
+@dataclass(frozen=True)
 class Options:
-    """The site's choices for the built-in engine. docs/scheduler.md explains them."""
+    """The site's settings for its engine. docs/scheduler.md explains them."""
 
     allow_root_jobs: bool = False
     policy: str = "master-worker"
@@ -56,3 +70,4 @@ class Options:
     max_crashes: int = 3
     log_mb: float = 10.0
     keep_days: float = 30.0
+    slurm: SlurmOptions = field(default_factory=SlurmOptions)

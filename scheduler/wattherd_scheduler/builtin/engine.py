@@ -2,23 +2,21 @@
 
 import dataclasses
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from wattherd_scheduler.api.cloud import CloudJob, Placement, Renting
+from wattherd_scheduler.api.cloud import CloudJob, Placement
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Engine, NodeNews
-from wattherd_scheduler.api.jobs import Jobs
 from wattherd_scheduler.api.nodes import NodeSpec, Options
 from wattherd_scheduler.builtin.core import cloud, deadlines
 from wattherd_scheduler.builtin.jobs import BuiltinJobs
 from wattherd_scheduler.builtin.loop import Loop
 
 
-class BuiltinEngine(Engine, Renting):
+class BuiltinEngine(Engine):
     """Keeps its queue in `folder`. `open` raises `QueueError` if that is damaged or too new."""
 
-    jobs: Jobs
     _loop: Loop
 
     def __init__(self, folder: Path, nodes: Sequence[NodeSpec], options: Options | None = None) -> None:
@@ -27,9 +25,9 @@ class BuiltinEngine(Engine, Renting):
         self._is_open = False
         self._configuring = threading.Lock()
 
-    def open(self, news: NodeNews) -> None:
+    def open(self, on_node_state: NodeNews) -> None:
         with self._configuring:
-            self._loop = Loop(self._folder, [*self._nodes, *self._rented], self._options, news)
+            self._loop = Loop(self._folder, [*self._nodes, *self._rented], self._options, on_node_state)
             self.jobs = BuiltinJobs(self._loop)
             self._is_open = True
 
@@ -41,6 +39,9 @@ class BuiltinEngine(Engine, Renting):
 
     def vacate(self, node: str, reason: str, grace_seconds: float, done: Callable[[], None]) -> None:
         self._loop.post(partial(self._loop.fleet.vacate, node, reason, grace_seconds, done))
+
+    def drain(self, nodes: Collection[str]) -> None:
+        """Do nothing: this engine's tasks are moved away by `vacate`."""
 
     def set_duty(self, duty: Mapping[str, float], fallback: float) -> None:
         """Goes straight to the links, however busy the queue is."""
@@ -87,19 +88,19 @@ class BuiltinEngine(Engine, Renting):
     def move(self, task: str) -> None:
         self._loop.post(partial(cloud.move, self._loop.book, task))
 
-    def flexible(self) -> Sequence[DeadlineJob]:
-        """The jobs with a deadline that await no other job."""
+    def deadline_jobs(self) -> Sequence[DeadlineJob]:
         with self._loop.lock:
             return deadlines.flexible(self._loop.book)
 
-    def ration(self, given: Mapping[str, ConcurrencyLimit]) -> None:
-        """Hold these jobs to so many tasks, until the next ration or for a few minutes."""
-        self._loop.post(partial(deadlines.ration, self._loop.book, dict(given)))
+    def limit_concurrency(self, limits: Mapping[str, ConcurrencyLimit]) -> None:
+        self._loop.post(partial(deadlines.ration, self._loop.book, dict(limits)))
 
-    def trouble(self) -> dict[str, str]:
-        """Why nodes that should answer do not, by node; and under "" why the queue cannot be written."""
-        found = {name: line.trouble for name, line in self._loop.fleet.lines.items() if line.is_wanted}
-        return {name: words for name, words in {"": self._loop.disk_trouble, **found}.items() if words}
+    def node_errors(self) -> dict[str, str]:
+        return {name: line.trouble for name, line in self._loop.fleet.lines.items() if line.is_wanted and line.trouble}
+
+    def alarms(self) -> dict[str, str]:
+        error = self._loop.disk_trouble
+        return {"jobs": f"No job starts or is accepted, and control goes on: {error}"} if error else {}
 
     def _configure(self) -> None:
         if self._is_open:

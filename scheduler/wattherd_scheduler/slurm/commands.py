@@ -3,8 +3,8 @@
 import os
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+
+from wattherd_scheduler.api.nodes import SlurmOptions
 
 _INHERITED = ("PATH", "HOME", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
 """The rest is left out, since variables such as SQUEUE_PARTITION change what the commands do."""
@@ -19,29 +19,27 @@ class SlurmAway(SlurmError):
     """Slurm gave no answer, so the request may yet take effect."""
 
 
-@dataclass(frozen=True)
-class SlurmOptions:
-    """The site's choices. docs/slurm.md explains them."""
+class SlurmClient:
+    """Runs Slurm's client commands."""
 
-    bin: Path | None = None
-    conf: Path | None = None
-    folder: Path | None = None
-    partition: str = ""
-    poll_seconds: float = 5.0
-    timeout_seconds: float = 20.0
-    checkpoint_seconds: float | None = None
+    def __init__(self, options: SlurmOptions) -> None:
+        self.options = options
 
     def run(self, program: str, *arguments: str, script: str = "") -> str:
         environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         environment |= {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
-        environment |= {"SLURM_CONF": str(self.conf)} if self.conf else {}
-        command = [str(self.bin / program) if self.bin else program, *arguments]
+        environment |= {"SLURM_CONF": str(self.options.conf)} if self.options.conf else {}
+        command = [str(self.options.bin / program) if self.options.bin else program, *arguments]
         try:
             done = subprocess.run(
-                command, input=script.encode(), capture_output=True, timeout=self.timeout_seconds, env=environment
+                command,
+                input=script.encode(),
+                capture_output=True,
+                timeout=self.options.timeout_seconds,
+                env=environment,
             )
         except subprocess.TimeoutExpired:
-            raise SlurmAway(f"{program} gave no answer within {self.timeout_seconds:g} s") from None
+            raise SlurmAway(f"{program} gave no answer within {self.options.timeout_seconds:g} s") from None
         except OSError as error:
             cure = "install Slurm's client commands on the host, or name their folder as bin under [slurm]"
             raise SlurmAway(f"{command[0]} cannot be run ({error.strerror}); {cure}") from None

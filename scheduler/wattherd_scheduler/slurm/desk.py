@@ -37,7 +37,7 @@ class Desk:
         self._submitting = threading.Lock()
 
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:
-        if self._poller.slurm.folder is None:
+        if self._poller.slurm.options.folder is None:
             cure = "name one that the host shares with the nodes as folder under [slurm], or use sbatch"
             raise JobError(f"the site has no folder for jobs' files; {cure}")
         nodes = [Node(spec) for spec in self._poller.specs.values() if not spec.rented]
@@ -50,7 +50,7 @@ class Desk:
         with self._submitting:
             try:
                 return [
-                    self._known(request) or self._submit(request, self._poller.slurm.folder, made)
+                    self._known(request) or self._submit(request, self._poller.slurm.options.folder, made)
                     for request in requests
                 ]
             except (SlurmError, JobError, OSError, sqlite3.Error) as error:
@@ -166,7 +166,10 @@ class Desk:
         options = [*laid.options, *[f"--dependency={','.join(after)}"] * bool(after), *["--hold"] * is_doomed]
         try:
             said = slurm.run(
-                "sbatch", *options, *[f"--partition={slurm.partition}"] * bool(slurm.partition), script=laid.script
+                "sbatch",
+                *options,
+                *[f"--partition={slurm.options.partition}"] * bool(slurm.options.partition),
+                script=laid.script,
             )
         except SlurmError:
             spool.remove(laid.folder)  # so that a job which Slurm did take, too late to say so, does nothing

@@ -6,15 +6,14 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
-from wattherd_scheduler.api.cloud import CloudJob, Placement, Renting
+from wattherd_scheduler.api.cloud import CloudJob, Placement
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Engine, NodeNews
-from wattherd_scheduler.api.jobs import Jobs
 from wattherd_scheduler.api.nodes import NodeSpec, Options
 from wattherd_scheduler.protocol.channel import Channel
 from wattherd_scheduler.protocol.framing import Message
 from wattherd_scheduler.slurm import demand, orders
 from wattherd_scheduler.slurm.agents import Agents
-from wattherd_scheduler.slurm.commands import SlurmOptions
+from wattherd_scheduler.slurm.commands import SlurmClient
 from wattherd_scheduler.slurm.desk import Desk
 from wattherd_scheduler.slurm.keeper import Keeper
 from wattherd_scheduler.slurm.ledger import Ledger
@@ -28,16 +27,15 @@ _HURRY_SECONDS = 0.1
 _SAVE_SECONDS = 10.0
 
 
-class SlurmEngine(Engine, Renting):
+class SlurmEngine(Engine):
     """Keeps its records in `folder`. `open` may raise `QueueError`."""
 
-    jobs: Jobs
-
-    def __init__(self, folder: Path, nodes: Sequence[NodeSpec], options: Options, slurm: SlurmOptions) -> None:
+    def __init__(self, folder: Path, nodes: Sequence[NodeSpec], options: Options) -> None:
+        slurm = SlurmClient(options.slurm)
         self._folder, self._nodes, self._options = folder, nodes, options
         self._lock = threading.RLock()
         self._keeper = Keeper(
-            lambda node, state: self._news(node, state), options.lost_seconds, slurm.checkpoint_seconds
+            lambda node, state: self._news(node, state), options.lost_seconds, slurm.options.checkpoint_seconds
         )
         self._agents = Agents(self._keeper, folder, self._deliver)
         self._stir = threading.Event()
@@ -47,8 +45,8 @@ class SlurmEngine(Engine, Renting):
         self._rented: Sequence[NodeSpec] = ()
         self._is_open = self._closed = False
 
-    def open(self, news: NodeNews) -> None:
-        self._news = news
+    def open(self, on_node_state: NodeNews) -> None:
+        self._news = on_node_state
         ledger = Ledger(self._folder)
         self.jobs = Desk(ledger, self._poller, self._folder)
         self._is_open = True
@@ -100,14 +98,14 @@ class SlurmEngine(Engine, Renting):
     def account(self, watts: Mapping[str, float], why_work_waits: str) -> None:
         self._poller.watts, self._poller.power_reason = watts, why_work_waits
 
-    def reconfigure(self, nodes: Sequence[NodeSpec], options: Options, slurm: SlurmOptions | None = None) -> None:
+    def reconfigure(self, nodes: Sequence[NodeSpec], options: Options) -> None:
         with self._lock:
             self._nodes, self._options = nodes, options
             self._poller.options = options
-            self._poller.slurm = slurm or self._poller.slurm
+            self._poller.slurm = SlurmClient(options.slurm)
             self._poller.specs = {spec.name: spec for spec in (*nodes, *self._rented)}
             self._keeper.lost_seconds = options.lost_seconds
-            self._keeper.save_seconds = self._poller.slurm.checkpoint_seconds
+            self._keeper.save_seconds = self._poller.slurm.options.checkpoint_seconds
             if self._is_open:
                 self._agents.configure([*nodes, *self._rented], options)
         self._poller.hurry()
@@ -137,20 +135,18 @@ class SlurmEngine(Engine, Renting):
     def move(self, task: str) -> None:
         self._act_on(task, self._keeper.evict)
 
-    def flexible(self) -> Sequence[DeadlineJob]:
+    def deadline_jobs(self) -> Sequence[DeadlineJob]:
         """Slurm decides when a job starts."""
         return ()
 
-    def ration(self, given: Mapping[str, ConcurrencyLimit]) -> None:
+    def limit_concurrency(self, limits: Mapping[str, ConcurrencyLimit]) -> None:
         """There are no flexible jobs to hold back."""
 
-    def trouble(self) -> dict[str, str]:
-        """Why nodes that should answer do not, by node."""
+    def node_errors(self) -> dict[str, str]:
         return {name: line.trouble for name, line in self._agents.lines.items() if line.is_wanted and line.trouble}
 
-    def alarm(self) -> str:
-        """What a person should know about Slurm, if anything."""
-        return self._poller.trouble
+    def alarms(self) -> dict[str, str]:
+        return {"slurm": error} if (error := self._poller.trouble) else {}
 
     def close(self) -> None:
         with self._lock:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from wattherd_scheduler.slurm import nodes, queue
-from wattherd_scheduler.slurm.commands import SlurmError, SlurmOptions
+from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
 from wattherd_scheduler.slurm.nodes import Reservation, SlurmNode
 from wattherd_scheduler.slurm.queue import ON_NODES, SlurmJob
 
@@ -39,14 +39,14 @@ class Picture:
         return dict(found)
 
 
-def read_nodes(slurm: SlurmOptions) -> tuple[dict[str, SlurmNode], frozenset[str]]:
+def read_nodes(slurm: SlurmClient) -> tuple[dict[str, SlurmNode], frozenset[str]]:
     try:
         return nodes.parse_nodes(slurm.table("sinfo", ["--exact"], nodes.FIELDS))
     except ValueError as error:
         raise SlurmError(f"sinfo printed what wattherd cannot read: {error}") from None
 
 
-def look(slurm: SlurmOptions, ours: Iterable[str] = ()) -> Picture:
+def look(slurm: SlurmClient, ours: Iterable[str] = ()) -> Picture:
     taken = time.time()
     found, exclusive = read_nodes(slurm)
     nodes.reclaim(found, ours)

@@ -10,7 +10,7 @@ from pathlib import Path
 from wattherd_scheduler.api.cloud import CloudJob, Placement
 from wattherd_scheduler.api.nodes import NodeSpec, Options
 from wattherd_scheduler.slurm import cloud, credit, demand, marks, orders
-from wattherd_scheduler.slurm.commands import SlurmAway, SlurmError, SlurmOptions
+from wattherd_scheduler.slurm.commands import SlurmAway, SlurmClient, SlurmError
 from wattherd_scheduler.slurm.keeper import Keeper
 from wattherd_scheduler.slurm.ledger import Ledger
 from wattherd_scheduler.slurm.picture import Picture, look
@@ -30,7 +30,7 @@ class Poller:
     ledger: Ledger
 
     def __init__(
-        self, folder: Path, slurm: SlurmOptions, keeper: Keeper, lock: threading.RLock, changed: Callable[[], None]
+        self, folder: Path, slurm: SlurmClient, keeper: Keeper, lock: threading.RLock, changed: Callable[[], None]
     ) -> None:
         self.slurm, self.keeper = slurm, keeper
         self.specs: Mapping[str, NodeSpec] = {}
@@ -84,7 +84,7 @@ class Poller:
                 log.exception("the look at Slurm failed, and will be tried again")
                 self.keeper.is_away, self.trouble = True, f"Slurm cannot be read: {error!r}. The host's log has more."
             self._changed()
-            period = self.slurm.poll_seconds
+            period = self.slurm.options.poll_seconds
             time.sleep(min(period, max(period * _HURRIED_SHARE, time.monotonic() - began)))
             if not self.keeper.is_away:
                 self._hurry.wait(began + period - time.monotonic())
@@ -97,7 +97,7 @@ class Poller:
         keeper.is_released = self._released.exists()
         if time.monotonic() >= self._config_due:
             config = self.slurm.config()
-            scontrol = str(self.slurm.bin / "scontrol") if self.slurm.bin else "scontrol"
+            scontrol = str(self.slurm.options.bin / "scontrol") if self.slurm.options.bin else "scontrol"
             self.facts = orders.Facts(config["ClusterName"], config.get("SlurmdPidFile", ""), scontrol)
             self._config_due = time.monotonic() + _CONFIG_SECONDS
         began = time.monotonic()
