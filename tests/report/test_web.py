@@ -17,7 +17,7 @@ from wattherd.report import compose
 from wattherd.simulation import Load
 from wattherd.site import parse_site
 from wattherd.web.api import reports
-from wattherd.web.replay import compare
+from wattherd.web.previews import compare
 
 
 @pytest.fixture

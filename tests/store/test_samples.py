@@ -11,7 +11,7 @@ import pytest
 from tests.helpers import free_port, until
 from tests.host.rig import Rig
 from tests.store.make_sample import BOARD_PORTS, PASSWORD, SAMPLES
-from wattherd.alerts import ledger
+from wattherd.alerts.state import VERSION as ALERTS_VERSION
 from wattherd.boards import keys, logs
 from wattherd.cloud.shelf import Shelf
 from wattherd.control import state
@@ -59,7 +59,7 @@ def test_the_newest_sample_is_of_todays_versions(tmp_path, todays_formats):
         **dict.fromkeys(
             ("memory.json", "overrides.json", "rules.json", "cloud.json", "cloud-id.json"), state_file.VERSION
         ),
-        **{"alerts.json": ledger.VERSION, keys.FILE: keys.VERSION, "controller": state.VERSION},
+        **{"alerts.json": ALERTS_VERSION, keys.FILE: keys.VERSION, "controller": state.VERSION},
         **{"board log": logs.VERSION, "site file": model.VERSION, "backup": backup.VERSION},
     }, CURE
 

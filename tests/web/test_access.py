@@ -10,8 +10,7 @@ from tests.web.standin import SITE, Web
 from wattherd.errors import UserError
 from wattherd.web import sign_in_link
 from wattherd.web.auth.access import role_of
-from wattherd.web.auth.accounts import ROLES, Accounts
-from wattherd.web.auth.rate_limit import PERIOD, Throttle
+from wattherd.web.auth.accounts import FAILURE_PERIOD_SECONDS, ROLES, Accounts, LoginLimiter
 
 OPEN = {"/healthz", "/sign-in", "/sign-in/<secret>", "/welcome/<secret>"}
 OWN_BUSINESS = ("/sign-out", "/account/", "/api/tokens")
@@ -167,12 +166,12 @@ def test_sign_in_is_throttled_and_stays_on_this_site(web):
 
 
 def test_one_guesser_cannot_lock_a_name_and_many_are_stopped():
-    throttle = Throttle()
+    throttle = LoginLimiter()
     assert sum(not throttle.attempt(0, "a", "ada") for _ in range(100)) == 5
     assert not throttle.attempt(1, "b", "ada")
     assert sum(not throttle.attempt(2, f"c{n}", "ada") for n in range(100)) == 24
     assert sum(not throttle.attempt(3, "d", f"name{n}") for n in range(100)) == 30
-    assert not throttle.attempt(PERIOD + 3, "a", "ada")
+    assert not throttle.attempt(FAILURE_PERIOD_SECONDS + 3, "a", "ada")
 
 
 def test_the_host_header_is_checked(tmp_path):

@@ -10,7 +10,7 @@ from tests.store.fill import fill
 from tests.web.standin import NOON, SITE, Web
 from wattherd.site import parse_site
 from wattherd.site.limits import Band, Limit
-from wattherd.web.pages.rule_form import BLANK, RuleForm
+from wattherd.web.pages.limits import BLANK, RuleForm
 from wattherd.web.previews import Previews
 from wattherd.web.rules import rules_of, with_rules
 

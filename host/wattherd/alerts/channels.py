@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from email.message import EmailMessage
 
 from wattherd import __version__
-from wattherd.alerts.ledger import Event
+from wattherd.alerts.state import AlertEvent
 from wattherd.common.formatting import count, duration, one_line
 from wattherd.site import Site
 from wattherd.site.alerts import Alerts, web_address
@@ -25,7 +25,7 @@ SMTP_PORTS = {"starttls": 587, "tls": 465, "none": 25}
 HEADINGS = {"raised": "Needs attention", "cleared": "Cleared", "test": "Test"}
 
 
-class NotSent(Exception):
+class SendError(Exception):
     """With the cause, for a person."""
 
 
@@ -39,17 +39,17 @@ def configured(alerts: Alerts) -> list[str]:
     return [name for name, target in targets.items() if target]
 
 
-def send(channel: str, site: Site, events: Sequence[Event]) -> None:
+def send(channel: str, site: Site, events: Sequence[AlertEvent]) -> None:
     try:
         SENDERS[channel](site, events)
     except urllib.error.HTTPError as error:
-        raise NotSent(f"its server answered with HTTP {error.code}") from None
+        raise SendError(f"its server answered with HTTP {error.code}") from None
     except (OSError, http.client.HTTPException, UnicodeError) as error:
         cause = error.reason if isinstance(error, urllib.error.URLError) else error
-        raise NotSent(one_line(str(getattr(cause, "strerror", None) or cause))[:200]) from None
+        raise SendError(one_line(str(getattr(cause, "strerror", None) or cause))[:200]) from None
 
 
-def _lines(site: Site, events: Sequence[Event]) -> list[str]:
+def _lines(site: Site, events: Sequence[AlertEvent]) -> list[str]:
     lines = []
     for event in events[:MAX_LINES]:
         since = f"{datetime.datetime.fromtimestamp(event.since, site.settings.zone):%d %b %H:%M %Z}"
@@ -60,7 +60,7 @@ def _lines(site: Site, events: Sequence[Event]) -> list[str]:
 
 def _secret(variable: str | None) -> str:
     if not (value := os.environ.get(variable or "", "")):
-        raise NotSent(f"the environment variable {variable} is not set for wattherd serve")
+        raise SendError(f"the environment variable {variable} is not set for wattherd serve")
     return value
 
 
@@ -75,13 +75,13 @@ def _request(url: str | None, variable: str | None, body: bytes | None) -> None:
     try:
         url = url or web_address(_secret(variable).strip())
     except ValueError as error:
-        raise NotSent(f"the environment variable {variable} {error}") from None
+        raise SendError(f"the environment variable {variable} {error}") from None
     headers = {"User-Agent": f"wattherd/{__version__}", "Content-Type": "application/json"}
     opener = urllib.request.build_opener(_StayPut)
     opener.open(urllib.request.Request(url, body, headers), timeout=TIMEOUT_SECONDS).close()
 
 
-def _webhook(site: Site, events: Sequence[Event]) -> None:
+def _webhook(site: Site, events: Sequence[AlertEvent]) -> None:
     text = "\n".join([one_line(site.settings.name), *_lines(site, events)])
     message = {
         "version": 1,
@@ -93,11 +93,11 @@ def _webhook(site: Site, events: Sequence[Event]) -> None:
     _request(site.alerts.webhook_url, site.alerts.webhook_url_env, json.dumps(message).encode())
 
 
-def _heartbeat(site: Site, _: Sequence[Event]) -> None:
+def _heartbeat(site: Site, _: Sequence[AlertEvent]) -> None:
     _request(site.alerts.heartbeat_url, site.alerts.heartbeat_url_env, None)
 
 
-def _mail(site: Site, events: Sequence[Event]) -> None:
+def _mail(site: Site, events: Sequence[AlertEvent]) -> None:
     alerts, lines = site.alerts, _lines(site, events)
     more = f", and {len(events) - 1:,} more" if len(events) > 1 else ""
     message = EmailMessage()
@@ -126,7 +126,7 @@ def _mail_server(alerts: Alerts) -> smtplib.SMTP:
     return smtplib.SMTP(name, port, timeout=TIMEOUT_SECONDS)
 
 
-SENDERS: dict[str, Callable[[Site, Sequence[Event]], None]] = {
+SENDERS: dict[str, Callable[[Site, Sequence[AlertEvent]], None]] = {
     "webhook": _webhook,
     "e-mail": _mail,
     "heartbeat": _heartbeat,

@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from wattherd.alerts.channels import NotSent, configured, send
-from wattherd.alerts.ledger import VERSION, Ledger
+from wattherd.alerts.channels import SendError, configured, send
+from wattherd.alerts.state import VERSION, AlertState
 from wattherd.common.files import replace_file
 from wattherd.model.snapshot import Incident
 from wattherd.rpc.control_client import ControlClient
@@ -20,7 +20,7 @@ RETRY_SECONDS = (5.0, 300.0)
 BATCH = 2000
 
 
-class Channel(NamedTuple):
+class ChannelStatus(NamedTuple):
     name: str
     last_sent: float | None = None
     error: str = ""
@@ -42,7 +42,7 @@ class Notifier:
         self._host = host
         self._path: Path | None = data / "alerts.json"
         self._ledger = self._load(data / "alerts.json")
-        self._channels: dict[str, Channel] = {}
+        self._channels: dict[str, ChannelStatus] = {}
         self._due: dict[str, float] = {}
         self._pause: dict[str, float] = {}
         self._closing = threading.Event()
@@ -56,9 +56,9 @@ class Notifier:
         if self._thread.is_alive():
             self._thread.join(timeout=2)
 
-    def channels(self) -> list[Channel]:
+    def channels(self) -> list[ChannelStatus]:
         return [
-            self._channels.get(name, Channel(name))._replace(waiting=len(self._ledger.waiting.get(name, ())))
+            self._channels.get(name, ChannelStatus(name))._replace(waiting=len(self._ledger.waiting.get(name, ())))
             for name in configured(self._host.site.alerts)
         ]
 
@@ -86,32 +86,32 @@ class Notifier:
                 self._closing.wait(RETRY_SECONDS[0])
 
     def _try(self, name: str, clock: float) -> bool:
-        before = self._channels.get(name, Channel(name))
+        before = self._channels.get(name, ChannelStatus(name))
         try:
             send(name, self._host.site, self._ledger.waiting.get(name, [])[:BATCH])
-        except NotSent as error:
+        except SendError as error:
             if str(error) != before.error:
                 log.warning("the %s could not be sent: %s", name, error)
             self._channels[name] = before._replace(error=str(error))
             self._pause[name] = min(max(2 * self._pause.get(name, 0), RETRY_SECONDS[0]), RETRY_SECONDS[1])
             self._due[name] = clock + self._pause[name]
             return False
-        self._channels[name], self._pause[name] = Channel(name, self._host.now()), 0
+        self._channels[name], self._pause[name] = ChannelStatus(name, self._host.now()), 0
         return True
 
-    def _load(self, path: Path) -> Ledger:
+    def _load(self, path: Path) -> AlertState:
         try:
             stored = json.loads(path.read_bytes())
             if stored["version"] == VERSION:
-                return Ledger.model_validate(stored)
+                return AlertState.model_validate(stored)
             cause = f"has version {stored['version']}, and this wattherd reads {VERSION}"
         except FileNotFoundError:
-            return Ledger()
+            return AlertState()
         except (OSError, ValueError, TypeError, KeyError):
             cause = "is damaged"
         log.error("%s %s. It is left as it is; until it is moved away, a restart repeats open alerts.", path, cause)
         self._path = None
-        return Ledger()
+        return AlertState()
 
     def _save(self) -> None:
         try:

@@ -26,38 +26,41 @@ def lowest_limit_in_force(site: Site, status: Status) -> LimitStatus | None:
     )
 
 
-def heading_for(limit: LimitStatus) -> float | None:
+def expected_watts(limit: LimitStatus) -> float | None:
     """The figure that counts against the limit."""
     return limit.mean_watts if limit.forecast_watts is None else limit.forecast_watts
 
 
 def is_over(limit: LimitStatus) -> bool:
-    return limit.active and (heading_for(limit) or 0) > limit.watts * (1 + TOLERANCE)
+    return limit.active and (expected_watts(limit) or 0) > limit.watts * (1 + TOLERANCE)
 
 
-def over_words(limit: LimitStatus) -> str | None:
+def limit_verdict(limit: LimitStatus) -> str | None:
     """Return the verdict on a limit that is not held. A window that is open or partly measured is only heading over."""
     if not is_over(limit):
         return None
     return "heading over the limit" if limit.ends or limit.measured_since is not None else "over the limit"
 
 
-def mean_words(site: Site, limit: LimitStatus) -> str:
+def mean_title(site: Site, limit: LimitStatus) -> str:
     """Return what the limit's `mean_watts` is the mean of: "mean since 10:20" where the beginning was not measured."""
     if limit.measured_since is not None and limit.window_minutes:
         return f"mean since {datetime.fromtimestamp(limit.measured_since, site.settings.zone):%H:%M}"
     return "mean so far" if limit.ends else "rolling mean" if limit.window_minutes else "last reading"
 
 
-def running(status: Status) -> int:
+def count_running(status: Status) -> int:
     return sum(node.state == "running" for node in status.nodes)
 
 
-def summary(site: Site, snapshot: Snapshot) -> str:
+def summarize_status(site: Site, snapshot: Snapshot) -> str:
     """4.1 of 6 kW; 9 of 12 nodes running; this half hour will end at 5.8 kW"""
     status = snapshot.status
     limit = lowest_limit_in_force(site, status)
-    parts = [_draw(status.building_watts, limit), f"{running(status):,} of {count(len(status.nodes), 'node')} running"]
+    parts = [
+        _draw(status.building_watts, limit),
+        f"{count_running(status):,} of {count(len(status.nodes), 'node')} running",
+    ]
     if limit and limit.ends and limit.forecast_watts is not None and status.building_watts is not None:
         window = WINDOW_NAMES.get(limit.window_minutes, f"{limit.window_minutes:g}-minute window")
         parts.append(f"this {window} will end at {power(limit.forecast_watts)}")
@@ -77,7 +80,7 @@ def why_work_waits(site: Site, status: Status) -> str:
     """The controller's reason, for a researcher who knows nothing of the site's limits and bands."""
     is_short = status.budget_watts is not None and status.budget_watts < site.full_watts
     by_limit = is_short and any(limit.name in status.reason for limit in status.limits)
-    by_bands = bool(site.bands) and " band" in status.reason and running(status) < len(status.nodes)
+    by_bands = bool(site.bands) and " band" in status.reason and count_running(status) < len(status.nodes)
     is_full = status.building_watts is not None and (by_limit or by_bands)
     return f"the building is at its limit: {status.reason}" if is_full else status.reason
 
@@ -88,13 +91,13 @@ def describe(site: Site, snapshot: Snapshot) -> dict[str, Any]:
     return {
         "site": site.settings.name,
         "timezone": site.settings.timezone,
-        "summary": summary(site, snapshot),
+        "summary": summarize_status(site, snapshot),
         **status._asdict(),
         "limit_watts": limit.watts if limit else None,
         "paused": snapshot.paused,
         "dry_run": snapshot.dry_run,
         "limits": [
-            {**each._asdict(), "mean_title": mean_words(site, each), "verdict": over_words(each)}
+            {**each._asdict(), "mean_title": mean_title(site, each), "verdict": limit_verdict(each)}
             for each in status.limits
         ],
         "meter_findings": [_finding(each) for each in status.meter_findings],

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 
 from wattherd.control.messages import MeterFinding, PastLoad, Status
-from wattherd.model.describe import lowest_limit_in_force, running
+from wattherd.model.describe import count_running, lowest_limit_in_force
 from wattherd.site import Site
 from wattherd.store.recorder import HELD_SAMPLES
 from wattherd.store.records import Reading, Sample
@@ -52,7 +52,7 @@ class Sampler:
         office, limit_watts = status.office_watts, limit.watts if limit else None
         work = _work(site, status, demand)
         self._recent.append(PastLoad(status.time - seconds, seconds, office, cluster))
-        return Sample(status.time - seconds, seconds, office, cluster, free, running(status), limit_watts, work)
+        return Sample(status.time - seconds, seconds, office, cluster, free, count_running(status), limit_watts, work)
 
     def bring_up_to_date(self, past: Sequence[PastLoad]) -> list[PastLoad]:
         """Return the history's spans, followed by the samples that had not reached it when it was read."""

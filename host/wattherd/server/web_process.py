@@ -17,13 +17,13 @@ from wattherd.client.http import URL_FILE
 from wattherd.common.address import Address
 from wattherd.common.files import replace_file
 from wattherd.errors import UserError
-from wattherd.model.describe import summary
+from wattherd.model.describe import summarize_status
 from wattherd.rpc.control_client import ControlClient
 from wattherd.server.systemd import Manager
 from wattherd.web import create_app, sign_in_link
 from wattherd.web.auth import access
 from wattherd.web.auth.accounts import Accounts
-from wattherd.web.upload_limit import channel_for
+from wattherd.web.upload_limit import limited_channel_class
 
 THREADS = 64
 """Each `wait` and each followed log holds one."""
@@ -45,7 +45,7 @@ def run_front(host: ControlClient, address: Address, manager: Manager) -> None:
             server.start()
             while server.is_alive() and not host.gone.wait(0.2):
                 if manager.is_due() and page.tried and host.healthy():
-                    manager.alive(summary(host.site, host.snapshot()))
+                    manager.alive(summarize_status(host.site, host.snapshot()))
             for child in multiprocessing.active_children():
                 child.kill()
 
@@ -66,7 +66,7 @@ def _serve(page: "_Page", address: Address) -> None:
         trusted_proxy_headers={"x-forwarded-for"},
     )
     assert isinstance(server, BaseWSGIServer)
-    server.channel_class = channel_for(page.may_upload)
+    server.channel_class = limited_channel_class(page.may_upload)
     server.run()
 
 

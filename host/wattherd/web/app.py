@@ -18,15 +18,14 @@ from wattherd.web import layout, pages
 from wattherd.web.api import boards, history, jobs, overrides, people, reports, rules, status
 from wattherd.web.auth import access, sign_in
 from wattherd.web.auth.accounts import Accounts
-from wattherd.web.changes import Changes
 from wattherd.web.context import Services
 from wattherd.web.previews import Previews
-from wattherd.web.rules import Conflict
+from wattherd.web.rules import Changes, RulesConflictError
 from wattherd.web.studies import Studies
 from wattherd_scheduler.api.jobs import JobError, NoSuchJob, Unavailable
 
 BLUEPRINTS = (sign_in, jobs, status, overrides, rules, history, reports, people, boards)
-STATUSES = {Conflict: 409, NoSuchJob: 404, ControlGone: 503, HistoryError: 503, Unavailable: 503}
+STATUSES = {RulesConflictError: 409, NoSuchJob: 404, ControlGone: 503, HistoryError: 503, Unavailable: 503}
 MAX_REQUEST_BYTES = 1_000_000
 HEADERS = {
     "Content-Security-Policy": (
@@ -60,7 +59,7 @@ def create_app(host: ControlClient, data: Path, listen: str = "", notifier: Noti
         notifier or Notifier(host, data),
         urlsplit(f"//{listen}").hostname,
     )
-    app.view_functions["static"] = access.needs("viewer")(app.view_functions["static"])
+    app.view_functions["static"] = access.requires_role("viewer")(app.view_functions["static"])
     app.before_request(access.check)
     app.after_request(_add_headers)
     app.register_error_handler(Exception, _refuse)

@@ -6,10 +6,9 @@ import flask
 
 from wattherd.alerts import Notifier
 from wattherd.rpc.control_client import ControlClient
-from wattherd.web.auth.accounts import Accounts
-from wattherd.web.auth.rate_limit import Throttle
-from wattherd.web.changes import Changes
+from wattherd.web.auth.accounts import Accounts, LoginLimiter
 from wattherd.web.previews import Previews
+from wattherd.web.rules import Changes
 from wattherd.web.studies import Studies
 
 
@@ -22,7 +21,7 @@ class Services:
     studies: Studies
     notifier: Notifier
     listen_name: str | None
-    throttle: Throttle = field(default_factory=Throttle)
+    throttle: LoginLimiter = field(default_factory=LoginLimiter)
 
 
 def services() -> Services:

@@ -5,7 +5,7 @@ import datetime
 import hashlib
 import secrets
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
@@ -13,11 +13,14 @@ from urllib.parse import urlencode
 import flask
 import jinja2
 from markupsafe import Markup
+from werkzeug import Response
 
 from wattherd.common import formatting
+from wattherd.errors import UserError
 from wattherd.model.snapshot import Incident
 from wattherd.web.auth.access import csrf_token
 from wattherd.web.context import host
+from wattherd_scheduler.api.jobs import JobError
 
 STYLE = (Path(__file__).parent / "static" / "base.css").read_text(encoding="utf-8")
 """Strangers may fetch no file, so their pages carry this in them."""
@@ -43,13 +46,13 @@ SECTIONS = (
 )
 
 
-def wall(time: float) -> datetime.datetime:
+def local_time(time: float) -> datetime.datetime:
     return datetime.datetime.fromtimestamp(time, host().site.settings.zone)
 
 
 def when(time: float, seconds: bool = False) -> str:
     """The site's time: "17:00" today, "Tue 3 Mar, 17:00" this year, and "3 Mar 2025, 17:00" in another."""
-    then, now = wall(time), wall(host().now())
+    then, now = local_time(time), local_time(host().now())
     clock = f"{then:%H:%M:%S}" if seconds else f"{then:%H:%M}"
     if then.date() == now.date():
         return clock
@@ -105,7 +108,21 @@ def install(app: flask.Flask) -> None:
         energy=energy,
         usd=formatting.money,
         shell=shlex.join,
-        wall=lambda time, pattern: wall(time).strftime(pattern),
+        strftime=lambda time, pattern: local_time(time).strftime(pattern),
         when=when,
         sentence=sentence,
     )
+
+
+def run_action(action: Callable[[], object], done: str, back: str) -> Response:
+    """Carry out a button's action, and go back to its page with a word on how it went."""
+    try:
+        action()
+        flask.flash(done, "good")
+    except (UserError, JobError) as error:
+        flask.flash(str(error)[:1500], "bad")
+    return flask.redirect(back, 303)
+
+
+def form_field(name: str) -> str:
+    return flask.request.form.get(name, "").strip()

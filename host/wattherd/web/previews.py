@@ -1,20 +1,38 @@
 """Previews of new rules. Each runs in a process of its own at a low priority, one at a time."""
 
+import datetime
 import logging
+import math
 import secrets
 import threading
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from wattherd.control.messages import MeterFinding
+from wattherd.errors import UserError
+from wattherd.report import runs
+from wattherd.report.figures import peak_limit
+from wattherd.report.tables import meters_json
+from wattherd.report.wording import meters_words
 from wattherd.rpc.control_client import ControlClient
+from wattherd.simulation import Load, Outcome, summarise
+from wattherd.simulation.meters import played_meters, with_meters
+from wattherd.simulation.outcome import score_limit
+from wattherd.site import Site, parse_site
+from wattherd.site.limits import Limit
+from wattherd.store.history import History
 from wattherd.store.records import Point
+from wattherd.tariffs.past import past_market
 from wattherd.web import background
+from wattherd.web.background import carry_out, meter_findings, tell_progress
 from wattherd.web.rules import Rules, differences
 
 WEEK = 7 * 86400
 KEPT = 20
 
 
-class Figures(NamedTuple):
+class PreviewFigures(NamedTuple):
     peak_watts: float
     """The building's highest window mean."""
     work: float
@@ -28,12 +46,12 @@ class Figures(NamedTuple):
     """In how many the office and standby alone were over, which is the report's `office_windows_over`."""
 
 
-class Result(NamedTuple):
+class PreviewResult(NamedTuple):
     start: float
     end: float
     window_minutes: float
-    before: Figures
-    after: Figures
+    before: PreviewFigures
+    after: PreviewFigures
     points: list[Point]
     """The week under the new rules."""
     meters: list[dict[str, Any]]
@@ -51,7 +69,7 @@ class Preview(NamedTuple):
     changes: list[str]
     state: background.State = "waiting"
     progress: float = 0.0
-    result: Result | None = None
+    result: PreviewResult | None = None
     error: str = ""
 
 
@@ -102,9 +120,89 @@ class Previews:
                 news["result"] = _result(*news["result"])
             return self._update(key, **news)
 
-        background.follow("wattherd.web.replay", task, hear)
+        background.follow("wattherd.web.previews", task, hear)
 
 
-def _result(start: float, end: float, minutes: float, before: Any, after: Any, points: Any, *rest: Any) -> Result:
+def _result(
+    start: float, end: float, minutes: float, before: Any, after: Any, points: Any, *rest: Any
+) -> PreviewResult:
     """From the lists that JSON made of it."""
-    return Result(start, end, minutes, Figures(*before), Figures(*after), list(map(Point._make, points)), *rest)
+    return PreviewResult(
+        start, end, minutes, PreviewFigures(*before), PreviewFigures(*after), list(map(Point._make, points)), *rest
+    )
+
+
+POINTS = 168
+MAX_SECONDS = 1800
+LEAST_STEP_SECONDS = 10.0
+"""The default pace. A site that samples faster is replayed in these steps, so that its preview takes no longer."""
+
+
+def _step(site: Site) -> float:
+    return max(site.settings.sample_seconds, LEAST_STEP_SECONDS)
+
+
+def _points(outcome: Outcome) -> list[Point]:
+    site, step, points = outcome.site, math.ceil(len(outcome.office) / POINTS), []
+    for first in range(0, len(outcome.office), step):
+        time, part = outcome.start + first * outcome.sample_seconds, slice(first, first + step)
+        wall = datetime.datetime.fromtimestamp(time, site.settings.zone)
+        free = 0.0 if outcome.free_peak is None else float(outcome.free_peak[part].max())
+        limits = [limit for limit in site.building_limits if limit.cover(wall)]
+        limit = min((max(limit.watts, free) if limit.follow_bill else limit.watts for limit in limits), default=None)
+        office, cluster, running = outcome.office[part], outcome.cluster[part], outcome.running[part]
+        means = (float(office.mean()), float(cluster.mean()), site.full_watts, float(running.mean()))
+        points.append(Point(time, len(office) * outcome.sample_seconds, *means, limit, float((office + cluster).max())))
+    return points
+
+
+def _figures(outcome: Outcome, window: Limit) -> PreviewFigures:
+    summary = summarise(outcome)
+    return PreviewFigures(
+        peak_watts=score_limit(window, outcome).peak_watts,
+        work=summary.always_on_work_pct / 100,
+        starts=outcome.starts,
+        over=sum(score.all_windows_over for score in summary.limits),
+        nodes_over=sum(score.windows_over for score in summary.limits),
+        office_over=sum(score.office_windows_over for score in summary.limits),
+    )
+
+
+def compare(
+    before: Site, after: Site, load: Load, findings: Sequence[MeterFinding], data: Path, progress: runs.Progress
+) -> PreviewResult:
+    """Play both sites as the report does. Both peaks are told by the same window, so that they can be compared."""
+    main = peak_limit(after if after.limits else before)
+    window = Limit(watts=0, window_minutes=main.window_minutes, rolling=main.rolling)
+    meters = played_meters(after, findings, {})
+    market, warnings = past_market(after, load.times[0], load.end or load.times[-1], data, live=True)
+    stage = runs.stages(2, progress)
+
+    def play(site: Site) -> Outcome:
+        site = runs.with_settings(with_meters(site, meters), sample_seconds=_step(site))
+        return runs.controlled(market._replace(site=site), load, progress=stage()).outcome
+
+    old, new = play(before), play(after)
+    return PreviewResult(
+        start=new.start,
+        end=new.start + new.seconds,
+        window_minutes=window.window_minutes,
+        before=_figures(old, window),
+        after=_figures(new, window),
+        points=_points(new),
+        meters=meters_json(meters),
+        notes=[meters_words(meters), *warnings],
+    )
+
+
+def _preview(task: dict[str, Any]) -> dict[str, PreviewResult]:
+    before, after = (parse_site(text, Path(task["path"])) for text in task["texts"])
+    times, watts = History(Path(task["data"])).office_load(task["start"], task["end"])
+    if not times or task["end"] - times[0] < 3 * _step(before):
+        raise UserError("There are no readings to replay yet. You can still save the change, and undo it later.")
+    load = Load(times, watts, task["end"])
+    return {"result": compare(before, after, load, meter_findings(task), Path(task["data"]), tell_progress)}
+
+
+if __name__ == "__main__":
+    carry_out(_preview, MAX_SECONDS, "you can still save the change, and undo it later")

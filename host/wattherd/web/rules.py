@@ -4,34 +4,37 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from wattherd.common.formatting import count, some
 from wattherd.errors import UserError
+from wattherd.rpc.control_client import ControlClient
 from wattherd.site import Site, SiteError, parse_site
-from wattherd.site.edit import set_entries
+from wattherd.site.edit import rewrite, set_entries
 from wattherd.site.hours import DAYS
 from wattherd.site.limits import Band, Limit
 from wattherd.site.units import write_power
+from wattherd.web.auth.database import Database
 
-Entry = dict[str, Any]
+RuleEntry = dict[str, Any]
 MAX_ENTRIES = 200
 
 
 class Rules(NamedTuple):
     revision: str
     """Changes whenever the limits or the bands do, by whatever means."""
-    limits: list[Entry]
-    bands: list[Entry]
+    limits: list[RuleEntry]
+    bands: list[RuleEntry]
 
 
-class Conflict(UserError):
+class RulesConflictError(UserError):
     """Someone else changed the rules first."""
 
 
-class Invalid(UserError):
+class InvalidRulesError(UserError):
     def __init__(self, faults: Sequence[str]) -> None:
         self.faults = faults
         super().__init__("\n".join(faults))
@@ -42,7 +45,7 @@ def rules_of(site: Site) -> Rules:
     return Rules(hashlib.sha256(json.dumps(tables, sort_keys=True).encode()).hexdigest()[:16], *tables)
 
 
-def _entry(table: Limit | Band) -> Entry:
+def _entry(table: Limit | Band) -> RuleEntry:
     spellings: Mapping[str, Any] = {"days": days_text, "from": clock_text, "to": clock_text}
     entry = {}
     for name, field in sorted(
@@ -75,17 +78,17 @@ def clock_text(minute: int) -> str:
     return f"{minute // 60:02}:{minute % 60:02}"
 
 
-def with_rules(text: str, path: Path, limits: Sequence[Entry], bands: Sequence[Entry]) -> tuple[str, Site]:
+def with_rules(text: str, path: Path, limits: Sequence[RuleEntry], bands: Sequence[RuleEntry]) -> tuple[str, Site]:
     """The site file's text with these rules in it, and the site that it then describes."""
     old = rules_of(parse_site(text, path))
 
-    def written(limits: Sequence[Entry], bands: Sequence[Entry]) -> str:
+    def written(limits: Sequence[RuleEntry], bands: Sequence[RuleEntry]) -> str:
         return set_entries(set_entries(text, "limits", old.limits, limits), "bands", old.bands, bands)
 
     try:
         site = parse_site(written(limits, bands), path)
     except SiteError as error:
-        raise Invalid([_by_row(fault, path) for fault in error.faults]) from None
+        raise InvalidRulesError([_by_row(fault, path) for fault in error.faults]) from None
     return written(*rules_of(site)[1:]), site
 
 
@@ -95,7 +98,7 @@ def _by_row(fault: str, path: Path) -> str:
     return re.sub(r"^\[\[(limit|band)s\]\] no\. ", lambda found: f"{found[1].title()} ", fault)
 
 
-def limit_words(entry: Entry) -> str:
+def limit_words(entry: RuleEntry) -> str:
     minutes = entry.get("window_minutes")
     parts = [
         write_power(entry["watts"]),
@@ -110,7 +113,7 @@ def limit_words(entry: Entry) -> str:
     return " ".join(part for part in parts if part)
 
 
-def band_words(entry: Entry) -> str:
+def band_words(entry: RuleEntry) -> str:
     return f"{count(entry['nodes'], 'node')} with the office up to {write_power(entry['up_to_watts'])}"
 
 
@@ -128,3 +131,87 @@ def differences(before: Rules, after: Rules, done: bool = True) -> list[str]:
         else:
             found += [f"{removed} the {noun} of {was}" for was in gone] + [f"{added} a {noun} of {now}" for now in come]
     return found or ([f"{changed} the order or the details of the rules"] if before != after else [])
+
+
+KEPT = 200
+SCHEMA = """
+CREATE TABLE changes (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, who TEXT NOT NULL, what TEXT NOT NULL,
+    state TEXT NOT NULL, revision TEXT NOT NULL, rules_before TEXT NOT NULL, text_before TEXT NOT NULL,
+    text_after TEXT NOT NULL
+);
+"""
+
+
+class Change(NamedTuple):
+    id: int
+    time: float
+    who: str
+    what: str
+    undone: bool
+    can_undo: bool
+    """Changes are undone newest first, and only while the rules are as the change left them."""
+
+
+class Changes:
+    def __init__(self, host: ControlClient, data: Path) -> None:
+        self._host, self._db, self._lock = host, Database(data / "changes.db", SCHEMA), threading.Lock()
+
+    def recent(self, limit: int = KEPT) -> list[Change]:
+        current = rules_of(self._host.site).revision
+        rows = self._db.read("SELECT id, time, who, what, state, revision FROM changes ORDER BY id DESC")
+        last = next((row[0] for row in rows if row[4] == "made" and row[5] == current), None)
+        return [
+            Change(n, time, who, what, state == "undone", n == last) for n, time, who, what, state, _ in rows[:limit]
+        ]
+
+    def check(self, revision: str, current: Rules) -> None:
+        """Raises `RulesConflictError` if the rules are no longer those that the editor started from."""
+        if revision != current.revision:
+            last = self._db.read("SELECT who, what, revision FROM changes ORDER BY id DESC LIMIT 1")
+            known = last and last[0][2] == current.revision
+            meanwhile = f"{last[0][0]} {last[0][1]}" if known else "someone changed the rules in the site file"
+            raise RulesConflictError(f"Nothing was saved, because in the meantime {meanwhile}.")
+
+    def save(self, who: str, revision: str, limits: Sequence[RuleEntry], bands: Sequence[RuleEntry]) -> Rules:
+        return self._apply(who, revision, lambda text: with_rules(text, self._host.site.path, limits, bands)[0])
+
+    def undo(self, who: str, number: int) -> Rules:
+        query = "SELECT revision, rules_before, text_before, text_after FROM changes WHERE id = ? AND state = 'made'"
+        rows = self._db.read(query, min(number, 2**62))
+        if not rows:
+            raise UserError(f"There is no change number {number} to undo; it may have been undone already.")
+        revision, rules, before, after = rows[0]
+
+        def back(text: str) -> str:
+            return str(before) if text == after else with_rules(text, self._host.site.path, *json.loads(rules))[0]
+
+        return self._apply(who, revision, back, undoes=number)
+
+    def _apply(self, who: str, revision: str, edit: Callable[[str], str], undoes: int | None = None) -> Rules:
+        """The record is begun before the file is written, so that a record that cannot be kept stops the change."""
+        path, said = self._host.site.path, ""
+
+        def change(text: str) -> str:
+            nonlocal said
+            before = rules_of(parse_site(text, path))
+            self.check(revision, before)
+            new_text = edit(text)
+            after = rules_of(parse_site(new_text, path))
+            if after != before:
+                phrases = differences(after, before) if undoes else differences(before, after)
+                said = ("undid the change that " if undoes else "") + some(phrases, 6)
+                state = "undo" if undoes else "made"
+                row = (self._host.now(), who, said, state, after.revision, json.dumps(before[1:]), text, new_text)
+                number = db.execute("INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0
+                db.execute("UPDATE changes SET state = 'undone' WHERE id = ?", (undoes,))
+                db.execute("DELETE FROM changes WHERE id <= ?", (number - KEPT,))
+            return new_text
+
+        with self._lock:
+            with self._db.write() as db:
+                site = rewrite(path, change)
+            if said:
+                self._host.audit(who, said)
+            self._host.reload()
+        return rules_of(site)

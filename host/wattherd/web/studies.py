@@ -8,12 +8,19 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 from werkzeug.datastructures import FileStorage
 
 from wattherd.errors import UserError
+from wattherd.loads import LoadOptions, parse_load
+from wattherd.report import compose, page, tables
+from wattherd.report.compose import Choices, Report
+from wattherd.report.swf import parse_jobs
 from wattherd.rpc.control_client import ControlClient
+from wattherd.site import read_site
 from wattherd.web import background
+from wattherd.web.background import carry_out, meter_findings, tell_progress
 
 KEPT, MOST_WAITING = 10, 5
 
@@ -86,7 +93,34 @@ class Studies:
             try:
                 task = {**task, "meter_findings": self._host.snapshot().status.meter_findings}
                 if self._update(key, state="running"):
-                    background.follow("wattherd.web.study", {**task, **places}, functools.partial(self._update, key))
+                    background.follow("wattherd.web.studies", {**task, **places}, functools.partial(self._update, key))
             except (OSError, ValueError):
                 logging.getLogger(__name__).exception("a report failed")
         self._update(key, state="failed", error="The report stopped before its end; see the host's log.")
+
+
+MOST_SECONDS = 3600
+CACHE = "reports"
+"""In the data folder, apart from the live feeds' files, which only the host writes."""
+
+
+def _report(task: dict[str, Any]) -> Report:
+    site, data, folder = read_site(Path(task["site"])), Path(task["data"]), Path(task["folder"])
+    choices = Choices(sweep=True, hurry=True, meter_timing=task["meter_timing"], meter_findings=meter_findings(task))
+    if "span" in task:
+        return compose.recorded(site, data, task["span"][0], task["span"][1], choices, tell_progress)
+    zone = ZoneInfo(task["timezone"] or site.settings.timezone)
+    options = LoadOptions(**{**task["options"], "columns": tuple(task["options"]["columns"])})
+    recording = parse_load((folder / "load").read_bytes(), task["load"], zone, options)
+    if task["jobs"]:
+        choices = choices._replace(jobs=parse_jobs((folder / "jobs").read_bytes(), task["jobs"]))
+    return compose.simulated(site, recording, task["load"], choices, data / CACHE, tell_progress)
+
+
+def _study(task: dict[str, Any]) -> dict[str, object]:
+    report = _report(task)
+    return {"result": tables.report_json(report), "body": page.body(report)}
+
+
+if __name__ == "__main__":
+    carry_out(_study, MOST_SECONDS, "use a shorter period, or wattherd report")

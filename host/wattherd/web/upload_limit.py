@@ -23,7 +23,7 @@ class _Counted(OverflowableBuffer):
             super().append(s)
 
 
-def channel_for(may_upload: Callable[[Mapping[str, str]], bool]) -> type[HTTPChannel]:
+def limited_channel_class(may_upload: Callable[[Mapping[str, str]], bool]) -> type[HTTPChannel]:
     """Connections that store a large body only if `may_upload` says so of the request's headers."""
 
     class Parser(HTTPRequestParser):

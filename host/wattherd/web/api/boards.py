@@ -8,14 +8,14 @@ from pydantic import Field
 from wattherd.boards.papers import Files, find_board
 from wattherd.errors import UserError
 from wattherd.model.interfaces import BoardHealth
-from wattherd.web.api.routing import Request, api
-from wattherd.web.auth.access import user
+from wattherd.web.api.routing import RequestModel, api
+from wattherd.web.auth.access import current_user
 from wattherd.web.context import host
 
 blueprint = flask.Blueprint("api_boards", __name__)
 
 
-class Chip(Request):
+class Chip(RequestModel):
     chip: str = Field(pattern="^[0-9a-z]{1,64}$", description="The id of the board's chip.")
     replace: bool = Field(default=False, description="Whether to revoke the key of another chip that has this name.")
 
@@ -57,7 +57,7 @@ def issue_key(name: str, body: Chip) -> dict[str, Any]:
     """The key to flash on a chip. The same chip gets the same key again."""
     issued = _files(name).issue(name, body.chip, body.replace)
     revoked = ", and revoked the key before it" if issued["revoked"] else ""
-    host().audit(user().name, f"took the key of board {name} for chip {body.chip}{revoked}")
+    host().audit(current_user().name, f"took the key of board {name} for chip {body.chip}{revoked}")
     if revoked:
         host().reload()
     return issued
@@ -67,5 +67,5 @@ def issue_key(name: str, body: Chip) -> dict[str, Any]:
 def revoke_key(name: str) -> None:
     """Revoke a board's key, and with it those of its nodes."""
     _files(name).revoke(name)
-    host().audit(user().name, f"revoked the key of board {name}")
+    host().audit(current_user().name, f"revoked the key of board {name}")
     host().reload()

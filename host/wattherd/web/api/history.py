@@ -14,7 +14,7 @@ from pydantic import Field
 from wattherd.common.formatting import one_line
 from wattherd.errors import UserError
 from wattherd.store.records import Energy, Entry, Note, Peaks, Point
-from wattherd.web.api.routing import Request, api
+from wattherd.web.api.routing import RequestModel, api
 from wattherd.web.context import host
 
 blueprint = flask.Blueprint("history_api", __name__)
@@ -24,7 +24,7 @@ MAX_ROWS = 1_000_000
 BATCH = 1000
 
 
-class Period(Request):
+class Period(RequestModel):
     start: Time | None = Field(default=None, description="A day before the end, if left out.")
     end: Time | None = Field(default=None, description="Now, if left out.")
 
@@ -51,7 +51,7 @@ class Windows(Period):
     rolling: bool = False
 
 
-class Page(Request):
+class Page(RequestModel):
     before: Number | None = Field(default=None, description="For the next page: the last entry's id.")
     limit: int = Field(default=100, ge=1, le=BATCH)
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, field_validator
 
 from wattherd.site.hostlist import expand
-from wattherd.web.api.routing import Request
+from wattherd.web.api.routing import RequestModel
 from wattherd_scheduler.api.jobs import File, Item, JobRequest, State
 
 ID = re.compile(r"[0-9]{1,18}(_[0-9]{1,18})?")
@@ -34,7 +34,7 @@ Count = Annotated[int, Field(ge=0, le=10**15)]
 Seconds = Annotated[float, Field(ge=0, description="Wait so long for news; the host may answer sooner.")]
 
 
-class InputFile(Request):
+class InputFile(RequestModel):
     name: str
     key: str
     executable: bool = False
@@ -43,14 +43,14 @@ class InputFile(Request):
         return File(self.name, self.key, self.executable)
 
 
-class Task(Request):
+class Task(RequestModel):
     number: Count
     text: str | None = None
     size: float | None = None
     input: InputFile | None = None
 
 
-class Needs(Request):
+class Needs(RequestModel):
     """What commands and functions share."""
 
     name: str = ""
@@ -112,7 +112,7 @@ class NewJob(Needs):
         )
 
 
-class Function(Request):
+class Function(RequestModel):
     name: str = ""
     function: Packed
     generator: bool = False
@@ -152,7 +152,7 @@ class NewCalls(Needs):
         ]
 
 
-class Page(Request):
+class Page(RequestModel):
     state: tuple[State, ...] = Field((), description="States, with commas between.")
     limit: int = Field(100, ge=1, le=MOST_AT_ONCE)
 
@@ -172,7 +172,7 @@ class TaskPage(Page):
     after: Id | None = None
 
 
-class Patience(Request):
+class Patience(RequestModel):
     wait: Seconds = 0
 
 
@@ -184,5 +184,5 @@ class Seen(Patience):
     seen: dict[Id, Count] = Field(max_length=MOST_AT_ONCE, description="For each job, how many results you have.")
 
 
-class Ids(Request):
+class Ids(RequestModel):
     ids: tuple[Id, ...] = Field(max_length=MOST_AT_ONCE)

@@ -17,7 +17,7 @@ from flask import abort
 from wattherd.rpc.control_client import ControlClient
 from wattherd.web.api.job_bodies import ID, Ids, JobPage, LogPlace, NewCalls, NewJob, Patience, Seen, TaskPage
 from wattherd.web.api.routing import api
-from wattherd.web.auth.access import user
+from wattherd.web.auth.access import current_user
 from wattherd.web.context import host
 from wattherd_scheduler.api.jobs import JobView, NoSuchJob, State, Unavailable
 
@@ -72,13 +72,13 @@ class Outcomes(NamedTuple):
 @api(blueprint, "POST /api/jobs", "user", status=201, max_bytes=MAX_JOB_BYTES)
 def submit(body: NewJob) -> Accepted:
     """Submit a command. It is on disk when this answers."""
-    return Accepted(host().jobs.submit([body.request(user().name)])[0])
+    return Accepted(host().jobs.submit([body.request(current_user().name)])[0])
 
 
 @api(blueprint, "POST /api/jobs/calls", "user", status=201, max_bytes=MAX_JOB_BYTES)
 def submit_calls(body: NewCalls) -> AcceptedCalls:
     """Submit pickled Python functions, one job each: all or none."""
-    return AcceptedCalls(host().jobs.submit(body.requests(user().name)))
+    return AcceptedCalls(host().jobs.submit(body.requests(current_user().name)))
 
 
 @api(blueprint, "POST /api/jobs/files", "user", status=201, max_bytes=MAX_FILE_BYTES)
@@ -88,7 +88,7 @@ def put_file() -> Kept:
         with tempfile.NamedTemporaryFile(dir=host().data, prefix=".upload-") as spool:
             shutil.copyfileobj(flask.request.stream, spool)
             spool.flush()
-            return Kept(host().jobs.put_file(user().name, Path(spool.name).absolute()))
+            return Kept(host().jobs.put_file(current_user().name, Path(spool.name).absolute()))
     except OSError as error:
         raise Unavailable(f"the host cannot keep the file ({error.strerror}); free some of its disk") from None
 
@@ -96,7 +96,7 @@ def put_file() -> Kept:
 @api(blueprint, "GET /api/jobs", "viewer")
 def list_jobs(query: JobPage) -> Listing:
     """Jobs, newest first. For the next page, pass the last id as `before`."""
-    found = host().jobs.find(user().name if query.mine else query.owner, query.state, query.before, query.limit)
+    found = host().jobs.find(current_user().name if query.mine else query.owner, query.state, query.before, query.limit)
     return Listing([_shown(job) for job in found])
 
 
@@ -151,9 +151,9 @@ def collect(body: Seen) -> Outcomes:
 def cancel(id: str) -> JobView:
     """End a job or one task. One that has ended stays as it is."""
     _require(id)
-    job = host().jobs.cancel(id, user().name)
-    if job.owner != user().name and job.state == "cancelled":
-        host().audit(user().name, f"Cancelled job {id} of {job.owner}.")
+    job = host().jobs.cancel(id, current_user().name)
+    if job.owner != current_user().name and job.state == "cancelled":
+        host().audit(current_user().name, f"Cancelled job {id} of {job.owner}.")
     return job
 
 
@@ -176,7 +176,7 @@ def _checked(id: str) -> str:
 
 
 def _shown(job: JobView) -> JobView:
-    if job.owner == user().name or user().may("manager"):
+    if job.owner == current_user().name or current_user().may("manager"):
         return job
     return job._replace(command=(), notes=(), why=job.why if job.state == "waiting" else "")
 
@@ -189,7 +189,7 @@ def _owner(of: ControlClient, job: str, _minute: int) -> str:
 
 def _require(id: str, or_manager: bool = True) -> None:
     owner = _owner(host(), _checked(id).partition("_")[0], int(time.monotonic() // 60))
-    if owner != user().name and not (or_manager and user().may("manager")):
+    if owner != current_user().name and not (or_manager and current_user().may("manager")):
         abort(403, f"Job {id} belongs to {owner}. Only its owner{' or a manager' if or_manager else ''} can do that.")
 
 

@@ -10,8 +10,8 @@ from wattherd.errors import UserError
 from wattherd.model.overrides import MAX_DAYS, Kind, Override
 from wattherd.site import hostlist
 from wattherd.site.units import read_power
-from wattherd.web.api.routing import Request, api
-from wattherd.web.auth.access import user
+from wattherd.web.api.routing import RequestModel, api
+from wattherd.web.auth.access import current_user
 from wattherd.web.context import host
 
 blueprint = flask.Blueprint("overrides_api", __name__)
@@ -19,7 +19,7 @@ Minutes = Annotated[float, Field(gt=0, le=MAX_DAYS * 1440)]
 Power = Annotated[float, BeforeValidator(lambda given: read_power(given) if isinstance(given, str) else given)]
 
 
-class NewOverride(Request):
+class NewOverride(RequestModel):
     kind: Kind
     watts: Power | None = Field(
         default=None, description='For a cap: the most that the cluster may draw. "2.5 kW" will do.'
@@ -32,7 +32,7 @@ class NewOverride(Request):
     note: str = ""
 
 
-class Hold(Request):
+class Hold(RequestModel):
     state: Literal["on", "off", "auto"]
     minutes: Minutes = 1440
 
@@ -57,14 +57,14 @@ def add_override(body: NewOverride) -> Override:
     if (body.end is None) == (body.minutes is None):
         raise UserError("an override ends by itself; give either end or minutes")
     end = start + 60 * (body.minutes or 0) if body.end is None else body.end
-    wanted = Override(body.kind, user().name, end, start, body.watts, _nodes(body.nodes), body.state, body.note)
+    wanted = Override(body.kind, current_user().name, end, start, body.watts, _nodes(body.nodes), body.state, body.note)
     return host().add_override(wanted)
 
 
 @api(blueprint, "DELETE /api/overrides/<int:number>", "manager")
 def end_override(number: int) -> None:
     """End an override now, or cancel a planned one."""
-    host().end_override(number, user().name)
+    host().end_override(number, current_user().name)
 
 
 @api(blueprint, "POST /api/nodes/<nodes>/hold", "manager")

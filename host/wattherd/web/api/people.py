@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import flask
 
-from wattherd.web.api.routing import Request, api
-from wattherd.web.auth.access import public_url, user
+from wattherd.web.api.routing import RequestModel, api
+from wattherd.web.auth.access import current_user, public_url
 from wattherd.web.auth.accounts import Role, Token, User, link_url
 from wattherd.web.context import host, services
 
 blueprint = flask.Blueprint("people_api", __name__)
 
 
-class NewRole(Request):
+class NewRole(RequestModel):
     role: Role
 
 
@@ -20,7 +20,7 @@ class NewUser(NewRole):
     name: str
 
 
-class NewToken(Request):
+class NewToken(RequestModel):
     label: str = ""
 
 
@@ -42,7 +42,7 @@ def _invite(name: str) -> Invitation:
 @api(blueprint, "GET /api/me", "viewer")
 def me() -> User:
     """Whose credentials these are."""
-    return user()
+    return current_user()
 
 
 @api(blueprint, "GET /api/users", "manager")
@@ -55,7 +55,7 @@ def users() -> list[User]:
 def add_user(body: NewUser) -> Invitation:
     """Add a user."""
     added = services().accounts.add(body.name, body.role)
-    host().audit(user().name, f"added {added.name} as a {added.role}")
+    host().audit(current_user().name, f"added {added.name} as a {added.role}")
     return _invite(added.name)
 
 
@@ -63,42 +63,42 @@ def add_user(body: NewUser) -> Invitation:
 def change_role(name: str, body: NewRole) -> None:
     """Give a user another role."""
     services().accounts.change(name, body.role)
-    host().audit(user().name, f"made {name} a {body.role}")
+    host().audit(current_user().name, f"made {name} a {body.role}")
 
 
 @api(blueprint, "DELETE /api/users/<name>", "manager")
 def remove_user(name: str) -> None:
     """Remove a user, with their sessions and tokens."""
     services().accounts.change(name, None)
-    host().audit(user().name, f"removed the user {name}")
+    host().audit(current_user().name, f"removed the user {name}")
 
 
 @api(blueprint, "POST /api/users/<name>/reset", "manager")
 def reset_password(name: str) -> Invitation:
     """End a user's password and sessions, and make a link at which they choose a new one."""
     invitation = _invite(name)
-    host().audit(user().name, f"reset the password of {name}")
+    host().audit(current_user().name, f"reset the password of {name}")
     return invitation
 
 
 @api(blueprint, "GET /api/tokens", "viewer")
 def tokens() -> list[Token]:
     """Your tokens; for a manager, everybody's."""
-    return services().accounts.tokens(None if user().may("manager") else user().name)
+    return services().accounts.tokens(None if current_user().may("manager") else current_user().name)
 
 
 @api(blueprint, "POST /api/tokens", "viewer", status=201)
 def add_token(body: NewToken) -> Secret:
     """Make a token that acts as you. It is shown only this once."""
-    if not any(known.name == user().name for known in services().accounts.users()):
+    if not any(known.name == current_user().name for known in services().accounts.users()):
         flask.abort(400, "A token belongs to a user; make one with wattherd user token NAME.")
-    secret = services().accounts.issue(user().name, "token", body.label)
-    host().audit(user().name, f'made the token "{body.label}"')
+    secret = services().accounts.issue(current_user().name, "token", body.label)
+    host().audit(current_user().name, f'made the token "{body.label}"')
     return Secret(secret)
 
 
 @api(blueprint, "DELETE /api/tokens/<int:number>", "viewer")
 def revoke_token(number: int) -> None:
     """End a token of yours; for a manager, anybody's."""
-    ended = services().accounts.revoke(number, None if user().may("manager") else user().name)
-    host().audit(user().name, f'revoked {ended.user}\'s token "{ended.label}"')
+    ended = services().accounts.revoke(number, None if current_user().may("manager") else current_user().name)
+    host().audit(current_user().name, f'revoked {ended.user}\'s token "{ended.label}"')

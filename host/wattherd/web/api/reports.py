@@ -16,8 +16,8 @@ from wattherd.report import compose, tables
 from wattherd.report.compose import Choices, Report
 from wattherd.site.meters import MAX_TIMING_SECONDS
 from wattherd.site.settings import known_zone
-from wattherd.web.api.routing import Request, api
-from wattherd.web.auth.access import user
+from wattherd.web.api.routing import RequestModel, api
+from wattherd.web.auth.access import current_user
 from wattherd.web.context import host, services
 from wattherd.web.studies import Study
 
@@ -26,7 +26,7 @@ MOST_UPLOAD_BYTES = 200_000_000
 Word = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
 
 
-class Period(Request):
+class Period(RequestModel):
     first: datetime.date | None = Field(default=None, alias="from", description="30 days in all by default.")
     last: datetime.date | None = Field(default=None, alias="to", description="Today by default.")
 
@@ -38,7 +38,7 @@ def _seconds(key: str, description: str) -> Any:
     return Field(default=None, ge=0, le=MAX_TIMING_SECONDS[key], allow_inf_nan=False, description=description)
 
 
-class MeterChoice(Request):
+class MeterChoice(RequestModel):
     """The meter to play. What is left out is as the site states it, or as the host has learnt it."""
 
     meter_delay: float | None = _seconds("delay_seconds", "Seconds until a value arrives.")
@@ -102,7 +102,7 @@ def report(query: Period) -> dict[str, Any]:
 def sweep(query: SweepQuery) -> Study:
     """Try other limits on a real period, in the background."""
     task = {"span": query.span(), "meter_timing": query.timing()}
-    return services().studies.start(user().name, "Other limits on a real period", task, {})
+    return services().studies.start(current_user().name, "Other limits on a real period", task, {})
 
 
 @api(blueprint, "POST /api/reports/upload", "user", status=202)
@@ -118,7 +118,7 @@ def upload(query: Doubts) -> Study:
         "meter_timing": query.timing(),
         "options": dataclasses.asdict(query.options()),
     }
-    return services().studies.start(user().name, _name(files["load"]), task, files)
+    return services().studies.start(current_user().name, _name(files["load"]), task, files)
 
 
 @api(blueprint, "GET /api/reports/<key>", "viewer")

@@ -4,7 +4,7 @@
     def add_thing(number: int, body: NewThing, query: Options) -> Thing:
         '''The first line is the summary.'''
 
-`body` and `query` are optional, and are models based on `Request`. The reply may be made of named tuples,
+`body` and `query` are optional, and are models based on `RequestModel`. The reply may be made of named tuples,
 dataclasses, models, dicts and lists, or be a `flask.Response` of the given `media` type. To refuse, raise
 `UserError` (400) or call `flask.abort(404, "A sentence.")`; the caller gets `{"error": "A sentence."}`.
 """
@@ -21,14 +21,14 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from wattherd.errors import UserError
 from wattherd.site.wording import explain, key_of
-from wattherd.web.auth.access import needs
+from wattherd.web.auth.access import requires_role
 from wattherd.web.auth.accounts import Role
 
 View = TypeVar("View", bound=Callable[..., Any])
 Model = TypeVar("Model", bound=BaseModel)
 
 
-class Request(BaseModel):
+class RequestModel(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
@@ -67,7 +67,7 @@ def api(
             return flask.make_response(flask.jsonify({} if reply is None else plain(reply)), status)
 
         vars(view)["operation"] = Operation(hints, status, media)
-        blueprint.add_url_rule(path, view_func=needs(role)(view), methods=[method])
+        blueprint.add_url_rule(path, view_func=requires_role(role)(view), methods=[method])
         return function
 
     return declare

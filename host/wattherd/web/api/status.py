@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import flask
 
-from wattherd.alerts.channels import NotSent, send
-from wattherd.alerts.ledger import Event
-from wattherd.alerts.notifier import Channel
+from wattherd.alerts.channels import SendError, send
+from wattherd.alerts.notifier import ChannelStatus
+from wattherd.alerts.state import AlertEvent
 from wattherd.errors import UserError
 from wattherd.model.describe import describe
 from wattherd.model.interfaces import BoardHealth
@@ -16,7 +16,7 @@ from wattherd.model.snapshot import MeterState
 from wattherd.web.api import openapi
 from wattherd.web.api.metrics import exposition
 from wattherd.web.api.routing import api
-from wattherd.web.auth.access import user
+from wattherd.web.auth.access import current_user
 from wattherd.web.context import host, services
 from wattherd_scheduler.api.jobs import JobError
 
@@ -54,21 +54,22 @@ def boards() -> tuple[BoardHealth, ...]:
 
 
 @api(blueprint, "GET /api/alerts", "viewer")
-def alerts() -> list[Channel]:
+def alerts() -> list[ChannelStatus]:
     """The webhook, e-mail and heartbeat that are set up, and how the last sending went."""
     return services().notifier.channels()
 
 
 @api(blueprint, "POST /api/alerts/test", "manager")
-def test_alerts() -> list[Channel]:
+def test_alerts() -> list[ChannelStatus]:
     """Send a test through each of them now."""
     now, tried = host().now(), []
-    event = Event(incident="test", state="test", key="test", text=f"{user().name} sent this", since=now, time=now)
+    text = f"{current_user().name} sent this"
+    event = AlertEvent(incident="test", state="test", key="test", text=text, since=now, time=now)
     for channel in alerts():
         try:
             send(channel.name, host().site, [event])
-            tried.append(Channel(channel.name, now))
-        except NotSent as error:
+            tried.append(ChannelStatus(channel.name, now))
+        except SendError as error:
             tried.append(channel._replace(error=str(error)))
     return tried
 

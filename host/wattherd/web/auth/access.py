@@ -13,7 +13,7 @@ from flask import abort, g, request
 from werkzeug import Response
 from werkzeug.http import parse_cookie
 
-from wattherd.web.auth.accounts import Accounts, Kind, Role, User
+from wattherd.web.auth.accounts import Accounts, CredentialKind, Role, User
 from wattherd.web.context import services
 
 View = TypeVar("View", bound=Callable[..., Any])
@@ -22,7 +22,7 @@ STRANGER_COOKIE = "wattherd_stranger"
 """Ties the sign-in form to one browser, as the session does for every other form."""
 
 
-def needs(role: Role | Literal["anyone"]) -> Callable[[View], View]:
+def requires_role(role: Role | Literal["anyone"]) -> Callable[[View], View]:
     """The least role that may use a route. Put it below the route's own decorator."""
 
     def mark(view: View) -> View:
@@ -36,7 +36,7 @@ def role_of(view: Callable[..., Any]) -> Role | Literal["anyone"] | None:
     return getattr(view, "role", None)
 
 
-def user() -> User:
+def current_user() -> User:
     """Who sent the request."""
     sender: User = g.user
     return sender
@@ -69,9 +69,10 @@ def check() -> Response | None:
     if role != "anyone":
         if g.user is None:
             return _turn_away()
-        if role is None or not user().may(role):
+        if role is None or not current_user().may(role):
             abort(
-                403, f"That needs the role of {role or 'nobody'}, and yours is {user().role}. A manager can change it."
+                403,
+                f"That needs the role of {role or 'nobody'}, and yours is {g.user.role}. A manager can change it.",
             )
     if view and request.method not in ("GET", "HEAD", "OPTIONS") and not g.get("by_token"):
         _check_csrf()
@@ -106,7 +107,7 @@ def may_upload(accounts: Accounts, headers: Mapping[str, str]) -> bool:
     return sender is not None and sender.may("user")
 
 
-def _credential(authorization: str, cookies: Mapping[str, str]) -> tuple[str, Kind]:
+def _credential(authorization: str, cookies: Mapping[str, str]) -> tuple[str, CredentialKind]:
     scheme, _, token = authorization.partition(" ")
     return (token.strip(), "token") if scheme.lower() == "bearer" else (cookies.get(SESSION_COOKIE, ""), "session")
 

@@ -3,8 +3,10 @@
 import hashlib
 import re
 import secrets
+import threading
 import time
 import unicodedata
+from collections import deque
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
@@ -17,13 +19,13 @@ from wattherd.web.auth.database import Database
 
 Role = Literal["viewer", "user", "manager"]
 ROLES: tuple[Role, ...] = get_args(Role)
-Kind = Literal["token", "session", "link", "invitation"]
+CredentialKind = Literal["token", "session", "link", "invitation"]
 """A link signs in at once. An invitation asks for a new password first, so a mail scanner cannot use it up."""
 
 HOST = "host"
 """The manager as whom commands on the host act, through the data folder's token."""
 DAY = 86400
-LIFE: dict[Kind, float | None] = {"token": None, "session": 30 * DAY, "link": DAY, "invitation": 7 * DAY}
+LIFE: dict[CredentialKind, float | None] = {"token": None, "session": 30 * DAY, "link": DAY, "invitation": 7 * DAY}
 MIN_PASSWORD, MAX_PASSWORD = 10, 200
 MAX_TOKENS = 100
 SCHEMA = """
@@ -125,7 +127,7 @@ class Accounts:
         self.set_password(self.user(name).name, None)
         return self.issue(name, "invitation")
 
-    def issue(self, name: str, kind: Kind, label: str = "") -> str:
+    def issue(self, name: str, kind: CredentialKind, label: str = "") -> str:
         """A new secret for the user. It cannot be had again."""
         if len(label) > 80 or not label.isprintable():
             raise UserError("A token's label is one line of up to 80 characters.")
@@ -138,7 +140,7 @@ class Accounts:
             db.execute("INSERT INTO credentials VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
         return secret
 
-    def holder(self, secret: str, kind: Kind) -> User | None:
+    def holder(self, secret: str, kind: CredentialKind) -> User | None:
         rows = self._db.read(
             "SELECT name, role, password FROM credentials JOIN users ON user = name"
             " WHERE digest = ? AND kind = ? AND (ends IS NULL OR ends > ?)",
@@ -146,7 +148,7 @@ class Accounts:
         )
         return next((User(name, role, bool(password)) for name, role, password in rows), None)
 
-    def use_up(self, secret: str, kind: Kind) -> User | None:
+    def use_up(self, secret: str, kind: CredentialKind) -> User | None:
         """End a credential. Of several who try at once, one gets its holder."""
         user = self.holder(secret, kind)
         with self._db.write() as db:
@@ -180,7 +182,7 @@ class Accounts:
         return token
 
 
-def link_url(base_url: str, secret: str, kind: Kind = "link") -> str:
+def link_url(base_url: str, secret: str, kind: CredentialKind = "link") -> str:
     return f"{base_url.rstrip('/')}/{'sign-in' if kind == 'link' else 'welcome'}/{secret}"
 
 
@@ -190,3 +192,37 @@ def sign_in_link(data: Path, base_url: str, always: bool = False) -> str | None:
     if not always and any(user.role == "manager" and user.has_password for user in accounts.users()):
         return None
     return link_url(base_url, accounts.issue(accounts.first_manager().name, "link"))
+
+
+FAILURE_PERIOD_SECONDS = 300.0
+MAX_FAILURES = {"pair": 5, "address": 30, "name": 30}
+"""Failures in one period. A guesser at one address is stopped long before they can lock a name for everyone."""
+
+
+class LoginLimiter:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._tries: deque[tuple[float, str, str]] = deque()
+
+    def attempt(self, now: float, address: str, name: str) -> float:
+        """Count an attempt as failed and return 0, or return the seconds that it must wait."""
+        with self._lock:
+            while self._tries and self._tries[0][0] <= now - FAILURE_PERIOD_SECONDS:
+                self._tries.popleft()
+            times = {
+                "pair": [t for t, a, n in self._tries if (a, n) == (address, name)],
+                "address": [t for t, a, _ in self._tries if a == address],
+                "name": [t for t, _, n in self._tries if n == name],
+            }
+            waits = [
+                found[0] + FAILURE_PERIOD_SECONDS - now
+                for key, found in times.items()
+                if len(found) >= MAX_FAILURES[key]
+            ]
+            if not waits:
+                self._tries.append((now, address, name))
+            return max(waits, default=0.0)
+
+    def succeeded(self, address: str, name: str) -> None:
+        with self._lock:
+            self._tries = deque(entry for entry in self._tries if entry[1:] != (address, name))

@@ -10,7 +10,7 @@ from werkzeug import Response
 
 from wattherd.common.formatting import duration
 from wattherd.errors import UserError
-from wattherd.web.auth.access import SESSION_COOKIE, STRANGER_COOKIE, needs, set_cookie
+from wattherd.web.auth.access import SESSION_COOKIE, STRANGER_COOKIE, requires_role, set_cookie
 from wattherd.web.auth.accounts import LIFE, MAX_PASSWORD
 from wattherd.web.context import host, services
 
@@ -55,7 +55,7 @@ def _page(status: int = 200, **values: object) -> Response:
 
 
 @blueprint.route("/sign-in", methods=["GET", "POST"])
-@needs("anyone")
+@requires_role("anyone")
 def form() -> Response:
     if request.method != "POST":
         return _page()
@@ -66,7 +66,7 @@ def form() -> Response:
 
 
 @blueprint.get("/sign-in/<secret>")
-@needs("anyone")
+@requires_role("anyone")
 def link(secret: str) -> Response:
     if request.method == "HEAD":
         return flask.redirect("/sign-in", 303)
@@ -77,7 +77,7 @@ def link(secret: str) -> Response:
 
 
 @blueprint.route("/welcome/<secret>", methods=["GET", "POST"])
-@needs("anyone")
+@requires_role("anyone")
 def welcome(secret: str) -> Response:
     accounts = services().accounts
     invited = accounts.holder(secret, "invitation")
@@ -94,7 +94,7 @@ def welcome(secret: str) -> Response:
 
 
 @blueprint.post("/sign-out")
-@needs("viewer")
+@requires_role("viewer")
 def sign_out() -> Response:
     services().accounts.use_up(request.cookies.get(SESSION_COOKIE, ""), "session")
     response = flask.redirect("/sign-in", 303)

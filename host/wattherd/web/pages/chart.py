@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from wattherd.common.formatting import power
 from wattherd.store.records import Point
-from wattherd.web.layout import wall, when
+from wattherd.web.layout import local_time, when
 
 BAR_SHARE = 0.68
 LABEL_ROOM = 9
@@ -61,12 +61,12 @@ def _steps(points: Sequence[Point], end: float, title: Callable[[float], str]) -
 def _clock_ticks(start: float, end: float) -> dict[float, str]:
     """Up to six round times of day or, over a longer span, each day's name at its noon."""
     if end - start > 36 * 3600:
-        first = wall(start).replace(hour=12, minute=0, second=0, microsecond=0)
+        first = local_time(start).replace(hour=12, minute=0, second=0, microsecond=0)
         noons = (first + datetime.timedelta(days=n) for n in range(math.ceil((end - start) / 86400) + 1))
         return {noon.timestamp(): f"{noon:%a}" for noon in noons}
     every = next((minutes for minutes in TICK_MINUTES if (end - start) / 60 <= 6 * minutes), TICK_MINUTES[-1])
     grid = 60 * math.gcd(every, 15)
-    times = map(wall, range(math.ceil(start / grid) * grid, int(end), grid))
+    times = map(local_time, range(math.ceil(start / grid) * grid, int(end), grid))
     return {time.timestamp(): f"{time:%H:%M}" for time in times if (time.hour * 60 + time.minute) % every == 0}
 
 

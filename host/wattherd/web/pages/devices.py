@@ -5,7 +5,7 @@ from werkzeug import Response
 
 from wattherd.model.meter_timing import describe_finding
 from wattherd.web.api import status
-from wattherd.web.auth.access import needs
+from wattherd.web.auth.access import requires_role
 from wattherd.web.context import host
 from wattherd.web.layout import alarmed
 
@@ -13,7 +13,7 @@ blueprint = flask.Blueprint("devices", __name__)
 
 
 @blueprint.get("/devices")
-@needs("viewer")
+@requires_role("viewer")
 def page() -> str:
     return flask.render_template(
         "devices.html",
@@ -27,7 +27,7 @@ def page() -> str:
 
 
 @blueprint.post("/devices/test-alert")
-@needs("manager")
+@requires_role("manager")
 def test_alert() -> Response:
     for channel in status.test_alerts():
         if channel.error:

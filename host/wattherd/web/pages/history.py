@@ -10,10 +10,10 @@ from wattherd.errors import UserError
 from wattherd.store.history import JOULES_PER_KWH
 from wattherd.store.records import Energy, HistoryError, Peaks
 from wattherd.web.api import history as api_history
-from wattherd.web.api.routing import Request, validate
-from wattherd.web.auth.access import needs
+from wattherd.web.api.routing import RequestModel, validate
+from wattherd.web.auth.access import requires_role
 from wattherd.web.context import host
-from wattherd.web.layout import wall
+from wattherd.web.layout import local_time
 from wattherd.web.pages import chart
 from wattherd.web.rules import billed_window
 
@@ -25,7 +25,7 @@ ROWS = 30
 PARTS = ("office", "cluster", "uncontrolled")
 
 
-class Choice(Request):
+class Choice(RequestModel):
     span: Span = "day"
     date: datetime.date | None = None
     node: str = ""
@@ -87,10 +87,10 @@ def _figures(span: Span, shown: Period, billed: Period) -> dict[str, object]:
 
 
 @blueprint.get("/history")
-@needs("viewer")
+@requires_role("viewer")
 def page() -> str:
     choice = validate(Choice, {key: value for key, value in flask.request.args.items() if value})
-    site, history, today = host().site, host().history, wall(host().now()).date()
+    site, history, today = host().site, host().history, local_time(host().now()).date()
     day = choice.date or today
     if not 1970 < day.year < 3000:
         raise UserError(f"there is no history for the year {day.year}; choose another date")
@@ -123,7 +123,7 @@ def page() -> str:
 
 
 @blueprint.get("/history/log")
-@needs("viewer")
+@requires_role("viewer")
 def log() -> str:
     asked = validate(api_history.Page, flask.request.args.to_dict())
     return flask.render_template("log.html", notes=api_history.audit(asked), rows=asked.limit)

@@ -11,8 +11,8 @@ from wattherd.errors import UserError
 from wattherd.web.api import jobs as api_jobs
 from wattherd.web.api.job_bodies import JobPage, LogPlace, NewJob, Patience, TaskPage
 from wattherd.web.api.routing import validate
-from wattherd.web.auth.access import needs, user
-from wattherd.web.pages.forms import act, typed
+from wattherd.web.auth.access import current_user, requires_role
+from wattherd.web.layout import form_field, run_action
 from wattherd_scheduler.api.jobs import JobError, JobView
 
 blueprint = flask.Blueprint("jobs", __name__)
@@ -47,22 +47,22 @@ def _tail(id: str) -> tuple[str, bool]:
 
 
 def _is_mine(job: JobView) -> bool:
-    return user().may("manager") or (user().may("user") and job.owner == user().name)
+    return current_user().may("manager") or (current_user().may("user") and job.owner == current_user().name)
 
 
 @blueprint.get("/jobs")
-@needs("viewer")
+@requires_role("viewer")
 def page(fault: str = "") -> str:
     jobs = api_jobs.list_jobs(validate(JobPage, _asked("state", "mine", "before"))).jobs
     return flask.render_template("jobs.html", jobs=jobs, rows=ROWS, is_mine=_is_mine, fault=fault)
 
 
 @blueprint.post("/jobs")
-@needs("user")
+@requires_role("user")
 def submit() -> str | Response:
-    script = typed("command").replace("\r\n", "\n")
-    fields = {key: typed(key) for key in ("cores", "folder", "key") if typed(key)}
-    name = typed("name") or " ".join(script.split())[:60]
+    script = form_field("command").replace("\r\n", "\n")
+    fields = {key: form_field(key) for key in ("cores", "folder", "key") if form_field(key)}
+    name = form_field("name") or " ".join(script.split())[:60]
     try:
         if not script:
             raise UserError("Give a command to run.")
@@ -74,7 +74,7 @@ def submit() -> str | Response:
 
 
 @blueprint.get("/jobs/<id>")
-@needs("viewer")
+@requires_role("viewer")
 def job(id: str) -> str:
     found = api_jobs.get_job(id, Patience())
     tasks = api_jobs.list_tasks(id, validate(TaskPage, _asked("after"))).jobs if found.tasks else []
@@ -83,7 +83,7 @@ def job(id: str) -> str:
 
 
 @blueprint.get("/jobs/<id>/log.txt")
-@needs("user")
+@requires_role("user")
 def whole_log(id: str) -> Response:
     def pieces(piece: bytes) -> Iterator[bytes]:
         offset = 0
@@ -98,6 +98,6 @@ def whole_log(id: str) -> Response:
 
 
 @blueprint.post("/jobs/<id>/cancel")
-@needs("user")
+@requires_role("user")
 def cancel(id: str) -> Response:
-    return act(lambda: api_jobs.cancel(id), f"Job {id} has ended.", flask.url_for(".job", id=id))
+    return run_action(lambda: api_jobs.cancel(id), f"Job {id} has ended.", flask.url_for(".job", id=id))

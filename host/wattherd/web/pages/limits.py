@@ -1,19 +1,34 @@
 """Limits and bands: edit, preview, save, undo."""
 
-from collections.abc import Sequence
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import flask
 from werkzeug import Response
+from werkzeug.datastructures import MultiDict
 
 from wattherd.errors import UserError
+from wattherd.site.hours import EVERY_DAY, Hours
+from wattherd.site.units import read_power, write_power
 from wattherd.web.api import rules as api_rules
 from wattherd.web.api.rules import NewRules
-from wattherd.web.auth.access import needs
+from wattherd.web.auth.access import requires_role
 from wattherd.web.context import host
+from wattherd.web.layout import form_field, run_action
 from wattherd.web.pages import chart
-from wattherd.web.pages.forms import act, typed
-from wattherd.web.pages.rule_form import RuleForm
-from wattherd.web.rules import Conflict, Invalid, band_words, limit_words
+from wattherd.web.rules import (
+    MAX_ENTRIES,
+    InvalidRulesError,
+    RuleEntry,
+    Rules,
+    RulesConflictError,
+    band_words,
+    days_text,
+    limit_words,
+)
 
 blueprint = flask.Blueprint("limits", __name__)
 WINDOWS = {
@@ -25,7 +40,7 @@ WINDOWS = {
 }
 
 
-def _render(form: RuleForm, faults: Sequence[str] = (), focus: str = "", draft: bool = True) -> str:
+def _render(form: "RuleForm", faults: Sequence[str] = (), focus: str = "", draft: bool = True) -> str:
     rules = api_rules.rules()
     return flask.render_template(
         "limits.html",
@@ -40,26 +55,26 @@ def _render(form: RuleForm, faults: Sequence[str] = (), focus: str = "", draft: 
     )
 
 
-def _refused(form: RuleForm, error: UserError) -> str:
+def _refused(form: "RuleForm", error: UserError) -> str:
     """The form again, with all that was typed in it."""
-    if isinstance(error, Conflict):
+    if isinstance(error, RulesConflictError):
         form.revision = api_rules.rules().revision
         return _render(form, [f"{error} Your own version is below; preview it again only if it should replace theirs."])
-    return _render(form, error.faults if isinstance(error, Invalid) else [str(error)])
+    return _render(form, error.faults if isinstance(error, InvalidRulesError) else [str(error)])
 
 
 @blueprint.get("/limits")
-@needs("viewer")
+@requires_role("viewer")
 def page() -> str:
     rules = api_rules.rules()
     return _render(RuleForm.showing(rules, rules.revision), draft=False)
 
 
 @blueprint.post("/limits")
-@needs("manager")
+@requires_role("manager")
 def edit() -> str | Response:
     form = RuleForm.posted(flask.request.form)
-    if order := typed("do"):
+    if order := form_field("do"):
         return _render(form, focus=form.rearrange(order))
     wanted = NewRules(revision=form.revision, limits=form.entries("limit"), bands=form.entries("band"))
     if form.faults:
@@ -71,7 +86,7 @@ def edit() -> str | Response:
 
 
 @blueprint.get("/limits/preview/<key>")
-@needs("manager")
+@requires_role("manager")
 def preview(key: str) -> str:
     found = api_rules.preview(key)
     if "edit" in flask.request.args:
@@ -81,7 +96,7 @@ def preview(key: str) -> str:
 
 
 @blueprint.post("/limits/preview/<key>")
-@needs("manager")
+@requires_role("manager")
 def save(key: str) -> str | Response:
     found = api_rules.preview(key)
     try:
@@ -94,6 +109,115 @@ def save(key: str) -> str | Response:
 
 
 @blueprint.post("/limits/undo/<int:number>")
-@needs("manager")
+@requires_role("manager")
 def undo(number: int) -> Response:
-    return act(lambda: api_rules.undo(number), "Undone. The earlier rules are in force again.", "/limits")
+    return run_action(lambda: api_rules.undo(number), "Undone. The earlier rules are in force again.", "/limits")
+
+
+Row = dict[str, Any]
+BLANK: dict[str, Row] = {
+    "limit": {
+        **dict.fromkeys(("watts", "from", "to", "name", "meter", "nodes", "rolling", "follow_bill"), ""),
+        "window_minutes": "15",
+        "days": sorted(EVERY_DAY),
+    },
+    "band": {"up_to_watts": "", "nodes": ""},
+}
+LABELS = {"watts": "the power", "up_to_watts": "the office's power", "window_minutes": "the window"}
+
+
+def _whole(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,7}", text := unicodedata.normalize("NFKC", text)):
+        raise ValueError("must be a whole number, such as 4")
+    return int(text)
+
+
+def _minutes(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,4}(\.[0-9]+)?", text):
+        raise ValueError("must be a number of minutes, such as 15")
+    return float(text)
+
+
+def _days(days: list[int]) -> str:
+    if not days:
+        raise ValueError("are all unticked; tick at least one")
+    return days_text(days)
+
+
+READERS: dict[str, dict[str, Callable[[Any], Any]]] = {
+    "limit": {
+        "watts": read_power,
+        "window_minutes": _minutes,
+        "days": _days,
+        "rolling": bool,
+        "follow_bill": bool,
+        "to": lambda text: "24:00" if text == "00:00" else text,
+    },
+    "band": {"up_to_watts": lambda text: read_power(text, negative=True), "nodes": _whole},
+}
+
+
+@dataclass
+class RuleForm:
+    revision: str
+    rows: dict[str, list[Row]]
+    faults: dict[str, str] = field(default_factory=dict)
+    """By the name of the field: "band-0-nodes"."""
+
+    @classmethod
+    def showing(cls, rules: Rules, revision: str) -> "RuleForm":
+        limits = [
+            {
+                **BLANK["limit"],
+                **entry,
+                "watts": write_power(entry["watts"]),
+                "window_minutes": f"{entry.get('window_minutes', 0):.12g}",
+                "days": sorted(Hours.model_validate({"days": entry.get("days", "Mon-Sun")}).days),
+                **{key: entry.get(key, "").replace("24:00", "00:00") for key in ("from", "to")},
+            }
+            for entry in rules.limits
+        ]
+        bands = [{**entry, "up_to_watts": write_power(entry["up_to_watts"])} for entry in rules.bands]
+        return cls(revision, {"limit": limits, "band": bands})
+
+    @classmethod
+    def posted(cls, fields: "MultiDict[str, str]") -> "RuleForm":
+        rows: dict[str, list[Row]] = {kind: [] for kind in BLANK}
+        for kind, blank in BLANK.items():
+            while f"{kind}-{len(rows[kind])}-{next(iter(blank))}" in fields:
+                prefix = f"{kind}-{len(rows[kind])}-"
+                row: Row = {key: fields.get(prefix + key, "").strip() for key in blank}
+                if "days" in row:
+                    row["days"] = sorted(EVERY_DAY & set(fields.getlist(prefix + "days", int)))
+                rows[kind].append(row)
+                if len(rows[kind]) > MAX_ENTRIES:
+                    raise UserError(f"The page takes up to {MAX_ENTRIES} {kind}s.")
+        return cls(fields.get("revision", ""), rows)
+
+    def rearrange(self, order: str) -> str:
+        """Carry out "add-band" or "remove-limit-2". Returns the name of the control to put the cursor on."""
+        verb, _, rest = order.partition("-")
+        kind, _, number = rest.partition("-")
+        rows = self.rows.get(kind, [])
+        if verb == "add" and kind in BLANK:
+            rows.append(BLANK[kind])
+            return f"{kind}-{len(rows) - 1}-{next(iter(BLANK[kind]))}"
+        rows[:] = [row for n, row in enumerate(rows) if str(n) != number]
+        return f"add-{kind}"
+
+    def entries(self, kind: str) -> list[RuleEntry]:
+        """What cannot be read goes to `faults`."""
+        entries: list[RuleEntry] = []
+        for n, row in enumerate(self.rows[kind]):
+            entries.append({})
+            for key, given in row.items():
+                try:
+                    value = READERS[kind].get(key, str)(given)
+                except ValueError as error:
+                    self.faults[f"{kind}-{n}-{key}"] = (
+                        f"{kind.title()} {n + 1}: {LABELS.get(key, f'the {key}')} {error}"
+                    )
+                    continue
+                if value != "":
+                    entries[-1][key] = value
+        return entries

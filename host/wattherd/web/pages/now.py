@@ -8,10 +8,17 @@ import flask
 
 from wattherd.alerts.notifier import standing_alarms
 from wattherd.control.messages import LimitStatus, NodeStatus, Status
-from wattherd.model.describe import heading_for, is_over, lowest_limit_in_force, mean_words, over_words, summary
+from wattherd.model.describe import (
+    expected_watts,
+    is_over,
+    limit_verdict,
+    lowest_limit_in_force,
+    mean_title,
+    summarize_status,
+)
 from wattherd.model.snapshot import Snapshot
 from wattherd.store.records import HistoryError
-from wattherd.web.auth.access import needs
+from wattherd.web.auth.access import requires_role
 from wattherd.web.context import host, services
 from wattherd.web.layout import alarmed
 from wattherd.web.pages import chart
@@ -43,7 +50,7 @@ def verdict(snapshot: Snapshot, healthy: bool, alarms: int) -> Verdict:
     if status.building_watts is None:
         return Verdict("bad", "The load is unknown")
     active = [limit for limit in status.limits if limit.active]
-    if over := next(filter(None, map(over_words, active)), None):
+    if over := next(filter(None, map(limit_verdict, active)), None):
         return Verdict("bad", over.capitalize() + ", and not under control" * (snapshot.paused or snapshot.dry_run))
     state = "Within the limit" if active else "Following the bands" if host().site.bands else "No limit applies now"
     if snapshot.paused or snapshot.dry_run:
@@ -93,7 +100,7 @@ def _nodes(nodes: tuple[NodeStatus, ...], troubled: set[str]) -> dict[str, objec
 
 
 @blueprint.get("/")
-@needs("viewer")
+@requires_role("viewer")
 def page() -> str:
     site, snapshot, alarms = host().site, host().snapshot(), standing_alarms(host())
     failing = [channel for channel in services().notifier.channels() if channel.error]
@@ -115,11 +122,11 @@ def page() -> str:
         alarms=alarms,
         failing=failing,
         verdict=verdict(snapshot, host().healthy(), len(alarms) + len(failing)),
-        summary=summary(site, snapshot),
+        summary=summarize_status(site, snapshot),
         limit=limit,
-        heading_for=heading_for,
+        expected_watts=expected_watts,
         is_over=is_over,
-        mean_words=mean_words,
+        mean_title=mean_title,
         gauge=gauge(snapshot.status, limit),
         spans=SPANS,
         span=span,

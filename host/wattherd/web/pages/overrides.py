@@ -11,10 +11,9 @@ from wattherd.site.units import read_power
 from wattherd.web.api import overrides
 from wattherd.web.api.overrides import NewOverride
 from wattherd.web.api.routing import validate
-from wattherd.web.auth.access import needs
+from wattherd.web.auth.access import requires_role
 from wattherd.web.context import host
-from wattherd.web.layout import wall, when
-from wattherd.web.pages.forms import act, typed
+from wattherd.web.layout import form_field, local_time, run_action, when
 
 blueprint = flask.Blueprint("overrides", __name__)
 LENGTHS = {15: "15 minutes", 60: "1 hour", 240: "4 hours", 1440: "1 day", 10080: "1 week", 43200: "30 days"}
@@ -49,26 +48,28 @@ def period(now: float, zone: ZoneInfo, day: str, since: str, until: str, last_da
 
 
 def _wanted() -> NewOverride:
-    fields: dict[str, object] = {key: typed(key) for key in ("kind", "nodes", "state", "minutes", "note") if typed(key)}
-    if typed("kind") == "cap":
+    fields: dict[str, object] = {
+        key: form_field(key) for key in ("kind", "nodes", "state", "minutes", "note") if form_field(key)
+    }
+    if form_field("kind") == "cap":
         try:
-            fields["watts"] = read_power(typed("watts"))
+            fields["watts"] = read_power(form_field("watts"))
         except ValueError as error:
             raise UserError(f"the power {error}") from None
-        times = (typed(key) for key in ("day", "from", "until", "last_day"))
+        times = (form_field(key) for key in ("day", "from", "until", "last_day"))
         fields["start"], fields["end"] = period(host().now(), host().site.settings.zone, *times)
     return validate(NewOverride, fields)
 
 
 @blueprint.get("/overrides")
-@needs("viewer")
+@requires_role("viewer")
 def page(fault: str = "") -> str:
-    today = wall(host().now()).date()
+    today = local_time(host().now()).date()
     return flask.render_template("overrides.html", lengths=LENGTHS, fault=fault, today=today)
 
 
 @blueprint.post("/overrides")
-@needs("manager")
+@requires_role("manager")
 def add() -> str | Response:
     try:
         added = overrides.add_override(_wanted())
@@ -80,6 +81,6 @@ def add() -> str | Response:
 
 
 @blueprint.post("/overrides/<int:number>/end")
-@needs("manager")
+@requires_role("manager")
 def end(number: int) -> Response:
-    return act(lambda: overrides.end_override(number), "The override has ended.", "/overrides")
+    return run_action(lambda: overrides.end_override(number), "The override has ended.", "/overrides")

@@ -8,19 +8,19 @@ from werkzeug import Response
 from wattherd.errors import UserError
 from wattherd.web.api import people
 from wattherd.web.api.routing import validate
-from wattherd.web.auth.access import needs, user
+from wattherd.web.auth.access import current_user, requires_role
 from wattherd.web.auth.accounts import ROLES
 from wattherd.web.auth.sign_in import new_password, start_session, verify
 from wattherd.web.context import host, services
-from wattherd.web.pages.forms import act, typed
+from wattherd.web.layout import form_field, run_action
 
 blueprint = flask.Blueprint("people", __name__)
 
 
 @blueprint.get("/account")
-@needs("viewer")
+@requires_role("viewer")
 def page(fault: str = "", secret: object = None) -> str:
-    users = people.users() if user().may("manager") else []
+    users = people.users() if current_user().may("manager") else []
     return flask.render_template(
         "people.html", users=users, tokens=people.tokens(), roles=ROLES, fault=fault, secret=secret
     )
@@ -35,54 +35,54 @@ def _reveal(make: Callable[[], object]) -> str:
 
 
 @blueprint.post("/account/password")
-@needs("viewer")
+@requires_role("viewer")
 def password() -> str | Response:
     if flask.g.get("by_token"):
         flask.abort(403, "A token cannot set a password; sign in to do that.")
-    if user().has_password and not verify(user().name, flask.request.form.get("current", "")):
+    if current_user().has_password and not verify(current_user().name, flask.request.form.get("current", "")):
         return page("That is not your present password.")
     try:
-        services().accounts.set_password(user().name, new_password())
+        services().accounts.set_password(current_user().name, new_password())
     except UserError as error:
         return page(str(error))
-    host().audit(user().name, "chose a password")
-    flask.flash(f"Saved. From now on, sign in as {user().name} with that password.", "good")
-    return start_session(user().name, "/account")
+    host().audit(current_user().name, "chose a password")
+    flask.flash(f"Saved. From now on, sign in as {current_user().name} with that password.", "good")
+    return start_session(current_user().name, "/account")
 
 
 @blueprint.post("/account/tokens")
-@needs("viewer")
+@requires_role("viewer")
 def add_token() -> str:
-    return _reveal(lambda: people.add_token(people.NewToken(label=typed("label"))))
+    return _reveal(lambda: people.add_token(people.NewToken(label=form_field("label"))))
 
 
 @blueprint.post("/account/tokens/<int:number>/revoke")
-@needs("viewer")
+@requires_role("viewer")
 def revoke_token(number: int) -> Response:
-    return act(lambda: people.revoke_token(number), "The token no longer works.", "/account")
+    return run_action(lambda: people.revoke_token(number), "The token no longer works.", "/account")
 
 
 @blueprint.post("/users")
-@needs("manager")
+@requires_role("manager")
 def add_user() -> str:
-    fields = {"name": typed("name"), "role": typed("role")}
+    fields = {"name": form_field("name"), "role": form_field("role")}
     return _reveal(lambda: people.add_user(validate(people.NewUser, fields)))
 
 
 @blueprint.post("/users/<name>/reset")
-@needs("manager")
+@requires_role("manager")
 def reset_password(name: str) -> str:
     return _reveal(lambda: people.reset_password(name))
 
 
 @blueprint.post("/users/<name>/role")
-@needs("manager")
+@requires_role("manager")
 def change_role(name: str) -> Response:
-    wanted = validate(people.NewRole, {"role": typed("role")})
-    return act(lambda: people.change_role(name, wanted), f"Saved: {name} is now a {wanted.role}.", "/account")
+    wanted = validate(people.NewRole, {"role": form_field("role")})
+    return run_action(lambda: people.change_role(name, wanted), f"Saved: {name} is now a {wanted.role}.", "/account")
 
 
 @blueprint.post("/users/<name>/remove")
-@needs("manager")
+@requires_role("manager")
 def remove_user(name: str) -> Response:
-    return act(lambda: people.remove_user(name), f"Removed {name}.", "/account")
+    return run_action(lambda: people.remove_user(name), f"Removed {name}.", "/account")

@@ -16,15 +16,15 @@ from wattherd.simulation.meters import played_meters
 from wattherd.site.meters import MAX_TIMING_SECONDS
 from wattherd.web.api import reports
 from wattherd.web.api.reports import MOST_UPLOAD_BYTES, Doubts, Period, SweepQuery
-from wattherd.web.api.routing import Request, validate
-from wattherd.web.auth.access import needs
+from wattherd.web.api.routing import RequestModel, validate
+from wattherd.web.auth.access import requires_role
 from wattherd.web.context import host, services
-from wattherd.web.layout import wall
+from wattherd.web.layout import local_time
 from wattherd.web.studies import Study
 
 blueprint = flask.Blueprint("report", __name__)
 blueprint.url_value_preprocessor(reports.allow_upload)
-Model = TypeVar("Model", bound=Request)
+Model = TypeVar("Model", bound=RequestModel)
 DOUBTS = {
     "unit": "Unit",
     "values": "Energy per",
@@ -64,7 +64,7 @@ def _begin(start: Callable[[], Study]) -> Response:
 
 
 @blueprint.get("/report")
-@needs("viewer")
+@requires_role("viewer")
 def page() -> str:
     period = _filled(Period, flask.request.args)
     start, end = period.span()
@@ -72,24 +72,24 @@ def page() -> str:
         body, trouble = report_page.body(reports.measured(period)), ""
     except UserError as error:
         body, trouble = Markup(), str(error)
-    days = {"from": wall(start).date(), "to": wall(end - 1).date()}
+    days = {"from": local_time(start).date(), "to": local_time(end - 1).date()}
     return flask.render_template("report.html", body=body, trouble=trouble, days=days, **_meter_form())
 
 
 @blueprint.get("/report.html")
-@needs("viewer")
+@requires_role("viewer")
 def download() -> Response:
     return _download(report_page.body(reports.measured(_filled(Period, flask.request.args))))
 
 
 @blueprint.post("/report/sweep")
-@needs("user")
+@requires_role("user")
 def sweep() -> Response:
     return _begin(lambda: reports.sweep(_filled(SweepQuery, flask.request.form)))
 
 
 @blueprint.get("/report/exports")
-@needs("viewer")
+@requires_role("viewer")
 def exports() -> str:
     doubts = [(name, title, CHOICES[name]) for name, title in DOUBTS.items()]
     studies, megabytes = services().studies.recent(), MOST_UPLOAD_BYTES // 10**6
@@ -99,13 +99,13 @@ def exports() -> str:
 
 
 @blueprint.post("/report/exports")
-@needs("user")
+@requires_role("user")
 def upload() -> Response:
     return _begin(lambda: reports.upload(_filled(Doubts, flask.request.form)))
 
 
 @blueprint.get("/report/exports/<key>")
-@needs("viewer")
+@requires_role("viewer")
 def study(key: str) -> str | Response:
     found, body = reports.study(key), Markup(services().studies.body(key) or "")
     if body and "download" in flask.request.args:

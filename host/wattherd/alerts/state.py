@@ -12,7 +12,7 @@ MAX_WAITING = 20_000
 """Events kept for a channel that is down. Past that, the oldest go."""
 
 
-class Event(BaseModel):
+class AlertEvent(BaseModel):
     incident: str
     """The same when it is raised and when it clears, so that a receiver can pair them and drop repeats."""
     state: Literal["raised", "cleared", "test"]
@@ -22,12 +22,12 @@ class Event(BaseModel):
     time: float
 
 
-class Ledger(BaseModel):
+class AlertState(BaseModel):
     version: int = VERSION
-    open: dict[str, Event] = {}
+    open: dict[str, AlertEvent] = {}
     quiet_since: dict[str, float] = {}
     """For open incidents whose alarm has gone: since when."""
-    waiting: dict[str, list[Event]] = {}
+    waiting: dict[str, list[AlertEvent]] = {}
     """By channel."""
 
     def update(self, now: float, alarms: Iterable[Incident], channels: Collection[str], clear_seconds: float) -> bool:
@@ -43,7 +43,7 @@ class Ledger(BaseModel):
         for key, (_, text, since) in standing.items():
             if key not in self.open:
                 name = f"{key}@{now:.3f}"
-                self.open[key] = Event(incident=name, state="raised", key=key, text=text, since=since, time=now)
+                self.open[key] = AlertEvent(incident=name, state="raised", key=key, text=text, since=since, time=now)
                 events.append(self.open[key])
         changed = bool(events) or set(channels) != set(self.waiting)
         self.waiting = {name: [*self.waiting.get(name, told), *events][-MAX_WAITING:] for name in channels}
