@@ -23,9 +23,9 @@ from wattherd.site import read_site
 from wattherd_scheduler.api.nodes import NodeSpec, SlurmOptions
 from wattherd_scheduler.slurm import demand, orders
 from wattherd_scheduler.slurm.commands import SlurmClient
-from wattherd_scheduler.slurm.keeper import Berth, Keeper
-from wattherd_scheduler.slurm.ledger import Ledger
-from wattherd_scheduler.slurm.poller import Poller
+from wattherd_scheduler.slurm.lifecycle import ManagedNode, NodeLifecycle
+from wattherd_scheduler.slurm.poller import SlurmPoller
+from wattherd_scheduler.slurm.store import SlurmStore
 from wattherd_scheduler.util.hostlist import expand
 
 KINDS = (
@@ -86,12 +86,14 @@ def measure(cluster, folder, names, on):
     groups = (GROUP.format(",".join(n for n in names if cores[n] == size), size, 10 * size) for size in (32, 64))
     (folder / "site.toml").write_text(SITE.format(limit=400 * len(names)) + "".join(groups))
     controller = Controller(read_site(folder / "site.toml"))
-    keeper = Keeper(lambda *_: None, 30, None)
-    keeper.berths = {n: Berth(is_up=n in on, is_linked=n in on, is_tried=True, since=time.monotonic()) for n in names}
-    poller = Poller(
+    keeper = NodeLifecycle(lambda *_: None, 30, None)
+    keeper.berths = {
+        n: ManagedNode(is_up=n in on, is_linked=n in on, is_tried=True, since=time.monotonic()) for n in names
+    }
+    poller = SlurmPoller(
         folder, SlurmClient(SlurmOptions(bin=cluster.bin, timeout_seconds=120)), keeper, threading.RLock(), lambda: None
     )
-    poller.specs, poller.ledger = {name: NodeSpec(name, None, cores[name]) for name in names}, Ledger(folder)
+    poller.specs, poller.ledger = {name: NodeSpec(name, None, cores[name]) for name in names}, SlurmStore(folder)
 
     def decide():
         now = time.monotonic()

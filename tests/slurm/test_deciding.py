@@ -2,24 +2,24 @@
 
 import pytest
 
-from tests.slurm.pictures import OURS, advance, keeper_of, node, off, pending, running
+from tests.slurm.snapshots import OURS, advance, keeper_of, node, off, pending, running
 from wattherd_scheduler.agent.slurm.throttle import PERIOD, turn
 from wattherd_scheduler.api.engine import Want
 from wattherd_scheduler.api.jobs import JobRequest
 from wattherd_scheduler.api.nodes import NodeSpec
-from wattherd_scheduler.slurm import batch, cloud, credit, demand, marks, orders
-from wattherd_scheduler.slurm.credit import Credit
-from wattherd_scheduler.slurm.keeper import FIRST_RETRY_SECONDS, REGISTER_SECONDS
-from wattherd_scheduler.slurm.marks import Wish
+from wattherd_scheduler.slurm import batch, cloud, demand, orders, reconcile, time_limits
+from wattherd_scheduler.slurm.lifecycle import FIRST_RETRY_SECONDS, REGISTER_SECONDS
 from wattherd_scheduler.slurm.nodes import Reservation
-from wattherd_scheduler.slurm.picture import Picture
+from wattherd_scheduler.slurm.reconcile import DesiredState
+from wattherd_scheduler.slurm.snapshot import ClusterSnapshot
+from wattherd_scheduler.slurm.time_limits import TimeLimit
 from wattherd_scheduler.slurm.wants import STARVING_SECONDS, Matcher, startable
 
 SAVES = frozenset({"checkpoint"})
 
 
 def wants(nodes, *jobs, now=0, **fields):
-    picture = Picture(nodes, list(jobs), **fields)
+    picture = ClusterSnapshot(nodes, list(jobs), **fields)
     cores = {name: each.cpus for name, each in nodes.items()}
     return Matcher(picture, cores, [name for name in nodes if nodes[name].takes_jobs]).wants(startable(picture), now)
 
@@ -111,19 +111,21 @@ def test_a_wide_job_waits_for_busy_nodes_with_the_rest_off_but_not_for_ever():
     ],
 )
 def test_the_next_steps_follow_from_what_slurm_shows(state, reason, wish, steps):
-    assert " ".join(step for step, _ in marks.steps(node(state, reason), Wish(wish), has_jobs=False)) == steps
+    assert (
+        " ".join(step for step, _ in reconcile.steps(node(state, reason), DesiredState(wish), has_jobs=False)) == steps
+    )
 
 
 def test_a_drain_that_slurm_dropped_for_our_power_down_is_put_back():
-    assert marks.steps(node("idle+powering_down", "fan"), Wish("off"), has_jobs=False) == [("DRAIN", "fan")]
+    assert reconcile.steps(node("idle+powering_down", "fan"), DesiredState("off"), has_jobs=False) == [("DRAIN", "fan")]
 
 
 def test_the_calls_do_not_grow_with_the_nodes():
     nodes = {
         f"n{n}": node(("idle", "down*", "idle+drain")[n % 3], ("", "Not responding", OURS)[n % 3]) for n in range(900)
     }
-    wishes = {name: Wish(("off", "on")[n % 2], f"reason {n}") for n, name in enumerate(nodes)}
-    assert len(marks.updates(Picture(nodes), wishes)) <= 4 + marks.MOST_REASONS
+    wishes = {name: DesiredState(("off", "on")[n % 2], f"reason {n}") for n, name in enumerate(nodes)}
+    assert len(reconcile.updates(ClusterSnapshot(nodes), wishes)) <= 4 + reconcile.MOST_REASONS
 
 
 def test_a_job_is_signalled_and_given_time_before_it_is_requeued_and_its_node_stops():
@@ -132,13 +134,13 @@ def test_a_job_is_signalled_and_given_time_before_it_is_requeued_and_its_node_st
     keeper.berths["b"].duty = 0.2
     keeper.vacate("a", "a busy office", 20, lambda: done.append("a"), now=0)
     advance(keeper, 1)
-    assert (keeper.wishes()["a"], keeper.saves) == (Wish("closed", "off: a busy office"), {})
-    keeper.see(Picture({"a": node("allocated+drain", OURS), "b": node("allocated")}, [job]))
+    assert (keeper.wishes()["a"], keeper.saves) == (DesiredState("closed", "off: a busy office"), {})
+    keeper.see(ClusterSnapshot({"a": node("allocated+drain", OURS), "b": node("allocated")}, [job]))
     advance(keeper, 2)
     told = dict(orders.orders(keeper, orders.Facts("lab"), 2))
     assert (told["a"].save, told["b"].save, told["b"].duties) == ([1], [1], [(1, 1.0)])
     assert (keeper.requeues(11), keeper.requeues(12)) == ([], ["1"])
-    keeper.see(Picture(keeper.picture.nodes, [pending(1, restarts=1)]))
+    keeper.see(ClusterSnapshot(keeper.picture.nodes, [pending(1, restarts=1)]))
     keeper.berths["a"].jobs = {}
     advance(keeper, 13)
     assert (done, keeper.requeues(13)) == (["a"], [])
@@ -148,9 +150,9 @@ def test_a_job_is_signalled_and_given_time_before_it_is_requeued_and_its_node_st
 def test_a_node_stays_for_a_job_that_slipped_in_before_the_drain(job):
     keeper = keeper_of({"a": node()})
     keeper.vacate("a", "no work", 20, pytest.fail, now=0)
-    keeper.see(Picture({"a": node("allocated+drain", OURS)}, [job]))
+    keeper.see(ClusterSnapshot({"a": node("allocated+drain", OURS)}, [job]))
     advance(keeper, 30)
-    assert (keeper.told, keeper.requeues(30), keeper.wishes()) == ([("a", "running")], [], {"a": Wish("on")})
+    assert (keeper.told, keeper.requeues(30), keeper.wishes()) == ([("a", "running")], [], {"a": DesiredState("on")})
 
 
 def test_with_slurm_silent_a_job_that_is_not_known_keeps_its_node_and_nothing_is_woken():
@@ -172,7 +174,7 @@ def test_a_job_that_ends_during_its_eviction(state, saves, is_requeued):
     job = running(1, "a", marks=SAVES if saves else frozenset())
     keeper = keeper_of({"a": node("allocated")}, job)
     keeper.evict(job, 5, now=0)
-    keeper.see(Picture(keeper.picture.nodes, [job._replace(state=state)]))
+    keeper.see(ClusterSnapshot(keeper.picture.nodes, [job._replace(state=state)]))
     assert bool(keeper.requeues(5)) == is_requeued
 
 
@@ -207,20 +209,20 @@ def test_a_node_whose_agent_is_silent_counts_as_on_until_slurm_misses_it_too():
     keeper.unlinked("a", 0, is_gone=False)
     advance(keeper, 1000)
     assert (keeper.told, keeper.why_pinned("a")) == ([], "its agent does not answer")
-    keeper.see(Picture({"a": node("idle*")}))
+    keeper.see(ClusterSnapshot({"a": node("idle*")}))
     advance(keeper, 1001)
     assert keeper.told == [("a", "stopped")]
 
 
 def test_time_asleep_is_given_back_once_and_taken_away_at_a_requeue():
     def settle(job, asleep, credits):
-        return credit.settle(Picture({}, [job]), {1: asleep}, {1: 1.0}, credits)
+        return time_limits.settle(ClusterSnapshot({}, [job]), {1: asleep}, {1: 1.0}, credits)
 
     job = running(1, "a", limit=3600, used=600)
-    assert settle(job, 300, {}) == ({1: Credit(60, 60)}, [])
-    assert settle(job._replace(limit=4200), 300, {1: Credit(60, 60)}) == ({1: Credit(60, 70)}, [])  # an agent's
+    assert settle(job, 300, {}) == ({1: TimeLimit(60, 60)}, [])
+    assert settle(job._replace(limit=4200), 300, {1: TimeLimit(60, 60)}) == ({1: TimeLimit(60, 70)}, [])  # an agent's
     credits, calls = settle(job._replace(used=3000), 300, {})
-    assert (credits, calls) == ({1: Credit(60, 65)}, [("update", "JobId=1", "TimeLimit=65")])
+    assert (credits, calls) == ({1: TimeLimit(60, 65)}, [("update", "JobId=1", "TimeLimit=65")])
     assert settle(job._replace(used=3000), 300, credits)[1] == calls  # Slurm did not hear it
     assert settle(job._replace(used=3500, limit=3900), 300, credits)[1] == []
     assert settle(job._replace(used=4400, limit=4500), 360, credits)[1] == [("update", "JobId=1", "TimeLimit=76")]
@@ -230,7 +232,7 @@ def test_time_asleep_is_given_back_once_and_taken_away_at_a_requeue():
 @pytest.mark.parametrize(("words", "limit"), [({"expect-3600"}, None), ((), 3600), ((), 6300)])
 def test_the_pools_do_not_take_time_asleep_for_work_done(words, limit):
     job = running(1, "a", used=3000, limit=limit, marks=frozenset({"cloud", *words}))
-    seen = as_cloud_job(job, asleep=2400, credits={1: Credit(60, limit // 60)} if limit else None)
+    seen = as_cloud_job(job, asleep=2400, credits={1: TimeLimit(60, limit // 60)} if limit else None)
     assert (seen.seconds, seen.running[0].unsaved_seconds) == (3000, 600)
 
 

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.slurm.pictures import node, running
+from tests.slurm.snapshots import node, running
 from wattherd.check.slurm import settings
 from wattherd_scheduler.api.nodes import SlurmOptions
-from wattherd_scheduler.slurm import spool, words
-from wattherd_scheduler.slurm.commands import SlurmAway, SlurmClient, SlurmError
+from wattherd_scheduler.slurm import parse, spool
+from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError, SlurmUnreachable
 from wattherd_scheduler.slurm.endings import output_of
 from wattherd_scheduler.slurm.nodes import parse_state, reclaim
-from wattherd_scheduler.slurm.picture import look
+from wattherd_scheduler.slurm.snapshot import take_snapshot
 from wattherd_scheduler.util.hostlist import compress, expand
 
 
@@ -68,12 +68,12 @@ def test_a_reason_that_slurm_wrote_over_is_ours_only_if_it_was():
 
 def test_amounts_and_times():
     for text in ("gres:gpu:a100:2", "gres/gpu:a100:2", "gres/gpu:a100=2", "gpu:a100:2(S:0,1)"):
-        assert words.counts(text) == (("gpu", 2), ("gpu:a100", 2))
-    assert words.counts("gres/gpu,bandwidth:no_consume:4K,fpga:0") == (("bandwidth", 4096), ("gpu", 1))
-    assert [words.megabytes(f"cpu=1,mem={size}") for size in ("10M", "1.50G", "2T")] == [10, 1536, 2 << 20]
-    assert [words.seconds(text) for text in ("3:04", "1-02:03:04", "UNLIMITED")] == [184, 93784, None]
-    assert [words.exit_status(text) for text in ("768", "3:0", "9", "0:9")] == [3, 3, 137, 137]
-    assert [n for part in words.indices("1,3,10-14:2") for n in part] == [1, 3, 10, 12, 14]
+        assert parse.counts(text) == (("gpu", 2), ("gpu:a100", 2))
+    assert parse.counts("gres/gpu,bandwidth:no_consume:4K,fpga:0") == (("bandwidth", 4096), ("gpu", 1))
+    assert [parse.megabytes(f"cpu=1,mem={size}") for size in ("10M", "1.50G", "2T")] == [10, 1536, 2 << 20]
+    assert [parse.seconds(text) for text in ("3:04", "1-02:03:04", "UNLIMITED")] == [184, 93784, None]
+    assert [parse.exit_status(text) for text in ("768", "3:0", "9", "0:9")] == [3, 3, 137, 137]
+    assert [n for part in parse.indices("1,3,10-14:2") for n in part] == [1, 3, 10, 12, 14]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_amounts_and_times():
     ],
 )
 def test_constraints(constraint, holds):
-    assert words.satisfies(constraint, frozenset("ab")) == holds
+    assert parse.satisfies(constraint, frozenset("ab")) == holds
 
 
 def test_an_output_pattern_is_filled_in():
@@ -105,10 +105,10 @@ def test_only_an_owners_own_plain_file_is_read(tmp_path):
 @pytest.mark.parametrize(
     ("script", "error", "said"),
     [
-        ("exec sleep 60", SlurmAway, "no answer within"),
-        ("echo 'Unable to contact slurm controller' >&2; exit 1", SlurmAway, "Unable to contact"),
+        ("exec sleep 60", SlurmUnreachable, "no answer within"),
+        ("echo 'Unable to contact slurm controller' >&2; exit 1", SlurmUnreachable, "Unable to contact"),
         ("echo PARTITION AVAIL", SlurmError, "cannot read"),
-        (None, SlurmAway, r"bin under \[slurm\]"),
+        (None, SlurmUnreachable, r"bin under \[slurm\]"),
     ],
 )
 def test_a_command_that_fails_is_explained(tmp_path, script, error, said):
@@ -116,7 +116,7 @@ def test_a_command_that_fails_is_explained(tmp_path, script, error, said):
         (tmp_path / "sinfo").write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / "sinfo").chmod(0o755)
     with pytest.raises(error, match=said):
-        look(SlurmClient(SlurmOptions(bin=tmp_path, timeout_seconds=0.2 if "sleep" in str(script) else 60)))
+        take_snapshot(SlurmClient(SlurmOptions(bin=tmp_path, timeout_seconds=0.2 if "sleep" in str(script) else 60)))
 
 
 GOOD = {"SLURM_VERSION": "24.11.5", "SuspendProgram": "/bin/true", "ResumeProgram": "/bin/true"}

@@ -20,7 +20,7 @@ from wattherd.site.model import VERSION
 from wattherd.store.backup import back_up
 from wattherd.web.auth.accounts import Accounts
 from wattherd_scheduler.api.ids import NO_INDEX
-from wattherd_scheduler.slurm.ledger import Ledger
+from wattherd_scheduler.slurm.store import SlurmStore
 
 SAMPLES = Path(__file__).with_name("samples")
 BOARD_PORTS = (47411, 47412)
@@ -78,7 +78,7 @@ def live(rig):
 def add_other_parts(data):
     """What a site with Slurm and with cloud pools keeps as well."""
     job = {"job": 7, "owner": "ada", "uid": 1000, "name": "scan", "command": '["scan"]', "cores": 1, "priority": 0}
-    Ledger(data / "jobs").add({**job, "submitted": time.time(), "is_array": 0}, [NO_INDEX])
+    SlurmStore(data / "jobs").add({**job, "submitted": time.time(), "is_array": 0}, [NO_INDEX])
     offer = Offer("cloud", "c7g.large", "eu-west-1", "", "spot", 0.5, 1.0, Kind(2, 4096, "aarch64"))
     place = Place("eu-west-1", endpoint_url="http://127.0.0.1:9")
     instance = Instance("cloud1", "token", offer, place, "ada", 0, 0, 0, 900, 5, 22, "python3", "")

@@ -20,7 +20,7 @@ from wattherd.store import backup, state_file
 from wattherd.store.history import History
 from wattherd.store.restore import restore
 from wattherd.web.auth.accounts import Accounts
-from wattherd_scheduler.slurm.ledger import Ledger
+from wattherd_scheduler.slurm.store import SlurmStore
 
 EVERY = sorted(SAMPLES.glob("*.zip"), key=lambda path: int(path.stem))
 CURE = "a format has changed: raise its version, migrate the old one, and run python -m tests.store.make_sample"
@@ -40,7 +40,7 @@ def formats(data):
 @pytest.fixture(scope="module")
 def todays_formats(tmp_path_factory):
     with Rig(tmp_path_factory.mktemp("new")) as rig:
-        Ledger(rig.data / "jobs")
+        SlurmStore(rig.data / "jobs")
         return formats(rig.data)
 
 
@@ -79,7 +79,7 @@ def test_a_host_goes_on_from_a_sample(tmp_path, sample, todays_formats):
     token = (rig.data / "token").read_text()
     with rig:
         client, history = rig.client, History(rig.data)
-        assert Ledger(rig.data / "jobs").query("SELECT owner FROM jobs WHERE job = 7")[0]["owner"] == "ada"
+        assert SlurmStore(rig.data / "jobs").query("SELECT owner FROM jobs WHERE job = 7")[0]["owner"] == "ada"
         assert formats(rig.data) == todays_formats, CURE
         assert (rig.data / "token").read_text() == token
         assert Accounts(rig.data).check_password("ada", PASSWORD)

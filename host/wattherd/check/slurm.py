@@ -9,7 +9,7 @@ from wattherd.common.formatting import count, some
 from wattherd.site import Site
 from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
 from wattherd_scheduler.slurm.nodes import SlurmNode
-from wattherd_scheduler.slurm.picture import read_nodes
+from wattherd_scheduler.slurm.snapshot import read_nodes
 
 Finding = tuple[Literal["ok", "failed", "note"], str]
 NEVER_SECONDS = 2_000_000_000

@@ -17,8 +17,8 @@ from wattherd.store.folder import lock
 from wattherd_scheduler.builtin.store.database import QueueError
 from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
 from wattherd_scheduler.slurm.nodes import SlurmNode
-from wattherd_scheduler.slurm.picture import read_nodes
 from wattherd_scheduler.slurm.poller import RELEASED
+from wattherd_scheduler.slurm.snapshot import read_nodes
 
 STAGGER_SECONDS = 0.2
 SLACK_SECONDS = 90.0

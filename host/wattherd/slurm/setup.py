@@ -10,7 +10,7 @@ from wattherd.errors import UserError
 from wattherd_scheduler.api.nodes import SlurmOptions
 from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
 from wattherd_scheduler.slurm.nodes import SlurmNode
-from wattherd_scheduler.slurm.picture import read_nodes
+from wattherd_scheduler.slurm.snapshot import read_nodes
 from wattherd_scheduler.util.hostlist import compress, expand
 
 IDLE_WATTS, CORE_IDLE_WATTS, CORE_BUSY_WATTS = 40, 2, 6

@@ -16,7 +16,7 @@ from wattherd_scheduler.agent.attempt import Site
 from wattherd_scheduler.agent.board_client import Codes
 from wattherd_scheduler.agent.outbox import Outbox
 from wattherd_scheduler.agent.shop import Shop
-from wattherd_scheduler.agent.slurm.throttle import Warden
+from wattherd_scheduler.agent.slurm.throttle import SlurmThrottle
 from wattherd_scheduler.protocol.channel import LEASE_SECONDS, Channel
 from wattherd_scheduler.protocol.framing import VERSION, Message
 from wattherd_scheduler.system import Machine
@@ -59,7 +59,7 @@ class Daemon:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._shop = Shop(site)
-        self._warden = Warden(site.name)
+        self._warden = SlurmThrottle(site.name)
         self._codes = Codes(stop=self._obey_stop_code, may_stop=lambda: not self._pinned and self._warden.may_stop())
         self._born = self._host_seen = time.monotonic()
         self._fallback = _LEAST_FALLBACK

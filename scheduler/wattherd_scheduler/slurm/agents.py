@@ -5,23 +5,23 @@ import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from wattherd_scheduler.agent.slurm.throttle import Orders
+from wattherd_scheduler.agent.slurm.throttle import SlurmOrders
 from wattherd_scheduler.api.nodes import NodeSpec, Options
 from wattherd_scheduler.protocol.framing import Message
-from wattherd_scheduler.slurm.keeper import Berth, Keeper
+from wattherd_scheduler.slurm.lifecycle import ManagedNode, NodeLifecycle
 from wattherd_scheduler.transport.connection import AgentConnection, Deliver
 
 log = logging.getLogger(__name__)
 EXPECT_SECONDS = 1800.0
 
 
-class Agents:
+class SlurmAgents:
     """To be used under the engine's lock."""
 
-    def __init__(self, keeper: Keeper, spool: Path, deliver: Deliver) -> None:
+    def __init__(self, keeper: NodeLifecycle, spool: Path, deliver: Deliver) -> None:
         self.lines: dict[str, AgentConnection] = {}
         self._keeper, self._spool, self._deliver = keeper, spool, deliver
-        self._told: dict[str, Orders] = {}
+        self._told: dict[str, SlurmOrders] = {}
         self._expected: dict[str, float] = {}
 
     def configure(self, specs: Sequence[NodeSpec], options: Options) -> None:
@@ -34,11 +34,11 @@ class Agents:
                 if link := line.link:
                     link.send_first(line.settings())
             else:
-                self._keeper.berths[spec.name] = Berth(is_rented=spec.rented)
+                self._keeper.berths[spec.name] = ManagedNode(is_rented=spec.rented)
                 self._keeper.returned.discard(spec.name)
                 self.lines[spec.name].open()
         for name, line in before.items():
-            self.tell([(name, Orders())], line)
+            self.tell([(name, SlurmOrders())], line)
             line.close_soon()
             if self._keeper.berths.pop(name).is_rented:
                 self._keeper.returned.add(name)
@@ -55,7 +55,7 @@ class Agents:
         if name in self.lines:
             self.lines[name].rest()
 
-    def tell(self, orders: Iterable[tuple[str, Orders]], line: AgentConnection | None = None) -> None:
+    def tell(self, orders: Iterable[tuple[str, SlurmOrders]], line: AgentConnection | None = None) -> None:
         for name, order in orders:
             if order != self._told.get(name) and (link := (line or self.lines[name]).link):
                 self._told[name] = order
@@ -105,5 +105,5 @@ class Agents:
             line.close()
 
 
-def _outline(berth: Berth) -> tuple[object, ...]:
+def _outline(berth: ManagedNode) -> tuple[object, ...]:
     return berth.is_linked, berth.is_up, berth.is_tried, berth.pinned, set(berth.jobs), bool(berth.leave)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from wattherd_scheduler.api.cloud import CloudJob, Placement, RunningTask
 from wattherd_scheduler.api.shape import arch_name
-from wattherd_scheduler.slurm.credit import Credit
-from wattherd_scheduler.slurm.keeper import Keeper
-from wattherd_scheduler.slurm.picture import Picture
+from wattherd_scheduler.slurm.lifecycle import NodeLifecycle
 from wattherd_scheduler.slurm.queue import ON_NODES, Needs, SlurmJob
+from wattherd_scheduler.slurm.snapshot import ClusterSnapshot
+from wattherd_scheduler.slurm.time_limits import TimeLimit
 from wattherd_scheduler.slurm.wants import Matcher, startable
 from wattherd_scheduler.util.hostlist import compress
 
@@ -26,7 +26,7 @@ class Home(NamedTuple):
     excluded: list[str]
 
 
-def allowed(picture: Picture) -> dict[int, list[SlurmJob]]:
+def allowed(picture: ClusterSnapshot) -> dict[int, list[SlurmJob]]:
     """The tasks that run or lack only a node, of each job that allows the cloud."""
     found: dict[int, list[SlurmJob]] = defaultdict(list)
     for job in picture.jobs:
@@ -43,20 +43,20 @@ def at_home(job: SlurmJob, homes: Mapping[int, Home]) -> Needs:
     )
 
 
-def homesick(picture: Picture, rented: Iterable[str], homes: Mapping[int, Home]) -> list[tuple[SlurmJob, int]]:
+def homesick(picture: ClusterSnapshot, rented: Iterable[str], homes: Mapping[int, Home]) -> list[tuple[SlurmJob, int]]:
     """Running jobs that would come back from the cloud if a node were woken for them."""
     away = (job for name in rented for job in picture.on_node.get(name, ()) if job.saves and job.may_requeue)
     return [(job._replace(needs=at_home(job, homes)), 1) for job in away]
 
 
 def describe(
-    keeper: Keeper,
+    keeper: NodeLifecycle,
     matcher: Matcher,
     homes: Mapping[int, Home],
     speeds: Mapping[str, float],
     coming: set[str],
     asleep: Mapping[int, float],
-    credits: Mapping[int, Credit],
+    credits: Mapping[int, TimeLimit],
 ) -> list[CloudJob]:
     """`speeds` has speed times duty for each node that is up."""
     picture, saved = keeper.picture, keeper.saved
@@ -98,7 +98,7 @@ def describe(
 
 
 def steer(
-    picture: Picture, courses: Mapping[str, Placement], homes: Mapping[int, Home]
+    picture: ClusterSnapshot, courses: Mapping[str, Placement], homes: Mapping[int, Home]
 ) -> tuple[dict[int, Home], list[tuple[str, ...]]]:
     """The homes to remember, and the `scontrol` calls that put each pending job on its course."""
     jobs = allowed(picture) if courses or homes else {}

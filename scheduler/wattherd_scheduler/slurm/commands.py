@@ -15,7 +15,7 @@ class SlurmError(Exception):
     """Slurm said no, or could not be understood. The words are for a person."""
 
 
-class SlurmAway(SlurmError):
+class SlurmUnreachable(SlurmError):
     """Slurm gave no answer, so the request may yet take effect."""
 
 
@@ -39,16 +39,18 @@ class SlurmClient:
                 env=environment,
             )
         except subprocess.TimeoutExpired:
-            raise SlurmAway(f"{program} gave no answer within {self.options.timeout_seconds:g} s") from None
+            raise SlurmUnreachable(f"{program} gave no answer within {self.options.timeout_seconds:g} s") from None
         except OSError as error:
             cure = "install Slurm's client commands on the host, or name their folder as bin under [slurm]"
-            raise SlurmAway(f"{command[0]} cannot be run ({error.strerror}); {cure}") from None
+            raise SlurmUnreachable(f"{command[0]} cannot be run ({error.strerror}); {cure}") from None
         if done.returncode:
             lines = (
                 (done.stderr or done.stdout).decode(errors="replace").replace(f"{program}: error: ", "").splitlines()
             )
             words = "; ".join(lines[-3:])[:500] or f"status {done.returncode}"
-            raise (SlurmAway if any(sign in words for sign in _NO_ANSWER) else SlurmError)(f"{program} said: {words}")
+            raise (SlurmUnreachable if any(sign in words for sign in _NO_ANSWER) else SlurmError)(
+                f"{program} said: {words}"
+            )
         return done.stdout.decode(errors="replace")
 
     def table(self, program: str, flags: Sequence[str], fields: Sequence[str]) -> list[tuple[str, ...]]:

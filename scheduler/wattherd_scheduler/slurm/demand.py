@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from wattherd_scheduler.api.engine import Demand, Want
-from wattherd_scheduler.slurm.keeper import Keeper
-from wattherd_scheduler.slurm.picture import Picture
+from wattherd_scheduler.slurm.lifecycle import NodeLifecycle
 from wattherd_scheduler.slurm.queue import SlurmJob
+from wattherd_scheduler.slurm.snapshot import ClusterSnapshot
 from wattherd_scheduler.slurm.wants import Matcher, startable
 
 SOON_SECONDS = 900.0
@@ -22,7 +22,7 @@ class Waiting(NamedTuple):
     """Idle nodes that a job fits, each with the time since when."""
 
 
-def usable(keeper: Keeper, now: float) -> list[str]:
+def usable(keeper: NodeLifecycle, now: float) -> list[str]:
     """The site's nodes on which Slurm may be given work, now or once they are woken.
 
     Slurm ignores a node that registers while it counts it as powering down, so that is waited out.
@@ -37,14 +37,14 @@ def usable(keeper: Keeper, now: float) -> list[str]:
 
 
 def waiting(
-    picture: Picture, matcher: Matcher, before: Waiting, now: float, more: list[tuple[SlurmJob, int]]
+    picture: ClusterSnapshot, matcher: Matcher, before: Waiting, now: float, more: list[tuple[SlurmJob, int]]
 ) -> Waiting:
     """`more` are running jobs that want a node all the same."""
     wants = matcher.wants([*startable(picture), *more], picture.taken)
     return Waiting(wants, {name: before.promised.get(name, now) for name in matcher.promised()})
 
 
-def demand(keeper: Keeper, pending: Waiting, asleep: Mapping[int, float], now: float) -> Demand:
+def demand(keeper: NodeLifecycle, pending: Waiting, asleep: Mapping[int, float], now: float) -> Demand:
     """While Slurm is silent nothing is woken, and the agents tell which nodes still have jobs."""
     busy, cost, pinned, ends_in = {}, {}, {}, {}
     gangs, claimed = set(), []

@@ -12,13 +12,13 @@ from wattherd_scheduler.api.nodes import NodeSpec, Options
 from wattherd_scheduler.protocol.channel import Channel
 from wattherd_scheduler.protocol.framing import Message
 from wattherd_scheduler.slurm import demand, orders
-from wattherd_scheduler.slurm.agents import Agents
+from wattherd_scheduler.slurm.agents import SlurmAgents
 from wattherd_scheduler.slurm.commands import SlurmClient
-from wattherd_scheduler.slurm.desk import Desk
-from wattherd_scheduler.slurm.keeper import Keeper
-from wattherd_scheduler.slurm.ledger import Ledger
-from wattherd_scheduler.slurm.poller import Poller
+from wattherd_scheduler.slurm.jobs import SlurmJobs
+from wattherd_scheduler.slurm.lifecycle import NodeLifecycle
+from wattherd_scheduler.slurm.poller import SlurmPoller
 from wattherd_scheduler.slurm.queue import SlurmJob
+from wattherd_scheduler.slurm.store import SlurmStore
 from wattherd_scheduler.transport.connection import AgentConnection
 
 log = logging.getLogger(__name__)
@@ -34,12 +34,12 @@ class SlurmEngine(Engine):
         slurm = SlurmClient(options.slurm)
         self._folder, self._nodes, self._options = folder, nodes, options
         self._lock = threading.RLock()
-        self._keeper = Keeper(
+        self._keeper = NodeLifecycle(
             lambda node, state: self._news(node, state), options.lost_seconds, slurm.options.checkpoint_seconds
         )
-        self._agents = Agents(self._keeper, folder, self._deliver)
+        self._agents = SlurmAgents(self._keeper, folder, self._deliver)
         self._stir = threading.Event()
-        self._poller = Poller(folder, slurm, self._keeper, self._lock, self._stir.set)
+        self._poller = SlurmPoller(folder, slurm, self._keeper, self._lock, self._stir.set)
         self._demand = Demand()
         self._fallback = 0.0
         self._rented: Sequence[NodeSpec] = ()
@@ -47,8 +47,8 @@ class SlurmEngine(Engine):
 
     def open(self, on_node_state: NodeNews) -> None:
         self._news = on_node_state
-        ledger = Ledger(self._folder)
-        self.jobs = Desk(ledger, self._poller, self._folder)
+        ledger = SlurmStore(self._folder)
+        self.jobs = SlurmJobs(ledger, self._poller, self._folder)
         self._is_open = True
         self.reconfigure(self._nodes, self._options)
         self._poller.open(ledger)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from wattherd_scheduler.slurm.words import counts, given
+from wattherd_scheduler.slurm.parse import counts, given
 from wattherd_scheduler.util.hostlist import expand
 
 MARK = "wattherd: "

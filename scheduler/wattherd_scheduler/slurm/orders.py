@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from wattherd_scheduler.agent.slurm.throttle import Orders
-from wattherd_scheduler.slurm.keeper import Keeper, why_kept
+from wattherd_scheduler.agent.slurm.throttle import SlurmOrders
+from wattherd_scheduler.slurm.lifecycle import NodeLifecycle, why_kept
 
 SUSPENDED = -1.0
 NUDGE_SECONDS = 5.0
@@ -21,7 +21,7 @@ class Facts(NamedTuple):
     """The minutes by which each job's time limit has been raised."""
 
 
-def duties(keeper: Keeper) -> dict[int, float]:
+def duties(keeper: NodeLifecycle) -> dict[int, float]:
     """Each running job's duty: the lowest of its nodes', so that it is the same on all."""
     lowest: dict[int, float] = defaultdict(lambda: 1.0)
     for job in keeper.picture.running:
@@ -33,7 +33,7 @@ def duties(keeper: Keeper) -> dict[int, float]:
     return found | {job.id: SUSPENDED for job in keeper.picture.running if job.state in ("SUSPENDED", "STOPPED")}
 
 
-def orders(keeper: Keeper, slurm: Facts, now: float) -> Iterator[tuple[str, Orders]]:
+def orders(keeper: NodeLifecycle, slurm: Facts, now: float) -> Iterator[tuple[str, SlurmOrders]]:
     by_job = duties(keeper)
     for name, berth in keeper.berths.items():
         if not berth.is_linked:
@@ -44,13 +44,13 @@ def orders(keeper: Keeper, slurm: Facts, now: float) -> Iterator[tuple[str, Orde
         )
         slurmd = (slurm.pid_file.replace("%n", name), nudges) if nudges and not keeper.is_away else ("", 0)
         if keeper.is_released:
-            yield name, Orders(slurmd=slurmd)
+            yield name, SlurmOrders(slurmd=slurmd)
             continue
         # A node that is leaving counts at full power, so its jobs may as well end quickly.
         duty = 1.0 if berth.is_rented or (berth.leave and berth.leave.jobs is not None) else berth.duty
         yield (
             name,
-            Orders(
+            SlurmOrders(
                 slurm.cluster,
                 duty,
                 [(job.id, by_job[job.id]) for job in jobs if by_job[job.id] != duty],
@@ -65,7 +65,7 @@ def orders(keeper: Keeper, slurm: Facts, now: float) -> Iterator[tuple[str, Orde
         )
 
 
-def asleep(keeper: Keeper) -> dict[int, float]:
+def asleep(keeper: NodeLifecycle) -> dict[int, float]:
     """For how long each job has slept, by the node on which it slept most."""
     found: dict[int, float] = {}
     for berth in keeper.berths.values():

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from wattherd_scheduler.api.cloud import CloudJob, Placement
 from wattherd_scheduler.api.nodes import NodeSpec, Options
-from wattherd_scheduler.slurm import cloud, credit, demand, marks, orders
-from wattherd_scheduler.slurm.commands import SlurmAway, SlurmClient, SlurmError
-from wattherd_scheduler.slurm.keeper import Keeper
-from wattherd_scheduler.slurm.ledger import Ledger
-from wattherd_scheduler.slurm.picture import Picture, look
+from wattherd_scheduler.slurm import cloud, demand, orders, reconcile, time_limits
+from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError, SlurmUnreachable
+from wattherd_scheduler.slurm.lifecycle import NodeLifecycle
+from wattherd_scheduler.slurm.snapshot import ClusterSnapshot, take_snapshot
+from wattherd_scheduler.slurm.store import SlurmStore
 from wattherd_scheduler.slurm.wants import Matcher
 from wattherd_scheduler.ssh import SshNode
 
@@ -26,11 +26,16 @@ _HURRIED_SHARE = 0.1
 _MOST_REQUEUES = 2000
 
 
-class Poller:
-    ledger: Ledger
+class SlurmPoller:
+    ledger: SlurmStore
 
     def __init__(
-        self, folder: Path, slurm: SlurmClient, keeper: Keeper, lock: threading.RLock, changed: Callable[[], None]
+        self,
+        folder: Path,
+        slurm: SlurmClient,
+        keeper: NodeLifecycle,
+        lock: threading.RLock,
+        changed: Callable[[], None],
     ) -> None:
         self.slurm, self.keeper = slurm, keeper
         self.specs: Mapping[str, NodeSpec] = {}
@@ -45,7 +50,7 @@ class Poller:
         self.facts = orders.Facts()
         self.trouble = ""
         self._released, self._lock, self._changed = folder / RELEASED, lock, changed
-        self._credits: dict[int, credit.Credit] = {}
+        self._credits: dict[int, time_limits.TimeLimit] = {}
         self._ours: Sequence[str] = ()
         self._homes: dict[int, cloud.Home] = {}
         self._addresses: dict[str, str] = {}
@@ -54,10 +59,10 @@ class Poller:
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="slurm", daemon=True)
 
-    def open(self, ledger: Ledger) -> None:
+    def open(self, ledger: SlurmStore) -> None:
         self.ledger = ledger
         self.facts = orders.Facts(*ledger.fact("cluster", ()))
-        self._credits = {id: credit.Credit(*minutes) for id, *minutes in ledger.fact("credits", ())}
+        self._credits = {id: time_limits.TimeLimit(*minutes) for id, *minutes in ledger.fact("credits", ())}
         self._ours = ledger.fact("ours", ())
         self._homes = {id: cloud.Home(*home) for id, *home in ledger.fact("homes", ())}
         self.keeper.is_released = self._released.exists()
@@ -101,7 +106,7 @@ class Poller:
             self.facts = orders.Facts(config["ClusterName"], config.get("SlurmdPidFile", ""), scontrol)
             self._config_due = time.monotonic() + _CONFIG_SECONDS
         began = time.monotonic()
-        picture = look(self.slurm, self._ours)
+        picture = take_snapshot(self.slurm, self._ours)
         self._ours = [name for name, node in picture.nodes.items() if node.is_ours]
         now = time.monotonic()
         with self._lock:
@@ -110,13 +115,13 @@ class Poller:
             wishes, requeues = keeper.wishes(), keeper.requeues(now)
             asleep, self.duties = orders.asleep(keeper), orders.duties(keeper)
         # Straight after the look, so that an administrator's word has little time to come in between.
-        calls = marks.updates(picture, wishes)
+        calls = reconcile.updates(picture, wishes)
         calls += [("requeue", ",".join(requeues[:_MOST_REQUEUES]))] if requeues else []
         troubles = self._tell([*self._new_addresses(), *calls])
         if any("power_down" in picture.nodes[name].flags for name in self._ours):
             self.hurry()  # Slurm is about to drop their drain
         self._match(picture, asleep, now)
-        self._credits, extensions = credit.settle(picture, asleep, self.duties, self._credits)
+        self._credits, extensions = time_limits.settle(picture, asleep, self.duties, self._credits)
         granted = {id: given - asked for id, (asked, given) in self._credits.items() if given > asked}
         self.facts = self.facts._replace(granted=granted)
         self._homes, courses = cloud.steer(picture, self.courses, self._homes)
@@ -124,7 +129,7 @@ class Poller:
         troubles += self._tell([*extensions, *courses], hurry=False)
         return troubles + self._notices(picture, now)
 
-    def _match(self, picture: Picture, asleep: Mapping[int, float], now: float) -> None:
+    def _match(self, picture: ClusterSnapshot, asleep: Mapping[int, float], now: float) -> None:
         with self._lock:
             specs, berths, usable = self.specs, dict(self.keeper.berths), demand.usable(self.keeper, now)
         open_names = [name for name in usable if berths[name].is_up and picture.nodes[name].takes_jobs]
@@ -161,7 +166,7 @@ class Poller:
                 break
             try:
                 self.slurm.run("scontrol", *call)
-            except SlurmAway:
+            except SlurmUnreachable:
                 raise
             except SlurmError as error:
                 log.debug("scontrol %s: %s", " ".join(call)[:200], error)
@@ -174,7 +179,7 @@ class Poller:
                     self.hurry()
         return troubles
 
-    def _record(self, picture: Picture, asleep: Mapping[int, float]) -> list[str]:
+    def _record(self, picture: ClusterSnapshot, asleep: Mapping[int, float]) -> list[str]:
         try:
             self.ledger.remember("cluster", self.facts[:3])
             self.ledger.remember("credits", [[id, *minutes] for id, minutes in self._credits.items()])
@@ -185,7 +190,7 @@ class Poller:
             return [f"The records of Slurm's jobs cannot be written ({error}); free some of the host's disk."]
         return []
 
-    def _notices(self, picture: Picture, now: float) -> list[str]:
+    def _notices(self, picture: ClusterSnapshot, now: float) -> list[str]:
         notices = []
         if self.keeper.is_released:
             notices.append("The nodes are handed back to Slurm, so no limit is held; `wattherd slurm take` ends that.")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from wattherd_scheduler.slurm.words import counts, exit_status, given, indices, megabytes, seconds
+from wattherd_scheduler.slurm.parse import counts, exit_status, given, indices, megabytes, seconds
 from wattherd_scheduler.util.hostlist import expand
 
 _NEEDS = (

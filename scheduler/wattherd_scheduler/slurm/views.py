@@ -7,8 +7,8 @@ from wattherd_scheduler.api.ids import task_id
 from wattherd_scheduler.api.jobs import ENDED, JobView
 from wattherd_scheduler.builtin.core.demand import why_slowed
 from wattherd_scheduler.slurm.endings import why_waiting
-from wattherd_scheduler.slurm.ledger import Ledger
-from wattherd_scheduler.slurm.poller import Poller
+from wattherd_scheduler.slurm.poller import SlurmPoller
+from wattherd_scheduler.slurm.store import SlurmStore
 
 _SUMS = """
 SELECT state, count(*) AS count, min(started) AS started, sum(earlier_seconds + seconds) AS seconds,
@@ -18,7 +18,7 @@ FROM tasks WHERE job = ? GROUP BY state
 
 
 class Viewer:
-    def __init__(self, ledger: Ledger, poller: Poller) -> None:
+    def __init__(self, ledger: SlurmStore, poller: SlurmPoller) -> None:
         self._ledger, self._poller = ledger, poller
 
     def task(self, job: sqlite3.Row, task: sqlite3.Row) -> JobView:

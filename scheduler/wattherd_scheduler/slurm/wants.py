@@ -10,9 +10,9 @@ from itertools import compress
 
 from wattherd_scheduler.api.engine import Want
 from wattherd_scheduler.slurm.nodes import SlurmNode
-from wattherd_scheduler.slurm.picture import Picture
+from wattherd_scheduler.slurm.parse import satisfies
 from wattherd_scheduler.slurm.queue import Needs, SlurmJob
-from wattherd_scheduler.slurm.words import satisfies
+from wattherd_scheduler.slurm.snapshot import ClusterSnapshot
 
 MOST_WANTS = 64
 """Of narrow jobs, and as many of wide ones. The rest are seen when these have started."""
@@ -41,7 +41,7 @@ def emptied(node: SlurmNode) -> SlurmNode:
 class Matcher:
     """`cores` has the site's count for each node that may be used, and `open_names` those that take jobs now."""
 
-    def __init__(self, picture: Picture, cores: Mapping[str, int], open_names: Iterable[str]) -> None:
+    def __init__(self, picture: ClusterSnapshot, cores: Mapping[str, int], open_names: Iterable[str]) -> None:
         self._picture, self._cores = picture, cores
         self._names = list(cores)
         self._bits = {name: 1 << place for place, name in enumerate(self._names)}
@@ -163,7 +163,7 @@ class Matcher:
             self._room[node._replace(used_cpus=cpus, used_memory_mb=memory_mb, used_gres=gres)] |= bit
 
 
-def startable(picture: Picture) -> list[tuple[SlurmJob, int]]:
+def startable(picture: ClusterSnapshot) -> list[tuple[SlurmJob, int]]:
     """The pending jobs that lack only nodes, by priority, each with how many of its tasks may start."""
     started = Counter(job.array for job in picture.running if job.array)
     at_once = {job.array: job.at_once for job in picture.jobs if job.at_once}

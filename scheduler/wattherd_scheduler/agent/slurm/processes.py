@@ -22,7 +22,7 @@ class Member(NamedTuple):
     """A sleeping srun would miss its messages from Slurm."""
 
 
-class Census:
+class JobProcesses:
     """A process is a job's if its parent is, or if its environment names the job, this node and this cluster."""
 
     def __init__(self, cluster: str, node: str) -> None:

@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from wattherd_scheduler.agent.slurm.processes import Census, have_slurmd_register
+from wattherd_scheduler.agent.slurm.processes import JobProcesses, have_slurmd_register
 from wattherd_scheduler.agent.slurm.time_limits import reprieve
 from wattherd_scheduler.throttle.marks import spawning
 from wattherd_scheduler.throttle.proc import handles, read_proc, send
@@ -27,7 +27,7 @@ _GUARD = "trap '' HUP INT TERM; while read -r line; do pids=$line; done; [ -z \"
 """Wakes the jobs when the agent ends, however it ends."""
 
 
-class Orders(NamedTuple):
+class SlurmOrders(NamedTuple):
     """All that the host wants of the node now. With no cluster, no process is touched."""
 
     cluster: str = ""
@@ -64,13 +64,13 @@ def turn(duty: float, lane: int, now: float) -> tuple[bool, float]:
     return (True, duty * PERIOD - into) if into < duty * PERIOD else (False, PERIOD - into)
 
 
-class Warden:
+class SlurmThrottle:
     """Any thread may call any method. Its own thread starts with the first orders."""
 
     def __init__(self, node: str) -> None:
         self._node = node
-        self._orders = Orders()
-        self._census = Census("", node)
+        self._orders = SlurmOrders()
+        self._census = JobProcesses("", node)
         self._jobs: dict[int, _Job] = {}
         self._guarded: set[int] = set()
         self._deputy: threading.Thread | None = None
@@ -79,7 +79,10 @@ class Warden:
         self._thread = threading.Thread(target=self._run, name="warden", daemon=True)
 
     def obey(self, fields: Mapping[str, Any]) -> None:
-        before, self._orders = self._orders, Orders(**{name: fields[name] for name in Orders._fields if name in fields})
+        before, self._orders = (
+            self._orders,
+            SlurmOrders(**{name: fields[name] for name in SlurmOrders._fields if name in fields}),
+        )
         if self._orders.slurmd[0] and self._orders.slurmd[1] != before.slurmd[1]:
             have_slurmd_register(self._orders.slurmd[0])
         self._deputy = None
@@ -120,7 +123,7 @@ class Warden:
         if self._thread.ident:
             self._thread.join(5)
 
-    def _stand_in(self, last: Orders) -> None:
+    def _stand_in(self, last: SlurmOrders) -> None:
         """Until orders come again."""
         granted = dict(last.granted)
         while True:
@@ -150,7 +153,7 @@ class Warden:
 
     def _look(self, cluster: str, now: float, guard: subprocess.Popen[bytes]) -> None:
         if cluster != self._census.cluster:
-            self._census = Census(cluster, self._node)
+            self._census = JobProcesses(cluster, self._node)
         found = self._census.take(now) if cluster else {}
         for id in self._jobs.keys() - found.keys():
             send(self._jobs.pop(id).stopped[::-1] * (not cluster), signal.SIGCONT)
@@ -163,7 +166,7 @@ class Warden:
             guard.stdin.write(" ".join(map(str, guarded)).encode() + b"\n")
             self._guarded = guarded
 
-    def _pace(self, orders: Orders, elapsed: float) -> float:
+    def _pace(self, orders: SlurmOrders, elapsed: float) -> float:
         """Wake and stop the jobs, and say when to come again."""
         duties, pause = dict(orders.duties), _LOOK_SECONDS
         for place, (id, job) in enumerate(self._jobs.items()):

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from wattherd_scheduler.agent.slurm.time_limits import AHEAD_SECONDS
-from wattherd_scheduler.slurm.picture import Picture
 from wattherd_scheduler.slurm.queue import SlurmJob
+from wattherd_scheduler.slurm.snapshot import ClusterSnapshot
 
 NEAR_SECONDS = 900
 """Each change takes a call, so it waits until a job is so near its limit, or is owed a quarter of what it has left."""
 MOST_CALLS = 20
 
 
-class Credit(NamedTuple):
+class TimeLimit(NamedTuple):
     """In minutes."""
 
     asked: int
@@ -23,14 +23,14 @@ class Credit(NamedTuple):
 
 
 def settle(
-    picture: Picture, asleep: Mapping[int, float], duties: Mapping[int, float], credits: Mapping[int, Credit]
-) -> tuple[dict[int, Credit], list[tuple[str, ...]]]:
+    picture: ClusterSnapshot, asleep: Mapping[int, float], duties: Mapping[int, float], credits: Mapping[int, TimeLimit]
+) -> tuple[dict[int, TimeLimit], list[tuple[str, ...]]]:
     """The credits that stand after the `scontrol` calls that are also returned, the most urgent first.
 
     A requeued job gets its own limit back: with one above its partition's, it would never start again.
     """
-    standing: dict[int, Credit] = {}
-    due: dict[int, list[tuple[float, int, Credit | None]]] = {}
+    standing: dict[int, TimeLimit] = {}
+    due: dict[int, list[tuple[float, int, TimeLimit | None]]] = {}
     for id in asleep.keys() | credits.keys():
         job = picture.by_id.get(id)
         if job is None or job.limit is None:
@@ -51,16 +51,16 @@ def settle(
     return standing, calls
 
 
-def _rebased(limit: int, credit: Credit | None, asleep: float) -> Credit:
+def _rebased(limit: int, credit: TimeLimit | None, asleep: float) -> TimeLimit:
     """A change that someone else has made is theirs to keep. One that sleep accounts for is an agent's."""
     if credit is None or limit < credit.asked:
-        return Credit(limit, limit)
+        return TimeLimit(limit, limit)
     if asleep and credit.given < limit <= credit.asked + math.ceil((asleep + AHEAD_SECONDS) / 60):
-        return Credit(credit.asked, limit)
-    return Credit(credit.asked + limit - credit.given, limit) if limit > credit.given else credit
+        return TimeLimit(credit.asked, limit)
+    return TimeLimit(credit.asked + limit - credit.given, limit) if limit > credit.given else credit
 
 
-def _raised(job: SlurmJob, credit: Credit, asleep: float, duty: float) -> int:
+def _raised(job: SlurmJob, credit: TimeLimit, asleep: float, duty: float) -> int:
     assert job.limit is not None
     owed, left = credit.asked * 60 + asleep - job.limit, job.limit - job.used
     if owed <= 0 or (left > NEAR_SECONDS and owed < left / 4):

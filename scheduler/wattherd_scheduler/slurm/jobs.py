@@ -19,9 +19,9 @@ from wattherd_scheduler.builtin.core.model import Node
 from wattherd_scheduler.protocol.channel import fresh_path
 from wattherd_scheduler.protocol.framing import MAX_DATA
 from wattherd_scheduler.slurm import batch, spool
-from wattherd_scheduler.slurm.commands import SlurmAway, SlurmError
-from wattherd_scheduler.slurm.ledger import Ledger
-from wattherd_scheduler.slurm.poller import Poller
+from wattherd_scheduler.slurm.commands import SlurmError, SlurmUnreachable
+from wattherd_scheduler.slurm.poller import SlurmPoller
+from wattherd_scheduler.slurm.store import SlurmStore
 from wattherd_scheduler.slurm.views import Viewer
 from wattherd_scheduler.transport.job_files import Files
 
@@ -31,8 +31,8 @@ _LOOK_SECONDS = 0.25
 _CANCEL_SECONDS = 10.0
 
 
-class Desk:
-    def __init__(self, ledger: Ledger, poller: Poller, folder: Path) -> None:
+class SlurmJobs:
+    def __init__(self, ledger: SlurmStore, poller: SlurmPoller, folder: Path) -> None:
         self._ledger, self._poller, self._files = ledger, poller, Files(folder)
         self._submitting = threading.Lock()
 
@@ -256,7 +256,7 @@ def _is_readable(path: Path, uid: int) -> bool:
 def _refusal(error: Exception) -> JobError:
     if isinstance(error, JobError):
         return error
-    if isinstance(error, SlurmAway):
+    if isinstance(error, SlurmUnreachable):
         return Unavailable(f"Slurm does not answer ({error}); try again when it is back")
     if isinstance(error, SlurmError):
         cure = "; its tasks' numbers must be below Slurm's MaxArraySize" * ("array" in str(error))

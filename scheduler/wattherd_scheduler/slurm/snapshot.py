@@ -13,7 +13,7 @@ from wattherd_scheduler.slurm.queue import ON_NODES, SlurmJob
 
 
 @dataclass(frozen=True)
-class Picture:
+class ClusterSnapshot:
     nodes: dict[str, SlurmNode] = field(default_factory=dict)
     jobs: list[SlurmJob] = field(default_factory=list)
     """Read after the nodes: a node that shows as drained has no job that is not here."""
@@ -46,7 +46,7 @@ def read_nodes(slurm: SlurmClient) -> tuple[dict[str, SlurmNode], frozenset[str]
         raise SlurmError(f"sinfo printed what wattherd cannot read: {error}") from None
 
 
-def look(slurm: SlurmClient, ours: Iterable[str] = ()) -> Picture:
+def take_snapshot(slurm: SlurmClient, ours: Iterable[str] = ()) -> ClusterSnapshot:
     taken = time.time()
     found, exclusive = read_nodes(slurm)
     nodes.reclaim(found, ours)
@@ -54,6 +54,6 @@ def look(slurm: SlurmClient, ours: Iterable[str] = ()) -> Picture:
         jobs = queue.parse_jobs(slurm.table("squeue", ["--states=all", "--sort=i"], queue.FIELDS))
         is_reserved = any(not node.flags.isdisjoint(("reserved", "maintenance")) for node in found.values())
         reserved = slurm.run("scontrol", "--oneliner", "show", "reservation") if is_reserved else ""
-        return Picture(found, jobs, exclusive, nodes.parse_reservations(reserved), taken)
+        return ClusterSnapshot(found, jobs, exclusive, nodes.parse_reservations(reserved), taken)
     except (ValueError, KeyError) as error:
         raise SlurmError(f"squeue or scontrol printed what wattherd cannot read: {error}") from None

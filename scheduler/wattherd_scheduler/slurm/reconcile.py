@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from wattherd_scheduler.slurm.nodes import MARK, POWER, SlurmNode
-from wattherd_scheduler.slurm.picture import Picture
+from wattherd_scheduler.slurm.snapshot import ClusterSnapshot
 from wattherd_scheduler.util.hostlist import compress
 
 MOST_REASONS = 3
@@ -21,14 +21,14 @@ GENERAL = f"{MARK}off to save power"
 _ORDER = ("DOWN", "RESUME", "DRAIN", "POWER_DOWN")
 
 
-class Wish(NamedTuple):
+class DesiredState(NamedTuple):
     state: Literal["on", "closed", "off"]
     reason: str = ""
     is_empty: bool = False
     """Its jobs have been requeued, so whatever Slurm still waits for on it has gone with the power."""
 
 
-def steps(node: SlurmNode, wish: Wish, has_jobs: bool) -> list[tuple[str, str]]:
+def steps(node: SlurmNode, wish: DesiredState, has_jobs: bool) -> list[tuple[str, str]]:
     """States to ask for, in order, each with its reason."""
     is_drained = "drain" in node.flags
     if node.is_admins:
@@ -51,10 +51,10 @@ def steps(node: SlurmNode, wish: Wish, has_jobs: bool) -> list[tuple[str, str]]:
     return drain if node.flags & POWER else [*drain, ("POWER_DOWN", "")]
 
 
-def updates(picture: Picture, wishes: Mapping[str, Wish]) -> list[tuple[str, ...]]:
+def updates(picture: ClusterSnapshot, wishes: Mapping[str, DesiredState]) -> list[tuple[str, ...]]:
     """The arguments of each `scontrol` call. Their number does not grow with the nodes'."""
     asked: dict[tuple[str, str], list[str]] = defaultdict(list)
-    known: dict[tuple[SlurmNode, Wish, bool], list[tuple[str, str]]] = {}
+    known: dict[tuple[SlurmNode, DesiredState, bool], list[tuple[str, str]]] = {}
     for name, wish in wishes.items():
         if node := picture.nodes.get(name):
             case = (node, wish, name in picture.on_node)

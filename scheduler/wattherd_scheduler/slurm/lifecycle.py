@@ -12,9 +12,9 @@ from functools import partial
 from typing import NamedTuple
 
 from wattherd_scheduler.api.engine import NodeNews
-from wattherd_scheduler.slurm.marks import Wish
-from wattherd_scheduler.slurm.picture import Picture
 from wattherd_scheduler.slurm.queue import ON_NODES, SlurmJob
+from wattherd_scheduler.slurm.reconcile import DesiredState
+from wattherd_scheduler.slurm.snapshot import ClusterSnapshot
 
 REGISTER_SECONDS = 180.0
 """How long a node's slurmd may take to register, once its agent answers."""
@@ -23,7 +23,7 @@ _LEFT_FOR_GOOD = ("PENDING", "CANCELLED", "TIMEOUT", "DEADLINE", "OUT_OF_MEMORY"
 
 
 @dataclass
-class Leave:
+class Departure:
     check_by: float
     save_seconds: float
     deadline: float
@@ -39,7 +39,7 @@ class Eviction(NamedTuple):
 
 
 @dataclass
-class Berth:
+class ManagedNode:
     """What is known of one node."""
 
     is_rented: bool = False
@@ -60,7 +60,7 @@ class Berth:
     duty: float = 0.0
     reason: str = ""
     """Why it was last vacated, until it is up again."""
-    leave: Leave | None = None
+    leave: Departure | None = None
     is_empty: bool = False
     has_worked: bool = False
     """Slurm has taken it into service since it came up."""
@@ -68,13 +68,13 @@ class Berth:
     aside_until: float = -math.inf
 
 
-class Keeper:
+class NodeLifecycle:
     """Callbacks are gathered in `calls`, for the caller to make outside its lock."""
 
     def __init__(self, news: NodeNews, lost_seconds: float, save_seconds: float | None) -> None:
         self.lost_seconds, self.save_seconds = lost_seconds, save_seconds
-        self.berths: dict[str, Berth] = {}
-        self.picture = Picture()
+        self.berths: dict[str, ManagedNode] = {}
+        self.picture = ClusterSnapshot()
         self.is_away = True
         """The last look at Slurm failed, so the picture is old."""
         self.is_released = False
@@ -115,7 +115,7 @@ class Keeper:
         berth = self.berths[name]
         save_seconds = grace_seconds / 2 if self.save_seconds is None else self.save_seconds
         deadline = now + max(grace_seconds, save_seconds + grace_seconds / 2)
-        berth.leave = berth.leave or Leave(now + grace_seconds / 4, save_seconds, deadline, [])
+        berth.leave = berth.leave or Departure(now + grace_seconds / 4, save_seconds, deadline, [])
         berth.leave.done.append(done)
         berth.is_up, berth.reason = False, reason
 
@@ -139,7 +139,7 @@ class Keeper:
         berth.newcomers |= dict.fromkeys(jobs.keys() - berth.jobs.keys(), now)
         berth.jobs = jobs
 
-    def see(self, picture: Picture, began: float = math.inf) -> None:
+    def see(self, picture: ClusterSnapshot, began: float = math.inf) -> None:
         for berth in self.berths.values():
             if berth.newcomers:
                 berth.newcomers = {id: seen for id, seen in berth.newcomers.items() if seen >= began}
@@ -169,17 +169,22 @@ class Keeper:
         due = (self.picture.by_id.get(id) for id, eviction in self.evictions.items() if now >= eviction.at)
         return [job.label for job in due if job and job.state != "COMPLETING"]
 
-    def wishes(self) -> dict[str, Wish]:
-        on, found = Wish("on"), dict.fromkeys(self.returned, Wish("off", "off: its instance has ended", True))
+    def wishes(self) -> dict[str, DesiredState]:
+        on, found = (
+            DesiredState("on"),
+            dict.fromkeys(self.returned, DesiredState("off", "off: its instance has ended", True)),
+        )
         for name, berth in self.berths.items():
             if berth.is_up and (berth.is_linked or name in self.surplus):
-                found[name] = Wish("closed", "its jobs end soon, and then it goes off") if name in self.surplus else on
+                found[name] = (
+                    DesiredState("closed", "its jobs end soon, and then it goes off") if name in self.surplus else on
+                )
             elif berth.is_tried and not (berth.is_up or self.is_released or (berth.is_rented and not berth.reason)):
                 if self.is_claimed(name):
                     continue
                 is_going = berth.leave or berth.is_linked or berth.is_expected
                 reason = "" if berth.reason in ("", "off") else f"off: {berth.reason}"
-                found[name] = Wish("closed" if is_going else "off", reason, berth.is_empty)
+                found[name] = DesiredState("closed" if is_going else "off", reason, berth.is_empty)
         return found
 
     def is_claimed(self, name: str) -> bool:
@@ -227,7 +232,7 @@ class Keeper:
         if not berth.is_rented:
             self.calls.append(partial(self._news, name, "stopped"))
 
-    def _judge_silent(self, name: str, berth: Berth, now: float) -> None:
+    def _judge_silent(self, name: str, berth: ManagedNode, now: float) -> None:
         """A node whose slurmd answers is on and draws power, even if its agent cannot be reached."""
         node = None if self.is_away else self.picture.nodes.get(name)
         if node and node.answers and not node.is_ours:
@@ -236,7 +241,7 @@ class Keeper:
         elif berth.is_up and (node or now > berth.since + self.lost_seconds):
             self._down(name)
 
-    def _watch_slurmd(self, name: str, berth: Berth, now: float) -> None:
+    def _watch_slurmd(self, name: str, berth: ManagedNode, now: float) -> None:
         node = self.picture.nodes.get(name)
         if not berth.is_up or berth.has_worked:
             return
@@ -250,7 +255,7 @@ class Keeper:
             berth.failures += 1
             self._tell(name)
 
-    def _leave(self, name: str, berth: Berth, leave: Leave, now: float) -> None:
+    def _leave(self, name: str, berth: ManagedNode, leave: Departure, now: float) -> None:
         node = self.picture.nodes.get(name)
         if leave.jobs is None:
             is_sealed = not self.is_away and (node is None or "drain" in node.flags or node.is_admins)

@@ -12,8 +12,8 @@ from typing import Any
 from wattherd_scheduler.api.ids import NO_INDEX
 from wattherd_scheduler.builtin.store.database import QueueError
 from wattherd_scheduler.slurm import endings, spool
-from wattherd_scheduler.slurm.picture import Picture
 from wattherd_scheduler.slurm.queue import ON_NODES, WAITING, SlurmJob
+from wattherd_scheduler.slurm.snapshot import ClusterSnapshot
 
 VERSION = 1
 _SCHEMA = f"""
@@ -63,7 +63,7 @@ _GAP_SECONDS = 60.0
 """Between two looks that are further apart, a job may run, end and be forgotten."""
 
 
-class Ledger:
+class SlurmStore:
     """A job's number is Slurm's, and a task's its index in the array. While a task waits, `why` is Slurm's reason."""
 
     def __init__(self, folder: Path) -> None:
@@ -106,7 +106,7 @@ class Ledger:
             self._seen = {id: seen for id, seen in self._seen.items() if (seen.array or id) != job["job"]}
 
     def follow(
-        self, picture: Picture, asleep: Mapping[int, float], watts: Mapping[str, float], keep_days: float
+        self, picture: ClusterSnapshot, asleep: Mapping[int, float], watts: Mapping[str, float], keep_days: float
     ) -> None:
         """Write what has changed since the last picture."""
         elapsed = min(60.0, max(0.0, picture.taken - self.followed)) if self.followed else 0.0
@@ -184,7 +184,7 @@ class Ledger:
             ended = min(time.time(), (job and job.ended) or time.time())
             db.execute(_END, ending | {"job": number, "number": task, "rank": rank, "ended": ended})
 
-    def _close_forgotten(self, db: sqlite3.Connection, picture: Picture) -> set[int]:
+    def _close_forgotten(self, db: sqlite3.Connection, picture: ClusterSnapshot) -> set[int]:
         query = """SELECT job, number, submitted FROM tasks INDEXED BY live_tasks JOIN jobs USING (job)
             WHERE tasks.ended IS NULL"""
         listed = {(job.array, n) for job in picture.jobs if job.array for part in job.indices for n in part}
@@ -211,7 +211,7 @@ class Ledger:
             db.execute("DELETE FROM jobs WHERE ended < ?", (before,))
 
 
-def _watts(job: SlurmJob, picture: Picture, watts: Mapping[str, float]) -> float:
+def _watts(job: SlurmJob, picture: ClusterSnapshot, watts: Mapping[str, float]) -> float:
     """A node's draw is shared among its jobs by their cores."""
     if job.state not in ON_NODES:
         return 0.0

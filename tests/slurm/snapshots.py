@@ -1,9 +1,9 @@
 """Made-up clusters, for the tests that need no Slurm."""
 
-from wattherd_scheduler.slurm.keeper import Berth, Keeper
+from wattherd_scheduler.slurm.lifecycle import ManagedNode, NodeLifecycle
 from wattherd_scheduler.slurm.nodes import SlurmNode, parse_state
-from wattherd_scheduler.slurm.picture import Picture
 from wattherd_scheduler.slurm.queue import Needs, SlurmJob
+from wattherd_scheduler.slurm.snapshot import ClusterSnapshot
 
 OURS = "wattherd: off: no work"
 ALL = frozenset({"all"})
@@ -28,12 +28,14 @@ def running(id, *nodes, state="RUNNING", **fields):
 def keeper_of(nodes, *jobs):
     """With every node up at full duty. What it tells the controller gathers in its `told`."""
     told = []
-    keeper = Keeper(lambda *news: told.append(news), lost_seconds=30, save_seconds=None)
+    keeper = NodeLifecycle(lambda *news: told.append(news), lost_seconds=30, save_seconds=None)
     keeper.told = told
-    keeper.see(Picture(nodes, list(jobs)))
+    keeper.see(ClusterSnapshot(nodes, list(jobs)))
     for name in nodes:
         here = {job.id: 0.0 for job in jobs if name in job.nodes}
-        keeper.berths[name] = Berth(is_up=True, is_told=True, is_linked=True, is_tried=True, since=0, duty=1, jobs=here)
+        keeper.berths[name] = ManagedNode(
+            is_up=True, is_told=True, is_linked=True, is_tried=True, since=0, duty=1, jobs=here
+        )
     return keeper
 
 
