@@ -6,7 +6,7 @@ from typing import Any
 from wattherd.boards.contact import Contact, plain
 from wattherd.common.formatting import some
 from wattherd.control.messages import Alarm
-from wattherd.model.interfaces import BoardHealth
+from wattherd.model.interfaces import BoardDetail, BoardHealth, BoardReport
 from wattherd.site.boards import Board
 from wattherd_firmware import protocol, shapes
 from wattherd_firmware.meters.common import CAUSES, PENDING
@@ -45,7 +45,7 @@ def fault_text(cause: str) -> str:
     return cause_text(cause) if cause and cause not in PENDING else ""
 
 
-def describe_report(report: Mapping[str, Any], meters: Mapping[int, str], states: Mapping[str, str]) -> dict[str, Any]:
+def describe_report(report: Mapping[str, Any], meters: Mapping[int, str], states: Mapping[str, str]) -> BoardReport:
     """What a report says, with names in place of numbers."""
     return {
         "up_seconds": report["up"],
@@ -64,7 +64,7 @@ def describe_report(report: Mapping[str, Any], meters: Mapping[int, str], states
 def examine(contact: Contact, board: Board, now: float, unheard: Set[str]) -> BoardHealth:
     """`unheard` are the nodes that the host has known to be running for a while."""
     refusal = contact.last_refusal
-    detail: dict[str, Any] = {
+    detail: BoardDetail = {
         "standalone": board.standalone,
         "host_port": board.host_port,
         "refusal": refusal[1] if refusal and now - refusal[0] < SILENT_SECONDS else "",
@@ -72,7 +72,7 @@ def examine(contact: Contact, board: Board, now: float, unheard: Set[str]) -> Bo
         "faults": list(contact.sheet.faults),
     }
     if contact.report:
-        detail |= describe_report(contact.report, contact.sheet.meters, contact.states)
+        detail = {**detail, **describe_report(contact.report, contact.sheet.meters, contact.states)}
         detail["awaits_table"] = contact.awaits_table
         for node, state in contact.states.items():
             if state in shapes.OFF and node in unheard:

@@ -4,8 +4,9 @@ Every method but `close` returns at once: slow work belongs on the part's own th
 """
 
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
+
+from typing_extensions import TypedDict  # pydantic cannot read typing's before Python 3.12
 
 from wattherd.control.messages import Alarm, Cap, PlannedCap, Status
 from wattherd.site import Site
@@ -48,15 +49,54 @@ class Switch(Part, Protocol):
         """The node has been vacated. Tell the inbox "stopped" once it is off, and not before."""
 
 
+class BoardMeter(TypedDict):
+    """One meter, as its board last reported it."""
+
+    watts: float | None
+    cause: str
+    """The firmware's code for why there are no watts, such as "no-reply". It is empty if there are."""
+    failures: int
+
+
+class BoardReport(TypedDict, total=False):
+    """What a board last said of itself. Every key is absent until the board has been heard."""
+
+    up_seconds: int
+    free_bytes: int
+    kept_readings: int
+    """How many readings the board keeps that the host has not confirmed yet."""
+    refused_by_board: dict[str, int]
+    """How many messages the board has refused, by cause."""
+    meters: dict[str, BoardMeter]
+    nodes: dict[str, str]
+    """Each node's state, as one of the values of `wattherd.boards.health.NodeState`."""
+    awaits_table: bool
+    """Whether the board's table differs from the host's."""
+
+
+class BoardDetail(BoardReport):
+    """What a technician needs to know of a board, as plain JSON."""
+
+    standalone: bool
+    host_port: int
+    refusal: str
+    """Why the host has lately refused the board's messages: "forged", "version", or empty if it has not."""
+    refused_by_host: dict[str, int]
+    """How many of the board's messages the host has refused, by cause."""
+    faults: list[str]
+    """The errors in the site file that keep the board from working."""
+
+
 class BoardHealth(NamedTuple):
+    """A board's state, as the host sees it."""
+
     name: str
     silent_seconds: float | None
-    """Since the last contact. None if there has been none."""
+    """The time since the board was last heard, or None if it never was."""
     version: str = ""
     address: str = ""
     errors: tuple[str, ...] = ()
-    detail: Mapping[str, Any] = MappingProxyType({})
-    """Plain JSON, for the technician."""
+    detail: BoardDetail = BoardDetail(standalone=False, host_port=0, refusal="", refused_by_host={}, faults=[])
 
 
 class Hub(Switch, Protocol):
