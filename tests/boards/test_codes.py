@@ -8,7 +8,7 @@ import pytest
 from tests.helpers import until
 from wattherd_firmware import protocol, shapes
 from wattherd_firmware.protocol import Answerer, Code
-from wattherd_scheduler.agent.board_client import Codes
+from wattherd_scheduler.agent.board_client import BoardClient
 
 KEY = bytes(range(32))
 
@@ -16,7 +16,7 @@ KEY = bytes(range(32))
 class Board:
     def __init__(self, udp):
         self.udp, self.link, self.stops, self.pinned, self.error = udp, Answerer("pc1", KEY), 0, False, None
-        self.codes = Codes(self.stop, lambda: not self.pinned)
+        self.codes = BoardClient(self.stop, lambda: not self.pinned)
         self.settings = {"node": "pc1", "key": KEY.hex(), "address": "127.0.0.1", "port": udp.getsockname()[1]}
         self.codes.configure(self.settings)
 

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from tests.cloud.metadata import MetadataService
-from wattherd_scheduler.system.spot import Metadata
+from wattherd_scheduler.system.spot import MetadataClient
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def service():
 
 def test_it_hears_the_advice_and_then_the_notice(service, monkeypatch):
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
-    watch = Metadata(service.url)
+    watch = MetadataClient(service.url)
     assert watch.look() == {"at_risk": False}
     service.advise_rebalance()
     assert watch.look() == {"at_risk": True}
@@ -26,7 +26,7 @@ def test_it_hears_the_advice_and_then_the_notice(service, monkeypatch):
 
 
 def test_a_401_brings_a_new_token_and_is_never_taken_for_no_notice(service):
-    watch = Metadata(service.url)
+    watch = MetadataClient(service.url)
     watch.look()
     service.tokens.clear()
     service.give_notice()
@@ -40,4 +40,4 @@ def test_a_401_brings_a_new_token_and_is_never_taken_for_no_notice(service):
 @pytest.mark.parametrize("text", ["{}", "[1]", "<html>", '{"action": "stop", "time": "soon"}'])
 def test_a_notice_that_cannot_be_read_is_a_notice_still(service, text):
     service.answers["spot/instance-action"] = text
-    assert Metadata(service.url).look() == {"seconds_left": 60}
+    assert MetadataClient(service.url).look() == {"seconds_left": 60}

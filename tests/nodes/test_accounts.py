@@ -6,8 +6,8 @@ import pytest
 
 from wattherd_scheduler.system import Machine
 from wattherd_scheduler.system.accounts import account_for
-from wattherd_scheduler.system.interfaces import Refusal
-from wattherd_scheduler.system.policy import Policy
+from wattherd_scheduler.system.errors import NodeError
+from wattherd_scheduler.system.policy import NodePolicy
 
 UIDS = {"root": 0, "toor": 0, "daemon": 1, "batch": 900, "ann": 61001, "bob": 61002}
 
@@ -24,12 +24,12 @@ def agent_is(monkeypatch):
 @pytest.mark.parametrize(
     ("owner", "policy", "account"),
     [
-        ("ann", Policy(), "ann"),
-        ("ann", Policy(allow_root=True), "ann"),
-        ("ann", Policy({"*": "batch"}), "batch"),
-        ("ada", Policy({"ada": "bob", "*": "batch"}), "bob"),
-        ("ada", Policy(allow_root=True), "root"),
-        ("ada", Policy({"*": "root"}, allow_root=True), "root"),
+        ("ann", NodePolicy(), "ann"),
+        ("ann", NodePolicy(allow_root=True), "ann"),
+        ("ann", NodePolicy({"*": "batch"}), "batch"),
+        ("ada", NodePolicy({"ada": "bob", "*": "batch"}), "bob"),
+        ("ada", NodePolicy(allow_root=True), "root"),
+        ("ada", NodePolicy({"*": "root"}, allow_root=True), "root"),
     ],
 )
 def test_an_owner_gets_the_mapped_account(owner, policy, account):
@@ -39,38 +39,38 @@ def test_an_owner_gets_the_mapped_account(owner, policy, account):
 @pytest.mark.parametrize(
     ("owner", "policy", "words"),
     [
-        ("ada", Policy(), "has no ordinary account named ada; create one, or in [[nodes]], write accounts"),
-        ("ada", Policy(local=True), "has no ordinary account named ada"),
-        ("root", Policy(), "has no ordinary account named root"),
-        ("daemon", Policy(), "has no ordinary account named daemon"),
-        ("ann", Policy({"*": "root"}), "allow_root_jobs"),
-        ("ann", Policy({"*": "toor"}), "allow_root_jobs"),
-        ("ann", Policy({"*": "typo"}, allow_root=True), "has no account named typo"),
+        ("ada", NodePolicy(), "has no ordinary account named ada; create one, or in [[nodes]], write accounts"),
+        ("ada", NodePolicy(local=True), "has no ordinary account named ada"),
+        ("root", NodePolicy(), "has no ordinary account named root"),
+        ("daemon", NodePolicy(), "has no ordinary account named daemon"),
+        ("ann", NodePolicy({"*": "root"}), "allow_root_jobs"),
+        ("ann", NodePolicy({"*": "toor"}), "allow_root_jobs"),
+        ("ann", NodePolicy({"*": "typo"}, allow_root=True), "has no account named typo"),
     ],
 )
 def test_an_unsafe_or_missing_account_is_refused(owner, policy, words):
-    with pytest.raises(Refusal, match=re.escape(words)):
+    with pytest.raises(NodeError, match=re.escape(words)):
         account_for(owner, policy)
 
 
 def test_an_account_that_can_read_the_hosts_token_runs_nothing(tmp_path):
-    with pytest.raises(Refusal, match="who can read /etc/passwd"):
-        account_for("ann", Policy(secrets=["/etc/passwd"]))
+    with pytest.raises(NodeError, match="who can read /etc/passwd"):
+        account_for("ann", NodePolicy(secrets=["/etc/passwd"]))
     (tmp_path / "token").touch(mode=0o600)
-    assert account_for("ann", Policy(secrets=[str(tmp_path / "token"), "/not/on/this/node"])).name == "ann"
+    assert account_for("ann", NodePolicy(secrets=[str(tmp_path / "token"), "/not/on/this/node"])).name == "ann"
 
 
 def test_an_agent_that_is_not_root_shares_its_account_only_if_the_site_says_so(agent_is):
     agent_is("bob")
-    for policy in (Policy(), Policy({"*": "ann"})):
-        with pytest.raises(Refusal, match='ssh_user = "root"'):
+    for policy in (NodePolicy(), NodePolicy({"*": "ann"})):
+        with pytest.raises(NodeError, match='ssh_user = "root"'):
             account_for("ann", policy)
-    assert account_for("ann", Policy({"*": "bob"})).name == "bob"
-    assert account_for("ann", Policy(local=True)).name == "bob"
+    assert account_for("ann", NodePolicy({"*": "bob"})).name == "bob"
+    assert account_for("ann", NodePolicy(local=True)).name == "bob"
 
 
 def test_settings_from_a_newer_host_are_refused():
     machine = Machine()
-    machine.configure({**Policy().to_json(), "version": 2})
-    with pytest.raises(Refusal, match="newer wattherd"):
+    machine.configure({**NodePolicy().to_json(), "version": 2})
+    with pytest.raises(NodeError, match="newer wattherd"):
         machine.account("ann")

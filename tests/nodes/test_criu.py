@@ -9,8 +9,8 @@ import pytest
 from tests.helpers import need, until
 from tests.nodes.lab import PYTHON
 from wattherd_scheduler.system import Machine, criu
-from wattherd_scheduler.system.interfaces import Refusal
-from wattherd_scheduler.system.policy import Policy
+from wattherd_scheduler.system.errors import NodeError
+from wattherd_scheduler.system.policy import NodePolicy
 
 pytestmark = pytest.mark.ssh
 
@@ -28,7 +28,7 @@ while not os.path.exists("enough"):
 def policy():
     if os.geteuid():
         pytest.skip("needs root, for CRIU")
-    return Policy(criu=need("criu"), allow_root=True)
+    return NodePolicy(criu=need("criu"), allow_root=True)
 
 
 @pytest.fixture
@@ -100,9 +100,9 @@ def test_a_process_that_cannot_be_saved_runs_on(tmp_path, policy, start):
     )
     job = start(PYTHON, "-c", connected + COUNTER)
     job.stdout.readline()
-    with pytest.raises(Refusal, match="could not save the process with CRIU"):
+    with pytest.raises(NodeError, match="could not save the process with CRIU"):
         criu.dump(job.pid, str(tmp_path), policy, 60)
-    with pytest.raises(Refusal, match="incomplete"):
+    with pytest.raises(NodeError, match="incomplete"):
         criu.restore(str(tmp_path), 1, policy, 60)
     (tmp_path / "enough").touch()
     assert job.wait(60) == 0
@@ -113,7 +113,7 @@ def test_a_file_that_the_new_node_lacks_is_named(tmp_path, policy, start):
     job.stdout.readline()
     criu.dump(job.pid, str(tmp_path), policy, 60)
     (tmp_path / "results.txt").unlink()
-    with pytest.raises(Refusal, match=r"could not restore.*results\.txt"):
+    with pytest.raises(NodeError, match=r"could not restore.*results\.txt"):
         criu.restore(str(tmp_path), job.stdout.fileno(), policy, 60)
 
 

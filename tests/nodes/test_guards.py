@@ -8,17 +8,16 @@ import pytest
 
 from tests.helpers import until
 from wattherd_scheduler.system import Machine, power
-from wattherd_scheduler.system.interfaces import Refusal
-from wattherd_scheduler.system.people import Login, logind_logins
-from wattherd_scheduler.system.policy import Policy
-from wattherd_scheduler.system.presence import Process, foreign_processes, load_cause
+from wattherd_scheduler.system.activity import Process, UserSession, foreign_processes, load_cause, logind_logins
+from wattherd_scheduler.system.errors import NodeError
+from wattherd_scheduler.system.policy import NodePolicy
 
 BOOT, LASTING = power.machine_marks()
 
 
 def machine(**policy):
     made = Machine()
-    made.configure(Policy(**policy).to_json())
+    made.configure(NodePolicy(**policy).to_json())
     return made
 
 
@@ -34,7 +33,7 @@ def machine(**policy):
 def test_the_hosts_own_machine_is_never_stopped(tmp_path, policy):
     own = machine(stop_command=f"touch {tmp_path}/stopped", **policy)
     for question in ("may_stop", "power_off"):
-        with pytest.raises(Refusal, match="the machine that the host runs on"):
+        with pytest.raises(NodeError, match="the machine that the host runs on"):
             own.answer(question, {})
     assert not (tmp_path / "stopped").exists()
 
@@ -45,7 +44,7 @@ def test_the_hosts_own_machine_is_not_even_vacated():
 
 
 def test_an_agent_that_was_told_nothing_stops_nothing():
-    with pytest.raises(Refusal):
+    with pytest.raises(NodeError):
         Machine().answer("power_off", {})
 
 
@@ -53,7 +52,7 @@ def test_another_machine_runs_its_stop_command(tmp_path, monkeypatch):
     monkeypatch.setattr(power, "person_present", lambda _: "")
     machine(host_marks=["far"], stop_command=f"touch {tmp_path}/stopped").answer("power_off", {})
     assert (tmp_path / "stopped").exists()
-    with pytest.raises(Refusal, match=r"failed \(Access denied\)"):
+    with pytest.raises(NodeError, match=r"failed \(Access denied\)"):
         machine(host_marks=["far"], stop_command="echo Access denied >&2; exit 1").answer("power_off", {})
 
 
@@ -67,7 +66,7 @@ def test_logind_sessions_of_people_are_told_from_the_rest():
         "Name=bob\nTTY=pts/9999\nType=tty\nClass=user\nState=active\nIdleHint=no\nIdleSinceHint=0\n",
     ]
     found = list(logind_logins("\n\n".join(sessions), now=1000))
-    assert found == [Login("ann", "the desktop", 400), Login("bob", "pts/9999", 1000)]
+    assert found == [UserSession("ann", "the desktop", 400), UserSession("bob", "pts/9999", 1000)]
 
 
 def seconds(**used):
@@ -103,5 +102,5 @@ def test_a_jobs_processes_are_not_foreign_however_they_have_strayed():
 
 
 def test_a_question_from_a_newer_host_is_refused():
-    with pytest.raises(Refusal, match="has an agent too old"):
+    with pytest.raises(NodeError, match="has an agent too old"):
         machine().answer("riddle", {})

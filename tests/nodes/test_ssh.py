@@ -11,7 +11,7 @@ from tests.nodes.sites import site_of
 from wattherd.nodes import probe_node
 from wattherd.nodes.specs import ssh_node
 from wattherd_scheduler.ssh import Login, session
-from wattherd_scheduler.ssh.session import Session
+from wattherd_scheduler.ssh.session import SshSession
 
 pytestmark = pytest.mark.ssh
 
@@ -106,7 +106,7 @@ def test_no_agent_is_started_on_a_node_that_is_shutting_down(lab, pc):
 
 def test_three_megabytes_on_each_stream_do_not_stall_it(lab, pc):
     flood = "head -c 3000000 /dev/zero >&2; head -c 3000000 /dev/zero; printf '\\nlast words' >&2; exit 4"
-    with contextlib.closing(Session(login(lab, pc), flood)) as ssh, ssh.deadline(60, "end"):
+    with contextlib.closing(SshSession(login(lab, pc), flood)) as ssh, ssh.deadline(60, "end"):
         assert sum(map(len, iter(lambda: ssh.recv(1 << 16), b""))) == 3_000_000
         assert ssh.ending() == (4, "last words")
 
@@ -114,7 +114,7 @@ def test_three_megabytes_on_each_stream_do_not_stall_it(lab, pc):
 def test_a_pulled_cable_ends_a_quiet_connection(lab, pc, monkeypatch):
     monkeypatch.setattr(session, "KEEP_ALIVE_SECONDS", 0.2)
     monkeypatch.setattr(session, "DEAD_SECONDS", 1)
-    with contextlib.closing(Session(login(lab, pc), "sleep 600")) as ssh, ssh.deadline(60, "notice"):
+    with contextlib.closing(SshSession(login(lab, pc), "sleep 600")) as ssh, ssh.deadline(60, "notice"):
         pc.cable(False)
         assert ssh.recv(1) == b""
         assert ssh.ending()[0] is None
@@ -123,4 +123,4 @@ def test_a_pulled_cable_ends_a_quiet_connection(lab, pc, monkeypatch):
 def test_a_server_that_says_nothing_times_out(lab, monkeypatch):
     monkeypatch.setattr(session, "LOGIN_SECONDS", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(OSError, match=r"logging in|broke off"):
-        Session(Login("127.0.0.1", mute.getsockname()[1], key=lab.key, known_hosts=lab.known_hosts), "true")
+        SshSession(Login("127.0.0.1", mute.getsockname()[1], key=lab.key, known_hosts=lab.known_hosts), "true")

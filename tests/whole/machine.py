@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from wattherd_scheduler.agent.board_client import Codes
+from wattherd_scheduler.agent.board_client import BoardClient
 from wattherd_scheduler.protocol.channel import LEASE_SECONDS, fresh_path
 from wattherd_scheduler.protocol.framing import Message
 
@@ -112,7 +112,7 @@ class Machine:
 
     def _start_agent(self):
         self.state, self.due, self.born = "on", math.inf, self.world.now
-        self.duty, self.fallback, self.codes = 0.0, 0.01, Codes(self._obey_stop_code, lambda: True)
+        self.duty, self.fallback, self.codes = 0.0, 0.01, BoardClient(self._obey_stop_code, lambda: True)
         self._find_board()
 
     def _find_board(self):

@@ -14,7 +14,7 @@ from wattherd.common.files import replace_file
 from wattherd.site.pools import Pool
 from wattherd_scheduler.api.nodes import NodeSpec
 from wattherd_scheduler.ssh import Login, SshNode
-from wattherd_scheduler.system.policy import Policy
+from wattherd_scheduler.system.policy import NodePolicy
 from wattherd_scheduler.system.power import machine_marks
 
 FOLDER = "/var/lib/wattherd-cloud"
@@ -104,7 +104,7 @@ class Keyring:
             resources={"gpu": offer.kind.gpus} if offer.kind.gpus else {},
             arch=offer.kind.arch,
             group=instance.token,
-            system=Policy(accounts={"*": ACCOUNT}, host_marks=machine_marks()).to_json(),
+            system=NodePolicy(accounts={"*": ACCOUNT}, host_marks=machine_marks()).to_json(),
             rented=True,
         )
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from wattherd.cloud import boot
 from wattherd.cloud.memory import Instance
 from wattherd_scheduler.ssh import SshNode
-from wattherd_scheduler.ssh.session import Session, printable
+from wattherd_scheduler.ssh.session import SshSession, printable
 from wattherd_scheduler.system import spot
 
 ANSWER_SECONDS = 30.0
@@ -49,7 +49,7 @@ class Sentry:
                 self._tell(Report(trouble=str(error)))
             self._closed.wait(self._instance.poll_seconds)
 
-    def _watch(self, session: Session) -> None:
+    def _watch(self, session: SshSession) -> None:
         failures = 0
         while True:
             began, renew = time.monotonic(), self._may_renew()
@@ -63,7 +63,7 @@ class Sentry:
             if self._closed.wait(began + self._instance.poll_seconds - time.monotonic()):
                 return
 
-    def _ask(self, session: Session, renew: bool) -> dict[str, Any]:
+    def _ask(self, session: SshSession, renew: bool) -> dict[str, Any]:
         asked = {"version": spot.VERSION, "renew": renew, "spot": self._instance.offer.market == "spot"}
         with session.deadline(ANSWER_SECONDS, "answer"):
             session.sendall(json.dumps(asked).encode() + b"\n")

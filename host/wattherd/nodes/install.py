@@ -6,7 +6,7 @@ from wattherd.errors import UserError
 from wattherd.nodes.specs import agent_settings, ssh_node
 from wattherd.site import Node, Site
 from wattherd_scheduler.ssh import Unreachable
-from wattherd_scheduler.system.interfaces import Refusal
+from wattherd_scheduler.system.errors import NodeError
 
 
 def install(node: Node, site: Site, data: Path) -> str:
@@ -22,5 +22,5 @@ def install(node: Node, site: Site, data: Path) -> str:
         return str(ssh_node(node, site).ask("install", settings)["unit"])
     except Unreachable as error:
         raise UserError(f"{node.name} {error}; switch it on first, as with wattherd node on {node.name}") from None
-    except (OSError, Refusal) as error:
+    except (OSError, NodeError) as error:
         raise UserError(f"{node.name} {error}") from None

@@ -8,8 +8,7 @@ from wattherd.nodes.specs import policy, ssh_node
 from wattherd.site import Node, Site
 from wattherd_scheduler.ssh import Unreachable
 from wattherd_scheduler.system import Machine
-from wattherd_scheduler.system.interfaces import Refusal
-from wattherd_scheduler.system.power import IS_HOST
+from wattherd_scheduler.system.errors import IS_HOST, NodeError
 
 
 class Finding(NamedTuple):
@@ -35,7 +34,7 @@ def probe_node(node: Node, site: Site) -> Finding:
         if node.group.always_on:
             return Finding(False, "does not answer", faults=(*faults, f"{error}, though it is always_on"))
         return Finding(False, f"{error}; it may be off", faults=faults)
-    except (OSError, Refusal) as error:
+    except (OSError, NodeError) as error:
         return Finding(False, "cannot be used", faults=(*faults, str(error)))
     criu = not facts["criu_trouble"]
     summary = f"answers: Python {facts['python']}, {facts['arch']}, {count(facts['cores'], 'core')}, "

@@ -8,7 +8,7 @@ from wattherd.client.http import TOKEN_FILE
 from wattherd.site import Node, Site
 from wattherd_scheduler.api.nodes import NodeSpec, Transport
 from wattherd_scheduler.ssh import Login, SshNode
-from wattherd_scheduler.system.policy import Policy
+from wattherd_scheduler.system.policy import NodePolicy
 from wattherd_scheduler.system.power import machine_marks
 from wattherd_scheduler.transport.local import LocalNode
 
@@ -35,13 +35,13 @@ def ssh_node(node: Node, site: Site) -> SshNode:
     return SshNode(node.name, login, folder, group.python)
 
 
-def policy(node: Node, site: Site, data: Path | None = None) -> Policy:
+def policy(node: Node, site: Site, data: Path | None = None) -> NodePolicy:
     group = node.group
     local = group.driver != "ssh"
     usual = "systemctl suspend" if group.suspend else "systemctl poweroff"
     stop_command = group.stop_command or ("" if group.off_command else usual)
     secrets = [_file(group.ssh_key, site), data / TOKEN_FILE if data else None]
-    return Policy(
+    return NodePolicy(
         accounts=group.accounts,
         allow_root=site.settings.allow_root_jobs,
         local=local,

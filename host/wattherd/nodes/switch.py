@@ -16,8 +16,7 @@ from wattherd.nodes.specs import policy, ssh_node
 from wattherd.nodes.wake import send_wake
 from wattherd.site import Node, Site
 from wattherd_scheduler.ssh import NoAnswer, Unreachable
-from wattherd_scheduler.system.interfaces import Refusal
-from wattherd_scheduler.system.power import IN_USE, IS_HOST
+from wattherd_scheduler.system.errors import IS_HOST, InUseError, NodeError
 
 ANSWER_SECONDS = 8.0
 """A node that suspends in mid-sentence does not even close the connection."""
@@ -101,8 +100,8 @@ class HostSwitch:
         try:
             self._switch_off(node, cancelled)
             off = True
-        except (OSError, Refusal) as error:
-            if not cancelled.is_set() and not str(error).startswith(IN_USE):
+        except (OSError, NodeError) as error:
+            if not cancelled.is_set() and not isinstance(error, InUseError):
                 self._complain(node, f"was not stopped: it {error}")
             off = self._falls_silent(node, cancelled, self._patience.watch_seconds)
         if cancelled.is_set():
@@ -119,7 +118,7 @@ class HostSwitch:
     def _switch_off(self, node: Node, cancelled: threading.Event) -> None:
         group, began = node.group, time.monotonic()
         if not (node.mac or group.on_command):
-            raise Refusal("could not be woken again; give it mac or on_command in [[nodes]]")
+            raise NodeError("could not be woken again; give it mac or on_command in [[nodes]]")
         settings = policy(node, self._site).to_json()
         by_itself = bool(group.stop_command or not group.off_command)
         try:
@@ -130,7 +129,7 @@ class HostSwitch:
                 raise
         except Unreachable:
             if group.off_command and _is_own_address(node.address):
-                raise Refusal(IS_HOST) from None
+                raise NodeError(IS_HOST) from None
             by_itself = by_itself and not group.off_command
         if by_itself:
             self._await_off(node, cancelled, began)

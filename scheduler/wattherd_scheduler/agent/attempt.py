@@ -15,13 +15,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wattherd_scheduler.agent.launch import environment_of, hand_to
-from wattherd_scheduler.agent.outbox import Key, Outbox
-from wattherd_scheduler.agent.output import Output
+from wattherd_scheduler.agent.launch import chown_tree, environment_of
+from wattherd_scheduler.agent.outbox import AttemptKey, Outbox, OutputLimiter
 from wattherd_scheduler.protocol.channel import MAX_FILE, fresh_path
 from wattherd_scheduler.protocol.framing import Message
+from wattherd_scheduler.system import Machine
+from wattherd_scheduler.system.accounts import Account
 from wattherd_scheduler.system.agent_dir import AgentDir
-from wattherd_scheduler.system.interfaces import Account, Refusal, System
+from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.throttle import Throttle, Tree
 from wattherd_scheduler.throttle.cgroups import write
 from wattherd_scheduler.throttle.proc import read_proc
@@ -34,20 +35,20 @@ _WEIGH_SECONDS = 0.5
 
 
 @dataclass
-class Site:
+class AgentContext:
     """What all attempts on a node share."""
 
     name: str
     home: AgentDir
     throttle: Throttle
-    system: System
+    system: Machine
     outbox: Outbox
     settings: dict[str, Any] = field(default_factory=dict)
     can_dump: bool = False
 
 
 @dataclass(eq=False)
-class Job:
+class AgentJob:
     fields: dict[str, Any]
     function: bytes
     files: dict[str, Path]
@@ -55,18 +56,18 @@ class Job:
     identity: tuple[Account, dict[str, str]] | None = None
     """Its account and environment, once they have been worked out."""
 
-    def identify(self, site: Site) -> tuple[Account, dict[str, str]]:
+    def identify(self, site: AgentContext) -> tuple[Account, dict[str, str]]:
         """Raises Refusal."""
         if self.identity is None:
             account = site.system.account(self.fields["owner"])
             self.identity = account, environment_of(self.fields, account, site.name)
         if self.identity[0].uid == 0 and not site.settings["allow_root"]:
             cure = "map its owner to an account, or set allow_root_jobs = true under [site]"
-            raise Refusal(f"would run the job as root; {cure}")
+            raise NodeError(f"would run the job as root; {cure}")
         return self.identity
 
 
-class End(NamedTuple):
+class AttemptEnd(NamedTuple):
     """As the host's `Ending`."""
 
     outcome: str
@@ -77,16 +78,16 @@ class End(NamedTuple):
     result: bytes = b""
 
 
-PREPARED = End("prepared")
+PREPARED = AttemptEnd("prepared")
 """Not the attempt's end: its first process has made way for the next."""
 
 
-def exited(status: int) -> End:
+def exited(status: int) -> AttemptEnd:
     """From a `Popen.returncode`."""
     if status >= 0:
-        return End("exited", status)
+        return AttemptEnd("exited", status)
     hint = ", as when memory runs out" if status == -signal.SIGKILL else ""
-    return End("exited", 128 - status, f"was killed by signal {-status} ({signal.strsignal(-status)}){hint}")
+    return AttemptEnd("exited", 128 - status, f"was killed by signal {-status} ({signal.strsignal(-status)}){hint}")
 
 
 class Attempt(ABC):
@@ -96,10 +97,10 @@ class Attempt(ABC):
     environment: dict[str, str]
     poll: select.poll
 
-    def __init__(self, site: Site, job: Job, order: Message, checkpoint: Path | None) -> None:
+    def __init__(self, site: AgentContext, job: AgentJob, order: Message, checkpoint: Path | None) -> None:
         self.site, self.job, self.order, self.checkpoint = site, job, order, checkpoint
-        self.report = site.outbox.open(Key(order["task"], order["attempt"]))
-        self.output = Output(site.settings["log_bytes"], lambda data: site.outbox.log(self.report, data))
+        self.report = site.outbox.open(AttemptKey(order["task"], order["attempt"]))
+        self.output = OutputLimiter(site.settings["log_bytes"], lambda data: site.outbox.log(self.report, data))
         self.arrived = time.monotonic()
         self.settled = threading.Event()
         """It has ended, or is frozen."""
@@ -124,11 +125,11 @@ class Attempt(ABC):
         """Start the process, from the checkpoint if there is one."""
 
     @abstractmethod
-    def step(self, ready: dict[int, int]) -> End | None:
+    def step(self, ready: dict[int, int]) -> AttemptEnd | None:
         """Serve the descriptors that are ready, and save the work if it is due or there is a `deadline`."""
 
     @abstractmethod
-    def release(self, end: End) -> None:
+    def release(self, end: AttemptEnd) -> None:
         """End the process, or put it by for another task."""
 
     def last_rescue(self) -> None:  # noqa: B027
@@ -162,14 +163,14 @@ class Attempt(ABC):
             end = self._supervise()
             if end.outcome == "exited" and self.job.fields["outputs"]:
                 end, outputs = self._pack_outputs(end)
-        except Refusal as refusal:
-            end = End("refused", why=str(refusal))
+        except NodeError as refusal:
+            end = AttemptEnd("refused", why=str(refusal))
         except Exception as error:  # a full disk, say: another node may do better
             log.exception("task %s could not be run", self.report.key.task)
-            end = End("refused", why=f"could not run it: {error}")
+            end = AttemptEnd("refused", why=f"could not run it: {error}")
         self.finish(end, outputs)
 
-    def finish(self, end: End, outputs: Path | None = None) -> None:
+    def finish(self, end: AttemptEnd, outputs: Path | None = None) -> None:
         self.output.close()
         ending = end.outcome, end.exit_code, end.why, self.report.run_seconds, end.saved, end.final
         self.site.outbox.tell(self.report, self.report.message("ended", {"ending": ending}, end.result, outputs))
@@ -214,7 +215,7 @@ class Attempt(ABC):
             if self._bell:
                 os.write(self._bell[1], b"!")
 
-    def _supervise(self) -> End:
+    def _supervise(self) -> AttemptEnd:
         self.account, self.environment = self.job.identify(self.site)
         folder, end = self.job.fields["folder"] or str(self._lay_out_inputs()), PREPARED
         while end is PREPARED:
@@ -223,9 +224,9 @@ class Attempt(ABC):
             end = self._see_through(self.tree)
         return end
 
-    def _see_through(self, tree: Tree) -> End:
+    def _see_through(self, tree: Tree) -> AttemptEnd:
         self._clock_start = tree.run_seconds() - self.report.run_seconds
-        end: End | None = None
+        end: AttemptEnd | None = None
         try:
             while end is None:
                 end = self._watch(tree) or self._wait_and_step(tree)
@@ -234,13 +235,13 @@ class Attempt(ABC):
             self.report.run_seconds = tree.run_seconds() - self._clock_start
             if self._is_hurried or self.is_frozen:
                 tree.hold_at(None)
-            self.release(end or End("refused"))
+            self.release(end or AttemptEnd("refused"))
             with self._bell_lock:
                 for descriptor in self._bell or ():
                     os.close(descriptor)
                 self._bell = None
 
-    def _wait_and_step(self, tree: Tree) -> End | None:
+    def _wait_and_step(self, tree: Tree) -> AttemptEnd | None:
         """Most short tasks end within the first wait, and are spared the bell."""
         ready = dict(self.poll.poll(self.watch_seconds * 1000 if self._bell else 2))
         if self._bell and self._bell[0] in ready:
@@ -252,20 +253,22 @@ class Attempt(ABC):
             self.poll.register(self._bell[0], select.POLLIN)
         return end
 
-    def _watch(self, tree: Tree) -> End | None:
+    def _watch(self, tree: Tree) -> AttemptEnd | None:
         if self._is_cancelled:
-            return End("cancelled")
+            return AttemptEnd("cancelled")
         limit = self.job.fields["time_limit"]
         if limit and self.order["seconds"] + self.report.run_seconds > limit:
-            return End("exited", TIMED_OUT, f"reached its time limit of {limit:g} s of run time", final=True)
+            return AttemptEnd("exited", TIMED_OUT, f"reached its time limit of {limit:g} s of run time", final=True)
         if time.monotonic() - self._weighed > _WEIGH_SECONDS:
             self._weighed = time.monotonic()
             used, allowed = _weigh(tree.pids(), self.job.fields["memory_mb"]), self.job.fields["memory_mb"]
             if used > allowed:
-                return End("exited", KILLED, f"used {used} MB of memory, and had asked for {allowed} MB", final=True)
+                return AttemptEnd(
+                    "exited", KILLED, f"used {used} MB of memory, and had asked for {allowed} MB", final=True
+                )
         return self._follow_eviction(tree)
 
-    def _follow_eviction(self, tree: Tree) -> End | None:
+    def _follow_eviction(self, tree: Tree) -> AttemptEnd | None:
         deadline = self.deadline
         if deadline is None:
             if self._is_hurried or self.is_frozen:
@@ -285,7 +288,7 @@ class Attempt(ABC):
             return None
         self.last_rescue()
         if not self._freeze or "stop" in self.order.fields:
-            return End("evicted")
+            return AttemptEnd("evicted")
         tree.hold_at(0.0)
         self.is_frozen, self.watch_seconds = True, _WATCH_SECONDS
         self.settled.set()
@@ -307,19 +310,21 @@ class Attempt(ABC):
             inputs.append((self.order["input"][0], self.order.file, self.order["input"][2]))
         for name, source, is_executable in inputs:
             if source is None:
-                raise Refusal(f"was not sent the input file {name}, which the host has lost")
+                raise NodeError(f"was not sent the input file {name}, which the host has lost")
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, folder / name)
             (folder / name).chmod(0o755 if is_executable else 0o644)
-        hand_to(self.account, folder)
+        chown_tree(self.account, folder)
         return folder
 
-    def _pack_outputs(self, end: End) -> tuple[End, Path | None]:
+    def _pack_outputs(self, end: AttemptEnd) -> tuple[AttemptEnd, Path | None]:
         assert self._own_folder
         try:
             path, unmatched = self.pack(self._own_folder / "task", self.job.fields["outputs"], self.account.uid)
         except OSError as error:
-            return End("exited", end.exit_code or 1, end.why or f"its outputs could not be packed: {error}"), None
+            return AttemptEnd(
+                "exited", end.exit_code or 1, end.why or f"its outputs could not be packed: {error}"
+            ), None
         if unmatched:
             self.say(f"the task wrote no file named {', '.join(sorted(unmatched))}")
         return end, path

@@ -21,13 +21,13 @@ HURRY_CALLS = 40
 """After so many, the board is away, and calls slow down to the beat."""
 
 
-class Codes:
+class BoardClient:
     """`stop` hands the tasks over and switches the node off, on a thread of its own. It raises if it cannot."""
 
     def __init__(self, stop: Callable[[], object], may_stop: Callable[[], bool]) -> None:
         self.stop, self.may_stop = stop, may_stop
         self._settings: object = None
-        self._talk: Talk | None = None
+        self._talk: BoardExchange | None = None
         self.refused = dict.fromkeys(protocol.CAUSES, 0)
 
     def configure(self, board: Mapping[str, Any] | None) -> None:
@@ -37,7 +37,7 @@ class Codes:
         self.close()
         self._settings = board
         if board and protocol.fits(board, SETTINGS):
-            self._talk = Talk(board, self)
+            self._talk = BoardExchange(board, self)
             threading.Thread(target=self._talk.run, name="codes", daemon=True).start()
 
     def count(self, cause: str) -> None:
@@ -58,10 +58,10 @@ def _time_suspended() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME) - time.monotonic()
 
 
-class Talk:
+class BoardExchange:
     """The exchange with one board, under one key."""
 
-    def __init__(self, board: Mapping[str, Any], codes: Codes) -> None:
+    def __init__(self, board: Mapping[str, Any], codes: BoardClient) -> None:
         self._caller = protocol.Caller(board["node"], bytes.fromhex(board["key"]))
         self._codes = codes
         self._search = self._board = (board["address"], board["port"])

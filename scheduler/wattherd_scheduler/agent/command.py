@@ -11,10 +11,10 @@ import time
 from pathlib import Path
 from typing import IO
 
-from wattherd_scheduler.agent.attempt import PREPARED, Attempt, End, exited
+from wattherd_scheduler.agent.attempt import PREPARED, Attempt, AttemptEnd, exited
 from wattherd_scheduler.agent.checkpoint import SETTLE_SECONDS, CheckpointFolder
-from wattherd_scheduler.agent.launch import command_for, hand_to, lacks_folder, spawn
-from wattherd_scheduler.system.interfaces import Refusal
+from wattherd_scheduler.agent.launch import chown_tree, command_for, explain_missing_folder, spawn
+from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.throttle import Tree
 from wattherd_scheduler.util import archive
 
@@ -59,7 +59,7 @@ class CommandAttempt(Attempt):
             self.poll.register(self._exit_bell, select.POLLIN)
         return tree
 
-    def step(self, ready: dict[int, int]) -> End | None:
+    def step(self, ready: dict[int, int]) -> AttemptEnd | None:
         if self._pipe.fileno() in ready and self.output.read(self._pipe.fileno()) is False:
             self.poll.unregister(self._pipe)
         status = self._process.poll()
@@ -69,7 +69,7 @@ class CommandAttempt(Attempt):
             return self._after_preparing(status) if self._is_preparing else exited(status)
         return self._dump() if self.deadline and self.can_save else None
 
-    def release(self, end: End) -> None:
+    def release(self, end: AttemptEnd) -> None:
         assert self.tree
         if self._process.poll() is None and (end.outcome == "cancelled" or end.final):
             self.tree.signal(signal.SIGTERM)
@@ -106,10 +106,10 @@ class CommandAttempt(Attempt):
                 archive.unpack(file, path)
         elif self._is_preparing:
             (path / _PREPARED_FOLDER).mkdir()
-        hand_to(self.account, path)
+        chown_tree(self.account, path)
         return path
 
-    def _after_preparing(self, status: int) -> End:
+    def _after_preparing(self, status: int) -> AttemptEnd:
         """Nothing is saved before this, so an attempt that has a checkpoint is prepared."""
         if status:
             end = exited(status)
@@ -119,10 +119,10 @@ class CommandAttempt(Attempt):
             self.tell_checkpoint("folder", self.pack(self._kept, ["*"], self.account.uid)[0])
         except OSError as error:
             self.say(f"what was prepared could not be copied: {error}")
-            return End("evicted") if self.deadline else PREPARED
-        return End("evicted", saved=True) if self.deadline else PREPARED
+            return AttemptEnd("evicted") if self.deadline else PREPARED
+        return AttemptEnd("evicted", saved=True) if self.deadline else PREPARED
 
-    def _tend(self, folder: CheckpointFolder) -> End | None:
+    def _tend(self, folder: CheckpointFolder) -> AttemptEnd | None:
         assert self.tree
         now, is_leaving = self.report.run_seconds, self.deadline is not None
         self._asked_to_leave &= is_leaving
@@ -132,17 +132,19 @@ class CommandAttempt(Attempt):
                 self._asked_to_leave = is_leaving
         elif folder.is_whole(self.tree.pids(), now):
             if self._save(folder) and is_leaving:
-                return End("evicted", saved=True)
+                return AttemptEnd("evicted", saved=True)
         elif now - folder.asked_at > (SETTLE_SECONDS if is_leaving and not self._asked_to_leave else _ANSWER_SECONDS):
             folder.give_up_if_silent()
         return None
 
-    def _after_exit(self, folder: CheckpointFolder, status: int) -> End:
+    def _after_exit(self, folder: CheckpointFolder, status: int) -> AttemptEnd:
         """A wrapper that was not signalled ends when its program does, so the first process speaks for all."""
         if folder.left_whole(status, self.report.run_seconds):
-            return End("evicted", saved=self._save(folder))
+            return AttemptEnd("evicted", saved=self._save(folder))
         if status and self.deadline and folder.asked_at is not None:
-            return End("evicted", why=f"asked for a checkpoint and the command ended with {status}, so it is not used")
+            return AttemptEnd(
+                "evicted", why=f"asked for a checkpoint and the command ended with {status}, so it is not used"
+            )
         return exited(status)
 
     def _save(self, folder: CheckpointFolder) -> bool:
@@ -159,13 +161,13 @@ class CommandAttempt(Attempt):
         self.tell_checkpoint("folder", path)
         return True
 
-    def _dump(self) -> End | None:
+    def _dump(self) -> AttemptEnd | None:
         assert self.tree
         self.tree.hold_at(1.0)
         try:
             image = self.new_folder(f"image-{os.urandom(4).hex()}")
             self.site.system.dump(self.pid, image, max(1.0, (self.deadline or 0) - time.monotonic()))
-        except (Refusal, OSError) as refusal:
+        except (NodeError, OSError) as refusal:
             self._dump_failed = True
             self.tree.hold_at(None)
             if self._process.poll() is None:
@@ -175,13 +177,13 @@ class CommandAttempt(Attempt):
         try:
             self.tell_checkpoint("image", self.pack(image, ["*"], None)[0])
         except OSError as error:
-            return End("evicted", why=f"could not copy the saved process: {error}")
-        return End("evicted", saved=True)
+            return AttemptEnd("evicted", why=f"could not copy the saved process: {error}")
+        return AttemptEnd("evicted", saved=True)
 
     def _restore(self, folder: str) -> Tree | None:
         """None if the command must begin again. The throttle holds only what it starts, so a sleeper stands in."""
         if not os.path.isdir(folder):
-            raise Refusal(lacks_folder(folder))
+            raise NodeError(explain_missing_folder(folder))
         site, (reader, writer) = self.site, os.pipe()
         try:
             image = self.new_folder("image")
@@ -189,7 +191,7 @@ class CommandAttempt(Attempt):
                 archive.unpack(file, image)
             with site.throttle.spawning:
                 self.pid, self._process = site.system.restore(image, writer)
-        except (Refusal, OSError) as refusal:
+        except (NodeError, OSError) as refusal:
             os.close(reader)
             self.say(f"{site.name} {refusal}; the command starts from its beginning")
             self.order.fields["seconds"] = 0.0

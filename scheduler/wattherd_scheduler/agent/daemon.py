@@ -12,11 +12,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from wattherd_scheduler.agent.attempt import Site
-from wattherd_scheduler.agent.board_client import Codes
+from wattherd_scheduler.agent.attempt import AgentContext
+from wattherd_scheduler.agent.board_client import BoardClient
 from wattherd_scheduler.agent.outbox import Outbox
-from wattherd_scheduler.agent.shop import Shop
 from wattherd_scheduler.agent.slurm.throttle import SlurmThrottle
+from wattherd_scheduler.agent.task_runner import TaskRunner
 from wattherd_scheduler.protocol.channel import LEASE_SECONDS, Channel
 from wattherd_scheduler.protocol.framing import VERSION, Message
 from wattherd_scheduler.system import Machine
@@ -48,7 +48,7 @@ def serve(node: str, home: AgentDir) -> None:
     except ThrottleError as error:
         raise OSError(str(error)) from error
     with lock, throttle:
-        Daemon(Site(node, home, throttle, Machine(), Outbox(home))).run()
+        Daemon(AgentContext(node, home, throttle, Machine(), Outbox(home))).run()
 
 
 def _in_background(target: Callable[..., object], *arguments: Any) -> None:
@@ -56,11 +56,13 @@ def _in_background(target: Callable[..., object], *arguments: Any) -> None:
 
 
 class Daemon:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: AgentContext) -> None:
         self._site = site
-        self._shop = Shop(site)
+        self._shop = TaskRunner(site)
         self._warden = SlurmThrottle(site.name)
-        self._codes = Codes(stop=self._obey_stop_code, may_stop=lambda: not self._pinned and self._warden.may_stop())
+        self._codes = BoardClient(
+            stop=self._obey_stop_code, may_stop=lambda: not self._pinned and self._warden.may_stop()
+        )
         self._born = self._host_seen = time.monotonic()
         self._fallback = _LEAST_FALLBACK
         self._pinned = ""

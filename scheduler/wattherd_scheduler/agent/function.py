@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import select
+import shutil
+import socket
 import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
-from wattherd_scheduler.agent.attempt import Attempt, End, Job, Site, exited
-from wattherd_scheduler.agent.launch import TASK_VARIABLES, lacks_folder
-from wattherd_scheduler.agent.workers import Worker, Workers
+from wattherd_scheduler.agent.attempt import AgentContext, AgentJob, Attempt, AttemptEnd, exited
+from wattherd_scheduler.agent.cli import PROGRAM
+from wattherd_scheduler.agent.launch import TASK_VARIABLES, explain_missing_folder, spawn
 from wattherd_scheduler.protocol.channel import fresh_path
-from wattherd_scheduler.protocol.framing import Message
+from wattherd_scheduler.protocol.framing import Decoder, Message
+from wattherd_scheduler.system.accounts import Account
+from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.throttle import Tree
 
 
 class FunctionAttempt(Attempt):
-    _worker: Worker
+    _worker: WorkerProcess
 
-    def __init__(self, site: Site, job: Job, order: Message, checkpoint: Path | None, workers: Workers) -> None:
+    def __init__(
+        self, site: AgentContext, job: AgentJob, order: Message, checkpoint: Path | None, workers: WorkerPool
+    ) -> None:
         super().__init__(site, job, order, checkpoint)
         self._workers = workers
         self._unsent = bytearray()
@@ -44,7 +55,7 @@ class FunctionAttempt(Attempt):
         self._write()
         return worker.tree
 
-    def step(self, ready: dict[int, int]) -> End | None:
+    def step(self, ready: dict[int, int]) -> AttemptEnd | None:
         worker = self._worker
         if worker.output.fileno() in ready and self.output.read(worker.output.fileno()) is False:
             self.poll.unregister(worker.output)
@@ -80,7 +91,7 @@ class FunctionAttempt(Attempt):
             else:
                 self.tell_checkpoint("state", path)
 
-    def release(self, end: End) -> None:
+    def release(self, end: AttemptEnd) -> None:
         self.output.drain(self._worker.output.fileno())
         if self._worker_is_free and end.outcome != "refused":
             self._workers.put_by(self._worker)
@@ -96,21 +107,25 @@ class FunctionAttempt(Attempt):
             self._unsent.clear()
         self.poll.register(self._worker.channel, select.POLLIN | (select.POLLOUT if self._unsent else 0))
 
-    def _hear(self, message: Message) -> End | None:
+    def _hear(self, message: Message) -> AttemptEnd | None:
         if message.kind == "result":
             why = str(message.fields.get("error", ""))[:1000]
-            return End("exited", 1 if why else 0, why, result=message.data)
+            return AttemptEnd("exited", 1 if why else 0, why, result=message.data)
         if message.kind == "lack":
             module = message.fields.get("module")
-            why = f"has no Python module {module}; install it there" if module else lacks_folder(message["folder"])
-            return End("refused", why=why)
+            why = (
+                f"has no Python module {module}; install it there"
+                if module
+                else explain_missing_folder(message["folder"])
+            )
+            return AttemptEnd("refused", why=why)
         self._state, self.progress = message.data, float(message["progress"])
         is_due = self.report.run_seconds - self.last_saved >= self.job.fields["checkpoint_seconds"]
         if is_due or message.kind != "state":
             self.last_rescue()
-        return End("evicted", saved=True) if message.kind == "left" else None
+        return AttemptEnd("evicted", saved=True) if message.kind == "left" else None
 
-    def _died(self) -> End:
+    def _died(self) -> AttemptEnd:
         self.last_rescue()
         process = self._worker.tree.process
         self._worker.tree.hold_at(1.0)
@@ -118,3 +133,123 @@ class FunctionAttempt(Attempt):
             process.wait(3)
         end = exited(process.returncode or 1)
         return end._replace(why=f"its Python process {end.why or f'exited with {process.returncode}'}")
+
+
+_IDLE_SECONDS = 60.0
+_START_SECONDS = 60.0
+_BOOT = "import sys; sys.path[0] = sys.argv[1]; from wattherd_scheduler.agent.worker import main; main()"
+
+
+class WorkerProcess:
+    def __init__(self, tree: Tree, channel: socket.socket, job: AgentJob) -> None:
+        assert tree.process.stdout
+        self.tree = tree
+        self.channel = channel
+        self.output = tree.process.stdout
+        self.decoder = Decoder()
+        self.job = job
+        self.has_function = False
+        """That of `job`."""
+        self.idle_since = 0.0
+        os.set_blocking(self.output.fileno(), False)
+
+    def greeting(self) -> str | None:
+        """Its version of Python, or None if it did not start."""
+        self.tree.hold_at(1.0)
+        self.channel.settimeout(_START_SECONDS)
+        with contextlib.suppress(OSError):
+            for data in iter(lambda: self.channel.recv(1024), b""):
+                for message in self.decoder.feed(data):
+                    self.tree.hold_at(None)
+                    self.channel.setblocking(False)
+                    return str(message.fields.get("python"))
+        return None
+
+    def end(self) -> None:
+        self.tree.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.tree.process.wait(3)
+        self.channel.close()
+        self.output.close()
+
+
+class WorkerPool:
+    def __init__(self, site: AgentContext) -> None:
+        self._site = site
+        self._idle: list[WorkerProcess] = []
+        self._lock = threading.Lock()
+
+    def hire(self, job: AgentJob, account: Account, environment: dict[str, str]) -> WorkerProcess:
+        while True:
+            with self._lock:
+                worker = next((worker for worker in reversed(self._idle) if _suits(worker.job, job)), None)
+                if worker is None:
+                    break
+                self._idle.remove(worker)
+            if worker.tree.process.poll() is None:
+                return worker
+            worker.end()
+        return self._start(job, account, environment)
+
+    def keep_ready(self, job: AgentJob) -> None:
+        """Have a worker for a task that may come. What stands in its way is told if it does come."""
+        with contextlib.suppress(NodeError, OSError):
+            self.put_by(self.hire(job, *job.identify(self._site)))
+
+    def put_by(self, worker: WorkerProcess) -> None:
+        worker.idle_since = time.monotonic()
+        with self._lock:
+            self._idle.append(worker)
+            spare = self._idle.pop(0) if len(self._idle) > self._site.settings["cores"] else None
+        if spare:
+            spare.end()
+
+    def dismiss_idle(self, after_seconds: float = _IDLE_SECONDS) -> None:
+        with self._lock:
+            due = [worker for worker in self._idle if time.monotonic() - worker.idle_since >= after_seconds]
+            self._idle = [worker for worker in self._idle if worker not in due]
+        for worker in due:
+            worker.end()
+
+    def _start(self, job: AgentJob, account: Account, environment: dict[str, str]) -> WorkerProcess:
+        wanted, found, failure = job.fields["python"], set(), ""
+        for interpreter in _interpreters(job, environment):
+            ours, theirs = socket.socketpair()
+            command = [interpreter, "-c", _BOOT, str(PROGRAM), str(theirs.fileno())]
+            options = {"env": environment, "low_priority": self._site.settings["low_priority"]}
+            try:
+                with theirs:
+                    tree = spawn(self._site.throttle, account, command, "/", pass_fds=[theirs.fileno()], **options)
+            except NodeError as refusal:
+                ours.close()
+                failure = str(refusal)
+                continue
+            worker = WorkerProcess(tree, ours, job)
+            version = worker.greeting()
+            if version and wanted in ("", version):
+                return worker
+            if version:
+                found.add(version)
+            else:
+                words = (worker.output.read() or b"").decode(errors="replace").strip().rpartition("\n")[2]
+                failure = f"cannot start {interpreter}: {words[:300]}"
+            worker.end()
+        if found:
+            has = ", ".join(sorted(found))
+            raise NodeError(f"has no Python {wanted}, only {has}; a function needs the version that it was sent from")
+        raise NodeError(failure)
+
+
+def _suits(served: AgentJob, job: AgentJob) -> bool:
+    if served is job:
+        return True
+    same = ("owner", "python", "interpreter", "import_path", "folder")
+    return served.identity == job.identity and all(served.fields[key] == job.fields[key] for key in same)
+
+
+def _interpreters(job: AgentJob, environment: dict[str, str]) -> Iterator[str]:
+    """The submitter's own first, since it has the submitter's packages."""
+    by_version = shutil.which(f"python{job.fields['python'] or 3}", path=environment["PATH"])
+    for path in dict.fromkeys((job.fields["interpreter"], by_version, sys.executable)):
+        if path and os.path.isabs(path) and os.path.exists(path):
+            yield path

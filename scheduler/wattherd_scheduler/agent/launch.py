@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from wattherd_scheduler.system.interfaces import Account, Refusal
+from wattherd_scheduler.system.accounts import Account
+from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.throttle import Throttle, Tree
 
 _NAMES = ("JOB_ID", "TASK_ID", "ARRAY_INDEX", "ITEM", "START", "STOP", "RESTART_COUNT")
@@ -50,18 +51,18 @@ def spawn(throttle: Throttle, account: Account, command: Sequence[str], cwd: str
     try:
         return throttle.start(command, cwd=cwd, preexec_fn=None if account.uid == os.geteuid() else become, **options)
     except subprocess.SubprocessError:
-        raise Refusal(f"does not let the account {account.name} into the folder {cwd}") from None
+        raise NodeError(f"does not let the account {account.name} into the folder {cwd}") from None
     except OSError as error:
-        raise Refusal(lack(error, command[0], cwd, options["env"]["PATH"])) from None
+        raise NodeError(explain_start_error(error, command[0], cwd, options["env"]["PATH"])) from None
 
 
-def lacks_folder(folder: str) -> str:
+def explain_missing_folder(folder: str) -> str:
     return f"has no folder {folder}; share it with the nodes, or submit the job with its input and output files"
 
 
-def lack(error: OSError, program: str, cwd: str, search_path: str) -> str:
+def explain_start_error(error: OSError, program: str, cwd: str, search_path: str) -> str:
     if not os.path.isdir(cwd):
-        return lacks_folder(cwd)
+        return explain_missing_folder(cwd)
     if error.errno == errno.ENOENT:
         if shutil.which(os.path.join(cwd, program) if "/" in program else program, path=search_path):
             return f"lacks the interpreter that the first line of {program} names (has it Windows line endings?)"
@@ -71,7 +72,7 @@ def lack(error: OSError, program: str, cwd: str, search_path: str) -> str:
     return f"cannot run {program}: {error.strerror}"
 
 
-def hand_to(account: Account, folder: Path) -> None:
+def chown_tree(account: Account, folder: Path) -> None:
     """Give the account a folder that nobody else has touched, the top last."""
     if account.uid != os.geteuid():
         for top, folders, files in os.walk(folder, topdown=False):

@@ -8,24 +8,26 @@ import os
 import shutil
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from wattherd_scheduler.protocol.channel import Channel, fresh_path
 from wattherd_scheduler.protocol.framing import VERSION, Decoder, Message
-from wattherd_scheduler.system.agent_dir import AgentDir, write_whole
+from wattherd_scheduler.system.agent_dir import AgentDir
+from wattherd_scheduler.util.files import write_atomically
 
 log = logging.getLogger(__name__)
 _LOG_PIECE = 1 << 18
 
 
-class Key(NamedTuple):
+class AttemptKey(NamedTuple):
     task: str
     attempt: int
 
 
-class Report:
-    def __init__(self, key: Key) -> None:
+class AttemptReport:
+    def __init__(self, key: AttemptKey) -> None:
         self.key = key
         self.output = bytearray()
         self.run_seconds = 0.0
@@ -47,7 +49,7 @@ class Outbox:
     def __init__(self, home: AgentDir) -> None:
         self.link: Channel | None = None
         self._home = home
-        self._reports: dict[Key, Report] = {}
+        self._reports: dict[AttemptKey, AttemptReport] = {}
         self._lock = threading.Lock()
         for folder in list(home.kept.glob("*")):
             try:
@@ -69,20 +71,20 @@ class Outbox:
         if link:
             link.send([message])
 
-    def open(self, key: Key) -> Report:
+    def open(self, key: AttemptKey) -> AttemptReport:
         with self._lock:
-            return self._reports.setdefault(key, Report(key))
+            return self._reports.setdefault(key, AttemptReport(key))
 
-    def keys(self) -> list[Key]:
+    def keys(self) -> list[AttemptKey]:
         with self._lock:
             return list(self._reports)
 
-    def log(self, report: Report, data: bytes) -> None:
+    def log(self, report: AttemptReport, data: bytes) -> None:
         with self._lock:
             self.send(report.message("log", {"offset": len(report.output)}, data))
             report.output += data
 
-    def tell(self, report: Report, message: Message) -> None:
+    def tell(self, report: AttemptReport, message: Message) -> None:
         """A checkpoint or the end. Its file is the outbox's from now on."""
         with self._lock:
             unneeded: Message | None = message
@@ -93,7 +95,7 @@ class Outbox:
         if unneeded and unneeded.file:
             unneeded.file.unlink(missing_ok=True)
 
-    def drop(self, key: Key) -> None:
+    def drop(self, key: AttemptKey) -> None:
         with self._lock:
             report = self._reports.pop(key, None)
         if report:
@@ -122,10 +124,10 @@ class Outbox:
             if report.key not in self._reports:
                 shutil.rmtree(self._folder(report.key), ignore_errors=True)
 
-    def _folder(self, key: Key) -> Path:
+    def _folder(self, key: AttemptKey) -> Path:
         return self._home.kept / f"{key.task}-{key.attempt}"
 
-    def _save(self, report: Report) -> None:
+    def _save(self, report: AttemptReport) -> None:
         folder = self._folder(report.key)
         folder.mkdir(exist_ok=True)
         for message in report.latest.values():
@@ -134,13 +136,13 @@ class Outbox:
                     os.fsync(file.fileno())
                 os.link(message.file, folder / message.kind)
         head = report.message("story", {"version": VERSION, "seconds": report.run_seconds})
-        write_whole(folder / "story", b"".join(message.encode() for message in (head, *report.story())))
+        write_atomically(folder / "story", b"".join(message.encode() for message in (head, *report.story())))
 
     def _load(self, path: Path) -> None:
         head, *story = Decoder().feed(path.read_bytes())
         if head["version"] != VERSION or story[-1].kind != "ended":
             raise ValueError("it is cut short, or of another version")
-        report = self.open(Key(head["task"], head["attempt"]))
+        report = self.open(AttemptKey(head["task"], head["attempt"]))
         report.run_seconds, report.is_kept = head["seconds"], True
         for message in story:
             if message.kind == "log":
@@ -151,3 +153,46 @@ class Outbox:
                 file = fresh_path(self._home.spool)
                 os.link(path.with_name(message.kind), file)
                 message.file = file
+
+
+_TAIL_BYTES = 64 << 10
+_READ_BYTES = 1 << 16
+_FLOOD_BYTES_A_SECOND = 50e6
+
+
+class OutputLimiter:
+    """Keeps the first `most` bytes and the very end. What lies between is read at a bounded rate, and dropped."""
+
+    def __init__(self, most: int, keep: Callable[[bytes], None]) -> None:
+        self._room = most
+        self._keep = keep
+        self._tail = b""
+        self._past = 0
+
+    def read(self, pipe: int) -> bool | None:
+        """From a pipe that does not block. False at its end, None if it is empty for now."""
+        try:
+            data = os.read(pipe, _READ_BYTES)
+        except BlockingIOError:
+            return None
+        kept, rest = data[: self._room], data[self._room :]
+        if kept:
+            self._room -= len(kept)
+            self._keep(kept)
+        if rest:
+            if not self._past:
+                self._keep(b"\n[wattherd: the log is full. Its end will follow when the task ends.]\n")
+            self._past += len(rest)
+            self._tail = (self._tail + rest)[-_TAIL_BYTES:]
+            time.sleep(len(rest) / _FLOOD_BYTES_A_SECOND)
+        return bool(data)
+
+    def drain(self, pipe: int) -> None:
+        """What a pipe can hold at most, and no more: a child that outlived the task may write on."""
+        for _ in range(32):
+            if not self.read(pipe):
+                return
+
+    def close(self) -> None:
+        if self._past:
+            self._keep(f"[wattherd: {self._past - len(self._tail):,} bytes left out]\n".encode() + self._tail)

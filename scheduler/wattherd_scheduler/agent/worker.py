@@ -29,7 +29,7 @@ def main() -> None:
     for name in [name for name in sys.modules if name.startswith("wattherd_")]:
         del sys.modules[name]
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    Worker(int(sys.argv[2])).serve()
+    FunctionRunner(int(sys.argv[2])).serve()
 
 
 def _stamp(path: str) -> int | None:
@@ -62,7 +62,7 @@ class OwnModules:
             self._known = set(sys.modules)
 
 
-class Worker:
+class FunctionRunner:
     _job: Message
 
     def __init__(self, channel: int) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from wattherd_scheduler.protocol.stream import Stream
+from wattherd_scheduler.protocol.channel import Stream
 
 
 class AgentGone(OSError):

@@ -9,12 +9,9 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, Protocol
 
 from wattherd_scheduler.protocol.framing import Decoder, Message, WireError
-
-if TYPE_CHECKING:
-    from wattherd_scheduler.protocol.stream import Stream
 
 MAX_FILE = 64 << 30
 LEASE_SECONDS = 10.0
@@ -129,3 +126,16 @@ def _frames(message: Message) -> Iterator[bytes]:
                     break
             message = Message(message.kind, {**message.fields, "has_file": True}, message.data)
     yield message.encode()
+
+
+class Stream(Protocol):
+    """A socket or a paramiko channel, blocking. One thread reads while another writes."""
+
+    def recv(self, most: int, /) -> bytes: ...
+
+    def sendall(self, data: bytes, /) -> None: ...
+
+    def shutdown(self, how: int, /) -> None:
+        """Called with 2, before `close`. Between them they must end a `recv` or `sendall` in another thread."""
+
+    def close(self) -> None: ...

@@ -10,18 +10,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from wattherd_scheduler.agent.launch import hand_to
+from wattherd_scheduler.agent.launch import chown_tree
 from wattherd_scheduler.agent.slurm.runner import VERSION
 from wattherd_scheduler.api import validation
 from wattherd_scheduler.api.ids import NO_INDEX
 from wattherd_scheduler.api.jobs import JobError, JobRequest
 from wattherd_scheduler.api.nodes import NodeSpec
 from wattherd_scheduler.api.shape import arch_name
-from wattherd_scheduler.system.accounts import account_for
-from wattherd_scheduler.system.agent_dir import write_whole
-from wattherd_scheduler.system.interfaces import Account, Refusal
-from wattherd_scheduler.system.policy import Policy
+from wattherd_scheduler.system.accounts import Account, account_for
+from wattherd_scheduler.system.errors import NodeError
+from wattherd_scheduler.system.policy import NodePolicy
 from wattherd_scheduler.transport import bundle
+from wattherd_scheduler.util.files import write_atomically
 from wattherd_scheduler.util.hostlist import compress, ranges
 
 MOST_CHUNKS = 200
@@ -43,10 +43,10 @@ class Batch(NamedTuple):
 
 def account_of(owner: str, specs: Mapping[str, NodeSpec]) -> Account:
     """Slurm has one account for a job on all nodes, so the first node's `accounts` speaks for all."""
-    policy = Policy.from_json(next(iter(specs.values())).system)
+    policy = NodePolicy.from_json(next(iter(specs.values())).system)
     try:
         account = account_for(owner, policy)
-    except Refusal as refusal:
+    except NodeError as refusal:
         raise JobError(f"the host {str(refusal).replace('ssh_user = ', 'run the host as ')}") from None
     if account.uid == 0 and not policy.allow_root:
         raise JobError("the job would run as root; map its owner to an account, or set allow_root_jobs under [site]")
@@ -63,7 +63,7 @@ def lay_out(
     folder.mkdir(0o700)
     try:
         numbers = _fill(folder, request, uploads, sum(spec.cores for spec in specs.values()), save_seconds)
-        hand_to(account, folder)
+        chown_tree(account, folder)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
@@ -147,6 +147,6 @@ def _runner(root: Path) -> Path:
             f"others may write to {root}, and could change the jobs in it; give it to the host's account alone"
         )
     if not path.exists():
-        write_whole(path, content)
+        write_atomically(path, content)
         path.chmod(0o644)
     return path

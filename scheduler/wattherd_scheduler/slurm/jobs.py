@@ -23,7 +23,7 @@ from wattherd_scheduler.slurm.commands import SlurmError, SlurmUnreachable
 from wattherd_scheduler.slurm.poller import SlurmPoller
 from wattherd_scheduler.slurm.store import SlurmStore
 from wattherd_scheduler.slurm.views import Viewer
-from wattherd_scheduler.transport.job_files import Files
+from wattherd_scheduler.transport.job_files import JobFiles
 
 T = TypeVar("T")
 _INLINE_BYTES, _LOG_BYTES, _OUTPUT_BYTES = 64 << 10, 1 << 20, 1 << 30
@@ -33,7 +33,7 @@ _CANCEL_SECONDS = 10.0
 
 class SlurmJobs:
     def __init__(self, ledger: SlurmStore, poller: SlurmPoller, folder: Path) -> None:
-        self._ledger, self._poller, self._files = ledger, poller, Files(folder)
+        self._ledger, self._poller, self._files = ledger, poller, JobFiles(folder)
         self._submitting = threading.Lock()
 
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:

@@ -11,11 +11,11 @@ from typing import Any
 
 from wattherd_scheduler.agent.cli import NO_AGENT
 from wattherd_scheduler.api.nodes import AgentGone
-from wattherd_scheduler.protocol.stream import Stream
+from wattherd_scheduler.protocol.channel import Stream
 from wattherd_scheduler.ssh import bootstrap
-from wattherd_scheduler.ssh.session import Login, Session, printable
-from wattherd_scheduler.system import once, service
-from wattherd_scheduler.system.interfaces import Refusal
+from wattherd_scheduler.ssh.session import Login, SshSession, printable
+from wattherd_scheduler.system import machine, service
+from wattherd_scheduler.system.errors import InUseError, NodeError
 from wattherd_scheduler.transport import bundle
 
 START_SECONDS = 60.0
@@ -32,7 +32,7 @@ class NoAnswer(OSError):
 
 @dataclass(frozen=True)
 class SshNode:
-    """Errors are OSErrors and `Refusal`s, whose words follow the node's name."""
+    """Errors are OSErrors and `NodeError`s, whose words follow the node's name."""
 
     name: str
     login: Login
@@ -48,11 +48,11 @@ class SshNode:
     def ask(self, question: str, settings: Mapping[str, Any], seconds: float = ANSWER_SECONDS) -> dict[str, Any]:
         """What `Machine.answer` says on the node."""
         asked = {"question": question, "settings": settings, "details": {"node": self.name, "folder": self.folder}}
-        with contextlib.closing(self.run_module(once.__name__)) as session:
+        with contextlib.closing(self.run_module(machine.__name__)) as session:
             try:
                 with session.deadline(seconds, "answer"):
                     session.sendall(json.dumps(asked).encode() + b"\n")
-                    line = session.read_after(once.MARK.encode())
+                    line = session.read_after(machine.MARK.encode())
             except TimeoutError as error:
                 raise NoAnswer(str(error)) from None
             if line is None:
@@ -63,16 +63,16 @@ class SshNode:
         try:
             reply = json.loads(line)
             if "refusal" in reply:
-                raise Refusal(printable(str(reply["refusal"])))
+                raise (InUseError if reply.get("in_use") else NodeError)(printable(str(reply["refusal"])))
             return dict(reply["answer"])
         except (ValueError, TypeError, KeyError):
             raise OSError("gave an answer that cannot be read") from None
 
-    def run_module(self, module: str, words: Sequence[str] = ()) -> Session:
+    def run_module(self, module: str, words: Sequence[str] = ()) -> SshSession:
         """The `main` of one of the zipapp's modules, which finds the words from `sys.argv[2]` on."""
         return self._run(["-ISc", RUN_MODULE.format(module), "@ZIPAPP", *words])
 
-    def _run(self, arguments: Sequence[str], with_service: Sequence[str] = ()) -> Session:
+    def _run(self, arguments: Sequence[str], with_service: Sequence[str] = ()) -> SshSession:
         """Python on the node with these arguments, once the zipapp is there."""
         zipapp = bundle.zipapp()
         order = {
@@ -84,7 +84,7 @@ class SshNode:
             "arguments_with_service": with_service,
         }
         command = shlex.join(["exec", "env", f"WATTHERD_NODE={self.name}", self.python, "-ISc", LOADER])
-        session = Session(self.login, command)
+        session = SshSession(self.login, command)
         try:
             with session.deadline(START_SECONDS, "start Python"):
                 with contextlib.suppress(OSError):  # if Python is not there, what follows says so
@@ -98,7 +98,7 @@ class SshNode:
             raise
         return session
 
-    def _why_not(self, session: Session) -> str:
+    def _why_not(self, session: SshSession) -> str:
         status, said = session.ending()
         if status is None:
             return "broke off the SSH connection"
@@ -109,7 +109,7 @@ class SshNode:
 class _Relay:
     """The stream to an agent. When it ends badly, the error says why."""
 
-    def __init__(self, session: Session, node: str) -> None:
+    def __init__(self, session: SshSession, node: str) -> None:
         self._session, self._node = session, node
         self.sendall, self.shutdown, self.close = session.sendall, session.shutdown, session.close
 

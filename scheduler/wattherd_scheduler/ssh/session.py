@@ -44,7 +44,7 @@ class Login:
         return [self.known_hosts] if self.known_hosts else usual
 
 
-class Session:
+class SshSession:
     """Blocking. One thread may read while another writes, and a third may close it."""
 
     def __init__(self, login: Login, command: str) -> None:

@@ -5,15 +5,26 @@ from __future__ import annotations
 import os
 import pwd
 import stat
+from typing import NamedTuple
 
-from wattherd_scheduler.system.interfaces import Account, Refusal
-from wattherd_scheduler.system.policy import Policy
+from wattherd_scheduler.system.errors import NodeError
+from wattherd_scheduler.system.policy import NodePolicy
 
 FIRST_PERSON_UID = 1000
 
 
-def account_for(owner: str, policy: Policy) -> Account:
-    """The account for this owner's jobs. Raises `Refusal` if there is none that is safe."""
+class Account(NamedTuple):
+    """A Unix account that jobs run as."""
+
+    name: str
+    uid: int
+    gid: int
+    groups: tuple[int, ...]
+    home: str
+
+
+def account_for(owner: str, policy: NodePolicy) -> Account:
+    """The account for this owner's jobs. Raises `NodeError` if there is none that is safe."""
     mapped = policy.accounts.get(owner, policy.accounts.get("*"))
     cure = f'in [[nodes]], write accounts = {{ "{owner}" = "ACCOUNT" }}, or "*" for every owner'
     if os.geteuid() != 0:
@@ -22,25 +33,25 @@ def account_for(owner: str, policy: Policy) -> Account:
     if mapped is None and (account is None or account.uid < FIRST_PERSON_UID):
         if policy.allow_root:
             return _current()
-        raise Refusal(f"has no ordinary account named {owner}; create one, or {cure}")
+        raise NodeError(f"has no ordinary account named {owner}; create one, or {cure}")
     if account is None:
-        raise Refusal(f"has no account named {mapped}; create it, or correct accounts in [[nodes]]")
+        raise NodeError(f"has no account named {mapped}; create it, or correct accounts in [[nodes]]")
     if policy.allow_root:
         return account
     if account.uid == 0:
-        raise Refusal(f"runs no job as root unless [site] has allow_root_jobs = true; {cure}")
+        raise NodeError(f"runs no job as root unless [site] has allow_root_jobs = true; {cure}")
     for path in policy.secrets:
         if _can_read(account, path):
-            raise Refusal(f"runs no job as {account.name}, who can read {path}; {cure}")
+            raise NodeError(f"runs no job as {account.name}, who can read {path}; {cure}")
     return account
 
 
-def _own_account(mapped: str | None, policy: Policy) -> Account:
+def _own_account(mapped: str | None, policy: NodePolicy) -> Account:
     """An agent that is not root has only its own account to give, and a job there can read all that the agent can."""
     own = _current()
     if mapped == own.name or (mapped is None and (policy.local or policy.allow_root)):
         return own
-    raise Refusal(
+    raise NodeError(
         f"has an agent that runs as {own.name}, and so cannot keep jobs from its key; in [[nodes]], write "
         f'ssh_user = "root", or accept that with accounts = {{ "*" = "{own.name}" }}'
     )

@@ -15,18 +15,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from wattherd_scheduler.util.files import write_atomically
+
 SETTINGS_VERSION = 1
 _MOST_LOG_BYTES = 1 << 20
 _STOP_SECONDS = 20.0
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    partial = path.with_name(f"{path.name}.{os.urandom(4).hex()}.part")
-    with partial.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
 
 
 class AgentDir:
@@ -58,7 +51,7 @@ class AgentDir:
     def save_settings(self, changes: dict[str, Any]) -> None:
         before = self.settings()
         if {**before, **changes} != before:
-            write_whole(self._settings, json.dumps({**before, **changes, "version": SETTINGS_VERSION}).encode())
+            write_atomically(self._settings, json.dumps({**before, **changes, "version": SETTINGS_VERSION}).encode())
 
     def claim(self) -> IO[str] | None:
         """Be this folder's one agent for as long as the file is open. None if another is."""

@@ -21,8 +21,8 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from wattherd_scheduler.system.interfaces import Refusal
-from wattherd_scheduler.system.policy import Policy
+from wattherd_scheduler.system.errors import NodeError
+from wattherd_scheduler.system.policy import NodePolicy
 
 VERSION = 1
 NOBODY = 65534
@@ -61,7 +61,7 @@ class Restored(NamedTuple):
     """Ends with the job's status (128 + N after signal N). Killing it ends the whole tree."""
 
 
-def trouble(policy: Policy) -> str:
+def trouble(policy: NodePolicy) -> str:
     """Why CRIU cannot move a process here, or nothing if it can. It tries one, which takes about half a second."""
     quiet: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     if not policy.allow_root:  # saving another account's process takes more rights
@@ -84,14 +84,14 @@ def trouble(policy: Policy) -> str:
                 )
             finally:
                 keeper.kill()
-    except Refusal as refusal:
+    except NodeError as refusal:
         return str(refusal)
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"could not try CRIU ({error})"
 
 
-def dump(pid: int, folder: str, policy: Policy, seconds: float) -> None:
-    """Write the tree under the session leader `pid` into `folder`, and end it. After a `Refusal` it runs on.
+def dump(pid: int, folder: str, policy: NodePolicy, seconds: float) -> None:
+    """Write the tree under the session leader `pid` into `folder`, and end it. After a `NodeError` it runs on.
 
     Only root may be able to write to the folder, since an image says which account it runs under.
     """
@@ -101,7 +101,7 @@ def dump(pid: int, folder: str, policy: Policy, seconds: float) -> None:
         if os.readlink(f"/proc/{pid}/ns/pid") != os.readlink("/proc/self/ns/pid"):
             command = ["nsenter", f"--target={pid}", "--pid", "--mount", "--time", *command]
     except OSError:
-        raise Refusal("could not save the process, which had ended") from None
+        raise NodeError("could not save the process, which had ended") from None
     command += [f"--tree={notes['pid']}", *_places(folder, "dump")]
     with subprocess.Popen(
         command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
@@ -110,14 +110,14 @@ def dump(pid: int, folder: str, policy: Policy, seconds: float) -> None:
             failed = criu.wait(seconds)
         except subprocess.TimeoutExpired:
             os.killpg(criu.pid, signal.SIGKILL)
-            raise Refusal(f"could not save the process with CRIU within {seconds:.0f} s") from None
+            raise NodeError(f"could not save the process with CRIU within {seconds:.0f} s") from None
     if failed:
-        raise Refusal(f"could not save the process with CRIU ({_first_error(folder, 'dump')})")
+        raise NodeError(f"could not save the process with CRIU ({_first_error(folder, 'dump')})")
     with open(os.path.join(folder, NOTES), "w") as file:  # last, so that an image without it is known to be partial
         json.dump(notes, file)
 
 
-def restore(folder: str, output: int, policy: Policy, seconds: float) -> Restored:
+def restore(folder: str, output: int, policy: NodePolicy, seconds: float) -> Restored:
     """Let a dumped tree go on, with the pipe `output` in place of the one that it wrote to."""
     notes = _read_notes(folder)
     command = [_program(policy), "restore", "--restore-detached", *OPTIONS, *_places(folder, "restore")]
@@ -142,7 +142,7 @@ def restore(folder: str, output: int, policy: Policy, seconds: float) -> Restore
         if not (waiting.poll(seconds * 1000) and ready.read(1)):
             keeper.kill()
             keeper.wait()
-            raise Refusal(f"could not restore the process with CRIU ({_first_error(folder, 'restore')})")
+            raise NodeError(f"could not restore the process with CRIU ({_first_error(folder, 'restore')})")
     return Restored(_release(keeper.pid, notes["pid"]), keeper)
 
 
@@ -165,12 +165,12 @@ def _tree(root: int) -> list[int]:
     return found
 
 
-def _program(policy: Policy) -> str:
+def _program(policy: NodePolicy) -> str:
     path = shutil.which(policy.criu, path=os.environ.get("PATH", os.defpath) + ":/usr/local/sbin:/usr/sbin:/sbin")
     if path is None:
-        raise Refusal(f"has no program {policy.criu}; install CRIU there" if policy.criu else "has CRIU turned off")
+        raise NodeError(f"has no program {policy.criu}; install CRIU there" if policy.criu else "has CRIU turned off")
     if os.geteuid() != 0:
-        raise Refusal("has an agent that is not root, which CRIU needs")
+        raise NodeError("has an agent that is not root, which CRIU needs")
     return path
 
 
@@ -203,9 +203,9 @@ def _read_notes(folder: str) -> dict[str, Any]:
             notes: dict[str, Any] = json.load(file)
         newer = notes["version"] > VERSION
     except (OSError, ValueError, KeyError, TypeError):
-        raise Refusal("was given a saved process that is incomplete") from None
+        raise NodeError("was given a saved process that is incomplete") from None
     if newer:
-        raise Refusal("was given a process saved by a newer wattherd")
+        raise NodeError("was given a process saved by a newer wattherd")
     return notes
 
 
@@ -215,7 +215,7 @@ def _inner_pid(pid: int) -> int:
 
 def _clock_offsets(process: str) -> dict[str, float]:
     if not os.path.exists("/proc/self/timens_offsets"):
-        raise Refusal("has no time namespaces, which came with Linux 5.6")
+        raise NodeError("has no time namespaces, which came with Linux 5.6")
     lines = _lines(f"/proc/{process}/timens_offsets")
     return {words[0]: int(words[1]) + int(words[2]) / 1e9 for words in lines if words}
 

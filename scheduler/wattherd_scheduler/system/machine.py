@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import json
 import os
 import platform
 import subprocess
+import sys
 import threading
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from wattherd_scheduler.system import criu, power, service
-from wattherd_scheduler.system.accounts import account_for
-from wattherd_scheduler.system.interfaces import Account, Refusal
-from wattherd_scheduler.system.people import person_present
-from wattherd_scheduler.system.policy import Policy
-from wattherd_scheduler.system.presence import Presence
+from wattherd_scheduler.system.accounts import Account, account_for
+from wattherd_scheduler.system.activity import ActivityMonitor, person_present
+from wattherd_scheduler.system.errors import InUseError, NodeError
+from wattherd_scheduler.system.policy import NodePolicy
 
 RESTORE_SECONDS = 600.0
 
@@ -23,13 +24,13 @@ RESTORE_SECONDS = 600.0
 class Machine:
     def __init__(self) -> None:
         self._settings: Mapping[str, Any] = {}
-        self._presence = Presence()
+        self._presence = ActivityMonitor()
         self._criu_lock = threading.Lock()
         self._criu_trouble: dict[tuple[str, bool], str] = {}
 
     @property
-    def _policy(self) -> Policy:
-        return Policy.from_json(self._settings)
+    def _policy(self) -> NodePolicy:
+        return NodePolicy.from_json(self._settings)
 
     def configure(self, settings: Mapping[str, Any]) -> None:
         self._settings = settings
@@ -62,7 +63,7 @@ class Machine:
         elif question == "power_off":
             power.stop(self._policy)
         else:
-            raise Refusal(f'has an agent too old to know "{question}"; run wattherd node install again')
+            raise NodeError(f'has an agent too old to know "{question}"; run wattherd node install again')
         return {}
 
     def _try_criu(self) -> str:
@@ -79,7 +80,7 @@ class Machine:
         for owner in policy.accounts:
             try:
                 account_for(owner, policy)
-            except Refusal as refusal:
+            except NodeError as refusal:
                 refusals.append(str(refusal))
         return {
             "python": platform.python_version(),
@@ -93,3 +94,18 @@ class Machine:
             "criu_trouble": self._try_criu(),
             "account_trouble": list(dict.fromkeys(refusals)),
         }
+
+
+MARK = "wattherd-answer:"
+
+
+def main() -> None:
+    asked = json.loads(sys.stdin.readline())
+    machine = Machine()
+    machine.configure(asked["settings"])
+    reply: dict[str, object]
+    try:
+        reply = {"answer": machine.answer(asked["question"], asked["details"])}
+    except NodeError as refusal:
+        reply = {"refusal": str(refusal), "in_use": isinstance(refusal, InUseError)}
+    print(MARK + json.dumps(reply))

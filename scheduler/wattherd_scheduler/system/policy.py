@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from wattherd_scheduler.system.interfaces import Refusal
+from wattherd_scheduler.system.errors import NodeError
 
 VERSION = 1
 
 
-class Policy(NamedTuple):
+class NodePolicy(NamedTuple):
     accounts: Mapping[str, str] = {}
     """The account for each owner's jobs. "*" stands for every other owner."""
     allow_root: bool = False
@@ -29,10 +29,10 @@ class Policy(NamedTuple):
         return {"version": VERSION, **self._asdict(), "accounts": dict(self.accounts)}
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Policy:
+    def from_json(cls, data: Mapping[str, Any]) -> NodePolicy:
         """With no settings, jobs run under the agent's own account, and the machine is left alone."""
         if not data:
             return cls(local=True, allow_root=True, criu="")
         if data.get("version", VERSION) > VERSION:
-            raise Refusal("was given settings by a newer wattherd; run wattherd node install again")
+            raise NodeError("was given settings by a newer wattherd; run wattherd node install again")
         return cls(**{key: data[key] for key in cls._fields if key in data})

@@ -7,14 +7,12 @@ import socket
 import subprocess
 import tempfile
 
-from wattherd_scheduler.system.interfaces import Refusal
-from wattherd_scheduler.system.people import person_present
-from wattherd_scheduler.system.policy import Policy
+from wattherd_scheduler.system.activity import person_present
+from wattherd_scheduler.system.errors import IS_HOST, InUseError, NodeError
+from wattherd_scheduler.system.policy import NodePolicy
 
 COMMAND_SECONDS = 3.0
 """A command that is still running then is left to it."""
-IN_USE = "is in use"
-IS_HOST = "is the machine that the host runs on; give it always_on = true in [[nodes]]"
 
 
 def machine_marks() -> tuple[str, ...]:
@@ -27,25 +25,25 @@ def machine_marks() -> tuple[str, ...]:
     return _first_line("/proc/sys/kernel/random/boot_id"), lasting
 
 
-def may_be_host(policy: Policy) -> bool:
+def may_be_host(policy: NodePolicy) -> bool:
     """In doubt it is."""
     return policy.local or not policy.host_marks or bool(set(machine_marks()) & set(policy.host_marks))
 
 
-def check_stop(policy: Policy) -> None:
-    """Raise `Refusal` if this machine must not go off now, by whatever switch."""
+def check_stop(policy: NodePolicy) -> None:
+    """Raise `NodeError` if this machine must not go off now, by whatever switch."""
     if may_be_host(policy):
-        raise Refusal(IS_HOST)
+        raise NodeError(IS_HOST)
     person = person_present(policy.login_idle_seconds)
     if person:
-        raise Refusal(f"{IN_USE}: {person}")
+        raise InUseError(f"is in use: {person}")
 
 
-def stop(policy: Policy) -> None:
+def stop(policy: NodePolicy) -> None:
     """Run the stop command. Only the node's silence shows that it worked."""
     check_stop(policy)
     if not policy.stop_command:
-        raise Refusal("has no stop command")
+        raise NodeError("has no stop command")
     with tempfile.TemporaryFile() as output:
         command = subprocess.Popen(
             policy.stop_command,
@@ -62,7 +60,7 @@ def stop(policy: Policy) -> None:
         if 0 < status < 128:  # a shutdown may well end its own command with a signal
             output.seek(0)
             said = " ".join(output.read(400).decode(errors="replace").split()) or f"status {status}"
-            raise Refusal(f"has a stop command that failed ({said}); correct stop_command in [[nodes]]")
+            raise NodeError(f"has a stop command that failed ({said}); correct stop_command in [[nodes]]")
 
 
 def _first_line(path: str) -> str:

@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from wattherd_scheduler.system.agent_dir import AgentDir, write_whole
-from wattherd_scheduler.system.interfaces import Refusal
+from wattherd_scheduler.system.agent_dir import AgentDir
+from wattherd_scheduler.system.errors import NodeError
+from wattherd_scheduler.util.files import write_atomically
 
 UNITS = "/etc/systemd/system"
 
@@ -53,17 +54,17 @@ def enabled_link(node: str) -> str:
 def install(node: str, folder: str, settings: Mapping[str, Any]) -> str:
     """Write and start the unit, and return its path."""
     if os.geteuid() != 0:
-        raise Refusal('takes a service only from root; write ssh_user = "root" in [[nodes]]')
+        raise NodeError('takes a service only from root; write ssh_user = "root" in [[nodes]]')
     if not os.path.isdir("/run/systemd/system"):
-        raise Refusal("does not run systemd; it needs no service, since the host starts the agent over SSH")
+        raise NodeError("does not run systemd; it needs no service, since the host starts the agent over SSH")
     home, path = AgentDir(Path(folder).expanduser() / node), Path(UNITS, unit_name(node))
     python = sys.executable.replace("%", "%%").replace("$", "$$")
     try:
         home.make()
         home.save_settings({"system": settings})
-        write_whole(path, UNIT.format(node=node, home=home, python=python).encode())
+        write_atomically(path, UNIT.format(node=node, home=home, python=python).encode())
     except OSError as error:
-        raise Refusal(f"could not write {error.filename} ({error.strerror})") from None
+        raise NodeError(f"could not write {error.filename} ({error.strerror})") from None
     _systemctl("daemon-reload")
     _systemctl("enable", "--now", unit_name(node))
     return str(path)
@@ -73,6 +74,6 @@ def _systemctl(*arguments: str) -> None:
     try:
         done = subprocess.run(["systemctl", *arguments], capture_output=True, text=True, timeout=40, check=False)
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise Refusal(f"could not run systemctl {arguments[0]} ({error})") from None
+        raise NodeError(f"could not run systemctl {arguments[0]} ({error})") from None
     if done.returncode:
-        raise Refusal(f"failed at systemctl {' '.join(arguments)} ({' '.join(done.stderr.split())[:300]})")
+        raise NodeError(f"failed at systemctl {' '.join(arguments)} ({' '.join(done.stderr.split())[:300]})")

@@ -22,7 +22,7 @@ _TOKEN_SECONDS = 21600
 _ANSWER_SECONDS = 2.0
 
 
-class Metadata:
+class MetadataClient:
     def __init__(self, url: str) -> None:
         self._url, self._token = url.rstrip("/"), ""
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -70,7 +70,7 @@ def _seconds_left(notice: bytes) -> float:
 
 def main() -> None:
     url, lease = sys.argv[2:]
-    metadata = Metadata(url)
+    metadata = MetadataClient(url)
     for line in sys.stdin:
         asked = json.loads(line)
         if asked["renew"]:

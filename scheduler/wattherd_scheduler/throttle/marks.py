@@ -75,7 +75,7 @@ def _born_between(after: int, newest: int) -> Iterable[int]:
     return [pid for pid in all_pids() if after < pid <= newest]
 
 
-class Family:
+class ProcessTracker:
     """The processes that bear one mark. Each look asks only after the pids given out lately."""
 
     def __init__(self, mark: int, leader: int) -> None:

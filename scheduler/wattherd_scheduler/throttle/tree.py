@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from wattherd_scheduler.throttle import cgroups, marks, proc
-from wattherd_scheduler.throttle.rhythm import Rhythm
+from wattherd_scheduler.throttle.duty_cycle import DutyCycle
 
 
 def checked(duty: float) -> float:
@@ -37,8 +37,8 @@ class Tree:
         self.own_duty: float | None = None
         self.ended = False
         self.cgroup: cgroups.Cgroup | None = None
-        self._family = marks.Family(mark, process.pid)
-        self._rhythm = Rhythm(period, time.monotonic())
+        self._family = marks.ProcessTracker(mark, process.pid)
+        self._rhythm = DutyCycle(period, time.monotonic())
         self._changed = changed
         self._lock = threading.Lock()
         self._parent = parent

@@ -8,7 +8,7 @@ from pathlib import Path
 from wattherd_scheduler.api.nodes import AgentGone, NodeSpec, Options
 from wattherd_scheduler.protocol.channel import LEASE_SECONDS, Channel
 from wattherd_scheduler.protocol.framing import VERSION, Message
-from wattherd_scheduler.transport.job_files import sync
+from wattherd_scheduler.util.files import sync_path
 
 _SOONEST, _EAGER, _SELDOM = 0.02, 1.0, 60.0
 _AFTER_STOP_SECONDS = 120.0
@@ -111,7 +111,7 @@ class AgentConnection:
     def _heard(self, link: Channel, messages: list[Message]) -> None:
         for message in messages:
             if message.file:
-                sync(message.file)
+                sync_path(message.file)
             if message.kind == "hello":
                 self.trouble, self._pause = "", _SOONEST
         self._deliver(self, link, messages)

@@ -8,19 +8,12 @@ from pathlib import Path
 
 from wattherd_scheduler.api.jobs import File, JobError
 from wattherd_scheduler.protocol.channel import MAX_FILE, fresh_path
+from wattherd_scheduler.util.files import sync_path
 
 _UPLOAD_SECONDS = 86400
 
 
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-class Files:
+class JobFiles:
     def __init__(self, folder: Path) -> None:
         self.spool = folder / "spool"
         self._uploads = folder / "uploads"
@@ -36,7 +29,7 @@ class Files:
         path = fresh_path(self.spool)
         try:
             shutil.copyfile(source, path)
-            sync(path)
+            sync_path(path)
             path.rename(self._uploads / path.name)
         finally:
             path.unlink(missing_ok=True)
@@ -58,7 +51,7 @@ class Files:
         for key in keys:
             with contextlib.suppress(FileExistsError):
                 os.link(self._uploads / key, folder / key)
-        sync(folder)
+        sync_path(folder)
 
     def input(self, job: int, key: str) -> Path:
         return self._jobs / str(job) / "inputs" / key
@@ -73,7 +66,7 @@ class Files:
         """Move a file, whose content is synced already, to its place."""
         self._make(job, target.parent.name)
         spooled.replace(target)
-        sync(target.parent)
+        sync_path(target.parent)
 
     def job_ended(self, job: int) -> None:
         if (self._jobs / str(job)).exists():
@@ -91,6 +84,6 @@ class Files:
         folder = self._jobs / str(job) / part
         if not folder.exists():
             folder.mkdir(parents=True)
-            sync(folder.parent)
-            sync(self._jobs)
+            sync_path(folder.parent)
+            sync_path(self._jobs)
         return folder

@@ -25,12 +25,12 @@ def pack(
     target: IO[bytes],
     patterns: Sequence[str] = ("*",),
     owner: int | None = None,
-    most_bytes: float = math.inf,
+    max_bytes: float = math.inf,
 ) -> set[str]:
     """Pack what the patterns name, with all that is in it, and return the patterns that named nothing.
 
     With an `owner`, other accounts' files are left out: root packs them, and a hard link could lead anywhere.
-    A file that would take it past `most_bytes` raises ArchiveError before it is copied.
+    A file that would take it past `max_bytes` raises ArchiveError before it is copied.
     """
     wanted = {pattern: [part for part in pattern.split("/") if part not in ("", ".")] for pattern in patterns}
     unmatched = set(patterns)
@@ -41,8 +41,8 @@ def pack(
                 matched = {pattern for pattern, parts in wanted.items() if _matches(path.parts, parts)}
                 if matched:
                     unmatched -= matched
-                    _add(tar, str(path), name, descriptor, owner, most_bytes)
-    _check_size(tar.offset + tarfile.RECORDSIZE, most_bytes)
+                    _add(tar, str(path), name, descriptor, owner, max_bytes)
+    _check_size(tar.offset + tarfile.RECORDSIZE, max_bytes)
     return unmatched
 
 
@@ -61,9 +61,9 @@ def unpack(source: IO[bytes], folder: Path) -> list[Path]:
     return written
 
 
-def _check_size(size: int, most_bytes: float) -> None:
-    if size > most_bytes:
-        raise ArchiveError(f"the files come to more than {most_bytes / 2**30:g} GB, the limit")
+def _check_size(size: int, max_bytes: float) -> None:
+    if size > max_bytes:
+        raise ArchiveError(f"the files come to more than {max_bytes / 2**30:g} GB, the limit")
 
 
 def _stays_inside(name: str) -> bool:
@@ -79,7 +79,7 @@ def _matches(path: Sequence[str], pattern: Sequence[str]) -> bool:
     return (path[0] == pattern[0] or fnmatchcase(path[0], pattern[0])) and _matches(path[1:], pattern[1:])
 
 
-def _add(tar: tarfile.TarFile, path: str, name: str, folder: int, owner: int | None, most_bytes: float) -> None:
+def _add(tar: tarfile.TarFile, path: str, name: str, folder: int, owner: int | None, max_bytes: float) -> None:
     status = os.stat(name, dir_fd=folder, follow_symlinks=False)
     entry = tarfile.TarInfo(path)
     entry.mode, entry.mtime = status.st_mode & 0o777, int(status.st_mtime)
@@ -94,7 +94,7 @@ def _add(tar: tarfile.TarFile, path: str, name: str, folder: int, owner: int | N
             status = os.fstat(file.fileno())
             if stat.S_ISREG(status.st_mode) and owner in (None, status.st_uid):
                 entry.size = status.st_size
-                _check_size(tar.offset + entry.size, most_bytes)
+                _check_size(tar.offset + entry.size, max_bytes)
                 tar.addfile(entry, file)
 
 

@@ -15,14 +15,15 @@ import time
 from pathlib import Path
 from typing import Any
 
-from wattherd_scheduler.agent.attempt import TIMED_OUT, End, exited
+from wattherd_scheduler.agent.attempt import TIMED_OUT, AttemptEnd, exited
 from wattherd_scheduler.agent.checkpoint import CheckpointFolder
-from wattherd_scheduler.agent.launch import command_for, environment_of, lack, lacks_folder
+from wattherd_scheduler.agent.launch import command_for, environment_of, explain_missing_folder, explain_start_error
 from wattherd_scheduler.protocol.framing import Decoder, Message
-from wattherd_scheduler.system.agent_dir import write_whole
-from wattherd_scheduler.system.interfaces import Account, Refusal
+from wattherd_scheduler.system.accounts import Account
+from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.throttle.proc import send, with_descendants
 from wattherd_scheduler.util import archive
+from wattherd_scheduler.util.files import write_atomically
 
 VERSION = 1
 _TICK_SECONDS = 0.02
@@ -52,15 +53,15 @@ class Task:
         while True:
             try:
                 end = self._attempt(node, failures)
-            except Refusal as refusal:
-                end = End("exited", 127, f"{node} {refusal}", final=True)
+            except NodeError as refusal:
+                end = AttemptEnd("exited", 127, f"{node} {refusal}", final=True)
             failures += bool(end.exit_code)
             if not end.exit_code or end.final or failures > self._job["retries"]:
                 break
         if end.result:
-            write_whole(self._file("result"), end.result)
+            write_atomically(self._file("result"), end.result)
         note = {"code": end.exit_code, "why": end.why, "failures": failures}
-        write_whole(self._file("end"), json.dumps(note).encode())
+        write_atomically(self._file("end"), json.dumps(note).encode())
         return end.exit_code
 
     def _terminated(self, *_: object) -> None:
@@ -75,11 +76,11 @@ class Task:
     def _file(self, kind: str) -> Path:
         return self._folder / f"{self._number}.{kind}"
 
-    def _attempt(self, node: str, failures: int) -> End:
+    def _attempt(self, node: str, failures: int) -> AttemptEnd:
         own = Path(tempfile.mkdtemp(dir=self._scratch))
         cwd = self._job["folder"] or self._lay_out(own / "task")
         if not os.path.isdir(cwd):
-            raise Refusal(lacks_folder(cwd))
+            raise NodeError(explain_missing_folder(cwd))
         environment = self._environment(node, failures)
         environment["PWD"], self._awake, self._saved_at = cwd, 0.0, 0.0
         end = self._command(cwd, environment, own / "kept") if self._job["command"] else self._call(cwd, environment)
@@ -119,7 +120,7 @@ class Task:
         self._file("part").replace(self._file(kind))
         return unmatched
 
-    def _tick(self, process: subprocess.Popen[bytes]) -> End | None:
+    def _tick(self, process: subprocess.Popen[bytes]) -> AttemptEnd | None:
         """The runner sleeps when the task does, so a tick that was interrupted counts for no more than a whole one."""
         began = time.monotonic()
         time.sleep(_TICK_SECONDS)
@@ -129,7 +130,7 @@ class Task:
             return None
         send(with_descendants(process.pid), signal.SIGKILL)
         process.wait()
-        return End("exited", TIMED_OUT, f"reached its time limit of {limit:g} s of run time", final=True)
+        return AttemptEnd("exited", TIMED_OUT, f"reached its time limit of {limit:g} s of run time", final=True)
 
     def _must_save(self) -> bool:
         is_due = self._is_asked or self._awake - self._saved_at >= self._job["checkpoint_seconds"]
@@ -137,7 +138,7 @@ class Task:
             self._is_asked, self._saved_at = False, self._awake
         return is_due
 
-    def _command(self, cwd: str, environment: dict[str, str], kept: Path) -> End:
+    def _command(self, cwd: str, environment: dict[str, str], kept: Path) -> AttemptEnd:
         job = self._job
         kept.mkdir()
         if self._file("saved").exists():
@@ -159,11 +160,13 @@ class Task:
             if not end.saved:
                 return end
 
-    def _watch(self, command: list[str], cwd: str, environment: dict[str, str], saves: CheckpointFolder | None) -> End:
+    def _watch(
+        self, command: list[str], cwd: str, environment: dict[str, str], saves: CheckpointFolder | None
+    ) -> AttemptEnd:
         try:
             process = subprocess.Popen(command, cwd=cwd, env=environment, stdin=subprocess.DEVNULL)
         except OSError as error:
-            raise Refusal(lack(error, command[0], cwd, environment["PATH"])) from None
+            raise NodeError(explain_start_error(error, command[0], cwd, environment["PATH"])) from None
         while process.poll() is None:
             if saves and self._must_save():
                 saves.ask(with_descendants(process.pid), self._awake)
@@ -174,7 +177,7 @@ class Task:
                 return end
         if saves and saves.left_whole(process.returncode, self._awake):
             self._keep(saves)
-            return End("evicted", saved=True)
+            return AttemptEnd("evicted", saved=True)
         return exited(process.returncode)
 
     def _keep(self, saves: CheckpointFolder) -> None:
@@ -183,9 +186,9 @@ class Task:
             self._file("saving").replace(self._file("saved"))
             saves.asked_at = None
 
-    def _call(self, cwd: str, environment: dict[str, str]) -> End:
+    def _call(self, cwd: str, environment: dict[str, str]) -> AttemptEnd:
         if self._job["python"] not in ("", "{}.{}".format(*sys.version_info)):
-            raise Refusal(f"has no Python {self._job['python']}; install it there")
+            raise NodeError(f"has no Python {self._job['python']}; install it there")
         ours, theirs = socket.socketpair()
         with ours, theirs:
             command = [sys.executable, "-c", _WORKER, sys.argv[1], str(theirs.fileno())]
@@ -202,7 +205,7 @@ class Task:
         process.wait()
         return end
 
-    def _converse(self, channel: socket.socket, process: subprocess.Popen[bytes]) -> End:
+    def _converse(self, channel: socket.socket, process: subprocess.Popen[bytes]) -> AttemptEnd:
         decoder = Decoder()
         while True:
             try:
@@ -221,9 +224,9 @@ class Task:
                 return end._replace(why=f"its Python process {end.why or f'exited with {process.returncode}'}")
             for message in decoder.feed(received):
                 if message.kind == "saved":
-                    write_whole(self._file("saved"), message.data)
-                elif message.kind == "lack":
-                    raise Refusal(f"has no Python module {message.fields.get('module')}; install it there")
+                    write_atomically(self._file("saved"), message.data)
+                elif message.kind == "explain_start_error":
+                    raise NodeError(f"has no Python module {message.fields.get('module')}; install it there")
                 elif message.kind == "result":
                     why = str(message.fields.get("error", ""))
-                    return End("exited", 1 if why else 0, why, result=message.data)
+                    return AttemptEnd("exited", 1 if why else 0, why, result=message.data)

@@ -10,7 +10,7 @@ from wattherd_scheduler.builtin.core.model import Job, Task
 from wattherd_scheduler.builtin.core.scheduler import Scheduler
 from wattherd_scheduler.builtin.store import rows
 from wattherd_scheduler.builtin.store.database import Database
-from wattherd_scheduler.transport.job_files import Files
+from wattherd_scheduler.transport.job_files import JobFiles
 
 Accepted = tuple[Job, list[Task]]
 _PURGE_AT_ONCE = 2000
@@ -22,7 +22,7 @@ class QueueStore:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.database = Database(folder / "queue.sqlite")
-        self.files = Files(folder)
+        self.files = JobFiles(folder)
         self._logs: list[tuple[int, int, int, bytes]] = []
         self._results: list[tuple[int, int, bytes]] = []
         self._superseded: list[Path] = []

@@ -8,7 +8,7 @@ SLACK = 0.001
 """Edges this close together share one wake-up. The allowance makes up the difference in the next period."""
 
 
-class Rhythm:
+class DutyCycle:
     """Each period gives the job an allowance of run time; what it overdraws comes off the next.
 
     The lanes' turns lie end to end around the period, so the number of jobs that run never varies by more than one.

@@ -37,7 +37,7 @@ exec 3<&0
 """
 
 
-class Guard:
+class Watchdog:
     def __init__(self, prefix: int, cgroup: Cgroup | None, kill: bool) -> None:
         self._pipe: int | None = None
         self._environment = {

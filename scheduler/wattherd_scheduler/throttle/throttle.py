@@ -15,8 +15,8 @@ from typing import Any
 
 from wattherd_scheduler.throttle import marks
 from wattherd_scheduler.throttle.cgroups import Cgroup, write
-from wattherd_scheduler.throttle.guard import Guard
 from wattherd_scheduler.throttle.tree import Tree, checked
+from wattherd_scheduler.throttle.watchdog import Watchdog
 
 MECHANISMS = ("cgroup2", "cgroup1", "signals")
 """Best first."""
@@ -49,7 +49,7 @@ class Throttle:
         self._prefix = marks.new_prefix()
         self._serials = itertools.count()
         self.mechanism, self._cgroup = _choose(mechanism, f"wattherd-{self._prefix}")
-        self._guard = Guard(self._prefix, self._cgroup, kill_orphans)
+        self._guard = Watchdog(self._prefix, self._cgroup, kill_orphans)
         self._lanes: list[Tree | None] = []
         self._spent: list[Cgroup] = []
         self._lock = threading.Lock()

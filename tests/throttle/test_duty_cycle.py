@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wattherd_scheduler.throttle.rhythm import Rhythm
+from wattherd_scheduler.throttle.duty_cycle import DutyCycle
 
 
 def play(jobs, duty_at, seconds, late=lambda running: 0.0):
     """Each job's share of run time, and how many ran after each wake-up."""
     now = start = 1000.03
-    rhythms = [Rhythm(0.1, now) for _ in range(jobs)]
+    rhythms = [DutyCycle(0.1, now) for _ in range(jobs)]
     counts = []
     while now < start + seconds:
         for lane, rhythm in enumerate(rhythms):
@@ -48,7 +48,7 @@ def test_a_duty_that_changes_all_the_time_gives_its_mean():
 
 
 def test_a_suspended_machine_earns_no_run_time_for_later():
-    rhythm = Rhythm(0.1, 0.0)
+    rhythm = DutyCycle(0.1, 0.0)
     rhythm.record(rhythm.should_run(0.3, 0, 0.05), 0.05)
     rhythm.record(rhythm.should_run(0.3, 0, 3600.01), 3600.01)
     assert rhythm.next_edge() == pytest.approx(3600.03)

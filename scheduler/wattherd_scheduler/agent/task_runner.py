@@ -8,26 +8,25 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
-from wattherd_scheduler.agent.attempt import Attempt, End, Job, Site
+from wattherd_scheduler.agent.attempt import AgentContext, AgentJob, Attempt, AttemptEnd
 from wattherd_scheduler.agent.command import CommandAttempt
-from wattherd_scheduler.agent.function import FunctionAttempt
-from wattherd_scheduler.agent.outbox import Key
-from wattherd_scheduler.agent.workers import Workers
+from wattherd_scheduler.agent.function import FunctionAttempt, WorkerPool
+from wattherd_scheduler.agent.outbox import AttemptKey
 from wattherd_scheduler.protocol.framing import Message
 
 _QUEUE_SECONDS = 0.5
 """A task that has not begun by then goes back to the host, which may have a better place for it."""
 
 
-class Shop:
-    def __init__(self, site: Site) -> None:
+class TaskRunner:
+    def __init__(self, site: AgentContext) -> None:
         self._site = site
-        self._workers = Workers(site)
-        self._jobs: dict[int, Job] = {}
+        self._workers = WorkerPool(site)
+        self._jobs: dict[int, AgentJob] = {}
         self._files: dict[str, Path] = {}
         """Files that came ahead of their job or task."""
         self._queue: deque[Attempt] = deque()
-        self._running: dict[Key, Attempt] = {}
+        self._running: dict[AttemptKey, Attempt] = {}
         self._busy_cores = 0
         self._is_open = True
         self._lock = threading.RLock()
@@ -43,7 +42,7 @@ class Shop:
                 self._jobs[message["job"]].is_over = False
                 _delete(files)
             else:
-                self._jobs[message["job"]] = Job(message.fields, message.data, files)
+                self._jobs[message["job"]] = AgentJob(message.fields, message.data, files)
 
     def take_task(self, message: Message) -> None:
         checkpoint = self._files.pop(message.fields.get("checkpoint", ""), None)
@@ -65,18 +64,18 @@ class Shop:
         threading.Thread(target=self._workers.keep_ready, args=(self._jobs[message["job"]],), daemon=True).start()
 
     def save(self, message: Message) -> None:
-        attempt = self._running.get(Key(message["task"], message["attempt"]))
+        attempt = self._running.get(AttemptKey(message["task"], message["attempt"]))
         if attempt:
             attempt.save()
 
     def evict(self, message: Message) -> None:
-        attempt = self._running.get(Key(message["task"], message["attempt"]))
+        attempt = self._running.get(AttemptKey(message["task"], message["attempt"]))
         if attempt:
             attempt.evict(time.monotonic() + message["grace"], freeze=False, is_patient=False)
 
     def drop(self, message: Message) -> None:
         """The host has what it needs of these attempts and jobs, or wants no more of them."""
-        keys = {Key(*pair) for pair in message["attempts"]}
+        keys = {AttemptKey(*pair) for pair in message["attempts"]}
         with self._lock:
             for key in keys:
                 self._site.outbox.drop(key)
@@ -84,7 +83,7 @@ class Shop:
                     self._running[key].cancel()
             for attempt in [attempt for attempt in self._queue if attempt.report.key in keys]:
                 self._queue.remove(attempt)
-                attempt.finish(End("returned"))
+                attempt.finish(AttemptEnd("returned"))
             for number in self._jobs.keys() & set(message["jobs"]):
                 self._jobs[number].is_over = True
 
@@ -149,7 +148,7 @@ class Shop:
 
     def _give_back(self) -> None:
         while self._queue:
-            self._queue.popleft().finish(End("returned"))
+            self._queue.popleft().finish(AttemptEnd("returned"))
 
     def _next(self) -> Attempt | None:
         if not self._queue or self._site.throttle.duty == 0:
