@@ -22,7 +22,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from tests.cloud.world import HOUR, Job, World, offer, pool
-from wattherd.cloud.deadline import Verdict, choose
+from wattherd.cloud.job_plan import AllowedMarkets, choose_markets
 
 TYPES = {"v100_1": "p3.2xlarge", "intel_64": "r5.16xlarge"}
 WORK = 24 * HOUR
@@ -53,14 +53,14 @@ class Trace:
 
 
 def on_demand_only(_now):
-    return Verdict(spot=False, on_demand=True)
+    return AllowedMarkets(spot=False, on_demand=True)
 
 
 def greedy(now):
     """Spot whenever there is some, and on demand to the end once there is no time to wait."""
     if now.market == "on-demand" or not now.spot_is_safe:
         return on_demand_only(now)
-    return Verdict(spot=True, on_demand=False)
+    return AllowedMarkets(spot=True, on_demand=False)
 
 
 def uniform_progress(allowed):
@@ -72,7 +72,7 @@ def uniform_progress(allowed):
         lead = (WORK - now.run) - (allowed - now.time_left) * WORK / allowed
         if now.market == "on-demand" and lead < 2 * now.restart * WORK / allowed:
             return on_demand_only(now)
-        return Verdict(spot=True, on_demand=now.market is None and lead < 0)
+        return AllowedMarkets(spot=True, on_demand=now.market is None and lead < 0)
 
     return rule
 
@@ -125,7 +125,7 @@ def compare(traces, cases, chance, boot):
         allowed = WORK / fraction
         start = chance.uniform(0, traces[0].seconds - allowed)
         full = (WORK + boot) / HOUR * traces[0].full
-        for name, rule in (("greedy", greedy), ("uniform", uniform_progress(allowed)), ("wattherd", choose)):
+        for name, rule in (("greedy", greedy), ("uniform", uniform_progress(allowed)), ("wattherd", choose_markets)):
             usd, in_time = simulate(traces, start, allowed, rule, boot)
             shares.setdefault(name, []).append(usd / full)
             missed[name] = missed.get(name, 0) + (not in_time)

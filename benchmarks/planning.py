@@ -28,8 +28,8 @@ from wattherd.series import localtime
 from wattherd.series.localtime import DAY, HOUR, QUARTER
 from wattherd.simulation import Load
 from wattherd.site import parse_site
+from wattherd.tariffs.feeds import past_market
 from wattherd.tariffs.market import Market
-from wattherd.tariffs.past import past_market
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob
 
 WEEK = 7 * DAY

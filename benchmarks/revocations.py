@@ -16,7 +16,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from tests.cloud.world import HOUR, Job, World, offer, pool
-from wattherd.cloud.costs import Work, estimate
+from wattherd.cloud.estimates import JobTimes, estimate
 
 SPOT_SHARE, PREPARE_SHARE = 15.1 / 55.3, 0.622 - 0.125
 RUN, BOOT, CHECKPOINT = 2 * HOUR, 120.0, 5.0
@@ -71,7 +71,7 @@ def main():
 
             results = [run(life, reuse, 0.0, rate, ("spot",)) for _ in range(runs)]
             cells.append(beside([statistics.mean(column) for column in zip(*results, strict=True)], base))
-        work = Work(RUN - PREPARE, CHECKPOINT, BOOT + CHECKPOINT, PREPARE)
+        work = JobTimes(RUN - PREPARE, CHECKPOINT, BOOT + CHECKPOINT, PREPARE)
         foreseen = estimate(work, offer("spot", SPOT_SHARE, rate=rate)).usd
         print(f"| {rate:g} | {' | '.join(cells)} | {beside([foreseen], base[1:])} |", flush=True)
 

@@ -10,8 +10,8 @@ from click.testing import CliRunner
 from tests.cloud.world import HOUR, offer
 from tests.helpers import SHARED
 from wattherd.cli.cloud import advise
-from wattherd.cloud.costs import Work, estimate
-from wattherd.cloud.price_files import read_prices
+from wattherd.cloud.estimates import JobTimes, estimate
+from wattherd.cloud.prices import read_prices
 from wattherd.errors import UserError
 
 PRICES = """\
@@ -133,7 +133,7 @@ def test_the_newest_linux_price_of_the_aws_commands_output_counts(tmp_path):
 
 @pytest.mark.parametrize("cost", [None, 20.0])
 def test_the_expected_time_is_that_of_drawn_revocations(cost):
-    foreseen, chance = estimate(Work(HOUR, cost, 100.0), offer("spot", 1.0, rate=1.5)), random.Random(1)
+    foreseen, chance = estimate(JobTimes(HOUR, cost, 100.0), offer("spot", 1.0, rate=1.5)), random.Random(1)
     stretches = round(HOUR / (foreseen.interval_seconds or HOUR))
 
     def drawn():

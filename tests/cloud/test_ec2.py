@@ -7,11 +7,10 @@ import pytest
 from tests.cloud.aws import REGION
 from tests.helpers import free_port, until, wattherd
 from tests.nodes.sites import NODES, site_of
-from wattherd.cloud.boot import Keyring
 from wattherd.cloud.ec2 import Ec2, Ec2Error
-from wattherd.cloud.memory import Instance
-from wattherd.cloud.prices import PriceBook, PriceWatch
-from wattherd.cloud.probe import probe_pool
+from wattherd.cloud.prices import PriceBook, PricePoller, probe_pool
+from wattherd.cloud.ssh import Keyring
+from wattherd.cloud.state import Instance
 
 pytestmark = pytest.mark.cloud
 
@@ -75,7 +74,7 @@ def test_each_error_is_of_its_kind_and_is_tried_once(bare_aws, tmp_path):
 def test_the_pool_keeps_its_prices_fresh_and_a_file_stands_in_for_the_pricing_api(bare_aws, tmp_path):
     bare_aws.refuse = lambda asked: asked["Action"] == "GetProducts" and "AccessDeniedException"
     (tmp_path / "prices.csv").write_text(f"region,instance_type,on_demand_usd_per_hour\n{REGION},c5.large,0.5\n")
-    watch = PriceWatch(pool_of(bare_aws, prices="prices.csv", poll_seconds=0.05), tmp_path, Ec2())
+    watch = PricePoller(pool_of(bare_aws, prices="prices.csv", poll_seconds=0.05), tmp_path, Ec2())
     try:
         until(lambda: [offer.usd_per_hour for offer in watch.offers] == [0.5, 0.03, 0.04], "the prices")
         bare_aws.spot["c5.large", "eu-west-1a"] = 0.07

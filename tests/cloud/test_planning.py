@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.cloud.world import HOME, HOUR, Job, World, offer, pool
-from wattherd.cloud.costs import checkpoint_interval
-from wattherd.cloud.keeper import Failure
-from wattherd.cloud.offers import Kind
-from wattherd.cloud.shelf import Shelf
+from wattherd.cloud.estimates import checkpoint_interval
+from wattherd.cloud.lifecycle import Ec2Failure
+from wattherd.cloud.offers import InstanceType
+from wattherd.cloud.state import CloudStore
 
 SPOT, DEARER, FULL = offer("spot", 0.3), offer("spot", 0.4, "eu-west-1b"), offer("on-demand", 1.0)
 DAY = 24 * HOUR
@@ -86,7 +86,7 @@ def test_a_faster_type_is_taken_where_the_whole_job_costs_less_on_it():
 
 
 def test_one_persons_jobs_share_an_instance_and_two_peoples_do_not():
-    large = offer("spot", 0.3, kind=Kind(4, 8192, "x86_64"))
+    large = offer("spot", 0.3, kind=InstanceType(4, 8192, "x86_64"))
     world = World([Job(HOUR), Job(HOUR), Job(HOUR, owner="bob")], [large], pool()).run()
     bills = world.keeper.memory.ledger.jobs
     assert len(world.launches) == 2
@@ -106,8 +106,8 @@ def test_money_caps_hold_across_restarts_and_lose_no_work(caps, most, tmp_path):
     world = World([job], [SPOT], pool(**caps))
     for _ in range(36):
         world.run(2 * HOUR, step=120)
-        assert Shelf(tmp_path).save(world.keeper.memory)
-        world.start_host(Shelf(tmp_path).load(world.now))
+        assert CloudStore(tmp_path).save(world.keeper.memory)
+        world.start_host(CloudStore(tmp_path).load(world.now))
     world.run(1)
     days = world.keeper.memory.ledger.days["cloud"]
     assert 0.85 * most < world.usd <= most
@@ -126,14 +126,14 @@ def test_no_capacity_leads_to_the_next_choice_and_a_quota_to_the_next_region():
     for kind, tried in (("capacity", [SPOT, DEARER]), ("quota", [SPOT, abroad]), ("throttled", [SPOT, abroad])):
 
         def refuse(offer, now, kind=kind):
-            return Failure(kind, "no") if offer == SPOT else None
+            return Ec2Failure(kind, "no") if offer == SPOT else None
 
         world = World([Job(HOUR)], [SPOT, DEARER, abroad], pool(regions=["eu-west-1", "us-east-1"]), refuse=refuse)
         assert world.run().tries == [(0, each) for each in tried]
 
 
 def test_throttling_is_met_with_longer_and_longer_pauses():
-    world = World([Job(HOUR)], [SPOT], pool(), refuse=lambda *_: Failure("throttled", "slow down")).run(130, step=1)
+    world = World([Job(HOUR)], [SPOT], pool(), refuse=lambda *_: Ec2Failure("throttled", "slow down")).run(130, step=1)
     assert [time for time, _ in world.tries] == [0, 2, 6, 14, 30, 62, 126]
 
 
@@ -194,7 +194,7 @@ def test_spot_is_the_last_resort_where_on_demand_cannot_be_had():
 
 
 def test_a_deadline_that_has_slipped_out_of_reach_is_said_to_have():
-    world = World([Job(2 * HOUR, 3 * HOUR)], [FULL], pool(), refuse=lambda *_: Failure("capacity", "none"))
+    world = World([Job(2 * HOUR, 3 * HOUR)], [FULL], pool(), refuse=lambda *_: Ec2Failure("capacity", "none"))
     assert "its deadline can no longer be met" in world.run(1.5 * HOUR).planner.why["1"]
 
 

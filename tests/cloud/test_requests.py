@@ -8,8 +8,8 @@ import pytest
 from tests.cloud.world import HOUR, offer
 from tests.helpers import ROOT
 from tests.nodes.sites import NODES, site_of
-from wattherd.cloud.jobs import vet
-from wattherd.cloud.offers import Kind
+from wattherd.cloud.jobs import check_feasible
+from wattherd.cloud.offers import InstanceType
 from wattherd.site import SiteError
 from wattherd.site.pools import Pool
 from wattherd_scheduler.api.jobs import Item, JobError, JobRequest
@@ -22,13 +22,13 @@ types = ["c5.*"]
 max_usd_per_day = 5
 max_usd_per_month = 50
 """
-OFFERS = [offer("spot", 0.3, kind=Kind(8, 16384, "aarch64", 1), speed=2.0)]
+OFFERS = [offer("spot", 0.3, kind=InstanceType(8, 16384, "aarch64", 1), speed=2.0)]
 TASKS = tuple(map(Item, range(340)))
 
 
 def check(tables=POOL, offers=OFFERS, **fields):
     request = JobRequest("ann", ("true",), **{"cloud": True} | fields)
-    vet(request, site_of(NODES + tables), offers if request.cloud else (), now=0.0)
+    check_feasible(request, site_of(NODES + tables), offers if request.cloud else (), now=0.0)
 
 
 @pytest.mark.parametrize(

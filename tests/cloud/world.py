@@ -5,17 +5,17 @@ import math
 from dataclasses import dataclass
 from datetime import UTC
 
-from wattherd.cloud.deadline import choose
-from wattherd.cloud.keeper import Failure, Keeper, Listed
-from wattherd.cloud.memory import Memory
-from wattherd.cloud.offers import Kind, Offer
-from wattherd.cloud.planner import Planner
+from wattherd.cloud.job_plan import choose_markets
+from wattherd.cloud.lifecycle import Ec2Failure, Lifecycle, ListedInstance
+from wattherd.cloud.offers import InstanceType, Offer
+from wattherd.cloud.planner import CloudPlanner
+from wattherd.cloud.state import CloudState
 from wattherd.site.pools import Pool
 from wattherd_scheduler.api.cloud import CloudJob, Placement, RunningTask
 
 HOUR = 3600.0
 HOME = "home"
-SMALL = Kind(1, 4096, "x86_64")
+SMALL = InstanceType(1, 4096, "x86_64")
 
 
 def pool(**keys):
@@ -68,7 +68,9 @@ class World:
     `home(now)` is the speed of the one node at home, or there is no such node. `refuse(offer, now)` may give a Failure.
     """
 
-    def __init__(self, jobs, offers, pool, revoked_at=None, home=None, notice=120.0, rule=choose, refuse=None, start=0):
+    def __init__(
+        self, jobs, offers, pool, revoked_at=None, home=None, notice=120.0, rule=choose_markets, refuse=None, start=0
+    ):
         self.jobs = {str(number): job for number, job in enumerate(jobs, 1)}
         self.offers, self.pool, self.home, self.notice, self.now = offers, pool, home, notice, float(start)
         self.revoked_at = revoked_at or (lambda offer, now: math.inf)
@@ -78,11 +80,11 @@ class World:
         self.seconds = {HOME: 0.0, "spot": 0.0, "on-demand": 0.0}
         """For which jobs have run in each place."""
         self._numbers, self._rule = itertools.count(), rule
-        self.start_host(Memory())
+        self.start_host(CloudState())
 
     def start_host(self, memory):
-        self.keeper = Keeper(memory, [self.pool], UTC)
-        self.planner = Planner(self.keeper, lambda: f"token{next(self._numbers)}", self._rule)
+        self.keeper = Lifecycle(memory, [self.pool], UTC)
+        self.planner = CloudPlanner(self.keeper, lambda: f"token{next(self._numbers)}", self._rule)
         self.keeper.resume(self.now)
 
     def run(self, seconds=1000 * HOUR, step=30.0):
@@ -126,7 +128,7 @@ class World:
         offer, id = instance.offer, f"i-{instance.token}"
         self.tries.append((self.now, offer))
         ends = self.revoked_at(offer, self.now) if offer.market == "spot" else math.inf
-        failure = self.refuse(offer, self.now) or (Failure("capacity", "none") if ends <= self.now else None)
+        failure = self.refuse(offer, self.now) or (Ec2Failure("capacity", "none") if ends <= self.now else None)
         if failure:
             self.keeper.launch_failed(instance.token, failure, self.now)
             return
@@ -142,8 +144,8 @@ class World:
             if left <= 0:
                 self._clear(self.machines.pop(machine.id).name, save=False)
                 self.revocations += 1
-                row = Listed(machine.id, machine.token, ended=True, revoked=True)
-                rows = [row, *(Listed(other.id, other.token) for other in self.machines.values())]
+                row = ListedInstance(machine.id, machine.token, ended=True, revoked=True)
+                rows = [row, *(ListedInstance(other.id, other.token) for other in self.machines.values())]
                 self.keeper.listed(self.keeper.memory.instances[machine.name].place, rows, self.now)
             elif left <= self.notice + 1e-6 and not machine.noticed and machine.ready <= self.now:
                 machine.noticed = True

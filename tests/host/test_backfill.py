@@ -16,7 +16,7 @@ from wattherd.store.controller_state import STATE_FILE
 from wattherd.store.recorder import Recorder
 from wattherd.store.records import Sample
 from wattherd.store.state_file import read_saved, write_saved
-from wattherd.tariffs.ledger import Ledger
+from wattherd.tariffs.usage import UsageTracker
 
 ROLLING = SITE.replace("watts = 1000", "watts = 1000\nwindow_minutes = 30\nrolling = true")
 
@@ -69,8 +69,8 @@ def test_an_old_export_starts_the_profile_and_fills_no_window(tmp_path, running)
 def test_the_quarters_that_an_earlier_release_kept_for_the_planner_are_carried_over(tmp_path):
     rig, yesterday = Rig(tmp_path), int(time.time() - DAY) // 900
     rig.data.mkdir()
-    ledger = Ledger(parse_site(rig.site_path.read_text())).memory()
-    write_saved(rig.data / "rules.json", {**ledger, "quarters": [[yesterday, 450 * 900, 900]]})
+    usage = UsageTracker(parse_site(rig.site_path.read_text())).memory()
+    write_saved(rig.data / "rules.json", {**usage, "quarters": [[yesterday, 450 * 900, 900]]})
     with rig:
         until(lambda: 450 in saved_watts(rig), "the profile to be saved")
 

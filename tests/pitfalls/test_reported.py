@@ -14,7 +14,7 @@ from tests.tariffs import lab
 from tests.web.standin import Web
 from wattherd.control import Orders
 from wattherd.meters.wiring import wire_config
-from wattherd.tariffs.sources import open_source
+from wattherd.tariffs.feeds import open_source
 from wattherd_firmware.meters.modbus import Query
 
 BIG = {"name": "big", "off_watts": 0, "idle_watts": 7000, "full_watts": 7360}

@@ -13,9 +13,8 @@ from pathlib import Path
 from tests.helpers import until
 from tests.host.rig import SITE, Rig
 from wattherd.boards import logs
-from wattherd.cloud.memory import Instance, Memory, Place
-from wattherd.cloud.offers import Kind, Offer
-from wattherd.cloud.shelf import Shelf
+from wattherd.cloud.offers import InstanceType, Offer
+from wattherd.cloud.state import AccountRegion, CloudState, CloudStore, Instance
 from wattherd.site.model import VERSION
 from wattherd.store.backup import back_up
 from wattherd.web.auth.accounts import Accounts
@@ -79,12 +78,12 @@ def add_other_parts(data):
     """What a site with Slurm and with cloud pools keeps as well."""
     job = {"job": 7, "owner": "ada", "uid": 1000, "name": "scan", "command": '["scan"]', "cores": 1, "priority": 0}
     SlurmStore(data / "jobs").add({**job, "submitted": time.time(), "is_array": 0}, [NO_INDEX])
-    offer = Offer("cloud", "c7g.large", "eu-west-1", "", "spot", 0.5, 1.0, Kind(2, 4096, "aarch64"))
-    place = Place("eu-west-1", endpoint_url="http://127.0.0.1:9")
+    offer = Offer("cloud", "c7g.large", "eu-west-1", "", "spot", 0.5, 1.0, InstanceType(2, 4096, "aarch64"))
+    place = AccountRegion("eu-west-1", endpoint_url="http://127.0.0.1:9")
     instance = Instance("cloud1", "token", offer, place, "ada", 0, 0, 0, 900, 5, 22, "python3", "")
-    memory = Memory({"cloud1": instance})
+    memory = CloudState({"cloud1": instance})
     memory.ledger.charge(instance, 3600, UTC)
-    assert Shelf(data).save(memory)
+    assert CloudStore(data).save(memory)
 
 
 def main():

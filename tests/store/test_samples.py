@@ -13,7 +13,7 @@ from tests.host.rig import Rig
 from tests.store.make_sample import BOARD_PORTS, PASSWORD, SAMPLES
 from wattherd.alerts.state import VERSION as ALERTS_VERSION
 from wattherd.boards import keys, logs
-from wattherd.cloud.shelf import Shelf
+from wattherd.cloud.state import CloudStore
 from wattherd.control import state
 from wattherd.site import model
 from wattherd.store import backup, state_file
@@ -70,7 +70,7 @@ def test_a_host_goes_on_from_a_sample(tmp_path, sample, todays_formats):
     site = (tmp_path / "site.toml").read_text()
     for port in BOARD_PORTS:
         site = site.replace(str(port), str(free_port()))
-    cloud = Shelf(tmp_path / "data").load(0)
+    cloud = CloudStore(tmp_path / "data").load(0)
     assert cloud.instances["cloud1"].offer.type == "c7g.large"
     assert cloud.ledger.spent("cloud", date(1970, 1, 1))[0].usd == 0.5
     (tmp_path / "data" / "cloud.json").unlink()  # or the host would look for that instance

@@ -9,8 +9,7 @@ import pytest
 from tests.helpers import SHARED
 from tests.tariffs.lab import BERLIN, DAY, HOUR, MONDAY, PRICE_FEED, at, csv, site
 from wattherd.errors import UserError
-from wattherd.tariffs.past import past_market
-from wattherd.tariffs.sources import open_source
+from wattherd.tariffs.feeds import open_source, past_market
 
 START = at("2024-10-26")
 PRICES = [round(n * 37 % 101 - 20.25, 2) for n in range(73)]

@@ -13,8 +13,8 @@ from wattherd.report import runs
 from wattherd.report.swf import Job
 from wattherd.simulation import Load, summarise
 from wattherd.tariffs.market import Market
-from wattherd.tariffs.policy import Policy
-from wattherd.tariffs.smoothing import with_starts
+from wattherd.tariffs.planner import with_starts
+from wattherd.tariffs.policy import TariffPolicy
 from wattherd_scheduler.api.engine import DeadlineJob
 
 
@@ -24,12 +24,12 @@ def job(hours, due, tasks=8, id="1", running=0, pausable=True, task_hours=0):
 
 def rations(known, *jobs, hour=0, office=lambda hour: 500, days=0, other_cores=0):
     """After so many days of that office."""
-    policy = Policy(known.site)
+    policy = TariffPolicy(known.site)
     first = int(MONDAY // 900) - 96 * days
     quarters = [[first + n, 900 * office(n // 4 % 24), 900] for n in range(96 * days + 4 * hour)]
     policy.use_profile(LoadProfile(quarters))
-    policy.ledger.office = office(hour)
-    return policy.rations(MONDAY + hour * HOUR, known, jobs, other_cores)
+    policy.usage.office = office(hour)
+    return policy.concurrency_limits(MONDAY + hour * HOUR, known, jobs, other_cores)
 
 
 def test_a_job_waits_for_the_cheap_hours_and_says_so():

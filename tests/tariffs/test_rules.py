@@ -11,9 +11,9 @@ from wattherd.report import runs
 from wattherd.report.swf import Job
 from wattherd.series.intervals import IntervalSeries
 from wattherd.simulation import Load
-from wattherd.tariffs.ledger import Ledger, working_nodes
 from wattherd.tariffs.market import Market
-from wattherd.tariffs.policy import Policy
+from wattherd.tariffs.policy import TariffPolicy
+from wattherd.tariffs.usage import UsageTracker, working_nodes
 from wattherd_scheduler.api.engine import Demand
 
 BELOW = '[[rules]]\nkind = "price"\nbelow = 0.2\n'
@@ -54,9 +54,9 @@ CHANGES = {
 
 @pytest.mark.parametrize("known", CHANGES.values(), ids=CHANGES)
 def test_a_change_counts_to_the_minute_and_is_announced_an_hour_ahead(known):
-    policy, capped, announced = Policy(known.site), [], []
+    policy, capped, announced = TariffPolicy(known.site), [], []
     for now in range(int(SHUT) - 2 * HOUR, int(SHUT) + HOUR, 60):
-        policy.ledger.hear(now, 500, 0)
+        policy.usage.record(now, 500, 0)
         orders = policy.orders(now, known)
         capped += [now] * len(orders.caps)
         announced += [(now, start, cap.watts) for start, cap in orders.planned_caps]
@@ -73,7 +73,7 @@ def test_no_work_is_done_after_a_dear_period_begins():
 
 def test_a_price_that_is_only_forecast_stops_no_node_early():
     known = market(dips({23}, days=2), BELOW, MONDAY - 2 * DAY)
-    assert Policy(known.site).orders(MONDAY - 600, known) == Orders()
+    assert TariffPolicy(known.site).orders(MONDAY - 600, known) == Orders()
 
 
 def test_the_limit_wins_in_a_cheap_hour():
@@ -88,7 +88,7 @@ def test_a_price_that_is_not_known_holds_nothing_back():
 
 def test_the_reason_says_why_and_until_when():
     known = market(dips({13}), '[tariff]\ncurrency = "EUR"\n' + BELOW)
-    (cap,) = Policy(known.site).orders(MONDAY, known).caps
+    (cap,) = TariffPolicy(known.site).orders(MONDAY, known).caps
     assert cap == (0, "the price is 0.3 EUR/kWh, and the nodes run only below 0.2 EUR/kWh (next at about 13:00)")
 
 
@@ -133,37 +133,37 @@ def test_a_limit_follows_the_bill_until_the_next_one_begins(start, first_day):
     assert (building[:6].max() <= 3520, building[6:].max() <= 3001) == (True, True)
 
 
-def hear(ledger, start, minutes, watts):
+def hear(usage, start, minutes, watts):
     for minute in range(minutes + 1):
-        ledger.hear(start + 60 * minute, watts, 2.0)
+        usage.record(start + 60 * minute, watts, 2.0)
 
 
 def test_only_what_was_measured_counts_as_billed():
-    ledger = Ledger(site("follow_bill = true\n"))
-    hear(ledger, MONDAY + 600, 5, 9000)
-    assert ledger.free_peak_watts == 3000
-    hear(ledger, MONDAY + HOUR, 30, None)
-    assert ledger.free_peak_watts == 3000
+    usage = UsageTracker(site("follow_bill = true\n"))
+    hear(usage, MONDAY + 600, 5, 9000)
+    assert usage.free_peak_watts == 3000
+    hear(usage, MONDAY + HOUR, 30, None)
+    assert usage.free_peak_watts == 3000
 
 
 def test_with_three_top_days_the_third_is_free():
-    ledger = Ledger(site("follow_bill = true\n[tariff.demand]\nper_kw_month = 1\ntop_days = 3\n"))
+    usage = UsageTracker(site("follow_bill = true\n[tariff.demand]\nper_kw_month = 1\ntop_days = 3\n"))
     free = []
     for day, watts in enumerate([9000, 6000, 4000]):
-        hear(ledger, MONDAY + day * DAY, 15, watts)
-        free.append(ledger.free_peak_watts)
+        hear(usage, MONDAY + day * DAY, 15, watts)
+        free.append(usage.free_peak_watts)
     assert free == [0, 0, 4000]
 
 
 def test_a_restart_remembers_the_peak_and_the_days_node_hours():
     lab = site("follow_bill = true\n")
-    before = Ledger(lab)
+    before = UsageTracker(lab)
     hear(before, MONDAY, 30, 4000)
     memory = json.loads(json.dumps(before.memory()))
     after, other_bill = (
-        Ledger(lab, memory),
-        Ledger(site("[tariff.demand]\nper_kw_month = 1\nwindow_minutes = 60"), memory),
+        UsageTracker(lab, memory),
+        UsageTracker(site("[tariff.demand]\nper_kw_month = 1\nwindow_minutes = 60"), memory),
     )
-    for ledger in (after, other_bill):
-        ledger.hear(MONDAY + HOUR, 100, 0)
+    for usage in (after, other_bill):
+        usage.record(MONDAY + HOUR, 100, 0)
     assert (after.free_peak_watts, after.node_hours, other_bill.free_peak_watts) == (4000, pytest.approx(1), 0)

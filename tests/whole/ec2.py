@@ -8,11 +8,11 @@ from types import SimpleNamespace
 from tests.whole.machine import CORES, Machine
 from tests.whole.network import HOST
 from wattherd.cloud.ec2 import Ec2Error
-from wattherd.cloud.keeper import Listed
-from wattherd.cloud.offers import Kind, Offer
-from wattherd.cloud.sentry import Report
+from wattherd.cloud.lifecycle import ListedInstance
+from wattherd.cloud.offers import InstanceType, Offer
+from wattherd.cloud.ssh import MonitorReport
 
-KIND = Kind(CORES, 4096, "x86_64")
+KIND = InstanceType(CORES, 4096, "x86_64")
 
 
 @dataclass
@@ -57,7 +57,9 @@ class Ec2:
     def listing(self, place):
         self._may_fail("throttled")
         return [
-            Listed(each.id, each.token, "192.0.2.9", "", each.ended, each.ended and each.revoked_at <= self.world.now)
+            ListedInstance(
+                each.id, each.token, "192.0.2.9", "", each.ended, each.ended and each.revoked_at <= self.world.now
+            )
             for each in self.instances.values()
         ]
 
@@ -86,9 +88,9 @@ class Ec2:
             instance = self.instances[token]
             if instance.machine.state == "on" and self.world.network.joins(HOST, instance.id):
                 instance.renewed = now
-                tell(Report(True, instance.revoked_at - now if instance.revoked_at < math.inf else None))
+                tell(MonitorReport(True, instance.revoked_at - now if instance.revoked_at < math.inf else None))
             else:
-                tell(Report(trouble="does not answer"))
+                tell(MonitorReport(trouble="does not answer"))
 
     def _end(self, instance):
         instance.ended = True

@@ -1,12 +1,12 @@
 """Bugs to plant in the product, each with what the simulation should then say, and a seed that has shown it."""
 
-from wattherd.cloud.keeper import Keeper
+from wattherd.cloud.lifecycle import Lifecycle
 from wattherd.control.aligned import AlignedWindow
 from wattherd_firmware import bands
 from wattherd_scheduler.builtin.connections import AgentConnections
 from wattherd_scheduler.builtin.store import rows
 
-_unfinished, _to_job, _listed, _book = rows.unfinished, rows.to_job, Keeper.listed, AlignedWindow._book
+_unfinished, _to_job, _listed, _book = rows.unfinished, rows.to_job, Lifecycle.listed, AlignedWindow._book
 
 
 def _without_running_tasks(db):
@@ -40,7 +40,7 @@ PLANTS = {
     "a restart forgets the running tasks": (rows, {"unfinished": _without_running_tasks}, "lost", 0),
     "a restart cuts a unit of work again": (rows, {"to_job": _cut_afresh}, "counted twice", 0),
     "a node is stopped unvacated": (AgentConnections, {"vacate": _stop_at_once}, "stopped with tasks", 0),
-    "a launch is forgotten": (Keeper, {"listed": _known_only, "launch_failed": _forget_launch}, "leaked", 17),
+    "a launch is forgotten": (Lifecycle, {"listed": _known_only, "launch_failed": _forget_launch}, "leaked", 17),
     "a window books too little": (AlignedWindow, {"_book": _book_less}, "over the limit", 0),
     "a board alone sheds nothing": (bands.Keeper, {"_shed": lambda *_: None}, "over the limit", 3),
 }

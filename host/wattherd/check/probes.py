@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from wattherd.boards.check import probe_board
 from wattherd.check.slurm import examine
-from wattherd.cloud.probe import probe_pool
+from wattherd.cloud.prices import probe_pool
 from wattherd.common.formatting import power, some
 from wattherd.control import Controller
 from wattherd.control.messages import MeterFinding
@@ -21,7 +21,7 @@ from wattherd.site import Node, Site
 from wattherd.site.meters import Meter
 from wattherd.site.pools import Pool
 from wattherd.store.controller_state import learnt_meters
-from wattherd.tariffs.probe import probe_feed
+from wattherd.tariffs.feeds import probe_feed
 
 AT_ONCE = 64
 

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from wattherd.cli import job_values as kinds
 from wattherd.cli.options import json_option, print_json, site_option
 from wattherd.cloud import advice
-from wattherd.cloud.costs import Work
-from wattherd.cloud.price_files import read_prices
+from wattherd.cloud.estimates import JobTimes
+from wattherd.cloud.prices import read_prices
 from wattherd.common.formatting import count, duration, money
 from wattherd.errors import UserError
 from wattherd.site import read_site
@@ -72,7 +72,7 @@ def advise(context: click.Context, /, **given: Any) -> None:
         offers = [offer._replace(revocations_per_hour=rate * (offer.market == "spot")) for offer in offers]
     job = CloudJob("", "", given["cores"], given["memory_mb"], {"gpu": given["gpus"]}, arch_name(given["arch"] or ""))
     cost = None if given["no_checkpoint"] else given["checkpoint_cost"]
-    work = Work(given["seconds"], cost, pools[0].boot_seconds + (cost or 0.0), given["prepare_time"] or 0.0)
+    work = JobTimes(given["seconds"], cost, pools[0].boot_seconds + (cost or 0.0), given["prepare_time"] or 0.0)
     result = advice.advise(offers, job, work, given["top"])
     for trouble in troubles:
         click.echo(f"Some prices are missing: {trouble}", err=True)

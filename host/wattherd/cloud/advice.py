@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from wattherd.cloud.costs import Estimate, Work, estimate, ranking
 from wattherd.cloud.ec2 import Ec2
+from wattherd.cloud.estimates import CostEstimate, JobTimes, estimate, ranking
 from wattherd.cloud.offers import BURSTABLE, Offer, PriceList, is_among
 from wattherd.cloud.prices import PriceBook
 from wattherd.common.formatting import some
@@ -34,7 +34,7 @@ def filed_offers(prices: PriceList, pools: Sequence[Pool]) -> list[Offer]:
     return [offer for pool in pools for offer in _steady(prices.offers(pool), pool)]
 
 
-def advise(offers: Sequence[Offer], job: CloudJob, work: Work, top: int) -> dict[str, Any]:
+def advise(offers: Sequence[Offer], job: CloudJob, work: JobTimes, top: int) -> dict[str, Any]:
     if not offers:
         raise UserError("no price is known for these types in these regions; name others with --type and --region")
     fitting = [offer for offer in offers if offer.kind.slots(job)]
@@ -56,7 +56,7 @@ def _steady(offers: Sequence[Offer], pool: Pool) -> list[Offer]:
     return [offer for offer in offers if pool.types != ("*",) or not is_among(offer.type, BURSTABLE)]
 
 
-def _choice(one: Estimate, work: Work) -> dict[str, Any]:
+def _choice(one: CostEstimate, work: JobTimes) -> dict[str, Any]:
     offer, price = one.offer, one.offer.on_demand_usd_per_hour
     full = estimate(work, offer._replace(usd_per_hour=price, revocations_per_hour=0.0)).usd if price else None
     return {

@@ -3,14 +3,17 @@
 import contextlib
 import importlib.util
 import json
+import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
-from wattherd.cloud.keeper import Failure, FailureKind, Listed
-from wattherd.cloud.memory import Instance, Place
-from wattherd.cloud.offers import BURSTABLE, Kind, is_among
+from wattherd.cloud.lifecycle import Ec2Failure, FailureKind, Lifecycle, ListedInstance
+from wattherd.cloud.offers import BURSTABLE, InstanceType, is_among
+from wattherd.cloud.state import AccountRegion, Instance
+from wattherd.control.messages import Alarm
 from wattherd.site.pools import Pool
 
 SITE_TAG, LAUNCH_TAG = "wattherd:site", "wattherd:launch"
@@ -41,7 +44,7 @@ CURES: dict[FailureKind, str] = {
 class Ec2Error(Exception):
     def __init__(self, kind: FailureKind, why: str, code: str = "") -> None:
         super().__init__(why)
-        self.failure, self.code = Failure(kind, why), code
+        self.failure, self.code = Ec2Failure(kind, why), code
 
 
 class Ec2:
@@ -49,7 +52,7 @@ class Ec2:
 
     def __init__(self, site_id: str = "") -> None:
         self._site_id = site_id
-        self._clients: dict[tuple[str, Place], Any] = {}
+        self._clients: dict[tuple[str, AccountRegion], Any] = {}
         self._sessions: dict[str | None, Any] = {}
         self._lock = threading.Lock()
 
@@ -59,11 +62,11 @@ class Ec2:
         with self._client(instance.place, f"launch {instance.offer}") as ec2:
             return str(ec2.run_instances(**request)["Instances"][0]["InstanceId"])
 
-    def terminate(self, place: Place, id: str) -> None:
+    def terminate(self, place: AccountRegion, id: str) -> None:
         with self._client(place, f"end {id}") as ec2:
             ec2.terminate_instances(InstanceIds=[id])
 
-    def listing(self, place: Place) -> list[Listed]:
+    def listing(self, place: AccountRegion) -> list[ListedInstance]:
         filters = [{"Name": f"tag:{SITE_TAG}", "Values": [self._site_id]}]
         with self._client(place, f"list the instances in {place.region}") as ec2:
             found = [
@@ -72,14 +75,14 @@ class Ec2:
         tagged = [(one, {tag["Key"]: tag["Value"] for tag in one.get("Tags", ())}) for one in found]
         return [_listed(one, tags) for one, tags in tagged if tags.get(SITE_TAG) == self._site_id]
 
-    def kinds(self, place: Place, types: Sequence[str]) -> dict[str, Kind]:
+    def kinds(self, place: AccountRegion, types: Sequence[str]) -> dict[str, InstanceType]:
         """`types` are patterns."""
         filters = [{"Name": "instance-type", "Values": list(types)}]
         with self._client(place, f"list the instance types of {place.region}") as ec2:
             found = _all(ec2, "describe_instance_types", "InstanceTypes", filters)
         return {one["InstanceType"]: kind for one in found if (kind := _kind(one))}
 
-    def spot_prices(self, place: Place, types: Sequence[str]) -> dict[tuple[str, str], dict[str, float]]:
+    def spot_prices(self, place: AccountRegion, types: Sequence[str]) -> dict[tuple[str, str], dict[str, float]]:
         some = {"InstanceTypes": list(types)} if len(types) <= 100 else {}
         asked = {"ProductDescriptions": ["Linux/UNIX"], "StartTime": datetime.now(UTC), **some}
         with self._client(place, f"give the spot prices of {place.region}") as ec2:
@@ -91,7 +94,7 @@ class Ec2:
                 zones[row["AvailabilityZone"]] = float(row["SpotPrice"])
         return prices
 
-    def on_demand_prices(self, place: Place) -> dict[tuple[str, str], float]:
+    def on_demand_prices(self, place: AccountRegion) -> dict[tuple[str, str], float]:
         terms = {**LINUX_ON_DEMAND, "regionCode": place.region}
         filters = [{"Type": "TERM_MATCH", "Field": name, "Value": value} for name, value in terms.items()]
         what = f"give the on-demand prices of {place.region}"
@@ -140,7 +143,7 @@ class Ec2:
         return request
 
     @contextlib.contextmanager
-    def _client(self, place: Place, what: str, service: str = "ec2") -> Iterator[Any]:
+    def _client(self, place: AccountRegion, what: str, service: str = "ec2") -> Iterator[Any]:
         if importlib.util.find_spec("boto3") is None:
             raise Ec2Error("refused", "EC2 needs boto3, which is not installed; pip install 'wattherd[cloud]'")
         from botocore import exceptions
@@ -164,7 +167,7 @@ class Ec2:
         except exceptions.BotoCoreError as error:
             raise Ec2Error("refused", f"AWS could not be asked to {what} ({error})") from None
 
-    def _connect(self, service: str, place: Place) -> Any:
+    def _connect(self, service: str, place: AccountRegion) -> Any:
         import boto3
         from botocore.config import Config
         from botocore.exceptions import NoCredentialsError
@@ -185,8 +188,8 @@ def _all(client: Any, call: str, key: str, filters: list[Any], **asked: object) 
     return [row for page in pages for row in page[key]]
 
 
-def _listed(one: dict[str, Any], tags: dict[str, str]) -> Listed:
-    return Listed(
+def _listed(one: dict[str, Any], tags: dict[str, str]) -> ListedInstance:
+    return ListedInstance(
         one["InstanceId"],
         tags.get(LAUNCH_TAG, ""),
         one.get("PublicIpAddress", ""),
@@ -196,8 +199,117 @@ def _listed(one: dict[str, Any], tags: dict[str, str]) -> Listed:
     )
 
 
-def _kind(one: dict[str, Any]) -> Kind | None:
+def _kind(one: dict[str, Any]) -> InstanceType | None:
     """None for a Mac."""
     arch = next(filter(None, map(ARCHITECTURES.get, one["ProcessorInfo"]["SupportedArchitectures"])), None)
     gpus = sum(each["Count"] for each in one.get("GpuInfo", {}).get("Gpus", ()))
-    return Kind(one["VCpuInfo"]["DefaultVCpus"], one["MemoryInfo"]["SizeInMiB"], arch, gpus) if arch else None
+    return InstanceType(one["VCpuInfo"]["DefaultVCpus"], one["MemoryInfo"]["SizeInMiB"], arch, gpus) if arch else None
+
+
+BUSY_POLLS, QUIET_POLLS = 6, 60
+"""Listings come after so many of the pools' `poll_seconds`: where there are instances, and where there are none."""
+FAILURES_FOR_ALARM = 3
+FORGOTTEN_SECONDS = 3600.0
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class Failures(NamedTuple):
+    """In a row."""
+
+    times: int = 0
+    why: str = ""
+    last: float = 0.0
+
+
+class Ec2Requests:
+    """For the pools' thread, to which `post` hands an event."""
+
+    def __init__(self, ec2: Ec2, keeper: Lifecycle, post: Callable[[Callable[[float], object]], None]) -> None:
+        self._ec2, self._keeper, self._post = ec2, keeper, post
+        self._under_way: set[object] = set()
+        self._listed: dict[AccountRegion, float] = {}
+        self._failures: dict[AccountRegion | str, Failures] = {}
+        """By the place to be listed or the instance to be ended."""
+
+    def launch(self, instance: Instance, pool: Pool, user_data: str) -> None:
+        def launched(id: str, now: float) -> None:
+            log.info("start %s: %s is %s, for job %s", instance.name, id, instance.offer, ", ".join(instance.jobs))
+            self._keeper.launched(instance.token, id)
+
+        def failed(failure: Ec2Failure, now: float) -> None:
+            log.info("%s", failure.why)
+            self._keeper.launch_failed(instance.token, failure, now)
+
+        self._call(instance.token, lambda: self._ec2.launch(instance, pool, user_data), launched, failed)
+
+    def end(self, place: AccountRegion, id: str) -> None:
+        def ended(_: None, now: float) -> None:
+            known = any(instance.id == id for instance in self._keeper.memory.instances.values())
+            log.info("ended %s in %s%s", id, place.region, "" if known else ", a stray of this site")
+            self._keeper.ended(id, now)
+
+        self._call(id, lambda: self._ec2.terminate(place, id), ended, partial(self._failed, id))
+
+    def list_if_due(self, now: float) -> None:
+        pools, instances = self._keeper.pools.values(), self._keeper.memory.instances.values()
+        poll = min([*(pool.poll_seconds for pool in pools), *(each.poll_seconds for each in instances)], default=0.0)
+        polls = {AccountRegion.of(pool, region): QUIET_POLLS for pool in pools for region in pool.regions}
+        polls |= {each.place: BUSY_POLLS for each in instances}
+        polls |= {each.place: 1 for each in instances if not each.address or each.trouble}
+        for place, count in polls.items():
+            failures = self._failures.get(place, Failures()).times
+            if now >= self._listed.get(place, 0.0) + poll * min(count * 2 ** min(failures, 6), QUIET_POLLS):
+                self._list(place, now)
+        self._failures = {key: each for key, each in self._failures.items() if now < each.last + FORGOTTEN_SECONDS}
+
+    def alarms(self) -> Iterator[Alarm]:
+        for key, (count, why, _) in self._failures.items():
+            if count >= FAILURES_FOR_ALARM:
+                name = key if isinstance(key, str) else key.region
+                yield Alarm(f"ec2:{name}", f"{why}. An instance that cannot be ended ends itself when its lease is up.")
+
+    def _list(self, place: AccountRegion, now: float) -> None:
+        def listed(rows: list[ListedInstance], now: float) -> None:
+            for row in rows:
+                if row.ended:
+                    self._failures.pop(row.id, None)
+            self._keeper.listed(place, rows, now)
+
+        self._listed[place] = now
+        self._call(place, lambda: self._ec2.listing(place), listed, partial(self._failed, place))
+
+    def _failed(self, key: AccountRegion | str, failure: Ec2Failure, now: float) -> None:
+        self._failures[key] = Failures(self._failures.get(key, Failures()).times + 1, failure.why, now)
+
+    def _call(
+        self,
+        key: AccountRegion | str,
+        ask: Callable[[], T],
+        answered: Callable[[T, float], None],
+        failed: Callable[[Ec2Failure, float], None],
+    ) -> None:
+        """Unless the same is under way."""
+
+        def finish(outcome: tuple[T] | Ec2Failure, now: float) -> None:
+            self._under_way.discard(key)
+            if isinstance(outcome, Ec2Failure):
+                failed(outcome, now)
+            else:
+                self._failures.pop(key, None)
+                answered(outcome[0], now)
+
+        def run() -> None:
+            outcome: tuple[T] | Ec2Failure
+            try:
+                outcome = (ask(),)
+            except Ec2Error as error:
+                outcome = error.failure
+            except Exception as error:
+                log.exception("a call to EC2 failed")
+                outcome = Ec2Failure("unknown", f"AWS gave an answer that cannot be read ({error!r})")
+            self._post(lambda now: finish(outcome, now))
+
+        if key not in self._under_way:
+            self._under_way.add(key)
+            threading.Thread(target=run, name="ec2", daemon=True).start()

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
-from wattherd.cloud.memory import Memory
+from wattherd.cloud.estimates import OfferEstimator
 from wattherd.cloud.offers import Offer
-from wattherd.cloud.service import Cloud
-from wattherd.cloud.shopping import Shopping
+from wattherd.cloud.service import CloudService
+from wattherd.cloud.state import CloudState
 from wattherd.common.formatting import duration
 from wattherd.site import Site
 from wattherd.site.nodes import NodeGroup
@@ -19,7 +19,7 @@ from wattherd_scheduler.api.shape import arch_name
 
 
 class CloudJobs:
-    def __init__(self, jobs: Jobs, cloud: Cloud) -> None:
+    def __init__(self, jobs: Jobs, cloud: CloudService) -> None:
         self._jobs, self._cloud = jobs, cloud
 
     def __getattr__(self, name: str) -> Any:
@@ -29,7 +29,7 @@ class CloudJobs:
         for request in requests:
             if request.cloud or request.deadline:
                 validation.check(request)
-                vet(request, self._cloud.site, self._cloud.offers() if request.cloud else (), time.time())
+                check_feasible(request, self._cloud.site, self._cloud.offers() if request.cloud else (), time.time())
         return self._jobs.submit(requests)
 
     def get(self, id: str) -> JobView:
@@ -51,7 +51,7 @@ class CloudJobs:
         return job._replace(cost_usd=bill.usd, saved_usd=bill.saved_usd) if bill.usd else job
 
 
-def vet(request: JobRequest, site: Site, offers: Sequence[Offer] | None, now: float) -> None:
+def check_feasible(request: JobRequest, site: Site, offers: Sequence[Offer] | None, now: float) -> None:
     """Raise JobError if the job could not use the cloud that it allows, or not meet its deadline however things go.
 
     `offers` is None while they are not known, and the job then has the benefit of the doubt.
@@ -61,7 +61,7 @@ def vet(request: JobRequest, site: Site, offers: Sequence[Offer] | None, now: fl
     if offers is None:
         return
     job, pools = _as_cloud_job(request), {pool.name: pool for pool in site.pools}
-    cart = Shopping(job, offers, pools, Memory())
+    cart = OfferEstimator(job, offers, pools, CloudState())
     caps = {name: pool.max_usd_per_hour for name, pool in pools.items() if pool.max_instances}
     usable = [each for each in cart.fitting if each.pool in caps and each.usd_per_hour <= (caps[each.pool] or 1e9)]
     if request.cloud and not usable:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from wattherd.site.pools import Market, Pool
+from wattherd.site.pools import CloudMarket, Pool
 from wattherd_scheduler.api.cloud import CloudJob
 
 BURSTABLE = ("t2.*", "t3.*", "t3a.*", "t4g.*")
@@ -14,7 +14,7 @@ USABLE_MEMORY = 0.9
 """The rest of an instance's memory goes to the kernel, the system and the agent."""
 
 
-class Kind(NamedTuple):
+class InstanceType(NamedTuple):
     """An instance type's hardware."""
 
     vcpus: int
@@ -45,10 +45,10 @@ class Offer(NamedTuple):
     region: str
     zone: str
     """Empty where EC2 may choose."""
-    market: Market
+    market: CloudMarket
     usd_per_hour: float
     on_demand_usd_per_hour: float | None
-    kind: Kind
+    kind: InstanceType
     speed: float = 1.0
     revocations_per_hour: float = 0.0
 
@@ -64,7 +64,7 @@ class Offer(NamedTuple):
 class PriceList:
     """Prices are in US dollars an hour."""
 
-    kinds: dict[str, Kind] = field(default_factory=dict)
+    kinds: dict[str, InstanceType] = field(default_factory=dict)
     on_demand: dict[tuple[str, str], float] = field(default_factory=dict)
     """By region and type."""
     spot: dict[tuple[str, str], dict[str, float]] = field(default_factory=dict)

@@ -4,13 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
-from wattherd.cloud.deadline import Rule, choose
-from wattherd.cloud.keeper import Keeper, Orders
-from wattherd.cloud.memory import LIVE, Instance
-from wattherd.cloud.needs import Case, Need
+from wattherd.cloud.estimates import OfferEstimator, platform
+from wattherd.cloud.job_plan import JobNeeds, JobPlan, MarketRule, choose_markets
+from wattherd.cloud.lifecycle import CloudOrders, Lifecycle
 from wattherd.cloud.offers import Offer
-from wattherd.cloud.seating import Seating
-from wattherd.cloud.shopping import Shopping, platform
+from wattherd.cloud.state import LIVE, Instance
 from wattherd_scheduler.api.cloud import CloudJob, Placement, RunningTask
 
 ASK_AGAIN_SECONDS = 30.0
@@ -22,8 +20,106 @@ MOST_WEIGHED = 100
 MOST_REFUSALS = 1000
 
 
-class Planner:
-    def __init__(self, keeper: Keeper, new_token: Callable[[], str], rule: Rule = choose) -> None:
+class Allocator:
+    def __init__(
+        self,
+        keeper: Lifecycle,
+        jobs: Sequence[CloudJob],
+        priced: Collection[str],
+        new_token: Callable[[], str],
+        now: float,
+    ) -> None:
+        self._keeper, self._priced, self._new_token, self._now = keeper, priced, new_token, now
+        self._instances = keeper.memory.instances
+        self._purses = keeper.purses(now)
+        self._seated: dict[str, list[CloudJob]] = {name: [] for name in self._instances}
+        """By instance, the job of each task that runs there or is meant to."""
+        for job in jobs:
+            for stint in job.running:
+                self._seated.get(stint.node, []).append(job)
+
+    def is_open(self, offer: Offer) -> bool:
+        return not self._objection(offer)
+
+    def has_room_for(self, job: CloudJob) -> bool:
+        """A quick look, which spares a long queue the weighing of every offer."""
+        may_launch = not all(purse.is_full for purse in self._purses.values())
+        return may_launch or any(self._room(instance, job) for instance in self._instances.values())
+
+    def seat(
+        self, cart: OfferEstimator, offers: Sequence[Offer], tasks: int, urgent: bool
+    ) -> tuple[list[Instance], str]:
+        """An instance for each of as many of the tasks as can have one, and what the job's owner is to be told."""
+        seats: list[Instance] = []
+        for market in dict.fromkeys(offer.market for offer in offers):
+            self._take_free(cart, [offer for offer in offers if offer.market == market], tasks, seats)
+        for offer in offers:
+            while len(seats) < tasks and self.is_open(offer) and (names := self._purses[offer.pool].free_names):
+                instance = self._keeper.order(names[0], self._new_token(), offer, cart.job.owner, self._now)
+                self._purses[offer.pool].instances.append(instance)
+                self._seated[instance.name] = []
+                self._fill(instance, cart.job, tasks, seats)
+        if urgent and tasks and not seats:
+            self._make_way(cart.job, {offer.pool for offer in offers if self.is_open(offer)})
+        if coming := next((seat for seat in seats if seat.phase != "running"), None):
+            return seats, f"{coming.name} is starting ({coming.offer})"
+        if len(seats) >= tasks or not offers:
+            return seats, ""
+        objections = [self._objection(offer) for offer in offers]
+        return seats, objections[0] if all(objections) else "the cloud is at its cap on instances"
+
+    def close(self) -> None:
+        """Note whom each instance is for, and end those that nobody has needed for a while."""
+        for instance in self._instances.values():
+            seated = self._seated[instance.name]
+            if seated:
+                instance.needed, cores = self._now, Counter[str]()
+                for job in seated:
+                    cores[job.id] += job.cores
+                instance.jobs = dict(cores)
+            pool = self._keeper.pools.get(instance.offer.pool)
+            if pool and not seated and instance.phase in LIVE and self._now >= instance.needed + pool.idle_seconds:
+                self._keeper.retire(instance, "no job needs it", self._now)
+
+    def _take_free(self, cart: OfferEstimator, offers: Sequence[Offer], tasks: int, seats: list[Instance]) -> None:
+        slowest = min(offer.speed for offer in offers)
+        ready_first = sorted(self._instances.values(), key=lambda instance: instance.phase != "running")
+        for instance in ready_first:
+            offer = instance.offer
+            if offer.market == offers[0].market and offer.speed >= slowest and cart.suits(offer):
+                self._fill(instance, cart.job, tasks, seats)
+
+    def _fill(self, instance: Instance, job: CloudJob, tasks: int, seats: list[Instance]) -> None:
+        count = min(self._room(instance, job), tasks - len(seats))
+        seats += [instance] * count
+        self._seated[instance.name] += [job] * count
+
+    def _room(self, instance: Instance, job: CloudJob) -> int:
+        if instance.phase not in LIVE or instance.owner != job.owner:
+            return 0
+        seated = self._seated[instance.name]
+        cores, memory_mb = sum(each.cores for each in seated), sum(each.memory_mb for each in seated)
+        return instance.offer.kind.slots(job, cores, memory_mb, sum(each.resources.get("gpu", 0) for each in seated))
+
+    def _make_way(self, job: CloudJob, pools: set[str]) -> None:
+        """A full pool gives up an instance whose jobs have no deadline, one that can move if there is one."""
+        among = [instance for instance in self._instances.values() if instance.offer.pool in pools]
+        spare = [each for each in among if not any(other.deadline for other in self._seated[each.name])]
+        if spare and all(instance.phase in LIVE for instance in among):
+            chosen = min(spare, key=lambda each: sum(1 + 1000 * (not j.movable) for j in self._seated[each.name]))
+            self._keeper.retire(chosen, f"job {job.id} needs its place to meet a deadline", self._now)
+
+    def _objection(self, offer: Offer) -> str:
+        if self._keeper.paused:
+            return "nothing is launched while control is paused"
+        if offer.key not in self._priced:
+            return f"the price of {offer} is not known"
+        bar = self._keeper.memory.bar_on(offer, self._now)
+        return bar.why if bar else self._purses[offer.pool].objection(offer)
+
+
+class CloudPlanner:
+    def __init__(self, keeper: Lifecycle, new_token: Callable[[], str], rule: MarketRule = choose_markets) -> None:
         self.keeper, self._new_token, self._rule = keeper, new_token, rule
         self.why: dict[str, str] = {}
         """By job: what the cloud is doing about it, or why nothing."""
@@ -35,18 +131,18 @@ class Planner:
         self._out: set[str] = set()
         """The jobs that last ran in the cloud."""
 
-    def plan(self, jobs: Sequence[CloudJob], offers: Sequence[Offer], up: Collection[str], now: float) -> Orders:
+    def plan(self, jobs: Sequence[CloudJob], offers: Sequence[Offer], up: Collection[str], now: float) -> CloudOrders:
         """The orders that follow from this state, and from the keeper's events since the last plan."""
         keeper = self.keeper
         priced = {offer.key: offer for offer in offers}
         keeper.tend(priced, up, now)
-        seating = Seating(keeper, jobs, priced, self._new_token, now)
+        seating = Allocator(keeper, jobs, priced, self._new_token, now)
         # What is already rented stays of use while its price is not known, as just after a restart.
         rented = (each.offer for each in keeper.memory.instances.values() if each.offer.pool in keeper.pools)
         offers = list(({offer.key: offer for offer in rented} | priced).values())
         for job in jobs:
             self._note_refusals(job)
-        carts = [Shopping(job, offers, keeper.pools, keeper.memory) for job in jobs]
+        carts = [OfferEstimator(job, offers, keeper.pools, keeper.memory) for job in jobs]
         peers = Counter[tuple[str, int]]()
         for job in jobs:
             peers[job.owner, job.cores] += max(1, job.waiting)
@@ -55,10 +151,10 @@ class Planner:
             self._serve(cart, seating, peers[cart.job.owner, cart.job.cores], deadlines.get(cart.job.id), now)
         seating.close()
         self._forget(jobs)
-        orders, keeper.orders = keeper.orders, Orders()
+        orders, keeper.orders = keeper.orders, CloudOrders()
         return orders
 
-    def _serve(self, cart: Shopping, seating: Seating, peers: int, deadline: float | None, now: float) -> None:
+    def _serve(self, cart: OfferEstimator, seating: Allocator, peers: int, deadline: float | None, now: float) -> None:
         job, keeper = cart.job, self.keeper
         if not (job.running or deadline or (self._weighed < MOST_WEIGHED and seating.has_room_for(job))):
             keeper.orders.courses[job.id] = Placement()
@@ -71,7 +167,7 @@ class Planner:
             self.why[job.id] = "it cannot start in the cloud" if refused else "no cloud offer that suits it is known"
             return
         self._weighed += not job.running
-        case = Case(cart, keeper.memory.instances, seating.is_open, peers)
+        case = JobPlan(cart, keeper.memory.instances, seating.is_open, peers)
         waited, expects_home = now - self._wanting_since.get(job.id, now), job.home_able and job.id not in self._out
         if deadline is None:
             need = case.without_deadline(keeper.pools, waited, expects_home)
@@ -87,7 +183,7 @@ class Planner:
         self._place(case, need, seating, now)
         self._save(case, now)
 
-    def _place(self, case: Case, need: Need, seating: Seating, now: float) -> None:
+    def _place(self, case: JobPlan, need: JobNeeds, seating: Allocator, now: float) -> None:
         job, orders = case.job, self.keeper.orders
         homeward = self._homeward(case, need, now)
         spot = [offer for offer in need.offers if offer.market == "spot"]
@@ -112,7 +208,7 @@ class Planner:
         orders.courses[job.id] = Placement(rented, home=bool(homeward) or not too_slow)
         self.why[job.id] = "; ".join(filter(None, (need.why, why)))
 
-    def _homeward(self, case: Case, need: Need, now: float) -> list[RunningTask]:
+    def _homeward(self, case: JobPlan, need: JobNeeds, now: float) -> list[RunningTask]:
         """The tasks for which there has been room at home for a while, the dearest first."""
         job = case.job
         if not (need.home_will_do and job.movable and case.staying):
@@ -123,7 +219,7 @@ class Planner:
         room = max(0, job.home_slots - case.unplaced) * (now - since >= pool.wait_seconds / 2)
         return [*case.on("on-demand"), *sorted(case.on("spot"), key=lambda stint: stint.node)][:room]
 
-    def _save(self, case: Case, now: float) -> None:
+    def _save(self, case: JobPlan, now: float) -> None:
         job = case.job
         for stint in case.on("spot") if job.movable else ():
             instance = self.keeper.memory.instances[stint.node]
@@ -142,7 +238,7 @@ class Planner:
             self._asked[what, stint.task, stint.node] = now
             orders.append(stint.task)
 
-    def _staggered(self, carts: Sequence[Shopping]) -> dict[str, float]:
+    def _staggered(self, carts: Sequence[OfferEstimator]) -> dict[str, float]:
         """Deadlines, brought forward where the cap on instances makes jobs take turns."""
         cap = max(1, sum(pool.max_instances for pool in self.keeper.pools.values()))
         timed = [(cart.job.deadline, cart, min(cart.fitting, key=cart.run)) for cart in carts if _is_timed(cart)]
@@ -176,5 +272,5 @@ class Planner:
         self._warned = {key for key in self._warned if key.partition("/")[0] in tokens}
 
 
-def _is_timed(cart: Shopping) -> bool:
+def _is_timed(cart: OfferEstimator) -> bool:
     return cart.job.deadline is not None and bool(cart.fitting)

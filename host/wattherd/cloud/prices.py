@@ -1,17 +1,23 @@
 """Live prices, and a thread that keeps a pool's fresh."""
 
+import csv
+import io
+import json
 import logging
+import math
+import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
 from wattherd.cloud.ec2 import Ec2, Ec2Error
-from wattherd.cloud.memory import Place
-from wattherd.cloud.offers import Offer, PriceList
-from wattherd.cloud.price_files import read_prices
+from wattherd.cloud.offers import InstanceType, Offer, PriceList
+from wattherd.cloud.state import AccountRegion, Instance
+from wattherd.common.formatting import count, money
 from wattherd.errors import UserError
-from wattherd.site.pools import Pool
+from wattherd.site.pools import REGION, Pool
 
 FRESH_POLLS, RETRY_POLLS = 60, 6
 """Spot prices are asked for after so many of the pool's `poll_seconds`."""
@@ -48,7 +54,7 @@ class PriceBook:
         for region in self.pool.regions:
             for step in (self._fetch_kinds, self._fetch_spot, self._fetch_on_demand):
                 try:
-                    step(Place.of(self.pool, region))
+                    step(AccountRegion.of(self.pool, region))
                 except Ec2Error as error:
                     troubles.append(str(error))
         return list(dict.fromkeys(troubles))
@@ -56,13 +62,13 @@ class PriceBook:
     def _age(self, what: str, region: str) -> float:
         return time.monotonic() - self._fetched.get((what, region), -float("inf"))
 
-    def _fetch_kinds(self, place: Place) -> None:
+    def _fetch_kinds(self, place: AccountRegion) -> None:
         if self._age("kinds", place.region) > LASTING_SECONDS:
             kinds = self._ec2.kinds(place, self.pool.types)
             self._live.kinds |= kinds
             self._types[place.region], self._fetched["kinds", place.region] = sorted(kinds), time.monotonic()
 
-    def _fetch_spot(self, place: Place) -> None:
+    def _fetch_spot(self, place: AccountRegion) -> None:
         """Nothing is launched at a price that is long out of date."""
         if self._age("spot", place.region) > STALE_SECONDS:
             self._live.spot = {key: zones for key, zones in self._live.spot.items() if key[0] != place.region}
@@ -70,7 +76,7 @@ class PriceBook:
             self._live.spot |= self._ec2.spot_prices(place, types)
             self._fetched["spot", place.region] = time.monotonic()
 
-    def _fetch_on_demand(self, place: Place) -> None:
+    def _fetch_on_demand(self, place: AccountRegion) -> None:
         if self._types.get(place.region) and self._age("on-demand", place.region) > LASTING_SECONDS:
             try:
                 self._live.on_demand |= self._ec2.on_demand_prices(place)
@@ -80,7 +86,7 @@ class PriceBook:
             self._fetched["on-demand", place.region] = time.monotonic()
 
 
-class PriceWatch:
+class PricePoller:
     def __init__(self, pool: Pool, folder: Path, ec2: Ec2) -> None:
         self.pool = pool
         self.offers: Sequence[Offer] = ()
@@ -105,3 +111,184 @@ class PriceWatch:
                 troubles = ["its regions offer none of its types; check types, regions and subnets"]
             self.trouble = troubles[0] if troubles and failed_before else ""
             self.tried.set()
+
+
+MAX_BYTES = 100_000_000
+HOURS_A_MONTH = 730
+LEAST_GIB_A_VCPU = 0.2
+COLUMNS = {
+    "type": ("instancetype", "type"),
+    "region": ("region",),
+    "zone": ("zone", "az", "availabilityzone"),
+    "time": ("time", "timestamp"),
+    "product": ("productdescription",),
+    "spot": ("spotusdperhour", "spotprice"),
+    "on_demand": ("ondemandusdperhour", "ondemandprice"),
+    "saving": ("spotsavingpercent",),
+    "vcpus": ("vcpus",),
+    "memory": ("memorygib",),
+    "arch": ("arch",),
+    "gpus": ("gpus",),
+    "band": ("interruptionpermonth",),
+    "rate": ("revocationsperhour",),
+}
+_FIELDS = {spelling: field for field, spellings in COLUMNS.items() for spelling in spellings}
+_ARCHITECTURES = {"x86_64": "x86_64", "amd64": "x86_64", "arm64": "aarch64", "aarch64": "aarch64"}
+_UNKNOWN = ("", "n/a", "na", "-", "-1", "-1.0", "null", "none")
+Row = Mapping[str, str]
+
+
+def read_prices(paths: Sequence[Path]) -> PriceList:
+    """The newest price of each type and zone. A spot price that is only implied by a saving yields to a stated one."""
+    reader = _Reader()
+    for path in paths:
+        taken = 0
+        for place, row in _rows(path):
+            try:
+                reader.take(row)
+            except ValueError as error:
+                raise UserError(f"{path}, {place}: {error}") from None
+            taken += 1
+        if not taken:
+            raise UserError(f"{path}: has no rows of prices; export it again")
+    reader.prices.spot = reader.implied | reader.prices.spot
+    return reader.prices
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.prices = PriceList()
+        self.implied: dict[tuple[str, str], dict[str, float]] = {}
+        self._times: dict[tuple[str, ...], float] = {}
+
+    def take(self, row: Row) -> None:
+        if not row.get("product", "Linux/UNIX").startswith("Linux/UNIX"):
+            return
+        type, zone = row.get("type", "").lower(), row.get("zone", "").lower()
+        region = row.get("region", "").lower() or (found[0] if (found := re.match(REGION, zone)) else "")
+        if not re.fullmatch(r"[a-z0-9-]{1,30}\.[a-z0-9-]{1,30}", type):
+            raise ValueError(f"{type[:40]!r} is not an instance type; write one such as c7g.large")
+        if not re.fullmatch(REGION, region) or not re.fullmatch(r"[a-z0-9-]{0,60}", zone):
+            raise ValueError(f"{(region or zone)[:40]!r} is not a region or a zone; write one such as eu-west-1a")
+        key, time = (region, type), _time(row.get("time", ""))
+        full, spot, saving = (_number(row, name) for name in ("on_demand", "spot", "saving"))
+        if full and self._is_newest(time, *key):
+            self.prices.on_demand[key] = full
+        if spot and self._is_newest(time, *key, zone):
+            self.prices.spot.setdefault(key, {})[zone] = spot
+        if full and saving and saving < 100:
+            self.implied[key] = {"": full * (1 - saving / 100)}
+        if rate := _number(row, "rate") or _band(row.get("band", "")):
+            self.prices.revocations[key] = rate
+        vcpus, memory, arch = _number(row, "vcpus"), _number(row, "memory"), row.get("arch", "x86_64").lower()
+        arch = next((ours for theirs, ours in _ARCHITECTURES.items() if theirs in re.split(r"[^\w]+", arch)), "")
+        if 0 < memory < vcpus * LEAST_GIB_A_VCPU:
+            raise ValueError(f"{row['memory']} GiB is too little for {vcpus:g} vCPUs; write no thousands separator")
+        if vcpus and arch:
+            self.prices.kinds[type] = InstanceType(int(vcpus), int(memory * 1024), arch, int(_number(row, "gpus")))
+
+    def _is_newest(self, time: float, *key: str) -> bool:
+        self._times[key] = max(time, self._times.get(key, time))
+        return self._times[key] == time
+
+
+def _number(row: Row, name: str) -> float:
+    text = row.get(name, "").strip("$% ")
+    if text.lower() in _UNKNOWN:
+        return 0.0
+    try:
+        value = float(text.replace(",", "."))
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < 1e7:
+        raise ValueError(f"{text[:40]!r} is not a number of 0 or more; write one such as 0.0377, or leave it empty")
+    return value
+
+
+def _band(text: str) -> float:
+    """Spot Advisor's share of instances that are revoked in a month, at the band's top, as revocations an hour."""
+    if not (numbers := re.findall(r"[0-9]{1,2}", text)):
+        return 0.0
+    share = min(0.99, int(numbers[-1]) / 100 * (2 if ">" in text else 1))
+    return -math.log1p(-share) / HOURS_A_MONTH
+
+
+def _time(text: str) -> float:
+    try:
+        moment = datetime.fromisoformat(text or "1970-01-01")
+    except ValueError:
+        raise ValueError(f"{text[:40]!r} is not a time; write one such as 2024-02-01T17:02:13Z") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _rows(path: Path) -> Iterator[tuple[str, Row]]:
+    text = _text(path).strip()
+    if text.startswith("{"):
+        yield from _json_rows(path, text)
+        return
+    text = re.sub(r"\Asep=.[\r\n]+", "", text)
+    first = re.split(r"[\r\n]", text[:10_000])[0]
+    lines = csv.reader(io.StringIO(text, newline=""), delimiter=max(",;\t", key=first.count), strict=True)
+    try:
+        fields = [_field(name) for name in next(lines, [])]
+        if "type" not in fields or not {"region", "zone"} & set(fields) or not {"spot", "on_demand"} & set(fields):
+            columns = "instance_type, region or zone, and spot_usd_per_hour or on_demand_usd_per_hour"
+            raise UserError(f"{path}, line 1: is not the header of a price list; it needs the columns {columns}")
+        for cells in lines:
+            if any(map(str.strip, cells)) and [_field(cell) for cell in cells[:2]] != fields[:2]:
+                if len(cells) < len(fields) or any(map(str.strip, cells[len(fields) :])):
+                    cure = "export the file again, or remove the line"
+                    raise UserError(f"{path}, line {lines.line_num}: has {len(cells)} of {len(fields)} columns; {cure}")
+                yield f"line {lines.line_num}", dict(zip(fields, map(str.strip, cells), strict=False))
+    except csv.Error as error:
+        raise UserError(f"{path}, line {lines.line_num}: is not CSV ({error}); export it again") from None
+
+
+def _json_rows(path: Path, text: str) -> Iterator[tuple[str, Row]]:
+    try:
+        for number, entry in enumerate(json.loads(text)["SpotPriceHistory"], 1):
+            yield f"entry {number}", {_field(name): str(value) for name, value in entry.items()}
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise UserError(
+            f"{path}: is not the whole JSON of aws ec2 describe-spot-price-history; save it again"
+        ) from None
+
+
+def _field(name: str) -> str:
+    return _FIELDS.get(re.sub(r"[^a-z]", "", name.lower()), "")
+
+
+def _text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"{path}: cannot be read ({error.strerror}); name a file of prices") from None
+    if len(raw) > MAX_BYTES:
+        raise UserError(f"{path}: is larger than {MAX_BYTES // 10**6} MB, the limit; keep only its newest rows")
+    text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise UserError(f"{path}: is not text in UTF-8; save it as CSV")
+    return text.replace("\ufeff", "").rstrip("\x1a")
+
+
+def probe_pool(pool: Pool, folder: Path) -> tuple[bool, str]:
+    """Whether its prices can be had and EC2 would launch in each region, and the words for that."""
+    ec2 = Ec2("trial")
+    book = PriceBook(pool, folder, ec2)
+    troubles = book.refresh()
+    offers = sorted(book.prices.offers(pool), key=lambda offer: offer.usd_per_hour)
+    if troubles or not offers:
+        return False, troubles[0] if troubles else "its regions offer none of its types; check types and subnets"
+    for offer in {(each.region, each.kind.arch): each for each in reversed(offers)}.values():
+        instance = Instance.of(pool, "trial", "trial", offer, "", 0.0)
+        try:
+            ec2.listing(instance.place)
+            ec2.launch(instance, pool, "", dry_run=True)
+        except Ec2Error as error:
+            if error.code != "DryRunOperation":
+                return False, str(error)
+    cheapest = f"{offers[0]}, at {money(offers[0].usd_per_hour)} an hour"
+    if pool.max_usd_per_hour is not None and offers[0].usd_per_hour > pool.max_usd_per_hour:
+        return False, f"even {cheapest}, is over max_usd_per_hour; raise that, or add smaller types"
+    return True, f"may launch; {count(len(offers), 'offer')}, the cheapest {cheapest}"

@@ -10,16 +10,13 @@ from functools import partial
 from pathlib import Path
 
 from wattherd.cloud import status
-from wattherd.cloud.boot import Keyring
-from wattherd.cloud.calls import Calls
-from wattherd.cloud.ec2 import Ec2
-from wattherd.cloud.keeper import Failure, Keeper, Orders
-from wattherd.cloud.memory import Bill, Instance
+from wattherd.cloud.ec2 import Ec2, Ec2Requests
+from wattherd.cloud.lifecycle import CloudOrders, Ec2Failure, Lifecycle
 from wattherd.cloud.offers import Offer
-from wattherd.cloud.planner import Planner
-from wattherd.cloud.prices import PriceWatch
-from wattherd.cloud.sentry import Report, Sentry
-from wattherd.cloud.shelf import Shelf
+from wattherd.cloud.planner import CloudPlanner
+from wattherd.cloud.prices import PricePoller
+from wattherd.cloud.ssh import InstanceMonitor, Keyring, MonitorReport
+from wattherd.cloud.state import CloudStore, Cost, Instance
 from wattherd.control.messages import Alarm
 from wattherd.model.cloud_status import CloudStatus
 from wattherd.site import Site
@@ -33,7 +30,7 @@ Event = Callable[[float], object]
 log = logging.getLogger(__name__)
 
 
-class Cloud:
+class CloudService:
     """A `Part`. It must be made before the engine is opened, which then still knows the tasks on its instances."""
 
     def __init__(self, site: Site, data: Path, engine: Renting) -> None:
@@ -42,15 +39,15 @@ class Cloud:
         """Nothing is launched."""
         self.status: CloudStatus | None = None
         self.why: Mapping[str, str] = {}
-        self._shelf = Shelf(data)
-        self._keeper = Keeper(self._shelf.load(time.time()), site.pools, site.settings.zone)
-        self._planner = Planner(self._keeper, partial(secrets.token_hex, 16))
+        self._shelf = CloudStore(data)
+        self._keeper = Lifecycle(self._shelf.load(time.time()), site.pools, site.settings.zone)
+        self._planner = CloudPlanner(self._keeper, partial(secrets.token_hex, 16))
         self._keyring = Keyring(self._shelf.keys)
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._ec2 = Ec2(self._shelf.site_id)
-        self._calls = Calls(self._ec2, self._keeper, self._events.put)
-        self._watches: list[PriceWatch] = []
-        self._sentries: dict[str, Sentry] = {}
+        self._calls = Ec2Requests(self._ec2, self._keeper, self._events.put)
+        self._watches: list[PricePoller] = []
+        self._sentries: dict[str, InstanceMonitor] = {}
         self._specs: dict[str, NodeSpec] = {}
         self._alarms: Sequence[Alarm] = ()
         self._stored: tuple[object, float] = (None, 0.0)
@@ -77,8 +74,8 @@ class Cloud:
         if self._thread.is_alive():
             self._thread.join(3.0)
 
-    def bill(self, job: str) -> Bill:
-        return self._keeper.memory.ledger.jobs.get(job) or Bill()
+    def bill(self, job: str) -> Cost:
+        return self._keeper.memory.ledger.jobs.get(job) or Cost()
 
     def offers(self) -> Sequence[Offer] | None:
         """For a new job. None while some pool's are not known."""
@@ -95,7 +92,7 @@ class Cloud:
             if watch.pool.name not in kept:
                 watch.stop.set()
         folder = site.path.absolute().parent
-        self._watches = [kept.get(pool.name) or PriceWatch(pool, folder, self._ec2) for pool in site.pools]
+        self._watches = [kept.get(pool.name) or PricePoller(pool, folder, self._ec2) for pool in site.pools]
 
     def _run(self) -> None:
         while not self._closed:
@@ -129,7 +126,7 @@ class Cloud:
         except queue.Empty:
             return
 
-    def _carry_out(self, orders: Orders, now: float) -> None:
+    def _carry_out(self, orders: CloudOrders, now: float) -> None:
         engine = self._engine
         self._rent()
         engine.steer(orders.courses)
@@ -157,7 +154,7 @@ class Cloud:
             self._calls.launch(instance, pool, self._keyring.user_data(instance, pool))
         except OSError as error:
             why = f"the host launches nothing while its disk fails ({error})"
-            self._keeper.launch_failed(instance.token, Failure("throttled", why), now)
+            self._keeper.launch_failed(instance.token, Ec2Failure("throttled", why), now)
 
     def _store(self, at_once: bool) -> bool:
         memory = self._keeper.memory
@@ -183,12 +180,12 @@ class Cloud:
         for token in reached.keys() - self._sentries.keys():
             node = self._specs[token].transport
             assert isinstance(node, SshNode)
-            self._sentries[token] = Sentry(reached[token], node, partial(self._hear, token), self._is_turning)
+            self._sentries[token] = InstanceMonitor(reached[token], node, partial(self._hear, token), self._is_turning)
 
     def _is_turning(self) -> bool:
         return time.monotonic() < self._turned + STUCK_SECONDS
 
-    def _hear(self, token: str, report: Report) -> None:
+    def _hear(self, token: str, report: MonitorReport) -> None:
         def take(now: float) -> None:
             self._keeper.contact(token, report.trouble, report.renewed, now)
             if report.seconds_left is not None:

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from wattherd.cloud.keeper import Keeper
-from wattherd.cloud.memory import LIVE, Instance
-from wattherd.cloud.purse import Purse
+from wattherd.cloud.lifecycle import Lifecycle, PoolBudget
+from wattherd.cloud.state import LIVE, Instance
 from wattherd.common.formatting import count, money
 from wattherd.control.messages import Alarm
 from wattherd.model.cloud_status import CloudStatus, InstanceStatus, PoolStatus
@@ -13,7 +12,7 @@ AFTER_BAR_SECONDS = 60.0
 """An alarm stands while the next try is under way."""
 
 
-def describe(keeper: Keeper, price_errors: Mapping[str, str], now: float) -> CloudStatus:
+def describe(keeper: Lifecycle, price_errors: Mapping[str, str], now: float) -> CloudStatus:
     """Return the status of all pools and instances. `price_errors` says, by pool, why its prices are missing."""
     pools = tuple(
         _pool(purse, price_errors.get(name) or _held_back(keeper, purse, now))
@@ -32,7 +31,7 @@ def describe(keeper: Keeper, price_errors: Mapping[str, str], now: float) -> Clo
     return CloudStatus(summary, rate, today, month, saved, pools, instances)
 
 
-def alarms(keeper: Keeper, why: Mapping[str, str], now: float) -> Iterator[Alarm]:
+def alarms(keeper: Lifecycle, why: Mapping[str, str], now: float) -> Iterator[Alarm]:
     for start, bar in keeper.memory.bars.items():
         if bar.needs_person and now < bar.until + AFTER_BAR_SECONDS:
             yield Alarm(f"cloud:{'/'.join(start.split('/')[:2])}", f"The cloud cannot be used as planned: {bar.why}.")
@@ -44,14 +43,14 @@ def alarms(keeper: Keeper, why: Mapping[str, str], now: float) -> Iterator[Alarm
             yield Alarm(f"cloud-cap:{name}", f"{purse.at_cap}, and holds back {count(len(held), 'job')}.")
 
 
-def _held_back(keeper: Keeper, purse: Purse, now: float) -> str:
+def _held_back(keeper: Lifecycle, purse: PoolBudget, now: float) -> str:
     if purse.left_usd <= 0:
         return purse.at_cap
     mine = [bar for start, bar in keeper.memory.bars.items() if start.partition("/")[0] in ("", purse.pool.name)]
     return next((bar.why for bar in mine if bar.needs_person and bar.until > now), "")
 
 
-def _pool(purse: Purse, reason: str) -> PoolStatus:
+def _pool(purse: PoolBudget, reason: str) -> PoolStatus:
     pool = purse.pool
     return PoolStatus(
         name=pool.name,

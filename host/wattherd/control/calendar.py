@@ -13,11 +13,11 @@ def window_around(time: float, seconds: float, zone: tzinfo) -> tuple[float, flo
 
     A window of more than an hour that holds a clock change is that much longer or shorter.
     """
-    offset = localtime.offset(time, zone)
+    offset = localtime.utc_offset(time, zone)
     start = math.floor((time + offset) / seconds + 1e-9) * seconds - offset
     end = start + seconds
     if seconds > HOUR:
-        shifted_start, shifted_end = (edge + offset - localtime.offset(edge, zone) for edge in (start, end))
+        shifted_start, shifted_end = (edge + offset - localtime.utc_offset(edge, zone) for edge in (start, end))
         start, end = shifted_start if shifted_start <= time else start, shifted_end if shifted_end > time else end
     return start, end
 

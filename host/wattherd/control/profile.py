@@ -178,7 +178,7 @@ class JumpProfile:
         self._now = now
         if self._slot_end - SLOT_S <= now < self._slot_end:
             return
-        local_s = now + localtime.offset(now, self._timezone)
+        local_s = now + localtime.utc_offset(now, self._timezone)
         day, slot = divmod(int(local_s // SLOT_S), SLOTS)
         before, self.slot = self.slot, slot + (SLOTS if (day + 3) % 7 >= 5 else 0)
         passed = int(min(FAR_SLOTS, max(0.0, now - self._slot_end) / SLOT_S)) + 1

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from wattherd.site.pools import Market
+from wattherd.site.pools import CloudMarket
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class InstanceStatus:
     type: str
     zone: str
     """Its availability zone, or its region where EC2 chose the zone."""
-    market: Market
+    market: CloudMarket
     usd_per_hour: float
     cost_usd: float
     """What it has cost so far."""

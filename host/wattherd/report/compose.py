@@ -32,8 +32,8 @@ from wattherd.site.hours import Hours
 from wattherd.site.limits import Limit
 from wattherd.store.history import MAX_POINTS, History
 from wattherd.tariffs import bill
+from wattherd.tariffs.feeds import past_market
 from wattherd.tariffs.market import Market
-from wattherd.tariffs.past import past_market
 
 MOST_FINE_SAMPLES = 400_000
 MOST_PLAYED_DAYS = 45

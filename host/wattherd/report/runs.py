@@ -18,9 +18,9 @@ from wattherd.simulation.outcome import score_limit
 from wattherd.simulation.run import with_export
 from wattherd.site import Site
 from wattherd.site.hours import Hours
-from wattherd.tariffs.ledger import working_nodes
 from wattherd.tariffs.market import Market
-from wattherd.tariffs.policy import Policy, has_rules
+from wattherd.tariffs.policy import TariffPolicy, has_rules
+from wattherd.tariffs.usage import working_nodes
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand
 
 Progress = Callable[[float], None]
@@ -84,7 +84,7 @@ class Replayed:
     """The policy in a simulation, where it knows only what had been published by each moment."""
 
     def __init__(self, market: Market) -> None:
-        self._policy, self._whole = Policy(market.site), market
+        self._policy, self._whole = TariffPolicy(market.site), market
         self._hour, self._market = -1.0, market
         self.use_profile = self._policy.use_profile
 
@@ -94,11 +94,11 @@ class Replayed:
         return self._market
 
     def orders(self, now: float, office: float, duty: Mapping[str, float], demand: Demand | None = None) -> Orders:
-        self._policy.ledger.hear(now, office, working_nodes(duty, demand))
+        self._policy.usage.record(now, office, working_nodes(duty, demand))
         return self._policy.orders(now, self._known(now))
 
     def rations(self, now: float, jobs: Sequence[DeadlineJob]) -> Mapping[str, ConcurrencyLimit]:
-        return self._policy.rations(now, self._known(now), jobs)
+        return self._policy.concurrency_limits(now, self._known(now), jobs)
 
 
 def stages(total: int, progress: Progress | None) -> Callable[[], Progress]:

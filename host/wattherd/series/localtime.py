@@ -16,14 +16,16 @@ Numbers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 
-def offset(time: float, zone: tzinfo) -> float:
+def utc_offset(time: float, zone: tzinfo) -> float:
     return (datetime.fromtimestamp(time, zone).utcoffset() or timedelta()).total_seconds()
 
 
 @functools.lru_cache(maxsize=4096)
 def _offsets_of_day(day: int, zone: tzinfo) -> tuple[tuple[int, float], ...]:
-    steady = offset(day * DAY, zone) == offset((day + 1) * DAY, zone)
-    return tuple((time, offset(time, zone)) for time in range(day * DAY, (day + 1) * DAY, DAY if steady else QUARTER))
+    steady = utc_offset(day * DAY, zone) == utc_offset((day + 1) * DAY, zone)
+    return tuple(
+        (time, utc_offset(time, zone)) for time in range(day * DAY, (day + 1) * DAY, DAY if steady else QUARTER)
+    )
 
 
 def local(times: Series, zone: tzinfo) -> Series:
@@ -63,7 +65,7 @@ def covered(hours: Hours, shown: Series) -> Mask:
     return mask
 
 
-def say_time(time: float, now: float, zone: tzinfo) -> str:
+def format_time(time: float, now: float, zone: tzinfo) -> str:
     """ "22:00" today, "Tue 02:00" within the week, and "3 Mar 02:00" after that."""
     then = datetime.fromtimestamp(time, zone)
     ahead = (then.date() - datetime.fromtimestamp(now, zone).date()).days

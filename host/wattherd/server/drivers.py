@@ -7,7 +7,7 @@ from typing import cast
 
 from wattherd.boards import open_hub
 from wattherd.cloud.jobs import CloudJobs
-from wattherd.cloud.service import Cloud
+from wattherd.cloud.service import CloudService
 from wattherd.common.clock import Clock
 from wattherd.common.formatting import some
 from wattherd.control.messages import Alarm, Orders, Status
@@ -22,7 +22,7 @@ from wattherd.server.events import EventQueue
 from wattherd.server.metering import Metering
 from wattherd.server.null_engine import NullEngine
 from wattherd.site import Site
-from wattherd.tariffs.adviser import TariffAdviser
+from wattherd.tariffs.service import TariffService
 from wattherd_scheduler.api.engine import Demand, Engine
 from wattherd_scheduler.api.jobs import Jobs
 from wattherd_scheduler.api.nodes import NodeSpec, Options
@@ -47,10 +47,10 @@ class Drivers:
             "local": LocalSwitch(site, data, inbox),
             "ssh": open_switch(site, inbox, give_back=self.expect),
         }
-        self._tariffs = TariffAdviser(site, data, clock, self._engine)
+        self._tariffs = TariffService(site, data, clock, self._engine)
         self._advisers: Sequence[Adviser] = (self._tariffs,)
         self._all: Sequence[Part] = (self.hub, *self._switches.values(), *self._advisers)
-        self._cloud = Cloud(site, data, self._engine) if not hands_off else None
+        self._cloud = CloudService(site, data, self._engine) if not hands_off else None
         self._all = (*self._all, self._cloud) if self._cloud else self._all
         self._vacating: dict[str, object] = {}
         self._due: dict[str, float] = {}

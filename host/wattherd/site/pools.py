@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field
 from wattherd.site.nodes import Command, NodeGroup, Port, Word
 from wattherd.site.table import Faults, Name, Several, Table, Texts
 
-Market = Literal["spot", "on-demand"]
+CloudMarket = Literal["spot", "on-demand"]
 REGION = r"[a-z]{2,4}(?:-[a-z]+){1,3}-[0-9]{1,2}"
 AMAZON_LINUX = "resolve:ssm:/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-{arch}"
 MAX_SETUP_BYTES = 12_000
@@ -50,7 +50,7 @@ class Pool(Table):
     name: Name
     regions: Annotated[tuple[Region, ...], Several] = Field(max_length=40)
     types: Annotated[tuple[Type, ...], Several] = Field(max_length=100)
-    markets: Annotated[tuple[Market, ...], Several] = ("spot", "on-demand")
+    markets: Annotated[tuple[CloudMarket, ...], Several] = ("spot", "on-demand")
     speeds: dict[Type, Annotated[float, Field(ge=1e-3, le=1e9)]] = Field(default_factory=dict, max_length=1000)
     prices: Texts = ()
 

@@ -11,8 +11,8 @@ from wattherd.series.localtime import DAY, HOUR, MINUTE, QUARTER, Series
 from wattherd.site import Site
 from wattherd.site.tariffs import Signal
 from wattherd.tariffs import bill
-from wattherd.tariffs.ledger import Ledger
 from wattherd.tariffs.market import Market
+from wattherd.tariffs.usage import UsageTracker
 
 MOST_SECONDS = 14 * DAY
 OFFICE_MEMORY_SECONDS = 2 * HOUR
@@ -78,14 +78,14 @@ class Horizon(NamedTuple):
     def surplus(self) -> Series:
         return np.maximum(0.0, -self.office)
 
-    def at(self, now: float, ledger: Ledger) -> "Horizon":
+    def at(self, now: float, usage: UsageTracker) -> "Horizon":
         """The same forecast from a later moment, with the office's present load."""
         first = int(np.searchsorted(self.ends, now, "right"))
         rest, elapsed = slice(first, None), now - self.starts[first] + (0.0 if first else self.elapsed_seconds)
         starts, office, room = (series[rest].copy() for series in (self.starts, self.office, self.room))
         shown = self.shown[rest]
-        starts[0], office[0] = now, office[0] if ledger.office is None else ledger.office
-        room[0] = _room(self.market.site, ledger, office[:1], shown[:1])[0]
+        starts[0], office[0] = now, office[0] if usage.office is None else usage.office
+        room[0] = _room(self.market.site, usage, office[:1], shown[:1])[0]
         figures = {signal: series[rest] for signal, series in self.figures.items()}
         published = {signal: mask[rest] for signal, mask in self.published.items()}
         return Horizon(
@@ -93,7 +93,7 @@ class Horizon(NamedTuple):
         )
 
 
-def look_ahead(market: Market, ledger: Ledger, profile: LoadProfile, now: float, seconds: float) -> Horizon:
+def look_ahead(market: Market, usage: UsageTracker, profile: LoadProfile, now: float, seconds: float) -> Horizon:
     """Forecast the next `seconds`, with the office's load taken from the load profile."""
     site, zone = market.site, market.site.settings.zone
     first = now // QUARTER
@@ -103,7 +103,7 @@ def look_ahead(market: Market, ledger: Ledger, profile: LoadProfile, now: float,
     shown, history = localtime.local(starts, zone), profile.series().between(-math.inf, first * QUARTER)
     office = history.expected(starts, zone, OFFICE_MEMORY_SECONDS, quantile=0.5)
     sure = 1.0 if len(history.starts) * QUARTER >= FIRST_SECONDS else SURE_AT_FIRST
-    highest = max(float(history.values.max(initial=-math.inf)), ledger.office or 0.0)
+    highest = max(float(history.values.max(initial=-math.inf)), usage.office or 0.0)
     office = np.where(np.isnan(office), highest, office)
     bad = np.fmax(office, history.typical(starts, zone, BAD_QUANTILE)) + BAD_SHARE * abs(office)
     signals: tuple[Signal, ...] = ("price", "carbon")
@@ -113,11 +113,11 @@ def look_ahead(market: Market, ledger: Ledger, profile: LoadProfile, now: float,
         edges[1:],
         shown,
         office,
-        _room(site, ledger, office, shown, USABLE),
-        sure * _room(site, ledger, bad, shown, USABLE),
+        _room(site, usage, office, shown, USABLE),
+        sure * _room(site, usage, bad, shown, USABLE),
         {signal: market.expected(signal, starts) for signal in signals},
         {signal: ~np.isnan(market.known(signal, starts)) for signal in signals},
-    ).at(now, ledger)
+    ).at(now, usage)
 
 
 def _slot_edges(market: Market, start: float, end: float) -> Series:
@@ -135,14 +135,14 @@ def _slot_edges(market: Market, start: float, end: float) -> Series:
     return np.unique(np.concatenate(edges))
 
 
-def _room(site: Site, ledger: Ledger, office: Series, shown: Series, usable: float = 1.0) -> Series:
+def _room(site: Site, usage: UsageTracker, office: Series, shown: Series, usable: float = 1.0) -> Series:
     room = np.full(len(office), site.full_watts - site.standby_watts)
     most = site.settings.office_max_watts
     for limit in site.building_limits:
         watts = np.full(len(office), limit.watts)
         if limit.follow_bill:
             month = bill.months(bill.demand_terms(site), localtime.days(shown))
-            watts[month == month[0]] = max(limit.watts, ledger.free_peak_watts)
+            watts[month == month[0]] = max(limit.watts, usage.free_peak_watts)
         # A guarantee holds back all that the office could jump by, or on a window about half of it.
         held = office if most is None else office + np.maximum(0, most - office) / (2 if limit.window_minutes else 1)
         left = usable * (watts - held - site.standby_watts)

@@ -1,15 +1,15 @@
 """Jobs with a deadline, planned into the best hours. Only the plan's first slot is acted on; then it is made again."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
 
-from wattherd.series.localtime import Series, say_time
+from wattherd.series.localtime import Series, format_time
 from wattherd.site import Site
 from wattherd.site.tariffs import Signal
 from wattherd.tariffs.horizon import Horizon, Tiers
-from wattherd.tariffs.smoothing import with_starts
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob
 
 MARGIN_SECONDS = 600.0
@@ -122,9 +122,9 @@ def plan(jobs: Sequence[DeadlineJob], horizon: Horizon, other_cores: float = 0.0
             continue
         cores = taken.sum(axis=1)
         tasks = math.ceil(cores[0] / job.task_cores - 1e-6)
-        better, due = "cheaper" if aim == "price" else "cleaner", say_time(job.deadline, now, zone)
+        better, due = "cheaper" if aim == "price" else "cleaner", format_time(job.deadline, now, zone)
         when = (
-            f"planned for {say_time(horizon.starts[np.argmax(cores > 0)], now, zone)}"
+            f"planned for {format_time(horizon.starts[np.argmax(cores > 0)], now, zone)}"
             if not tasks
             else "the rest waits"
         )
@@ -160,3 +160,42 @@ def _latest_start(job: DeadlineJob) -> float:
 def _committed(job: DeadlineJob, now: float) -> bool:
     """It can wait no longer, has outrun its estimate, or has begun and cannot pause."""
     return _latest_start(job) <= now or job.seconds <= 0 or (job.running > 0 and not job.pausable)
+
+
+def with_starts(figures: Series, start_cost: float, running: bool) -> Series:
+    """Figures whose lowest slots are the best to run in, when each unbroken stretch costs `start_cost` on top.
+
+    That is total-variation denoising: it fills in the dips and cuts off the bumps that are not worth a stop and a
+    start. The method is Johnson's dynamic program (2013), which takes linear time.
+    """
+    edge = start_cost / 2
+    if edge <= 0:
+        return figures
+    values = figures.tolist()
+    values[0] += -edge if running else edge
+    values[-1] += edge
+    # The derivative of the least cost so far is piecewise linear. At each knot its slope and offset change.
+    knots: deque[tuple[float, float, float]] = deque()
+    bounds: list[tuple[float, float]] = []
+    outer = 0.0
+    for value in values:
+        last = len(bounds) == len(values) - 1
+        target, slope, offset = 0.0 if last else -edge, 1.0, -value - outer
+        while knots and slope * knots[0][0] + offset < target:
+            _, more_slope, more_offset = knots.popleft()
+            slope, offset = slope + more_slope, offset + more_offset
+        low = (target - offset) / slope
+        first, slope, offset = (low, slope, offset + edge), 1.0, -value + outer
+        while knots and slope * knots[-1][0] + offset > edge:
+            _, more_slope, more_offset = knots.pop()
+            slope, offset = slope - more_slope, offset - more_offset
+        high = low if last else (edge - offset) / slope
+        knots.appendleft(first)
+        knots.append((high, -slope, edge - offset))
+        bounds.append((low, high))
+        outer = edge
+    level, levels = 0.0, []
+    for low, high in reversed(bounds):
+        level = min(max(level, low), high)
+        levels.append(level)
+    return np.array(levels[::-1])

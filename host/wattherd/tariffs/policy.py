@@ -12,8 +12,8 @@ from wattherd.series.localtime import DAY, HOUR, QUARTER
 from wattherd.site import Site
 from wattherd.tariffs import planner, rules
 from wattherd.tariffs.horizon import MOST_SECONDS, Horizon, look_ahead
-from wattherd.tariffs.ledger import Ledger
 from wattherd.tariffs.market import Market
+from wattherd.tariffs.usage import UsageTracker
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob
 
 REVIEW_SECONDS = 60
@@ -23,11 +23,11 @@ def has_rules(site: Site) -> bool:
     return bool(site.rules) or any(limit.follow_bill for limit in site.limits)
 
 
-class Policy:
-    """Call `use_profile` once, and tell `ledger` of every sample. `memory` is an earlier ledger's `memory()`."""
+class TariffPolicy:
+    """Call `use_profile` once, and tell `usage` of every sample. `memory` is an earlier usage's `memory()`."""
 
     def __init__(self, site: Site, memory: Mapping[str, Any] | None = None) -> None:
-        self.ledger = Ledger(site, memory)
+        self.usage = UsageTracker(site, memory)
         self._site = site
         self._follows_bill = any(limit.follow_bill for limit in site.limits)
         self._reviewed = -math.inf
@@ -43,7 +43,7 @@ class Policy:
     def orders(self, now: float, market: Market) -> Orders:
         """The same object for as long as nothing changes."""
         caps, planned = self._orders.caps, self._orders.planned_caps
-        free = math.floor(self.ledger.free_peak_watts) if self._follows_bill else 0.0
+        free = math.floor(self.usage.free_peak_watts) if self._follows_bill else 0.0
         stale = self._horizon is None or self._horizon.market is not market
         if self._site.rules and (stale or now // REVIEW_SECONDS != self._reviewed):
             self._reviewed = now // REVIEW_SECONDS
@@ -52,25 +52,25 @@ class Policy:
             self._orders = Orders(caps=caps, free_peak_watts=free, planned_caps=planned)
         return self._orders
 
-    def rations(
+    def concurrency_limits(
         self, now: float, market: Market, jobs: Sequence[DeadlineJob], other_cores: float = 0
     ) -> dict[str, ConcurrencyLimit]:
-        """One other thread may ask while the ledger is kept."""
+        """One other thread may ask while the usage is kept."""
         if not jobs:
             return {}
-        ledger, site, forecast = self.ledger, self._site, self._forecast
+        usage, site, forecast = self.usage, self._site, self._forecast
         seconds = max(QUARTER, max(job.deadline for job in jobs) - now) + DAY * bool(site.rules)
         fresh = forecast and forecast.market is market and 0 <= now - forecast.starts[0] < HOUR
         if not forecast or not fresh or forecast.ends[-1] < now + min(seconds, MOST_SECONDS - HOUR):
-            forecast = self._forecast = look_ahead(market, ledger, self._profile, now, seconds)
-        horizon = forecast.at(now, ledger)
+            forecast = self._forecast = look_ahead(market, usage, self._profile, now, seconds)
+        horizon = forecast.at(now, usage)
         for rule in site.rules:
-            cap = np.maximum(0.0, rules.allowed(rule, horizon, ledger) - site.standby_watts)
+            cap = np.maximum(0.0, rules.allowed(rule, horizon, usage) - site.standby_watts)
             horizon = horizon._replace(room=np.minimum(horizon.room, cap), sure_room=np.minimum(horizon.sure_room, cap))
         return planner.plan(jobs, horizon, other_cores)
 
     def _caps(self, now: float, market: Market) -> tuple[tuple[Cap, ...], tuple[PlannedCap, ...]]:
         horizon = self._horizon
         if horizon is None or horizon.market is not market or not horizon.starts[0] <= now < horizon.ends[0]:
-            horizon = self._horizon = look_ahead(market, self.ledger, self._profile, now, DAY + HOUR)
-        return rules.caps(horizon.at(now, self.ledger), self.ledger)
+            horizon = self._horizon = look_ahead(market, self.usage, self._profile, now, DAY + HOUR)
+        return rules.caps(horizon.at(now, self.usage), self.usage)

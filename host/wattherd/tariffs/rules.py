@@ -10,20 +10,20 @@ from wattherd.series import localtime
 from wattherd.series.localtime import HOUR, MINUTE, Series
 from wattherd.site.tariffs import Rule
 from wattherd.tariffs.horizon import Horizon, Tiers
-from wattherd.tariffs.ledger import Ledger
+from wattherd.tariffs.usage import UsageTracker
 
 LEAST_HOURS = 0.1
 """Nodes are not woken for less while better hours are to come."""
 
 
-def allowed(rule: Rule, horizon: Horizon, ledger: Ledger) -> Series:
+def allowed(rule: Rule, horizon: Horizon, usage: UsageTracker) -> Series:
     """The most that the nodes may draw in each slot, standby included. What is not known holds nothing back."""
     if rule.signal is None:
         watts = np.maximum(0.0, rule.import_watts - horizon.office)
     else:
         figures = horizon.figures[rule.signal]
         if rule.node_hours:
-            shut = ~_best_hours(rule, horizon, ledger.node_hours, figures)
+            shut = ~_best_hours(rule, horizon, usage.node_hours, figures)
         else:
             shut = figures >= rule.below
             shut[0] &= horizon.published[rule.signal][0]
@@ -31,21 +31,21 @@ def allowed(rule: Rule, horizon: Horizon, ledger: Ledger) -> Series:
     return np.where(localtime.covered(rule, horizon.shown), watts, math.inf)
 
 
-def caps(horizon: Horizon, ledger: Ledger) -> tuple[tuple[Cap, ...], tuple[PlannedCap, ...]]:
+def caps(horizon: Horizon, usage: UsageTracker) -> tuple[tuple[Cap, ...], tuple[PlannedCap, ...]]:
     """Return the caps that are in force, and those that are known to begin within the next hour."""
     present, planned = [], []
     for rule in horizon.market.site.rules:
-        watts = allowed(rule, horizon, ledger)
+        watts = allowed(rule, horizon, usage)
         if watts[0] < math.inf:
-            present.append(_cap(rule, horizon, ledger, watts, 0))
+            present.append(_cap(rule, horizon, usage, watts, 0))
         for slot in _closing_slots(rule, horizon, watts):
-            planned.append(PlannedCap(float(horizon.starts[slot]), _cap(rule, horizon, ledger, watts, slot)))
+            planned.append(PlannedCap(float(horizon.starts[slot]), _cap(rule, horizon, usage, watts, slot)))
     return tuple(present), tuple(sorted(planned))
 
 
-def _cap(rule: Rule, horizon: Horizon, ledger: Ledger, watts: Series, slot: int) -> Cap:
-    reason = _reason(rule, horizon, ledger, watts, slot) + (", or on solar surplus" if rule.or_solar else "")
-    return Cap(0.0 if ledger.office is None else float(round(watts[slot])), reason)
+def _cap(rule: Rule, horizon: Horizon, usage: UsageTracker, watts: Series, slot: int) -> Cap:
+    reason = _reason(rule, horizon, usage, watts, slot) + (", or on solar surplus" if rule.or_solar else "")
+    return Cap(0.0 if usage.office is None else float(round(watts[slot])), reason)
 
 
 def _closing_slots(rule: Rule, horizon: Horizon, watts: Series) -> Iterator[int]:
@@ -79,17 +79,17 @@ def _best_hours(rule: Rule, horizon: Horizon, done: float, figures: Series) -> l
     return chosen
 
 
-def _reason(rule: Rule, horizon: Horizon, ledger: Ledger, watts: Series, slot: int) -> str:
+def _reason(rule: Rule, horizon: Horizon, usage: UsageTracker, watts: Series, slot: int) -> str:
     market = horizon.market
     if rule.signal is None:
         return "the nodes run on solar surplus"
     opens = horizon.starts[slot:][np.isinf(watts[slot:])]
-    when = localtime.say_time(opens[0], horizon.starts[0], market.site.settings.zone) if len(opens) else ""
+    when = localtime.format_time(opens[0], horizon.starts[0], market.site.settings.zone) if len(opens) else ""
     if not rule.node_hours:
         figure, below = (market.say(rule.signal, value) for value in (horizon.figures[rule.signal][slot], rule.below))
         what = "the price is" if rule.signal == "price" else "the grid's carbon is"
         return f"{what} {figure}, and the nodes run only below {below}" + (f" (next at about {when})" if when else "")
     state = (
-        "which are done for today" if ledger.node_hours >= rule.node_hours else f"next at {when}" if when else "later"
+        "which are done for today" if usage.node_hours >= rule.node_hours else f"next at {when}" if when else "later"
     )
     return f"the nodes run {rule.node_hours:g} node-hours a day in the {rule.kind} hours ({state})"

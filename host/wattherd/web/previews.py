@@ -23,7 +23,7 @@ from wattherd.site import Site, parse_site
 from wattherd.site.limits import Limit
 from wattherd.store.history import History
 from wattherd.store.records import Point
-from wattherd.tariffs.past import past_market
+from wattherd.tariffs.feeds import past_market
 from wattherd.web import background
 from wattherd.web.background import carry_out, meter_findings, tell_progress
 from wattherd.web.rules import Rules, differences

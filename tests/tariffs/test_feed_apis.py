@@ -8,10 +8,8 @@ import pytest
 
 from tests.tariffs.lab import DAY, HOUR, MONDAY, at, awattar, site
 from wattherd.errors import UserError
-from wattherd.tariffs import sources
-from wattherd.tariffs.past import past_market
-from wattherd.tariffs.probe import probe_feed
-from wattherd.tariffs.sources import open_source
+from wattherd.tariffs import feeds
+from wattherd.tariffs.feeds import open_source, past_market, probe_feed
 
 OCTOPUS = 'product = "AGILE-24-10-01"\nregion = "C"'
 KEYS = {"awattar": "", "octopus": OCTOPUS, "energy-charts": 'zone = "DE-LU"', "carbon-intensity": ""}
@@ -116,11 +114,11 @@ def test_what_was_published_outlives_a_bad_reply_and_a_restart(server, source, p
 
 
 def test_a_silent_or_endless_service_is_given_up(server, source, monkeypatch):
-    monkeypatch.setattr(sources, "MOST_BYTES", 100)
+    monkeypatch.setattr(feeds, "MOST_BYTES", 100)
     server.reply = lambda path: awattar(MONDAY, [1] * 24)
     with pytest.raises(UserError, match="the limit"):
         source("awattar").refresh(MONDAY, MONDAY + DAY)
-    monkeypatch.setattr(sources, "TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr(feeds, "TIMEOUT_SECONDS", 0.05)
     released = threading.Event()
     server.reply = lambda path: released.wait(30)
     with pytest.raises(UserError, match="gives no answer"):

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, tzinfo
+from datetime import date, datetime, tzinfo
 from typing import Literal, NamedTuple
 
-from wattherd.cloud.costs import LEAST_BILLED_SECONDS
-from wattherd.cloud.memory import LIVE, Bar, Instance, Memory, Place, Record
+from wattherd.cloud.estimates import LEAST_BILLED_SECONDS
 from wattherd.cloud.offers import Offer
-from wattherd.cloud.purse import Purse
+from wattherd.cloud.state import LIVE, AccountRegion, CloudState, Instance, LaunchBackoff, RevocationStats, Spending
+from wattherd.common.formatting import money
 from wattherd.site.pools import Pool
 from wattherd_scheduler.api.cloud import Placement
 
@@ -27,13 +27,13 @@ BACK_OFF_SECONDS = {"throttled": (2.0, 300.0), "quota": (300.0, 3600.0), "refuse
 FailureKind = Literal["capacity", "quota", "throttled", "refused", "unknown"]
 
 
-class Failure(NamedTuple):
+class Ec2Failure(NamedTuple):
     kind: FailureKind
     """After "unknown", the request may have been carried out."""
     why: str
 
 
-class Listed(NamedTuple):
+class ListedInstance(NamedTuple):
     """One of the site's instances, as EC2 shows it."""
 
     id: str
@@ -45,23 +45,73 @@ class Listed(NamedTuple):
 
 
 @dataclass
-class Orders:
+class CloudOrders:
     """To be carried out once the memory is on disk."""
 
     launch: list[Instance] = field(default_factory=list)
     vacate: list[tuple[Instance, float]] = field(default_factory=list)
     """Each with its grace in seconds."""
-    end: list[tuple[Place, str]] = field(default_factory=list)
+    end: list[tuple[AccountRegion, str]] = field(default_factory=list)
     courses: dict[str, Placement] = field(default_factory=dict)
     save: list[str] = field(default_factory=list)
     move: list[str] = field(default_factory=list)
 
 
-class Keeper:
-    def __init__(self, memory: Memory, pools: Sequence[Pool], zone: tzinfo) -> None:
+LEAVING_SECONDS = 120.0
+"""For an instance's work to move away, and for the instance to end."""
+WORTH_A_LAUNCH_SECONDS = 600.0
+
+
+class PoolBudget:
+    """Money is kept back for every instance to outlive a lost host by its lease, so the caps hold with no host too."""
+
+    def __init__(self, pool: Pool, ledger: Spending, today: date, instances: Sequence[Instance]) -> None:
+        self.pool = pool
+        self.instances = [instance for instance in instances if instance.offer.pool == pool.name]
+        self.today, self.month = ledger.spent(pool.name, today)
+        day = pool.max_usd_per_day - self.today.usd, f"{money(pool.max_usd_per_day)} a day"
+        month = pool.max_usd_per_month - self.month.usd, f"{money(pool.max_usd_per_month)} a month"
+        self.left_usd, cap = min(day, month)
+        self.at_cap = f"{pool.name} is at its cap of {cap}"
+
+    @property
+    def free_names(self) -> list[str]:
+        taken = {instance.name for instance in self.instances}
+        return [] if self.is_full else [name for name in self.pool.node_names if name not in taken]
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.instances) >= self.pool.max_instances
+
+    def objection(self, offer: Offer) -> str:
+        """Why the money does not allow one more of these, or nothing."""
+        lasts = self.pool.boot_seconds + WORTH_A_LAUNCH_SECONDS
+        return self._too_dear(offer) or ("" if self._covers(offer.usd_per_hour, lasts) else self.at_cap)
+
+    def must_end(self, instance: Instance) -> str:
+        """Why a live instance cannot be kept, or nothing."""
+        live = [other for other in self.instances if other.phase in LIVE]
+        if len(live) > self.pool.max_instances and instance.name not in self.pool.node_names:
+            return f"{self.pool.name} is over its cap of {self.pool.max_instances} instances"
+        return self._too_dear(instance.offer) or ("" if self._covers(0.0, 0.0) else self.at_cap)
+
+    def _too_dear(self, offer: Offer) -> str:
+        cap = self.pool.max_usd_per_hour
+        if cap is None or offer.usd_per_hour <= cap:
+            return ""
+        return f"{offer} costs {money(offer.usd_per_hour)} an hour, over the cap of {money(cap)}"
+
+    def _covers(self, more_usd_per_hour: float, more_seconds: float) -> bool:
+        rate = more_usd_per_hour + sum(instance.offer.usd_per_hour for instance in self.instances)
+        lease = max([self.pool.lease_seconds, *(instance.lease_seconds for instance in self.instances)])
+        return rate * (lease + LEAVING_SECONDS + more_seconds) / 3600 <= self.left_usd
+
+
+class Lifecycle:
+    def __init__(self, memory: CloudState, pools: Sequence[Pool], zone: tzinfo) -> None:
         self.memory, self.zone = memory, zone
         self.pools = {pool.name: pool for pool in pools}
-        self.orders = Orders()
+        self.orders = CloudOrders()
         self.paused = False
         """Nothing is to be launched."""
         self._first_tries: set[str] = set()
@@ -73,9 +123,9 @@ class Keeper:
         self.memory.bars = {start: bar for start, bar in self.memory.bars.items() if not start.startswith(changed)}
         self.pools, self.zone = {pool.name: pool for pool in pools}, zone
 
-    def purses(self, now: float) -> dict[str, Purse]:
+    def purses(self, now: float) -> dict[str, PoolBudget]:
         today, instances = datetime.fromtimestamp(now, self.zone).date(), list(self.memory.instances.values())
-        return {name: Purse(pool, self.memory.ledger, today, instances) for name, pool in self.pools.items()}
+        return {name: PoolBudget(pool, self.memory.ledger, today, instances) for name, pool in self.pools.items()}
 
     def order(self, name: str, token: str, offer: Offer, owner: str, now: float) -> Instance:
         instance = Instance.of(self.pools[offer.pool], name, token, offer, owner, now)
@@ -101,13 +151,13 @@ class Keeper:
             for start in _scopes(instance.offer)[1:]:
                 self.memory.bars.pop(start, None)
 
-    def launch_failed(self, token: str, failure: Failure, now: float) -> None:
+    def launch_failed(self, token: str, failure: Ec2Failure, now: float) -> None:
         instance = self._by_token(token)
         if instance is None or instance.id:
             return
         _, region, market, offer = _scopes(instance.offer)
         if failure.kind == "capacity":
-            self.memory.bars[offer] = Bar(now + SHORTAGE_SECONDS, failure.why)
+            self.memory.bars[offer] = LaunchBackoff(now + SHORTAGE_SECONDS, failure.why)
         else:
             kind = "throttled" if failure.kind == "unknown" else failure.kind
             self._back_off({"throttled": region, "quota": market, "refused": offer}[kind], kind, failure.why, now)
@@ -118,7 +168,7 @@ class Keeper:
             instance.due = now + 2 * instance.poll_seconds
         self._first_tries.discard(token)
 
-    def listed(self, place: Place, rows: Sequence[Listed], now: float) -> None:
+    def listed(self, place: AccountRegion, rows: Sequence[ListedInstance], now: float) -> None:
         """All that bear this site's tag there."""
         for one in sorted(rows, key=lambda row: row.ended):
             self.launched(one.token, one.id)
@@ -146,7 +196,9 @@ class Keeper:
         """EC2 says that a revocation is likely."""
         if instance := self._by_token(token):
             instance.at_risk = True
-            self.memory.bars[instance.offer.key] = Bar(now + SHORTAGE_SECONDS, f"{instance.offer} is running short")
+            self.memory.bars[instance.offer.key] = LaunchBackoff(
+                now + SHORTAGE_SECONDS, f"{instance.offer} is running short"
+            )
 
     def contact(self, token: str, trouble: str, renewed: bool, now: float) -> None:
         if instance := self._by_token(token):
@@ -232,15 +284,17 @@ class Keeper:
 
     def _revoked(self, instance: Instance, now: float) -> None:
         instance.revoked = True
-        self.memory.records.setdefault(instance.offer.key, Record()).revocations += 1
-        self.memory.bars[instance.offer.key] = Bar(now + SHORTAGE_SECONDS, f"{instance.offer} was revoked")
+        self.memory.records.setdefault(instance.offer.key, RevocationStats()).revocations += 1
+        self.memory.bars[instance.offer.key] = LaunchBackoff(now + SHORTAGE_SECONDS, f"{instance.offer} was revoked")
 
     def _charge(self, instance: Instance, now: float) -> None:
         """With no host it has ended itself when its lease ran out."""
         until = min(now, max(instance.listed, instance.contact + instance.lease_seconds) + LEAST_BILLED_SECONDS)
         if instance.id and until > instance.charged:
             if instance.offer.market == "spot":
-                self.memory.records.setdefault(instance.offer.key, Record()).ran((until - instance.charged) / 3600)
+                self.memory.records.setdefault(instance.offer.key, RevocationStats()).ran(
+                    (until - instance.charged) / 3600
+                )
             self.memory.ledger.charge(instance, until, self.zone)
 
     def _back_off(self, start: str, kind: str, why: str, now: float) -> None:
@@ -248,7 +302,9 @@ class Keeper:
         failures = before.failures + 1 if before else 1
         first, longest = BACK_OFF_SECONDS[kind]
         pause = min(first * 2 ** min(failures - 1, 20), longest)
-        self.memory.bars[start] = Bar(now + pause, why, failures, needs_person=kind != "throttled" or pause == longest)
+        self.memory.bars[start] = LaunchBackoff(
+            now + pause, why, failures, needs_person=kind != "throttled" or pause == longest
+        )
 
     def _by_token(self, token: str) -> Instance | None:
         return next((instance for instance in self.memory.instances.values() if instance.token == token), None)

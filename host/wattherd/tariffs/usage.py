@@ -24,7 +24,7 @@ def working_nodes(duty: Mapping[str, float], demand: Demand | None) -> float:
     return sum(duty.get(name, 0.0) * share for name, share in demand.busy.items())
 
 
-class Ledger:
+class UsageTracker:
     def __init__(self, site: Site, memory: Mapping[str, Any] | None = None) -> None:
         self._zone, self._terms = site.settings.zone, bill.demand_terms(site)
         self._longest = max(3 * site.settings.sample_seconds, 60.0)
@@ -58,7 +58,7 @@ class Ledger:
         terms = self._terms
         return [terms.window_minutes, sorted(terms.days), terms.from_minute, terms.to_minute, list(terms.months)]
 
-    def hear(self, now: float, office: float | None, working: float) -> None:
+    def record(self, now: float, office: float | None, working: float) -> None:
         """The office's watts and the `working_nodes`, since the last call."""
         seconds = now - self._heard
         fresh, self._heard = not 0 <= seconds <= self._longest, now
@@ -87,7 +87,7 @@ class Ledger:
                 self._day_peaks[day] = max(mean, self._day_peaks.get(day, 0.0))
 
     def _take_stock(self, now: float) -> None:
-        today = int((now + localtime.offset(now, self._zone)) // DAY)
+        today = int((now + localtime.utc_offset(now, self._zone)) // DAY)
         if today != self._day:
             self._day, self.node_hours = today, 0.0
             self._day_peaks = {day: watts for day, watts in self._day_peaks.items() if today - 366 <= day <= today}

@@ -1,19 +1,26 @@
 """An instance's keys, the script that it runs when it first boots, and how the engine reaches it."""
 
+import contextlib
+import json
 import os
 import shlex
 import shutil
-from collections.abc import Collection
+import threading
+import time
+from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from cryptography.hazmat.primitives import serialization as keys
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from wattherd.cloud.memory import Instance
+from wattherd.cloud.state import Instance
 from wattherd.common.files import replace_file
 from wattherd.site.pools import Pool
 from wattherd_scheduler.api.nodes import NodeSpec
 from wattherd_scheduler.ssh import Login, SshNode
+from wattherd_scheduler.ssh.session import SshSession, printable
+from wattherd_scheduler.system import spot
 from wattherd_scheduler.system.policy import NodePolicy
 from wattherd_scheduler.system.power import machine_marks
 
@@ -114,3 +121,63 @@ def _make_key(path: Path) -> bytes:
     key = Ed25519PrivateKey.generate()
     replace_file(path, key.private_bytes(keys.Encoding.PEM, keys.PrivateFormat.OpenSSH, keys.NoEncryption()), True)
     return key.public_key().public_bytes(keys.Encoding.OpenSSH, keys.PublicFormat.OpenSSH)
+
+
+ANSWER_SECONDS = 30.0
+DEAF_POLLS = 6
+"""So many failures of the metadata service in a row need a person."""
+
+
+class MonitorReport(NamedTuple):
+    renewed: bool = False
+    seconds_left: float | None = None
+    at_risk: bool = False
+    trouble: str = ""
+    """Words that follow the node's name."""
+
+
+class InstanceMonitor:
+    """`may_renew` is false while the pools' own thread is stuck, so that the instance then ends itself."""
+
+    def __init__(
+        self, instance: Instance, node: SshNode, tell: Callable[[MonitorReport], None], may_renew: Callable[[], bool]
+    ) -> None:
+        self._instance, self._node, self._tell, self._may_renew = instance, node, tell, may_renew
+        self._closed = threading.Event()
+        threading.Thread(target=self._run, name=f"watch on {instance.name}", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _run(self) -> None:
+        while not self._closed.is_set():
+            try:
+                words = (self._instance.metadata_url, LEASE)
+                with contextlib.closing(self._node.run_module(spot.__name__, words)) as session:
+                    self._watch(session)
+            except (OSError, ValueError, TypeError) as error:
+                self._tell(MonitorReport(trouble=str(error)))
+            self._closed.wait(self._instance.poll_seconds)
+
+    def _watch(self, session: SshSession) -> None:
+        failures = 0
+        while True:
+            began, renew = time.monotonic(), self._may_renew()
+            said = self._ask(session, renew)
+            failures = failures + 1 if "trouble" in said else 0
+            deaf = (
+                f"cannot hear of revocations, since its metadata service fails ({printable(str(said.get('trouble')))})"
+            )
+            left = min(max(float(said["seconds_left"]), 0.0), spot.NOTICE_SECONDS) if "seconds_left" in said else None
+            self._tell(MonitorReport(renew, left, bool(said.get("at_risk")), deaf * (failures >= DEAF_POLLS)))
+            if self._closed.wait(began + self._instance.poll_seconds - time.monotonic()):
+                return
+
+    def _ask(self, session: SshSession, renew: bool) -> dict[str, Any]:
+        asked = {"version": spot.VERSION, "renew": renew, "spot": self._instance.offer.market == "spot"}
+        with session.deadline(ANSWER_SECONDS, "answer"):
+            session.sendall(json.dumps(asked).encode() + b"\n")
+            line = session.read_after(spot.MARK.encode())
+        if line is None:
+            raise OSError(f"broke off its watch ({session.ending()[1] or 'the connection ended'})")
+        return dict(json.loads(line))

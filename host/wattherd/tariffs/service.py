@@ -20,11 +20,11 @@ from wattherd.series.localtime import DAY
 from wattherd.site import Site
 from wattherd.site.tariffs import Feed, Signal
 from wattherd.store.state_file import StateFile
-from wattherd.tariffs.ledger import working_nodes
+from wattherd.tariffs.feeds import FeedSource, open_source
 from wattherd.tariffs.market import Market
 from wattherd.tariffs.planner import FREE
-from wattherd.tariffs.policy import REVIEW_SECONDS, Policy
-from wattherd.tariffs.sources import Source, open_source
+from wattherd.tariffs.policy import REVIEW_SECONDS, TariffPolicy
+from wattherd.tariffs.usage import working_nodes
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand
 
 FILE = "rules.json"
@@ -54,7 +54,7 @@ class Watch:
         threading.Thread(target=self._run, args=(feed, site, data, clock), name="feed", daemon=True).start()
 
     def _run(self, feed: Feed, site: Site, data: Path, clock: Clock) -> None:
-        source: Source | None = None
+        source: FeedSource | None = None
         pause = 0.0
         while not self.stop.wait(pause):
             now = clock.now()
@@ -74,12 +74,12 @@ class Watch:
             pause = FILE_SECONDS if feed.driver == "file" else RETRY_SECONDS if self.trouble else ASK_SECONDS
 
 
-class TariffAdviser:
+class TariffService:
     def __init__(self, site: Site, data: Path, clock: Clock, queue: Queue | None) -> None:
         self._data, self._clock, self._queue = data, clock, queue
         self._saved = StateFile(data / FILE, "the month's peak and the day's node-hours")
         memory = self._saved.load()
-        self._policy = Policy(site, memory)
+        self._policy = TariffPolicy(site, memory)
         self._profile = LoadProfile(sorted((memory or {}).get("quarters", ())))
         """The controller's. Until that is given, it has the quarters that an earlier release kept in this file."""
         self._market = Market(site, {})
@@ -109,7 +109,7 @@ class TariffAdviser:
         if status:
             working = self._working(status) if market.site.rules else 0.0
             with self._lock:
-                self._policy.ledger.hear(now, status.office_watts, working)
+                self._policy.usage.record(now, status.office_watts, working)
         self._look_for_gaps(now)
         orders = self._policy.orders(now, market)
         return Advice(orders.caps, orders.free_peak_watts, orders.planned_caps)
@@ -119,7 +119,7 @@ class TariffAdviser:
 
     def reload(self, site: Site) -> None:
         with self._lock:
-            self._policy = Policy(site, self._policy.ledger.memory())
+            self._policy = TariffPolicy(site, self._policy.usage.memory())
             self._policy.use_profile(self._profile)
         self._watch(site)
 
@@ -159,7 +159,7 @@ class TariffAdviser:
 
     def _save(self) -> None:
         with self._lock:
-            memory = self._policy.ledger.memory()
+            memory = self._policy.usage.memory()
         self._saved.save(memory)
 
     def _run(self) -> None:
@@ -183,7 +183,7 @@ class TariffAdviser:
         busy = sum(share * site.nodes[name].group.cores for name, share in demand.busy.items() if name in site.nodes)
         other = max(0.0, busy - sum(job.running * job.task_cores for job in jobs))
         try:
-            return self._policy.rations(self._clock.now(), market, jobs, other)
+            return self._policy.concurrency_limits(self._clock.now(), market, jobs, other)
         except Exception:
             log.exception("Planning failed, so jobs with a deadline run at once.")
             return {job.id: FREE for job in jobs}

@@ -7,15 +7,14 @@ import pytest
 
 from tests.cloud.world import HOUR, offer, pool
 from wattherd.cloud import status
-from wattherd.cloud.keeper import Failure, Keeper, Listed
-from wattherd.cloud.memory import Memory, Place
-from wattherd.cloud.shelf import FILE, Shelf
+from wattherd.cloud.lifecycle import Ec2Failure, Lifecycle, ListedInstance
+from wattherd.cloud.state import FILE, AccountRegion, CloudState, CloudStore
 
-SPOT, PLACE = offer("spot", 0.36), Place("eu-west-1")
+SPOT, PLACE = offer("spot", 0.36), AccountRegion("eu-west-1")
 
 
 def ordered(now=0.0, zone=UTC, **keys):
-    keeper = Keeper(Memory(), [pool(**keys)], zone)
+    keeper = Lifecycle(CloudState(), [pool(**keys)], zone)
     instance = keeper.order("cloud1", "token", SPOT, "ann", now)
     keeper.orders.launch.clear()
     return keeper, instance
@@ -30,20 +29,20 @@ def running(now=0.0, **keys):
 
 def test_a_launch_with_no_answer_is_asked_for_again_with_its_token_and_a_refusal_then_settles_nothing():
     keeper, instance = ordered()
-    keeper.launch_failed("token", Failure("unknown", "timed out"), 30)
+    keeper.launch_failed("token", Ec2Failure("unknown", "timed out"), 30)
     keeper.tend({}, (), 41)
-    keeper.launch_failed("token", Failure("throttled", "slow down"), 42)
+    keeper.launch_failed("token", Ec2Failure("throttled", "slow down"), 42)
     keeper.tend({}, (), 53)
     assert keeper.orders.launch == [instance, instance]
     keeper.tend({}, (), 200)
     assert not keeper.memory.instances
-    keeper.listed(PLACE, [Listed("i-1", "token")], 210)
+    keeper.listed(PLACE, [ListedInstance("i-1", "token")], 210)
     assert keeper.orders.end == [(PLACE, "i-1")]
 
 
 def test_a_listing_finds_an_unanswered_launch_and_ends_its_double():
     keeper, instance = ordered()
-    keeper.listed(PLACE, [Listed("i-1", "token", "203.0.113.9", "10.0.0.9"), Listed("i-2", "token")], 5)
+    keeper.listed(PLACE, [ListedInstance("i-1", "token", "203.0.113.9", "10.0.0.9"), ListedInstance("i-2", "token")], 5)
     assert (instance.id, instance.address, keeper.orders.end) == ("i-1", "203.0.113.9", [(PLACE, "i-2")])
 
 
@@ -108,7 +107,7 @@ def test_a_pool_that_is_removed_or_capped_lets_its_work_move_first(pools):
 
 
 def test_a_pool_that_is_over_a_lowered_cap_has_no_name_for_another_instance():
-    keeper = Keeper(Memory(), [pool(max_instances=9)], UTC)
+    keeper = Lifecycle(CloudState(), [pool(max_instances=9)], UTC)
     for number in range(5, 10):
         keeper.order(f"cloud{number}", f"token{number}", SPOT, "ann", 0)
     keeper.reconfigure([pool(max_instances=4)], UTC)
@@ -135,11 +134,11 @@ def test_the_memory_comes_back_whole_and_a_damaged_one_stops_launches_but_keeps_
     keeper, _ = running()
     keeper.notice("token", 120, 100)
     keeper.tend({}, (), 110)
-    shelf = Shelf(tmp_path)
+    shelf = CloudStore(tmp_path)
     assert shelf.save(keeper.memory)
-    assert Shelf(tmp_path).load(0) == keeper.memory
+    assert CloudStore(tmp_path).load(0) == keeper.memory
     (tmp_path / FILE).write_text((tmp_path / FILE).read_text().replace("0.36", "0.01"))
-    again = Shelf(tmp_path)
+    again = CloudStore(tmp_path)
     memory = again.load(0)
     assert "damaged" in memory.bar_on(SPOT, HOUR).why
     assert (again.site_id, len(again.alarms())) == (shelf.site_id, 1)

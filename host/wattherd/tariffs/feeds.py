@@ -1,0 +1,246 @@
+"""The feed seam: a file or a service that gives prices or carbon. A source that fails keeps what it had."""
+
+import http.client
+import json
+import re
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+from typing import Any, Literal, Protocol
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from wattherd import __version__
+from wattherd.common.formatting import some
+from wattherd.errors import UserError
+from wattherd.loads import LoadOptions
+from wattherd.loads.files import file_bytes
+from wattherd.loads.intervals import intervals
+from wattherd.loads.notes import Notes, quoted
+from wattherd.loads.series import Series, in_order
+from wattherd.loads.sources import read_series
+from wattherd.series.intervals import IntervalSeries
+from wattherd.series.localtime import DAY, HOUR, format_time
+from wattherd.site import Site
+from wattherd.site.tariffs import Feed, Signal
+from wattherd.store.state_file import StateFile
+from wattherd.tariffs import feed_apis
+from wattherd.tariffs.market import Market
+
+FOLDER = "feeds"
+TIMEOUT_SECONDS = 20.0
+MOST_BYTES = 20_000_000
+MOST_SLOTS = 110_000
+"""Three years of quarter-hours."""
+
+
+class FeedSource(Protocol):
+    slots: IntervalSeries
+    """In the tariff's currency, or in grams, for a kWh."""
+    name: str
+    warnings: tuple[str, ...]
+
+    def refresh(self, start: float, end: float) -> None:
+        """Get what there is for the period. Raises UserError."""
+
+
+def open_source(feed: Feed, site: Site, cache: Path) -> FeedSource:
+    return FileSource(feed, site) if feed.driver == "file" else ServiceSource(feed, cache)
+
+
+class ServiceSource:
+    """Keeps every reply in a file, so that a restart or a dead service leaves the published hours known."""
+
+    def __init__(self, feed: Feed, cache: Path) -> None:
+        self._feed = feed
+        self.name = "-".join(filter(None, (feed.driver, feed.product, feed.region, feed.zone)))
+        self.name += f"-{feed.country}" if feed.driver == "awattar" else ""
+        self.warnings: tuple[str, ...] = ()
+        self._folder = cache / FOLDER
+        self._saved = StateFile(self._folder / f"{self.name}.json", f"the figures of {self.name}")
+        self._keep(IntervalSeries.of(map(tuple, self._saved.load() or ())))
+
+    def _keep(self, raw: IntervalSeries) -> None:
+        self._raw, self.slots = raw, raw._replace(values=raw.values * self._feed.scale)
+
+    def refresh(self, start: float, end: float) -> None:
+        try:
+            fresh = list(feed_apis.ask(self._feed, get_json, start, end))
+        except (LookupError, ValueError, TypeError, AttributeError, OverflowError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:100]
+            raise UserError(f"the reply is not as documented ({cause}); check the [[feeds]] table") from None
+        before = self._raw.rows()
+        rows = IntervalSeries.of([*before, *fresh]).rows()[-MOST_SLOTS:]
+        if rows != before:
+            self._keep(IntervalSeries.of(rows))
+            try:
+                self._folder.mkdir(parents=True, exist_ok=True)
+            except OSError:
+                return
+            self._saved.save(rows)
+
+
+class _Stay(urllib.request.HTTPRedirectHandler):
+    def redirect_request(self, *_: Any) -> None:
+        return None
+
+
+def get_json(url: str) -> Any:
+    """None for a 404. The environment's proxy is used, but not for this machine, and no redirect is followed."""
+    parts = urlsplit(url)
+    proxies = urllib.request.ProxyHandler({} if parts.hostname in ("localhost", "127.0.0.1", "::1") else None)
+    request = urllib.request.Request(
+        url, headers={"Accept": "application/json", "User-Agent": f"wattherd/{__version__}"}
+    )
+    deadline, body = time.monotonic() + TIMEOUT_SECONDS, bytearray()
+    try:
+        with urllib.request.build_opener(proxies, _Stay).open(request, timeout=TIMEOUT_SECONDS) as reply:
+            while chunk := reply.read1(65536):
+                body += chunk
+                if time.monotonic() > deadline:
+                    raise TimeoutError("timed out")
+                if len(body) > MOST_BYTES:
+                    raise UserError(f"{parts.netloc} sends more than {MOST_BYTES // 10**6} MB, the limit; check url")
+        return json.loads(body)
+    except urllib.error.HTTPError as error:
+        error.close()
+        if error.code == 404:
+            return None
+        cure = "the service is in trouble" if error.code >= 500 or error.code == 429 else "check the [[feeds]] table"
+        raise UserError(f"{parts.netloc} answers with HTTP {error.code}; {cure}") from None
+    except (OSError, http.client.HTTPException) as error:
+        cause = str(getattr(error, "reason", error))[:100]
+        raise UserError(f"{parts.netloc} gives no answer ({cause}); check the network") from None
+    except (ValueError, RecursionError):
+        raise UserError(f"{parts.netloc} does not answer in JSON; check url, and any proxy on the way") from None
+
+
+_HEADINGS = {"price": r"pri[cjsx]|pre[icz]|/ ?[km]wh", "carbon": r"co[2₂]|carbon|intensit"}
+_HUNDREDTHS = re.compile(r"(?<![a-z])(c|ct|cents?|p|pence|rp|[öø]re|¢)\.? ?€?(/| per) ?kwh", re.IGNORECASE)
+_FLAG = re.compile(r"--(column|sheet|dates|decimal|stamps|timezone)\b(?: (dmy|mdy|ymd|point|comma|start|end)\b)?")
+
+
+class FileSource:
+    def __init__(self, feed: Feed, site: Site) -> None:
+        self._feed, self._zone = feed, ZoneInfo(feed.timezone or site.settings.timezone)
+        self._path = site.path.parent / (feed.path or "")
+        self._stamp: tuple[int, int] | None = None
+        self.slots, self.name = IntervalSeries.of(), self._path.name
+        self.warnings: tuple[str, ...] = ()
+
+    def refresh(self, start: float, end: float) -> None:
+        try:
+            stat = self._path.stat()
+        except (OSError, ValueError):
+            raise UserError(f"{self._path} cannot be read; check path in its [[feeds]] table") from None
+        if (stat.st_mtime_ns, stat.st_size) != self._stamp:
+            try:
+                self._read()
+            except UserError as error:
+                raise UserError(_with_keys(str(error))) from None
+            self._stamp = (stat.st_mtime_ns, stat.st_size)
+
+    def _read(self) -> None:
+        feed = self._feed
+        options = LoadOptions(dates=feed.dates, decimal=feed.decimal, stamps=feed.stamps, sheet=feed.sheet)
+        notes = Notes(str(self._path), self._zone, options)
+        with np.errstate(all="ignore"):
+            series = _column(read_series(file_bytes(self._path), notes), feed, notes)
+            _check_unit(series.name, feed, notes)
+            series.side = series.side or "start"
+            starts, ends, values = intervals(series, in_order(series, notes), notes)
+        if not len(values) or not np.abs(values).max() < 1e9:
+            raise notes.refusal(f"has no figures in {quoted(series.name)} that can be a {feed.signal}; check --column")
+        if len(gaps := np.flatnonzero(starts[1:] > ends[:-1])):
+            notes.warn(f"It has gaps: {len(gaps):,}, the first from {notes.when(ends[gaps[0]])}.")
+        self.slots = IntervalSeries(starts, ends, values * feed.scale / (1000 if feed.per == "MWh" else 1))
+        self.warnings = tuple(map(_with_keys, dict.fromkeys([*notes.warnings, *series.doubts])))
+
+
+def _with_keys(text: str) -> str:
+    """The reader names its flags, and a feed has keys for them."""
+    return _FLAG.sub(lambda flag: f'{flag[1]} = "{flag[2] or "…"}" in [[feeds]]', text)
+
+
+def _column(found: list[Series], feed: Feed, notes: Notes) -> Series:
+    names = some([quoted(series.name) for series in found], 8)
+    if feed.column:
+        exact = [series for series in found if series.name.casefold() == feed.column.casefold()]
+        found = exact or [series for series in found if feed.column.casefold() in series.name.casefold()]
+    elif len(found) > 1:
+        found = [series for series in found if re.search(_HEADINGS[feed.signal], series.name, re.IGNORECASE)]
+    if len(found) != 1:
+        raise notes.refusal(f"has the columns {names}; name the one to read with --column")
+    return found[0]
+
+
+def _check_unit(name: str, feed: Feed, notes: Notes) -> None:
+    stated = re.search(r"(?:/|per)[ _]?([km]wh)", name, re.IGNORECASE)
+    if stated and feed.per and stated[1].lower() != feed.per.lower():
+        raise notes.refusal(
+            f'has prices under {quoted(name)}, but its [[feeds]] table says per = "{feed.per}"; mend that'
+        )
+    if feed.per and _HUNDREDTHS.search(name) and "scale" not in feed.model_fields_set:
+        raise notes.refusal(f"has prices in hundredths, under {quoted(name)}; add scale = 0.01 to its [[feeds]] table")
+
+
+WEEK = 7 * DAY
+
+
+def past_market(site: Site, start: float, end: float, cache: Path, live: bool) -> tuple[Market, list[str]]:
+    """The market, and warnings about it. The cache of a `live` host is only read, and no service is asked."""
+    feeds: dict[Signal, IntervalSeries] = {}
+    warnings: list[str] = []
+    for feed in site.feeds:
+        source = open_source(feed, site, cache)
+        lacking = np.isnan(source.slots.at(np.arange(start, end, HOUR, dtype=float))).any()
+        try:
+            if feed.driver == "file" or (lacking and not live):
+                source.refresh(start, end + DAY)
+        except UserError as error:
+            if feed.driver == "file" and not live:
+                raise
+            warnings.append(f"The {feed.signal} feed failed: {error}.")
+        warnings += [f"{source.name}: {warning}" for warning in source.warnings]
+        slots = source.slots
+        if not len(slots.between(start, end).starts):
+            if feed.driver == "file" and not live:
+                weeks = (start - slots.starts[0]) // WEEK
+                slots = _repeated(slots, weeks * WEEK, end)
+                warnings.append(f"{source.name} is from other dates than the load, so it is moved by whole weeks.")
+            else:
+                warnings.append(f"{source.name} has no {feed.signal} figures for this period.")
+        feeds[feed.signal] = slots
+    return Market(site, feeds), warnings
+
+
+def _repeated(slots: IntervalSeries, shift: float, end: float) -> IntervalSeries:
+    """Moved later by `shift`, with its whole weeks repeated until `end`."""
+    span = max(1.0, round((slots.ends[-1] - slots.starts[0] + HOUR) // WEEK)) * WEEK
+    once = slots.between(slots.starts[0], slots.starts[0] + span)
+    shifts = np.arange(shift, end - slots.starts[0], span)[:, None]
+    return IntervalSeries(
+        (once.starts + shifts).ravel(), (once.ends + shifts).ravel(), np.tile(once.values, len(shifts))
+    )
+
+
+def probe_feed(feed: Feed, site: Site, now: float) -> tuple[Literal["ok", "failed", "note"], str]:
+    with tempfile.TemporaryDirectory() as cache:
+        source = open_source(feed, site, Path(cache))
+        try:
+            source.refresh(now - HOUR, now + 2 * DAY)
+        except UserError as error:
+            return "failed", str(error)
+    slots, market = source.slots, Market(site, {})
+    if not len(slots.starts):
+        return "failed", f"{source.name} answers with no figures; check the [[feeds]] table"
+    low, high = (market.say(feed.signal, value) for value in (slots.values.min(), slots.values.max()))
+    text = f"{source.name} gives {low} to {high}"
+    if np.isnan(slots.at(np.array([now]))[0]):
+        return "note", " ".join([f"{text}, but nothing for now, so it serves only for simulations.", *source.warnings])
+    text += f", until {format_time(slots.ends[-1], now, site.settings.zone)}"
+    return ("note", " ".join([f"{text}.", *source.warnings])) if source.warnings else ("ok", text)
