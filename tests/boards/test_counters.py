@@ -14,8 +14,9 @@ import pytest
 from tests.boards.desk import site_text
 from tests.boards.test_hub import STATUS, TAG, Exchange
 from tests.helpers import need, until
-from wattherd.boards import flash, open_hub
+from wattherd.boards import flash
 from wattherd.boards.emulate import emulated
+from wattherd.boards.hub import BoardHub
 from wattherd.boards.papers import Files
 from wattherd.boards.tables import sheets
 from wattherd.common.clock import Clock
@@ -46,7 +47,7 @@ def board_and_host(folder, monkeypatch):
     mailbox = EventQueue(site, Clock(), StatusPublisher())
     with (
         emulated(Files(site, folder), "rack1", {None: WATTS}, {}) as board,
-        contextlib.closing(open_hub(site, folder, mailbox)) as hub,
+        contextlib.closing(BoardHub(site, folder, mailbox)) as hub,
     ):
 
         def take():

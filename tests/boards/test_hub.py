@@ -10,10 +10,11 @@ import pytest
 
 from tests.boards.desk import site_text
 from tests.helpers import until
-from wattherd.boards import keys, logs, open_hub
+from wattherd.boards import keys, logs
 from wattherd.boards.check import diagnose
 from wattherd.boards.contact import Contact, News
 from wattherd.boards.health import alarms_of, examine
+from wattherd.boards.hub import BoardHub
 from wattherd.boards.tables import sheets
 from wattherd.errors import UserError
 from wattherd.site import parse_site
@@ -193,7 +194,7 @@ class Inbox(list):
 def hub(tmp_path):
     """A hub, what it has passed on, and a board's socket and caller."""
     site, inbox = parse_site(site_text()), Inbox()
-    with contextlib.closing(open_hub(site, tmp_path, inbox)) as hub, socket.socket(type=socket.SOCK_DGRAM) as udp:
+    with contextlib.closing(BoardHub(site, tmp_path, inbox)) as hub, socket.socket(type=socket.SOCK_DGRAM) as udp:
         udp.settimeout(30)
         udp.connect(("127.0.0.1", site.boards[0].host_port))
         caller = Caller("rack1", bytes.fromhex(keys.read_keys(tmp_path)["rack1"].secret))
@@ -238,14 +239,14 @@ def test_forged_replayed_and_random_codes_are_refused_and_counted(hub):
 
 def test_a_revoked_key_is_refused_from_the_next_reload(hub, tmp_path):
     keys.revoke(tmp_path, "rack1")
-    hub.hub.reload(hub.site)
+    hub.hub.prepare(hub.site, contextlib.ExitStack())()
     hub.udp.send(hub.caller.call(protocol.REPORT, report()))
     until(lambda: hub.hub.boards()[0].detail["refusal"] == "forged", "the refusal")
 
 
 def test_a_port_in_use_is_told(hub, tmp_path):
     with pytest.raises(UserError, match="host_port"):
-        open_hub(hub.site, tmp_path, Inbox())
+        BoardHub(hub.site, tmp_path, Inbox())
 
 
 def test_a_chip_keeps_its_key_until_another_replaces_it(tmp_path):

@@ -1,5 +1,6 @@
 """The host's switch, on the lab's computers. Their stop commands are harmless."""
 
+import contextlib
 import re
 import socket
 
@@ -24,7 +25,7 @@ class Bench:
         patience = Patience(probe_seconds=0.3, slack_seconds=1, watch_seconds=0.1)
         self.switch = HostSwitch(self.site, self, lambda _: self.heard.append("given back"), patience)
 
-    def news(self, node, state):
+    def node_state(self, node, state):
         self.heard.append(state)
 
     def stop(self):
@@ -105,7 +106,7 @@ def test_an_off_command_alone_takes_the_place_of_the_stop_command(lab, pc):
     bench = Bench(lab, pc.boot(), off_command=pc.press("cut"))
     site = site_of(re.sub("stop_command.*", "", lab.site_table([pc], off_command=pc.press("cut"), stop_seconds=0)))
     assert policy(site.nodes["pc1"], site).stop_command == ""
-    bench.switch.reload(site)
+    bench.switch.prepare(site, contextlib.ExitStack())()
     assert bench.stop() == "stopped"
     assert pc.events == ["boot", "cut"]
 

@@ -18,7 +18,7 @@ from wattherd.boards.keys import keys_for
 from wattherd.boards.tables import sheets
 from wattherd.control.messages import Alarm, Status
 from wattherd.errors import UserError
-from wattherd.model.interfaces import BoardHealth, Inbox
+from wattherd.model.interfaces import BoardHealth, Commit, Inbox
 from wattherd.site import Site
 from wattherd.site.boards import Board
 from wattherd_firmware import protocol
@@ -48,11 +48,16 @@ def _listen_addresses(boards: Sequence[Board]) -> dict[str, Address]:
     return {b.name: ("0.0.0.0" if b.host_port in wide else str(b.host), b.host_port) for b in boards}
 
 
-def _listen(address: Address) -> socket.socket:
+def _listen(address: Address, same_port: Sequence[socket.socket]) -> socket.socket:
+    """Return a bound socket. It shares the port with `same_port`, the hub's sockets that it is to replace."""
     udp = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     try:
         udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER_BYTES)
-        udp.bind(address)
+        with contextlib.ExitStack() as sharing:
+            for each in (udp, *same_port) if same_port else ():
+                each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                sharing.callback(each.setsockopt, socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
+            udp.bind(address)
     except OSError as error:
         udp.close()
         cure = "stop what uses it, or set host_port in [[boards]] and flash the boards again"
@@ -79,36 +84,42 @@ class BoardHub:
         self._began = time.monotonic()
         self._closing = threading.Event()
         self._disk = ThreadPoolExecutor(1, "board logs")
-        self.reload(site)
+        with contextlib.ExitStack() as rollback:
+            self.prepare(site, rollback)()
+            rollback.pop_all()
         self._thread = threading.Thread(target=self._run, name="boards", daemon=True)
         self._thread.start()
 
-    def reload(self, site: Site) -> None:
+    def prepare(self, site: Site, rollback: contextlib.ExitStack) -> Commit:
+        """Make the new boards' keys and bind the new ports. The old ports stay open until the commit."""
         keys = keys_for(self._data, (board.name for board in site.boards))
-        tables = sheets(site, self._hands_off, self._peak)
-        with self._lock:
-            addresses = _listen_addresses(site.boards)
-            self._rebind(set(addresses.values()))
-            contacts = {}
-            for name, sheet in tables.items():
-                key = bytes.fromhex(keys[name].secret)
-                contact = contacts[name] = self._contacts.get(name) or Contact(name, key, sheet)
-                contact.rekey(key)
-                contact.sheet = sheet
-            self._site, self._contacts, self._addresses = site, contacts, addresses
-            self._contact_of = {node: contacts[board.name] for board in site.boards for node in board.nodes}
-            self._examine(time.monotonic())
+        made_for = (self._hands_off, self._peak)
+        prepared = sheets(site, *made_for)
+        addresses = _listen_addresses(site.boards)
+        opened = {}
+        for address in set(addresses.values()) - self._sockets.keys():
+            same_port = [udp for (_, port), udp in self._sockets.items() if port == address[1]]
+            opened[address] = rollback.enter_context(contextlib.closing(_listen(address, same_port)))
 
-    def _rebind(self, wanted: set[Address]) -> None:
-        """New ports are opened first, so that nothing has changed if one is taken."""
-        ports = {port for _, port in self._sockets}
-        for address in sorted(wanted - self._sockets.keys(), key=lambda address: address[1] in ports):
-            for old in [old for old in self._sockets if old not in wanted and old[1] == address[1]]:
-                self._unbind(old)
-            self._sockets[address] = _listen(address)
-            self._selector.register(self._sockets[address], selectors.EVENT_READ)
-        for old in self._sockets.keys() - wanted:
-            self._unbind(old)
+        def commit() -> None:
+            with self._lock:
+                for address in self._sockets.keys() - addresses.values():
+                    self._unbind(address)
+                for address, udp in opened.items():
+                    self._sockets[address] = udp
+                    self._selector.register(udp, selectors.EVENT_READ)
+                needed = (self._hands_off, self._peak)
+                contacts = {}
+                for name, sheet in (prepared if needed == made_for else sheets(site, *needed)).items():
+                    key = bytes.fromhex(keys[name].secret)
+                    contact = contacts[name] = self._contacts.get(name) or Contact(name, key, sheet)
+                    contact.rekey(key)
+                    contact.sheet = sheet
+                self._site, self._contacts, self._addresses = site, contacts, addresses
+                self._contact_of = {node: contacts[board.name] for board in site.boards for node in board.nodes}
+                self._examine(time.monotonic())
+
+        return commit
 
     def _unbind(self, address: Address) -> None:
         self._selector.unregister(self._sockets[address])
@@ -155,7 +166,8 @@ class BoardHub:
         self._closing.set()
         self._thread.join(timeout=3)
         with self._lock:
-            self._rebind(set())
+            for address in list(self._sockets):
+                self._unbind(address)
         self._selector.close()
         self._disk.shutdown(wait=False)
 
@@ -188,7 +200,7 @@ class BoardHub:
             self._next_batch = now + min(longest, BATCH_SECONDS_A_BOARD * len(self._contacts))
             inbox.readings(news.readings, news.energy_wh)
         for node in news.stopped:
-            inbox.news(node, "stopped")
+            inbox.node_state(node, "stopped")
         if news.lines:
             self._disk.submit(logs.append, self._data, news.lines)
 

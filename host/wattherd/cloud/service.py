@@ -6,6 +6,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from wattherd.cloud.ssh import InstanceMonitor, Keyring, MonitorReport
 from wattherd.cloud.state import CloudStore, Cost, Instance
 from wattherd.control.messages import Alarm
 from wattherd.model.cloud_status import CloudStatus
+from wattherd.model.interfaces import Commit
 from wattherd.site import Site
 from wattherd_scheduler.api.cloud import Renting
 from wattherd_scheduler.api.nodes import NodeSpec
@@ -31,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 class CloudService:
-    """A `Part`. It must be made before the engine is opened, which then still knows the tasks on its instances."""
+    """A `Driver`. It must be made before the engine is opened, which then still knows the tasks on its instances."""
 
     def __init__(self, site: Site, data: Path, engine: Renting) -> None:
         self.site, self._engine = site, engine
@@ -64,8 +66,8 @@ class CloudService:
     def alarms(self) -> Sequence[Alarm]:
         return self._alarms
 
-    def reload(self, site: Site) -> None:
-        self._events.put(partial(self._adopt, site))
+    def prepare(self, site: Site, rollback: ExitStack) -> Commit:
+        return lambda: self._events.put(partial(self._adopt, site))
 
     def close(self) -> None:
         """The instances go on until the next host comes, or their leases run out."""

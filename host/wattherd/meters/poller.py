@@ -49,9 +49,15 @@ class Poller:
         self._deliver, self._clock = deliver, clock
         self._period = period or site.settings.sample_seconds
         self._stopped = threading.Event()
-        self._meters = {spec.name: open_meter(spec, site, clock) for spec in site.meters if not spec.board}
+        with contextlib.ExitStack() as opened:
+            polled = (spec for spec in site.meters if not spec.board)
+            self._meters = {
+                spec.name: opened.enter_context(contextlib.closing(open_meter(spec, site, clock))) for spec in polled
+            }
+            self._unstarted = opened.pop_all()
 
     def start(self) -> None:
+        self._unstarted.pop_all()  # from now on each thread closes its meter
         began = time.monotonic()
         for name, meter in self._meters.items():
             threading.Thread(target=self._run, args=(name, meter, began), name=f"meter {name}", daemon=True).start()
@@ -59,6 +65,7 @@ class Poller:
     def close(self) -> None:
         """Returns at once. A read under way is dropped, and each thread then closes its meter."""
         self._stopped.set()
+        self._unstarted.close()
 
     def _run(self, name: str, meter: Meter, began: float) -> None:
         with contextlib.closing(meter):

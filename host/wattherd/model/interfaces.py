@@ -1,52 +1,60 @@
-"""What plugs into the control process, beside the engine and the meters.
+"""The interfaces of what plugs into the control process, beside the engine and the meters.
 
-Every method but `close` returns at once: slow work belongs on the part's own threads.
+Every method but `prepare` and `close` is called on the control loop's thread and returns at once: slow work belongs
+on the driver's own threads.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Literal, NamedTuple, Protocol
 
 from typing_extensions import TypedDict  # pydantic cannot read typing's before Python 3.12
 
-from wattherd.control.messages import Alarm, Cap, PlannedCap, Status
+from wattherd.control.messages import Alarm
 from wattherd.site import Site
+
+Commit = Callable[[], None]
+"""Puts a prepared site into effect. It runs on the control loop's thread, and neither waits nor fails."""
 
 
 class Inbox(Protocol):
     """The way into the control loop, from any thread."""
 
     def readings(self, watts: Mapping[str, float], energy_wh: Mapping[str, float] | None = None) -> None:
-        """Fresh readings by meter, scaled, and the energy counters that came with them.
-
-        They are filed under the time of their arrival.
-        """
+        """Report fresh readings by meter, scaled, with their energy counters. They get the time of their arrival."""
 
     def late_readings(self, readings: Sequence[tuple[float, str, float]]) -> None:
-        """Readings that were kept while the host was away, each as (age in seconds, meter, watts). For history only."""
+        """Add to the history the readings that were kept while the host was away: (age in seconds, meter, watts)."""
 
-    def news(self, node: str, state: Literal["running", "stopped"]) -> None:
-        """A node can take work, or is known to be off."""
+    def node_state(self, node: str, state: Literal["running", "stopped"]) -> None:
+        """Report that a node can take work, or that it is known to be off."""
 
 
-class Part(Protocol):
+class Driver(Protocol):
+    """A part of the control process that follows the site file: a switch, the tariffs or the cloud."""
+
     def alarms(self) -> Sequence[Alarm]:
-        """What needs a person now. Asked at every turn of the loop."""
+        """Return what needs a person now. The loop asks at every turn."""
 
-    def reload(self, site: Site) -> None:
-        """The site file has changed."""
+    def prepare(self, site: Site, rollback: ExitStack) -> Commit:
+        """Do all that can wait or fail for a changed site file, and change nothing that is in effect.
+
+        Raise UserError to refuse the site. Push on `rollback` the release of whatever was taken, such as a port: it
+        runs in place of the commit if this driver or another refuses. Only one site is prepared at a time.
+        """
 
     def close(self) -> None:
         """Let go within a few seconds, and leave every node as it is."""
 
 
-class Switch(Part, Protocol):
+class Switch(Driver, Protocol):
     """Turns nodes on and off."""
 
     def wake(self, node: str) -> None:
-        """May come again for a node that is still on its way up. The engine tells when the node is running."""
+        """Wake the node, which may be on its way up already. The engine reports when it is running."""
 
     def stop(self, node: str) -> None:
-        """The node has been vacated. Tell the inbox "stopped" once it is off, and not before."""
+        """Turn off a node that has been vacated. Report "stopped" to the inbox once it is off, and not before."""
 
 
 class BoardMeter(TypedDict):
@@ -97,28 +105,3 @@ class BoardHealth(NamedTuple):
     address: str = ""
     errors: tuple[str, ...] = ()
     detail: BoardDetail = BoardDetail(standalone=False, host_port=0, refusal="", refused_by_host={}, faults=[])
-
-
-class Hub(Switch, Protocol):
-    """The switch of the boards' nodes, and the source of their meters' readings."""
-
-    def follow(self, status: Status, hands_off: bool) -> None:
-        """The state after each turn of the loop. While `hands_off` (a dry run), no board may switch."""
-
-    def boards(self) -> Sequence[BoardHealth]: ...
-
-    def meter_errors(self) -> Mapping[str, tuple[str, int]]:
-        """For each of the boards' meters, why its last read failed (empty if it did not), and how many have."""
-
-
-class Advice(NamedTuple):
-    caps: tuple[Cap, ...] = ()
-    free_peak_watts: float = 0.0
-    planned_caps: tuple[PlannedCap, ...] = ()
-
-
-class Adviser(Part, Protocol):
-    """A source of rules from outside the controller, such as prices."""
-
-    def advise(self, now: float, status: Status | None) -> Advice:
-        """Asked before every decision."""

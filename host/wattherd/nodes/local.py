@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from wattherd.control.messages import Alarm
-from wattherd.model.interfaces import Inbox
+from wattherd.model.interfaces import Commit, Inbox
 from wattherd.nodes.specs import local_folder
 from wattherd.site import Site
 from wattherd_scheduler.transport.local import LocalNode
@@ -34,9 +36,12 @@ class LocalSwitch:
     def alarms(self) -> Sequence[Alarm]:
         return [Alarm(f"switch:{name}", text) for name, text in self._trouble.copy().items() if name in self._nodes]
 
-    def reload(self, site: Site) -> None:
+    def prepare(self, site: Site, rollback: ExitStack) -> Commit:
+        return partial(self._set_nodes, local_nodes(site, self._data))
+
+    def _set_nodes(self, nodes: dict[str, LocalNode]) -> None:
         """The agent of a node that has left the site is ended, since nothing else would ever end it."""
-        before, self._nodes = self._nodes, local_nodes(site, self._data)
+        before, self._nodes = self._nodes, nodes
         for name in before.keys() - self._nodes.keys():
             self._workers.submit(self._stop, name, before[name])
 
@@ -45,7 +50,7 @@ class LocalSwitch:
 
     def _stop(self, name: str, node: LocalNode) -> None:
         if self._try(name, "stopped", node.stop):
-            self._inbox.news(name, "stopped")
+            self._inbox.node_state(name, "stopped")
 
     def _try(self, name: str, done: str, action: Callable[[], object]) -> bool:
         try:

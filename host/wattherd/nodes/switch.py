@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from wattherd.common.formatting import duration
 from wattherd.control.messages import Alarm
-from wattherd.model.interfaces import Inbox, Switch
+from wattherd.model.interfaces import Commit, Inbox, Switch
 from wattherd.nodes.commands import run_command
 from wattherd.nodes.specs import policy, ssh_node
 from wattherd.nodes.wake import send_wake
@@ -66,8 +66,11 @@ class HostSwitch:
         now, nodes, trouble = time.monotonic(), self._site.nodes, self._trouble.copy()
         return [Alarm(f"switch:{name}", text) for name, (end, text) in trouble.items() if now < end and name in nodes]
 
-    def reload(self, site: Site) -> None:
-        self._site = site
+    def prepare(self, site: Site, rollback: contextlib.ExitStack) -> Commit:
+        def commit() -> None:
+            self._site = site
+
+        return commit
 
     def close(self) -> None:
         for errand in self._errands.values():
@@ -108,7 +111,7 @@ class HostSwitch:
             return
         if off:
             self._trouble.pop(node.name, None)
-            self._inbox.news(node.name, "stopped")
+            self._inbox.node_state(node.name, "stopped")
         else:
             self._give_back(node.name)
 

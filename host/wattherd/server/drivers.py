@@ -1,11 +1,12 @@
 """Everything that the control loop hears from and acts through, chosen by the site file."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from wattherd.boards import open_hub
+from wattherd.boards.hub import BoardHub
 from wattherd.cloud.jobs import CloudJobs
 from wattherd.cloud.service import CloudService
 from wattherd.common.clock import Clock
@@ -15,7 +16,7 @@ from wattherd.control.profile import LoadProfile
 from wattherd.errors import UserError
 from wattherd.model.cloud_status import CloudStatus
 from wattherd.model.describe import why_work_waits
-from wattherd.model.interfaces import Adviser, Part, Switch
+from wattherd.model.interfaces import Commit, Driver, Switch
 from wattherd.nodes import node_specs, open_switch
 from wattherd.nodes.local import LocalSwitch
 from wattherd.server.events import EventQueue
@@ -42,14 +43,13 @@ class Drivers:
         self._adopt(site)
         self.meters = Metering(site, clock, inbox)
         self._engine: Engine = NullEngine() if hands_off else open_engine(site, data, self._specs(site))
-        self.hub = open_hub(site, data, inbox)
+        self.hub = BoardHub(site, data, inbox)
         self._switches: Mapping[str | None, Switch] = {
             "local": LocalSwitch(site, data, inbox),
             "ssh": open_switch(site, inbox, give_back=self.expect),
         }
         self._tariffs = TariffService(site, data, clock, self._engine)
-        self._advisers: Sequence[Adviser] = (self._tariffs,)
-        self._all: Sequence[Part] = (self.hub, *self._switches.values(), *self._advisers)
+        self._all: Sequence[Driver] = (self.hub, *self._switches.values(), self._tariffs)
         self._cloud = CloudService(site, data, self._engine) if not hands_off else None
         self._all = (*self._all, self._cloud) if self._cloud else self._all
         self._vacating: dict[str, object] = {}
@@ -57,7 +57,7 @@ class Drivers:
 
     def open(self) -> None:
         try:
-            self._engine.open(self._inbox.news)
+            self._engine.open(self._inbox.node_state)
         except QueueError as error:
             self._engine = NullEngine()  # there is nothing for `close` to close
             raise UserError(str(error)) from None
@@ -72,12 +72,15 @@ class Drivers:
         for part in self._all:
             part.close()
 
-    def prepare(self, site: Site) -> Callable[[], None]:
+    def prepare(self, site: Site, rollback: ExitStack) -> Commit:
         """Do all that may wait or fail for a changed site file. What is returned puts it into effect at once."""
         if site.settings.engine != self._site.settings.engine:
             raise UserError(f"{site.path}: engine has changed, which takes effect only when the host is restarted")
         specs = self._specs(site)
         meters = self.meters if self.meters.serves(site) else Metering(site, self._clock, self._inbox)
+        if meters is not self.meters:
+            rollback.callback(meters.close)
+        commits = [part.prepare(site, rollback) for part in self._all]
 
         def commit() -> None:
             self._adopt(site)
@@ -86,8 +89,8 @@ class Drivers:
                 self.meters = meters
                 meters.start()
             self._engine.reconfigure(specs, _options(site))
-            for part in self._all:
-                part.reload(site)
+            for each in commits:
+                each()
 
         return commit
 
@@ -111,14 +114,12 @@ class Drivers:
         return None if self.hands_off else self._engine.demand()
 
     def advised(self, orders: Orders, now: float, status: Status | None) -> Orders:
-        for adviser in self._advisers:
-            advice = adviser.advise(now, status)
-            orders = orders._replace(
-                caps=orders.caps + advice.caps,
-                free_peak_watts=max(orders.free_peak_watts, advice.free_peak_watts),
-                planned_caps=tuple(sorted(orders.planned_caps + advice.planned_caps)),
-            )
-        return orders
+        advice = self._tariffs.advise(now, status)
+        return orders._replace(
+            caps=orders.caps + advice.caps,
+            free_peak_watts=max(orders.free_peak_watts, advice.free_peak_watts),
+            planned_caps=tuple(sorted(orders.planned_caps + advice.planned_caps)),
+        )
 
     def use_profile(self, profile: LoadProfile) -> None:
         """Give the rules and the deadline planner the controller's load profile, when it is new or was filled."""

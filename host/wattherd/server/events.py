@@ -54,7 +54,7 @@ class EventQueue:
         with self._joining:
             self._feed.record([*late, *self._late.add(self.site, late)])
 
-    def news(self, node: str, state: Literal["running", "stopped"]) -> None:
+    def node_state(self, node: str, state: Literal["running", "stopped"]) -> None:
         with self._changed:
             self._file(node, state)
             self._changed.notify()

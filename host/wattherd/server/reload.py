@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -145,7 +146,9 @@ class SiteWatch:
 
     def _apply(self, site: Site) -> None:
         past = read_past(site, self._data, self._desk.now(), days=0)
-        commit = self._parts.prepare(site)
+        with ExitStack() as rollback:
+            commit = self._parts.prepare(site, rollback)
+            rollback.pop_all()
 
         def change() -> None:
             if site != self._loop.site:

@@ -41,7 +41,7 @@ class Deaf:
 
     def late_readings(self, readings: Sequence[tuple[float, str, float]]) -> None: ...
 
-    def news(self, node: str, state: Literal["running", "stopped"]) -> None: ...
+    def node_state(self, node: str, state: Literal["running", "stopped"]) -> None: ...
 
 
 def release(site: Site, data: Path) -> Outcome:
@@ -110,7 +110,7 @@ def _engine_unless_served(site: Site, data: Path) -> Iterator[None]:
         if lock(folder, 0.0):
             engine = open_engine(site, data, node_specs(site, data))
             try:
-                engine.open(Deaf().news)
+                engine.open(Deaf().node_state)
             except QueueError as error:
                 raise UserError(str(error)) from None
             undo.callback(engine.close)

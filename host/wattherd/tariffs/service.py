@@ -5,16 +5,18 @@ import math
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from wattherd.common.clock import Clock
-from wattherd.control.messages import Alarm, Status
+from wattherd.control.messages import Alarm, Orders, Status
 from wattherd.control.profile import LoadProfile
 from wattherd.errors import UserError
-from wattherd.model.interfaces import Advice
+from wattherd.model.interfaces import Commit
 from wattherd.series.intervals import IntervalSeries
 from wattherd.series.localtime import DAY
 from wattherd.site import Site
@@ -101,7 +103,7 @@ class TariffService:
         self._profile = profile
         self._policy.use_profile(profile)
 
-    def advise(self, now: float, status: Status | None) -> Advice:
+    def advise(self, now: float, status: Status | None) -> Orders:
         market = self._market
         feeds: dict[Signal, IntervalSeries] = {feed.signal: watch.slots for feed, watch in self._watches.items()}
         if feeds.keys() != market.feeds.keys() or any(feeds[signal] is not market.feeds[signal] for signal in feeds):
@@ -111,13 +113,15 @@ class TariffService:
             with self._lock:
                 self._policy.usage.record(now, status.office_watts, working)
         self._look_for_gaps(now)
-        orders = self._policy.orders(now, market)
-        return Advice(orders.caps, orders.free_peak_watts, orders.planned_caps)
+        return self._policy.orders(now, market)
 
     def alarms(self) -> Sequence[Alarm]:
         return [*self._gaps, *self._saved.alarms()]
 
-    def reload(self, site: Site) -> None:
+    def prepare(self, site: Site, rollback: ExitStack) -> Commit:
+        return partial(self._adopt, site)
+
+    def _adopt(self, site: Site) -> None:
         with self._lock:
             self._policy = TariffPolicy(site, self._policy.usage.memory())
             self._policy.use_profile(self._profile)
