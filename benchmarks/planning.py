@@ -21,9 +21,9 @@ from scipy.sparse import coo_array
 
 from wattherd import loads
 from wattherd.control.profile import LoadProfile
-from wattherd.report import runs
-from wattherd.report.runs import NIGHT, Replayed
-from wattherd.report.swf import Job
+from wattherd.report import scenarios
+from wattherd.report.job_list import ListedJob
+from wattherd.report.scenarios import NIGHT, SimulatedPolicy
 from wattherd.series import localtime
 from wattherd.series.localtime import DAY, HOUR, QUARTER
 from wattherd.simulation import Load
@@ -90,7 +90,7 @@ def case(grid, load_path, days, boots):
 def daily(start, days, busy, draw):
     """One batch a day, handed in during office hours and due 24 hours later. It can use the whole cluster."""
     times = [start + day * DAY + draw.randrange(8 * 4, 18 * 4) * QUARTER for day in range(days)]
-    return [Job(time, draw.uniform(0.5, 1.5) * busy * DAY, NODES * CORES, time + DAY) for time in times]
+    return [ListedJob(time, draw.uniform(0.5, 1.5) * busy * DAY, NODES * CORES, time + DAY) for time in times]
 
 
 def mixed(start, days, busy, draw):
@@ -100,7 +100,7 @@ def mixed(start, days, busy, draw):
         submitted = start + day * DAY + draw.randrange(96) * QUARTER
         cores, allowed = CORES * draw.randint(NODES // 4, NODES), draw.randint(12, 48) * HOUR
         work = draw.uniform(0.3, 1.7) * busy * NODES * CORES * DAY / 3
-        jobs.append(Job(submitted, min(work / cores, allowed / 2), cores, submitted + allowed))
+        jobs.append(ListedJob(submitted, min(work / cores, allowed / 2), cores, submitted + allowed))
     return sorted(jobs)
 
 
@@ -179,7 +179,7 @@ class Unforecast(Market):
 def stepped(market, start, end, office, jobs, way):
     """On the optimum's terms: by the quarter of an hour, with nodes that boot and stop in no time."""
     starts, room, core_watts = quarters(market.site, start, end, office)
-    policy, left, late = Replayed(market), {n: job.seconds * job.cores for n, job in enumerate(jobs)}, set()
+    policy, left, late = SimulatedPolicy(market), {n: job.seconds * job.cores for n, job in enumerate(jobs)}, set()
     planner, cores, used = way(market) if way else policy.rations, {}, np.zeros(len(starts))
     policy.use_profile(profile := LoadProfile())
     for step, now in enumerate(starts.tolist()):
@@ -203,8 +203,12 @@ def stepped(market, start, end, office, jobs, way):
 
 def controlled(market, load, jobs, way):
     """Under the real controller, with boots, stops and idle time."""
-    run = runs.play(market.site, load, jobs, planner=way(market)) if way else runs.controlled(market, load, jobs)
-    figures = market.known(market.aim, runs.times_of(run.outcome))
+    run = (
+        scenarios.play(market.site, load, jobs, planner=way(market))
+        if way
+        else scenarios.simulate_site(market, load, jobs)
+    )
+    figures = market.known(market.aim, scenarios.times_of(run.outcome))
     return float(run.outcome.cluster @ figures) * run.outcome.sample_seconds / 3.6e6, run.waits.late
 
 

@@ -27,7 +27,7 @@ from wattherd.common.clock import Clock
 from wattherd.demo.stage import hosted
 from wattherd.loads import read_load
 from wattherd.nodes.local import local_nodes
-from wattherd.report.swf import Job, read_jobs
+from wattherd.report.job_list import ListedJob, read_jobs
 from wattherd.server.serve import Setup
 from wattherd.site import read_site
 
@@ -85,7 +85,7 @@ def job_day(path):
     for at, wait, run, cores in rows:
         left, width = min(run, at + wait + run - midnight), min(int(cores), FIXED_NODES * CORES)
         if left > 0 and at < midnight + DAY:
-            jobs.append(Job(max(0.0, at - midnight), left * cores / width, width))
+            jobs.append(ListedJob(max(0.0, at - midnight), left * cores / width, width))
     return jobs
 
 

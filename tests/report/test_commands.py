@@ -13,8 +13,8 @@ from wattherd.cli import wattherd as cli
 from wattherd.control import Controller
 from wattherd.control.messages import MeterFinding, MeterTiming
 from wattherd.errors import UserError
-from wattherd.report.figures import Figures
-from wattherd.report.sweep import Trial, recommend
+from wattherd.report.costs import Figures
+from wattherd.report.sweep import SweepPoint, recommend
 from wattherd.site import parse_site, tariffs
 from wattherd.store.controller_state import STATE_FILE
 from wattherd.store.recorder import Recorder
@@ -97,7 +97,9 @@ def test_an_office_that_jumps_is_offered_office_max_watts(folder):
 
 
 def trial(watts, most, peak, work):
-    return Trial(watts, most, False, Figures(*[None] * 11)._replace(peak_watts=peak, work=work, cost_per_year=work))
+    return SweepPoint(
+        watts, most, False, Figures(*[None] * 11)._replace(peak_watts=peak, work=work, cost_per_year=work)
+    )
 
 
 def test_a_limit_under_which_no_work_is_done_is_not_recommended():

@@ -6,10 +6,9 @@ import pytest
 from tests.report.study import TARIFF
 from tests.report.test_commands import run
 from tests.tariffs.lab import DAY, SITE, at, csv
-from wattherd.report import runs
-from wattherd.report.estimate import Estimator, can_estimate
-from wattherd.report.figures import Accounts
-from wattherd.report.survey import Survey
+from wattherd.report import scenarios
+from wattherd.report.costs import CostModel
+from wattherd.report.estimate import Estimator, Survey, can_estimate
 from wattherd.simulation import Load
 from wattherd.site import parse_site
 from wattherd.store.recorder import Recorder
@@ -56,8 +55,8 @@ def test_an_estimate_is_near_the_whole_run(text):
     """The whole run begins knowing nothing, which counts for more in three weeks than in a year."""
     market, watts = Market(parse_site(text), {}), office(21)
     load = Load([START + 900 * n for n in range(len(watts))], watts, START + 21 * DAY)
-    whole, estimated = runs.controlled(market, load), Estimator(market, load).run(market.site, lambda _: None)
-    true, got = (Accounts(market, each.outcome).figures(each) for each in (whole, estimated))
+    whole, estimated = scenarios.simulate_site(market, load), Estimator(market, load).run(market.site, lambda _: None)
+    true, got = (CostModel(market, each.outcome).figures(each) for each in (whole, estimated))
     assert (got.work, got.kwh, got.cost) == pytest.approx((true.work, true.kwh, true.cost), rel=0.02)
     assert got.peak_watts == pytest.approx(true.peak_watts, rel=0.03)
     assert estimated.sample.estimate.played_hours < 21 * 24 / 2

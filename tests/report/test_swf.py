@@ -8,7 +8,7 @@ from tests.helpers import SHARED
 from tests.report.study import JOBS
 from tests.tariffs.lab import BERLIN, HOUR, MONDAY
 from wattherd.errors import UserError
-from wattherd.report.swf import Job, parse_jobs, read_jobs
+from wattherd.report.job_list import ListedJob, parse_jobs, read_jobs
 
 SAVED = {
     "plain": JOBS.encode(),
@@ -22,13 +22,13 @@ SAVED = {
 @pytest.mark.parametrize("way", SAVED)
 def test_every_way_of_saving_gives_the_same_jobs(way):
     read = parse_jobs(SAVED[way], "jobs")
-    assert (read.jobs, read.skipped) == ([Job(0, 1800, 8), Job(7200, 600, 4)], 1)
+    assert (read.jobs, read.skipped) == ([ListedJob(0, 1800, 8), ListedJob(7200, 600, 4)], 1)
 
 
 def test_jobs_keep_their_time_of_day_and_may_have_deadlines():
     header = "; UnixStartTime: 3600\n; TimeZoneString: Asia/Tokyo\n"
     first = parse_jobs((header + JOBS).encode(), "jobs", 2, HOUR).placed(MONDAY, BERLIN)[0]
-    assert first == Job(MONDAY + 10 * HOUR, 1800, 16, MONDAY + 11.5 * HOUR)
+    assert first == ListedJob(MONDAY + 10 * HOUR, 1800, 16, MONDAY + 11.5 * HOUR)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ if SHARED.is_dir():
 
     def test_a_real_log():
         read = read_jobs(SHARED / "data" / "jobs" / "kth-sp2-first-5000.swf")
-        assert (len(read.jobs) + read.skipped, read.jobs[0]) == (5000, Job(0, 3477, 4))
+        assert (len(read.jobs) + read.skipped, read.jobs[0]) == (5000, ListedJob(0, 3477, 4))
 
 
 @pytest.mark.parametrize("seconds", ["1800,5", "1,800"])

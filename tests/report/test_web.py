@@ -13,7 +13,7 @@ from tests.tariffs.lab import SITE
 from tests.web.standin import NOON, Web
 from wattherd.control.messages import MeterFinding, MeterTiming
 from wattherd.loads import LoadOptions, parse_load
-from wattherd.report import compose
+from wattherd.report import build
 from wattherd.simulation import Load
 from wattherd.site import parse_site
 from wattherd.web.api import reports
@@ -81,7 +81,7 @@ def test_the_preview_and_the_report_give_the_same_answer(tmp_path, more):
     plain, site = (parse_site(SITE.replace("3000", "2000") + text) for text in ("", more))
     recording = parse_load(office_csv().encode(), "load.csv", site.settings.zone, LoadOptions())
     findings = (MeterFinding("office", MeterTiming(60), "learnt"),)
-    summary = compose.simulated(site, recording, "", compose.Choices(meter_findings=findings), tmp_path).summary
+    summary = build.simulated(site, recording, "", build.ReportOptions(meter_findings=findings), tmp_path).summary
     load = Load(recording.times, recording.watts, recording.end)
     preview = compare(plain, site, load, findings, tmp_path, lambda _: None)
     (score,) = summary.limits

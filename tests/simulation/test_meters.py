@@ -4,7 +4,7 @@ import pytest
 
 from tests.tariffs.lab import SITE
 from wattherd.control.messages import MeterFinding, MeterTiming
-from wattherd.report.wording import meters_words
+from wattherd.report.formatting import meters_words
 from wattherd.simulation.meters import LaggingMeter, played_meters, with_meters
 from wattherd.simulation.plant import Plant
 from wattherd.site import parse_site

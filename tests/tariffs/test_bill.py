@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tests.tariffs.lab import DAY, MONDAY, PRICE_FEED, at, market, site
-from wattherd.report.figures import Accounts
-from wattherd.report.runs import Run
+from wattherd.report.costs import CostModel
+from wattherd.report.scenarios import Run
 from wattherd.simulation import Outcome
 from wattherd.site import SiteError
 from wattherd.tariffs import bill
@@ -74,7 +74,7 @@ def charge(keys, watts, seconds):
     """For a month, of the load that the cluster alone draws."""
     lab, watts = site(f"[tariff.demand]\n{keys}"), np.array(watts, dtype=float)
     outcome = Outcome(lab, MONDAY, seconds, 0 * watts, watts, watts, watts, 0)
-    return Accounts(Market(lab, {}), outcome).figures(Run(outcome)).demand_cost_per_year / 12
+    return CostModel(Market(lab, {}), outcome).figures(Run(outcome)).demand_cost_per_year / 12
 
 
 def test_norway_bills_a_step_on_the_top_hours_of_three_days():

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tests.tariffs.lab import CARBON_FEED, DAY, HOUR, MONDAY, PRICE_FEED, dips, hourly, market, site
 from wattherd.control.profile import LoadProfile
-from wattherd.report import runs
-from wattherd.report.swf import Job
+from wattherd.report import scenarios
+from wattherd.report.job_list import ListedJob
 from wattherd.simulation import Load, summarise
 from wattherd.tariffs.market import Market
 from wattherd.tariffs.planner import with_starts
@@ -112,7 +112,7 @@ def test_the_plan_changes_when_the_office_takes_the_room_and_the_limit_wins():
     prices = [0.3] * 26 + [0.1] * 2 + [0.3] * 4 + [0.2] * 3 + [0.3] * 5
     office = [3000 if hour in (26, 27) else 500 for hour in range(40)]
     load = Load([MONDAY + n * HOUR for n in range(40)], office, MONDAY + 40 * HOUR)
-    run = runs.controlled(market(prices), load, [Job(MONDAY + DAY, 1.5 * HOUR, 8, MONDAY + 39 * HOUR)])
+    run = scenarios.simulate_site(market(prices), load, [ListedJob(MONDAY + DAY, 1.5 * HOUR, 8, MONDAY + 39 * HOUR)])
     work = run.outcome.work_rate.reshape(-1, 60).mean(axis=1)[26:]
     assert (run.waits.finished, run.waits.late) == (1, 0)
     assert work[6:9].sum() > 0.95 * work.sum()

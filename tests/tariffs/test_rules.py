@@ -7,8 +7,8 @@ import pytest
 
 from tests.tariffs.lab import CARBON_FEED, DAY, HOUR, MONDAY, PRICE_FEED, at, dips, hourly, market, site
 from wattherd.control import Orders
-from wattherd.report import runs
-from wattherd.report.swf import Job
+from wattherd.report import scenarios
+from wattherd.report.job_list import ListedJob
 from wattherd.series.intervals import IntervalSeries
 from wattherd.simulation import Load
 from wattherd.tariffs.market import Market
@@ -22,7 +22,7 @@ BELOW = '[[rules]]\nkind = "price"\nbelow = 0.2\n'
 def play(known, office, start=MONDAY):
     """The nodes' work and the building's watts in each hour."""
     load = Load([start + n * HOUR for n in range(len(office))], office, start + len(office) * HOUR)
-    outcome = runs.controlled(known, load).outcome
+    outcome = scenarios.simulate_site(known, load).outcome
     return (series.reshape(-1, 60).mean(axis=1) for series in (outcome.work_rate, outcome.office + outcome.cluster))
 
 
@@ -66,8 +66,8 @@ def test_a_change_counts_to_the_minute_and_is_announced_an_hour_ahead(known):
 
 def test_no_work_is_done_after_a_dear_period_begins():
     load = Load([MONDAY + 6 * HOUR], [500], OPEN)
-    outcome = runs.controlled(CHANGES["a price period"], load).outcome
-    minutes = runs.times_of(outcome)[outcome.work_rate > 0]
+    outcome = scenarios.simulate_site(CHANGES["a price period"], load).outcome
+    minutes = scenarios.times_of(outcome)[outcome.work_rate > 0]
     assert SHUT - 180 <= minutes.max() < SHUT
 
 
@@ -121,7 +121,7 @@ def test_idle_nodes_use_no_node_hours():
 
 def test_a_simulated_job_on_half_a_node_uses_half_the_node_hours():
     known = market([0.1] * 24, '[[rules]]\nkind = "cheapest"\nnode_hours = 1\n')
-    run = runs.controlled(known, Load([MONDAY], [500], MONDAY + 3 * HOUR), [Job(MONDAY, 1.8 * HOUR, 1)])
+    run = scenarios.simulate_site(known, Load([MONDAY], [500], MONDAY + 3 * HOUR), [ListedJob(MONDAY, 1.8 * HOUR, 1)])
     assert run.waits.finished == 1
 
 

@@ -19,9 +19,9 @@ from wattherd.cli.options import json_option, print_json, site_option, together
 from wattherd.client.http import DEFAULT_DATA
 from wattherd.errors import UserError
 from wattherd.loads import LoadOptions, read_load
-from wattherd.report import compose, notes, page, tables
-from wattherd.report.compose import DEFAULT_DAYS, Choices, Report
-from wattherd.report.swf import read_jobs
+from wattherd.report import build, notes, page, tables
+from wattherd.report.build import DEFAULT_DAYS, Report, ReportOptions
+from wattherd.report.job_list import read_jobs
 from wattherd.site import Site, read_site
 from wattherd.site.hours import Hours
 from wattherd.site.meters import MAX_TIMING_SECONDS
@@ -59,7 +59,7 @@ def _timing_option(flag: str, key: str, text: str) -> Callable[[Callable[..., No
 
 
 def study_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The flags that `choices_of` takes."""
+    """Add the flags that `choices_of` takes."""
     flags = [
         click.option("--jobs", "jobs_path", type=FILE, help="A job list in SWF. Without one, work is always waiting."),
         click.option(
@@ -85,8 +85,8 @@ def choices_of(
     night: Hours,
     whole: bool,
     **timing: float | None,
-) -> Choices:
-    choices = Choices(
+) -> ReportOptions:
+    choices = ReportOptions(
         night=night, whole=whole, meter_timing={key: value for key, value in timing.items() if value is not None}
     )
     if jobs_path is None:
@@ -99,7 +99,7 @@ def choices_of(
     return choices._replace(jobs=read_jobs(jobs_path, cores_per_processor, slack_seconds))
 
 
-def with_findings(choices: Choices, site: Site, data: Path | None) -> Choices:
+def with_findings(choices: ReportOptions, site: Site, data: Path | None) -> ReportOptions:
     """Add what the host has learnt of its meters. State that cannot be read gives a warning, and the run goes on."""
     try:
         return choices._replace(meter_findings=learnt_meters(site, data or Path(DEFAULT_DATA)))
@@ -116,14 +116,14 @@ def progress_bar() -> Iterator[Callable[[float], None]]:
         yield lambda share: bar.update(task, completed=share)
 
 
-def simulated(site: Site, path: Path, zone: ZoneInfo | None, options: LoadOptions, choices: Choices) -> Report:
+def simulated(site: Site, path: Path, zone: ZoneInfo | None, options: LoadOptions, choices: ReportOptions) -> Report:
     recording = read_load(path, zone or site.settings.zone, options)
     with progress_bar() as progress:
-        return compose.simulated(site, recording, path.name, choices, compose.user_cache(), progress)
+        return build.simulated(site, recording, path.name, choices, build.user_cache(), progress)
 
 
 def check_output(path: Path | None, *inputs: Path | None) -> None:
-    """Before the long part begins."""
+    """Check what can be checked before the long part begins."""
     if path and not os.access(path if path.exists() else path.parent, os.W_OK):
         raise UserError(f"{path}: cannot be written; name a file in a folder that exists and is yours")
     if path and path.exists() and any(other and other.exists() and other.samefile(path) for other in inputs):
@@ -144,7 +144,7 @@ def deliver(report: Report, lines: list[str], path: Path | None, as_json: bool) 
     if path:
         try:
             path.write_text(
-                page.alone(report.site.settings.name, page.body(report)), encoding="utf-8", errors="replace"
+                page.standalone(report.site.settings.name, page.body(report)), encoding="utf-8", errors="replace"
             )
         except OSError as error:
             raise UserError(f"{path}: cannot be written ({error.strerror}); name another file") from None
@@ -155,7 +155,7 @@ def _plain(text: str) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in text).replace("₂", "2")
 
 
-def columns(table: tables.Table) -> list[str]:
+def columns(table: tables.TextTable) -> list[str]:
     rows = [table.heads, *table.rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
@@ -208,12 +208,14 @@ def report(
     elif choices.jobs or not data:
         raise UserError("name an export with --load, or for a real period the host's folder with --data and no --jobs")
     else:
-        span = compose.days(site, first and first.date(), last and last.date(), datetime.datetime.now().timestamp())
+        span = build.period_of_days(
+            site, first and first.date(), last and last.date(), datetime.datetime.now().timestamp()
+        )
         with progress_bar() as progress:
-            result = compose.recorded(site, data, *span, choices, progress)
+            result = build.recorded(site, data, *span, choices, progress)
     lines = [
         f"{site.settings.name}, {tables.kind(result)}, {tables.period(result)}",
-        *[f"Load: {result.source}"] * bool(load_path),
+        *([f"Load: {result.source}"] if load_path else []),
         "",
     ]
     lines += [*columns(tables.comparison(result)), "", *tables.findings(result)]

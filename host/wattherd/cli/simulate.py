@@ -21,9 +21,9 @@ from wattherd.cli.report import (
 from wattherd.common.formatting import duration, money, power
 from wattherd.loads import LoadOptions
 from wattherd.report import tables
-from wattherd.report.compose import Report
-from wattherd.report.figures import peak_limit
-from wattherd.report.wording import number, scaled, window_words
+from wattherd.report.build import Report
+from wattherd.report.costs import peak_limit
+from wattherd.report.formatting import number, scaled, window_words
 from wattherd.site import read_site
 
 

@@ -24,7 +24,7 @@ class PlannedCap(NamedTuple):
     """A cap that is known to begin later. The controller stops nodes early enough to meet it at its start."""
 
     start: float
-    """Seconds since the epoch. From then on the cap belongs in `Orders.caps`."""
+    """When it begins, in seconds since the epoch. From then on the cap belongs in `Orders.caps`."""
     cap: Cap
 
 
@@ -35,7 +35,7 @@ class Orders(NamedTuple):
     holds: Mapping[str, Literal["on", "off"]] = MappingProxyType({})
     """A node held on is woken first and never stopped, but is throttled. One held off is stopped."""
     paused: bool = False
-    """Keep every state and duty as it is."""
+    """While this is set, every state and duty stays as it is."""
     free_peak_watts: float = 0.0
     """A window mean that is on the bill already. Limits with `follow_bill` rise to it."""
     planned_caps: tuple[PlannedCap, ...] = ()
@@ -44,13 +44,13 @@ class Orders(NamedTuple):
 
 class Observation(NamedTuple):
     time: float
-    """Seconds since the epoch."""
+    """The time, in seconds since the epoch."""
     watts: Mapping[str, float]
     """The readings that came in since the last observation, by meter. A meter that gave none is left out."""
     nodes: Mapping[str, str]
     """The nodes that came up ("running") or went off ("stopped") since the last observation."""
     demand: Demand | None = None
-    """None stands for work without end."""
+    """The work that runs and waits. None stands for work without end."""
     orders: Orders = Orders()
     energy_wh: Mapping[str, float] = MappingProxyType({})
     """The counters of imported energy that came with the readings, by meter. A counter may restart at any value."""
@@ -77,20 +77,20 @@ class Reason(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """To be carried out in the order stop, start, duty."""
+    """The controller's orders, which are to be carried out in the order stop, start, duty."""
 
     stop: Sequence[str]
     start: Sequence[str]
     """A node may be named again while it is pending: its wake is to be sent again."""
     duty: Mapping[str, float]
-    """Changes only. A node that has just come up is at duty 0 until it is named."""
+    """The duties that change. A node that has just come up is at duty 0 until it is named."""
     grounds: Reason
     reasons: Mapping[str, str]
     """Why each node in `stop` and `start` is there."""
 
     @property
     def reason(self) -> str:
-        """The tightest rule, and what it leaves for the nodes."""
+        """Return the tightest rule, and what it leaves for the nodes."""
         return str(self.grounds)
 
 
@@ -98,7 +98,7 @@ class Alarm(NamedTuple):
     """Something that needs a person. It stands in `Status.alarms` for as long as it lasts."""
 
     key: str
-    """The same for as long as the incident is: "meter:mains", "node:pc03", "limit:1"."""
+    """This names the incident for as long as it lasts: "meter:mains", "node:pc03", "limit:1"."""
     text: str
 
 
@@ -156,9 +156,9 @@ class MeterFinding(NamedTuple):
 class Status(NamedTuple):
     time: float
     building_watts: float | None
-    """None while the meters are silent."""
+    """The whole building's draw, or None while the meters are silent."""
     office_watts: float | None
-    """All but the nodes, less solar."""
+    """The draw of all but the nodes, less solar."""
     cluster_watts: float
     budget_watts: float | None
     """The most that the nodes may draw now. None where no rule bounds them."""

@@ -1,4 +1,7 @@
-"""Where a chart's marks go. The template draws them as SVG, with no script and no inline style."""
+"""Where a chart's marks go: the scales, ticks and paths that every chart uses, and the report's two charts.
+
+Templates draw them as SVG, with no script and no inline style.
+"""
 
 import datetime
 import math
@@ -8,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from wattherd.common.formatting import power
-from wattherd.series.localtime import Series
+from wattherd.series.localtime import DAY, Series
 
 WIDTH, LEFT, RIGHT, TOP = 960, 74, 944, 12
-MOST_STEPS = 700
-TICK_MINUTES = (1, 5, 15, 60, 180, 360, 720, 1440, 2 * 1440, 7 * 1440, 14 * 1440, 28 * 1440, 91 * 1440, 364 * 1440)
+MAX_STEPS = 700
+TICK_MINUTES = (1, 2, 5, 10, 15, 30, 60, 120, 240, 360, 720, *(1440 * days for days in (1, 2, 7, 14, 28, 91, 364)))
 
 
 class Tick(NamedTuple):
@@ -21,7 +24,7 @@ class Tick(NamedTuple):
 
 
 class Scale(NamedTuple):
-    """From values to pixels."""
+    """Maps values to positions."""
 
     low: float
     high: float
@@ -29,10 +32,10 @@ class Scale(NamedTuple):
     last: float
 
     def __call__(self, value: float) -> float:
-        return round(self.first + (value - self.low) / (self.high - self.low) * (self.last - self.first), 1)
+        return round(self.first + (value - self.low) / (self.high - self.low) * (self.last - self.first), 2)
 
 
-class Frame(NamedTuple):
+class Axes(NamedTuple):
     bottom: float
     across: list[Tick]
     up: list[Tick]
@@ -42,9 +45,9 @@ class Frame(NamedTuple):
 
 
 class PowerChart(NamedTuple):
-    """Each mark is an SVG path."""
+    """The report's chart of power, in which each mark is an SVG path."""
 
-    frame: Frame
+    frame: Axes
     office: str
     cluster: str
     uncontrolled: str
@@ -58,7 +61,7 @@ class Dot(NamedTuple):
 
 
 class TradeChart(NamedTuple):
-    frame: Frame
+    frame: Axes
     title: str
     dots: list[Dot]
 
@@ -74,78 +77,96 @@ class Curves(NamedTuple):
     limit: Series
 
 
-def axis(values: Iterable[float], first: float, last: float, label: Callable[[float], str]) -> tuple[Scale, list[Tick]]:
-    """A scale that holds zero and the values, and ends on round numbers."""
-    values = [0.0, *values]
-    low, high = min(values), max(values)
-    rough = (high - low) / 5 or 1.0
+def round_levels(low: float, high: float, steps: int) -> list[float]:
+    """Return round values, about so many steps apart, that span zero and the range."""
+    low, high = min(0.0, low), max(0.0, high)
+    rough = (high - low) / steps or 1.0
     size = 10.0 ** math.floor(math.log10(rough))
-    step = next(size * factor for factor in (1, 2, 5, 10) if size * factor >= rough * 0.999)
-    marks = range(math.floor(low / step), max(math.ceil(high / step), math.floor(low / step) + 1) + 1)
-    scale = Scale(marks[0] * step, marks[-1] * step, first, last)
-    return scale, [Tick(scale(n * step), label(n * step)) for n in marks]
+    step = next(size * factor for factor in (1, 2, 2.5, 5, 10) if size * factor >= rough * 0.999)
+    first = math.floor(low / step)
+    return [n * step for n in range(first, max(math.ceil(high / step), first + 1) + 1)]
 
 
-def power_chart(
-    curves: Curves,
-    zone: datetime.tzinfo,
-) -> PowerChart:
+def round_times(start: float, end: float, timezone: datetime.tzinfo, most: int) -> list[datetime.datetime]:
+    """Return up to about so many round times on the wall clock within a span."""
+    minutes = next((each for each in TICK_MINUTES if (end - start) / 60 <= most * each), TICK_MINUTES[-1])
+    wall = datetime.datetime.fromtimestamp(start, timezone).replace(hour=0, minute=0, second=0, microsecond=0)
+    if minutes >= 7 * 1440:
+        wall -= datetime.timedelta(days=wall.weekday())
+    times = []
+    while wall.timestamp() <= end:
+        # An hour that a clock change skips has no place on the axis.
+        if wall.timestamp() >= start and datetime.datetime.fromtimestamp(wall.timestamp(), timezone).hour == wall.hour:
+            times.append(wall)
+        wall += datetime.timedelta(minutes=minutes)
+    return times
+
+
+def line_path(stretches: Iterable[Sequence[str]]) -> str:
+    """Return the SVG path of a line with gaps, from the points of each stretch."""
+    return "".join(f"M{' '.join(points)}" for points in stretches)
+
+
+def area_path(lower: Iterable[Sequence[str]], upper: Iterable[Sequence[str]]) -> str:
+    """Return the SVG path of the area between two such lines."""
+    return "".join(f"M{' '.join([*above, *reversed(below)])}Z" for below, above in zip(lower, upper, strict=True))
+
+
+def _axis(
+    values: Sequence[float], first: float, last: float, label: Callable[[float], str]
+) -> tuple[Scale, list[Tick]]:
+    levels = round_levels(min(values), max(values), 5)
+    scale = Scale(levels[0], levels[-1], first, last)
+    return scale, [Tick(scale(level), label(level)) for level in levels]
+
+
+def power_chart(curves: Curves, timezone: datetime.tzinfo) -> PowerChart:
+    """Chart the office and the cluster, stacked, with the limit and the draw without control."""
     curves, bottom = _thinned(curves), 220
     x = Scale(float(curves.starts[0]), float(curves.ends[-1]), LEFT, RIGHT)
     heights = np.concatenate(curves[2:])
-    y, up = axis((float(np.nanmin(heights)), float(np.nanmax(heights))), bottom, TOP, power)
+    y, up = _axis((float(np.nanmin(heights)), float(np.nanmax(heights))), bottom, TOP, power)
 
     def stretches(watts: Series) -> list[list[str]]:
         found: list[list[str]] = []
-        reached = math.nan
+        reached = -math.inf
         for start, end, value in zip(curves.starts.tolist(), curves.ends.tolist(), watts.tolist(), strict=True):
             if not math.isnan(value):
-                found += [] if abs(start - reached) < 1e-3 else [[]]
+                if abs(start - reached) >= 1e-3:
+                    found.append([])
                 found[-1] += [f"{x(start):g} {y(value):g}", f"{x(end):g} {y(value):g}"]
                 reached = end
         return found
 
-    def line(watts: Series) -> str:
-        return "".join(f"M{' '.join(points)}" for points in stretches(watts))
-
-    def area(lower: Series, upper: Series) -> str:
-        pairs = zip(stretches(lower), stretches(upper), strict=True)
-        return "".join(f"M{' '.join([*above, *reversed(below)])}Z" for below, above in pairs)
-
+    zero, office, building = map(stretches, (0 * curves.office, curves.office, curves.building))
+    lines = (line_path(stretches(watts)) for watts in (curves.uncontrolled, curves.limit))
     return PowerChart(
-        Frame(bottom, _time_ticks(x, zone), up),
-        area(0 * curves.office, curves.office),
-        area(curves.office, curves.building),
-        line(curves.uncontrolled),
-        line(curves.limit),
+        Axes(bottom, _time_ticks(x, timezone), up), area_path(zero, office), area_path(office, building), *lines
     )
 
 
 def trade_chart(
     points: Sequence[tuple[float, float, str]], title: str, across: Callable[[float], str], up: Callable[[float], str]
 ) -> TradeChart:
+    """Chart labelled points on two axes."""
     width, left, right, top, bottom = 440, 52, 416, 26, 220
-    x, x_ticks = axis((point[0] for point in points), left, right, across)
-    y, y_ticks = axis((point[1] for point in points), bottom, top, up)
+    x, x_ticks = _axis([point[0] for point in points], left, right, across)
+    y, y_ticks = _axis([point[1] for point in points], bottom, top, up)
     dots = [Dot(x(first), y(second), label) for first, second, label in points]
-    return TradeChart(Frame(bottom, x_ticks, y_ticks, width, left, right), title, dots)
+    return TradeChart(Axes(bottom, x_ticks, y_ticks, width, left, right), title, dots)
 
 
 def _thinned(curves: Curves) -> Curves:
-    """Each step of a long chart shows its highest means, so that no peak is averaged away."""
-    size = math.ceil(len(curves.starts) / MOST_STEPS)
+    """Return fewer steps, each with its highest means, so that no peak is averaged away."""
+    size = math.ceil(len(curves.starts) / MAX_STEPS)
     firsts = np.arange(0, len(curves.starts), size)
     return Curves(curves.starts[firsts], *(np.fmax.reduceat(series, firsts) for series in curves[1:]))
 
 
-def _time_ticks(x: Scale, zone: datetime.tzinfo) -> list[Tick]:
-    minutes = next((m for m in TICK_MINUTES if (x.high - x.low) / 60 / m <= 9), TICK_MINUTES[-1])
-    wall = datetime.datetime.fromtimestamp(x.low, zone).replace(hour=0, minute=0, second=0, microsecond=0)
-    wall -= datetime.timedelta(days=wall.weekday() if minutes >= 7 * 1440 else 0)
+def _time_ticks(x: Scale, timezone: datetime.tzinfo) -> list[Tick]:
     ticks = []
-    while (time := wall.timestamp()) <= x.high:
-        day = f"{wall:%b %Y}" if minutes > 28 * 1440 else f"{wall:%a} {wall.day} {wall:%b}"
-        if time >= x.low and x(time) < RIGHT - 25:
-            ticks.append(Tick(x(time), f"{wall:%H:%M}" if wall.hour or wall.minute else day))
-        wall += datetime.timedelta(minutes=minutes)
+    for wall in round_times(x.low, x.high, timezone, 9):
+        day = f"{wall:%b %Y}" if x.high - x.low > 9 * 28 * DAY else f"{wall:%a} {wall.day} {wall:%b}"
+        if (at := x(wall.timestamp())) < RIGHT - 25:
+            ticks.append(Tick(at, f"{wall:%H:%M}" if wall.hour or wall.minute else day))
     return ticks

@@ -12,9 +12,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from wattherd.report.figures import peak_limit
+from wattherd.report.costs import peak_limit
 from wattherd.report.ideal import CLOSED_FORM_RULES, Ideal, IdealCluster
-from wattherd.report.runs import Progress, Run, Sample, times_of, with_settings
+from wattherd.report.scenarios import PlayedSpans, Progress, Run, times_of, with_settings
 from wattherd.report.spans import SpanPlayer, step_means, whole_windows
 from wattherd.report.survey import Fit, Survey
 from wattherd.series import localtime
@@ -112,7 +112,7 @@ class Estimator:
             free_peak=self._ideal.free_peak_watts,
         )
         error_pct = 100 * work.standard_error / float(work_rate.sum()) if work_rate.any() else 0.0
-        return Run(whole, sample=Sample(tuple(played[span] for span in sorted(played)), error_pct))
+        return Run(whole, sample=PlayedSpans(tuple(played[span] for span in sorted(played)), error_pct))
 
     def _draw(
         self, site: Site, ideal: Ideal, survey: Survey, played: dict[int, Outcome], progress: Progress

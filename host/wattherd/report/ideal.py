@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattherd.report.runs import times_of
+from wattherd.report.scenarios import times_of
 from wattherd.series import localtime
 from wattherd.series.localtime import Series
 from wattherd.simulation import Outcome
@@ -24,7 +24,7 @@ CLOSED_FORM_RULES = ("price", "carbon", "solar")
 
 
 class Ideal(NamedTuple):
-    """Each series has one value for each step. Watts are the nodes', above their standby."""
+    """The ideal cluster's run, with one value for each step. Watts are the nodes', above their standby."""
 
     watts: Series
     work_rate: Series

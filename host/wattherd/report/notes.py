@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from wattherd.common.formatting import count, duration, money, power
 from wattherd.loads import Recording
-from wattherd.report.figures import ONE_BILL_DAYS, Accounts
-from wattherd.report.runs import Estimate
+from wattherd.report.costs import ONE_BILL_DAYS, CostModel
+from wattherd.report.formatting import window_words
+from wattherd.report.job_list import JobList
+from wattherd.report.scenarios import Estimate
 from wattherd.report.spans import WARM_UP_DAYS
 from wattherd.report.sweep import Sweep
-from wattherd.report.swf import JobList
-from wattherd.report.wording import window_words
 from wattherd.series.localtime import DAY, HOUR
 from wattherd.site import Site
 from wattherd.site.hours import Hours
@@ -30,7 +30,7 @@ def load_warnings(site: Site, recording: Recording) -> Iterator[str]:
 
 
 def sweep_warnings(sweep: Sweep, work: float) -> Iterator[str]:
-    """`work` is what the present limit gave on the site's own samples."""
+    """Warn where the sweep's samples change the work. `work` is what the present limit gave on the site's own."""
     present = next((trial for trial in sweep.trials if trial.present), None)
     if present and work and abs(change := present.figures.work / work - 1) >= 0.02:
         yield (
@@ -89,10 +89,10 @@ def on_baselines(night: Hours) -> str:
     return f"The other three ways keep no limit. The night timetable has every node on from {hours}, and off by day."
 
 
-def on_money(market: Market, accounts: Accounts) -> Iterator[str]:
+def on_money(market: Market, costs: CostModel) -> Iterator[str]:
     tariff = market.tariff
     yield "Energy, money and CO₂ are what the cluster adds to the office's own. Work is in hours of a node of speed 1."
-    if "price" in accounts.unknown:
+    if "price" in costs.unknown:
         parts = ["the feed's price"] if "price" in market.feeds else []
         if tariff.price_per_kwh is not None:
             parts += ["the time-of-use price" if tariff.periods else market.say("price", tariff.price_per_kwh)]
@@ -103,14 +103,14 @@ def on_money(market: Market, accounts: Accounts) -> Iterator[str]:
     yield (
         _demand(tariff.demand, tariff.currency) if tariff.demand else "No demand charge is known; add [tariff.demand]."
     )
-    if "carbon" not in accounts.unknown:
+    if "carbon" not in costs.unknown:
         yield "No carbon figure is known; add carbon_g_per_kwh under [tariff], or a feed."
-    for signal, share in accounts.unknown.items():
+    for signal, share in costs.unknown.items():
         if share > 0.005:
             yield f"The {signal} feed has nothing for {share:.0%} of the period. Its mean stands in there."
-    if (tariff.demand or "price" in accounts.unknown) and not 0.95 < accounts.seconds / (365 * DAY) < 1.05:
-        month = ", and its peak stands for every month's" if accounts.seconds < ONE_BILL_DAYS * DAY else ""
-        yield f"A year is this period of {duration(accounts.seconds)} scaled{month}. Other seasons may differ."
+    if (tariff.demand or "price" in costs.unknown) and not 0.95 < costs.seconds / (365 * DAY) < 1.05:
+        month = ", and its peak stands for every month's" if costs.seconds < ONE_BILL_DAYS * DAY else ""
+        yield f"A year is this period of {duration(costs.seconds)} scaled{month}. Other seasons may differ."
 
 
 def _demand(terms: DemandCharge, currency: str) -> str:

@@ -9,10 +9,10 @@ from markupsafe import Markup
 from wattherd import __version__
 from wattherd.common.formatting import duration, money, power
 from wattherd.report import charts, notes, tables
-from wattherd.report.compose import Report
-from wattherd.report.figures import peak_limit
+from wattherd.report.build import Report
+from wattherd.report.costs import peak_limit
+from wattherd.report.formatting import number, window_words
 from wattherd.report.sweep import Sweep
-from wattherd.report.wording import number, window_words
 
 _HERE = Path(__file__).parent
 _SHEETS = [_HERE.parent / "web" / "static" / name for name in ("base.css", "report.css")]
@@ -52,8 +52,8 @@ def body(report: Report) -> Markup:
     return Markup(html)
 
 
-def alone(site_name: str, content: Markup) -> str:
-    """A `body` as a file that needs no other."""
+def standalone(site_name: str, content: Markup) -> str:
+    """Return a `body` as a file that needs no other."""
     style = Markup("".join(sheet.read_text(encoding="utf-8") for sheet in _SHEETS))
     return _TEMPLATES.get_template("page.html").render(name=site_name, style=style, body=content)
 
@@ -77,7 +77,7 @@ def _headlines(report: Report) -> list[Headline]:
 
 
 def _trade(report: Report, sweep: Sweep) -> charts.TradeChart:
-    """Work against the yearly cost, or against the peak where no cost is known."""
+    """Chart the work against the yearly cost, or against the peak where no cost is known."""
     priced = sweep.trials[0].figures.cost_per_year is not None
     currency = report.site.tariff.currency if report.site.tariff else ""
     points = [
@@ -88,7 +88,8 @@ def _trade(report: Report, sweep: Sweep) -> charts.TradeChart:
         )
         for trial in sweep.trials
     ]
-    title = f"Cost a year{f', {currency}' * bool(currency)}" if priced else "The building's peak"
+    cost_title = f"Cost a year, {currency}" if currency else "Cost a year"
+    title = cost_title if priced else "The building's peak"
     return charts.trade_chart(sorted(points), title, _short if priced else power, _short)
 
 

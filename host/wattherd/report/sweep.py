@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from wattherd.common.formatting import money, power
+from wattherd.report.costs import CostModel, Figures, peak_limit, peak_of
 from wattherd.report.estimate import Estimator
-from wattherd.report.figures import Accounts, Figures, peak_limit, peak_of
-from wattherd.report.runs import Estimate, Progress, Run, controlled, with_settings
-from wattherd.report.swf import Job
+from wattherd.report.job_list import ListedJob
+from wattherd.report.scenarios import Estimate, Progress, Run, simulate_site, with_settings
 from wattherd.series.localtime import DAY
 from wattherd.simulation import Load, Outcome
 from wattherd.site import Site
@@ -17,72 +17,74 @@ from wattherd.site.tariffs import Tariff
 from wattherd.tariffs.market import Market
 
 BELOW, ABOVE = (0.8, 0.9, 0.95), (0.15, 0.4, 0.7, 1.0)
-"""Shares of the office's own peak, and shares of the nodes' full draw on top of it."""
+"""The limits to try: shares of the office's own peak, and shares of the nodes' full draw on top of it."""
 RUNS = len(BELOW) + len(ABOVE) + 3
 SAME_WORK, SAME_PEAK = 0.995, 1.005
 NO_WORK = 0.01
 
 
-class Trial(NamedTuple):
+class SweepPoint(NamedTuple):
     limit_watts: float
     office_max_watts: float | None
-    """Where the trial adds it to the site file. It is not below the limit, so it gives a reserve and no guarantee."""
+    """This is set where the point adds the key. It is not below the limit, so it gives a reserve and no guarantee."""
     present: bool
-    """It is the site file's."""
+    """This is the limit that the site file has."""
     figures: Figures
     recommended: bool = False
     estimate: Estimate | None = None
-    """None where the whole period was played."""
+    """How much was played, or None where the whole period was."""
 
 
 class Sweep(NamedTuple):
-    trials: tuple[Trial, ...]
+    trials: tuple[SweepPoint, ...]
     reason: str
     sample_seconds: float
 
     @property
-    def best(self) -> Trial:
+    def best(self) -> SweepPoint:
         return next(trial for trial in self.trials if trial.recommended)
 
 
 def coarser(site: Site, seconds: float) -> Site:
-    """With longer samples, for a run of so many seconds: a minute, or three for half a year, as far as windows bear."""
+    """Return the site with longer samples for a long run: a minute, or three for half a year, if windows allow."""
     longest = min((limit.window_minutes * 60 / 5 or 60.0 for limit in site.limits), default=math.inf)
     sample = min(longest, 180.0 if seconds > 180 * DAY else 60.0, seconds / 100)
     return with_settings(site, sample_seconds=max(site.settings.sample_seconds, sample))
 
 
-class Runner:
+class SweepRunner:
     """Runs one load under sites that differ in their limits: by `estimator` where there is one, and else in whole."""
 
-    def __init__(self, market: Market, load: Load, jobs: Sequence[Job] | None, estimator: Estimator | None) -> None:
+    def __init__(
+        self, market: Market, load: Load, jobs: Sequence[ListedJob] | None, estimator: Estimator | None
+    ) -> None:
         self.market, self._load, self._jobs, self._estimator = market, load, jobs, estimator
         self.sample_seconds = estimator.sample_seconds if estimator else market.site.settings.sample_seconds
 
     def run(self, site: Site, progress: Progress) -> Run:
         if self._estimator:
             return self._estimator.run(site, progress)
-        return controlled(self.market._replace(site=site), self._load, self._jobs, progress)
+        return simulate_site(self.market._replace(site=site), self._load, self._jobs, progress)
 
 
-def sweep(runner: Runner, like: Outcome, own: Run | None, progress: Callable[[], Progress]) -> Sweep:
-    """`like` has the office's load. `own` is a run under the site's own limit that can stand beside the runner's."""
+def sweep(runner: SweepRunner, like: Outcome, own: Run | None, progress: Callable[[], Progress]) -> Sweep:
+    """Try a range of limits on the office load of `like`. `own` is a run under the present limit, if one is at hand."""
     market, site, limit = runner.market, runner.market.site, peak_limit(runner.market.site)
     others = tuple(other for other in site.limits if other is not limit)
     present = limit.watts if len(others) < len(site.limits) else None
     office = max(0.0, peak_of(like, like.office))
     ceiling = (office + site.standby_watts) * SAME_PEAK
-    accounts: dict[tuple[float, float], Accounts] = {}
+    accounts: dict[tuple[float, float], CostModel] = {}
 
-    def trial(watts: float, most: float | None = None) -> Trial:
+    def trial(watts: float, most: float | None = None) -> SweepPoint:
         other = dataclasses.replace(site, limits=(limit.model_copy(update={"watts": watts}), *others))
         other = with_settings(other, office_max_watts=most) if most else other
         is_present = watts == present and not most
         run = own if own and is_present else runner.run(other, progress())
         if (samples := (run.outcome.start, run.outcome.sample_seconds)) not in accounts:
-            accounts[samples] = Accounts(market, run.outcome)
+            accounts[samples] = CostModel(market, run.outcome)
         estimate = run.sample.estimate if run.sample else None
-        return Trial(watts, most, is_present, accounts[samples].figures(run), estimate=estimate)
+        return SweepPoint(watts, most, is_present, accounts[samples].figures(run), estimate=estimate)
 
     rungs = {_round(office * share, math.floor) for share in (*BELOW, 1.0)}
     rungs |= {_round(office + share * site.full_watts, math.ceil) for share in ABOVE}
@@ -98,13 +100,13 @@ def sweep(runner: Runner, like: Outcome, own: Run | None, progress: Callable[[],
 
 
 def _round(watts: float, how: Callable[[float], int]) -> float:
-    """To three figures."""
+    """Round watts to three figures."""
     size = 10.0 ** (math.floor(math.log10(max(watts, 100.0))) - 2)
     return how(watts / size) * size
 
 
-def recommend(trials: Sequence[Trial], office: float, ceiling: float, tariff: Tariff) -> tuple[Trial, str]:
-    """The most profit where work has a stated value, and else the most work with no peak above `ceiling`."""
+def recommend(trials: Sequence[SweepPoint], office: float, ceiling: float, tariff: Tariff) -> tuple[SweepPoint, str]:
+    """Pick the most profit where work has a stated value, and else the most work with no peak above `ceiling`."""
     value, currency = tariff.work_value_per_hour, tariff.currency
     most = max(trial.figures.work for trial in trials) or 1.0
     if value is not None and trials[0].figures.cost is not None:

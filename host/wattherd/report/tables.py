@@ -6,20 +6,25 @@ from typing import Any, NamedTuple
 
 from wattherd.common.formatting import count, duration, money, power
 from wattherd.report import notes
-from wattherd.report.compose import Report
-from wattherd.report.figures import Figures, peak_limit
-from wattherd.report.runs import Estimate
-from wattherd.report.sweep import Sweep
-from wattherd.report.wording import TITLES, UNKNOWN, meters_words, number, window_words
+from wattherd.report.build import Report
+from wattherd.report.costs import Figures, peak_limit
+from wattherd.report.formatting import TITLES, UNKNOWN, meters_words, number, window_words
+from wattherd.report.scenarios import Estimate
+from wattherd.report.sweep import Sweep, SweepPoint
 from wattherd.simulation import Summary
 from wattherd.simulation.meters import PlayedMeter
 
 Column = tuple[str, Callable[[Figures], str]]
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     heads: list[str]
     rows: list[list[str]]
+
+
+def _limit_label(point: SweepPoint) -> str:
+    label = f"{power(point.limit_watts)} (now)" if point.present else power(point.limit_watts)
+    return f"{label}, with office max" if point.office_max_watts else label
 
 
 def _measures(report: Report) -> dict[str, Column]:
@@ -44,24 +49,24 @@ def _measures(report: Report) -> dict[str, Column]:
     }
 
 
-def comparison(report: Report) -> Table:
+def comparison(report: Report) -> TextTable:
     """What is not known of any way is left out."""
     rows = [[title, *map(cell, report.ways.values())] for title, cell in _measures(report).values()]
-    return Table(["", *(TITLES[way] for way in report.ways)], [row for row in rows if set(row[1:]) != {UNKNOWN}])
+    return TextTable(["", *(TITLES[way] for way in report.ways)], [row for row in rows if set(row[1:]) != {UNKNOWN}])
 
 
-def trials(report: Report, sweep: Sweep) -> Table:
+def trials(report: Report, sweep: Sweep) -> TextTable:
     measures = _measures(report) | {"peak": ("Peak", lambda f: power(f.peak_watts))}
     columns = [measures[key] for key in ("peak", "work", "year", "wait")]
     columns = [(title, cell) for title, cell in columns if cell(sweep.trials[-1].figures) != UNKNOWN]
     rows = [
         [
-            power(trial.limit_watts) + " (now)" * trial.present + ", with office max" * bool(trial.office_max_watts),
+            _limit_label(trial),
             *(cell(trial.figures) for _, cell in columns),
         ]
         for trial in sweep.trials
     ]
-    return Table(["Limit", *(title for title, _ in columns)], rows)
+    return TextTable(["Limit", *(title for title, _ in columns)], rows)
 
 
 def advice(sweep: Sweep) -> str:
@@ -97,7 +102,7 @@ def findings(report: Report) -> Iterator[str]:
     for score in summary.limits if summary else ():
         name = score.name[0].upper() + score.name[1:]
         windows = count(score.windows, "played window" if report.estimate else "window")
-        text = f"{name} was never passed through the nodes' doing{f' in the {windows}' if report.estimate else ''}."
+        text = f"{name} was never passed because of the nodes{f' in the {windows}' if report.estimate else ''}."
         if score.windows_over:
             text = f"{name} was passed in {score.windows_over:,} of {windows}"
             text += f", by {score.worst_excess_pct:g}% at worst."

@@ -16,7 +16,7 @@ TOLERANCE = 0.001
 
 
 class Outcome(NamedTuple):
-    """Each series has one value for each sample."""
+    """A simulated or recorded run, in which each series has one value for each sample."""
 
     site: Site
     start: float
@@ -51,37 +51,37 @@ class LimitScore(NamedTuple):
     watts: float
     peak_watts: float
     uncontrolled_peak_watts: float
-    """With every node on at full duty."""
+    """The peak with every node on at full duty."""
     office_peak_watts: float
     windows: int
     windows_over: int
-    """Over the limit through the nodes' doing: what the office exceeds by itself is not counted."""
+    """The windows that the nodes put over the limit. What the office exceeds by itself is not counted."""
     office_windows_over: int
     worst_excess_pct: float
     all_windows_over: int = 0
-    """Over the limit through the nodes' doing, the office's, or both."""
+    """The windows that were over the limit for any cause."""
 
 
 class Summary(NamedTuple):
-    """The peaks are those of the `main_limit`, or of single samples where there is none."""
+    """A run in figures. The peaks are on the windows of `Site.main_limit`, or of single samples without one."""
 
     days: float
     peak_watts: float
     uncontrolled_peak_watts: float
     office_peak_watts: float
     work: float
-    """In hours of a node of speed 1."""
+    """The work done, in hours of a node of speed 1."""
     work_pct: float
-    """Of a bound that knows the future and has nodes that boot in no time. Energy over a limit earns nothing."""
+    """The work's share of a bound that knows the future and boots in no time. Energy over a limit earns nothing."""
     always_on_work_pct: float
-    """Of what every node at full duty would do."""
+    """The work's share of what every node at full duty would do."""
     cluster_kwh: float
     starts_per_node_day: float
     limits: tuple[LimitScore, ...]
 
 
 def windows_of(limit: Limit, outcome: Outcome, rolling: bool = True) -> Windows:
-    """Where `rolling` is false, a rolling limit gives only those of its windows that lie end to end."""
+    """Return a limit's windows. Where `rolling` is false, a rolling limit gives only those that lie end to end."""
     sample, samples, zone = outcome.sample_seconds, len(outcome.office), outcome.site.settings.zone
     span = limit.window_minutes * 60
     if span <= sample or limit.rolling:
@@ -180,7 +180,7 @@ def work_curve(site: Site) -> tuple[Series, Series]:
 
 
 def _bound(limit: Limit, outcome: Outcome, always_on: float) -> tuple[float, float]:
-    """The most work that the limit allows, and the most that the energy used over it could have done."""
+    """Return the most work that the limit allows, and the most that the energy used over it could have done."""
     watts, rates = work_curve(outcome.site)
     windows = windows_of(limit, outcome, rolling=False)
     seconds = (windows.after - windows.first) * outcome.sample_seconds

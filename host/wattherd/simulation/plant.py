@@ -25,10 +25,10 @@ class Plant:
 
     def __init__(self, site: Site) -> None:
         self.duty: dict[str, float] = {}
-        """Of the running nodes."""
+        """The duty of each running node."""
         self.watts = sum(node.group.off_watts for node in site.nodes.values())
         self.rate = 0.0
-        """Work a second."""
+        """The work that is done in a second."""
         self.starts = 0
         self.news: dict[str, str] = {}
         self._sample = site.settings.sample_seconds
@@ -112,7 +112,7 @@ class Plant:
 
 
 def _wire(meter: Meter, site: Site) -> tuple[str, float, float, dict[str, float]]:
-    """A meter's name, its shares of the office and of the whole cluster, and what it sees of single nodes beyond that.
+    """Return a meter's name, its shares of the office and of the cluster, and what else it sees of single nodes.
 
     A load file has one figure for the office, so meters that add up each get an equal part, and a circuit gets none.
     """

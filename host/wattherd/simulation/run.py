@@ -89,7 +89,7 @@ def with_export(site: Site, load: Load) -> Site:
 
 
 def resample(site: Site, load: Load) -> "tuple[float, array[float]]":
-    """When the simulation starts, and the office's mean in each of its samples."""
+    """Return when the simulation starts, and the office's mean in each of its samples."""
     sample = site.settings.sample_seconds
     times, watts = np.asarray(load.times, dtype=float), np.asarray(load.watts, dtype=float)
     start, end = (float(times[0]), load.end or float(times[-1])) if len(times) else (0.0, 0.0)

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from wattherd.control.messages import MeterFinding
 from wattherd.errors import UserError
-from wattherd.report import runs
-from wattherd.report.figures import peak_limit
+from wattherd.report import scenarios
+from wattherd.report.costs import peak_limit
+from wattherd.report.formatting import meters_words
 from wattherd.report.tables import meters_json
-from wattherd.report.wording import meters_words
 from wattherd.rpc.control_client import ControlClient
 from wattherd.simulation import Load, Outcome, summarise
 from wattherd.simulation.meters import played_meters, with_meters
@@ -176,11 +176,11 @@ def compare(
     window = Limit(watts=0, window_minutes=main.window_minutes, rolling=main.rolling)
     meters = played_meters(after, findings, {})
     market, warnings = past_market(after, load.times[0], load.end or load.times[-1], data, live=True)
-    stage = runs.stages(2, progress)
+    stage = scenarios.stages(2, progress)
 
     def play(site: Site) -> Outcome:
-        site = runs.with_settings(with_meters(site, meters), sample_seconds=_step(site))
-        return runs.controlled(market._replace(site=site), load, progress=stage()).outcome
+        site = scenarios.with_settings(with_meters(site, meters), sample_seconds=_step(site))
+        return scenarios.simulate_site(market._replace(site=site), load, progress=stage()).outcome
 
     old, new = play(before), play(after)
     return PreviewResult(

@@ -14,9 +14,9 @@ from werkzeug.datastructures import FileStorage
 
 from wattherd.errors import UserError
 from wattherd.loads import LoadOptions, parse_load
-from wattherd.report import compose, page, tables
-from wattherd.report.compose import Choices, Report
-from wattherd.report.swf import parse_jobs
+from wattherd.report import build, page, tables
+from wattherd.report.build import Report, ReportOptions
+from wattherd.report.job_list import parse_jobs
 from wattherd.rpc.control_client import ControlClient
 from wattherd.site import read_site
 from wattherd.web import background
@@ -106,15 +106,17 @@ CACHE = "reports"
 
 def _report(task: dict[str, Any]) -> Report:
     site, data, folder = read_site(Path(task["site"])), Path(task["data"]), Path(task["folder"])
-    choices = Choices(sweep=True, hurry=True, meter_timing=task["meter_timing"], meter_findings=meter_findings(task))
+    choices = ReportOptions(
+        sweep=True, hurry=True, meter_timing=task["meter_timing"], meter_findings=meter_findings(task)
+    )
     if "span" in task:
-        return compose.recorded(site, data, task["span"][0], task["span"][1], choices, tell_progress)
+        return build.recorded(site, data, task["span"][0], task["span"][1], choices, tell_progress)
     zone = ZoneInfo(task["timezone"] or site.settings.timezone)
     options = LoadOptions(**{**task["options"], "columns": tuple(task["options"]["columns"])})
     recording = parse_load((folder / "load").read_bytes(), task["load"], zone, options)
     if task["jobs"]:
         choices = choices._replace(jobs=parse_jobs((folder / "jobs").read_bytes(), task["jobs"]))
-    return compose.simulated(site, recording, task["load"], choices, data / CACHE, tell_progress)
+    return build.simulated(site, recording, task["load"], choices, data / CACHE, tell_progress)
 
 
 def _study(task: dict[str, Any]) -> dict[str, object]:

@@ -12,8 +12,8 @@ from werkzeug.datastructures import FileStorage
 from wattherd.control.messages import MeterTiming
 from wattherd.errors import UserError
 from wattherd.loads import LoadOptions
-from wattherd.report import compose, tables
-from wattherd.report.compose import Choices, Report
+from wattherd.report import build, tables
+from wattherd.report.build import Report, ReportOptions
 from wattherd.site.meters import MAX_TIMING_SECONDS
 from wattherd.site.settings import known_zone
 from wattherd.web.api.routing import RequestModel, api
@@ -31,7 +31,7 @@ class Period(RequestModel):
     last: datetime.date | None = Field(default=None, alias="to", description="Today by default.")
 
     def span(self) -> tuple[float, float]:
-        return compose.days(host().site, self.first, self.last, host().now())
+        return build.period_of_days(host().site, self.first, self.last, host().now())
 
 
 def _seconds(key: str, description: str) -> Any:
@@ -85,7 +85,7 @@ blueprint.url_value_preprocessor(allow_upload)
 
 
 def measured(period: Period) -> Report:
-    return compose.recorded(host().site, host().data, *period.span(), Choices())
+    return build.recorded(host().site, host().data, *period.span(), ReportOptions())
 
 
 def _name(file: FileStorage) -> str:

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from wattherd.common.formatting import power
+from wattherd.report.charts import Scale, area_path, line_path, round_levels, round_times
 from wattherd.store.records import Point
 from wattherd.web.layout import local_time, when
 
 BAR_SHARE = 0.68
 LABEL_ROOM = 9
 """The height that a layer needs to carry its name."""
-TICK_MINUTES = (1, 2, 5, 10, 15, 30, 60, 120, 240, 360)
 
 
 class Step(NamedTuple):
@@ -22,7 +22,7 @@ class Step(NamedTuple):
     title: str
     means: Point
     peak: float | None = None
-    """For a bar: its highest window."""
+    """The highest window within a bar."""
 
 
 class Mark(NamedTuple):
@@ -44,12 +44,12 @@ class Chart(NamedTuple):
     across: list[Mark]
     up: list[Mark]
     readout: list[tuple[float, float, str]]
-    """From, to, and the figures to show for a pointer between them."""
+    """Each has a left edge, a right edge, and the figures to show for a pointer between them."""
     summary: str
 
 
 def _steps(points: Sequence[Point], end: float, title: Callable[[float], str]) -> list[Step]:
-    """A point reaches to the next one, unless there is a gap in the readings between them."""
+    """Turn points into steps. Each reaches to the next, unless there is a gap in the readings between them."""
     usual = min((b.time - a.time for a, b in itertools.pairwise(points[1:])), default=0)
     found = []
     for point, following in zip(points, [*(point.time for point in points[1:]), end], strict=False):
@@ -59,23 +59,13 @@ def _steps(points: Sequence[Point], end: float, title: Callable[[float], str]) -
 
 
 def _clock_ticks(start: float, end: float) -> dict[float, str]:
-    """Up to six round times of day or, over a longer span, each day's name at its noon."""
+    """Return up to six round times of day or, over a longer span, each day's name at its noon."""
     if end - start > 36 * 3600:
         first = local_time(start).replace(hour=12, minute=0, second=0, microsecond=0)
         noons = (first + datetime.timedelta(days=n) for n in range(math.ceil((end - start) / 86400) + 1))
         return {noon.timestamp(): f"{noon:%a}" for noon in noons}
-    every = next((minutes for minutes in TICK_MINUTES if (end - start) / 60 <= 6 * minutes), TICK_MINUTES[-1])
-    grid = 60 * math.gcd(every, 15)
-    times = map(local_time, range(math.ceil(start / grid) * grid, int(end), grid))
-    return {time.timestamp(): f"{time:%H:%M}" for time in times if (time.hour * 60 + time.minute) % every == 0}
-
-
-def _levels(low: float, high: float) -> list[float]:
-    """Round values that span the range, with zero among them."""
-    rough = max(high - low, 10) / 7
-    unit = 10.0 ** math.floor(math.log10(rough))
-    step = next(size * unit for size in (1, 2, 2.5, 5, 10) if size * unit >= rough)
-    return [n * step for n in range(math.floor(low / step), max(1, math.ceil(high / step)) + 1)]
+    times = round_times(start, end, local_time(start).tzinfo or datetime.UTC, 6)
+    return {time.timestamp(): f"{time:%H:%M}" for time in times}
 
 
 def _runs(shown: Sequence[Step], bars: bool) -> Iterator[list[Step]]:
@@ -90,17 +80,11 @@ def _runs(shown: Sequence[Step], bars: bool) -> Iterator[list[Step]]:
 
 
 class _Frame(NamedTuple):
-    start: float
-    end: float
-    low: float
-    high: float
+    """Places a chart's layers, limit and labels."""
+
+    x: Scale
+    y: Scale
     bars: bool
-
-    def x(self, time: float) -> float:
-        return round(100 * (time - self.start) / (self.end - self.start), 2)
-
-    def y(self, watts: float) -> float:
-        return round(100 * (self.high - watts) / (self.high - self.low), 2)
 
     def edge(self, run: Sequence[Step], watts: Callable[[Point], float]) -> list[str]:
         inset = (run[0].end - run[0].start) * (1 - BAR_SHARE) / 2 if self.bars else 0
@@ -117,7 +101,7 @@ class _Frame(NamedTuple):
         return path
 
     def name(self, shown: Sequence[Step], text: str, *edges: Callable[[Point], float]) -> list[Mark]:
-        """Where the layer has the most room."""
+        """Return a layer's label, placed where the layer has the most room."""
         reach, best = max(1, len(shown) // 14), (0.0, 0.0, 0.0)
         lower, upper = ([edge(step.means) for step in shown] for edge in edges)
         for middle in range(reach, len(shown) - reach, 1 + reach // 6):
@@ -136,22 +120,22 @@ def _figures(step: Step) -> str:
 
 
 def _draw(shown: Sequence[Step], start: float, end: float, ticks: Mapping[float, str], bars: bool) -> Chart | None:
-    """None if there is nothing to show. An office that exports lies below zero, with the cluster on top of it."""
+    """Return the chart, if there is anything to show. An office that exports lies below zero, under the cluster."""
     if not shown:
         return None
     layers: list[Callable[[Point], float]] = [lambda _: 0.0, lambda p: p.office, lambda p: p.office + p.cluster]
     zero, office, building = layers
     highest = max(shown, key=lambda step: building(step.means))
     top = max(max(building(step.means), step.peak or 0, step.means.limit_watts or 0) for step in shown)
-    levels = _levels(min(0.0, *(step.means.office for step in shown)), 1.08 * max(top, 0))
-    frame = _Frame(start, end, levels[0], levels[-1], bars)
-    edges = [[frame.edge(run, layer) for layer in layers] for run in _runs(shown, bars)]
+    levels = round_levels(min(step.means.office for step in shown), max(10.0, 1.08 * top), 7)
+    frame = _Frame(Scale(start, end, 0, 100), Scale(levels[0], levels[-1], 100, 0), bars)
+    base, middle, upper = ([frame.edge(run, layer) for run in _runs(shown, bars)] for layer in layers)
     limit = next((step.means.limit_watts for step in shown if step.means.limit_watts is not None), None)
     return Chart(
-        office="".join(f"M{' '.join([*middle, base[-1], base[0]])}Z" for base, middle, _ in edges),
-        cluster="".join(f"M{' '.join([*upper, *reversed(middle)])}Z" for _, middle, upper in edges),
-        office_edge="".join(f"M{' '.join(middle)}" for _, middle, _ in edges),
-        cluster_edge="".join(f"M{' '.join(upper)}" for _, _, upper in edges),
+        office=area_path(([edge[0], edge[-1]] for edge in base), middle),
+        cluster=area_path(middle, upper),
+        office_edge=line_path(middle),
+        cluster_edge=line_path(upper),
         limit=frame.limit(shown),
         peaks=[Mark(frame.x((s.start + s.end) / 2), frame.y(s.peak)) for s in shown if s.peak is not None],
         names=frame.name(shown, "Office", zero, office) + frame.name(shown, "Cluster", office, building),

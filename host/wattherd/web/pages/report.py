@@ -11,7 +11,7 @@ from werkzeug.datastructures import MultiDict
 from wattherd.errors import UserError
 from wattherd.loads.options import CHOICES
 from wattherd.report import page as report_page
-from wattherd.report.wording import meters_words
+from wattherd.report.formatting import meters_words
 from wattherd.simulation.meters import played_meters
 from wattherd.site.meters import MAX_TIMING_SECONDS
 from wattherd.web.api import reports
@@ -51,7 +51,7 @@ def _meter_form() -> dict[str, object]:
 
 
 def _download(body: Markup) -> Response:
-    html = report_page.alone(host().site.settings.name, body)
+    html = report_page.standalone(host().site.settings.name, body)
     return flask.Response(html, headers={"Content-Disposition": 'attachment; filename="wattherd-report.html"'})
 
 

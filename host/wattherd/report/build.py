@@ -14,13 +14,13 @@ from wattherd.common.formatting import duration
 from wattherd.control.messages import MeterFinding
 from wattherd.errors import UserError
 from wattherd.loads import Recording
-from wattherd.report import notes, runs, sweep
+from wattherd.report import notes, scenarios, sweep
 from wattherd.report.charts import Curves
+from wattherd.report.costs import CostModel, Figures, peak_limit, peak_of
 from wattherd.report.estimate import Estimator, can_estimate
-from wattherd.report.figures import Accounts, Figures, peak_limit, peak_of
-from wattherd.report.runs import NIGHT, Estimate, Progress, Run
-from wattherd.report.sweep import Runner, Sweep
-from wattherd.report.swf import Job, JobList
+from wattherd.report.job_list import JobList, ListedJob
+from wattherd.report.scenarios import NIGHT, Estimate, Progress, Run
+from wattherd.report.sweep import Sweep, SweepRunner
 from wattherd.series import localtime
 from wattherd.series.localtime import QUARTER, Series
 from wattherd.simulation import Load, Outcome, Summary
@@ -35,17 +35,17 @@ from wattherd.tariffs import bill
 from wattherd.tariffs.feeds import past_market
 from wattherd.tariffs.market import Market
 
-MOST_FINE_SAMPLES = 400_000
-MOST_PLAYED_DAYS = 45
+MAX_FINE_SAMPLES = 400_000
+MAX_PLAYED_DAYS = 45
 """Beyond this, a report that is in a hurry estimates the site's own run too, and not only the sweep's."""
-DEFAULT_DAYS, MOST_DAYS = 30, 1000
+DEFAULT_DAYS, MAX_DAYS = 30, 1000
 
 
-class Choices(NamedTuple):
+class ReportOptions(NamedTuple):
     jobs: JobList | None = None
     night: Hours = NIGHT
     compare: bool = True
-    """With the three other ways to run a cluster."""
+    """The report sets the run beside the three other ways to run a cluster."""
     sweep: bool = False
     hurry: bool = False
     """A long load may be estimated from some of its hours, or else be played in longer samples than the site's."""
@@ -76,7 +76,7 @@ class Report(NamedTuple):
     meters: tuple[PlayedMeter, ...] = ()
     """How the meters were played. Empty where nothing was simulated."""
     estimate: Estimate | None = None
-    """Where wattherd's own figures are estimated from some of the period's hours."""
+    """This is set where wattherd's own figures are estimated from some of the period's hours."""
 
 
 def user_cache() -> Path:
@@ -84,32 +84,34 @@ def user_cache() -> Path:
 
 
 def simulated(
-    site: Site, recording: Recording, name: str, choices: Choices, cache: Path, progress: Progress | None = None
+    site: Site, recording: Recording, name: str, choices: ReportOptions, cache: Path, progress: Progress | None = None
 ) -> Report:
+    """Build the report on a recorded office load, played against the controller."""
     meters = played_meters(site, choices.meter_findings, choices.meter_timing)
     site = with_meters(site, meters)
     load = Load(recording.times, recording.watts, recording.end)
     warnings, seconds = list(notes.load_warnings(site, recording)), recording.end - recording.times[0]
-    long = seconds > MOST_FINE_SAMPLES * site.settings.sample_seconds
+    long = seconds > MAX_FINE_SAMPLES * site.settings.sample_seconds
     sampled = not choices.whole and can_estimate(site, bool(choices.jobs), seconds)
-    own_sampled = sampled and (choices.hurry or choices.sweep) and (long or seconds > MOST_PLAYED_DAYS * localtime.DAY)
+    own_sampled = sampled and (choices.hurry or choices.sweep) and (long or seconds > MAX_PLAYED_DAYS * localtime.DAY)
     if choices.hurry and long and not (sampled or choices.whole):
         site = sweep.coarser(site, seconds)
     start = resample(sweep.coarser(site, seconds) if own_sampled else site, load)[0]
     market, about_feeds = past_market(site, start, recording.end, cache, live=False)
     jobs = choices.jobs.placed(start, site.settings.zone) if choices.jobs else None
     guaranteed = site.settings.office_max_watts is not None
-    stage = runs.stages(1 + guaranteed + 3 * bool(jobs and choices.compare) + sweep.RUNS * choices.sweep, progress)
-    runner = Runner(market, load, jobs, Estimator(market, load) if own_sampled else None)
+    own_runs, baseline_runs = 2 if guaranteed else 1, 3 if jobs and choices.compare else 0
+    stage = scenarios.stages(own_runs + baseline_runs + (sweep.RUNS if choices.sweep else 0), progress)
+    runner = SweepRunner(market, load, jobs, Estimator(market, load) if own_sampled else None)
     own = runner.run(site, stage())
     ways, outcome, unguaranteed = {"wattherd": own}, own.outcome, None
     if guaranteed:
-        unguaranteed = runs.summary_of(runner.run(runs.with_settings(site, office_max_watts=None), stage()))
+        unguaranteed = scenarios.summary_of(runner.run(scenarios.with_settings(site, office_max_watts=None), stage()))
     whole = np.ones(len(outcome.office))
     if choices.compare and jobs:
-        ways.update(runs.replayed_baselines(outcome, jobs, choices.night, stage))
+        ways.update(scenarios.replayed_baselines(outcome, jobs, choices.night, stage))
     elif choices.compare:
-        ways.update(runs.modelled_baselines(outcome, whole, whole, choices.night))
+        ways.update(scenarios.modelled_baselines(outcome, whole, whole, choices.night))
     report = _compare(market, ways, whole, choices)
     swept = None
     if choices.sweep:
@@ -121,44 +123,49 @@ def simulated(
         warnings=[*warnings, *about_feeds, *about_sweep],
         assumptions=[*notes.on_simulation(outcome.site, choices.jobs, own_sampled), *report.assumptions],
         sweep=swept,
-        summary=runs.summary_of(own),
+        summary=scenarios.summary_of(own),
         unguaranteed=unguaranteed,
         meters=meters,
         estimate=own.sample.estimate if own.sample else None,
     )
 
 
-def _sweep_runner(market: Market, load: Load, jobs: Sequence[Job] | None, seconds: float, choices: Choices) -> Runner:
+def _sweep_runner(
+    market: Market, load: Load, jobs: Sequence[ListedJob] | None, seconds: float, choices: ReportOptions
+) -> SweepRunner:
     """Sample the load's hours where that is sound, and else play it whole in longer samples."""
     if choices.whole:
-        return Runner(market, load, jobs, None)
+        return SweepRunner(market, load, jobs, None)
     if can_estimate(market.site, jobs is not None, seconds):
-        return Runner(market, load, jobs, Estimator(market, load))
-    return Runner(market._replace(site=sweep.coarser(market.site, seconds)), load, jobs, None)
+        return SweepRunner(market, load, jobs, Estimator(market, load))
+    return SweepRunner(market._replace(site=sweep.coarser(market.site, seconds)), load, jobs, None)
 
 
-def days(site: Site, first: date | None, last: date | None, now: float) -> tuple[float, float]:
-    """From the start of the first day to the end of the last, or to now."""
+def period_of_days(site: Site, first: date | None, last: date | None, now: float) -> tuple[float, float]:
+    """Return the span from the start of the first day to the end of the last, or to now."""
     zone = site.settings.zone
     if any(day and not 1971 <= day.year <= 2999 for day in (first, last)):
         raise UserError("a date must be in the years 1971 to 2999")
     last = last or datetime.fromtimestamp(now, zone).date()
-    first = first or last - timedelta(days=DEFAULT_DAYS - 1)
-    start, end = (datetime.combine(day, time(), zone).timestamp() for day in (first, last + timedelta(days=1)))
+    first = first or last - timedelta(period_of_days=DEFAULT_DAYS - 1)
+    start, end = (
+        datetime.combine(day, time(), zone).timestamp() for day in (first, last + timedelta(period_of_days=1))
+    )
     return start, min(end, now) if start < now else end
 
 
 def recorded(
-    site: Site, data: Path, start: float, end: float, choices: Choices, progress: Progress | None = None
+    site: Site, data: Path, start: float, end: float, choices: ReportOptions, progress: Progress | None = None
 ) -> Report:
-    if not 0 < end - start <= MOST_DAYS * localtime.DAY:
-        raise UserError(f"a period must end after it begins, and last {MOST_DAYS:,} days at most; change its dates")
+    """Build the report on a period of the host's own history."""
+    if not 0 < end - start <= MAX_DAYS * localtime.DAY:
+        raise UserError(f"a period must end after it begins, and last {MAX_DAYS:,} days at most; change its dates")
     history, limit = History(data), peak_limit(site)
     outcome, uncontrolled, measured = _from_history(site, history, start, end)
     market, warnings = past_market(site, outcome.start, outcome.start + outcome.seconds, data, live=True)
-    idle = runs.idle_watts(site)
+    idle = scenarios.idle_watts(site)
     offered = np.clip((uncontrolled - idle) / max(1e-9, site.full_watts - idle), 0, 1)
-    ways = {"wattherd": Run(outcome), **dict(runs.modelled_baselines(outcome, offered, measured, choices.night))}
+    ways = {"wattherd": Run(outcome), **dict(scenarios.modelled_baselines(outcome, offered, measured, choices.night))}
     report = _compare(market, ways, measured, choices)
     if peaks := history.peaks(start, end, limit.window_minutes, limit.rolling) if limit.always else None:
         exact = (("wattherd", peaks.building), ("always_on", peaks.uncontrolled))
@@ -170,7 +177,7 @@ def recorded(
     if (missing := float((1 - measured[1:-1]).sum()) * outcome.sample_seconds) > 0.01 * outcome.seconds:
         warnings.append(f"For {duration(missing)} of the period nothing was measured. That time counts as no draw.")
     if choices.sweep:
-        times = runs.times_of(outcome)[measured > 0]
+        times = scenarios.times_of(outcome)[measured > 0]
         load = Load(times.tolist(), (outcome.office[measured > 0] / measured[measured > 0]).tolist(), report.end)
         meters = played_meters(site, choices.meter_findings, choices.meter_timing)
         played = market._replace(site=with_meters(site, meters))
@@ -178,19 +185,20 @@ def recorded(
             _sweep_runner(played, load, None, report.end - load.times[0], choices),
             outcome,
             None,
-            runs.stages(sweep.RUNS, progress),
+            scenarios.stages(sweep.RUNS, progress),
         )
         report = report._replace(sweep=tried, meters=meters)
     how = (
         f"wattherd's figures are from its history, in means of {duration(outcome.sample_seconds)}. The other ways are"
         " modelled, with the site file's watts and with all the work that ran or waited."
     )
-    swept = ["The other limits are tried on the office's recorded load, with work always waiting."] * choices.sweep
+    about_sweep = "The other limits are tried on the office's recorded load, with work always waiting."
+    swept = [about_sweep] if choices.sweep else []
     return report._replace(warnings=warnings, assumptions=[how, *swept, *report.assumptions])
 
 
 def _from_history(site: Site, history: History, start: float, end: float) -> tuple[Outcome, Series, Series]:
-    """What ran, from the first step that was measured to the last; the draw without control; and each step's share."""
+    """Return what ran over the measured steps, the draw without control, and the share of each step that is known."""
     windows = (peak_limit(site), bill.demand_terms(site).window)
     # The highest reading is kept by itself, so only windows that cut across the quarters need the minutes for long.
     fine = any(window.rolling or window.window_minutes % 15 for window in windows)
@@ -206,9 +214,10 @@ def _from_history(site: Site, history: History, start: float, end: float) -> tup
     return Outcome(site, points[0].time, step, office, cluster, work, running, starts=0), table[5], measured
 
 
-def _compare(market: Market, ways: dict[str, Run], measured: Series, choices: Choices) -> Report:
+def _compare(market: Market, ways: dict[str, Run], measured: Series, choices: ReportOptions) -> Report:
     outcome = ways["wattherd"].outcome
-    accounts = Accounts(market, outcome, measured)
+    about_baselines = [notes.on_baselines(choices.night)] if choices.compare else []
+    costs = CostModel(market, outcome, measured)
     uncontrolled = ways["always_on"].outcome.cluster if choices.compare else measured * market.site.full_watts
     return Report(
         site=market.site,
@@ -217,10 +226,10 @@ def _compare(market: Market, ways: dict[str, Run], measured: Series, choices: Ch
         end=outcome.start + outcome.seconds,
         office_peak_watts=peak_of(outcome, outcome.office),
         office_kwh=round(float(outcome.office.sum()) * outcome.sample_seconds / 3.6e6, 2),
-        ways={way: accounts.figures(run) for way, run in ways.items()},
+        ways={way: costs.figures(run) for way, run in ways.items()},
         curves=_curves(outcome, uncontrolled, measured),
         warnings=[],
-        assumptions=[*[notes.on_baselines(choices.night)] * choices.compare, *notes.on_money(market, accounts)],
+        assumptions=[*about_baselines, *notes.on_money(market, costs)],
     )
 
 

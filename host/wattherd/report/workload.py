@@ -13,18 +13,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattherd.report.swf import Job
+from wattherd.report.job_list import ListedJob
 from wattherd.series.localtime import HOUR, QUARTER
 from wattherd.site import Site
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Want
 
 Planner = Callable[[float, Sequence[DeadlineJob]], Mapping[str, ConcurrencyLimit]]
-MOST_PLANNED = 200
+MAX_PLANNED = 200
 """Jobs further back in the queue take what these leave."""
 
 
 class Waits(NamedTuple):
-    """Of the jobs that arrived. One that has not begun or ended counts with the time that it has had so far."""
+    """How long the jobs that arrived had to wait. One that has not begun or ended counts with its time so far."""
 
     jobs: int
     finished: int
@@ -32,31 +32,31 @@ class Waits(NamedTuple):
     p95_wait_hours: float
     mean_turnaround_hours: float
     late: int | None
-    """None where jobs have no deadline."""
+    """How many jobs missed their deadline, or None where they have none."""
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class QueuedJob:
     id: str
-    job: Job
+    job: ListedJob
     left: float
-    """Core-seconds."""
+    """The core-seconds that are left to do."""
     most: int
     cores: int = 0
     started: float = math.inf
     ended: float = math.inf
 
 
-class Replay:
-    def __init__(self, site: Site, jobs: Sequence[Job], planner: Planner | None = None) -> None:
+class JobListWorkload:
+    def __init__(self, site: Site, jobs: Sequence[ListedJob], planner: Planner | None = None) -> None:
         nodes = sorted(site.nodes.values(), key=lambda n: (n.group.full_watts - n.group.off_watts) / n.group.speed)
         self._cores = {node.name: node.group.cores for node in nodes}
         self._names, self._all_cores = tuple(self._cores), sum(self._cores.values())
         self._planner, self._plan_at = planner, math.inf
         self._coming = deque(jobs)
-        self._arrived: list[Entry] = []
-        self._queue: dict[str, Entry] = {}
-        self._running: list[Entry] = []
+        self._arrived: list[QueuedJob] = []
+        self._queue: dict[str, QueuedJob] = {}
+        self._running: list[QueuedJob] = []
         self._up: set[str] = set()
         self._used: dict[str, int] = {}
         self._time = -math.inf
@@ -74,7 +74,7 @@ class Replay:
             self._settle(time)
             while self._coming and self._coming[0].submitted <= time:
                 job = self._coming.popleft()
-                entry = Entry(str(len(self._arrived)), job, job.seconds * job.cores, job.cores)
+                entry = QueuedJob(str(len(self._arrived)), job, job.seconds * job.cores, job.cores)
                 self._arrived.append(entry)
                 self._queue[entry.id] = entry
             if self._planner and (arrival or time >= self._plan_at):
@@ -105,7 +105,7 @@ class Replay:
         self._queue = dict(sorted(self._queue.items(), key=lambda item: item[1].job.deadline or math.inf))
         jobs = [
             DeadlineJob(e.id, e.job.deadline or time, 1, e.job.cores, e.cores, e.left, True, 0.0)
-            for e in islice(self._queue.values(), MOST_PLANNED)
+            for e in islice(self._queue.values(), MAX_PLANNED)
         ]
         for id, (tasks, _) in planner(time, jobs).items():
             self._queue[id].most = self._queue[id].job.cores if tasks is None else tasks

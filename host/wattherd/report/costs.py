@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattherd.report.replay import Waits
-from wattherd.report.runs import Run, times_of
+from wattherd.report.scenarios import Run, times_of
+from wattherd.report.workload import Waits
 from wattherd.series import localtime
 from wattherd.series.localtime import DAY, HOUR, Series
 from wattherd.simulation import Outcome
@@ -22,12 +22,12 @@ ONE_BILL_DAYS = 45
 
 
 class Figures(NamedTuple):
-    """The peak is the building's. The rest is the cluster's, or None where the site file gives nothing to go by."""
+    """A run's results. The peak is the building's, the rest is the cluster's, and None is what cannot be priced."""
 
     peak_watts: float
     kwh: float
     work: float
-    """In hours of a node of speed 1."""
+    """The work done, in hours of a node of speed 1."""
     energy_cost: float | None
     demand_cost: float | None
     cost: float | None
@@ -39,7 +39,7 @@ class Figures(NamedTuple):
 
 
 def peak_limit(site: Site) -> Limit:
-    """The one whose windows the peaks are given on."""
+    """Return the limit on whose windows peaks are given: the main one, or else the bill's window."""
     return site.main_limit or bill.demand_terms(site).window
 
 
@@ -48,7 +48,7 @@ def peak_of(outcome: Outcome, watts: Series) -> float:
     return round(float(means.max()), 1) if len(means) else 0.0
 
 
-class Accounts:
+class CostModel:
     """Prices any run over the same samples as `like`. `measured` is the share of each sample that is known."""
 
     def __init__(self, market: Market, like: Outcome, measured: Series | None = None) -> None:

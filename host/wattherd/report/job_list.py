@@ -13,13 +13,13 @@ from zoneinfo import ZoneInfo
 
 from wattherd.errors import UserError
 
-MOST_BYTES = 200_000_000
-MOST_VALUE = 1e10
+MAX_BYTES = 200_000_000
+MAX_VALUE = 1e10
 FIELDS = 8
-"""Up to the processors requested. The format has 18."""
+"""The fields that are read, which end with the processors requested. The format has 18."""
 
 
-class Job(NamedTuple):
+class ListedJob(NamedTuple):
     submitted: float
     seconds: float
     cores: int
@@ -27,17 +27,17 @@ class Job(NamedTuple):
 
 
 class JobList(NamedTuple):
-    """Times count from the first job."""
+    """The jobs of one file, with times that count from the first job."""
 
     name: str
-    jobs: list[Job]
+    jobs: list[ListedJob]
     skipped: int
-    """Lines with no run time or no processors, as of jobs that were cancelled before they began."""
+    """How many lines had no run time or no processors, as jobs that were cancelled before they began have."""
     first_hour: float | None = None
     """The first job's time of day where the list was kept, if the header says."""
 
-    def placed(self, start: float, zone: tzinfo) -> list[Job]:
-        """The first job arrives at `start`, or at its own time of day after it."""
+    def placed(self, start: float, zone: tzinfo) -> list[ListedJob]:
+        """Return the jobs moved in time, so that the first arrives at `start` or at its own time of day after it."""
         if self.first_hour is not None:
             start += (self.first_hour - _hour(start, zone)) % 24 * 3600
         return [
@@ -54,10 +54,10 @@ def _hour(time: float, zone: tzinfo) -> float:
 
 
 def read_jobs(path: Path, cores_per_processor: int = 1, slack_seconds: float | None = None) -> JobList:
-    """With `slack_seconds`, each job is due so long after it would end if it began at once."""
+    """Read a job list. With `slack_seconds`, each job is due so long after it would end if it began at once."""
     try:
         with path.open("rb") as file:
-            return parse_jobs(file.read(MOST_BYTES + 1), str(path), cores_per_processor, slack_seconds)
+            return parse_jobs(file.read(MAX_BYTES + 1), str(path), cores_per_processor, slack_seconds)
     except OSError as error:
         raise UserError(f"{path}: cannot be read ({error.strerror}); name a job list") from None
 
@@ -75,7 +75,7 @@ def parse_jobs(data: bytes, name: str, cores_per_processor: int = 1, slack_secon
         raise UserError(f"{name}: has no job with a run time and processors; name a job list in SWF")
     first = min(rows)[0]
     jobs = [
-        Job(at - first, seconds, cores, None if slack_seconds is None else at - first + seconds + slack_seconds)
+        ListedJob(at - first, seconds, cores, None if slack_seconds is None else at - first + seconds + slack_seconds)
         for at, seconds, cores in sorted(rows, key=lambda row: row[0])
     ]
     header, hour = dict(re.findall(r"^; *(\w+): *(\S+)", text[:20000], re.MULTILINE)), None
@@ -85,7 +85,7 @@ def parse_jobs(data: bytes, name: str, cores_per_processor: int = 1, slack_secon
 
 
 def _fields(line: str) -> list[str]:
-    """A few commas stand within numbers. To split at them would shift the fields that follow."""
+    """Split a line into its fields. A few commas are within numbers, and splitting there would shift the rest."""
     line = line.partition(";")[0].strip(", \t")
     return line.split(",") if line.count(",") >= FIELDS - 1 else line.split()
 
@@ -93,7 +93,7 @@ def _fields(line: str) -> list[str]:
 def _row(fields: list[str], place: str) -> tuple[float, float, float]:
     with contextlib.suppress(ValueError):
         _, submitted, _, seconds, given, _, _, asked = values = [float(field) for field in fields[:FIELDS]]
-        if all(abs(value) < MOST_VALUE for value in values):
+        if all(abs(value) < MAX_VALUE for value in values):
             return submitted, seconds, given if given > 0 else asked
     cure = "each line has 18 numbers such as 1234.5: id, submit time, wait, run time, processors, …"
     raise UserError(f"{place}: is not a job in SWF; {cure}; start a comment with ;")
@@ -102,10 +102,10 @@ def _row(fields: list[str], place: str) -> tuple[float, float, float]:
 def _text(raw: bytes, name: str) -> str:
     try:
         if raw.startswith(b"\x1f\x8b"):
-            raw = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(MOST_BYTES + 1)
+            raw = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(MAX_BYTES + 1)
     except (OSError, EOFError, zlib.error):
         raise UserError(f"{name}: is a damaged archive; download it again") from None
-    if len(raw) > MOST_BYTES:
-        raise UserError(f"{name}: is larger than {MOST_BYTES // 10**6} MB, the limit; cut it to the load's period")
+    if len(raw) > MAX_BYTES:
+        raise UserError(f"{name}: is larger than {MAX_BYTES // 10**6} MB, the limit; cut it to the load's period")
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return raw.decode("utf-16" if wide else "utf-8-sig", errors="replace").rstrip("\x1a")

@@ -9,8 +9,8 @@ import numpy as np
 
 from wattherd.control import Controller
 from wattherd.control.messages import Cap, Orders
-from wattherd.report.replay import Planner, Replay, Waits
-from wattherd.report.swf import Job
+from wattherd.report.job_list import ListedJob
+from wattherd.report.workload import JobListWorkload, Planner, Waits
 from wattherd.series import localtime
 from wattherd.series.localtime import Series
 from wattherd.simulation import Load, Outcome, Summary, simulate, summarise
@@ -28,7 +28,7 @@ OrdersAt = Callable[[float, float, Mapping[str, float]], Orders]
 NIGHT = Hours.model_validate({"from": "20:00", "to": "06:00"})
 
 
-class Sample(NamedTuple):
+class PlayedSpans(NamedTuple):
     """What was really played of a run that is estimated."""
 
     spans: tuple[Outcome, ...]
@@ -52,8 +52,8 @@ class Estimate(NamedTuple):
 class Run(NamedTuple):
     outcome: Outcome
     waits: Waits | None = None
-    sample: Sample | None = None
-    """None where all of the outcome was played or measured."""
+    sample: PlayedSpans | None = None
+    """The spans that an estimate rests on, or None where all of the outcome was played or measured."""
 
 
 def summary_of(run: Run) -> Summary:
@@ -80,7 +80,7 @@ def summary_of(run: Run) -> Summary:
     )
 
 
-class Replayed:
+class SimulatedPolicy:
     """The policy in a simulation, where it knows only what had been published by each moment."""
 
     def __init__(self, market: Market) -> None:
@@ -102,7 +102,7 @@ class Replayed:
 
 
 def stages(total: int, progress: Progress | None) -> Callable[[], Progress]:
-    """Each call gives the progress of one more run."""
+    """Return a function that gives, at each call, the progress callback for one more of `total` runs."""
     counter = itertools.count()
 
     def stage() -> Progress:
@@ -112,12 +112,14 @@ def stages(total: int, progress: Progress | None) -> Callable[[], Progress]:
     return stage
 
 
-def controlled(market: Market, load: Load, jobs: Sequence[Job] | None = None, progress: Progress | None = None) -> Run:
-    """The market's site under wattherd, with its rules."""
+def simulate_site(
+    market: Market, load: Load, jobs: Sequence[ListedJob] | None = None, progress: Progress | None = None
+) -> Run:
+    """Play a load on the market's site, under wattherd and with the site's rules."""
     planned = bool(jobs) and any(job.deadline for job in jobs or ())
-    controller, policy = Controller(with_export(market.site, load)), Replayed(market)
+    controller, policy = Controller(with_export(market.site, load)), SimulatedPolicy(market)
     policy.use_profile(controller.load_profile())
-    replay = None if jobs is None else Replay(market.site, jobs, policy.rations if planned else None)
+    replay = None if jobs is None else JobListWorkload(market.site, jobs, policy.rations if planned else None)
 
     def orders(now: float, office: float, duty: Mapping[str, float]) -> Orders:
         return policy.orders(now, office, duty, replay.demand if replay else None)
@@ -130,12 +132,12 @@ def controlled(market: Market, load: Load, jobs: Sequence[Job] | None = None, pr
 def play(
     site: Site,
     load: Load,
-    jobs: Sequence[Job] | None,
+    jobs: Sequence[ListedJob] | None,
     progress: Progress | None = None,
     orders: OrdersAt | None = None,
     planner: Planner | None = None,
 ) -> Run:
-    replay = None if jobs is None else Replay(site, jobs, planner)
+    replay = None if jobs is None else JobListWorkload(site, jobs, planner)
     return Run(simulate(site, load, progress, orders, replay), replay.waits() if replay else None)
 
 
@@ -148,9 +150,9 @@ def times_of(outcome: Outcome) -> Series:
 
 
 def replayed_baselines(
-    like: Outcome, jobs: Sequence[Job], night: Hours, progress: Callable[[], Progress]
+    like: Outcome, jobs: Sequence[ListedJob], night: Hours, progress: Callable[[], Progress]
 ) -> Iterator[tuple[str, Run]]:
-    """The same jobs with no limit and no rule."""
+    """Yield the three other ways to run the same jobs, with no limit and no rule."""
     site = dataclasses.replace(with_settings(like.site, office_max_watts=None), limits=(), bands=(), rules=())
     times = times_of(like)
     load = Load(times.tolist(), like.office.tolist(), like.start + like.seconds + 1e-3)
@@ -166,7 +168,7 @@ def replayed_baselines(
 
 
 def modelled_baselines(like: Outcome, offered: Series, measured: Series, night: Hours) -> Iterator[tuple[str, Run]]:
-    """By arithmetic, with no time for boots. `offered` is the share of the nodes that there is work for."""
+    """Yield the three other ways by arithmetic. `offered` is the share of the nodes that there is work for."""
     site = like.site
     speed = sum(len(group.names) * group.speed for group in site.groups)
     dark = localtime.covered(night, localtime.local(times_of(like), site.settings.zone)) * measured

@@ -23,14 +23,14 @@ SOURCE_WORDS = {
 
 
 def number(value: float | None) -> str:
-    """12,345 or 12.3 or 0.0123."""
+    """Return a number to about three figures: 12,345 or 12.3 or 0.0123."""
     if value is None:
         return UNKNOWN
     return f"{value:,.0f}" if abs(value) >= 99.5 else f"{value + 0.0:.3g}" if abs(value) >= 1e-4 else "0"
 
 
 def scaled(value: float | None, unit: str, thousand: str) -> str:
-    """950 kWh or 12.3 MWh."""
+    """Return a figure in the unit that suits its size: 950 kWh or 12.3 MWh."""
     if value is None:
         return UNKNOWN
     return f"{number(value / 1000)} {thousand}" if abs(value) >= 9999.5 else f"{number(value)} {unit}"
