@@ -147,10 +147,8 @@ def period_of_days(site: Site, first: date | None, last: date | None, now: float
     if any(day and not 1971 <= day.year <= 2999 for day in (first, last)):
         raise UserError("a date must be in the years 1971 to 2999")
     last = last or datetime.fromtimestamp(now, zone).date()
-    first = first or last - timedelta(period_of_days=DEFAULT_DAYS - 1)
-    start, end = (
-        datetime.combine(day, time(), zone).timestamp() for day in (first, last + timedelta(period_of_days=1))
-    )
+    first = first or last - timedelta(days=DEFAULT_DAYS - 1)
+    start, end = (datetime.combine(day, time(), zone).timestamp() for day in (first, last + timedelta(days=1)))
     return start, min(end, now) if start < now else end
 
 

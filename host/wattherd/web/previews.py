@@ -169,7 +169,7 @@ def _figures(outcome: Outcome, window: Limit) -> PreviewFigures:
 
 
 def compare(
-    before: Site, after: Site, load: Load, findings: Sequence[MeterFinding], data: Path, progress: runs.Progress
+    before: Site, after: Site, load: Load, findings: Sequence[MeterFinding], data: Path, progress: scenarios.Progress
 ) -> PreviewResult:
     """Play both sites as the report does. Both peaks are told by the same window, so that they can be compared."""
     main = peak_limit(after if after.limits else before)
