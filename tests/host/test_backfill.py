@@ -15,7 +15,7 @@ from wattherd.site import parse_site, read_site
 from wattherd.store.controller_state import STATE_FILE
 from wattherd.store.recorder import Recorder
 from wattherd.store.records import Sample
-from wattherd.store.state_file import read_saved, write_saved
+from wattherd.store.state_file import read_state, write_state
 from wattherd.tariffs.usage import UsageTracker
 
 ROLLING = SITE.replace("watts = 1000", "watts = 1000\nwindow_minutes = 30\nrolling = true")
@@ -32,7 +32,7 @@ def rig_with_history(folder, site):
 
 def saved_watts(rig):
     """The set of the quarters' means in the load profile that is on disk."""
-    memory = (read_saved(rig.data / STATE_FILE) or {}).get("controller")
+    memory = (read_state(rig.data / STATE_FILE) or {}).get("controller")
     return set(Controller(read_site(rig.site_path), memory).load_profile().series().values.round())
 
 
@@ -70,7 +70,7 @@ def test_the_quarters_that_an_earlier_release_kept_for_the_planner_are_carried_o
     rig, yesterday = Rig(tmp_path), int(time.time() - DAY) // 900
     rig.data.mkdir()
     usage = UsageTracker(parse_site(rig.site_path.read_text())).memory()
-    write_saved(rig.data / "rules.json", {**usage, "quarters": [[yesterday, 450 * 900, 900]]})
+    write_state(rig.data / "rules.json", {**usage, "quarters": [[yesterday, 450 * 900, 900]]})
     with rig:
         until(lambda: 450 in saved_watts(rig), "the profile to be saved")
 

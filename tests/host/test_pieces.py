@@ -17,14 +17,14 @@ from wattherd.errors import UserError
 from wattherd.model import overrides
 from wattherd.model.overrides import Override
 from wattherd.rpc.status_publisher import StatusPublisher
-from wattherd.server import sampling
+from wattherd.server import recording
 from wattherd.server.control_process import ControlProcess
-from wattherd.server.decision_log import Diary
-from wattherd.server.dry_run import Shadow
+from wattherd.server.dry_run import DryRun
 from wattherd.server.events import EventQueue
+from wattherd.server.recording import DecisionLog
 from wattherd.site import parse_site
 from wattherd.store import state_file
-from wattherd.store.records import Reading, Sample
+from wattherd.store.records import ReadingRecord, Sample
 from wattherd.store.state_file import StateFile
 from wattherd_scheduler.api.engine import Demand, Want
 
@@ -98,26 +98,26 @@ def test_a_node_that_went_down_and_came_up_between_turns_is_told_in_that_order()
 
 
 def test_without_control_every_node_is_on_and_the_waiting_work_runs():
-    assert sampling.uncontrolled_watts(LAB, Demand()) == 40
-    assert sampling.uncontrolled_watts(LAB, Demand(busy={"pc1": 1.0})) == 140
-    assert sampling.uncontrolled_watts(LAB, Demand((Want(("pc1",), 50),))) == 140
-    assert sampling.uncontrolled_watts(LAB, Demand((Want(("pc1", "pc2"), 50),), {"pc2": 0.5})) == 240
+    assert recording.uncontrolled_watts(LAB, Demand()) == 40
+    assert recording.uncontrolled_watts(LAB, Demand(busy={"pc1": 1.0})) == 140
+    assert recording.uncontrolled_watts(LAB, Demand((Want(("pc1",), 50),))) == 140
+    assert recording.uncontrolled_watts(LAB, Demand((Want(("pc1", "pc2"), 50),), {"pc2": 0.5})) == 240
 
 
 def test_late_readings_of_two_phases_become_samples_once_both_have_come():
     phases = "".join(f'[[meters]]\nname = "{name}"\nmeasures = "building"\n' for name in "ab")
     site = parse_site(phases + TEXT[TEXT.index("[[limits]]") :].replace("off_watts = 0", "off_watts = 5"))
-    late = sampling.LateSamples()
-    assert late.add(site, [Reading(NOW + n, "a", 100 + n) for n in (0, 10, 30)]) == []
-    samples = late.add(site, [Reading(NOW + n + 0.2, "b", 200) for n in (0, 10, 30)])
+    late = recording.LateSamples()
+    assert late.add(site, [ReadingRecord(NOW + n, "a", 100 + n) for n in (0, 10, 30)]) == []
+    samples = late.add(site, [ReadingRecord(NOW + n + 0.2, "b", 200) for n in (0, 10, 30)])
     assert samples == [Sample(NOW, 10, 300, 10, 10), Sample(NOW + 10, 20, 320, 10, 10)]
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_late_readings_of_solar_lower_the_office_whichever_way_its_meter_counts(sign):
     site = parse_site(TEXT + '[[meters]]\nname = "roof"\nmeasures = "solar"\n')
-    readings = [Reading(NOW + n, *pair) for n in (0, 10) for pair in (("office", 500), ("roof", sign * 200))]
-    assert [sample.office for sample in sampling.LateSamples().add(site, readings)] == [300]
+    readings = [ReadingRecord(NOW + n, *pair) for n in (0, 10) for pair in (("office", 500), ("roof", sign * 200))]
+    assert [sample.office for sample in recording.LateSamples().add(site, readings)] == [300]
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_a_dry_run_puts_its_nodes_behind_the_meters_that_the_controller_does(met
     tables = "".join(f'[[meters]]\nname = "{name}"\n{keys}\n' for name, keys in meters.items())
     site = parse_site(f"{tables}[[limits]]\nwatts = 1000\n{limit}\n{TEXT[TEXT.index('[[nodes]]') :]}")
     real = Controller(site)
-    shadow = Shadow(site, real, None)
+    shadow = DryRun(site, real, None)
     for n in range(30):
         seen = Observation(NOW + 10 * n, dict.fromkeys(meters, (500.0 + n % 2) / len(meters)), {})
         real.decide(seen._replace(orders=Orders(paused=True)))
@@ -146,7 +146,7 @@ def test_a_dry_run_puts_its_nodes_behind_the_meters_that_the_controller_does(met
 def test_a_dry_run_on_a_building_meter_sees_the_effect_of_its_own_decisions():
     site = parse_site(TEXT.replace('measures = "office"', 'measures = "building"'))
     real = Controller(site)
-    shadow = Shadow(site, real, None)
+    shadow = DryRun(site, real, None)
     starts = []
     for n in range(100):
         seen = Observation(NOW + 10 * n, {"office": 830.0 + n % 2}, {})
@@ -182,7 +182,7 @@ def test_text_from_outside_cannot_forge_a_line_of_the_log(capfd):
 
 
 def test_duty_gets_an_entry_at_most_once_a_sample_and_only_for_a_whole_percent():
-    diary = Diary()
+    diary = DecisionLog()
     turns = [(0, {"pc1": 0.471}), (1, {"pc1": 0.3}), (2, {"pc1": 0.2}), (10, {}), (20, {"pc1": 0.201}), (21, {})]
     decisions = [(time, SimpleNamespace(stop=(), start=(), duty=duty, reason="why")) for time, duty in turns]
     entries = [entry for time, decision in decisions for entry in diary.entries(time, decision, False, 10)]
@@ -191,7 +191,7 @@ def test_duty_gets_an_entry_at_most_once_a_sample_and_only_for_a_whole_percent()
 
 @pytest.mark.parametrize(("measures", "cluster"), [("office", 0.2 * 120 + 0.8 * 20), ("building", 20)])
 def test_a_sample_has_the_mean_of_nodes_that_only_the_model_sees(measures, cluster):
-    site, sampler = parse_site(TEXT.replace('measures = "office"', f'measures = "{measures}"')), sampling.Sampler()
+    site, sampler = parse_site(TEXT.replace('measures = "office"', f'measures = "{measures}"')), recording.Sampler()
     for time, watts, has_reading in [(100, 120, True), (102, 20, False), (110, 20, True)]:
         node = NodeStatus("pc1", "running", None, 1.0, watts, 0, "")
         status = Status(time, 500 + watts, 500, watts, None, "", 1, (), (node,), ())

@@ -5,7 +5,7 @@ import pytest
 from tests.store.fill import SITE
 from wattherd.control import Controller, Observation, Orders
 from wattherd.control.messages import MeterFinding, MeterTiming, PastLoad, Status
-from wattherd.server.sampling import Sampler
+from wattherd.server.recording import Sampler
 
 
 def play(sampler, readings, turns=None, unknown=(), findings=()):

@@ -4,7 +4,7 @@ import math
 
 from wattherd.site import parse_site
 from wattherd.store.recorder import Recorder
-from wattherd.store.records import Entry, Sample
+from wattherd.store.records import DecisionRecord, Sample
 
 SITE = parse_site("""
 [[meters]]
@@ -31,9 +31,13 @@ def sample(time, seconds):
 
 def decisions(start, nodes):
     for n in range(0, DAY, 300):
-        yield Entry(start + n, "duty", "", f"{nodes[0]} to {n % 97}%", "The 6 kW limit leaves 2.1 kW for the nodes.")
+        yield DecisionRecord(
+            start + n, "duty", "", f"{nodes[0]} to {n % 97}%", "The 6 kW limit leaves 2.1 kW for the nodes."
+        )
         name = nodes[int(start // DAY + n // 600) % len(nodes)]
-        yield Entry(start + n, "stop" if n % 600 else "start", name, "", "The 6 kW limit leaves 2.1 kW for the nodes.")
+        yield DecisionRecord(
+            start + n, "stop" if n % 600 else "start", name, "", "The 6 kW limit leaves 2.1 kW for the nodes."
+        )
 
 
 def fill(data, end, days, site=SITE):

@@ -147,7 +147,7 @@ def test_a_site_file_that_has_changed_since_stays(tmp_path, data):
 
 def test_nothing_is_restored_under_a_running_host(tmp_path, data, saved, monkeypatch):
     monkeypatch.setattr(restore.folder, "LOCK_SECONDS", 0)
-    with restore.folder.alone_in(data, ""), pytest.raises(UserError, match=r"already running.*stop it first"):
+    with restore.folder.locked(data, ""), pytest.raises(UserError, match=r"already running.*stop it first"):
         restore.restore(saved, data, tmp_path / "site.toml")
 
 

@@ -8,8 +8,8 @@ from tests.store.fill import SITE, fill
 from wattherd.store import schema, writer
 from wattherd.store.history import History
 from wattherd.store.recorder import Recorder
-from wattherd.store.records import HistoryError, Note, Reading
-from wattherd.store.writer import Writer
+from wattherd.store.records import AuditRecord, HistoryError, ReadingRecord
+from wattherd.store.writer import HistoryWriter
 
 T0 = 1_780_000_000
 
@@ -54,8 +54,8 @@ DAMAGE = [
 def test_a_damaged_file_is_reported_and_left_as_it_is(path, damage):
     damage(path)
     before = path.read_bytes()
-    writing = Writer(path.parent, lambda: SITE)
-    writing.put([Note(T0, "ada", "hello")])
+    writing = HistoryWriter(path.parent, lambda: SITE)
+    writing.put([AuditRecord(T0, "ada", "hello")])
     until(lambda: writing.trouble)
     writing.close(10)
     assert f"{path} is damaged" in writing.trouble
@@ -72,7 +72,7 @@ def test_a_newer_file_is_refused(path):
 
 def test_an_older_file_takes_each_missing_step_or_none(path, monkeypatch):
     with closing(Recorder(path.parent)) as recorder:
-        recorder.write([Note(T0, "ada", "kept")], SITE)
+        recorder.write([AuditRecord(T0, "ada", "kept")], SITE)
     first = schema.STEPS
 
     def add_column(db):
@@ -95,8 +95,8 @@ def test_records_wait_while_another_program_holds_the_file_and_both_writes_land(
     with closing(sqlite3.connect(path, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         other.execute("INSERT INTO audit VALUES (1, 'other', 'first', NULL)")
-        writing = Writer(path.parent, lambda: SITE)
-        writing.put([Note(T0, "ada", "second")])
+        writing = HistoryWriter(path.parent, lambda: SITE)
+        writing.put([AuditRecord(T0, "ada", "second")])
         assert "locked" in until(lambda: writing.trouble)
         assert History(path.parent).audit() == []
         other.execute("COMMIT")
@@ -115,11 +115,11 @@ def test_a_full_disk_keeps_the_newest_records_and_every_note(path, monkeypatch):
         write(self, *arguments)
 
     monkeypatch.setattr(Recorder, "write", cramped)
-    writing = Writer(path.parent, lambda: SITE)
-    writing.put([Note(T0, "ada", "kept"), *(Reading(T0 + n, "mains", n) for n in range(1000))])
+    writing = HistoryWriter(path.parent, lambda: SITE)
+    writing.put([AuditRecord(T0, "ada", "kept"), *(ReadingRecord(T0 + n, "mains", n) for n in range(1000))])
     assert "free some space" in until(lambda: writing.trouble)
     for first in range(1000, 20_000, 1000):
-        writing.put(Reading(T0 + n, "mains", n) for n in range(first, first + 1000))
+        writing.put(ReadingRecord(T0 + n, "mains", n) for n in range(first, first + 1000))
     room[0] = 10**6
     until(lambda: not writing.trouble)
     writing.close(10)

@@ -12,8 +12,8 @@ from tests.store.fill import DAY, SITE, fill
 from wattherd.site.limits import Limit
 from wattherd.site.settings import Settings
 from wattherd.store.history import History
-from wattherd.store.recorder import MOST_ROWS, Recorder
-from wattherd.store.records import Entry, Note, Reading, Sample
+from wattherd.store.recorder import MAX_ROWS, Recorder
+from wattherd.store.records import AuditRecord, DecisionRecord, ReadingRecord, Sample
 
 T0 = 1_780_000_200 // DAY * DAY
 
@@ -97,7 +97,7 @@ def test_peaks_and_energy_match_a_count_by_the_second_however_samples_arrive(tmp
 
 def test_a_limit_on_a_circuit_keeps_its_own_peaks(recorder, history):
     site = site_with({"window_minutes": 15, "meter": "mains"})
-    readings = [Reading(T0 + n, "mains", 500 if n <= 900 else 200) for n in range(0, 1810, 10)]
+    readings = [ReadingRecord(T0 + n, "mains", 500 if n <= 900 else 200) for n in range(0, 1810, 10)]
     recorder.write([*readings, *steady(T0, 1800, 1000)], site)
     assert history.meter_peak("mains", T0, T0 + DAY, 15) == (T0, 500)
     assert list(history.readings(T0, T0 + 20, "mains")) == readings[:2]
@@ -121,16 +121,16 @@ def test_a_series_leaves_out_gaps_and_keeps_the_highest_reading(recorder, histor
 
 
 def test_pruning_bounds_the_file_and_loses_no_peak(tmp_path, recorder, history):
-    most = {**MOST_ROWS, "samples": 10, "minutes": 1000, "readings": 50, "duties": 5, "switches": 7, "audit": 3}
+    most = {**MAX_ROWS, "samples": 10, "minutes": 1000, "readings": 50, "duties": 5, "switches": 7, "audit": 3}
     recorder.write([*steady(T0, 600, 1000), *steady(T0 + 600, 10, 91_000), *steady(T0 + 610, 1190, 1000)], SITE)
     for day in range(1, 7):
         time = T0 + day * DAY
         recorder.write(steady(time, DAY // 4, 900, step=600), SITE)
-        recorder.write([Reading(time + n, "mains", 1) for n in range(100)], SITE)
+        recorder.write([ReadingRecord(time + n, "mains", 1) for n in range(100)], SITE)
         recorder.write(
-            [Entry(time + n, "stop" if n % 2 else "duty", "pc01" * (n % 2), "", "") for n in range(40)], SITE
+            [DecisionRecord(time + n, "stop" if n % 2 else "duty", "pc01" * (n % 2), "", "") for n in range(40)], SITE
         )
-        recorder.write([Note(time, "ada", "did something")], SITE)
+        recorder.write([AuditRecord(time, "ada", "did something")], SITE)
         recorder.prune(most)
     end = T0 + 7 * DAY
     assert history.office_load(T0, T0 + DAY) == ([], [])
@@ -169,7 +169,7 @@ def test_decisions_come_newest_first_in_pages_that_miss_none(tmp_path):
 
 
 def test_the_audit_log_keeps_text_as_text(recorder, history):
-    recorder.write([Note(T0, "ada", "'); DROP TABLE audit; -- \udcff"), Note(T0, "bob", "second")], SITE)
+    recorder.write([AuditRecord(T0, "ada", "'); DROP TABLE audit; -- \udcff"), AuditRecord(T0, "bob", "second")], SITE)
     newest, oldest = history.audit()
     assert (newest.who, oldest.what) == ("bob", "'); DROP TABLE audit; -- ?")
     assert history.audit(before_id=newest.id) == [oldest]
@@ -209,6 +209,6 @@ def test_the_peaks_of_a_new_window_are_worked_out_from_what_is_stored(recorder, 
 
 
 def test_a_circuit_meter_that_speaks_once_a_minute_has_peaks(recorder, history):
-    readings = [Reading(T0 + n * 60, "rack", 2000) for n in range(16)]
+    readings = [ReadingRecord(T0 + n * 60, "rack", 2000) for n in range(16)]
     recorder.write([*readings, *steady(T0, 900, 400)], site_with({"meter": "rack", "window_minutes": 15}))
     assert history.meter_peak("rack", T0, T0 + 900, 15).watts == pytest.approx(2000)

@@ -16,7 +16,7 @@ from wattherd.common.formatting import power
 from wattherd.model.cloud_status import CloudStatus, InstanceStatus, PoolStatus
 from wattherd.model.interfaces import BoardHealth
 from wattherd.store.recorder import Recorder
-from wattherd.store.records import Entry, Note, Sample
+from wattherd.store.records import AuditRecord, DecisionRecord, Sample
 from wattherd.web.api.history import cell
 from wattherd.web.pages.history import period
 
@@ -104,7 +104,7 @@ def test_users_text_stays_text_everywhere(tmp_path):
     manager.post("/account/tokens", {"label": MARKUP})
     web.host.jobs.logs["1"], web.host.alarms = b"</pre>" + MARKUP.encode(), {"x": MARKUP}
     web.host.boards = (BoardHealth("rack", 1, MARKUP, MARKUP, (MARKUP,)),)
-    record(web, [Entry(NOON - 5, "start", "pc01", "", MARKUP), Note(NOON, "ada", MARKUP)])
+    record(web, [DecisionRecord(NOON - 5, "start", "pc01", "", MARKUP), AuditRecord(NOON, "ada", MARKUP)])
     for path in (*PAGES, "/jobs/1", f"/history?node={MARKUP}", f"/jobs/{MARKUP}"):
         page = manager.get(path).text
         assert ("&lt;img" in page, "<img" in page) == (True, False), path
@@ -178,7 +178,7 @@ def test_the_days_on_which_clocks_change_have_23_and_25_hours():
 
 def test_no_cell_is_a_formula(web, manager):
     texts = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "\r=1", "a;=1", 'a;"=1', "a\n=1", "\uff1d1"]
-    record(web, [Entry(NOON - 5, "start", text, text, text) for text in texts])
+    record(web, [DecisionRecord(NOON - 5, "start", text, text, text) for text in texts])
     reply = manager.get("/api/decisions.csv")
     assert len(rows(reply)) == len(texts)
     for separator in ",;\t":

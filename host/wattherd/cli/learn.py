@@ -19,7 +19,7 @@ from wattherd.loads.profile import FILE, move_to_present, quarter_means, weeks_o
 from wattherd.series.localtime import HOUR, QUARTER
 from wattherd.site import read_site
 from wattherd.store import folder
-from wattherd.store.state_file import write_saved
+from wattherd.store.state_file import write_state
 
 SAME_SEASON_WEEKS = 6
 LONGEST_STEP_SECONDS = 2 * HOUR
@@ -73,7 +73,7 @@ def _leave_for_host(data: Path, value: object) -> None:
     """Write the file so that the folder's owner can read it, even when root runs the command."""
     try:
         data.mkdir(mode=folder.MODE, parents=True, exist_ok=True)
-        write_saved(data / FILE, value)
+        write_state(data / FILE, value)
         if os.geteuid() == 0:
             owner = data.stat()
             with contextlib.suppress(FileNotFoundError):  # a running host has taken it already

@@ -18,7 +18,7 @@ from wattherd.client.http import Client, HostUnreachable
 from wattherd.common.clock import Clock
 from wattherd.demo import view
 from wattherd.demo.office import CLOSES, HOUR, OPENS, write_site
-from wattherd.demo.stage import hosted, last_words
+from wattherd.demo.temp_host import hosted, last_words
 from wattherd.demo.work import PiJob
 from wattherd.errors import UserError
 from wattherd.server.serve import Setup

@@ -12,14 +12,14 @@ from wattherd.series.localtime import HOUR
 from wattherd.site import Site
 from wattherd.site.table import MAX_WATTS
 
-Kind = Literal["cap", "hold", "pause", "dry_run"]
+OverrideKind = Literal["cap", "hold", "pause", "dry_run"]
 MAX_OVERRIDES = 1000
 MAX_DAYS = 366
 MAX_NOTE = 200
 
 
 class Override(NamedTuple):
-    kind: Kind
+    kind: OverrideKind
     who: str
     end: float
     start: float = 0.0
@@ -55,8 +55,8 @@ def period(override: Override, site: Site, now: float) -> str:
 
 def check(override: Override, site: Site, now: float) -> None:
     """Raises UserError for an override that cannot be carried out."""
-    if override.kind not in get_args(Kind):
-        raise UserError(f"an override is one of {', '.join(get_args(Kind))}")
+    if override.kind not in get_args(OverrideKind):
+        raise UserError(f"an override is one of {', '.join(get_args(OverrideKind))}")
     if not (math.isfinite(override.start) and math.isfinite(override.end)) or override.end > now + MAX_DAYS * 86400:
         raise UserError(f"an override must end within {MAX_DAYS} days; for a lasting rule, set a limit")
     if override.end <= max(now, override.start):

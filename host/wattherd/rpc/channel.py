@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 copyreg.pickle(MappingProxyType, lambda mapping: (dict, (dict(mapping),)))  # type: ignore[arg-type,return-value]
 
 
-class ControlGone(UserError):
+class ControlUnavailable(UserError):
     """The control process did not answer."""
 
 
@@ -71,7 +71,7 @@ class RpcServer(_End):
         except JobError as error:
             self._send(number, None, error)
         except UserError as error:
-            self._send(number, None, error if isinstance(error, ControlGone) else UserError(str(error)))
+            self._send(number, None, error if isinstance(error, ControlUnavailable) else UserError(str(error)))
         except Exception as error:
             log.exception("the call %s failed", name)
             self._send(number, None, RuntimeError(f"{name} failed in the control process: {error!r}"))
@@ -92,7 +92,7 @@ class RpcClient(_End):
             self._send(number, name, arguments, keywords)
             return answer.result(0 if self.closed.is_set() else timeout)
         except TimeoutError:
-            raise ControlGone("the control process does not answer; see the host's log, and try again") from None
+            raise ControlUnavailable("the control process does not answer; see the host's log, and try again") from None
         finally:
             del self._waiting[number]
 

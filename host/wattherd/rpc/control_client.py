@@ -16,8 +16,8 @@ from wattherd.rpc.channel import RpcClient
 from wattherd.rpc.status_publisher import Update
 from wattherd.site import Site
 from wattherd.store.history import History
-from wattherd.store.records import Note
-from wattherd.store.writer import Writer
+from wattherd.store.records import AuditRecord
+from wattherd.store.writer import HistoryWriter
 from wattherd_scheduler.api.jobs import Jobs
 
 CALL_SECONDS = 20.0
@@ -33,7 +33,7 @@ class ControlClient:
         self.site, self.data, self._clock = site, data, clock
         self.history = History(data)
         self.jobs = cast(Jobs, _RemoteJobs(RpcClient(jobs)))
-        self._writer = Writer(data, lambda: self.site)
+        self._writer = HistoryWriter(data, lambda: self.site)
         self._history_alarm: Incident | None = None
         self._heard = time.monotonic()
         self._ready = threading.Event()
@@ -79,7 +79,7 @@ class ControlClient:
 
     def audit(self, who: str, what: str) -> None:
         log.info("%s: %s", who, what)
-        self._writer.put([Note(self.now(), who, what)])
+        self._writer.put([AuditRecord(self.now(), who, what)])
         self._writer.flush(1.0)
 
     def _hear(self, update: Update) -> None:

@@ -14,12 +14,12 @@ from wattherd.rpc.status_publisher import StatusPublisher
 from wattherd.server.drivers import Drivers
 from wattherd.server.events import EventQueue
 from wattherd.server.export_watch import ExportWatch
-from wattherd.server.loop import Loop, Memory
+from wattherd.server.loop import ControlLoop, ControlState
 from wattherd.server.reload import Desk, OverrideBook, SiteWatch
 from wattherd.site import Site
-from wattherd.store.backfill import read_past
 from wattherd.store.controller_state import STATE_FILE
 from wattherd.store.folder import DiskWatch
+from wattherd.store.history import read_past
 from wattherd.store.state_file import StateFile
 
 ROUND_SECONDS = 0.25
@@ -37,11 +37,11 @@ class ControlProcess:
         name = "memory-dry-run.json" if dry_run else STATE_FILE
         self._saved_memory = StateFile(data / name, "what the controller has counted and learnt")
         saved_overrides = StateFile(data / "overrides.json", "the overrides")
-        self._on_disk = Memory(**self._saved_memory.load() or {})
+        self._on_disk = ControlState(**self._saved_memory.load() or {})
         self._feed = StatusPublisher()
         self._mailbox = EventQueue(site, clock, self._feed)
         self._parts = Drivers(site, data, clock, self._mailbox, hands_off=dry_run)
-        self._loop = Loop(self._parts, self._mailbox, self._feed, clock, self._on_disk)
+        self._loop = ControlLoop(self._parts, self._mailbox, self._feed, clock, self._on_disk)
         desk = Desk(self._loop, self._mailbox, self._feed, clock)
         self._book = OverrideBook(desk, self._loop, saved_overrides)
         self._watch = SiteWatch(desk, self._loop, self._parts, data)

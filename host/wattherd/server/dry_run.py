@@ -5,7 +5,7 @@ from wattherd.control.messages import Decision, NodeStatus, Observation, Status
 from wattherd.site import Site
 
 
-class Shadow:
+class DryRun:
     """Sees the real readings, changed by what its own nodes would draw, so that each decision has its effect."""
 
     def __init__(self, site: Site, controller: Controller, real: Status | None) -> None:

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 from wattherd.common.clock import Clock
 from wattherd.rpc.status_publisher import StatusPublisher
-from wattherd.server.sampling import LateSamples
+from wattherd.server.recording import LateSamples
 from wattherd.site import Site
-from wattherd.store.records import Reading
+from wattherd.store.records import ReadingRecord
 
 GATHER_SECONDS = 0.03
 """How long the first reading of a beat waits for the other meters'."""
@@ -28,7 +28,7 @@ class EventQueue:
 
     def __init__(self, site: Site, clock: Clock, feed: StatusPublisher) -> None:
         self.site = site
-        self.last: dict[str, Reading] = {}
+        self.last: dict[str, ReadingRecord] = {}
         self._clock, self._feed = clock, feed
         self._mail = Mail({}, {}, [], {})
         self._later: list[tuple[str, str]] = []
@@ -38,7 +38,7 @@ class EventQueue:
 
     def readings(self, watts: Mapping[str, float], energy_wh: Mapping[str, float] | None = None) -> None:
         now = self._clock.now()
-        fresh = {meter: Reading(now, meter, value) for meter, value in watts.items()}
+        fresh = {meter: ReadingRecord(now, meter, value) for meter, value in watts.items()}
         self._feed.record(fresh.values())
         with self._changed:
             self.last.update(fresh)
@@ -50,7 +50,7 @@ class EventQueue:
 
     def late_readings(self, readings: Sequence[tuple[float, str, float]]) -> None:
         now = self._clock.now()
-        late = [Reading(now - age, meter, watts) for age, meter, watts in readings]
+        late = [ReadingRecord(now - age, meter, watts) for age, meter, watts in readings]
         with self._joining:
             self._feed.record([*late, *self._late.add(self.site, late)])
 

@@ -11,15 +11,17 @@ from wattherd.errors import UserError
 from wattherd.loads.profile import FILE, move_to_present
 from wattherd.series.intervals import IntervalSeries
 from wattherd.series.localtime import QUARTER
-from wattherd.server.loop import Loop
+from wattherd.server.loop import ControlLoop
 from wattherd.server.reload import SYSTEM, Desk
-from wattherd.store.state_file import DamagedFileError, read_saved
+from wattherd.store.state_file import DamagedFileError, read_state
 
 
 class ExportWatch:
     """The file is removed once `save_state` has put the profile on disk, unless `keep_file`."""
 
-    def __init__(self, desk: Desk, loop: Loop, data: Path, keep_file: bool, save_state: Callable[[], bool]) -> None:
+    def __init__(
+        self, desk: Desk, loop: ControlLoop, data: Path, keep_file: bool, save_state: Callable[[], bool]
+    ) -> None:
         self._desk, self._loop, self._path = desk, loop, data / FILE
         self._keep_file, self._save_state = keep_file, save_state
         self._seen: object = None
@@ -33,7 +35,7 @@ class ExportWatch:
         if stamp == self._seen:
             return
         try:
-            stored, self._fault = read_saved(self._path), ""
+            stored, self._fault = read_state(self._path), ""
         except DamagedFileError:
             stored, self._fault = None, f"{self._path} is damaged; run wattherd learn again"
         except UserError as error:

@@ -16,12 +16,11 @@ from wattherd.model import overrides
 from wattherd.model.overrides import Override
 from wattherd.model.snapshot import Snapshot
 from wattherd.rpc.status_publisher import StatusPublisher
-from wattherd.server.decision_log import Diary
 from wattherd.server.drivers import Drivers
-from wattherd.server.dry_run import Shadow
+from wattherd.server.dry_run import DryRun
 from wattherd.server.events import EventQueue, Mail
 from wattherd.server.incidents import Incidents
-from wattherd.server.sampling import Sampler, reading_seconds
+from wattherd.server.recording import DecisionLog, Sampler, reading_seconds
 from wattherd.site import Site
 from wattherd_scheduler.api.engine import Demand
 
@@ -34,7 +33,7 @@ LEAST_GRACE_SECONDS, MOST_GRACE_SECONDS = 5.0, 25.0
 log = logging.getLogger(__name__)
 
 
-class Memory(NamedTuple):
+class ControlState(NamedTuple):
     """What a restart needs."""
 
     controller: dict[str, Any] | None = None
@@ -42,9 +41,9 @@ class Memory(NamedTuple):
     fallback_duty: float = 0.0
 
 
-class Loop:
+class ControlLoop:
     def __init__(
-        self, parts: Drivers, mailbox: EventQueue, feed: StatusPublisher, clock: Clock, memory: Memory
+        self, parts: Drivers, mailbox: EventQueue, feed: StatusPublisher, clock: Clock, memory: ControlState
     ) -> None:
         self.site = mailbox.site
         self.overrides: tuple[Override, ...] = ()
@@ -53,8 +52,8 @@ class Loop:
         """Renewed after each switch and each sample, for another thread to save."""
         self._parts, self._mailbox, self._feed, self._clock = parts, mailbox, feed, clock
         self._controller = Controller(self.site, memory.controller)
-        self._diary, self._sampler = Diary(), Sampler()
-        self._shadow: Shadow | None = None
+        self._diary, self._sampler = DecisionLog(), Sampler()
+        self._shadow: DryRun | None = None
         self._status: Status | None = None
         self._running: set[str] = set()
         self._demand: Demand | None = None
@@ -193,7 +192,7 @@ class Loop:
 
     def _rehearse(self, seen: Observation) -> tuple[Decision, Status]:
         """The real controller keeps count of the windows, and changes nothing."""
-        self._shadow = self._shadow or Shadow(self.site, self._controller, self._status)
+        self._shadow = self._shadow or DryRun(self.site, self._controller, self._status)
         self._controller.decide(seen._replace(orders=seen.orders._replace(paused=True)))
         status = self._settle()
         return self._shadow.decide(seen, status), self._shadow.annotate(status)
@@ -233,7 +232,7 @@ class Loop:
         self._feed.show(self.site, snapshot._replace(cloud=self._parts.cloud_status()))
 
     def _remember(self) -> None:
-        self.memory = Memory(self._controller.memory(), sorted(self._running), self._fallback)
+        self.memory = ControlState(self._controller.memory(), sorted(self._running), self._fallback)
         self._remembered = time.monotonic()
 
     def _let_go(self) -> None:

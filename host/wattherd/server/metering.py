@@ -7,7 +7,7 @@ from wattherd.common.clock import Clock
 from wattherd.model.interfaces import Inbox
 from wattherd.model.snapshot import MeterState
 from wattherd.site import Site
-from wattherd.store.records import Reading
+from wattherd.store.records import ReadingRecord
 
 
 class Metering:
@@ -30,7 +30,9 @@ class Metering:
         failed = reading.watts is None and not reading.pending
         self._errors[reading.meter] = (reading.cause, errors + 1) if failed else ("", errors)
 
-    def states(self, last: Mapping[str, Reading], on_boards: Mapping[str, tuple[str, int]]) -> tuple[MeterState, ...]:
+    def states(
+        self, last: Mapping[str, ReadingRecord], on_boards: Mapping[str, tuple[str, int]]
+    ) -> tuple[MeterState, ...]:
         states = []
         for meter in self._site.meters:
             reading = last.get(meter.name)

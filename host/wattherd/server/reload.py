@@ -15,14 +15,14 @@ from wattherd.control.messages import Alarm
 from wattherd.errors import UserError
 from wattherd.model import overrides
 from wattherd.model.overrides import MAX_OVERRIDES, Override
-from wattherd.rpc.channel import ControlGone
+from wattherd.rpc.channel import ControlUnavailable
 from wattherd.rpc.status_publisher import StatusPublisher
 from wattherd.server.drivers import Drivers
 from wattherd.server.events import EventQueue
-from wattherd.server.loop import Loop
+from wattherd.server.loop import ControlLoop
 from wattherd.site import Site, SiteError, read_site
-from wattherd.store.backfill import read_past
-from wattherd.store.records import Note
+from wattherd.store.history import read_past
+from wattherd.store.records import AuditRecord
 from wattherd.store.state_file import StateFile
 
 TURN_SECONDS = 15.0
@@ -33,13 +33,13 @@ log = logging.getLogger(__name__)
 class Desk:
     """Its methods may wait for the disk and for the loop, and so never run on the loop's thread."""
 
-    def __init__(self, loop: Loop, mailbox: EventQueue, feed: StatusPublisher, clock: Clock) -> None:
+    def __init__(self, loop: ControlLoop, mailbox: EventQueue, feed: StatusPublisher, clock: Clock) -> None:
         self._loop, self._mailbox, self._feed, self._clock = loop, mailbox, feed, clock
         self.now = clock.now
 
     def note(self, who: str, what: str) -> None:
         log.info("%s: %s", who, what)
-        self._feed.record([Note(self._clock.now(), who, what)])
+        self._feed.record([AuditRecord(self._clock.now(), who, what)])
 
     def in_turn(self, change: Callable[[], None] = lambda: None) -> None:
         """Make the change on the loop's thread, and return when the web process has been shown its effect."""
@@ -57,12 +57,12 @@ class Desk:
         try:
             turned.result(TURN_SECONDS)
         except TimeoutError:
-            raise ControlGone("the control loop is not turning; see the host's log") from None
+            raise ControlUnavailable("the control loop is not turning; see the host's log") from None
         self._feed.flush()
 
 
 class OverrideBook:
-    def __init__(self, desk: Desk, loop: Loop, saved: StateFile) -> None:
+    def __init__(self, desk: Desk, loop: ControlLoop, saved: StateFile) -> None:
         self._desk, self._loop, self._saved = desk, loop, saved
         self._changing = threading.Lock()
         stored: dict[str, Any] = saved.load() or {"last_id": 0, "overrides": []}
@@ -110,7 +110,7 @@ class OverrideBook:
 class SiteWatch:
     """Puts a changed site file into effect. While the file has a fault, the last good one holds."""
 
-    def __init__(self, desk: Desk, loop: Loop, parts: Drivers, data: Path) -> None:
+    def __init__(self, desk: Desk, loop: ControlLoop, parts: Drivers, data: Path) -> None:
         self._desk, self._loop, self._parts, self._data = desk, loop, parts, data
         self._path = loop.site.path
         self._changing = threading.Lock()

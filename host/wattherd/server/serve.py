@@ -48,7 +48,7 @@ def serve(setup: Setup, wanted: Callable[[], bool] = lambda: True) -> int:
             signal.signal(number, lambda number, _: asked.append(number))
     setup = setup._replace(data=setup.data.absolute())
     manager = Manager()
-    with folder.alone_in(setup.data, "stop it, or use another --data"):
+    with folder.locked(setup.data, "stop it, or use another --data"):
         (setup.data / URL_FILE).unlink(missing_ok=True)
         folder.sweep(setup.data)
         _refuse_newer_history(setup.data)

@@ -13,7 +13,7 @@ from wattherd.nodes import node_specs, open_switch
 from wattherd.nodes.local import LocalSwitch
 from wattherd.server.drivers import ENGINE_FOLDER, open_engine
 from wattherd.site import Site
-from wattherd.store.folder import lock
+from wattherd.store.folder import try_lock
 from wattherd_scheduler.builtin.store.database import QueueError
 from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
 from wattherd_scheduler.slurm.nodes import SlurmNode
@@ -107,7 +107,7 @@ def _engine_unless_served(site: Site, data: Path) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         folder = os.open(data, os.O_RDONLY | os.O_DIRECTORY)
         undo.callback(os.close, folder)
-        if lock(folder, 0.0):
+        if try_lock(folder, 0.0):
             engine = open_engine(site, data, node_specs(site, data))
             try:
                 engine.open(Deaf().node_state)

@@ -87,7 +87,7 @@ def _stage(data: Path) -> Iterator[Path]:
         stage.mkdir(0o700, exist_ok=True)
         descriptor = os.open(stage, os.O_RDONLY | os.O_DIRECTORY)
         stack.callback(os.close, descriptor)
-        if not folder.lock(descriptor, 0):
+        if not folder.try_lock(descriptor, 0):
             raise UserError(f"another backup of {data} is under way; wait for it to end")
         stack.callback(shutil.rmtree, stage, ignore_errors=True)
         yield Path(tempfile.mkdtemp(dir=stage))

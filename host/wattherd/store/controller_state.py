@@ -5,7 +5,7 @@ from pathlib import Path
 from wattherd.control import Controller
 from wattherd.control.messages import MeterFinding
 from wattherd.site import Site
-from wattherd.store.state_file import read_saved
+from wattherd.store.state_file import read_state
 
 STATE_FILE = "memory.json"
 
@@ -15,5 +15,5 @@ def learnt_meters(site: Site, data: Path) -> tuple[MeterFinding, ...]:
 
     The host may be running. A file that is damaged or cannot be read raises UserError.
     """
-    state = (read_saved(data / STATE_FILE) or {}).get("controller")
+    state = (read_state(data / STATE_FILE) or {}).get("controller")
     return Controller(site, state).meter_findings() if state else ()

@@ -25,7 +25,7 @@ RESERVE, RESERVE_BYTES = ".reserve", 2_000_000
 
 
 @contextlib.contextmanager
-def alone_in(data: Path, cure: str) -> Iterator[None]:
+def locked(data: Path, cure: str) -> Iterator[None]:
     """The lock is on the folder itself, so it needs no room on the disk and ends with the processes."""
     try:
         data.mkdir(mode=MODE, parents=True, exist_ok=True)
@@ -35,14 +35,14 @@ def alone_in(data: Path, cure: str) -> Iterator[None]:
     try:
         if not os.access(data, os.W_OK):
             raise UserError(f"{data} cannot be written; change its owner, or name another folder with --data")
-        if not lock(folder, LOCK_SECONDS):
+        if not try_lock(folder, LOCK_SECONDS):
             raise UserError(f"a wattherd serve is already running on {data}; {cure}")
         yield
     finally:
         os.close(folder)
 
 
-def lock(descriptor: int, seconds: float) -> bool:
+def try_lock(descriptor: int, seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while True:
         with contextlib.suppress(BlockingIOError):

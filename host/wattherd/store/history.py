@@ -1,5 +1,6 @@
 """Questions about the past. Any thread or process may ask them, while the host runs or not."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import pairwise
@@ -8,11 +9,22 @@ from pathlib import Path
 from sqlite_utils import Database
 
 from wattherd.control.messages import PastLoad
+from wattherd.series.intervals import DAYS_BACK
+from wattherd.series.localtime import DAY
+from wattherd.site import Site
 from wattherd.store import schema
-from wattherd.store.peaks import Shape, quarters_without_peaks
-from wattherd.store.records import Energy, Entry, HistoryError, Note, Peaks, Point, Reading, Window
+from wattherd.store.aggregates import TOUCHING, WindowSpec, ceil, floor, mean, quarters_without_peaks
+from wattherd.store.records import (
+    AuditRecord,
+    DecisionRecord,
+    Energy,
+    HistoryError,
+    Peaks,
+    Point,
+    ReadingRecord,
+    WindowMean,
+)
 from wattherd.store.schema import MINUTE, QUARTER
-from wattherd.store.sums import TOUCHING, ceil, floor, mean
 
 MAX_POINTS = 100_000
 MAX_PAST_SAMPLES = 5000
@@ -74,12 +86,12 @@ class History:
     ) -> tuple[float, float] | None:
         """Return from when to when the period has measured time that `peaks` leaves out for this window, if any."""
         with self._open() as db:
-            lacking = quarters_without_peaks(db, Shape(window_minutes, rolling), start, end)
+            lacking = quarters_without_peaks(db, WindowSpec(window_minutes, rolling), start, end)
         return (lacking[0], lacking[-1] + QUARTER) if lacking else None
 
     def meter_peak(
         self, meter: str, start: float, end: float, window_minutes: float, rolling: bool = False
-    ) -> Window | None:
+    ) -> WindowMean | None:
         """The same for a limit on one phase or circuit."""
         with self._open() as db:
             return _peak(db, f"meter:{meter}", window_minutes, rolling, start, end)
@@ -112,10 +124,10 @@ class History:
                 rows.append((time + counted, seconds - counted, office, cluster))
         return list(map(PastLoad._make, rows))
 
-    def readings(self, start: float, end: float, meter: str | None = None) -> Iterator[Reading]:
+    def readings(self, start: float, end: float, meter: str | None = None) -> Iterator[ReadingRecord]:
         sql = "SELECT * FROM readings WHERE time >= ?1 AND time < ?2 AND (?3 IS NULL OR meter = ?3) ORDER BY time"
         with self._open() as db:
-            yield from map(Reading._make, db.execute(sql, (start, end, meter)))
+            yield from map(ReadingRecord._make, db.execute(sql, (start, end, meter)))
 
     def decisions(
         self,
@@ -125,7 +137,7 @@ class History:
         limit: int = 100,
         node: str | None = None,
         switches_only: bool = False,
-    ) -> list[Entry]:
+    ) -> list[DecisionRecord]:
         """Newest first. For the next page, give the last entry's id as `before_id`."""
         with self._open() as db:
             last = db.execute("SELECT time FROM decisions WHERE id = ?", (before_id,)).fetchone()
@@ -138,19 +150,38 @@ class History:
                 " AND (time < :until OR id < :below) ORDER BY time DESC, id DESC LIMIT :limit"
             )
             rows = db.execute(sql, {"node": node, "start": start, "until": until, "below": below, "limit": limit})
-            return [entry._replace(dry_run=bool(entry.dry_run)) for entry in map(Entry._make, rows)]
+            return [entry._replace(dry_run=bool(entry.dry_run)) for entry in map(DecisionRecord._make, rows)]
 
-    def audit(self, before_id: int | None = None, limit: int = 100) -> list[Note]:
+    def audit(self, before_id: int | None = None, limit: int = 100) -> list[AuditRecord]:
         """Who changed what, newest first."""
         sql = "SELECT * FROM audit WHERE ?1 IS NULL OR id < ?1 ORDER BY id DESC LIMIT ?2"
         with self._open() as db:
-            return list(map(Note._make, db.execute(sql, (before_id, limit))))
+            return list(map(AuditRecord._make, db.execute(sql, (before_id, limit))))
 
 
-def _peak(db: Database, series: str, minutes: float, rolling: bool, start: float, end: float) -> Window | None:
+def _peak(db: Database, series: str, minutes: float, rolling: bool, start: float, end: float) -> WindowMean | None:
     sql = (
         "SELECT start, max(watts) FROM peaks WHERE series = ? AND minutes = ? AND rolling = ?"
         " AND quarter > ? AND quarter < ? AND start >= ? AND start < ?"
     )
     found = db.execute(sql, (series, minutes, rolling, start - QUARTER, end, start, end)).fetchone()
-    return None if found[1] is None else Window(*found)
+    return None if found[1] is None else WindowMean(*found)
+
+
+# JOINED: What the history can tell a controller about the time before it looked.
+
+
+log = logging.getLogger(__name__)
+
+
+def read_past(site: Site, data: Path, now: float, days: int = DAYS_BACK) -> list[PastLoad]:
+    """Return the load of the last `days`, and in detail that of every window that may be open.
+
+    It reads the disk, so it is not for the loop's thread. Control does without a history that cannot be read.
+    """
+    longest = max((WindowSpec(limit.window_minutes).longest_seconds for limit in site.limits), default=0.0)
+    try:
+        return History(data).past_load(now - days * DAY, now - longest, now)
+    except HistoryError as error:
+        log.debug("nothing is taken from the history: %s", error)
+        return []

@@ -9,14 +9,13 @@ from pathlib import Path
 
 from wattherd.site import Site
 from wattherd.store import schema
-from wattherd.store.peaks import SLACK, Shape, Steps, quarters_without_peaks
-from wattherd.store.records import Entry, Note, Reading, Sample
+from wattherd.store.aggregates import SLACK, TOUCHING, Steps, WindowSpec, ceil, floor, mean, quarters_without_peaks
+from wattherd.store.records import AuditRecord, DecisionRecord, ReadingRecord, Sample
 from wattherd.store.schema import DAY, HOUR, MINUTE, QUARTER, ROLL_UPS
-from wattherd.store.sums import TOUCHING, ceil, floor, mean
 
-Record = Reading | Sample | Entry | Note
+Record = ReadingRecord | Sample | DecisionRecord | AuditRecord
 
-USUAL_WINDOWS = frozenset(map(Shape, (0, 15, 30, 60)))
+USUAL_WINDOWS = frozenset(map(WindowSpec, (0, 15, 30, 60)))
 MAX_TEXT = 4000
 HELD_SAMPLES = 3
 """A reading stands for the time since the one before it, if that is at most so many times the usual."""
@@ -24,7 +23,7 @@ SLOWEST_METER_SECONDS = 60.0
 """A meter that speaks less often than this is taken to have gaps, unless the site file states its refresh."""
 
 # By rows and not by age, so that a wrong clock cannot empty the history.
-MOST_ROWS: Mapping[str, int] = {
+MAX_ROWS: Mapping[str, int] = {
     "readings": 1_000_000,
     "samples": 400_000,
     "minutes": 600_000,
@@ -48,7 +47,7 @@ class Recorder:
     def __init__(self, data: Path) -> None:
         self._path = data / schema.FILE
         self._db = schema.open_for_writing(self._path)
-        self._caught_up_to: dict[Shape, float] = {}
+        self._caught_up_to: dict[WindowSpec, float] = {}
         """For each of the site's unusual windows, the time from which its peaks are known to be stored."""
 
     def close(self) -> None:
@@ -57,16 +56,16 @@ class Recorder:
     def write(self, records: Iterable[Record], site: Site) -> None:
         records = list(records)
         with schema.explained(self._path), schema.transaction(self._db):
-            self._insert("readings", [record for record in records if isinstance(record, Reading)])
-            self._insert("decisions", [_row(record) for record in records if isinstance(record, Entry)])
-            self._insert("audit", [_row(record) for record in records if isinstance(record, Note)])
+            self._insert("readings", [record for record in records if isinstance(record, ReadingRecord)])
+            self._insert("decisions", [_row(record) for record in records if isinstance(record, DecisionRecord)])
+            self._insert("audit", [_row(record) for record in records if isinstance(record, AuditRecord)])
             for run in _runs(self._add_samples(record for record in records if isinstance(record, Sample))):
                 self._roll_up(*run)
                 self._find_peaks(*run, site)
 
     def catch_up(self, site: Site) -> bool:
         """Work out one earlier day's peaks for a window that is new to the site, and return whether there was one."""
-        wanted = {Shape(limit.window_minutes, limit.rolling) for limit in site.limits if not limit.meter}
+        wanted = {WindowSpec(limit.window_minutes, limit.rolling) for limit in site.limits if not limit.meter}
         self._caught_up_to = {shape: self._caught_up_to.get(shape, math.inf) for shape in wanted - USUAL_WINDOWS}
         for shape, before in self._caught_up_to.items():
             if before == -math.inf:
@@ -106,14 +105,14 @@ class Recorder:
             self._insert(ROLL_UPS[step], [point for point in points if point])
 
     def _find_peaks(self, since: float, until: float, site: Site) -> None:
-        shapes: dict[str | None, set[Shape]] = defaultdict(set, {None: set(USUAL_WINDOWS)})
+        shapes: dict[str | None, set[WindowSpec]] = defaultdict(set, {None: set(USUAL_WINDOWS)})
         for limit in site.limits:
-            shapes[limit.meter].add(Shape(limit.window_minutes, limit.rolling))
+            shapes[limit.meter].add(WindowSpec(limit.window_minutes, limit.rolling))
         for meter, wanted in shapes.items():
             self._insert("peaks", self._peak_rows(meter, wanted, since, until, site))
 
     def _peak_rows(
-        self, meter: str | None, shapes: set[Shape], since: float, until: float, site: Site
+        self, meter: str | None, shapes: set[WindowSpec], since: float, until: float, site: Site
     ) -> list[tuple[object, ...]]:
         longest = max(shape.longest_seconds for shape in shapes)
         first, last = floor(since - longest, QUARTER), ceil(until, QUARTER)
@@ -144,7 +143,7 @@ class Recorder:
         steps = [(t0, t1 - t0, watts) for (t0, _), (t1, watts) in pairwise(readings) if t1 - t0 <= held]
         return {f"meter:{meter}": Steps(steps)}
 
-    def prune(self, most: Mapping[str, int] = MOST_ROWS) -> None:
+    def prune(self, most: Mapping[str, int] = MAX_ROWS) -> None:
         """Drop the oldest rows. SQLite uses their space again."""
         recent = f"(SELECT max(time) FROM samples) - {LEAST_SAMPLE_SECONDS}"
         places = {"duties": ("decisions", "node = ''"), "switches": ("decisions", "node != ''")}
@@ -157,7 +156,7 @@ class Recorder:
             self._db.execute(f"DELETE FROM peaks WHERE quarter < (SELECT min(time) FROM quarters) - {DAY}")
 
 
-def _row(record: Entry | Note) -> list[object]:
+def _row(record: DecisionRecord | AuditRecord) -> list[object]:
     """With its id left to SQLite, and its text cut to size and fit for UTF-8."""
     fields = (f[:MAX_TEXT].encode(errors="replace").decode() if isinstance(f, str) else f for f in record[:-1])
     return [*fields, None]

@@ -9,7 +9,7 @@ class HistoryError(UserError):
     """The history cannot be read or written now. Control goes on."""
 
 
-class Reading(NamedTuple):
+class ReadingRecord(NamedTuple):
     time: float
     meter: str
     watts: float
@@ -48,7 +48,7 @@ class Point(NamedTuple):
     work: float = 0.0
 
 
-class Window(NamedTuple):
+class WindowMean(NamedTuple):
     start: float
     watts: float
 
@@ -56,9 +56,9 @@ class Window(NamedTuple):
 class Peaks(NamedTuple):
     """The highest window means of a period."""
 
-    building: Window
-    uncontrolled: Window
-    office: Window
+    building: WindowMean
+    uncontrolled: WindowMean
+    office: WindowMean
 
 
 class Energy(NamedTuple):
@@ -68,7 +68,7 @@ class Energy(NamedTuple):
     measured_seconds: float
 
 
-class Entry(NamedTuple):
+class DecisionRecord(NamedTuple):
     """One decision."""
 
     time: float
@@ -82,7 +82,7 @@ class Entry(NamedTuple):
     id: int = 0
 
 
-class Note(NamedTuple):
+class AuditRecord(NamedTuple):
     """One line of the audit log."""
 
     time: float

@@ -42,7 +42,7 @@ def restore(source: Path, data: Path, site: Path, only: Collection[str] = ()) ->
     with _opened(source) as archive:
         taken, members = _taken(archive, source), _members(archive, source, only)
         site_text = _small(archive, SITE) if SITE in archive.namelist() and not only else None
-        with folder.alone_in(data, "stop it first"):
+        with folder.locked(data, "stop it first"):
             shutil.rmtree(data / DRAFT, ignore_errors=True)
             try:
                 _unpack(archive, members, data / DRAFT)

@@ -20,7 +20,7 @@ class DamagedFileError(UserError):
     """A saved file is not JSON, or its checksum is wrong."""
 
 
-def read_saved(path: Path) -> Any:
+def read_state(path: Path) -> Any:
     """Return a saved file's value, or None if there is no file. It changes nothing, so the host may be running."""
     try:
         with path.open("rb") as file:
@@ -39,8 +39,8 @@ def read_saved(path: Path) -> Any:
     raise DamagedFileError(f"{path} is damaged; restore it from a backup, or start the host, which sets it aside")
 
 
-def write_saved(path: Path, value: object) -> None:
-    """Write a value as `read_saved` reads it, or raise OSError."""
+def write_state(path: Path, value: object) -> None:
+    """Write a value as `read_state` reads it, or raise OSError."""
     replace_file(path, json.dumps({"version": VERSION, "crc32": _checksum(value), "value": value}).encode())
 
 
@@ -65,7 +65,7 @@ class StateFile:
         except OSError as error:
             raise _unreadable(self._path, error) from None
         try:
-            return read_saved(self._path)
+            return read_state(self._path)
         except DamagedFileError:
             self._set_aside()
             return None
@@ -82,7 +82,7 @@ class StateFile:
     def save(self, value: object) -> bool:
         with self._writing:
             try:
-                write_saved(self._path, value)
+                write_state(self._path, value)
                 self._unsaved = ""
             except OSError as error:
                 cause = f"{self._path} cannot be written ({error.strerror})"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wattherd.site import Site
 from wattherd.store.recorder import Record, Recorder
-from wattherd.store.records import HistoryError, Note
+from wattherd.store.records import AuditRecord, HistoryError
 from wattherd.store.schema import HistoryDamaged
 
 MAX_WAITING = 200_000
@@ -17,7 +17,7 @@ PRUNE_SECONDS = 3600.0
 log = logging.getLogger(__name__)
 
 
-class Writer:
+class HistoryWriter:
     """Records that cannot be written wait in memory, and the oldest give way."""
 
     def __init__(self, data: Path, site: Callable[[], Site]) -> None:
@@ -39,7 +39,7 @@ class Writer:
             self._handed += 1
             if len(self._waiting) > MAX_WAITING:
                 half = MAX_WAITING // 2
-                notes = [record for record in self._waiting[:-half] if isinstance(record, Note)]
+                notes = [record for record in self._waiting[:-half] if isinstance(record, AuditRecord)]
                 self._waiting[:-half] = notes[-half // 2 :]
 
     def flush(self, timeout: float) -> None:

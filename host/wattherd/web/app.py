@@ -11,7 +11,7 @@ from werkzeug.exceptions import HTTPException, NotFound
 
 from wattherd.alerts import Notifier
 from wattherd.errors import UserError
-from wattherd.rpc.channel import ControlGone
+from wattherd.rpc.channel import ControlUnavailable
 from wattherd.rpc.control_client import ControlClient
 from wattherd.store.records import HistoryError
 from wattherd.web import layout, pages
@@ -25,7 +25,7 @@ from wattherd.web.studies import Studies
 from wattherd_scheduler.api.jobs import JobError, NoSuchJob, Unavailable
 
 BLUEPRINTS = (sign_in, jobs, status, overrides, rules, history, reports, people, boards)
-STATUSES = {RulesConflictError: 409, NoSuchJob: 404, ControlGone: 503, HistoryError: 503, Unavailable: 503}
+STATUSES = {RulesConflictError: 409, NoSuchJob: 404, ControlUnavailable: 503, HistoryError: 503, Unavailable: 503}
 MAX_REQUEST_BYTES = 1_000_000
 HEADERS = {
     "Content-Security-Policy": (

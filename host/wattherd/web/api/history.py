@@ -13,7 +13,7 @@ from pydantic import Field
 
 from wattherd.common.formatting import one_line
 from wattherd.errors import UserError
-from wattherd.store.records import Energy, Entry, Note, Peaks, Point
+from wattherd.store.records import AuditRecord, DecisionRecord, Energy, Peaks, Point
 from wattherd.web.api.routing import RequestModel, api
 from wattherd.web.context import host
 
@@ -80,13 +80,13 @@ def energy(query: Period) -> Energy:
 
 
 @api(blueprint, "GET /api/decisions", "viewer")
-def decisions(query: Decisions) -> list[Entry]:
+def decisions(query: Decisions) -> list[DecisionRecord]:
     """Every start, stop and change of duty with its reason, newest first."""
     return host().history.decisions(*query.span(), query.before, query.limit, query.node, query.switches_only)
 
 
 @api(blueprint, "GET /api/audit", "viewer")
-def audit(query: Page) -> list[Note]:
+def audit(query: Page) -> list[AuditRecord]:
     """Who changed what and when, newest first."""
     return host().history.audit(query.before, query.limit)
 

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from wattherd.common.formatting import some
 from wattherd.errors import UserError
-from wattherd.model.overrides import MAX_DAYS, Kind, Override
+from wattherd.model.overrides import MAX_DAYS, Override, OverrideKind
 from wattherd.site import hostlist
 from wattherd.site.units import read_power
 from wattherd.web.api.routing import RequestModel, api
@@ -20,7 +20,7 @@ Power = Annotated[float, BeforeValidator(lambda given: read_power(given) if isin
 
 
 class NewOverride(RequestModel):
-    kind: Kind
+    kind: OverrideKind
     watts: Power | None = Field(
         default=None, description='For a cap: the most that the cluster may draw. "2.5 kW" will do.'
     )

@@ -1,14 +1,16 @@
 """From what the loop sees and does to the history's records."""
 
+import math
 from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from wattherd.control.messages import MeterFinding, PastLoad, Status
+from wattherd.common.formatting import count, some
+from wattherd.control.messages import Decision, MeterFinding, PastLoad, Status
 from wattherd.model.describe import count_running, lowest_limit_in_force
 from wattherd.site import Site
 from wattherd.store.recorder import HELD_SAMPLES
-from wattherd.store.records import Reading, Sample
+from wattherd.store.records import DecisionRecord, ReadingRecord, Sample
 from wattherd_scheduler.api.engine import Demand
 
 LATE_HELD_SECONDS = 6 * 3600.0
@@ -89,9 +91,9 @@ class LateSamples:
     """Joins the readings that boards kept while the host was away, which come meter by meter."""
 
     def __init__(self) -> None:
-        self._kept: dict[str, list[Reading]] = defaultdict(list)
+        self._kept: dict[str, list[ReadingRecord]] = defaultdict(list)
 
-    def add(self, site: Site, readings: Sequence[Reading]) -> list[Sample]:
+    def add(self, site: Site, readings: Sequence[ReadingRecord]) -> list[Sample]:
         """The samples that these readings complete. Without meters of their own, the nodes count as on standby."""
         by_kind = defaultdict(list)
         for meter in site.meters:
@@ -125,3 +127,48 @@ class LateSamples:
                 return None
             total += nearest.watts
         return total
+
+
+# JOINED: From decisions to the history's entries.
+
+
+MOST_DUTY_GROUPS = 4
+
+
+class DecisionLog:
+    """Duty moves a little at every turn. It gets an entry at most once a sample, and only for whole percents."""
+
+    def __init__(self) -> None:
+        self._written: dict[str, int] = {}
+        self._changed: dict[str, int] = {}
+        self._last = -math.inf
+        self._dry_run = False
+
+    def entries(
+        self, time: float, decision: Decision, dry_run: bool, sample_seconds: float
+    ) -> Iterator[DecisionRecord]:
+        if dry_run != self._dry_run:
+            self._written, self._changed, self._dry_run = {}, {}, dry_run
+        for name in decision.stop:
+            self._written.pop(name, None)
+            self._changed.pop(name, None)
+            yield DecisionRecord(time, "stop", name, "", decision.reasons.get(name) or decision.reason, dry_run)
+        for name in decision.start:
+            yield DecisionRecord(time, "start", name, "", decision.reasons.get(name) or decision.reason, dry_run)
+        for name, share in decision.duty.items():
+            self._changed[name] = round(share * 100)
+            if self._changed[name] == self._written.get(name):
+                del self._changed[name]
+        if self._changed and not self._last <= time < self._last + sample_seconds:
+            changed, self._changed, self._last = self._changed, {}, time
+            self._written.update(changed)
+            yield DecisionRecord(time, "duty", "", _duties(changed), decision.reason, dry_run)
+
+
+def _duties(percents: Mapping[str, int]) -> str:
+    groups = defaultdict(list)
+    for name, percent in percents.items():
+        groups[percent].append(name)
+    if len(groups) > MOST_DUTY_GROUPS:
+        return f"{count(len(percents), 'node')} to between {min(groups)}% and {max(groups)}%"
+    return "; ".join(f"{some(names)} to {percent}%" for percent, names in sorted(groups.items()))
