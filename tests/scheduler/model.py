@@ -15,8 +15,8 @@ class Model:
     def __init__(self, nodes, true_speeds=None, up=True, **options):
         specs = [NodeSpec(name, None, **spec) for name, spec in nodes.items()]
         self.scheduler = Scheduler(specs, replace(Options(), **options))
-        self.book = self.scheduler.book
-        self.nodes = self.book.nodes
+        self.state = self.scheduler.state
+        self.nodes = self.state.nodes
         self.true_speeds = {spec.name: spec.speed for spec in specs} | (true_speeds or {})
         self.now = 1000.0
         self.tasks, self.orders, self.starts = {}, [], []
@@ -26,7 +26,7 @@ class Model:
             self.wake(name)
 
     def wake(self, name, holds=(), duty=1.0):
-        self.scheduler.greet(self.nodes[name], holds, self.now, self.now)
+        self.scheduler.agent_connected(self.nodes[name], holds, self.now, self.now)
         self.set_duty(name, duty)
 
     def set_duty(self, name, duty):
@@ -34,8 +34,8 @@ class Model:
         self.settle()
 
     def crash(self, name):
-        self.scheduler.unlinked(self.nodes[name], self.now)
-        self.scheduler.gone(self.nodes[name], self.now)
+        self.scheduler.agent_disconnected(self.nodes[name], self.now)
+        self.scheduler.agent_gone(self.nodes[name], self.now)
         self.settle()
 
     def submit(self, sizes=None, work=1.0, **fields):
@@ -46,7 +46,7 @@ class Model:
         job.counts = {"waiting": len(tasks)}
         self.tasks |= {task.id: task for task in tasks}
         self._work[job] = work
-        self.book.add(job, tasks, {}, self.now)
+        self.state.add(job, tasks, {}, self.now)
         self.settle()
         return job
 
@@ -59,10 +59,10 @@ class Model:
 
     def settle(self):
         self.scheduler.settle(self.now)
-        orders, self.book.orders = self.book.orders, []
+        orders, self.state.orders = self.state.orders, []
         self.orders += orders
         for order in orders:
-            task = self.book.tasks.get(order.task)
+            task = self.state.tasks.get(order.task)
             if order.verb == "run" and task:
                 self.tasks[task.id] = task
                 self.starts.append((task.id, order.node))
@@ -90,10 +90,10 @@ class Model:
         return self.now - began
 
     def demand(self):
-        return demand(self.book)
+        return demand(self.state)
 
     def why(self, job):
-        return why_waiting(self.book, job, "the building is at its limit", self.now)
+        return why_waiting(self.state, job, "the building is at its limit", self.now)
 
     def check(self):
         for node in self.nodes.values():
@@ -101,9 +101,9 @@ class Model:
             assert node.used_memory_mb == sum(task.job.shape.memory_mb for task in node.tasks.values())
             assert not node.memory_mb or node.used_memory_mb <= node.memory_mb
             assert all(count <= node.spec.resources.get(name, 0) for name, count in node.used.items())
-        for job in self.book.jobs.values():
+        for job in self.state.jobs.values():
             assert job.counts.get("running", 0) == len(job.running)
-            assert job.counts["waiting"] == len(job.pile.tasks) + len(job.suspects)
+            assert job.counts["waiting"] == len(job.queue.tasks) + len(job.quarantined)
 
 
 def _on_cores(node):

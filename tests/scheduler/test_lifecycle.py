@@ -46,21 +46,21 @@ def test_failures_use_the_retries():
 def test_a_cut_off_nodes_task_runs_elsewhere_and_the_old_attempt_is_not_heard():
     model = Model({"a": {}, "b": {}})
     task = model.task(model.submit(work=1000))
-    model.scheduler.unlinked(model.nodes["a"], model.now)
+    model.scheduler.agent_disconnected(model.nodes["a"], model.now)
     model.run(29)
     assert task.node == "a"
     model.run(2)
     assert (task.node, task.failures) == ("b", 0)
     assert [order.node for order in model.orders if order.verb == "stopped"] == ["a"]
     model.wake("a", holds=[("1", 1, 31.0)])
-    assert model.scheduler.current(model.nodes["a"], "1", 1) is None
+    assert model.scheduler.current_task(model.nodes["a"], "1", 1) is None
     assert ("kill", "a", "1", 1, 0.0) in model.orders
 
 
 def test_a_task_that_had_nowhere_else_to_go_is_picked_up_again():
     model = Model({"a": {}})
     task = model.task(model.submit(work=1000))
-    model.scheduler.unlinked(model.nodes["a"], model.now)
+    model.scheduler.agent_disconnected(model.nodes["a"], model.now)
     model.run(60, tick=30)
     model.wake("a", holds=[("1", 1, 60.0)])
     assert (task.state, len(model.starts), task.crashes, task.restarts, task.notes) == ("running", 1, 0, 0, ())
@@ -73,7 +73,7 @@ def test_a_failure_that_is_told_twice_is_counted_once():
     model.set_duty("a", 0.0)
     model.end(task, "exited", 1)
     model.wake("a", holds=[("1", 1, 0.0)], duty=0.0)
-    assert model.scheduler.current(model.nodes["a"], "1", 1) is None
+    assert model.scheduler.current_task(model.nodes["a"], "1", 1) is None
 
 
 def test_a_task_that_kills_nodes_is_isolated_and_its_neighbours_are_spared():
@@ -206,5 +206,5 @@ def test_whatever_happens_every_task_ends_once(steps, policy):
         assert job.state == "done" or job.why == "cancelled by ada"
         ranks = sorted(task.rank for task in model.tasks.values() if task.job is job)
         assert job.state != "done" or (ranks == list(range(job.counts["done"])) and job.units_done == job.request.units)
-    assert not model.book.tasks
-    assert not +model.book.cores_in_use
+    assert not model.state.tasks
+    assert not +model.state.cores_in_use

@@ -108,7 +108,7 @@ def test_owners_share_the_cores_whatever_their_priorities():
     model.submit([1 + n / 50 for n in range(100)], priority=1000)
     model.submit([1 + n / 50 for n in range(100)], owner="bob")
     model.run(10)
-    assert model.book.cores_in_use == {"ada": 3, "bob": 3}
+    assert model.state.cores_in_use == {"ada": 3, "bob": 3}
 
 
 def test_priority_orders_one_owners_jobs():

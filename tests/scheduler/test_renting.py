@@ -20,20 +20,20 @@ while :; do sleep 1000 & wait; done
 """
 
 
-def steer(book, number, now, **course):
-    job = book.jobs[int(number)]
+def steer(state, number, now, **course):
+    job = state.jobs[int(number)]
     job.shape = job.shape._replace(**course)
-    book.backlog.update(job)
+    state.ready_jobs.update(job)
 
 
 def save(cluster, id):
     """Returns when the host has the checkpoint."""
     loop = cluster.engine._loop
-    task = loop.book.tasks[id]
+    task = loop.state.tasks[id]
 
     def order(now):
         task.save_asked = now
-        loop.book.orders.append(Order("save", task.node, id, task.attempt))
+        loop.state.orders.append(Order("save", task.node, id, task.attempt))
 
     loop.post(order)
     until(lambda: task.job.checkpoint_cost)
@@ -44,7 +44,7 @@ def test_a_rented_node_takes_only_what_is_steered_to_it_and_asks_for_a_way_home(
     model.wake("spot")
     job = model.submit(work=1000, cloud=True, checkpoint=True)
     assert model.starts == []
-    steer(model.book, job.number, model.now, rented=frozenset({"spot"}), home=False)
+    steer(model.state, job.number, model.now, rented=frozenset({"spot"}), home=False)
     model.settle()
     assert model.starts == [("1", "spot")]
     assert (model.demand().wants, model.demand().busy) == ((Want(("home",), 1),), {})
@@ -63,7 +63,7 @@ def test_a_rented_node_joins_and_ends_and_its_name_passes_on(make):
             time.sleep(0.01)
 
     job = cluster.call(count, checkpoint=True, cloud=True)
-    cluster.engine._loop.post(partial(steer, cluster.engine._loop.book, job, rented=frozenset({"spot"})))
+    cluster.engine._loop.post(partial(steer, cluster.engine._loop.state, job, rented=frozenset({"spot"})))
     for turn in range(2):
         node = cluster.nodes[f"spot{turn}"] = LocalNode("spot", cluster.folder / f"spot{turn}")
         cluster.engine.rent([NodeSpec("spot", node)])

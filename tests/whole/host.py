@@ -29,7 +29,7 @@ class Host:
         self.parts, self.loop = self.core._parts, self.core._loop
         self.parts.open()
         self.engine = self.parts._engine._loop
-        self._guard_disk(self.engine.journal.database)
+        self._guard_disk(self.engine.store.database)
         world.checks.watch(self.parts)
         self._calls, self._pipes, self._dialled = [], {}, {}
         self._awaited = set(self.loop.memory.running)
@@ -37,7 +37,7 @@ class Host:
         self.parts.set_duty(dict.fromkeys(self._awaited, self.loop._fallback), self.loop._fallback)
 
     def kill(self):
-        self.engine.journal.database.close()
+        self.engine.store.database.close()
         for machine, _, theirs in self._pipes.values():
             if machine.end is theirs:
                 machine.hang_up()
@@ -91,7 +91,7 @@ class Host:
     def _connect(self):
         """What each line's thread does."""
         world, now = self.world, self.world.now
-        for line in self.engine.fleet.lines.values():
+        for line in self.engine.connections.lines.values():
             woken = line._wake.is_set() or now >= self._dialled.get(line, -60) + (1 if line.is_wanted else 60)
             if line not in self._pipes and woken and now >= line._quiet_until:
                 line._wake.clear()

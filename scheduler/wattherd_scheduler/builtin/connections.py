@@ -21,11 +21,11 @@ _PULSE_SECONDS = 1.0
 class AgentConnections:
     """For the engine's thread, but for `lines`, `configure` and `close`."""
 
-    def __init__(self, scheduler: Scheduler, journal: QueueStore, post: Post, news: NodeNews) -> None:
+    def __init__(self, scheduler: Scheduler, store: QueueStore, post: Post, news: NodeNews) -> None:
         self.lines: dict[str, AgentConnection] = {}
         self._scheduler = scheduler
-        self._nodes = scheduler.book.nodes
-        self._journal = journal
+        self._nodes = scheduler.state.nodes
+        self._store = store
         self._post = post
         self._news = news
         self._liaisons: dict[str, AgentSession] = {}
@@ -34,8 +34,8 @@ class AgentConnections:
 
     def configure(self, specs: Sequence[NodeSpec], options: Options) -> None:
         """The scheduler must have these nodes before it hears from them."""
-        before, journal = self.lines, self._journal
-        make = partial(AgentConnection, queue_id=journal.database.id, spool=journal.files.spool, deliver=self._deliver)
+        before, store = self.lines, self._store
+        make = partial(AgentConnection, queue_id=store.database.id, spool=store.files.spool, deliver=self._deliver)
         self.lines = {spec.name: before.get(spec.name) or make(spec, options) for spec in specs}
         for spec in specs:
             line = self.lines[spec.name]
@@ -84,8 +84,8 @@ class AgentConnections:
 
     def take_orders(self) -> list[Callable[[], None]]:
         """Make the messages, and return what the host is to be told after the commit."""
-        book, callbacks = self._scheduler.book, list[Callable[[], None]]()
-        orders, book.orders = book.orders, []
+        state, callbacks = self._scheduler.state, list[Callable[[], None]]()
+        orders, state.orders = state.orders, []
         for order in orders:
             if order.verb == "running" or order.verb == "stopped":
                 callbacks.append(partial(self._tell_host, order.node, order.verb))
@@ -136,10 +136,10 @@ class AgentConnections:
             elif message.kind == "refused":
                 line.trouble = f"its agent {str(message.fields.get('why'))[:300]}"
             elif node and message.kind == "gone":
-                self._scheduler.gone(node, now)
+                self._scheduler.agent_gone(node, now)
             elif node and link:
                 if message.kind == "hello":
-                    self._liaisons[name] = AgentSession(line, link, node, self._scheduler, self._journal)
+                    self._liaisons[name] = AgentSession(line, link, node, self._scheduler, self._store)
                 liaison = self._liaisons.get(name)
                 if liaison and liaison.link is link and not liaison.is_deaf:
                     liaison.hear(message, now)
@@ -151,4 +151,4 @@ class AgentConnections:
         if liaison and liaison.link is link:
             del self._liaisons[name]
             if name in self._nodes:
-                self._scheduler.unlinked(self._nodes[name], now)
+                self._scheduler.agent_disconnected(self._nodes[name], now)

@@ -11,13 +11,13 @@ from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand,
 from wattherd_scheduler.api.nodes import NodeSpec, Options
 from wattherd_scheduler.builtin.core import cloud, deadlines
 from wattherd_scheduler.builtin.jobs import BuiltinJobs
-from wattherd_scheduler.builtin.loop import Loop
+from wattherd_scheduler.builtin.loop import EngineLoop
 
 
 class BuiltinEngine(Engine):
     """Keeps its queue in `folder`. `open` raises `QueueError` if that is damaged or too new."""
 
-    _loop: Loop
+    _loop: EngineLoop
 
     def __init__(self, folder: Path, nodes: Sequence[NodeSpec], options: Options | None = None) -> None:
         self._folder, self._nodes, self._options = folder, nodes, options or Options()
@@ -27,7 +27,7 @@ class BuiltinEngine(Engine):
 
     def open(self, on_node_state: NodeNews) -> None:
         with self._configuring:
-            self._loop = Loop(self._folder, [*self._nodes, *self._rented], self._options, on_node_state)
+            self._loop = EngineLoop(self._folder, [*self._nodes, *self._rented], self._options, on_node_state)
             self.jobs = BuiltinJobs(self._loop)
             self._is_open = True
 
@@ -35,17 +35,17 @@ class BuiltinEngine(Engine):
         return self._loop.demand
 
     def expect(self, node: str) -> None:
-        self._loop.post(partial(self._loop.fleet.expect, node))
+        self._loop.post(partial(self._loop.connections.expect, node))
 
     def vacate(self, node: str, reason: str, grace_seconds: float, done: Callable[[], None]) -> None:
-        self._loop.post(partial(self._loop.fleet.vacate, node, reason, grace_seconds, done))
+        self._loop.post(partial(self._loop.connections.vacate, node, reason, grace_seconds, done))
 
     def drain(self, nodes: Collection[str]) -> None:
         """Do nothing: this engine's tasks are moved away by `vacate`."""
 
     def set_duty(self, duty: Mapping[str, float], fallback: float) -> None:
         """Goes straight to the links, however busy the queue is."""
-        for name, line in self._loop.fleet.lines.items():
+        for name, line in self._loop.connections.lines.items():
             if line.spec.rented:
                 continue
             if name in duty or line.fallback != fallback:
@@ -73,37 +73,39 @@ class BuiltinEngine(Engine):
 
     def rented_up(self) -> frozenset[str]:
         with self._loop.lock:
-            return frozenset(n.name for n in self._loop.book.nodes.values() if n.spec.rented and n.takes_work)
+            return frozenset(n.name for n in self._loop.state.nodes.values() if n.spec.rented and n.takes_work)
 
     def cloud_jobs(self) -> Sequence[CloudJob]:
         with self._loop.lock:
-            return cloud.cloud_jobs(self._loop.book, self._loop.now())
+            return cloud.cloud_jobs(self._loop.state, self._loop.now())
 
     def steer(self, courses: Mapping[str, Placement]) -> None:
-        self._loop.post(partial(cloud.steer, self._loop.book, dict(courses)))
+        self._loop.post(partial(cloud.steer, self._loop.state, dict(courses)))
 
     def save(self, task: str) -> None:
-        self._loop.post(partial(cloud.save, self._loop.book, task))
+        self._loop.post(partial(cloud.save, self._loop.state, task))
 
     def move(self, task: str) -> None:
-        self._loop.post(partial(cloud.move, self._loop.book, task))
+        self._loop.post(partial(cloud.move, self._loop.state, task))
 
     def deadline_jobs(self) -> Sequence[DeadlineJob]:
         with self._loop.lock:
-            return deadlines.flexible(self._loop.book)
+            return deadlines.flexible(self._loop.state)
 
     def limit_concurrency(self, limits: Mapping[str, ConcurrencyLimit]) -> None:
-        self._loop.post(partial(deadlines.ration, self._loop.book, dict(limits)))
+        self._loop.post(partial(deadlines.ration, self._loop.state, dict(limits)))
 
     def node_errors(self) -> dict[str, str]:
-        return {name: line.trouble for name, line in self._loop.fleet.lines.items() if line.is_wanted and line.trouble}
+        return {
+            name: line.trouble for name, line in self._loop.connections.lines.items() if line.is_wanted and line.trouble
+        }
 
     def alarms(self) -> dict[str, str]:
-        error = self._loop.disk_trouble
+        error = self._loop.disk_error
         return {"jobs": f"No job starts or is accepted, and control goes on: {error}"} if error else {}
 
     def _configure(self) -> None:
         if self._is_open:
             nodes = [*self._nodes, *self._rented]
             self._loop.post(partial(self._loop.scheduler.configure, nodes, self._options))
-            self._loop.fleet.configure(nodes, self._options)
+            self._loop.connections.configure(nodes, self._options)

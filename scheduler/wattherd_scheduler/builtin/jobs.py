@@ -11,7 +11,7 @@ from wattherd_scheduler.api.ids import NO_INDEX, no_such_job, parse_id, task_id
 from wattherd_scheduler.api.jobs import ENDED, JobError, JobRequest, JobView, Result, State, Unavailable
 from wattherd_scheduler.api.paging import page_size, state_among
 from wattherd_scheduler.builtin.core.model import Job, Task
-from wattherd_scheduler.builtin.loop import Loop
+from wattherd_scheduler.builtin.loop import EngineLoop
 from wattherd_scheduler.builtin.store import rows
 from wattherd_scheduler.builtin.views import Viewer
 
@@ -19,7 +19,7 @@ T = TypeVar("T")
 _INLINE_BYTES = 64 << 10
 _REPLY_BYTES = 8 << 20
 _LOG_BYTES = 1 << 20
-_LEAST_PAUSE_SECONDS = 0.005
+_MIN_PAUSE_SECONDS = 0.005
 _RESULTS = f"""
 SELECT tasks.number, state, exit_code, why,
     CASE WHEN coalesce(length(data), 0) <= {_INLINE_BYTES} THEN coalesce(data, x'') END
@@ -28,14 +28,14 @@ FROM tasks INDEXED BY tasks_by_rank LEFT JOIN results USING (job, number) WHERE 
 
 
 class BuiltinJobs:
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: EngineLoop) -> None:
         self._loop = loop
-        self._database = loop.journal.database
-        self._files = loop.journal.files
+        self._database = loop.store.database
+        self._files = loop.store.files
 
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:
         with self._loop.lock:
-            nodes = self._loop.book.home_nodes
+            nodes = self._loop.state.home_nodes
         for request in requests:
             validation.check(request)
             validation.check_fits(request, nodes)
@@ -43,7 +43,7 @@ class BuiltinJobs:
                 self._files.size(file)
             for id in request.after_ok + request.after_any:
                 self.get(id)
-        if len(self._loop.book.tasks) + sum(len(request.items) or 1 for request in requests) > validation.MAX_QUEUED:
+        if len(self._loop.state.tasks) + sum(len(request.items) or 1 for request in requests) > validation.MAX_QUEUED:
             raise JobError(f"the queue holds {validation.MAX_QUEUED:,} tasks at most; wait until some have ended")
         return self._loop.submit(requests)
 
@@ -82,15 +82,15 @@ class BuiltinJobs:
 
     def counts(self) -> Mapping[str, int]:
         with self._loop.lock:
-            running = sum(len(node.tasks) for node in self._loop.book.nodes.values())
-            return {"waiting": len(self._loop.book.tasks) - running, "running": running}
+            running = sum(len(node.tasks) for node in self._loop.state.nodes.values())
+            return {"waiting": len(self._loop.state.tasks) - running, "running": running}
 
     def wait(self, id: str, timeout: float) -> JobView:
         number, task = parse_id(id)
-        book = self._loop.book
+        state = self._loop.state
 
         def has_ended() -> bool:
-            is_live = number in book.jobs if task == NO_INDEX else id in book.tasks
+            is_live = number in state.jobs if task == NO_INDEX else id in state.tasks
             return not is_live and self.get(id).state in ENDED
 
         self._poll(has_ended, timeout, pause=0.0)
@@ -99,7 +99,7 @@ class BuiltinJobs:
     def collect(self, seen: Mapping[str, int], timeout: float, limit: int = 5000) -> list[Result]:
         numbers = {parse_id(id)[0]: count for id, count in seen.items()}
         with self._database.reading() as db:
-            for number in numbers.keys() - self._loop.book.jobs.keys():
+            for number in numbers.keys() - self._loop.state.jobs.keys():
                 if not db.execute("SELECT 1 FROM jobs WHERE number = ?", (number,)).fetchone():
                     raise no_such_job(str(number))
         return self._poll(lambda: self._results(numbers, page_size(limit)), timeout, pause=0.0)
@@ -116,7 +116,7 @@ class BuiltinJobs:
             data, is_all = self._log(id, min(max(offset, 0), 1 << 62))
             return (data, is_all) if data or is_all else None
 
-        return self._poll(read, timeout, pause=_LEAST_PAUSE_SECONDS) or (b"", False)
+        return self._poll(read, timeout, pause=_MIN_PAUSE_SECONDS) or (b"", False)
 
     def outputs(self, id: str) -> Path:
         with self._database.reading() as db:
@@ -142,7 +142,7 @@ class BuiltinJobs:
 
     def _views(self, found: Sequence[Job | Task]) -> list[JobView]:
         with self._loop.lock:
-            viewer = Viewer(self._loop.book, self._loop.power_reason, self._loop.now())
+            viewer = Viewer(self._loop.state, self._loop.power_reason, self._loop.now())
             return [viewer.array(one) if isinstance(one, Job) else viewer.task(one) for one in found]
 
     def _results(self, seen: Mapping[int, int], limit: int) -> list[Result]:
@@ -150,7 +150,7 @@ class BuiltinJobs:
         size = 0
         with self._database.reading() as db:
             for job, count in seen.items():
-                live = self._loop.book.jobs.get(job)
+                live = self._loop.state.jobs.get(job)
                 if live and sum(live.counts.get(state, 0) for state in ENDED) <= count:
                     continue
                 for number, state, exit_code, why, value in db.execute(_RESULTS, (job, min(count, 1 << 62))):

@@ -16,7 +16,7 @@ from wattherd_scheduler.api.jobs import JobRequest, Unavailable
 from wattherd_scheduler.api.nodes import NodeSpec, Options
 from wattherd_scheduler.builtin.connections import AgentConnections
 from wattherd_scheduler.builtin.core.demand import demand
-from wattherd_scheduler.builtin.core.model import Job, Pace
+from wattherd_scheduler.builtin.core.model import Job, RuntimeEstimate
 from wattherd_scheduler.builtin.core.scheduler import Scheduler
 from wattherd_scheduler.builtin.store.queue import QueueStore
 
@@ -26,32 +26,32 @@ Event = Callable[[float], object]
 _TICK_SECONDS = 0.1
 _UPKEEP_SECONDS = 60.0
 _PATIENCE_SECONDS = 120.0
-_MOST_PACES = 1000
+_MAX_RUNTIME_ESTIMATES = 1000
 
 
-class Loop:
+class EngineLoop:
     def __init__(self, folder: Path, nodes: Sequence[NodeSpec], options: Options, news: NodeNews) -> None:
         self._epoch = time.time() - time.monotonic()
-        self.journal = QueueStore(folder)
+        self.store = QueueStore(folder)
         self.scheduler = Scheduler(nodes, options)
-        self.book = self.scheduler.book
-        self.journal.restore(self.scheduler, self.now())
-        self.fleet = AgentConnections(self.scheduler, self.journal, self.post, news)
+        self.state = self.scheduler.state
+        self.store.restore(self.scheduler, self.now())
+        self.connections = AgentConnections(self.scheduler, self.store, self.post, news)
         self.lock = threading.Lock()
-        """Held while the book changes, and never while the disk syncs."""
-        self.demand: Demand = demand(self.book)
+        """Held while the state changes, and never while the disk syncs."""
+        self.demand: Demand = demand(self.state)
         self.power_reason = ""
-        self.disk_trouble = ""
+        self.disk_error = ""
         self.commits = 0
         self._committed = threading.Condition()
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._submissions: queue.SimpleQueue[tuple[Sequence[JobRequest], Future[list[str]]]] = queue.SimpleQueue()
         self._awaiting_commit: list[Future[None]] = []
-        self._paces: dict[int, Pace] = {}
+        self._runtimes: dict[int, RuntimeEstimate] = {}
         self._next_tick = self._next_upkeep = 0.0
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
-        self.fleet.configure(nodes, options)
+        self.connections.configure(nodes, options)
         self._thread.start()
 
     def now(self) -> float:
@@ -89,8 +89,8 @@ class Loop:
             self._committed.notify_all()
         self.post(lambda now: None)
         self._thread.join(30)
-        self.fleet.close()
-        self.journal.database.close()
+        self.connections.close()
+        self.store.database.close()
 
     def _outcome(self, future: Future[T]) -> T:
         try:
@@ -122,28 +122,28 @@ class Loop:
             if is_tick := now >= self._next_tick:
                 self._next_tick = now + _TICK_SECONDS
                 self.scheduler.tick(now)
-                self.fleet.tick(now)
-            if not self.disk_trouble:
+                self.connections.tick(now)
+            if not self.disk_error:
                 self.scheduler.settle(now)
-            if is_tick or any(order.verb in ("running", "stopped", "vacated") for order in self.book.orders):
-                self.demand = demand(self.book)
-        callbacks = self.fleet.take_orders()
-        if is_tick or not self.disk_trouble:
+            if is_tick or any(order.verb in ("running", "stopped", "vacated") for order in self.state.orders):
+                self.demand = demand(self.state)
+        callbacks = self.connections.take_orders()
+        if is_tick or not self.disk_error:
             self._commit(now)
         for callback in callbacks:
             _guarded(callback)
 
     def _accept(self) -> None:
-        """Submissions that came together share a sync. They enter the book only once they are on disk."""
+        """Submissions that came together share a sync. They enter the state only once they are on disk."""
         waiting = [self._submissions.get() for _ in range(self._submissions.qsize())]
         waiting = [(requests, future) for requests, future in waiting if future.set_running_or_notify_cancel()]
         if not waiting:
             return
         requests, now = [request for batch, _ in waiting for request in batch], self.now()
         try:
-            if self.disk_trouble:
-                raise OSError(self.disk_trouble)
-            ids, accepted = self.journal.accept(requests, now)
+            if self.disk_error:
+                raise OSError(self.disk_error)
+            ids, accepted = self.store.accept(requests, now)
         except Exception as error:
             for _, future in waiting:
                 future.set_exception(Unavailable(f"the host cannot store the job, and has not accepted it: {error}"))
@@ -151,17 +151,19 @@ class Loop:
         asked = dict(zip(ids, requests, strict=True))
         with self.lock:
             for job, tasks in accepted:
-                job.pace = self._pace_of(asked[str(job.number)])
-                self.book.add(job, tasks, self.journal.ended_dependencies(job), now)
+                job.runtime = self._shared_runtime(asked[str(job.number)])
+                self.state.add(job, tasks, self.store.ended_dependencies(job), now)
         answers = iter(ids)
         for batch, future in waiting:
             future.set_result([next(answers) for _ in batch])
 
-    def _pace_of(self, request: JobRequest) -> Pace:
+    def _shared_runtime(self, request: JobRequest) -> RuntimeEstimate:
         """Jobs that do the same thing share what is known of how long it takes."""
-        if len(self._paces) > _MOST_PACES:
-            self._paces.clear()
-        return self._paces.setdefault(hash((request.owner, tuple(request.command), request.function)), Pace())
+        if len(self._runtimes) > _MAX_RUNTIME_ESTIMATES:
+            self._runtimes.clear()
+        return self._runtimes.setdefault(
+            hash((request.owner, tuple(request.command), request.function)), RuntimeEstimate()
+        )
 
     def _commit(self, now: float) -> None:
         """While the disk fails, nothing new starts, and agents keep what they have finished."""
@@ -170,12 +172,12 @@ class Loop:
             if now >= self._next_upkeep:
                 self._next_upkeep = now + _UPKEEP_SECONDS
                 self._upkeep(now)
-            ended = self.journal.commit(self.scheduler)
+            ended = self.store.commit(self.scheduler)
         except (sqlite3.Error, OSError) as error:
-            self.disk_trouble = f"the job queue cannot be written: {error}"
+            self.disk_error = f"the job queue cannot be written: {error}"
             return
-        self.disk_trouble = ""
-        self.fleet.flush(ended or [])
+        self.disk_error = ""
+        self.connections.flush(ended or [])
         while self._awaiting_commit:
             self._awaiting_commit.pop().set_result(None)
         if ended is not None:
@@ -185,10 +187,10 @@ class Loop:
 
     def _upkeep(self, now: float) -> None:
         with self.lock:
-            for node in self.book.nodes.values():
+            for node in self.state.nodes.values():
                 for task in node.tasks.values():
-                    self.book.charge(task, node)
-        self.journal.purge(self.book.options.keep_days, now)
+                    self.state.charge(task, node)
+        self.store.purge(self.state.options.keep_days, now)
 
 
 def _guarded(call: Callable[..., object], *arguments: Any) -> None:

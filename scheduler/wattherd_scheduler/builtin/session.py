@@ -35,7 +35,7 @@ class AgentSession:
     """One link, from its agent's hello on. Nothing that an agent says is trusted to be well formed."""
 
     def __init__(
-        self, line: AgentConnection, link: Channel, node: Node, scheduler: Scheduler, journal: QueueStore
+        self, line: AgentConnection, link: Channel, node: Node, scheduler: Scheduler, store: QueueStore
     ) -> None:
         self.link = link
         self.is_deaf = False
@@ -45,7 +45,7 @@ class AgentSession:
         self._line = line
         self._node = node
         self._scheduler = scheduler
-        self._journal = journal
+        self._store = store
         self._told: set[int] = set()
         self._heard: list[tuple[str, int]] = []
         self._handlers: dict[str, Callable[[Message, float], None]] = {
@@ -68,7 +68,7 @@ class AgentSession:
             self.link.close()
 
     def carry_out(self, order: Order) -> None:
-        task = self._scheduler.current(self._node, order.task, order.attempt)
+        task = self._scheduler.current_task(self._node, order.task, order.attempt)
         if order.verb == "run" and task:
             self._run(task)
         elif order.verb == "kill":
@@ -76,7 +76,7 @@ class AgentSession:
         elif order.verb in ("evict", "save"):
             fields = {"task": order.task, "attempt": order.attempt, "grace": order.seconds}
             self.outbox.append(Message(order.verb, fields))
-        elif order.verb == "standby" and (job := self._scheduler.book.jobs.get(int(order.task))):
+        elif order.verb == "standby" and (job := self._scheduler.state.jobs.get(int(order.task))):
             self._tell(job)
             self.outbox.append(Message("standby", {"job": job.number}))
         elif order.verb == "vacate":
@@ -94,7 +94,7 @@ class AgentSession:
             self.link.send(messages)
 
     def _run(self, task: Task) -> None:
-        job, files = task.job, self._journal.files
+        job, files = task.job, self._store.files
         self._tell(job)
         fields: dict[str, Any] = {"task": task.id, "attempt": task.attempt, "job": job.number, "number": task.number}
         fields |= {"restarts": task.restarts, "seconds": task.saved_seconds, "text": task.text, "input": task.input}
@@ -104,35 +104,35 @@ class AgentSession:
             fields["checkpoint"] = task.checkpoint
             file = files.checkpoint(job.number, task.checkpoint)
             self.outbox.append(Message("file", {"key": task.checkpoint}, file=file))
-        data = b"" if job.request.command else self._journal.arguments(task)
+        data = b"" if job.request.command else self._store.arguments(task)
         self.outbox.append(Message("run", fields, data, task.input and files.input(job.number, task.input.key)))
 
     def _tell(self, job: Job) -> None:
         if job.number in self._told:
             return
         request = job.request
-        environment, function = self._journal.payload(job)
+        environment, function = self._store.payload(job)
         fields = {name: getattr(request, name) for name in _JOB_FIELDS}
         fields |= {"job": job.number, "environment": json.loads(environment)}
         fields["checkpoint_seconds"] = request.checkpoint_seconds or self._line.options.checkpoint_seconds
         for key in {file.key for file in request.inputs}:
-            self.outbox.append(Message("file", {"key": key}, file=self._journal.files.input(job.number, key)))
+            self.outbox.append(Message("file", {"key": key}, file=self._store.files.input(job.number, key)))
         self.outbox.append(Message("job", fields, function))
         self._told.add(job.number)
 
     def _task(self, message: Message) -> Task | None:
-        return self._scheduler.current(self._node, message["task"], message["attempt"])
+        return self._scheduler.current_task(self._node, message["task"], message["attempt"])
 
     def _hello(self, message: Message, now: float) -> None:
         attempts = [(str(id), int(attempt), _amount(seconds)) for id, attempt, seconds in message["attempts"]]
-        self._scheduler.greet(self._node, attempts, now - _amount(message["age"]), now)
-        self._scheduler.describe(self._node, int(_amount(message["memory_mb"])), _text(message["arch"]), now)
+        self._scheduler.agent_connected(self._node, attempts, now - _amount(message["age"]), now)
+        self._scheduler.set_hardware(self._node, int(_amount(message["memory_mb"])), _text(message["arch"]), now)
         self._scheduler.set_duty({self._node.name: self._line.duty}, now)
 
     def _news(self, message: Message, now: float) -> None:
         self._node.pinned, self._node.can_dump = _text(message["pinned"]), bool(message["can_dump"])
         for id, attempt, progress in message["progress"]:
-            if task := self._scheduler.current(self._node, id, attempt):
+            if task := self._scheduler.current_task(self._node, id, attempt):
                 task.progress = _amount(progress, 1.0)
 
     def _log(self, message: Message, now: float) -> None:
@@ -140,15 +140,15 @@ class AgentSession:
         if task := self._task(message):
             data = message.data[max(0, task.log_size - task.log_start - int(message["offset"])) :]
             if data and task.log_size < _LOG_ATTEMPTS * self._line.options.log_mb * (1 << 20):
-                self._journal.add_log(task, data)
-                self._scheduler.book.changed_tasks.add(task)
+                self._store.add_log(task, data)
+                self._scheduler.state.changed_tasks.add(task)
 
     def _checkpoint(self, message: Message, now: float) -> None:
-        task, files = self._task(message), self._journal.files
+        task, files = self._task(message), self._store.files
         if task and message.file and message["kind"] in _CHECKPOINT_KINDS:
             name, seconds = f"{message.file.name}.{message['kind']}", _amount(message["seconds"])
             files.keep(message.file, task.job.number, files.checkpoint(task.job.number, name))
-            self._journal.supersede_checkpoint(task)
+            self._store.supersede_checkpoint(task)
             self._scheduler.saved(task, name, seconds, now)
             if message["progress"] is not None:
                 task.progress = _amount(message["progress"], 1.0)
@@ -160,14 +160,14 @@ class AgentSession:
                 str(outcome), int(_amount(code, 255)), _text(why), _amount(seconds), bool(saved), bool(final)
             )
             if message.file:
-                files = self._journal.files
+                files = self._store.files
                 files.keep(message.file, task.job.number, files.outputs(task.job.number, task.number))
                 task.has_outputs = True
             self._scheduler.ended(task, ending, now)
             if task.ended is not None:
-                self._journal.supersede_checkpoint(task)
+                self._store.supersede_checkpoint(task)
                 if message.data:
-                    self._journal.add_result(task, message.data)
+                    self._store.add_result(task, message.data)
         self._heard.append((message["task"], message["attempt"]))
 
     def _leaving(self, message: Message, now: float) -> None:

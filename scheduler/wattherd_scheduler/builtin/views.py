@@ -9,13 +9,13 @@ from wattherd_scheduler.builtin.core.state import SchedulerState
 class Viewer:
     """To be used under the engine's lock."""
 
-    def __init__(self, book: SchedulerState, power_reason: str, now: float) -> None:
-        self._book = book
+    def __init__(self, state: SchedulerState, power_reason: str, now: float) -> None:
+        self._state = state
         self._power_reason = power_reason
         self._now = now
 
     def task(self, task: Task) -> JobView:
-        live = self._book.tasks.get(task.id) if task.state not in ENDED else None
+        live = self._state.tasks.get(task.id) if task.state not in ENDED else None
         seconds, joules = self._so_far(live) if live else (task.run_seconds, task.joules)
         return _view(task.job, seconds, joules)._replace(
             id=task.id,
@@ -34,7 +34,7 @@ class Viewer:
         )
 
     def array(self, job: Job) -> JobView:
-        live = self._book.jobs.get(job.number) if job.ended is None else None
+        live = self._state.jobs.get(job.number) if job.ended is None else None
         if live is None:
             return _view(job, job.run_seconds, job.joules)
         seconds, joules = live.run_seconds, live.joules
@@ -49,19 +49,19 @@ class Viewer:
     def _so_far(self, task: Task) -> tuple[float, float]:
         if task.state != "running":
             return task.run_seconds, task.joules
-        node = self._book.nodes[task.node or ""]
+        node = self._state.nodes[task.node or ""]
         joules = (node.joule_clock - task.joule_mark) * task.cores
         return task.run_seconds + max(0.0, node.run_clock - task.run_mark), task.joules + joules
 
     def _why(self, task: Task) -> str:
         if task.state == "running":
-            return why_held_back(self._book.nodes[task.node or ""], self._power_reason)
-        if task in task.job.suspects:
+            return why_held_back(self._state.nodes[task.node or ""], self._power_reason)
+        if task in task.job.quarantined:
             return "waits for a node to itself, since nodes have died under it"
         return self._why_waiting(task.job)
 
     def _why_waiting(self, job: Job) -> str:
-        return why_waiting(self._book, job, self._power_reason, self._now)
+        return why_waiting(self._state, job, self._power_reason, self._now)
 
 
 def _view(job: Job, run_seconds: float, joules: float) -> JobView:

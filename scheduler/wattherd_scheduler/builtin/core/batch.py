@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
-from wattherd_scheduler.builtin.core.task_queue import Pile
+from wattherd_scheduler.builtin.core.task_queue import TaskQueue
 
 LONGEST_CHUNK_SECONDS = 20.0
 """So that a chunk can end within the grace of a node that is vacated."""
@@ -17,7 +17,7 @@ _PROBES = 500
 """The first chunks, of unknown length, are this many times smaller than a node's share."""
 _END_GAME = 3
 """Planning begins when a node has time for fewer tasks than this."""
-_MOST_PLANNED = 1000
+_MAX_PLANNED = 1000
 _SPEED_STEP = 1.05
 _SOON = 1e-12
 
@@ -45,16 +45,16 @@ def size_left(task: Task, node: Node) -> float:
 class Batch:
     """One job on the nodes that can take it, for one round of placement. Times are sizes over speeds."""
 
-    def __init__(self, job: Job, able: Sequence[Node], nodes: Mapping[str, Node], now: float) -> None:
+    def __init__(self, job: Job, eligible: Sequence[Node], nodes: Mapping[str, Node], now: float) -> None:
         self._job = job
-        self._able = able
+        self._eligible = eligible
         self._nodes = nodes
         self._now = now
         self._plan: dict[str, list[Task]] | None = None
 
     @cached_property
     def _working(self) -> list[Node]:
-        return [node for node in self._able if node.takes_work]
+        return [node for node in self._eligible if node.takes_work]
 
     @cached_property
     def _capacity(self) -> float:
@@ -69,12 +69,12 @@ class Batch:
 
     def time_left(self) -> float:
         """At the least."""
-        return self._job.pile.size / self._capacity
+        return self._job.queue.size / self._capacity
 
     def chunk_units(self, node: Node) -> int:
         """Half of the node's share of what is left, counting the nodes that are on their way up."""
         job = self._job
-        coming = [n for n in self._able if n.state == "off" and n.expected_until > self._now]
+        coming = [n for n in self._eligible if n.state == "off" and n.expected_until > self._now]
         capacity = self._capacity + sum(n.speed * self._width(n) for n in coming)
         share = job.uncut * node.present_speed / capacity
         if job.unit_seconds is None:
@@ -86,7 +86,7 @@ class Batch:
     def from_master(self, node: Node) -> Task | None:
         """The largest task. Toward the end of the batch, the one that a plan for all that is left gives this node."""
         if not self._is_near_end(node):
-            return self._job.pile.tasks[-1]
+            return self._job.queue.tasks[-1]
         planned = self._planned(node)
         return planned.pop(0) if planned else None
 
@@ -94,21 +94,23 @@ class Batch:
         """The largest of the node's own hand, or else of the hand with most time left. The end is planned as above."""
         if self._is_near_end(node):
             return self.from_master(node)
-        pile = self._job.pile
-        if pile.hands is None:
+        queue = self._job.queue
+        if queue.per_node is None:
             lanes = [Lane(0.0, n.name, n.present_speed) for n in self._working for _ in range(self._width(n))]
-            hands: dict[str, list[Task]] = {}
-            for task, lane in _deal(reversed(pile.tasks), lanes):
-                hands.setdefault(lane.node, []).append(task)
-            pile.hands = {name: Pile(tasks) for name, tasks in hands.items()}
-        hand = pile.hands.get(node.name)
+            per_node: dict[str, list[Task]] = {}
+            for task, lane in _deal(reversed(queue.tasks), lanes):
+                per_node.setdefault(lane.node, []).append(task)
+            queue.per_node = {name: TaskQueue(tasks) for name, tasks in per_node.items()}
+        hand = queue.per_node.get(node.name)
         if not (hand and hand.tasks):
-            victims = [(other.size / self._speed_of(name), name) for name, other in pile.hands.items() if other.tasks]
-            hand = pile.hands[max(victims)[1]] if victims else pile
+            victims = [
+                (other.size / self._speed_of(name), name) for name, other in queue.per_node.items() if other.tasks
+            ]
+            hand = queue.per_node[max(victims)[1]] if victims else queue
         return hand.tasks[-1]
 
     def _is_near_end(self, node: Node) -> bool:
-        return _END_GAME * self._job.pile.tasks[-1].size / node.present_speed > self.time_left()
+        return _END_GAME * self._job.queue.tasks[-1].size / node.present_speed > self.time_left()
 
     def _width(self, node: Node) -> int:
         return node.slots(self._job.shape, when_empty=True)
@@ -122,7 +124,7 @@ class Batch:
         if self._plan is None or any(task.state != "waiting" for task in self._plan.get(node.name, ())):
             lanes = [Lane(0.0, n.name, n.present_speed) for n in self._working for _ in range(n.slots(self._job.shape))]
             free, self._plan = len(lanes), {}
-            for task, lane in _deal(islice(reversed(self._job.pile.tasks), _MOST_PLANNED + free), lanes + self._busy()):
+            for task, lane in _deal(islice(reversed(self._job.queue.tasks), _MAX_PLANNED + free), lanes + self._busy()):
                 if not lane.free:
                     self._plan.setdefault(lane.node, []).append(task)
                     free -= 1

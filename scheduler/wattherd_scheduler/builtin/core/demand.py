@@ -13,28 +13,28 @@ _WORTH_A_CORE_SECONDS = 2.0
 _MOVE_SECONDS = 1.0
 
 
-def demand(book: SchedulerState) -> Demand:
+def demand(state: SchedulerState) -> Demand:
     """Of the site's own nodes.
 
     A node at duty 0 is given no task, but counts as busy with those that wait for it. So does one with room for a task
     that could come back from a rented node.
     """
-    nodes = book.home_nodes
+    nodes = state.home_nodes
     up = [node for node in nodes if node.state in ("up", "away")]
     wants, held = [], []
-    waiting = [(*each, False) for each in _waiting(book).items()]
-    for shape, count, is_abroad in waiting + [(*each, True) for each in _abroad(book).items()]:
-        able = book.able(shape)
-        for node in able:
+    waiting = [(*each, False) for each in _waiting(state).items()]
+    for shape, count, is_abroad in waiting + [(*each, True) for each in _abroad(state).items()]:
+        eligible = state.eligible_nodes(shape)
+        for node in eligible:
             if count and node.state == "up" and (taken := min(count, node.slots(shape))):
                 count -= taken
                 if node.duty == 0 or is_abroad:
                     held += [(node, shape)] * taken
                     for _ in range(taken):
                         node.hold(shape, shape.cores)
-        if count and able:
-            cores = max(shape.cores, min(n.spec.cores // n.slots(shape, when_empty=True) for n in able))
-            wants.append(Want(tuple(node.name for node in able), count * cores, cores))
+        if count and eligible:
+            cores = max(shape.cores, min(n.spec.cores // n.slots(shape, when_empty=True) for n in eligible))
+            wants.append(Want(tuple(node.name for node in eligible), count * cores, cores))
     busy = {node.name: min(1.0, node.used_cores / node.spec.cores) for node in up if node.used_cores}
     for node, shape in held:
         node.hold(shape, shape.cores, -1)
@@ -50,11 +50,11 @@ def demand(book: SchedulerState) -> Demand:
     )
 
 
-def _waiting(book: SchedulerState) -> dict[Shape, int]:
+def _waiting(state: SchedulerState) -> dict[Shape, int]:
     """How many tasks of each shape could start. Counting stops when they would fill every node."""
-    enough = sum(node.spec.cores for node in book.nodes.values())
+    enough = sum(node.spec.cores for node in state.nodes.values())
     counts: Counter[Shape] = Counter()
-    for lanes in book.backlog.lanes.values():
+    for lanes in state.ready_jobs.lanes.values():
         for shape, lane in lanes.items():
             for job in lane:
                 if counts[shape.at_home] >= enough:
@@ -63,15 +63,15 @@ def _waiting(book: SchedulerState) -> dict[Shape, int]:
     return counts
 
 
-def _abroad(book: SchedulerState) -> dict[Shape, int]:
+def _abroad(state: SchedulerState) -> dict[Shape, int]:
     """How many tasks of each shape run on rented nodes, and could move home with no loss."""
-    tasks = (task for node in book.nodes.values() if node.spec.rented for task in node.tasks.values())
+    tasks = (task for node in state.nodes.values() if node.spec.rented for task in node.tasks.values())
     return Counter(task.job.shape.at_home for task in tasks if task.job.request.checkpoint)
 
 
 def _startable(job: Job) -> int:
-    count = len(job.pile.tasks) + len(job.suspects) + job.uncut
-    seconds = job.unit_seconds if job.request.units else job.pace.seconds
+    count = len(job.queue.tasks) + len(job.quarantined) + job.uncut
+    seconds = job.unit_seconds if job.request.units else job.runtime.seconds
     if seconds is not None:
         count = min(count, math.ceil(count * seconds / _WORTH_A_CORE_SECONDS))
     return int(min(count, job.room))
@@ -85,26 +85,26 @@ def _at_stake(task: Task, node: Node) -> float:
     return _MOVE_SECONDS + (node.run_clock - task.saved_mark) * task.cores
 
 
-def why_waiting(book: SchedulerState, job: Job, power_reason: str, now: float) -> str:
+def why_waiting(state: SchedulerState, job: Job, power_reason: str, now: float) -> str:
     if job.awaits:
         return f"waits for job {', '.join(job.awaits[:5])}"
-    if job.ration.tasks is not None and not job.is_ready:
-        return job.ration.why
+    if job.concurrency.tasks is not None and not job.is_ready:
+        return job.concurrency.why
     if not job.is_ready:
         return f"at most {job.request.at_once} of its tasks may run at once" if job.request.at_once else ""
-    able = book.able(job.shape)
-    coming = [node.name for node in able if node.state == "off" and node.expected_until > now]
-    if not able:
+    eligible = state.eligible_nodes(job.shape)
+    coming = [node.name for node in eligible if node.state == "off" and node.expected_until > now]
+    if not eligible:
         why = "waits for a cloud node" if job.request.cloud else "no node in the site file can run it now"
     elif coming:
         why = f"{coming[0]} is starting"
-    elif any(node.takes_work and node.slots(job.shape) for node in able):
+    elif any(node.takes_work and node.slots(job.shape) for node in eligible):
         why = "the free cores are kept for a larger job, or are too slow to help"
-    elif not all(node.takes_work for node in able):
+    elif not all(node.takes_work for node in eligible):
         why = power_reason or "waits for a node to be started"
     else:
         why = "every node that could run it is busy"
-    return f"{job.lack}; {why}" if job.lack else why
+    return f"{job.refusal_reason}; {why}" if job.refusal_reason else why
 
 
 def why_held_back(node: Node, power_reason: str) -> str:

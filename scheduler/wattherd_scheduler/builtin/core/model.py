@@ -12,11 +12,11 @@ from wattherd_scheduler.api.ids import task_id
 from wattherd_scheduler.api.jobs import File, JobRequest, State
 from wattherd_scheduler.api.nodes import NodeSpec
 from wattherd_scheduler.api.shape import Shape, arch_name
-from wattherd_scheduler.builtin.core.task_queue import Pile
+from wattherd_scheduler.builtin.core.task_queue import TaskQueue
 
 
 @dataclass(slots=True)
-class Pace:
+class RuntimeEstimate:
     """How long tasks of one function or command have taken lately."""
 
     seconds: float | None = None
@@ -46,26 +46,26 @@ class Job:
 
     shape: Shape = field(init=False)
     order: tuple[int, int] = field(init=False)
-    pile: Pile = field(default_factory=Pile)
-    suspects: list[Task] = field(default_factory=list)
+    queue: TaskQueue = field(default_factory=TaskQueue)
+    quarantined: list[Task] = field(default_factory=list)
     """Waiting tasks under which nodes have died. Each gets a node to itself."""
     running: dict[str, Task] = field(default_factory=dict)
     awaits: tuple[str, ...] = ()
-    lack: str = ""
-    killers: int = 0
-    pace: Pace = field(default_factory=Pace)
+    refusal_reason: str = ""
+    poison_count: int = 0
+    runtime: RuntimeEstimate = field(default_factory=RuntimeEstimate)
     unit_seconds: float | None = None
     """Run time for one unit of size, at speed 1."""
     blocked_since: float | None = None
     checkpoint_cost: float | None = None
     """Seconds from the last order to save until the checkpoint was here."""
-    ration: ConcurrencyLimit = field(init=False)
-    ration_ends: float | None = None
+    concurrency: ConcurrencyLimit = field(init=False)
+    concurrency_expires: float | None = None
 
     def __post_init__(self) -> None:
         self.shape = Shape.of(self.request)
         self.order = (-self.request.priority, self.number)
-        self.ration = (
+        self.concurrency = (
             ConcurrencyLimit(0, "is being planned for its deadline")
             if self.request.deadline
             else ConcurrencyLimit(None, "")
@@ -74,7 +74,7 @@ class Job:
     @property
     def room(self) -> float:
         """How many more of its tasks may run."""
-        rationed = math.inf if self.ration.tasks is None else self.ration.tasks
+        rationed = math.inf if self.concurrency.tasks is None else self.concurrency.tasks
         return min(self.request.at_once or math.inf, rationed) - len(self.running)
 
     @property
@@ -84,7 +84,7 @@ class Job:
     @property
     def is_ready(self) -> bool:
         """It has a task that may start now."""
-        has_work = bool(self.pile.tasks or self.suspects or self.uncut)
+        has_work = bool(self.queue.tasks or self.quarantined or self.uncut)
         return has_work and not self.awaits and self.room > 0
 
 
@@ -155,7 +155,7 @@ class Node:
     """Those of its tasks that wait there for a core."""
     standby: dict[int, float] = field(default_factory=dict)
     """The jobs for which it keeps a worker ready, and until when."""
-    last_pace: Pace | None = None
+    last_runtime: RuntimeEstimate | None = None
     """That of the last task that it finished."""
     used_cores: int = 0
     used_memory_mb: int = 0

@@ -16,16 +16,16 @@ TINY_SECONDS = 0.005
 """The order of tasks that are shorter is not worth a thought."""
 AHEAD_SECONDS = 0.05
 """So much work for each core is sent ahead, to hide the round trip and the sync."""
-MOST_AHEAD = 100
+MAX_AHEAD = 100
 _LONGEST_WAIT_SECONDS = 0.25
 """Nothing is sent ahead that would wait longer on its node."""
 
 
-class Round:
+class PlacementPass:
     """A job that finds no room holds some for the rest of the round, so that those after it cannot starve it."""
 
-    def __init__(self, book: SchedulerState, served: dict[str, float], now: float) -> None:
-        self._book = book
+    def __init__(self, state: SchedulerState, served: dict[str, float], now: float) -> None:
+        self._state = state
         self._served = served
         self._now = now
         self._full: set[Shape] = set()
@@ -33,9 +33,9 @@ class Round:
         self._reserved: set[Node] = set()
 
     def run(self) -> None:
-        backlog = self._book.backlog
-        turns = {owner: self._turns(owner) for owner in backlog.lanes}
-        line = [self._overdue(backlog.first(owner)) or self._rank(owner) for owner in turns]
+        ready_jobs = self._state.ready_jobs
+        turns = {owner: self._turns(owner) for owner in ready_jobs.lanes}
+        line = [self._overdue(ready_jobs.first(owner)) or self._rank(owner) for owner in turns]
         heapq.heapify(line)
         while line:
             owner = line[0][-1]
@@ -47,7 +47,7 @@ class Round:
             node.hold(shape, cores, -1)
 
     def _rank(self, owner: str) -> tuple[int, float, str]:
-        return self._book.cores_in_use[owner], self._served.get(owner, 0.0), owner
+        return self._state.cores_in_use[owner], self._served.get(owner, 0.0), owner
 
     def _overdue(self, job: Job) -> tuple[int, float, str] | None:
         since = job.blocked_since
@@ -57,64 +57,64 @@ class Round:
 
     def _turns(self, owner: str) -> Iterator[bool]:
         """Place the owner's tasks, and pause after each."""
-        for job in self._book.backlog.in_order(owner, self._full):
-            able = [node for node in self._book.able(job.shape) if node.takes_work]
-            yield from self._place_suspects(job, able)
-            yield from self._place_tasks(job, able)
-            if job.is_ready and not any(node.slots(job.shape) for node in able):
+        for job in self._state.ready_jobs.in_order(owner, self._full):
+            eligible = [node for node in self._state.eligible_nodes(job.shape) if node.takes_work]
+            yield from self._place_quarantined(job, eligible)
+            yield from self._place_tasks(job, eligible)
+            if job.is_ready and not any(node.slots(job.shape) for node in eligible):
                 job.blocked_since = self._now if job.blocked_since is None else job.blocked_since
                 self._full.add(job.shape)
-                self._reserve(job.shape, able, whole=False)
+                self._reserve(job.shape, eligible, whole=False)
                 yield True
 
-    def _place_suspects(self, job: Job, able: list[Node]) -> Iterator[bool]:
-        while job.suspects and job.is_ready:
-            node = next((node for node in able if not node.used_cores), None)
+    def _place_quarantined(self, job: Job, eligible: list[Node]) -> Iterator[bool]:
+        while job.quarantined and job.is_ready:
+            node = next((node for node in eligible if not node.used_cores), None)
             if node is None:
-                self._reserve(job.shape, able, whole=True)
+                self._reserve(job.shape, eligible, whole=True)
                 return
-            self._start(job.suspects[0], node)
+            self._start(job.quarantined[0], node)
             yield True
 
-    def _place_tasks(self, job: Job, able: list[Node]) -> Iterator[bool]:
-        offers = sorted((node for node in able if node.slots(job.shape)), key=lambda node: _preference(job, node))
-        batch = Batch(job, self._book.able(job.shape), self._book.nodes, self._now)
+    def _place_tasks(self, job: Job, eligible: list[Node]) -> Iterator[bool]:
+        offers = sorted((node for node in eligible if node.slots(job.shape)), key=lambda node: _preference(job, node))
+        batch = Batch(job, self._state.eligible_nodes(job.shape), self._state.nodes, self._now)
         for node in offers:
             while _has_more(job) and node.slots(job.shape) and (task := self._choose(job, batch, node)):
                 self._start(task, node)
                 yield True
-        if job.pace.seconds and not (job.shape.memory_mb or job.shape.resources or job.request.units):
-            yield from self._send_ahead(job, batch, able)
+        if job.runtime.seconds and not (job.shape.memory_mb or job.shape.resources or job.request.units):
+            yield from self._send_ahead(job, batch, eligible)
 
-    def _send_ahead(self, job: Job, batch: Batch, able: list[Node]) -> Iterator[bool]:
+    def _send_ahead(self, job: Job, batch: Batch, eligible: list[Node]) -> Iterator[bool]:
         """Node by node in turn, so that a short batch is spread over them all."""
-        while able:
-            taking, able = able, []
+        while eligible:
+            taking, eligible = eligible, []
             for node in taking:
                 if not _has_more(job):
                     return
                 is_open = node not in self._reserved and _takes_ahead(job, batch, node)
                 if is_open and (task := self._choose(job, batch, node)):
                     self._start(task, node)
-                    able.append(node)
+                    eligible.append(node)
                     yield True
 
     def _choose(self, job: Job, batch: Batch, node: Node) -> Task | None:
-        if not job.pile.tasks:
-            return self._book.cut(job, batch.chunk_units(node))
+        if not job.queue.tasks:
+            return self._state.cut(job, batch.chunk_units(node))
         if _is_tiny(job) or not job.is_array or job.request.units or job.request.at_once or job.request.deadline:
-            return job.pile.tasks[-1]
+            return job.queue.tasks[-1]
         if _fears_eviction(job) and batch.is_shed_last(node):
-            return job.pile.tasks[-1]
-        return batch.by_stealing(node) if self._book.options.policy == "work-stealing" else batch.from_master(node)
+            return job.queue.tasks[-1]
+        return batch.by_stealing(node) if self._state.options.policy == "work-stealing" else batch.from_master(node)
 
     def _start(self, task: Task, node: Node) -> None:
         task.job.blocked_since = None
         self._served[task.job.request.owner] = self._now
-        self._book.start(task, node, self._now)
+        self._state.start(task, node, self._now)
 
-    def _reserve(self, shape: Shape, able: list[Node], whole: bool) -> None:
-        candidates = [node for node in able if node not in self._reserved]
+    def _reserve(self, shape: Shape, eligible: list[Node], whole: bool) -> None:
+        candidates = [node for node in eligible if node not in self._reserved]
         if candidates:
             node = max(candidates, key=lambda node: (node.free_cores, -node.used_memory_mb))
             cores = node.spec.cores if whole else shape.cores
@@ -125,22 +125,22 @@ class Round:
 
 
 def _has_more(job: Job) -> bool:
-    return job.is_ready and bool(job.pile.tasks or job.uncut)
+    return job.is_ready and bool(job.queue.tasks or job.uncut)
 
 
 def _is_tiny(job: Job) -> bool:
-    return (job.pace.seconds or TINY_SECONDS) < TINY_SECONDS
+    return (job.runtime.seconds or TINY_SECONDS) < TINY_SECONDS
 
 
 def _takes_ahead(job: Job, batch: Batch, node: Node) -> bool:
     """Only behind tasks of its own kind, and not toward the end of a batch, when it matters which node gets what."""
     last = next(reversed(node.tasks.values()), None)
-    if last is None or last.job.pace is not job.pace or node.last_pace is not job.pace:
+    if last is None or last.job.runtime is not job.runtime or node.last_runtime is not job.runtime:
         return False
-    size, pace = job.pile.tasks[-1].size, job.pace.seconds or 0.0
+    size, pace = job.queue.tasks[-1].size, job.runtime.seconds or 0.0
     seconds = size * job.unit_seconds / node.present_speed if job.unit_seconds and size else pace / node.duty
     depth = -node.free_cores / node.spec.cores
-    if depth >= min(AHEAD_SECONDS / seconds, MOST_AHEAD):
+    if depth >= min(AHEAD_SECONDS / seconds, MAX_AHEAD):
         return False
     is_soon = seconds * job.shape.cores / node.spec.cores < _LONGEST_WAIT_SECONDS
     return is_soon and (_is_tiny(job) or (depth + 3) * size / node.present_speed < batch.time_left())
@@ -148,10 +148,10 @@ def _takes_ahead(job: Job, batch: Batch, node: Node) -> bool:
 
 def _fears_eviction(job: Job) -> bool:
     """Its tasks cannot move, and nothing says that they are short or that speed matters more."""
-    request, tasks = job.request, job.pile.tasks
+    request, tasks = job.request, job.queue.tasks
     if request.checkpoint or request.units or (tasks and (tasks[0].size != tasks[-1].size or tasks[-1].hurried)):
         return False
-    measured = job.pace.seconds if job.counts.get("done") else None
+    measured = job.runtime.seconds if job.counts.get("done") else None
     return min(measured or LONG_SECONDS, request.time_limit or LONG_SECONDS) >= LONG_SECONDS
 
 

@@ -10,7 +10,7 @@ from wattherd_scheduler.builtin.core.model import Job
 _order = attrgetter("order")
 
 
-class Backlog:
+class ReadyJobs:
     def __init__(self) -> None:
         self.lanes: dict[str, dict[Shape, list[Job]]] = {}
         self._shapes: dict[Job, Shape] = {}

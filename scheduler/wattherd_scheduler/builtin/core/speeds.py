@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
 
-_LEAST_SECONDS = 0.02
+_MIN_SECONDS = 0.02
 """A shorter task measures the cost of starting it."""
-_MOST_EVIDENCE = 30.0
+_MAX_EVIDENCE = 30.0
 _STATED_EVIDENCE = 1.0
 """The site file's figure counts for so many tasks."""
 
@@ -33,7 +33,7 @@ class Speeds:
         weight = 0.5 if job.request.units else 0.2
         before = job.unit_seconds or unit_seconds
         job.unit_seconds = before ** (1 - weight) * unit_seconds**weight
-        if seconds >= _LEAST_SECONDS and not node.spec.rented:
+        if seconds >= _MIN_SECONDS and not node.spec.rented:
             tally = self._tallies.setdefault(job, {}).setdefault(node, _Tally())
             tally.tasks += 1
             tally.size += task.size
@@ -56,7 +56,7 @@ def _compare(tallies: dict[Node, _Tally]) -> None:
     for node, tally in tallies.items():
         weight = tally.tasks / (tally.tasks + node.evidence + _STATED_EVIDENCE)
         node.speed *= math.exp((surprises[node] - common) * weight)
-        node.evidence = min(node.evidence + tally.tasks, _MOST_EVIDENCE)
+        node.evidence = min(node.evidence + tally.tasks, _MAX_EVIDENCE)
 
 
 def _keep_scale(measured: list[Node]) -> None:

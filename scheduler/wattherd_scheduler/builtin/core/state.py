@@ -7,12 +7,12 @@ from wattherd_scheduler.api.jobs import ENDED, State
 from wattherd_scheduler.api.nodes import Options
 from wattherd_scheduler.api.shape import Shape
 from wattherd_scheduler.builtin.core.model import Job, Node, Order, Task
-from wattherd_scheduler.builtin.core.ready_jobs import Backlog
-from wattherd_scheduler.builtin.core.task_queue import Pile
+from wattherd_scheduler.builtin.core.ready_jobs import ReadyJobs
+from wattherd_scheduler.builtin.core.task_queue import TaskQueue
 
 CANCELLED = 143
 """The exit code of a cancelled job: a shell's for SIGTERM."""
-_MOST_NOTES = 5
+_MAX_NOTES = 5
 
 
 class SchedulerState:
@@ -20,49 +20,49 @@ class SchedulerState:
         self.options = options
         self.nodes: dict[str, Node] = {}
         self.jobs: dict[int, Job] = {}
-        self.timed: dict[int, Job] = {}
+        self.deadline_jobs: dict[int, Job] = {}
         """The jobs that have a deadline."""
-        self.cloudy: dict[int, Job] = {}
+        self.cloud_jobs: dict[int, Job] = {}
         """The jobs that may run on rented nodes."""
         self.tasks: dict[str, Task] = {}
-        self.backlog = Backlog()
+        self.ready_jobs = ReadyJobs()
         self.cores_in_use: Counter[str] = Counter()
         self.orders: list[Order] = []
         self.changed_jobs: set[Job] = set()
         self.changed_tasks: set[Task] = set()
         self._dependants: dict[str, list[Job]] = {}
         self._endings: deque[tuple[str, State]] = deque()
-        self._able: dict[Shape, list[Node]] = {}
+        self._eligible: dict[Shape, list[Node]] = {}
 
-    def able(self, shape: Shape) -> list[Node]:
+    def eligible_nodes(self, shape: Shape) -> list[Node]:
         """The nodes that could run a task of this shape, whatever their state."""
-        if shape not in self._able:
-            if len(self._able) > 1000:
-                self._able.clear()
-            self._able[shape] = [node for node in self.nodes.values() if node.could_run(shape)]
-        return self._able[shape]
+        if shape not in self._eligible:
+            if len(self._eligible) > 1000:
+                self._eligible.clear()
+            self._eligible[shape] = [node for node in self.nodes.values() if node.could_run(shape)]
+        return self._eligible[shape]
 
     @property
     def home_nodes(self) -> list[Node]:
         return [node for node in self.nodes.values() if not node.spec.rented]
 
     def nodes_changed(self) -> None:
-        self._able.clear()
+        self._eligible.clear()
 
     def add(self, job: Job, tasks: Sequence[Task], ended: Mapping[str, State], now: float) -> None:
         """Take in a new or restored job. `ended` has those of its dependencies that are over."""
         self.jobs[job.number] = job
         if job.request.deadline:
-            self.timed[job.number] = job
+            self.deadline_jobs[job.number] = job
         if job.request.cloud:
-            self.cloudy[job.number] = job
+            self.cloud_jobs[job.number] = job
         self.tasks.update((task.id, task) for task in tasks)
         waiting = [task for task in tasks if task.state == "waiting"]
-        job.suspects = [task for task in waiting if self._is_suspect(task)]
-        job.pile = Pile(task for task in waiting if not self._is_suspect(task))
+        job.quarantined = [task for task in waiting if self._is_quarantined(task)]
+        job.queue = TaskQueue(task for task in waiting if not self._is_quarantined(task))
         for task in tasks:
             if task.state == "running" and task.node in self.nodes:
-                self._seat(task, self.nodes[task.node], now)
+                self._assign(task, self.nodes[task.node], now)
             elif task.state == "running":
                 task.restarts += 1
                 self.requeue(task)
@@ -72,7 +72,7 @@ class SchedulerState:
                 self._meet(job, other, ended[other], now)
             else:
                 self._dependants.setdefault(other, []).append(job)
-        self.backlog.update(job)
+        self.ready_jobs.update(job)
 
     def cut(self, job: Job, units: int) -> Task:
         """Make the next units of divisible work into a task."""
@@ -94,13 +94,13 @@ class SchedulerState:
         """Count a waiting task as running on this node."""
         job = task.job
         self._leave_queue(task)
-        self._seat(task, node, now)
+        self._assign(task, node, now)
         task.node, task.why = node.name, ""
         task.started = now if task.started is None else task.started
         job.started = now if job.started is None else job.started
         self._set_state(task, "running")
 
-    def reprieve(self, task: Task, node: Node, now: float) -> None:
+    def readopt(self, task: Task, node: Node, now: float) -> None:
         """A task that was given up for lost is still there, so nothing of the loss stays on its record."""
         job = task.job
         if task.notes:
@@ -109,7 +109,7 @@ class SchedulerState:
         task.restarts, job.restarts = max(0, task.restarts - 1), max(0, job.restarts - 1)
         self.resume(task, node, now)
 
-    def unseat(self, task: Task, now: float, run_seconds: float | None = None) -> float:
+    def release(self, task: Task, now: float, run_seconds: float | None = None) -> float:
         """Free a running task's room and charge it. Returns the attempt's run time. `requeue` or `finish` follows."""
         job, node = task.job, self.nodes[task.node or ""]
         node.advance(now)
@@ -135,10 +135,10 @@ class SchedulerState:
         self.changed_jobs.add(task.job)
 
     def requeue(self, task: Task) -> None:
-        if self._is_suspect(task):
-            task.job.suspects.append(task)
+        if self._is_quarantined(task):
+            task.job.quarantined.append(task)
         else:
-            task.job.pile.add(task)
+            task.job.queue.add(task)
         self._set_state(task, "waiting")
 
     def restart(self, task: Task) -> None:
@@ -165,7 +165,7 @@ class SchedulerState:
     def end_task(self, task: Task, state: State, exit_code: int, why: str, now: float) -> None:
         """End a task that waits or runs."""
         if task.state == "running":
-            self.unseat(task, now)
+            self.release(task, now)
             self.orders.append(Order("kill", task.node or "", task.id, task.attempt))
         else:
             self._leave_queue(task)
@@ -175,16 +175,16 @@ class SchedulerState:
         if job.state in ENDED:
             return
         job.why = job.why or why
-        job.pile.hands = None
+        job.queue.per_node = None
         if job.uncut:
             self.finish(self.cut(job, job.uncut), state, exit_code, why, now)
-        for task in [*job.running.values(), *job.suspects, *reversed(job.pile.tasks)]:
+        for task in [*job.running.values(), *job.quarantined, *reversed(job.queue.tasks)]:
             self.end_task(task, state, exit_code, why, now)
 
     def note(self, task: Task, text: str) -> None:
-        task.notes = (*(note for note in task.notes if note != text), text)[-_MOST_NOTES:]
+        task.notes = (*(note for note in task.notes if note != text), text)[-_MAX_NOTES:]
         job, text = task.job, f"task {task.id}: {text}"
-        job.notes = (*(note for note in job.notes if note != text), text)[-_MOST_NOTES:] if job.is_array else ()
+        job.notes = (*(note for note in job.notes if note != text), text)[-_MAX_NOTES:] if job.is_array else ()
 
     def release_dependants(self, now: float) -> None:
         while self._endings:
@@ -197,19 +197,19 @@ class SchedulerState:
         if state != "done" and other in job.request.after_ok:
             how = "failed" if state == "failed" else "was cancelled"
             self.end_job(job, "cancelled", CANCELLED, f"job {other}, which it depends on, {how}", now)
-        self.backlog.update(job)
+        self.ready_jobs.update(job)
 
-    def _is_suspect(self, task: Task) -> bool:
+    def _is_quarantined(self, task: Task) -> bool:
         return task.crashes >= max(1, self.options.max_crashes - 1)
 
     def _leave_queue(self, task: Task) -> None:
-        if not task.job.pile.discard(task) and task in task.job.suspects:
-            task.job.suspects.remove(task)
+        if not task.job.queue.discard(task) and task in task.job.quarantined:
+            task.job.quarantined.remove(task)
 
-    def _seat(self, task: Task, node: Node, now: float) -> None:
+    def _assign(self, task: Task, node: Node, now: float) -> None:
         job = task.job
         node.advance(now)
-        task.cores = node.spec.cores if self._is_suspect(task) else job.shape.cores
+        task.cores = node.spec.cores if self._is_quarantined(task) else job.shape.cores
         task.run_mark = task.saved_mark = node.run_clock
         task.joule_mark, task.save_asked = node.joule_clock, None
         node.tasks[task.id] = job.running[task.id] = task
@@ -224,7 +224,7 @@ class SchedulerState:
         job.state = "running" if job.running else "waiting"
         self.changed_tasks.add(task)
         self.changed_jobs.add(job)
-        self.backlog.update(job)
+        self.ready_jobs.update(job)
 
     def _close_if_over(self, job: Job, now: float) -> None:
         if job.uncut or job.counts.get("waiting") or job.counts.get("running"):
@@ -232,6 +232,6 @@ class SchedulerState:
         job.state = "failed" if job.counts.get("failed") else "cancelled" if job.counts.get("cancelled") else "done"
         job.ended = now
         del self.jobs[job.number]
-        self.timed.pop(job.number, None)
-        self.cloudy.pop(job.number, None)
+        self.deadline_jobs.pop(job.number, None)
+        self.cloud_jobs.pop(job.number, None)
         self._endings.append((str(job.number), job.state))

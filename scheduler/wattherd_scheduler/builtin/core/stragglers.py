@@ -4,15 +4,15 @@ from wattherd_scheduler.builtin.core.batch import size_done, size_left
 from wattherd_scheduler.builtin.core.model import Node, Task
 from wattherd_scheduler.builtin.core.state import SchedulerState
 
-_LEAST_GAIN_SECONDS = 0.5
-_MOST_LOST_SECONDS = 60.0
+_MIN_GAIN_SECONDS = 0.5
+_MAX_LOST_SECONDS = 60.0
 _SETTLED_SECONDS = 30.0
 """A task of unknown length moves once it has lost so much against the faster node."""
 
 
-def stragglers(book: SchedulerState, now: float) -> list[Task]:
+def stragglers(state: SchedulerState, now: float) -> list[Task]:
     """Moves to and from rented nodes are a matter of money, and not decided here."""
-    nodes = sorted(book.home_nodes, key=lambda node: node.present_speed)
+    nodes = sorted(state.home_nodes, key=lambda node: node.present_speed)
     free = [node for node in nodes if node.takes_work and node.free_cores > 0]
     found: list[Task] = []
     for node in nodes:
@@ -48,4 +48,4 @@ def _gains(task: Task, slow: Node, fast: Node) -> bool:
     left = size_left(task, slow) * unit_seconds
     lost = 0.0 if request.checkpoint else min(size_done(task, slow), task.size) * unit_seconds
     there = (left if request.checkpoint else task.size * unit_seconds) / fast.present_speed
-    return lost / fast.speed <= _MOST_LOST_SECONDS and left / slow.present_speed > 2 * there + _LEAST_GAIN_SECONDS
+    return lost / fast.speed <= _MAX_LOST_SECONDS and left / slow.present_speed > 2 * there + _MIN_GAIN_SECONDS

@@ -14,14 +14,14 @@ def _key(task: Task) -> tuple[float, int]:
     return task.size, -task.number
 
 
-class Pile:
-    __slots__ = ("hands", "size", "tasks")
+class TaskQueue:
+    __slots__ = ("per_node", "size", "tasks")
 
     def __init__(self, tasks: Iterable[Task] = ()) -> None:
         self.tasks = sorted(tasks, key=_key)
         """The next to go is last."""
         self.size = sum(task.size for task in self.tasks)
-        self.hands: dict[str, Pile] | None = None
+        self.per_node: dict[str, TaskQueue] | None = None
         """Under work stealing, the same tasks as they were dealt to the nodes."""
 
     def add(self, task: Task) -> None:
@@ -35,6 +35,6 @@ class Pile:
             return False
         del tasks[at]
         self.size = self.size - task.size if tasks else 0.0
-        if self.hands:
-            any(hand.discard(task) for hand in self.hands.values())
+        if self.per_node:
+            any(hand.discard(task) for hand in self.per_node.values())
         return True

@@ -29,9 +29,9 @@ class QueueStore:
 
     def restore(self, scheduler: Scheduler, now: float) -> None:
         try:
-            rows.load_nodes(self.database.writer, scheduler.book.nodes)
+            rows.load_nodes(self.database.writer, scheduler.state.nodes)
             for job, tasks in list(rows.unfinished(self.database.writer)):
-                scheduler.book.add(job, tasks, self.ended_dependencies(job), now)
+                scheduler.state.add(job, tasks, self.ended_dependencies(job), now)
         except (sqlite3.Error, ValueError, TypeError, KeyError) as error:
             raise self.database.explained(error) from error
         scheduler.restored(now)
@@ -89,18 +89,18 @@ class QueueStore:
 
     def commit(self, scheduler: Scheduler) -> list[Job] | None:
         """Returns the jobs that ended, or None if nothing had changed. If it raises, the next call tries it again."""
-        book = scheduler.book
-        if not (book.changed_jobs or book.changed_tasks or scheduler.learnt):
+        state = scheduler.state
+        if not (state.changed_jobs or state.changed_tasks or scheduler.nodes_unsaved):
             return None
-        ended = [job for job in book.changed_jobs if job.ended is not None]
+        ended = [job for job in state.changed_jobs if job.ended is not None]
         with self.database.writing() as db:
-            rows.save(db, book.changed_jobs, book.changed_tasks)
+            rows.save(db, state.changed_jobs, state.changed_tasks)
             db.executemany("REPLACE INTO logs VALUES (?, ?, ?, ?)", self._logs)
             db.executemany("REPLACE INTO results VALUES (?, ?, ?)", self._results)
             rows.drop_payloads(db, [job.number for job in ended])
-            rows.save_nodes(db, book.home_nodes if scheduler.learnt else ())
+            rows.save_nodes(db, state.home_nodes if scheduler.nodes_unsaved else ())
         superseded = self._superseded
-        book.changed_jobs, book.changed_tasks, scheduler.learnt = set(), set(), False
+        state.changed_jobs, state.changed_tasks, scheduler.nodes_unsaved = set(), set(), False
         self._logs, self._results, self._superseded = [], [], []
         for path in superseded:
             path.unlink(missing_ok=True)
