@@ -10,7 +10,7 @@ import psutil
 
 from tests.helpers import until
 from wattherd_scheduler.api.jobs import Item, JobRequest
-from wattherd_scheduler.api.nodes import NodeSpec, Options
+from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.builtin.engine import BuiltinEngine
 from wattherd_scheduler.protocol import serialization
 from wattherd_scheduler.transport.local import LocalNode
@@ -24,7 +24,7 @@ class Cluster:
         self.folder = folder
         self.nodes = {name: LocalNode(name, folder / name) for name in nodes}
         self.specs = [NodeSpec(name, self.nodes[name], **spec) for name, spec in nodes.items()]
-        self.options = replace(Options(allow_root_jobs=True), **options)
+        self.options = replace(EngineOptions(allow_root_jobs=True), **options)
         self.open()
 
     def __enter__(self):

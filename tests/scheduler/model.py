@@ -3,9 +3,8 @@
 import itertools
 from dataclasses import replace
 
-from wattherd_scheduler.api.ids import NO_INDEX
-from wattherd_scheduler.api.jobs import JobRequest
-from wattherd_scheduler.api.nodes import NodeSpec, Options
+from wattherd_scheduler.api.jobs import NO_INDEX, JobRequest
+from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.builtin.core.demand import demand, why_waiting
 from wattherd_scheduler.builtin.core.model import Ending, Job, Task
 from wattherd_scheduler.builtin.core.scheduler import Scheduler
@@ -14,7 +13,7 @@ from wattherd_scheduler.builtin.core.scheduler import Scheduler
 class Model:
     def __init__(self, nodes, true_speeds=None, up=True, **options):
         specs = [NodeSpec(name, None, **spec) for name, spec in nodes.items()]
-        self.scheduler = Scheduler(specs, replace(Options(), **options))
+        self.scheduler = Scheduler(specs, replace(EngineOptions(), **options))
         self.state = self.scheduler.state
         self.nodes = self.state.nodes
         self.true_speeds = {spec.name: spec.speed for spec in specs} | (true_speeds or {})

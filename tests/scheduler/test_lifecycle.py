@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.scheduler.model import Model
-from wattherd_scheduler.api.nodes import Options
+from wattherd_scheduler.api.nodes import EngineOptions
 
 
 def vacate(model, name, frozen=()):
@@ -164,7 +164,7 @@ def test_a_nodes_energy_is_shared_by_cores():
 def test_a_node_that_leaves_the_site_gives_up_its_tasks():
     model = Model({"a": {}, "b": {}})
     task = model.task(model.submit())
-    model.scheduler.configure([model.nodes["b"].spec], Options(), model.now)
+    model.scheduler.configure([model.nodes["b"].spec], EngineOptions(), model.now)
     model.settle()
     assert (task.node, task.failures) == ("b", 0)
 

@@ -13,7 +13,7 @@ from wattherd.check.slurm import examine
 from wattherd.errors import UserError
 from wattherd.site import read_site
 from wattherd_scheduler.api.cloud import Placement
-from wattherd_scheduler.api.nodes import NodeSpec, Options, SlurmOptions
+from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec, SlurmOptions
 from wattherd_scheduler.slurm.engine import SlurmEngine
 from wattherd_scheduler.transport.local import LocalNode
 
@@ -70,7 +70,7 @@ def test_a_rented_node_runs_only_the_jobs_that_are_steered_to_it(version, tmp_pa
     agents = {name: LocalNode(name, tmp_path / name) for name in nodes}
     with Cluster(version, nodes, WATTHERDS_LINES + partitions) as slurm, powered(slurm, lambda n: agents[n].alive()):
         options = SlurmOptions(bin=slurm.bin, poll_seconds=0.5)
-        engine = SlurmEngine(tmp_path / "jobs", [NodeSpec("home", agents["home"])], Options(slurm=options))
+        engine = SlurmEngine(tmp_path / "jobs", [NodeSpec("home", agents["home"])], EngineOptions(slurm=options))
         engine.open(lambda *_: None)
         try:
             plain = slurm.sbatch("--wrap", "true")

@@ -18,7 +18,7 @@ from wattherd.cloud.state import AccountRegion, CloudState, CloudStore, Instance
 from wattherd.site.model import VERSION
 from wattherd.store.backup import back_up
 from wattherd.web.auth.accounts import Accounts
-from wattherd_scheduler.api.ids import NO_INDEX
+from wattherd_scheduler.api.jobs import NO_INDEX
 from wattherd_scheduler.slurm.store import SlurmStore
 
 SAMPLES = Path(__file__).with_name("samples")

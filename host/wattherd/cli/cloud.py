@@ -19,7 +19,7 @@ from wattherd.site import read_site
 from wattherd.site.pools import Pool
 from wattherd.site.wording import explain
 from wattherd_scheduler.api.cloud import CloudJob
-from wattherd_scheduler.api.shape import arch_name
+from wattherd_scheduler.api.nodes import arch_name
 
 OPTIONS = {"regions": "--region", "types": "--type", "speeds": "--speed", "revocations_per_hour": "--revocations"}
 HEADINGS = ("TYPE", "WHERE", "MARKET", "AN HOUR", "RUN", "CHECKPOINTS", "LOST", "COST", "SAVING")

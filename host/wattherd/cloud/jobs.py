@@ -15,7 +15,7 @@ from wattherd.site.nodes import NodeGroup
 from wattherd_scheduler.api import validation
 from wattherd_scheduler.api.cloud import CloudJob
 from wattherd_scheduler.api.jobs import ENDED, JobError, JobRequest, Jobs, JobView
-from wattherd_scheduler.api.shape import arch_name
+from wattherd_scheduler.api.nodes import arch_name
 
 
 class CloudJobs:

@@ -22,7 +22,7 @@ from wattherd.control.messages import Alarm
 from wattherd.model.cloud_status import CloudStatus
 from wattherd.model.interfaces import Commit
 from wattherd.site import Site
-from wattherd_scheduler.api.cloud import Renting
+from wattherd_scheduler.api.cloud import CloudEngine
 from wattherd_scheduler.api.nodes import NodeSpec
 from wattherd_scheduler.ssh import SshNode
 
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 class CloudService:
     """A `Driver`. It must be made before the engine is opened, which then still knows the tasks on its instances."""
 
-    def __init__(self, site: Site, data: Path, engine: Renting) -> None:
+    def __init__(self, site: Site, data: Path, engine: CloudEngine) -> None:
         self.site, self._engine = site, engine
         self.paused = False
         """Nothing is launched."""

@@ -25,10 +25,10 @@ from wattherd.server.null_engine import NullEngine
 from wattherd.site import Site
 from wattherd.tariffs.service import TariffService
 from wattherd_scheduler.api.engine import Demand, Engine
+from wattherd_scheduler.api.job_service import QueueError
 from wattherd_scheduler.api.jobs import Jobs
-from wattherd_scheduler.api.nodes import NodeSpec, Options
+from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.builtin.engine import BuiltinEngine
-from wattherd_scheduler.builtin.store.database import QueueError
 from wattherd_scheduler.slurm.engine import SlurmEngine
 
 ENGINE_FOLDER = "jobs"
@@ -181,5 +181,5 @@ def open_engine(site: Site, data: Path, specs: Sequence[NodeSpec]) -> Engine:
     return engine(data / ENGINE_FOLDER, specs, _options(site))
 
 
-def _options(site: Site) -> Options:
+def _options(site: Site) -> EngineOptions:
     return replace(site.scheduler.options(site.settings.allow_root_jobs), slurm=site.slurm.options())

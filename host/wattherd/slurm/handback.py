@@ -14,7 +14,7 @@ from wattherd.nodes.local import LocalSwitch
 from wattherd.server.drivers import ENGINE_FOLDER, open_engine
 from wattherd.site import Site
 from wattherd.store.folder import try_lock
-from wattherd_scheduler.builtin.store.database import QueueError
+from wattherd_scheduler.api.job_service import QueueError
 from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
 from wattherd_scheduler.slurm.nodes import SlurmNode
 from wattherd_scheduler.slurm.poller import RELEASED

@@ -58,7 +58,7 @@ class Placement(NamedTuple):
     home: bool = True
 
 
-class Renting(Protocol):
+class CloudEngine(Protocol):
     """Every method returns at once, and may be called from any thread."""
 
     def rent(self, nodes: Sequence[NodeSpec]) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Literal, NamedTuple, Protocol
 
-from wattherd_scheduler.api.cloud import Renting
+from wattherd_scheduler.api.cloud import CloudEngine
 from wattherd_scheduler.api.jobs import Jobs
-from wattherd_scheduler.api.nodes import NodeSpec, Options
+from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 
 NodeNews = Callable[[str, Literal["running", "stopped"]], None]
 
@@ -66,7 +66,7 @@ class ConcurrencyLimit(NamedTuple):
     why: str
 
 
-class Engine(Renting, Protocol):
+class Engine(CloudEngine, Protocol):
     """Runs jobs on the nodes. Every method but `open` and `close` returns at once. Any thread may call back."""
 
     jobs: Jobs
@@ -78,7 +78,7 @@ class Engine(Renting, Protocol):
         `on_node_state` is told "running" when a node can take work, and "stopped" when a running one is lost.
         """
 
-    def reconfigure(self, nodes: Sequence[NodeSpec], options: Options) -> None:
+    def reconfigure(self, nodes: Sequence[NodeSpec], options: EngineOptions) -> None:
         """Put a changed site into effect. This does not fail."""
 
     def demand(self) -> Demand:

@@ -1,13 +1,25 @@
-"""Jobs as their owners see them, whichever engine runs them."""
+"""Jobs as their owners describe and see them, whichever engine runs them."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
+T = TypeVar("T")
 State = Literal["waiting", "running", "done", "failed", "cancelled"]
+UNFINISHED: tuple[State, ...] = ("waiting", "running")
 ENDED: tuple[State, ...] = ("done", "failed", "cancelled")
+MAX_TASKS = 1_000_000
+"""The most tasks that one job may have."""
+CANNOT_RUN = 127
+"""The exit code of a task that no node could start, which is a shell's for a missing command."""
+NO_INDEX = -1
+"""The task number of a job that has just one task."""
+ID_PATTERN = r"[0-9]{1,18}(?:_[0-9]{1,18})?"
+"""Matches the id of a job, "12", or of one task of an array, "12_3"."""
+_ID = re.compile(ID_PATTERN)
 
 
 class JobError(Exception):
@@ -20,6 +32,28 @@ class NoSuchJob(JobError):
 
 class Unavailable(JobError):
     """The engine cannot take the request now, as on a full disk. Nothing was accepted."""
+
+
+def no_such_job(id: str) -> NoSuchJob:
+    return NoSuchJob(f"there is no job {id[:40]!r}; `wattherd jobs` lists the ids, such as 12 or 12_3")
+
+
+def task_id(job: int, number: int) -> str:
+    return str(job) if number == NO_INDEX else f"{job}_{number}"
+
+
+def is_id(text: str) -> bool:
+    return _ID.fullmatch(text) is not None
+
+
+def parse_id(id: str) -> tuple[int, int]:
+    """Return the job's number and the task's. Engines know an id by one spelling, so "012" names no job."""
+    if is_id(id):
+        job, _, task = id.partition("_")
+        numbers = int(job), int(task) if task else NO_INDEX
+        if numbers[0] and task_id(*numbers) == id:
+            return numbers
+    raise no_such_job(id)
 
 
 class File(NamedTuple):
@@ -40,73 +74,112 @@ class Item(NamedTuple):
     text: str | None = None
     """A line or a file's name. It replaces `{}` in the command, or is added to it, and is in WATTHERD_ITEM."""
     arguments: bytes = b""
-    """For a function: what `calls.pack_arguments` returned."""
+    """A function's arguments, from `serialization.pack_arguments`."""
     size: float | None = None
-    """How long it is beside the others, in any unit. The size of `input` if not given. Largest go first."""
+    """How long it runs beside the others, in any unit. The default is the size of `input`. The largest go first."""
     input: File | None = None
+
+
+class JobOption(NamedTuple):
+    """The rules for one field of `JobRequest`."""
+
+    set_by: Literal["any", "command", "function", "host"] = "any"
+    """Which kind of submission may set it. The host fills in the fields marked "host" itself."""
+    between: tuple[float, float] | None = None
+    """The lowest and highest value of a number."""
+    max_length: int | None = None
+    for_node: bool = False
+    """Whether it is sent to the agent, or to the runner under Slurm."""
+
+
+def option(default: T, **rules: Any) -> T:
+    """Declare a field of `JobRequest`. The keywords are the fields of `JobOption`."""
+    metadata = {"option": JobOption(**rules)}
+    if isinstance(default, dict):
+        return field(default_factory=default.copy, metadata=metadata)  # type: ignore[return-value]
+    return field(default=default, metadata=metadata)
 
 
 @dataclass(frozen=True)
 class JobRequest:
-    """A command or a function, to be run once, once for each of `items`, or on chunks of `units`."""
+    """A command or a function, to be run once, once for each of `items`, or on chunks of `units`.
 
-    owner: str
-    command: tuple[str, ...] = ()
-    function: bytes = b""
-    """What `calls.pack_function` returned. A generator function yields `state, progress` and takes `state=`."""
-    arguments: bytes = b""
-    """What `calls.pack_arguments` returned, for a function with no items."""
-    items: tuple[Item, ...] = ()
-    units: int = 0
+    This is the one declaration of a job's options. The checks, the API's bodies and OpenAPI, the Executor's keywords,
+    the stored row and the node's copy all follow from it. A new option needs a line here, and a flag with the same
+    name in `wattherd/cli/submit.py`. The names are keys in JSON and on disk, so they must not change.
+    """
+
+    owner: str = option("", set_by="host", max_length=200, for_node=True)
+    command: tuple[str, ...] = option((), set_by="command", for_node=True)
+    function: bytes = option(b"", set_by="host")
+    """From `serialization.pack_function`. A generator function yields `state, progress` and takes `state=`."""
+    arguments: bytes = option(b"", set_by="host")
+    """From `serialization.pack_arguments`, for a function with no items."""
+    items: tuple[Item, ...] = option((), set_by="command", max_length=MAX_TASKS)
+    units: int = option(0, set_by="command", between=(0, 10**15))
     """Divisible work. A function gets a `range` as its first argument; a command WATTHERD_START and WATTHERD_STOP."""
-    name: str = ""
-    folder: str | None = None
+    name: str = option("", max_length=200)
+    folder: str | None = option(None, for_node=True)
     """Where it runs. With None it gets an empty folder of its own on the node, which `inputs` and `outputs` need."""
-    environment: Mapping[str, str] = field(default_factory=dict)
-    python: str = ""
-    """For a function, the version that pickled it: "3.11"."""
-    interpreter: str = ""
+    environment: Mapping[str, str] = option({}, for_node=True)
+    python: str = option("", set_by="function", for_node=True)
+    """The version of Python that pickled the function, such as "3.11"."""
+    interpreter: str = option("", set_by="function", for_node=True)
     """The submitter's `sys.executable`, which is used on a node that has it."""
-    import_path: tuple[str, ...] = ()
+    import_path: tuple[str, ...] = option((), set_by="function", for_node=True)
     """The submitter's `sys.path`."""
-    cores: int = 1
-    memory_mb: int = 0
-    resources: Mapping[str, int] = field(default_factory=dict)
-    arch: str = ""
-    nodes: tuple[str, ...] = ()
-    """Run only on these."""
-    priority: int = 0
+    cores: int = option(1, between=(1, 100_000), for_node=True)
+    memory_mb: int = option(0, between=(0, 10**9), for_node=True)
+    resources: Mapping[str, int] = option({}, max_length=100, for_node=True)
+    arch: str = option("", max_length=50)
+    nodes: tuple[str, ...] = option((), max_length=100_000)
+    """The only nodes on which it may run. Empty allows all."""
+    priority: int = option(0, between=(-(10**6), 10**6))
     """Orders one owner's jobs, highest first."""
-    retries: int = 0
-    time_limit: float | None = None
+    retries: int = option(0, between=(0, 1000), for_node=True)
+    time_limit: float | None = option(None, between=(0.01, 10**9), for_node=True)
     """Seconds of run time for each task. Time asleep does not count."""
-    deadline: float | None = None
+    deadline: float | None = option(None, between=(10**9, 10**10))
     """Seconds since the epoch. The job then waits for the cheapest or cleanest hours before it."""
-    expected_seconds: float | None = None
-    """The run time of one task, or of all `units` in one task. `time_limit` if not given."""
-    at_once: int = 0
+    expected_seconds: float | None = option(None, between=(0.01, 10**12))
+    """The run time of one task, or of all `units` in one task. The default is `time_limit`."""
+    at_once: int = option(0, between=(0, MAX_TASKS))
     """The most tasks of this job that may run together; 0 for no bound."""
-    after_ok: tuple[str, ...] = ()
-    """Start when these jobs are done; be cancelled if one fails."""
-    after_any: tuple[str, ...] = ()
-    """Start when these jobs have ended, in whatever way."""
-    checkpoint: bool = False
+    after_ok: tuple[str, ...] = option((), max_length=10_000)
+    """It starts when these jobs are done, and is cancelled if one fails."""
+    after_any: tuple[str, ...] = option((), max_length=10_000)
+    """It starts when these jobs have ended, in whatever way."""
+    checkpoint: bool = option(False, set_by="command", for_node=True)
     """The command answers SIGUSR1 with a checkpoint, or the function is a generator."""
-    checkpoint_seconds: float | None = None
+    checkpoint_seconds: float | None = option(None, between=(0.01, 10**9), for_node=True)
     """Run time between periodic checkpoints. None takes the site's."""
-    inputs: tuple[File, ...] = ()
-    outputs: tuple[str, ...] = ()
+    inputs: tuple[File, ...] = option((), set_by="command", max_length=10_000, for_node=True)
+    outputs: tuple[str, ...] = option((), set_by="command", max_length=1000, for_node=True)
     """Glob patterns within the task's folder, of the files and folders to bring back."""
-    key: str = ""
+    key: str = option("", max_length=200)
     """Makes a retry safe: a second request with the same owner and key gets the first one's id."""
-    cloud: bool = False
-    """It may run on rented nodes."""
-    prepare: str = ""
+    cloud: bool = option(False)
+    """Whether it may run on cloud nodes."""
+    prepare: str = option("", set_by="command", for_node=True)
     """A shell line that runs once before each task's command. What it leaves in WATTHERD_PREPARED_DIR moves along."""
 
     @property
     def listed_name(self) -> str:
         return self.name or (os.path.basename(self.command[0]) if self.command else "function")
+
+    @property
+    def input_files(self) -> tuple[File, ...]:
+        """The files that all tasks get, and then each task's own."""
+        return (*self.inputs, *(item.input for item in self.items if item.input))
+
+    def for_node(self, site_checkpoint_seconds: float) -> dict[str, Any]:
+        """Return the options that a node needs to run the job, by name."""
+        options = {name: getattr(self, name) for name in _NODE_OPTIONS}
+        return options | {"checkpoint_seconds": self.checkpoint_seconds or site_checkpoint_seconds}
+
+
+JOB_OPTIONS: dict[str, JobOption] = {each.name: each.metadata["option"] for each in fields(JobRequest)}
+_NODE_OPTIONS = [name for name, rules in JOB_OPTIONS.items() if rules.for_node]
 
 
 class JobView(NamedTuple):
@@ -116,7 +189,7 @@ class JobView(NamedTuple):
     owner: str
     name: str
     command: tuple[str, ...]
-    """Empty for a function."""
+    """The program and its arguments, or nothing for a function."""
     state: State
     why: str
     """Why it waits, is held back or failed, in plain words. Empty when there is nothing to say."""
@@ -130,19 +203,19 @@ class JobView(NamedTuple):
     run_seconds: float
     energy_wh: float
     progress: float | None
-    """From 0 to 1, where it is known."""
+    """The share of the work that is done, from 0 to 1, where it is known."""
     exit_code: int | None
-    """As a shell gives it: 128 + N for signal N. For an array, the highest. Never None once it has ended."""
+    """The status as a shell gives it: 128 + N for signal N. An array has the highest. None until it ends."""
     restarts: int
     failures: int
-    """Retries used, and the last failure. Evictions are not among them."""
+    """How many attempts have failed. Evictions are not counted."""
     tasks: Mapping[str, int] | None
     """For a whole array or divisible job, how many tasks are in each state."""
     has_outputs: bool
     notes: tuple[str, ...]
     """What its owner should know, such as work lost to an eviction and how to checkpoint."""
     cost_usd: float = 0.0
-    """What it has cost on rented nodes."""
+    """What it has cost on cloud nodes."""
     saved_usd: float = 0.0
     """How much more that would have been on demand."""
 
@@ -158,11 +231,14 @@ class Result(NamedTuple):
     exit_code: int
     why: str
     value: bytes | None
-    """For `calls.unpack_result`. Empty if no function answered; None if it is large: fetch it with `Jobs.result`."""
+    """The pickled result. Empty if no function answered; None if it is large: fetch it with `Jobs.result`."""
 
 
 class Jobs(Protocol):
-    """Safe to call from any thread. Who may see or cancel what is for the caller to check, by `JobView.owner`."""
+    """An engine's job service, which any thread may call.
+
+    Who may see or cancel what is for the caller to check, by `JobView.owner`.
+    """
 
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:
         """Accept all or none, and return their ids once they are on disk."""
@@ -175,28 +251,28 @@ class Jobs(Protocol):
     def find(
         self, owner: str | None = None, states: Sequence[State] = (), before: str | None = None, limit: int = 100
     ) -> list[JobView]:
-        """Whole jobs, newest first. For the next page, pass the last id as `before`."""
+        """Return whole jobs, newest first. For the next page, pass the last id as `before`."""
 
     def tasks(self, id: str, states: Sequence[State] = (), after: str | None = None, limit: int = 100) -> list[JobView]:
-        """A job's tasks by number. For the next page, pass the last id as `after`."""
+        """Return a job's tasks by number. For the next page, pass the last id as `after`."""
 
     def counts(self) -> Mapping[str, int]:
-        """How many tasks are "waiting" and "running"."""
+        """Return how many tasks are "waiting" and "running"."""
 
     def wait(self, id: str, timeout: float) -> JobView:
-        """The job when it has ended, or as it is after `timeout` seconds."""
+        """Return the job when it has ended, or as it is after `timeout` seconds."""
 
     def collect(self, seen: Mapping[str, int], timeout: float, limit: int = 5000) -> list[Result]:
-        """Tasks in the order in which they ended, past the first `seen[job]` of each job. Waits for at least one."""
+        """Wait for ended tasks past the first `seen[job]` of each job, and return them in the order of their ends."""
 
     def result(self, id: str) -> bytes:
-        """What the function of an ended task gave, for `calls.unpack_result`."""
+        """Return what the function of an ended task gave, for `serialization.unpack_result`."""
 
     def log(self, id: str, offset: int = 0, timeout: float = 0.0) -> tuple[bytes, bool]:
-        """A task's output from `offset` (at most 1 MB), and whether that is the end for good. Waits for some."""
+        """Wait for a task's output from `offset`. Return at most 1 MB of it, and whether no more can follow."""
 
     def outputs(self, id: str) -> Path:
-        """A tar file of an ended task's outputs. A node made it: unpack it with `archive.unpack`."""
+        """Return a tar file of an ended task's outputs. A node made it: unpack it with `archive.unpack`."""
 
     def cancel(self, id: str, by: str) -> JobView:
         """End a job or one task. One that has ended stays as it is."""

@@ -1,11 +1,16 @@
-"""The built-in engine's nodes, and how it reaches their agents."""
+"""Nodes as the engines are told of them, and whether a task fits on one."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from wattherd_scheduler.api.jobs import JobRequest
 from wattherd_scheduler.protocol.channel import Stream
+
+_ARCH_NAMES = {"amd64": "x86_64", "x64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
 
 
 class AgentGone(OSError):
@@ -14,7 +19,7 @@ class AgentGone(OSError):
 
 class Transport(Protocol):
     def connect(self) -> Stream:
-        """A stream to the node's agent, within a time-out. Raises OSError, with words for a person.
+        """Open a stream to the node's agent within a time-out, or raise OSError with a message for a person.
 
         It is called from the node's own thread: at the start, often while the node is expected or has tasks, and now
         and then while it is stopped.
@@ -23,26 +28,28 @@ class Transport(Protocol):
 
 @dataclass(frozen=True)
 class NodeSpec:
+    """One node, as the site file or a cloud pool describes it."""
+
     name: str
     transport: Transport
     cores: int = 1
     speed: float = 1.0
     memory_mb: int = 0
-    """0 takes what the agent finds."""
+    """With 0, the memory that the agent finds is used."""
     resources: Mapping[str, int] = field(default_factory=dict)
     arch: str = ""
-    """Empty takes what the agent finds."""
+    """If empty, the architecture that the agent finds is used."""
     group: str = ""
-    """Nodes of one group are alike: a program that one lacks wakes no other."""
+    """Nodes of one group are alike: if one lacks a program, no other is woken for it."""
     keep: float = 0.0
     """The higher, the later the node is shed. Tasks that cannot move go to the highest."""
     suspends: bool = False
     """Its stop is a suspend, so tasks that cannot move are frozen on it."""
     low_priority: bool = False
     rented: bool = False
-    """A cloud node: it runs at full duty, and takes only the jobs that are steered to it."""
+    """It is a cloud node: it runs at full duty, and takes only the jobs whose `Placement` names it."""
     system: Mapping[str, Any] = field(default_factory=dict)
-    """JSON for the agent's `System.configure`; under "board", for its `Codes`."""
+    """JSON for the agent's `System.configure`; under "board", for its board client."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,7 @@ class SlurmOptions:
 
 
 @dataclass(frozen=True)
-class Options:
+class EngineOptions:
     """The site's settings for its engine. docs/scheduler.md explains them."""
 
     allow_root_jobs: bool = False
@@ -71,3 +78,75 @@ class Options:
     log_mb: float = 10.0
     keep_days: float = 30.0
     slurm: SlurmOptions = field(default_factory=SlurmOptions)
+
+
+def arch_name(text: str) -> str:
+    """Return the name that `uname -m` has for an architecture."""
+    return _ARCH_NAMES.get(text.lower(), text.lower())
+
+
+class Shape(NamedTuple):
+    """What each task of a job asks of a node."""
+
+    cores: int
+    memory_mb: int
+    resources: tuple[tuple[str, int], ...]
+    arch: str
+    nodes: frozenset[str]
+    barred: frozenset[str] = frozenset()
+    """Nodes that lack something that it needs, or are like one that does."""
+    rented: frozenset[str] = frozenset()
+    """The cloud nodes on which it may start."""
+    home: bool = True
+    """Whether it may start on the site's own nodes."""
+
+    @property
+    def at_home(self) -> Shape:
+        """The same needs, for the site's own nodes alone."""
+        return self._replace(rented=frozenset(), home=True) if self.rented or not self.home else self
+
+    @classmethod
+    def of(cls, request: JobRequest) -> Shape:
+        resources = tuple(sorted((name, n) for name, n in request.resources.items() if n))
+        return cls(request.cores, request.memory_mb, resources, arch_name(request.arch), frozenset(request.nodes))
+
+
+def count_slots(
+    cores: int,
+    memory_mb: int,
+    resources: Iterable[tuple[str, int]],
+    free_cores: int,
+    free_memory_mb: int | None,
+    free_resources: Mapping[str, int],
+) -> int:
+    """Return how many tasks with these needs fit into the free room. Memory that is unknown, None, sets no bound."""
+    slots = free_cores // cores
+    if memory_mb and free_memory_mb is not None:
+        slots = min(slots, free_memory_mb // memory_mb)
+    for name, count in resources:
+        if count:
+            slots = min(slots, free_resources.get(name, 0) // count)
+    return slots if slots > 0 else 0
+
+
+class Capacity(NamedTuple):
+    """What an empty node has to offer. A memory of 0 or an empty architecture is unknown, and suits any task."""
+
+    name: str
+    cores: int
+    memory_mb: int
+    resources: Mapping[str, int]
+    arch: str
+
+    @classmethod
+    def of(cls, spec: NodeSpec, found_memory_mb: int = 0, found_arch: str = "") -> Capacity:
+        """Return the capacity that the spec states, completed by what the node's agent has found."""
+        arch = arch_name(spec.arch or found_arch)
+        return cls(spec.name, spec.cores, spec.memory_mb or found_memory_mb, spec.resources, arch)
+
+    def slots(self, shape: Shape) -> int:
+        """Return how many tasks of this shape the node could run at once, which is 0 if it does not suit them."""
+        if (shape.arch and self.arch and shape.arch != self.arch) or (shape.nodes and self.name not in shape.nodes):
+            return 0
+        memory_mb = self.memory_mb or None
+        return count_slots(shape.cores, shape.memory_mb, shape.resources, self.cores, memory_mb, self.resources)

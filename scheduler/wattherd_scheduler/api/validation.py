@@ -1,35 +1,22 @@
-"""What a job request may hold."""
+"""The checks that a job request must pass on either engine. Each raises JobError with the cure."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from wattherd_scheduler.api.jobs import File, JobError, JobRequest
-from wattherd_scheduler.api.shape import NodeCapacity, Shape, arch_name
+from wattherd_scheduler.api.jobs import JOB_OPTIONS, JobError, JobRequest
+from wattherd_scheduler.api.nodes import Capacity, Shape
 from wattherd_scheduler.protocol.framing import MAX_DATA
 
-MAX_ITEMS = 1_000_000
 MAX_QUEUED = 2_000_000
 MAX_TEXT = 1 << 20
 _MAX_WORD = 128 << 10
-_RANGES: dict[str, tuple[float, float]] = {
-    "cores": (1, 100_000),
-    "memory_mb": (0, 10**9),
-    "priority": (-(10**6), 10**6),
-    "retries": (0, 1000),
-    "at_once": (0, MAX_ITEMS),
-    "units": (0, 10**15),
-    "time_limit": (0.01, 10**9),
-    "deadline": (10**9, 10**10),
-    "expected_seconds": (0.01, 10**12),
-    "checkpoint_seconds": (0.01, 10**9),
-}
-_LENGTHS = {"items": MAX_ITEMS, "inputs": 10_000, "outputs": 1000, "after_ok": 10_000, "after_any": 10_000}
-_LENGTHS |= {"resources": 100, "name": 200, "owner": 200, "key": 200, "arch": 50, "nodes": 100_000}
-_UNFIT = re.compile("[\0\ud800-\udfff]")
+_RANGES = {name: rules.between for name, rules in JOB_OPTIONS.items() if rules.between}
+_LENGTHS = {name: rules.max_length for name, rules in JOB_OPTIONS.items() if rules.max_length}
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 def check(request: JobRequest) -> None:
-    """Raises JobError."""
+    """Check the request in itself, whatever the site has."""
     for name, (least, most) in _RANGES.items():
         value = getattr(request, name)
         if value is not None and not least <= value <= most:
@@ -45,23 +32,23 @@ def check(request: JobRequest) -> None:
     _check_files(request)
 
 
-def check_fits(request: JobRequest, nodes: Sequence[NodeCapacity]) -> None:
-    """Say which of its needs no node meets. The cloud may meet any."""
+def check_fits(request: JobRequest, nodes: Sequence[Capacity]) -> None:
+    """Check that one of the site's nodes could run a task, or say which need none meets. The cloud may meet any."""
     shape = Shape.of(request)
     if unknown := shape.nodes - {node.name for node in nodes}:
         raise JobError(f"the site has no node {min(unknown)!r}; `wattherd status` lists the nodes")
-    if request.cloud or any(node.could_run(shape) for node in nodes):
+    if request.cloud or any(node.slots(shape) for node in nodes):
         return
     nodes = [node for node in nodes if node.name in shape.nodes or not shape.nodes]
     if not nodes:
         raise JobError("no node runs jobs; give the site file's [[nodes]] a driver")
-    needs = [("cores", shape.cores, [node.spec.cores for node in nodes])]
+    needs = [("cores", shape.cores, [node.cores for node in nodes])]
     needs += [("MB of memory", shape.memory_mb, [node.memory_mb or shape.memory_mb for node in nodes])]
-    needs += [(f"of {name}", count, [n.spec.resources.get(name, 0) for n in nodes]) for name, count in shape.resources]
+    needs += [(f"of {name}", count, [n.resources.get(name, 0) for n in nodes]) for name, count in shape.resources]
     for what, count, offers in needs:
         if count > max(offers):
             raise JobError(f"no node has {count:,} {what}; the most on one node is {max(offers):,}")
-    kinds = {arch_name(node.spec.arch or node.found_arch) for node in nodes}
+    kinds = {node.arch for node in nodes}
     if shape.arch and not kinds & {shape.arch, ""}:
         raise JobError(f"no node is {request.arch}; there are {', '.join(sorted(kinds))}")
     raise JobError("no one node has all the cores, memory, resources and architecture that the job asks for")
@@ -86,14 +73,14 @@ def _check_kind(request: JobRequest) -> None:
 
 
 def _check_text(request: JobRequest) -> None:
-    """Bytes that are no UTF-8 may stand in a command or the environment, as they may on any Unix."""
+    """Check the request's texts. As on any Unix, a command or the environment may hold bytes that are not UTF-8."""
     words = [*request.command, *request.environment, *request.environment.values(), *request.import_path]
     words += [*request.outputs, request.folder or "", request.interpreter, request.prepare, *request.resources]
     if sum(map(len, words)) > MAX_TEXT or max(map(len, words)) > _MAX_WORD:
         raise JobError("the command and environment may take 1 MB, and 128 kB a word; put the rest in a file")
     if "\0" in "".join(words) or any("=" in name or not name for name in request.environment):
         raise JobError("the command or environment holds a NUL character, or a variable's name holds =")
-    if _UNFIT.search(request.owner + request.name + request.key + request.arch):
+    if _NOT_TEXT.search(request.owner + request.name + request.key + request.arch):
         raise JobError("the job's name holds a character that is not text")
     if request.folder is not None and not request.folder.startswith("/"):
         raise JobError(f"the folder {request.folder[:200]!r} must be an absolute path")
@@ -105,18 +92,14 @@ def _check_items(request: JobRequest) -> None:
     for item in request.items:
         if not 0 <= item.number <= 10**15 or not 0 <= (item.size or 0) <= 1e18:
             raise JobError(f"task {item.number}: its number and size must not be negative or above 10^15")
-        if item.text and (len(item.text) > _MAX_WORD or _UNFIT.search(item.text)):
+        if item.text and (len(item.text) > _MAX_WORD or _NOT_TEXT.search(item.text)):
             raise JobError(f"task {item.number}: its line is over 128 kB or is not text; save the list as UTF-8")
 
 
 def _check_files(request: JobRequest) -> None:
-    files = list(input_files(request))
+    files = request.input_files
     if (files or request.outputs) and request.folder is not None:
         raise JobError("a job with input or output files runs in a folder of its own; give it no folder")
     for name in (*(file.name for file in files), *request.outputs):
         if name.startswith("/") or ".." in name.split("/") or "\0" in name or not name.strip("./") or len(name) > 4000:
             raise JobError(f"{name[:200]!r} must be a path inside the job's folder, with no .. in it")
-
-
-def input_files(request: JobRequest) -> Iterable[File]:
-    return (*request.inputs, *(item.input for item in request.items if item.input))

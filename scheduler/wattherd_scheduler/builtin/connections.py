@@ -5,7 +5,7 @@ from functools import partial
 from typing import Literal
 
 from wattherd_scheduler.api.engine import NodeNews
-from wattherd_scheduler.api.nodes import NodeSpec, Options
+from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.builtin.core.model import Job
 from wattherd_scheduler.builtin.core.scheduler import Scheduler
 from wattherd_scheduler.builtin.session import AgentSession
@@ -32,7 +32,7 @@ class AgentConnections:
         self._when_vacated: dict[str, list[Callable[[], None]]] = {}
         self._next_pulse = 0.0
 
-    def configure(self, specs: Sequence[NodeSpec], options: Options) -> None:
+    def configure(self, specs: Sequence[NodeSpec], options: EngineOptions) -> None:
         """The scheduler must have these nodes before it hears from them."""
         before, store = self.lines, self._store
         make = partial(AgentConnection, queue_id=store.database.id, spool=store.files.spool, deliver=self._deliver)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wattherd_scheduler.api.cloud import CloudJob, Placement
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Engine, NodeNews
-from wattherd_scheduler.api.nodes import NodeSpec, Options
+from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.builtin.core import cloud, deadlines
 from wattherd_scheduler.builtin.jobs import BuiltinJobs
 from wattherd_scheduler.builtin.loop import EngineLoop
@@ -19,8 +19,8 @@ class BuiltinEngine(Engine):
 
     _loop: EngineLoop
 
-    def __init__(self, folder: Path, nodes: Sequence[NodeSpec], options: Options | None = None) -> None:
-        self._folder, self._nodes, self._options = folder, nodes, options or Options()
+    def __init__(self, folder: Path, nodes: Sequence[NodeSpec], options: EngineOptions | None = None) -> None:
+        self._folder, self._nodes, self._options = folder, nodes, options or EngineOptions()
         self._rented: Sequence[NodeSpec] = ()
         self._is_open = False
         self._configuring = threading.Lock()
@@ -60,7 +60,7 @@ class BuiltinEngine(Engine):
     def close(self) -> None:
         self._loop.close()
 
-    def reconfigure(self, nodes: Sequence[NodeSpec], options: Options) -> None:
+    def reconfigure(self, nodes: Sequence[NodeSpec], options: EngineOptions) -> None:
         """Take a changed site. The tasks of a node that has left it run elsewhere."""
         with self._configuring:
             self._nodes, self._options = nodes, options

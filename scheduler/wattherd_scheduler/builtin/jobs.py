@@ -1,33 +1,47 @@
 """The built-in engine's `Jobs`. It reads only what is committed, so nothing that it says can be lost."""
 
 import sqlite3
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from wattherd_scheduler.api import validation
-from wattherd_scheduler.api.ids import NO_INDEX, no_such_job, parse_id, task_id
-from wattherd_scheduler.api.jobs import ENDED, JobError, JobRequest, JobView, Result, State, Unavailable
-from wattherd_scheduler.api.paging import page_size, state_among
+from wattherd_scheduler.api.job_service import (
+    MAX_INLINE_BYTES,
+    MAX_LOG_BYTES,
+    MAX_SQL_INT,
+    JobService,
+    number_before,
+    page_size,
+    state_among,
+    task_page,
+)
+from wattherd_scheduler.api.jobs import (
+    ENDED,
+    NO_INDEX,
+    JobError,
+    JobRequest,
+    JobView,
+    Result,
+    State,
+    Unavailable,
+    no_such_job,
+    parse_id,
+    task_id,
+)
 from wattherd_scheduler.builtin.core.model import Job, Task
 from wattherd_scheduler.builtin.loop import EngineLoop
 from wattherd_scheduler.builtin.store import rows
 from wattherd_scheduler.builtin.views import Viewer
 
-T = TypeVar("T")
-_INLINE_BYTES = 64 << 10
-_REPLY_BYTES = 8 << 20
-_LOG_BYTES = 1 << 20
-_MIN_PAUSE_SECONDS = 0.005
+_MAX_REPLY_BYTES = 8 << 20
 _RESULTS = f"""
 SELECT tasks.number, state, exit_code, why,
-    CASE WHEN coalesce(length(data), 0) <= {_INLINE_BYTES} THEN coalesce(data, x'') END
+    CASE WHEN coalesce(length(data), 0) <= {MAX_INLINE_BYTES} THEN coalesce(data, x'') END
 FROM tasks INDEXED BY tasks_by_rank LEFT JOIN results USING (job, number) WHERE job = ? AND rank >= ? ORDER BY rank
 """
 
 
-class BuiltinJobs:
+class BuiltinJobs(JobService):
     def __init__(self, loop: EngineLoop) -> None:
         self._loop = loop
         self._database = loop.store.database
@@ -35,11 +49,11 @@ class BuiltinJobs:
 
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:
         with self._loop.lock:
-            nodes = self._loop.state.home_nodes
+            nodes = [node.capacity for node in self._loop.state.home_nodes]
         for request in requests:
             validation.check(request)
             validation.check_fits(request, nodes)
-            for file in validation.input_files(request):
+            for file in request.input_files:
                 self._files.size(file)
             for id in request.after_ok + request.after_any:
                 self.get(id)
@@ -65,19 +79,17 @@ class BuiltinJobs:
         if states and not set(states) & set(ENDED):
             where.append("ended IS NULL")
         query = f"{rows.JOBS} WHERE {' AND '.join(where)} ORDER BY number DESC LIMIT :limit"
-        values = {"before": parse_id(before)[0] if before else 1 << 62, "owner": owner, "limit": page_size(limit)}
+        values = {"before": number_before(before), "owner": owner, "limit": page_size(limit)}
         with self._database.reading() as db:
             jobs = [rows.to_job(row) for row in db.execute(query, values)]
             found = [job if job.is_array else _task(db, job, NO_INDEX) for job in jobs]
         return self._views(found)
 
     def tasks(self, id: str, states: Sequence[State] = (), after: str | None = None, limit: int = 100) -> list[JobView]:
-        query = f"SELECT * FROM tasks WHERE job = ? AND number > ? AND {state_among(states)} ORDER BY number LIMIT ?"
         with self._database.reading() as db:
             job = _look_up(db, id)
             job = job if isinstance(job, Job) else job.job
-            values = job.number, parse_id(after)[1] if after else NO_INDEX - 1, page_size(limit)
-            found = [rows.to_task(job, row) for row in db.execute(query, values)]
+            found = [rows.to_task(job, row) for row in db.execute(*task_page(job.number, states, after, limit))]
         return self._views(found)
 
     def counts(self) -> Mapping[str, int]:
@@ -85,60 +97,41 @@ class BuiltinJobs:
             running = sum(len(node.tasks) for node in self._loop.state.nodes.values())
             return {"waiting": len(self._loop.state.tasks) - running, "running": running}
 
-    def wait(self, id: str, timeout: float) -> JobView:
-        number, task = parse_id(id)
-        state = self._loop.state
-
-        def has_ended() -> bool:
-            is_live = number in state.jobs if task == NO_INDEX else id in state.tasks
-            return not is_live and self.get(id).state in ENDED
-
-        self._poll(has_ended, timeout, pause=0.0)
-        return self.get(id)
-
     def collect(self, seen: Mapping[str, int], timeout: float, limit: int = 5000) -> list[Result]:
         numbers = {parse_id(id)[0]: count for id, count in seen.items()}
         with self._database.reading() as db:
             for number in numbers.keys() - self._loop.state.jobs.keys():
                 if not db.execute("SELECT 1 FROM jobs WHERE number = ?", (number,)).fetchone():
                     raise no_such_job(str(number))
-        return self._poll(lambda: self._results(numbers, page_size(limit)), timeout, pause=0.0)
+        return self._poll(lambda: self._results(numbers, page_size(limit)), timeout)
 
     def result(self, id: str) -> bytes:
+        self._require_ended_task(id)
         with self._database.reading() as db:
-            task = _ended_task(db, id)
-            query = "SELECT data FROM results WHERE job = ? AND number = ?"
-            row = db.execute(query, (task.job.number, task.number)).fetchone()
+            row = db.execute("SELECT data FROM results WHERE job = ? AND number = ?", parse_id(id)).fetchone()
         return row[0] if row else b""
 
-    def log(self, id: str, offset: int = 0, timeout: float = 0.0) -> tuple[bytes, bool]:
-        def read() -> tuple[bytes, bool] | None:
-            data, is_all = self._log(id, min(max(offset, 0), 1 << 62))
-            return (data, is_all) if data or is_all else None
-
-        return self._poll(read, timeout, pause=_MIN_PAUSE_SECONDS) or (b"", False)
-
     def outputs(self, id: str) -> Path:
-        with self._database.reading() as db:
-            task = _ended_task(db, id)
-        if not task.has_outputs:
+        if not self._require_ended_task(id).has_outputs:
             raise JobError(f"job {id} brought back no files")
-        return self._files.outputs(task.job.number, task.number)
+        return self._files.outputs(*parse_id(id))
 
     def cancel(self, id: str, by: str) -> JobView:
         self.get(id)
         self._loop.cancel(id, by)
         return self.get(id)
 
-    def _poll(self, look: Callable[[], T], timeout: float, pause: float) -> T:
-        """Look again after each commit."""
-        deadline = time.monotonic() + timeout
-        while True:
-            commits = self._loop.commits
-            found = look()
-            if found or not self._loop.await_commit(commits, deadline - time.monotonic()):
-                return found
-            time.sleep(pause)
+    def _change_count(self) -> int:
+        return self._loop.commits
+
+    def _await_change(self, seen: int, timeout: float) -> bool:
+        return self._loop.await_commit(seen, timeout)
+
+    def _has_ended(self, id: str) -> bool:
+        """Spare the database while the job is still in the scheduler's memory."""
+        number, task = parse_id(id)
+        is_live = number in self._loop.state.jobs if task == NO_INDEX else id in self._loop.state.tasks
+        return not is_live and super()._has_ended(id)
 
     def _views(self, found: Sequence[Job | Task]) -> list[JobView]:
         with self._loop.lock:
@@ -153,24 +146,25 @@ class BuiltinJobs:
                 live = self._loop.state.jobs.get(job)
                 if live and sum(live.counts.get(state, 0) for state in ENDED) <= count:
                     continue
-                for number, state, exit_code, why, value in db.execute(_RESULTS, (job, min(count, 1 << 62))):
+                for number, state, exit_code, why, value in db.execute(_RESULTS, (job, min(count, MAX_SQL_INT))):
                     index = None if number == NO_INDEX else number
                     results.append(Result(task_id(job, number), str(job), index, state, exit_code, why, value))
                     size += len(value or b"")
-                    if len(results) >= limit or size > _REPLY_BYTES:
+                    if len(results) >= limit or size > _MAX_REPLY_BYTES:
                         return results
         return results
 
-    def _log(self, id: str, offset: int) -> tuple[bytes, bool]:
+    def _read_log(self, id: str, offset: int) -> tuple[bytes, bool]:
         data = bytearray()
         with self._database.reading() as db:
-            task = _one_task(db, id)
+            task = _look_up(db, id)
+            assert isinstance(task, Task)
             query = "SELECT stop, data FROM logs WHERE job = ? AND number = ? AND stop > ? ORDER BY stop"
             for stop, piece in db.execute(query, (task.job.number, task.number, offset)):
                 data += piece[max(0, offset - (stop - len(piece))) :]
-                if len(data) >= _LOG_BYTES:
+                if len(data) >= MAX_LOG_BYTES:
                     break
-        del data[_LOG_BYTES:]
+        del data[MAX_LOG_BYTES:]
         return bytes(data), task.state in ENDED and offset + len(data) >= task.log_size
 
 
@@ -189,18 +183,3 @@ def _look_up(db: sqlite3.Connection, id: str) -> Job | Task:
         raise no_such_job(id)
     job = rows.to_job(row)
     return job if job.is_array and task == NO_INDEX else _task(db, job, task)
-
-
-def _one_task(db: sqlite3.Connection, id: str) -> Task:
-    found = _look_up(db, id)
-    if isinstance(found, Job):
-        first = db.execute("SELECT min(number) FROM tasks WHERE job = ?", (found.number,)).fetchone()[0]
-        raise JobError(f"job {id} has many tasks; name one, such as {id}_{first or 0}")
-    return found
-
-
-def _ended_task(db: sqlite3.Connection, id: str) -> Task:
-    task = _one_task(db, id)
-    if task.state not in ENDED:
-        raise JobError(f"job {id} has not ended; wait for it first")
-    return task

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from wattherd_scheduler.api.engine import Demand, NodeNews
 from wattherd_scheduler.api.jobs import JobRequest, Unavailable
-from wattherd_scheduler.api.nodes import NodeSpec, Options
+from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.builtin.connections import AgentConnections
 from wattherd_scheduler.builtin.core.demand import demand
 from wattherd_scheduler.builtin.core.model import Job, RuntimeEstimate
@@ -30,7 +30,7 @@ _MAX_RUNTIME_ESTIMATES = 1000
 
 
 class EngineLoop:
-    def __init__(self, folder: Path, nodes: Sequence[NodeSpec], options: Options, news: NodeNews) -> None:
+    def __init__(self, folder: Path, nodes: Sequence[NodeSpec], options: EngineOptions, news: NodeNews) -> None:
         self._epoch = time.time() - time.monotonic()
         self.store = QueueStore(folder)
         self.scheduler = Scheduler(nodes, options)

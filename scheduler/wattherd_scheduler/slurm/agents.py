@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from wattherd_scheduler.agent.slurm.throttle import SlurmOrders
-from wattherd_scheduler.api.nodes import NodeSpec, Options
+from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.protocol.framing import Message
 from wattherd_scheduler.slurm.lifecycle import ManagedNode, NodeLifecycle
 from wattherd_scheduler.transport.connection import AgentConnection, Deliver
@@ -24,7 +24,7 @@ class SlurmAgents:
         self._told: dict[str, SlurmOrders] = {}
         self._expected: dict[str, float] = {}
 
-    def configure(self, specs: Sequence[NodeSpec], options: Options) -> None:
+    def configure(self, specs: Sequence[NodeSpec], options: EngineOptions) -> None:
         before, self.lines = self.lines, {}
         for spec in specs:
             line = before.pop(spec.name, None)

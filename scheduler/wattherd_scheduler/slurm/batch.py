@@ -12,11 +12,8 @@ from typing import NamedTuple
 
 from wattherd_scheduler.agent.launch import chown_tree
 from wattherd_scheduler.agent.slurm.runner import VERSION
-from wattherd_scheduler.api import validation
-from wattherd_scheduler.api.ids import NO_INDEX
-from wattherd_scheduler.api.jobs import JobError, JobRequest
-from wattherd_scheduler.api.nodes import NodeSpec
-from wattherd_scheduler.api.shape import arch_name
+from wattherd_scheduler.api.jobs import NO_INDEX, JobError, JobRequest
+from wattherd_scheduler.api.nodes import NodeSpec, arch_name
 from wattherd_scheduler.system.accounts import Account, account_for
 from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.system.policy import NodePolicy
@@ -130,7 +127,7 @@ def _fill(folder: Path, request: JobRequest, uploads: Mapping[str, Path], cores:
     for name, data in (pickles | {"function": request.function, "arguments": request.arguments}).items():
         if data:
             (folder / name).write_bytes(data)
-    for key in {file.key for file in validation.input_files(request)}:
+    for key in {file.key for file in request.input_files}:
         shutil.copyfile(uploads[key], folder / f"{key}.input")
     return list(tasks) or [NO_INDEX]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from wattherd_scheduler.api.cloud import CloudJob, Placement, RunningTask
-from wattherd_scheduler.api.shape import arch_name
+from wattherd_scheduler.api.nodes import arch_name
 from wattherd_scheduler.slurm.lifecycle import NodeLifecycle
 from wattherd_scheduler.slurm.queue import ON_NODES, Needs, SlurmJob
 from wattherd_scheduler.slurm.snapshot import ClusterSnapshot

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wattherd_scheduler.api.cloud import CloudJob, Placement
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Engine, NodeNews
-from wattherd_scheduler.api.nodes import NodeSpec, Options
+from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.protocol.channel import Channel
 from wattherd_scheduler.protocol.framing import Message
 from wattherd_scheduler.slurm import demand, orders
@@ -30,7 +30,7 @@ _SAVE_SECONDS = 10.0
 class SlurmEngine(Engine):
     """Keeps its records in `folder`. `open` may raise `QueueError`."""
 
-    def __init__(self, folder: Path, nodes: Sequence[NodeSpec], options: Options) -> None:
+    def __init__(self, folder: Path, nodes: Sequence[NodeSpec], options: EngineOptions) -> None:
         slurm = SlurmClient(options.slurm)
         self._folder, self._nodes, self._options = folder, nodes, options
         self._lock = threading.RLock()
@@ -98,7 +98,7 @@ class SlurmEngine(Engine):
     def account(self, watts: Mapping[str, float], why_work_waits: str) -> None:
         self._poller.watts, self._poller.power_reason = watts, why_work_waits
 
-    def reconfigure(self, nodes: Sequence[NodeSpec], options: Options) -> None:
+    def reconfigure(self, nodes: Sequence[NodeSpec], options: EngineOptions) -> None:
         with self._lock:
             self._nodes, self._options = nodes, options
             self._poller.options = options

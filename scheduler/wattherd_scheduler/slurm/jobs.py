@@ -12,10 +12,21 @@ from pathlib import Path
 from typing import TypeVar
 
 from wattherd_scheduler.api import validation
-from wattherd_scheduler.api.ids import NO_INDEX, no_such_job, parse_id, task_id
-from wattherd_scheduler.api.jobs import ENDED, JobError, JobRequest, JobView, Result, State, Unavailable
-from wattherd_scheduler.api.paging import page_size, state_among
-from wattherd_scheduler.builtin.core.model import Node
+from wattherd_scheduler.api.job_service import page_size, state_among
+from wattherd_scheduler.api.jobs import (
+    ENDED,
+    NO_INDEX,
+    JobError,
+    JobRequest,
+    JobView,
+    Result,
+    State,
+    Unavailable,
+    no_such_job,
+    parse_id,
+    task_id,
+)
+from wattherd_scheduler.api.nodes import Capacity
 from wattherd_scheduler.protocol.channel import fresh_path
 from wattherd_scheduler.protocol.framing import MAX_DATA
 from wattherd_scheduler.slurm import batch, spool
@@ -40,11 +51,11 @@ class SlurmJobs:
         if self._poller.slurm.options.folder is None:
             cure = "name one that the host shares with the nodes as folder under [slurm], or use sbatch"
             raise JobError(f"the site has no folder for jobs' files; {cure}")
-        nodes = [Node(spec) for spec in self._poller.specs.values() if not spec.rented]
+        nodes = [Capacity.of(spec) for spec in self._poller.specs.values() if not spec.rented]
         for request in requests:
             validation.check(request)
             validation.check_fits(request, nodes)
-            for file in validation.input_files(request):
+            for file in request.input_files:
                 self._files.size(file)
         made: list[str] = []
         with self._submitting:
@@ -160,7 +171,7 @@ class SlurmJobs:
         }
         is_doomed = any(job.state in ("failed", "cancelled") for job in awaited["ok"])
         after = [f"after{kind}:{job.id}" for kind, jobs in awaited.items() for job in jobs if job.state not in ENDED]
-        uploads = {file.key: self._files.uploaded(file.key) for file in validation.input_files(request)}
+        uploads = {file.key: self._files.uploaded(file.key) for file in request.input_files}
         home = {name: spec for name, spec in self._poller.specs.items() if not spec.rented}
         laid = batch.lay_out(request, root, uploads, home, self._poller.options.checkpoint_seconds)
         options = [*laid.options, *[f"--dependency={','.join(after)}"] * bool(after), *["--hold"] * is_doomed]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from wattherd_scheduler.api.cloud import CloudJob, Placement
-from wattherd_scheduler.api.nodes import NodeSpec, Options
+from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.slurm import cloud, demand, orders, reconcile, time_limits
 from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError, SlurmUnreachable
 from wattherd_scheduler.slurm.lifecycle import NodeLifecycle
@@ -39,7 +39,7 @@ class SlurmPoller:
     ) -> None:
         self.slurm, self.keeper = slurm, keeper
         self.specs: Mapping[str, NodeSpec] = {}
-        self.options = Options()
+        self.options = EngineOptions()
         self.are_nodes_off = False
         self.watts: Mapping[str, float] = {}
         self.power_reason = ""

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from wattherd_scheduler.api.ids import NO_INDEX
-from wattherd_scheduler.builtin.store.database import QueueError
+from wattherd_scheduler.api.job_service import QueueError
+from wattherd_scheduler.api.jobs import NO_INDEX
 from wattherd_scheduler.slurm import endings, spool
 from wattherd_scheduler.slurm.queue import ON_NODES, WAITING, SlurmJob
 from wattherd_scheduler.slurm.snapshot import ClusterSnapshot

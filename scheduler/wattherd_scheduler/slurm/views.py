@@ -3,9 +3,8 @@
 import json
 import sqlite3
 
-from wattherd_scheduler.api.ids import task_id
-from wattherd_scheduler.api.jobs import ENDED, JobView
-from wattherd_scheduler.builtin.core.demand import why_slowed
+from wattherd_scheduler.api.job_service import why_slowed
+from wattherd_scheduler.api.jobs import ENDED, JobView, task_id
 from wattherd_scheduler.slurm.endings import why_waiting
 from wattherd_scheduler.slurm.poller import SlurmPoller
 from wattherd_scheduler.slurm.store import SlurmStore

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from wattherd_scheduler.api.nodes import AgentGone, NodeSpec, Options
+from wattherd_scheduler.api.nodes import AgentGone, EngineOptions, NodeSpec
 from wattherd_scheduler.protocol.channel import LEASE_SECONDS, Channel
 from wattherd_scheduler.protocol.framing import VERSION, Message
 from wattherd_scheduler.util.files import sync_path
@@ -20,7 +20,7 @@ Deliver = Callable[["AgentConnection", Channel | None, list[Message]], None]
 class AgentConnection:
     """Besides the agent's messages it delivers "unlinked" when a link ends, and "gone" when there is no agent."""
 
-    def __init__(self, spec: NodeSpec, options: Options, queue_id: str, spool: Path, deliver: Deliver) -> None:
+    def __init__(self, spec: NodeSpec, options: EngineOptions, queue_id: str, spool: Path, deliver: Deliver) -> None:
         self.spec = spec
         self.options = options
         self.link: Channel | None = None

@@ -113,7 +113,7 @@ class Batch:
         return _END_GAME * self._job.queue.tasks[-1].size / node.present_speed > self.time_left()
 
     def _width(self, node: Node) -> int:
-        return node.slots(self._job.shape, when_empty=True)
+        return node.capacity.slots(self._job.shape)
 
     def _speed_of(self, name: str) -> float:
         node = self._nodes.get(name)

@@ -4,7 +4,8 @@ import math
 from collections import Counter
 
 from wattherd_scheduler.api.engine import Demand, Want
-from wattherd_scheduler.api.shape import Shape
+from wattherd_scheduler.api.job_service import why_slowed
+from wattherd_scheduler.api.nodes import Shape
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
 from wattherd_scheduler.builtin.core.state import SchedulerState
 
@@ -33,7 +34,7 @@ def demand(state: SchedulerState) -> Demand:
                     for _ in range(taken):
                         node.hold(shape, shape.cores)
         if count and eligible:
-            cores = max(shape.cores, min(n.spec.cores // n.slots(shape, when_empty=True) for n in eligible))
+            cores = max(shape.cores, min(n.spec.cores // n.capacity.slots(shape) for n in eligible))
             wants.append(Want(tuple(node.name for node in eligible), count * cores, cores))
     busy = {node.name: min(1.0, node.used_cores / node.spec.cores) for node in up if node.used_cores}
     for node, shape in held:
@@ -116,10 +117,3 @@ def why_held_back(node: Node, power_reason: str) -> str:
     if node.state == "leaving":
         return f"{node.name} is about to stop: {node.reason}"
     return why_slowed(node.duty, power_reason)
-
-
-def why_slowed(duty: float, power_reason: str) -> str:
-    if duty >= 0.995:
-        return ""
-    how = f"slowed to {duty:.0%}" if duty else "paused"
-    return f"{how}: {power_reason}" if power_reason else how

@@ -8,10 +8,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from wattherd_scheduler.api.engine import ConcurrencyLimit
-from wattherd_scheduler.api.ids import task_id
-from wattherd_scheduler.api.jobs import File, JobRequest, State
-from wattherd_scheduler.api.nodes import NodeSpec
-from wattherd_scheduler.api.shape import Shape, arch_name
+from wattherd_scheduler.api.jobs import File, JobRequest, State, task_id
+from wattherd_scheduler.api.nodes import Capacity, NodeSpec, Shape, count_slots
 from wattherd_scheduler.builtin.core.task_queue import TaskQueue
 
 
@@ -162,6 +160,8 @@ class Node:
     used: Counter[str] = field(default_factory=Counter)
     found_memory_mb: int = 0
     found_arch: str = ""
+    capacity: Capacity = field(init=False)
+    """What it offers when empty. `SchedulerState.nodes_changed` keeps this up to date."""
     can_dump: bool = False
     pinned: str = ""
     speed: float = field(init=False)
@@ -177,6 +177,7 @@ class Node:
 
     def __post_init__(self) -> None:
         self.speed = self.spec.speed
+        self.capacity = Capacity.of(self.spec)
 
     @property
     def name(self) -> str:
@@ -184,8 +185,8 @@ class Node:
 
     @property
     def memory_mb(self) -> int:
-        """0 until it is known."""
-        return self.spec.memory_mb or self.found_memory_mb
+        """Its memory, which is 0 until it is known."""
+        return self.capacity.memory_mb
 
     @property
     def free_cores(self) -> int:
@@ -213,23 +214,19 @@ class Node:
         for name, count in shape.resources:
             self.used[name] += sign * count
 
-    def slots(self, shape: Shape, when_empty: bool = False) -> int:
-        """How many more tasks of this shape there is room for."""
-        busy = not when_empty
-        slots = (self.spec.cores - busy * self.used_cores) // shape.cores
-        if shape.memory_mb and self.memory_mb:
-            slots = min(slots, (self.memory_mb - busy * self.used_memory_mb) // shape.memory_mb)
-        for name, count in shape.resources:
-            slots = min(slots, (self.spec.resources.get(name, 0) - busy * self.used[name]) // count)
-        return max(slots, 0)
+    def slots(self, shape: Shape) -> int:
+        """Return how many more tasks of this shape there is room for now."""
+        _, cores, memory_mb, resources, _ = self.capacity
+        free_memory_mb = memory_mb - self.used_memory_mb if memory_mb else None
+        if shape.resources:
+            resources = {name: count - self.used[name] for name, count in resources.items()}
+        free_cores = cores - self.used_cores
+        return count_slots(shape.cores, shape.memory_mb, shape.resources, free_cores, free_memory_mb, resources)
 
     def could_run(self, shape: Shape) -> bool:
-        if not (self.name in shape.rented if self.spec.rented else shape.home):
-            return False
-        arch = arch_name(self.spec.arch or self.found_arch)
-        if (shape.arch and arch and shape.arch != arch) or self.name in shape.barred:
-            return False
-        return (not shape.nodes or self.name in shape.nodes) and self.slots(shape, when_empty=True) > 0
+        """Say whether a task of this shape may use the node, and would fit if it were empty."""
+        is_allowed = self.name in shape.rented if self.spec.rented else shape.home
+        return is_allowed and self.name not in shape.barred and self.capacity.slots(shape) > 0
 
 
 class Order(NamedTuple):

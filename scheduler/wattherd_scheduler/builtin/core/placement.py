@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterator
 
-from wattherd_scheduler.api.shape import Shape
+from wattherd_scheduler.api.nodes import Shape
 from wattherd_scheduler.builtin.core.batch import Batch
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
 from wattherd_scheduler.builtin.core.state import SchedulerState

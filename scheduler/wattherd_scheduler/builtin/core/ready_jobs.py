@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator
 from operator import attrgetter
 
-from wattherd_scheduler.api.shape import Shape
+from wattherd_scheduler.api.nodes import Shape
 from wattherd_scheduler.builtin.core.model import Job
 
 _order = attrgetter("order")

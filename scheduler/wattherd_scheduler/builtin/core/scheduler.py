@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from wattherd_scheduler.api.nodes import NodeSpec, Options
+from wattherd_scheduler.api.jobs import CANNOT_RUN
+from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.builtin.core import deadlines
 from wattherd_scheduler.builtin.core.model import Ending, Job, Node, Order, Task
 from wattherd_scheduler.builtin.core.placement import PlacementPass
@@ -11,7 +12,6 @@ from wattherd_scheduler.builtin.core.standby import order_standbys
 from wattherd_scheduler.builtin.core.state import CANCELLED, SchedulerState
 from wattherd_scheduler.builtin.core.stragglers import stragglers
 
-CANNOT_RUN = 127
 KILLED = 137
 EXPECT_SECONDS = 900.0
 _MOVE_GRACE_SECONDS = 30.0
@@ -23,7 +23,7 @@ _HOW_TO_CHECKPOINT = {
 
 
 class Scheduler:
-    def __init__(self, specs: Sequence[NodeSpec], options: Options) -> None:
+    def __init__(self, specs: Sequence[NodeSpec], options: EngineOptions) -> None:
         self.state = SchedulerState(options)
         self.nodes_unsaved = False
         """Something about a node is new, and worth storing."""
@@ -32,7 +32,7 @@ class Scheduler:
         self._next_standby = 0.0
         self.configure(specs, options, 0.0)
 
-    def configure(self, specs: Sequence[NodeSpec], options: Options, now: float) -> None:
+    def configure(self, specs: Sequence[NodeSpec], options: EngineOptions, now: float) -> None:
         state = self.state
         state.options = options
         for name in sorted(state.nodes.keys() - {spec.name for spec in specs}):

@@ -4,8 +4,7 @@ from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 
 from wattherd_scheduler.api.jobs import ENDED, State
-from wattherd_scheduler.api.nodes import Options
-from wattherd_scheduler.api.shape import Shape
+from wattherd_scheduler.api.nodes import Capacity, EngineOptions, Shape
 from wattherd_scheduler.builtin.core.model import Job, Node, Order, Task
 from wattherd_scheduler.builtin.core.ready_jobs import ReadyJobs
 from wattherd_scheduler.builtin.core.task_queue import TaskQueue
@@ -16,7 +15,7 @@ _MAX_NOTES = 5
 
 
 class SchedulerState:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: EngineOptions) -> None:
         self.options = options
         self.nodes: dict[str, Node] = {}
         self.jobs: dict[int, Job] = {}
@@ -47,6 +46,9 @@ class SchedulerState:
         return [node for node in self.nodes.values() if not node.spec.rented]
 
     def nodes_changed(self) -> None:
+        """Take note that nodes have come or gone, or that more is known of their hardware."""
+        for node in self.nodes.values():
+            node.capacity = Capacity.of(node.spec, node.found_memory_mb, node.found_arch)
         self._eligible.clear()
 
     def add(self, job: Job, tasks: Sequence[Task], ended: Mapping[str, State], now: float) -> None:

@@ -6,6 +6,8 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+from wattherd_scheduler.api.job_service import QueueError
+
 VERSION = 1
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -41,10 +43,6 @@ _OUT_OF_REACH = {
     *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM),
     *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_NOMEM),
 }
-
-
-class QueueError(Exception):
-    """The queue's file cannot be used, and has been left as it is."""
 
 
 class Database:

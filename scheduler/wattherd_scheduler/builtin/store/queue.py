@@ -4,8 +4,7 @@ import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
 
-from wattherd_scheduler.api.ids import NO_INDEX, parse_id
-from wattherd_scheduler.api.jobs import ENDED, Item, JobRequest, State
+from wattherd_scheduler.api.jobs import ENDED, NO_INDEX, Item, JobRequest, State, parse_id
 from wattherd_scheduler.builtin.core.model import Job, Task
 from wattherd_scheduler.builtin.core.scheduler import Scheduler
 from wattherd_scheduler.builtin.store import rows
@@ -30,6 +29,7 @@ class QueueStore:
     def restore(self, scheduler: Scheduler, now: float) -> None:
         try:
             rows.load_nodes(self.database.writer, scheduler.state.nodes)
+            scheduler.state.nodes_changed()
             for job, tasks in list(rows.unfinished(self.database.writer)):
                 scheduler.state.add(job, tasks, self.ended_dependencies(job), now)
         except (sqlite3.Error, ValueError, TypeError, KeyError) as error:

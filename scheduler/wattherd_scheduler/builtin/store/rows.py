@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
-from wattherd_scheduler.api.ids import NO_INDEX
-from wattherd_scheduler.api.jobs import File, JobRequest
+from wattherd_scheduler.api.jobs import NO_INDEX, File, JobRequest
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
 
 _JOB_FIELDS = (
