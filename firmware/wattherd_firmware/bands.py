@@ -4,20 +4,20 @@ A rule takes a load from some meters, less what some nodes draw, and its bands s
 that load. A rule that has no meters, or whose meters are silent, allows its safe count.
 """
 
-from wattherd_firmware.shapes import DOWN, ON, RUNNING, STOPPED, UNKNOWN, UP
+from wattherd_firmware.schemas import DOWN, ON, RUNNING, STOPPED, UNKNOWN, UP
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from wattherd_firmware.herd import Herd, Node
+    from wattherd_firmware.nodes import BoardNode, NodeSet
 
 DAY_MS = 86_400_000
 CALM_SAMPLES = 6
 """A board with no host wakes a node when there has been room for it in so many samples in a row."""
 
 
-def allowed(rule: "dict[str, Any]", powers: "dict[int, int]", nodes: "list[Node]", busy: bool) -> int:
+def allowed(rule: "dict[str, Any]", powers: "dict[int, int]", nodes: "list[BoardNode]", busy: bool) -> int:
     """How many of the rule's nodes may be on. `busy` takes the nodes in the meters' load to be at full power."""
     if not rule["meters"] or any(meter not in powers for meter, _ in rule["meters"]):
         safe: int = rule["safe"]
@@ -26,12 +26,12 @@ def allowed(rule: "dict[str, Any]", powers: "dict[int, int]", nodes: "list[Node]
     return max([0] + [count for up_to, count in rule["bands"] if load <= up_to])
 
 
-def _on(rule: "dict[str, Any]", nodes: "list[Node]") -> int:
+def _on(rule: "dict[str, Any]", nodes: "list[BoardNode]") -> int:
     return sum(nodes[n].state in ON + UP for n in rule["nodes"])
 
 
-class Keeper:
-    def __init__(self, herd: "Herd", rules: "list[dict[str, Any]]", wakes: bool) -> None:
+class Fallback:
+    def __init__(self, herd: "NodeSet", rules: "list[dict[str, Any]]", wakes: bool) -> None:
         self._herd, self._rules, self._wakes = herd, rules, wakes
         self._before = [len(rule["nodes"]) for rule in rules]
         self._calm = 0
@@ -60,7 +60,7 @@ class Keeper:
                 self._herd.stop(nodes[n], now, f"the bands allow {count}")
                 excess -= 1
 
-    def _candidate(self, powers: "dict[int, int]", now: int) -> "Node | None":
+    def _candidate(self, powers: "dict[int, int]", now: int) -> "BoardNode | None":
         """The first stopped node that has a start left, and room in every rule that covers it."""
         nodes = self._herd.nodes
         if any(node.state in DOWN + UNKNOWN for node in nodes):
@@ -74,7 +74,7 @@ class Keeper:
         return None
 
 
-def _half_budget(node: "Node") -> int:
+def _half_budget(node: "BoardNode") -> int:
     """Half of a day's starts may be made at once, and they come back over a day, so no 24 hours have more than all."""
     starts: int = max(1, node.kind[5] // 2)
     return starts

@@ -3,19 +3,19 @@
 import gc
 from binascii import unhexlify
 
-from wattherd_firmware import protocol, shapes, storage
-from wattherd_firmware.bands import Keeper
-from wattherd_firmware.gauges import Gauges
-from wattherd_firmware.herd import Herd
-from wattherd_firmware.port import NO_LINK, ONLINE
-from wattherd_firmware.protocol import BEAT_MS, RETRY_MS, Caller, Code, Refused
-from wattherd_firmware.table import Tables
+from wattherd_firmware import protocol, schemas, storage
+from wattherd_firmware.bands import Fallback
+from wattherd_firmware.hardware import NO_LINK, ONLINE
+from wattherd_firmware.nodes import NodeSet
+from wattherd_firmware.protocol import BEAT_MS, RETRY_MS, Initiator, Message, Refused
+from wattherd_firmware.readings import MeterSet
+from wattherd_firmware.table import TableStore
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from wattherd_firmware.port import Port
+    from wattherd_firmware.hardware import Hardware
 
 LOG_LINES = 32
 LOG_WIDTH = 100
@@ -30,22 +30,22 @@ BLINK_MS = 200
 _LINK_WORDS = ("no link", "link, but no address", "online at ")
 
 
-class Board:
-    def __init__(self, port: "Port", config: "dict[str, Any]", folder: str = "") -> None:
+class BoardLoop:
+    def __init__(self, port: "Hardware", config: "dict[str, Any]", folder: str = "") -> None:
         self._port, self._config = port, config
         self._now = self._born = self._host_heard = now = port.now()
         self._log: list[tuple[int, int, str]] = []
         self._lines = self._lines_had = self._epoch = 0
-        self.refused = [0] * len(protocol.CAUSES)
+        self.refused = [0] * len(protocol.REFUSAL_CAUSES)
         key = unhexlify(config["key"])
-        self._caller = Caller(config["name"], key)
+        self._caller = Initiator(config["name"], key)
         self._host = port.address(*config["host"]) if "host" in config else None
         self._called = now - BEAT_MS
         self._more = self.alone = False
         self._link = NO_LINK
-        self.herd = Herd(port, key, self.say)
-        self.gauges = Gauges(port, self.say)
-        self._tables = Tables(folder + storage.TABLE_FILE, self.say)
+        self.herd = NodeSet(port, key, self.say)
+        self.gauges = MeterSet(port, self.say)
+        self._tables = TableStore(folder + storage.TABLE_FILE, self.say)
         self._adopt(self._tables.load())
 
     def say(self, text: str) -> None:
@@ -75,15 +75,15 @@ class Board:
 
     def hear(self, data: bytes, address: object) -> None:
         try:
-            code = Code(data)
+            code = Message(data)
             if code.kind == protocol.BOOT:
                 self.herd.hear(code, address, self._now)
             elif code.kind == protocol.POWER:
-                self._obey(code, self._caller.hear(code, shapes.POWER))
+                self._obey(code, self._caller.hear(code, schemas.POWER))
             else:
                 raise Refused("stranger")
         except Refused as refusal:
-            self.refused[protocol.CAUSES.index(refusal.args[0])] += 1
+            self.refused[protocol.REFUSAL_CAUSES.index(refusal.args[0])] += 1
 
     def status(self) -> "dict[str, Any]":
         """For a technician on USB: a report, and what the host would know without being told."""
@@ -106,7 +106,7 @@ class Board:
         self.gauges.adopt(table, self._now)
         gc.collect()
         self.herd.adopt(table, self._now)
-        self._keeper = Keeper(self.herd, table["rules"], self._host is None)
+        self._keeper = Fallback(self.herd, table["rules"], self._host is None)
 
     def _follow_link(self, now: int) -> None:
         self._port.look(now)
@@ -126,7 +126,7 @@ class Board:
         if powers is not None:
             self._keeper.sample(powers, now, self.alone and not self._still)
 
-    def _obey(self, code: Code, power: "dict[str, Any]") -> None:
+    def _obey(self, code: Message, power: "dict[str, Any]") -> None:
         """Take a power code. That of a guest, who listens but is not in control, only tells the time."""
         self._epoch = power["time"] - self._now // 1000
         greeting = code.answer == 0
@@ -144,9 +144,9 @@ class Board:
                 self.say("has table " + self._tables.digest)
         if power.get("table") == self._tables.digest:
             for node, order in zip(self.herd.nodes, power.get("orders", "")):
-                if order == shapes.WAKE:
+                if order == schemas.WAKE:
                     self.herd.wake(node, self._now, "the host's order")
-                elif order == shapes.HALT:
+                elif order == schemas.HALT:
                     self.herd.stop(node, self._now, "the host's order")
 
     def _confirm(self, call: int, power: "dict[str, Any]") -> None:
@@ -186,7 +186,7 @@ class Board:
     def _report(self) -> "dict[str, Any]":
         gauges = self.gauges.by_name.values()
         return {
-            "firmware": shapes.FIRMWARE,
+            "firmware": schemas.FIRMWARE,
             "clock": self._now,
             "up": (self._now - self._born) // 1000,
             "table": self._tables.digest,

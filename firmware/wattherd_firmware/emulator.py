@@ -9,7 +9,7 @@ import json
 import sys
 import time
 
-from wattherd_firmware.port import Port
+from wattherd_firmware.hardware import Hardware
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ RESET_STATUS = 75
 """The exit status that asks to be started again."""
 
 
-class Part:
+class FakePeripheral:
     """A pin, a watchdog, a timer or a network card that takes everything and is always well."""
 
     OUT = IN = PULL_UP = IRQ_FALLING = PERIODIC = 0
@@ -33,7 +33,7 @@ class Part:
         pass
 
     def irq(self, handler: "Callable[[object], None]", trigger: int) -> None:
-        Computer.handlers[self._number] = handler
+        FakeChip.handlers[self._number] = handler
 
     def status(self) -> int:
         return 2
@@ -42,14 +42,14 @@ class Part:
         return True
 
     def ifconfig(self, *_: object) -> "tuple[str]":
-        return (Computer.settings["bind"].replace("0.0.0.0", "this machine's addresses"),)
+        return (FakeChip.settings["bind"].replace("0.0.0.0", "this machine's addresses"),)
 
 
 class Uart:
     INV_RX = 1
 
     def __init__(self, number: int, **_: object) -> None:
-        self._file = Computer.files[number]
+        self._file = FakeChip.files[number]
         self.read, self.write = self._read, self._file.write
 
     def _read(self) -> "bytes | None":
@@ -60,10 +60,10 @@ class Uart:
         pass
 
 
-class Computer:
+class FakeChip:
     """All three modules in one."""
 
-    Pin = WDT = Timer = WIZNET5K = Part
+    Pin = WDT = Timer = WIZNET5K = FakePeripheral
     UART = Uart
     WDT_RESET = 3
     settings: "dict[str, Any]" = {}
@@ -71,9 +71,9 @@ class Computer:
     handlers: "dict[int, Callable[[object], None]]" = {}
 
     def __init__(self, settings: "dict[str, Any]") -> None:
-        Computer.settings = settings
+        FakeChip.settings = settings
         for number, descriptor in settings.get("uarts", {}).items():
-            Computer.files[int(number)] = open(descriptor, "r+b", 0)  # noqa: SIM115
+            FakeChip.files[int(number)] = open(descriptor, "r+b", 0)  # noqa: SIM115
         self.ticks_ms: Callable[[], int] = getattr(time, "ticks_ms", lambda: int(time.monotonic() * 1000))
         self._pulses = open(settings["pulses"], "rb", 0) if "pulses" in settings else None  # noqa: SIM115
 
@@ -93,15 +93,15 @@ class Computer:
         sys.exit(RESET_STATUS)
 
 
-class BoundPort(Port):
+class EmulatedHardware(Hardware):
     """A board has one address, and a computer may have many."""
 
     def address(self, numbers: str, port: int) -> "Any":
-        return super().address(Computer.settings["bind"] if numbers == "0.0.0.0" else numbers, port)
+        return super().address(FakeChip.settings["bind"] if numbers == "0.0.0.0" else numbers, port)
 
 
 def emulate() -> None:
     from wattherd_firmware.main import run
 
-    computer = Computer(json.loads(sys.argv[-1]))
-    run(computer, computer, computer, BoundPort)
+    computer = FakeChip(json.loads(sys.argv[-1]))
+    run(computer, computer, computer, EmulatedHardware)

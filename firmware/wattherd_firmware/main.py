@@ -6,10 +6,10 @@ import select
 import sys
 import time
 
-from wattherd_firmware import shapes, storage
-from wattherd_firmware.board import Board
+from wattherd_firmware import schemas, storage
+from wattherd_firmware.board import BoardLoop
+from wattherd_firmware.hardware import WATCHDOG_MS, Hardware
 from wattherd_firmware.pins import BOARDS
-from wattherd_firmware.port import WATCHDOG_MS, Port
 from wattherd_firmware.protocol import Refused, parse
 
 TYPE_CHECKING = False
@@ -41,11 +41,11 @@ class Console:
 
 def read_config() -> "dict[str, Any]":
     try:
-        config: dict[str, Any] = parse(storage.load(storage.CONFIG_FILE) or "", shapes.CONFIG)
+        config: dict[str, Any] = parse(storage.load(storage.CONFIG_FILE) or "", schemas.CONFIG)
     except Refused:
-        raise storage.Damaged("is missing or incomplete") from None
+        raise storage.DamagedFile("is missing or incomplete") from None
     if config["model"] not in BOARDS or len(config["key"]) != 64:
-        raise storage.Damaged("is for another board")
+        raise storage.DamagedFile("is for another board")
     return config
 
 
@@ -53,17 +53,17 @@ def main() -> None:
     run(__import__("machine"), __import__("network"), time)
 
 
-def run(machine: "Any", network: "Any", clock: "Any", port_type: "type[Port]" = Port) -> None:
+def run(machine: "Any", network: "Any", clock: "Any", port_type: "type[Hardware]" = Hardware) -> None:
     try:
         config = read_config()
-    except storage.Damaged as damage:
+    except storage.DamagedFile as damage:
         _unconfigured(f"its configuration {damage}", machine, clock)
         return
     pins, watchdog = BOARDS[config["model"]], None
     try:
         port, console = port_type(pins, machine, network, clock), Console()
         port.connect(config)
-        board, born = Board(port, config), port.now()
+        board, born = BoardLoop(port, config), port.now()
         restarted = machine.reset_cause() == machine.WDT_RESET  # A Pico's reset() works through its watchdog too.
         board.say("booted" + (" after being flashed, a crash or a hang" if restarted else ""))
         _tell_crash(board)
@@ -116,11 +116,11 @@ def _unconfigured(why: str, machine: "Any", clock: "Any") -> None:
 def _last_crash() -> "str | None":
     try:
         return storage.load(storage.CRASH_FILE)
-    except storage.Damaged:
+    except storage.DamagedFile:
         return None
 
 
-def _tell_crash(board: Board) -> None:
+def _tell_crash(board: BoardLoop) -> None:
     crash = _last_crash()
     if crash:
         board.say("crashed since it was flashed: " + crash)

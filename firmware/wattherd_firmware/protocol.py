@@ -23,7 +23,7 @@ RETRY_MS = 500
 """And this often while it has had no answer."""
 WINDOW = 8
 """An answer to a call older than the last so many is too late to obey."""
-CAUSES = ("malformed", "version", "stranger", "forged", "replayed")
+REFUSAL_CAUSES = ("malformed", "version", "stranger", "forged", "replayed")
 
 _NUMBERS = ">8s8sIH"
 _NUMBERS_BYTES = 22
@@ -33,7 +33,7 @@ _NO_TICKET = bytes(8)
 
 
 class Refused(Exception):
-    """A datagram that must have no effect. Its one argument is one of `CAUSES`."""
+    """A datagram that must have no effect. Its one argument is one of `REFUSAL_CAUSES`."""
 
 
 def hmac(key: bytes, message: bytes) -> bytes:
@@ -95,7 +95,7 @@ def claimed_name(data: bytes) -> str:
     return name.decode() if name and max(name) < 127 else ""
 
 
-class Code:
+class Message:
     """A datagram taken apart. Nothing in it is to be trusted until `open` has returned."""
 
     def __init__(self, data: bytes) -> None:
@@ -122,7 +122,7 @@ class Code:
         return body
 
 
-class Caller:
+class Initiator:
     """The side that speaks first: a board to its host, a node to its board."""
 
     def __init__(self, name: str, key: bytes) -> None:
@@ -148,7 +148,7 @@ class Caller:
         self.calls += 1
         return pack(self.key, kind, self.name, (self._boot, self._ticket, self.calls, 0), body)
 
-    def hear(self, code: Code, shape: "Any") -> "dict[str, Any]":
+    def hear(self, code: Message, shape: "Any") -> "dict[str, Any]":
         """The body of an answer that is newer than any before it, to one of the last calls of this boot."""
         if code.name != self.name:
             raise Refused("stranger")
@@ -160,7 +160,7 @@ class Caller:
         return body
 
 
-class Answerer:
+class Responder:
     """The other side. It believes a caller only once that has shown a ticket which was never used before."""
 
     def __init__(self, name: str, key: bytes) -> None:
@@ -169,7 +169,7 @@ class Answerer:
         self._offer = os.urandom(8)
         self._call = self._answers = 0
 
-    def admit(self, code: Code) -> bool:
+    def admit(self, code: Message) -> bool:
         """Take an opened code. True if it is fresh; False if it is not to be believed, but gets a `greeting`."""
         if code.ticket == self._offer:
             if code.boot != self.boot:
@@ -182,7 +182,7 @@ class Answerer:
         self._call, self._answers = code.call, 0
         return True
 
-    def greeting(self, code: Code, kind: int, body: "dict[str, Any]") -> bytes:
+    def greeting(self, code: Message, kind: int, body: "dict[str, Any]") -> bytes:
         return pack(self.key, kind, self.name, (code.boot, self._offer, code.call, 0), body)
 
     def answer(self, kind: int, body: "dict[str, Any]") -> bytes:

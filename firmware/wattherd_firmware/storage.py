@@ -10,7 +10,7 @@ TABLE_FILE = "table.txt"
 CRASH_FILE = "crash.txt"
 
 
-class Damaged(Exception):
+class DamagedFile(Exception):
     pass
 
 
@@ -32,11 +32,11 @@ def unwrap(data: bytes) -> str:
         word, version, check = head.split(" ")
         newer = int(version) > VERSION
     except ValueError:
-        raise Damaged("is damaged") from None
+        raise DamagedFile("is damaged") from None
     if newer:
-        raise Damaged("is from newer firmware")
+        raise DamagedFile("is from newer firmware")
     if word != "wattherd" or version != str(VERSION) or check != digest(text):
-        raise Damaged("is damaged")
+        raise DamagedFile("is damaged")
     return text
 
 

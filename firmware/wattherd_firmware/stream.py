@@ -13,7 +13,7 @@ DEAD_MS = 20_000
 """A connection on which nothing has come for this long after a request is given up: its peer may have lost power."""
 
 
-class Stream:
+class TcpStream:
     """`read` and `write` raise OSError when the connection fails. What is written while it is being made is held."""
 
     def __init__(self, address: "Any", clock: "Callable[[], int]") -> None:

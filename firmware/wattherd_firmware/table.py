@@ -4,7 +4,7 @@ import gc
 import os
 from binascii import unhexlify
 
-from wattherd_firmware import shapes, storage
+from wattherd_firmware import schemas, storage
 from wattherd_firmware.protocol import Refused, parse
 
 TYPE_CHECKING = False
@@ -18,7 +18,7 @@ SAVES_AT_ONCE = 6
 
 def read_table(text: str) -> "dict[str, Any]":
     """Raises Refused unless the table is whole and every reference in it holds."""
-    table: dict[str, Any] = parse(text, shapes.TABLE)
+    table: dict[str, Any] = parse(text, schemas.TABLE)
     nodes, tags = table["nodes"], [meter["tag"] for meter in table["meters"]]
     try:
         sound = all(len(unhexlify(mac)) in (0, 6) and kind < len(table["kinds"]) for _, mac, kind, _ in nodes)
@@ -27,7 +27,7 @@ def read_table(text: str) -> "dict[str, Any]":
     for rule in table["rules"]:
         sound = sound and all(n < len(nodes) for n in rule["nodes"] + rule["less"])
         sound = sound and all(meter in tags for meter, _ in rule["meters"])
-    if not sound or len(nodes) > shapes.MAX_NODES or len(tags) > shapes.MAX_METERS:
+    if not sound or len(nodes) > schemas.MAX_NODES or len(tags) > schemas.MAX_METERS:
         raise Refused("malformed")
     return table
 
@@ -36,7 +36,7 @@ def empty_table() -> "dict[str, Any]":
     return {"sample": 10_000, "patience": 30_000, "still": True, "kinds": [], "nodes": [], "meters": [], "rules": []}
 
 
-class Tables:
+class TableStore:
     def __init__(self, path: str, say: "Callable[[str], None]") -> None:
         self._path, self._say = path, say
         self.digest = ""
@@ -51,7 +51,7 @@ class Tables:
                 table = read_table(text)
                 self.digest = storage.digest(text)
                 return table
-        except (storage.Damaged, Refused):
+        except (storage.DamagedFile, Refused):
             self._say("the stored table cannot be read, and was set aside")
             os.rename(self._path, self._path + ".bad")
         return empty_table()

@@ -21,7 +21,7 @@ sys.path.pop(0)
 for name in [name for name in sys.modules if name.startswith("wattherd")]:
     del sys.modules[name]
 import ffi, socket, time
-chip = emulator.Computer({{"bind": "127.0.0.1", "uarts": {{"0": {uart}}}}})
+chip = emulator.FakeChip({{"bind": "127.0.0.1", "uarts": {{"0": {uart}}}}})
 chip.unique_id = lambda: {chip!r}
 chip.reset = lambda: ffi.open("libc.so.6").func("v", "_exit", "i")({reset})
 class Loopback:

@@ -6,8 +6,8 @@ import socket
 import pytest
 
 from tests.helpers import until
-from wattherd_firmware import protocol, shapes
-from wattherd_firmware.protocol import Answerer, Code
+from wattherd_firmware import protocol, schemas
+from wattherd_firmware.protocol import Message, Responder
 from wattherd_scheduler.agent.board_client import BoardClient
 
 KEY = bytes(range(32))
@@ -15,7 +15,7 @@ KEY = bytes(range(32))
 
 class Board:
     def __init__(self, udp):
-        self.udp, self.link, self.stops, self.pinned, self.error = udp, Answerer("pc1", KEY), 0, False, None
+        self.udp, self.link, self.stops, self.pinned, self.error = udp, Responder("pc1", KEY), 0, False, None
         self.codes = BoardClient(self.stop, lambda: not self.pinned)
         self.settings = {"node": "pc1", "key": KEY.hex(), "address": "127.0.0.1", "port": udp.getsockname()[1]}
         self.codes.configure(self.settings)
@@ -29,10 +29,10 @@ class Board:
         """The next boot code that is fresh."""
         while True:
             data, self.node = self.udp.recvfrom(2000)
-            body = Code(data).open(KEY, shapes.BOOT)
-            if self.link.admit(Code(data)):
+            body = Message(data).open(KEY, schemas.BOOT)
+            if self.link.admit(Message(data)):
                 return body
-            self.udp.sendto(self.link.greeting(Code(data), protocol.STAY, {}), self.node)
+            self.udp.sendto(self.link.greeting(Message(data), protocol.STAY, {}), self.node)
 
     def say(self, kind):
         self.udp.sendto(code := self.link.answer(kind, {}), self.node)

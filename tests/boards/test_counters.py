@@ -15,15 +15,15 @@ from tests.boards.desk import site_text
 from tests.boards.test_hub import STATUS, TAG, Exchange
 from tests.helpers import need, until
 from wattherd.boards import flash
+from wattherd.boards.admin import LocalAdmin
 from wattherd.boards.emulate import emulated
 from wattherd.boards.hub import BoardHub
-from wattherd.boards.papers import Files
-from wattherd.boards.tables import sheets
+from wattherd.boards.tables import build_tables
 from wattherd.common.clock import Clock
 from wattherd.rpc.status_publisher import StatusPublisher
 from wattherd.server.events import EventQueue
 from wattherd.site import parse_site
-from wattherd_firmware import shapes
+from wattherd_firmware import schemas
 
 RELEASED = sorted(Path(__file__).with_name("samples").glob("firmware-*.zip"))
 TABLES = {
@@ -46,7 +46,7 @@ def board_and_host(folder, monkeypatch):
     site = parse_site(site_text(meters=METERS))
     mailbox = EventQueue(site, Clock(), StatusPublisher())
     with (
-        emulated(Files(site, folder), "rack1", {None: WATTS}, {}) as board,
+        emulated(LocalAdmin(site, folder), "rack1", {None: WATTS}, {}) as board,
         contextlib.closing(BoardHub(site, folder, mailbox)) as hub,
     ):
 
@@ -55,7 +55,7 @@ def board_and_host(folder, monkeypatch):
             return mailbox.take(0)
 
         assert board.interpreter == "MicroPython"
-        until(lambda: take() and board.status()["table"] == sheets(site)["rack1"].digest, "the host's table")
+        until(lambda: take() and board.status()["table"] == build_tables(site)["rack1"].digest, "the host's table")
         yield hub, take
 
 
@@ -115,7 +115,7 @@ def test_a_meter_whose_first_reading_is_yet_to_come_is_not_at_fault():
 
 def test_a_table_that_fits_only_without_counters_is_sent_without(monkeypatch):
     site = parse_site(site_text())
-    monkeypatch.setattr(shapes, "MAX_TABLE_BYTES", len(sheets(site)["rack1"].text) - 1)
-    sheet = sheets(site)["rack1"]
+    monkeypatch.setattr(schemas, "MAX_TABLE_BYTES", len(build_tables(site)["rack1"].text) - 1)
+    sheet = build_tables(site)["rack1"]
     assert sheet.fits
     assert "counter" not in json.loads(sheet.text)["meters"][0]

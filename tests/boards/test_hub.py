@@ -12,19 +12,19 @@ from tests.boards.desk import site_text
 from tests.helpers import until
 from wattherd.boards import keys, logs
 from wattherd.boards.check import diagnose
-from wattherd.boards.contact import Contact, News
-from wattherd.boards.health import alarms_of, examine
+from wattherd.boards.health import alarms_of, board_health
 from wattherd.boards.hub import BoardHub
-from wattherd.boards.tables import sheets
+from wattherd.boards.session import BoardSession, BoardUpdates
+from wattherd.boards.tables import build_tables
 from wattherd.errors import UserError
 from wattherd.site import parse_site
-from wattherd_firmware import protocol, shapes
+from wattherd_firmware import protocol, schemas
 from wattherd_firmware.board import LINES_A_CALL, LOG_WIDTH, ROWS_A_CALL
-from wattherd_firmware.meters.common import MOST_MWH
-from wattherd_firmware.protocol import Caller, Code, Refused
+from wattherd_firmware.meters.common import MAX_MWH
+from wattherd_firmware.protocol import Initiator, Message, Refused
 
 SITE = parse_site(site_text())
-SHEET = sheets(SITE)["rack1"]
+SHEET = build_tables(SITE)["rack1"]
 TAG = next(iter(SHEET.meters))
 KEY = bytes(32)
 STATUS = types.SimpleNamespace(nodes=(), office_peak_watts=None)
@@ -44,18 +44,21 @@ def report(**changes):
 
 class Exchange:
     def __init__(self):
-        self.contact, self.board, self.now = Contact("rack1", KEY, SHEET), Caller("rack1", KEY), 0.0
+        self.contact, self.board, self.now = BoardSession("rack1", KEY, SHEET), Initiator("rack1", KEY), 0.0
         self.tell()
 
     def tell(self, news=None, **changes):
         """What a report brings. `power` is then its answer."""
-        news, code = news or News({}, [], [], [], {}), Code(self.board.call(protocol.REPORT, report(**changes)))
+        news, code = (
+            news or BoardUpdates({}, [], [], [], {}),
+            Message(self.board.call(protocol.REPORT, report(**changes))),
+        )
         answer = self.contact.hear(code, ("127.0.0.1", 1), self.now, 1e9, news)
-        self.power = self.board.hear(Code(answer), shapes.POWER)
+        self.power = self.board.hear(Message(answer), schemas.POWER)
         return news
 
     def health(self, unheard=()):
-        return examine(self.contact, SITE.boards[0], self.now, set(unheard))
+        return board_health(self.contact, SITE.boards[0], self.now, set(unheard))
 
 
 def test_a_reading_is_passed_on_once_and_an_old_one_only_as_history():
@@ -86,11 +89,11 @@ def test_a_meter_that_never_gave_a_reading_gives_no_zero():
 
 def test_an_order_stands_until_the_board_has_acted_or_it_lapses():
     exchange = Exchange()
-    exchange.contact.order("pc2", shapes.WAKE, 0)
+    exchange.contact.order("pc2", schemas.WAKE, 0)
     for states, orders in (("??", ".+"), ("sd", ".+"), ("su", None)):
         exchange.tell(nodes=states)
         assert exchange.power.get("orders") == orders
-    exchange.contact.order("pc1", shapes.WAKE, 0)
+    exchange.contact.order("pc1", schemas.WAKE, 0)
     exchange.now = 31
     exchange.tell()
     assert "orders" not in exchange.power
@@ -98,7 +101,7 @@ def test_an_order_stands_until_the_board_has_acted_or_it_lapses():
 
 def test_an_order_to_stop_waits_for_a_node_that_the_board_has_yet_to_hear():
     exchange = Exchange()
-    exchange.contact.order("pc1", shapes.HALT, 0)
+    exchange.contact.order("pc1", schemas.HALT, 0)
     for states, orders in (("ss", "-."), ("rs", "-."), ("ds", None)):
         exchange.tell(nodes=states)
         assert exchange.power.get("orders") == orders
@@ -111,7 +114,7 @@ def test_an_order_to_stop_waits_for_a_node_that_the_board_has_yet_to_hear():
 def test_a_node_is_off_only_if_it_was_heard_and_then_told_to_stop(states, ordered, stopped):
     exchange, told = Exchange(), []
     if ordered:
-        exchange.contact.order("pc1", shapes.HALT, 0)
+        exchange.contact.order("pc1", schemas.HALT, 0)
     for state in states + "s":
         told += exchange.tell(nodes=state + "s").stopped
     assert told == ["pc1"] * stopped
@@ -127,16 +130,16 @@ def test_a_board_with_another_table_is_sent_this_one_and_its_states_mean_nothing
 
 def test_the_largest_report_fits_a_datagram():
     long_ago = 20 * 365 * 86_400_000
-    meters = [[65535, long_ago, -(10**9), "bad-telegram", 10**8]] * shapes.MAX_METERS
+    meters = [[65535, long_ago, -(10**9), "bad-telegram", 10**8]] * schemas.MAX_METERS
     body = report(clock=long_ago, up=long_ago // 1000, nodes="r" * 64, meters=meters, refused=[10**8] * 5, want=12000)
-    energy = [[65535, MOST_MWH]] * shapes.MAX_METERS
+    energy = [[65535, MAX_MWH]] * schemas.MAX_METERS
     for more in (
         {"energy": energy, "kept": [65535, [[long_ago, -(10**9)]] * (ROWS_A_CALL - len(energy))]},
         {"energy": energy, "log": [[10**8, long_ago, "x" * LOG_WIDTH]] * (LINES_A_CALL - 1)},
         {"energy": [], "kept": [65535, [[long_ago, -(10**9)]] * ROWS_A_CALL]},
         {"energy": [], "log": [[10**8, long_ago, "x" * LOG_WIDTH]] * LINES_A_CALL},
     ):
-        assert len(Caller("n" * 63, KEY).call(protocol.REPORT, body | more)) <= protocol.MAX_BYTES
+        assert len(Initiator("n" * 63, KEY).call(protocol.REPORT, body | more)) <= protocol.MAX_BYTES
 
 
 def test_sealed_nonsense_is_refused():
@@ -197,11 +200,11 @@ def hub(tmp_path):
     with contextlib.closing(BoardHub(site, tmp_path, inbox)) as hub, socket.socket(type=socket.SOCK_DGRAM) as udp:
         udp.settimeout(30)
         udp.connect(("127.0.0.1", site.boards[0].host_port))
-        caller = Caller("rack1", bytes.fromhex(keys.read_keys(tmp_path)["rack1"].secret))
+        caller = Initiator("rack1", bytes.fromhex(keys.read_keys(tmp_path)["rack1"].secret))
 
         def call(**changes):
             udp.send(sent := caller.call(protocol.REPORT, report(**changes)))
-            return sent, caller.hear(Code(udp.recv(2000)), shapes.POWER)
+            return sent, caller.hear(Message(udp.recv(2000)), schemas.POWER)
 
         call()
         yield types.SimpleNamespace(hub=hub, site=site, inbox=inbox, udp=udp, call=call, caller=caller)
@@ -218,18 +221,18 @@ def test_an_order_goes_out_at_once_but_none_in_a_dry_run(hub):
     hub.hub.follow(STATUS, False)
     hub.call()
     hub.hub.wake("pc1")
-    assert hub.caller.hear(Code(hub.udp.recv(2000)), shapes.POWER)["orders"] == "+."
+    assert hub.caller.hear(Message(hub.udp.recv(2000)), schemas.POWER)["orders"] == "+."
     hub.hub.follow(STATUS, True)
     hub.hub.wake("pc2")
     power = hub.call()[1]
     assert "orders" not in power
-    assert power["table"] == sheets(hub.site, still=True)["rack1"].digest
+    assert power["table"] == build_tables(hub.site, still=True)["rack1"].digest
 
 
 def test_forged_replayed_and_random_codes_are_refused_and_counted(hub):
     hub.hub.follow(STATUS, False)
     sent, chance = hub.call()[0], random.Random(2)
-    forged = Caller("rack1", KEY).call(protocol.REPORT, report(meters=[[TAG, 100_001, 0, "", 0]]))
+    forged = Initiator("rack1", KEY).call(protocol.REPORT, report(meters=[[TAG, 100_001, 0, "", 0]]))
     for data in (sent, sent, forged, b"WH\x02" + sent[3:], sent[:40], *(chance.randbytes(n) for n in range(50))):
         hub.udp.send(data)
     counts = {"malformed": 1, "version": 1, "stranger": 0, "forged": 1, "replayed": 2}

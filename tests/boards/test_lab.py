@@ -11,8 +11,8 @@ import pytest
 from tests.helpers import need, until
 from tests.nodes.host import Host
 from tests.nodes.lab import HOST_ADDRESS, PYTHON, Lab, run
+from wattherd.boards.admin import RemoteAdmin
 from wattherd.boards.emulate import emulated
-from wattherd.boards.papers import Remote
 from wattherd.store.history import History
 
 pytestmark = [pytest.mark.firmware, pytest.mark.ssh]
@@ -78,7 +78,7 @@ class Building:
         stack.enter_context(host)
         rack = lab.machine("rack1")
         with rack.inside():
-            self.board = stack.enter_context(emulated(Remote(host.client), "rack1", {None: 100}, {}))
+            self.board = stack.enter_context(emulated(RemoteAdmin(host.client), "rack1", {None: 100}, {}))
         stack.callback(lambda: print(*self.board.status()["log"], sep="\n"))
 
     def lose(self, percent):
@@ -100,7 +100,7 @@ class Building:
         return [name for name, node in self.nodes.items() if node.state != "off"]
 
     def logged(self, words):
-        return any(words in text for _, text in Remote(self.host.client).log("rack1"))
+        return any(words in text for _, text in RemoteAdmin(self.host.client).log("rack1"))
 
 
 @pytest.fixture

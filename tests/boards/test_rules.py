@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wattherd.boards.rules import derive
-from wattherd.boards.tables import network_config, sheets
+from wattherd.boards.rules import derive_rules
+from wattherd.boards.tables import build_tables, network_config
 from wattherd.site import SiteError, parse_site
 from wattherd_firmware.table import read_table
 
@@ -24,7 +24,7 @@ def meter(measures="office", board="a", name="m", unit=1):
 
 
 def rules(*tables, peak=None):
-    return derive(parse_site("".join(tables)), peak)
+    return derive_rules(parse_site("".join(tables)), peak)
 
 
 def test_limits_become_bands_for_the_board_that_reads_the_office():
@@ -79,7 +79,7 @@ def test_whichever_nodes_the_counts_fall_on_the_limit_holds(nodes, limit, peak):
         own = [f"n{n}" for n, node in enumerate(nodes) if node[1] == board]
         text += f'[[boards]]\nname = "{board}"\n' + (f"nodes = {json.dumps(own)}\n" if own else "")
     site = parse_site(text)
-    found = list(itertools.chain(*derive(site, peak).values()))
+    found = list(itertools.chain(*derive_rules(site, peak).values()))
     for office, meter_works in itertools.product((0, peak // 2, peak), (True, False)):
         off = []
         for rule in found:
@@ -95,7 +95,7 @@ def test_the_firmware_reads_the_largest_table_and_sheds_low_priority_first():
     text = "".join(meter(name=f"m{n}", unit=n + 1) for n in range(8)) + LIMIT + BANDS
     text += '[[nodes]]\nname = "spare"\nidle_watts = 1\nfull_watts = 2\nlow_priority = true\n'
     text += f'[[nodes]]\nname = "compute-node-[01-63]"\nidle_watts = 60\nfull_watts = 100\nmac = {macs}\n'
-    sheet = sheets(parse_site(text + '[[boards]]\nname = "a"\nnodes = "spare,compute-node-[01-63]"\n'))["a"]
+    sheet = build_tables(parse_site(text + '[[boards]]\nname = "a"\nnodes = "spare,compute-node-[01-63]"\n'))["a"]
     assert sheet.fits
     assert read_table(sheet.text)["nodes"][-1][0] == "spare"
     assert sheet.faults == ("it cannot wake spare without a MAC address; add mac = […] to [[nodes]]",)

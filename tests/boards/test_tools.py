@@ -15,10 +15,9 @@ from tests.boards.desk import UsbBoard, site_text
 from tests.helpers import WATTHERD, free_port, need, until, wattherd
 from tests.host.rig import Rig
 from wattherd.boards import flash, keys, usb
+from wattherd.boards.admin import LocalAdmin, RemoteAdmin, open_admin
 from wattherd.boards.check import diagnose, probe_board
-from wattherd.boards.emulate import emulated
-from wattherd.boards.papers import Files, Remote, open_papers
-from wattherd.boards.pretend import PretendMeters
+from wattherd.boards.emulate import FakeMeters, emulated
 from wattherd.client.http import Client, HostRefused
 from wattherd.errors import UserError
 from wattherd.meters.wiring import wire_config
@@ -36,7 +35,7 @@ def plug(tmp_path):
 
         def plug(chip, swapped=False):
             configs = [] if swapped else [wire_config(parse_site(site_text()).meters[0])]
-            meters = stack.enter_context(contextlib.closing(PretendMeters(configs, BOARDS[PICO])))
+            meters = stack.enter_context(contextlib.closing(FakeMeters(configs, BOARDS[PICO])))
             meters.show(None, 432)
             board = UsbBoard(tmp_path / chip.hex(), chip, meters.ends["rs485"])
             stack.callback(lambda: board._closing or board.close())
@@ -110,7 +109,9 @@ def test_a_standalone_board_is_flashed_and_checked_with_no_host(tmp_path, plug):
 @pytest.mark.firmware
 def test_micropython_for_another_board_is_refused(tmp_path, plug):
     with pytest.raises(UserError, match=r'(?s)MicroPython for "linux.*W5500_EVB_PICO'):
-        flash.flash(Files(parse_site(site_text()), tmp_path), flash.Request("rack1", plug(b"\x04").port), print)
+        flash.flash(
+            LocalAdmin(parse_site(site_text()), tmp_path), flash.FlashRequest("rack1", plug(b"\x04").port), print
+        )
     assert keys.read_keys(tmp_path) == {}
 
 
@@ -132,7 +133,7 @@ def test_a_port_that_cannot_be_opened_is_told(tmp_path, name, words):
 
 def test_a_status_that_is_cut_or_garbled_on_the_cable_is_passed_over(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    with emulated(Files(parse_site(site_text()), tmp_path), "rack1", {}, {}) as board:
+    with emulated(LocalAdmin(parse_site(site_text()), tmp_path), "rack1", {}, {}) as board:
         whole, chance = json.dumps(board.status()).encode(), random.Random(4)
     assert usb.read_status(whole)["name"] == "rack1"
     for cut in range(len(whole)):
@@ -145,7 +146,7 @@ def test_a_site_file_on_a_laptop_never_stands_in_for_the_named_host(tmp_path, mo
     monkeypatch.setenv("WATTHERD_URL", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("WATTHERD_TOKEN", "token")
     (tmp_path / "site.toml").write_text(site_text())
-    with pytest.raises(UserError, match="cannot reach"), open_papers(tmp_path / "site.toml", tmp_path) as papers:
+    with pytest.raises(UserError, match="cannot reach"), open_admin(tmp_path / "site.toml", tmp_path) as papers:
         papers.issue("rack1", "01", False)
     assert keys.read_keys(tmp_path) == {}
 
@@ -189,7 +190,7 @@ METERS = "".join(
 def test_the_emulator_reads_each_kind_of_meter_and_is_checked_with_no_host(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     site = parse_site(site_text(meters=METERS).replace('nodes = "pc[1-2]"\n', ""))
-    with emulated(Files(site, tmp_path), "rack1", {None: 700, "b": 800, "d": 1000}, {}) as board:
+    with emulated(LocalAdmin(site, tmp_path), "rack1", {None: 700, "b": 800, "d": 1000}, {}) as board:
         assert board.interpreter.startswith("Python")
         until(lambda: not any(meter[3] for meter in board.status()["meters"]), "every meter")
         steps = {step.name: step for step in probe_board(site, "rack1", tmp_path, 30)}
@@ -200,7 +201,7 @@ def test_the_emulator_reads_each_kind_of_meter_and_is_checked_with_no_host(tmp_p
 def test_the_emulator_reads_a_meter_on_a_real_serial_port(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     site, (meter, adapter) = parse_site(site_text()), pty.openpty()
-    with emulated(Files(site, tmp_path), "rack1", {None: 1}, {"rs485": os.ttyname(adapter)}) as board:
+    with emulated(LocalAdmin(site, tmp_path), "rack1", {None: 1}, {"rs485": os.ttyname(adapter)}) as board:
 
         def answer():
             if select.select([meter], [], [], 0)[0] and os.read(meter, 256).endswith(bytes.fromhex("0104000C0002B1C8")):
@@ -221,10 +222,10 @@ def test_an_emulated_board_switches_local_nodes_for_a_host(tmp_path):
         with subprocess.Popen(command, env=env, text=True, **pipes) as board:
             try:
                 rig.wattherd("submit", "--", "sleep", "600")
-                until(lambda: "running" in Remote(rig.client).health("rack1").detail.get("nodes", {}).values())
+                until(lambda: "running" in RemoteAdmin(rig.client).health("rack1").detail.get("nodes", {}).values())
                 board.stdin.write("lots\n2 kW\n")
                 board.stdin.flush()
-                until(lambda: any("is stopped" in text for _, text in Remote(rig.client).log("rack1")))
+                until(lambda: any("is stopped" in text for _, text in RemoteAdmin(rig.client).log("rack1")))
                 rig.until(lambda status: all(node["state"] == "stopped" for node in status["nodes"]))
             finally:
                 board.terminate()
@@ -235,7 +236,7 @@ def test_an_emulated_board_switches_local_nodes_for_a_host(tmp_path):
         viewer = Accounts(rig.data)
         viewer.add("ada", "user")
         with pytest.raises(HostRefused) as refusal:
-            Remote(Client(rig.url, viewer.issue("ada", "token"))).issue("rack1", "01", True)
+            RemoteAdmin(Client(rig.url, viewer.issue("ada", "token"))).issue("rack1", "01", True)
         assert refusal.value.status == 403
         secret = keys.read_keys(rig.data)["rack1"].secret
         shown = rig.wattherd("board", "config", "rack1").stdout

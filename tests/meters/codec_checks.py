@@ -7,11 +7,11 @@ import sys
 from binascii import unhexlify
 
 from wattherd_firmware.meters import open_readers
-from wattherd_firmware.meters.common import CAUSES, TICKS, Missing, crc16
-from wattherd_firmware.meters.modbus import CounterQuery, Query
+from wattherd_firmware.meters.common import CAUSES, TICKS, MissingReading, crc16
+from wattherd_firmware.meters.modbus import CounterQuery, PowerQuery
 from wattherd_firmware.meters.models import MODELS, describe
-from wattherd_firmware.meters.p1 import Telegrams, telegram_energy, telegram_watts
-from wattherd_firmware.meters.silence import Silence
+from wattherd_firmware.meters.p1 import TelegramSplitter, telegram_energy, telegram_watts
+from wattherd_firmware.meters.silence import SilenceDetector
 
 # model: request, reply, watts
 FRAMES = {
@@ -37,7 +37,7 @@ def near(value, expected):
 def cause(function, *arguments):
     try:
         function(*arguments)
-    except Missing as missing:
+    except MissingReading as missing:
         return missing.args[0]
     return None
 
@@ -101,19 +101,19 @@ def check_each_model_asks_and_decodes_its_literal_frame():
     assert set(FRAMES) == set(MODELS)
     assert crc16(b"123456789", 0xFFFF) == 0x4B37
     for model, (request, reply, watts) in FRAMES.items():
-        query = Query(describe(model))
+        query = PowerQuery(describe(model))
         assert query.rtu_request == unhexlify(request), model
         assert near(query.rtu_watts(unhexlify(reply)), watts), model
         assert near(query.rtu_watts(query.rtu_request + b"\0" + unhexlify(reply)), watts), model
 
 
 def check_export_in_a_signed_register_is_negative():
-    query = Query(dict(describe(None), register=0, type="int16"))
+    query = PowerQuery(dict(describe(None), register=0, type="int16"))
     assert query.rtu_watts(sealed(b"\x01\x04\x02\xff\xdc")) == -36
 
 
 def check_what_is_not_a_value_has_a_cause():
-    eastron, abb = Query(describe("sdm120")), Query(describe("abb-b23"))
+    eastron, abb = PowerQuery(describe("sdm120")), PowerQuery(describe("abb-b23"))
     assert cause(eastron.rtu_watts, unhexlify("018402C2C1")) == "refused"
     assert cause(eastron.rtu_watts, sealed(b"\x01\x84\x0b")) == "busy"
     assert cause(eastron.rtu_watts, sealed(unhexlify("0104047FC00000"))) == "no-value"
@@ -124,7 +124,7 @@ def check_what_is_not_a_value_has_a_cause():
 
 
 def check_a_late_tcp_reply_is_not_the_next_ones():
-    query = Query(describe("sdm120"))
+    query = PowerQuery(describe("sdm120"))
     late, right = (struct.pack(">HHHBBBf", number, 0, 7, 1, 4, 4, 100.0 * number) for number in (7, 8))
     assert query.tcp_request(8) == unhexlify("0008000000060104000C0002")
     assert query.tcp_watts(late + right[:-1], 8) is None
@@ -175,7 +175,7 @@ def check_telegrams():
 
 def check_a_stream_joined_in_the_middle_and_broken_off():
     good = telegram(b"1-0:1.7.0(00.100*kW)")
-    cutter = Telegrams()
+    cutter = TelegramSplitter()
     found = [one for byte in good[9:] + good[:20] + good + OLD_TELEGRAM for one in cutter.feed(bytes([byte]))]
     assert found == [good, OLD_TELEGRAM]
 
@@ -224,10 +224,10 @@ def check_every_mark_for_no_value_is_a_missing_reading():
             for words, sent in (("high-first", raw), ("low-first", raw[2:] + raw[:2])):
                 counter = {"register": 0, "type": kind, "ratio": [1, 1]}
                 config = dict(describe(None), register=0, type=kind, words=words, scale=0.001, counter=counter)
-                for query in (Query(config), CounterQuery(config)):
+                for query in (PowerQuery(config), CounterQuery(config)):
                     assert cause(query.rtu_value, sealed(bytes((1, 4, len(raw))) + sent)) == "no-value", (kind, raw)
     minus_one = sealed(unhexlify("010404FFFFFFFF"))
-    assert Query(dict(describe(None), register=0, type="int32")).rtu_watts(minus_one) == -1
+    assert PowerQuery(dict(describe(None), register=0, type="int32")).rtu_watts(minus_one) == -1
 
 
 def check_counters_keep_every_digit_in_whole_numbers():
@@ -282,7 +282,7 @@ def check_p1_that_speaks_once_a_minute_is_no_fault_until_it_falls_silent():
 
 
 def limit_after(intervals, stated_ms=None):
-    silence, now = Silence(stated_ms, 15_000, 150_000), TICKS - 1500
+    silence, now = SilenceDetector(stated_ms, 15_000, 150_000), TICKS - 1500
     for interval in [0] + intervals:  # noqa: RUF005
         now = (now + interval) & TICKS
         silence.heard(now)
@@ -318,7 +318,7 @@ def outcome(function, *arguments):
     """The watts, or None. A crash, or a cause with no words, fails."""
     try:
         return function(*arguments)
-    except Missing as missing:
+    except MissingReading as missing:
         words = CAUSES[missing.args[0]]
     assert words
     return None
@@ -327,7 +327,7 @@ def outcome(function, *arguments):
 def check_fuzzed_modbus_gives_the_right_watts_or_none():
     random.seed(1)
     for model, (_, reply, watts) in sorted(FRAMES.items()):
-        query, frame = Query(describe(model)), unhexlify(reply)
+        query, frame = PowerQuery(describe(model)), unhexlify(reply)
         for _ in range(400):
             data = damaged(frame)
             read = outcome(query.rtu_watts, data)
@@ -340,7 +340,7 @@ def check_fuzzed_modbus_gives_the_right_watts_or_none():
 def check_fuzzed_telegrams_give_the_right_watts_or_none():
     random.seed(2)
     good = telegram(b"1-3:0.2.8(50)", b"1-0:1.7.0(01.234*kW)", b"1-0:2.7.0(00.000*kW)")
-    cutter = Telegrams()
+    cutter = TelegramSplitter()
     for _ in range(1500):
         for found in cutter.feed(damaged(good)):
             read = outcome(telegram_watts, found)

@@ -9,13 +9,13 @@ import sys
 import time
 
 from wattherd_firmware.meters import open_readers
-from wattherd_firmware.stream import Stream
+from wattherd_firmware.stream import TcpStream
 
 
 class Wiring:
     def port(self, config):
         if "address" in config:
-            return Stream(socket.getaddrinfo(*config["address"])[0][-1], time.ticks_ms)
+            return TcpStream(socket.getaddrinfo(*config["address"])[0][-1], time.ticks_ms)
         return open(int(sys.argv[1]), "r+b", 0)
 
 

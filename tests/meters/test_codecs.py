@@ -6,7 +6,7 @@ import pytest
 
 from tests.helpers import ROOT, SHARED, need
 from tests.meters import codec_checks
-from wattherd_firmware.meters.p1 import Telegrams, telegram_energy, telegram_watts
+from wattherd_firmware.meters.p1 import TelegramSplitter, telegram_energy, telegram_watts
 
 
 @pytest.mark.parametrize("name", codec_checks.CHECKS)
@@ -31,7 +31,7 @@ if SHARED.exists():
 
     @pytest.mark.parametrize("answer", ANSWERS, ids=lambda answer: answer["file"])
     def test_real_telegrams(answer):
-        first, second = Telegrams().feed((FOLDER / answer["file"]).read_bytes() * 2 + b"\r\n")
+        first, second = TelegramSplitter().feed((FOLDER / answer["file"]).read_bytes() * 2 + b"\r\n")
         assert first == second
         if answer["net_watts"]:
             assert telegram_watts(first) == pytest.approx(float(answer["net_watts"]))

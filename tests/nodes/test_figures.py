@@ -4,7 +4,7 @@ import pytest
 
 from tests.nodes.sites import NODES, site_of
 from wattherd.errors import UserError
-from wattherd.nodes.figures import Reading, Trace, figures, vantage
+from wattherd.nodes.calibrate import Measurements, PowerSample, compute_figures, meter_view
 from wattherd.site import parse_site
 
 NODE = site_of(NODES).nodes["pc1"]
@@ -14,22 +14,22 @@ def trace(office, idle=50, full=80, standby=None):
     """A node that is told to stop at 400 s and goes dark at 417 s, behind a meter that also sees `office(time)`."""
 
     def readings(start, end, watts):
-        return [Reading(time, office(time) + watts) for time in range(start, end)]
+        return [PowerSample(time, office(time) + watts) for time in range(start, end)]
 
     stopping = readings(400, 405, full) + readings(405, 407, 10) + readings(407, 417, idle) + readings(417, 430, 0)
     spells = readings(0, 60, 0), readings(150, 210, idle), readings(300, 360, full), stopping, readings(460, 520, 0)
-    return Trace(*spells, boot_seconds=44.2, stop_ordered=400, standby=standby)
+    return Measurements(*spells, boot_seconds=44.2, stop_ordered=400, standby=standby)
 
 
 def test_a_nodes_own_meter_gives_all_five_figures():
-    found = figures(trace(lambda _: 3.5, standby=3.5), NODE)
+    found = compute_figures(trace(lambda _: 3.5, standby=3.5), NODE)
     expected = {"off_watts": 3.5, "idle_watts": 53.5, "full_watts": 83.5, "boot_seconds": 45, "stop_seconds": 17}
     assert found.keys == expected
 
 
 def test_drift_noise_and_a_kettle_are_taken_out_of_a_buildings_meter():
     noise = random.Random(1)
-    found = figures(trace(lambda t: 900 + t / 40 + noise.gauss(0, 2) + 2000 * (160 < t < 170)), NODE)
+    found = compute_figures(trace(lambda t: 900 + t / 40 + noise.gauss(0, 2) + 2000 * (160 < t < 170)), NODE)
     assert "off_watts" not in found.keys
     assert (found.idle_watts, found.full_watts) == pytest.approx((52, 82), abs=1.5)
     assert found.stop_seconds == 17
@@ -45,7 +45,7 @@ def test_drift_noise_and_a_kettle_are_taken_out_of_a_buildings_meter():
 )
 def test_no_figures_come_from_the_wrong_meter_or_a_busy_office(unusable):
     with pytest.raises(UserError, match="too unsure to use"):
-        figures(unusable, NODE)
+        compute_figures(unusable, NODE)
 
 
 def meter(name, measures, nodes=""):
@@ -54,8 +54,8 @@ def meter(name, measures, nodes=""):
 
 def test_the_closest_meters_are_chosen():
     site = site_of(meter("l2", "building") + meter("plug", "nodes", "pc2") + NODES)
-    assert vantage(site.nodes["pc1"], site) == (("mains", "l2"), ("pc2",), False)
-    assert vantage(site.nodes["pc2"], site) == (("plug",), (), True)
+    assert meter_view(site.nodes["pc1"], site) == (("mains", "l2"), ("pc2",), False)
+    assert meter_view(site.nodes["pc2"], site) == (("plug",), (), True)
     site = parse_site(meter("mains", "office") + NODES)
     with pytest.raises(UserError, match="no meter sees pc1"):
-        vantage(site.nodes["pc1"], site)
+        meter_view(site.nodes["pc1"], site)

@@ -9,10 +9,9 @@ import pytest
 from tests.helpers import until
 from tests.nodes.lab import HOST_ADDRESS
 from tests.nodes.sites import NODES, site_of
-from wattherd.nodes.commands import run_command
+from wattherd.nodes.power import run_command, send_wake
 from wattherd.nodes.specs import policy
-from wattherd.nodes.switch import HostSwitch, Patience, answers
-from wattherd.nodes.wake import send_wake
+from wattherd.nodes.switch import HostSwitch, SwitchTimeouts, answers
 from wattherd_scheduler.ssh import session
 
 
@@ -22,7 +21,7 @@ class Bench:
     def __init__(self, lab, pc, **keys):
         self.site = site_of(lab.site_table([pc], **{"stop_seconds": 0, **keys}), lab.folder)
         self.heard = []
-        patience = Patience(probe_seconds=0.3, slack_seconds=1, watch_seconds=0.1)
+        patience = SwitchTimeouts(probe_seconds=0.3, slack_seconds=1, watch_seconds=0.1)
         self.switch = HostSwitch(self.site, self, lambda _: self.heard.append("given back"), patience)
 
     def node_state(self, node, state):

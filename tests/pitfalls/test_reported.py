@@ -15,7 +15,7 @@ from tests.web.standin import Web
 from wattherd.control import Orders
 from wattherd.meters.wiring import wire_config
 from wattherd.tariffs.feeds import open_source
-from wattherd_firmware.meters.modbus import Query
+from wattherd_firmware.meters.modbus import PowerQuery
 
 BIG = {"name": "big", "off_watts": 0, "idle_watts": 7000, "full_watts": 7360}
 
@@ -82,7 +82,7 @@ def test_the_site_file_says_whether_a_register_is_signed(type, words, data, watt
     keys = {"driver": "modbus", "port": "/dev/ttyUSB0", "register_address": 0, "type": type, "words": words}
     (meter,) = make_site(meters=[{"name": "mains", "measures": "building", **keys}], limits=[{"watts": 1}]).meters
     reply = sealed(struct.pack("BBB", 1, 4, len(data) // 2) + bytes.fromhex(data))
-    assert Query(wire_config(meter)).rtu_watts(reply) == watts
+    assert PowerQuery(wire_config(meter)).rtu_watts(reply) == watts
 
 
 @pytest.mark.parametrize(

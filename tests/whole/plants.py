@@ -42,5 +42,5 @@ PLANTS = {
     "a node is stopped unvacated": (AgentConnections, {"vacate": _stop_at_once}, "stopped with tasks", 0),
     "a launch is forgotten": (Lifecycle, {"listed": _known_only, "launch_failed": _forget_launch}, "leaked", 17),
     "a window books too little": (AlignedWindow, {"_book": _book_less}, "over the limit", 0),
-    "a board alone sheds nothing": (bands.Keeper, {"_shed": lambda *_: None}, "over the limit", 3),
+    "a board alone sheds nothing": (bands.Fallback, {"_shed": lambda *_: None}, "over the limit", 3),
 }

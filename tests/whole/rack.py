@@ -4,9 +4,9 @@ import math
 import struct
 
 from tests.whole.network import Datagrams
-from wattherd_firmware.board import Board
+from wattherd_firmware.board import BoardLoop
+from wattherd_firmware.hardware import ONLINE
 from wattherd_firmware.meters.common import crc16
-from wattherd_firmware.port import ONLINE
 
 NAME, PORT, HOST_PORT = "rack1", 7412, 7411
 COUNTER_REGISTER = 0x48
@@ -31,7 +31,7 @@ class Rack:
         self.world.network.maker, self._booted = NAME, self.world.now
         self._udp = Datagrams()
         self._udp.bind(("", PORT))
-        self.board = Board(self, self._config, f"{self.world.scratch}/")
+        self.board = BoardLoop(self, self._config, f"{self.world.scratch}/")
 
     def turn(self, watts, seconds):
         self._joules, self._seconds = self._joules + watts * seconds, self._seconds + seconds

@@ -1,12 +1,12 @@
 """Several Modbus meters on one RS-485 line or behind one TCP address, asked in turn and never waited for."""
 
-from wattherd_firmware.meters.common import Missing, Period, since
-from wattherd_firmware.meters.modbus import MOST_BYTES, CounterQuery, Query
+from wattherd_firmware.meters.common import MissingReading, Ticker, since
+from wattherd_firmware.meters.modbus import MAX_FRAME_BYTES, CounterQuery, PowerQuery
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from wattherd_firmware.meters.common import Config, Counters, Port, Report
-    from wattherd_firmware.meters.modbus import Register
+    from wattherd_firmware.meters.modbus import RegisterQuery
 
 TIMEOUT_MS = 500
 # RTU replies carry no number, so after a time-out the line rests while a late reply passes.
@@ -22,7 +22,7 @@ class BusMeter:
     def __init__(self, config: "Config") -> None:
         self.name: str = config["name"]
         self.timeout_ms: int = config.get("timeout_ms", TIMEOUT_MS)
-        self.power = Query(config)
+        self.power = PowerQuery(config)
         self.counter = CounterQuery(config) if "counter" in config else None
 
 
@@ -32,7 +32,7 @@ class Bus:
     def __init__(self, configs: "list[Config]", port: "Port", period_ms: int, counters: "Counters") -> None:
         self._meters = [BusMeter(config) for config in configs]
         self._port, self._counters = port, counters
-        self._period = Period(period_ms)
+        self._period = Ticker(period_ms)
         self._gap = gap_ms(configs[0]["baud"])
         self._tcp = "address" in configs[0]
         self._transaction = 0
@@ -55,7 +55,7 @@ class Bus:
         value, cause = None, ""
         try:
             value = self._listen(query, meter.timeout_ms, now) if self._asked else self._ask(query, now)
-        except Missing as missing:
+        except MissingReading as missing:
             cause = missing.args[0]
         except OSError:
             cause = "port"
@@ -71,7 +71,7 @@ class Bus:
         else:
             self._finish(report, value, cause, None)
 
-    def _ask(self, query: "Register", now: int) -> "float | None":
+    def _ask(self, query: "RegisterQuery", now: int) -> "float | None":
         if since(now, self._mark) >= self._rest:
             self._port.read()
             self._transaction = (self._transaction + 1) & 0xFFFF
@@ -79,14 +79,14 @@ class Bus:
             self._asked, self._mark, self._received = True, now, b""
         return None
 
-    def _listen(self, query: "Register", timeout_ms: int, now: int) -> "float | None":
+    def _listen(self, query: "RegisterQuery", timeout_ms: int, now: int) -> "float | None":
         value = None
         data = self._port.read()
         if data:
-            self._received = (self._received + data)[-MOST_BYTES:]
+            self._received = (self._received + data)[-MAX_FRAME_BYTES:]
             value = query.tcp_value(self._received, self._transaction) if self._tcp else query.rtu_value(self._received)
         if value is None and since(now, self._mark) >= timeout_ms:
-            raise Missing("no-reply" if self._tcp else query.rtu_cause(self._received))
+            raise MissingReading("no-reply" if self._tcp else query.rtu_cause(self._received))
         return value
 
     def _finish(self, report: "Report", watts: "float | None", cause: str, energy_mwh: "int | None") -> None:

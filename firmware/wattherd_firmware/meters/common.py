@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 
 
 TICKS = (1 << 30) - 1
-MOST_WATTS = 1e9
-MOST_MWH = (1 << 53) - 1
+MAX_WATTS = 1e9
+MAX_MWH = (1 << 53) - 1
 """The largest whole number that a report may hold."""
 
 # Why a reading is missing: the word that travels, and what it tells a technician.
@@ -54,7 +54,7 @@ CAUSES = {
 PENDING = ("waiting", "counting")
 
 
-class Missing(Exception):
+class MissingReading(Exception):
     """No reading. The one argument is a key of `CAUSES`."""
 
 
@@ -82,24 +82,24 @@ def crc16(data: bytes, crc: int) -> int:
 
 def plausible(watts: float) -> float:
     """The watts, unless they are NaN or beyond any building."""
-    if not -MOST_WATTS <= watts <= MOST_WATTS:
-        raise Missing("no-value")
+    if not -MAX_WATTS <= watts <= MAX_WATTS:
+        raise MissingReading("no-value")
     return watts
 
 
 def milliwatt_hours(count: int, divisor: int, ratio: "list[int]") -> int:
     """Scale a counter that stands at count / divisor by ratio[0] / ratio[1], in whole numbers throughout."""
     energy = count * ratio[0] // (divisor * ratio[1])
-    if not 0 <= energy <= MOST_MWH:
-        raise Missing("no-value")
+    if not 0 <= energy <= MAX_MWH:
+        raise MissingReading("no-value")
     return energy
 
 
-def tell(report: "Report", name: str, measure: "Callable[[int], float | None]", now: int) -> bool:
+def report_reading(report: "Report", name: str, measure: "Callable[[int], float | None]", now: int) -> bool:
     """Report a meter's watts or why they are missing. False if it has neither."""
     try:
         watts = measure(now)
-    except Missing as missing:
+    except MissingReading as missing:
         report(name, None, missing.args[0])
         return True
     if watts is not None:
@@ -107,7 +107,7 @@ def tell(report: "Report", name: str, measure: "Callable[[int], float | None]", 
     return watts is not None
 
 
-class Period:
+class Ticker:
     """Falls due once every so many milliseconds, without drift, and first when it is first asked."""
 
     def __init__(self, milliseconds: int) -> None:

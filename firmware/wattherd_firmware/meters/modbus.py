@@ -2,7 +2,7 @@
 
 import struct
 
-from wattherd_firmware.meters.common import Missing, crc16, milliwatt_hours, plausible
+from wattherd_firmware.meters.common import MissingReading, crc16, milliwatt_hours, plausible
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,12 +19,12 @@ TYPES = {
     "int64": (">q", 4, (b"\x7f\xff", b"\x80\x00")),
     "uint64": (">Q", 4, (b"\xff\xff", b"\x7f\xff", b"\x80\x00")),
 }
-MOST_BYTES = 300
-MOST_SKIPPED_READS = 255
+MAX_FRAME_BYTES = 300
+MAX_SKIPPED_READS = 255
 _FAULT = 0x80
 
 
-class Register:
+class RegisterQuery:
     """The request for one value of a meter, and the finding of its reply."""
 
     def __init__(self, config: "Config", register: int, kind: str) -> None:
@@ -61,7 +61,7 @@ class Register:
         while len(received) >= 6:
             number, protocol, length = struct.unpack(">HHH", received[:6])
             if protocol or not 3 <= length <= 254:
-                raise Missing("garbled")
+                raise MissingReading("garbled")
             if len(received) < 6 + length:
                 break
             if number == transaction:
@@ -81,15 +81,15 @@ class Register:
 
     def _value(self, reply: bytes) -> float:
         if reply[1] == self._function | _FAULT:
-            raise Missing("refused" if reply[2] <= 3 else "busy")
+            raise MissingReading("refused" if reply[2] <= 3 else "busy")
         if reply[:3] != bytes((self._id, self._function, self._size)) or len(reply) != 3 + self._size:
-            raise Missing("garbled")
+            raise MissingReading("garbled")
         raw = reply[self._offset : self._offset + 2 * self._width]
         if self._swap:
             raw = swap_words(raw)
         for mark in self._no_values:
             if raw.startswith(mark):
-                raise Missing("no-value")
+                raise MissingReading("no-value")
         return self._decode(raw)
 
     def _decode(self, raw: bytes) -> float:
@@ -97,10 +97,10 @@ class Register:
         raise NotImplementedError
 
 
-class Query(Register):
+class PowerQuery(RegisterQuery):
     """Asks for a meter's watts. `config` is as `models.describe` gives it."""
 
-    rtu_watts, tcp_watts = Register.rtu_value, Register.tcp_value
+    rtu_watts, tcp_watts = RegisterQuery.rtu_value, RegisterQuery.tcp_value
 
     def __init__(self, config: "Config") -> None:
         super().__init__(config, config["register"], config["type"])
@@ -110,7 +110,7 @@ class Query(Register):
         return plausible(float(struct.unpack(self._format, raw)[0]) * self._factor)
 
 
-class CounterQuery(Register):
+class CounterQuery(RegisterQuery):
     """Asks for the energy counter in a meter's `counter`. The value is a whole number of milliwatt-hours."""
 
     def __init__(self, config: "Config") -> None:
@@ -127,7 +127,7 @@ class CounterQuery(Register):
         return True
 
     def failed(self) -> None:
-        self._skip, self._next_skip = self._next_skip, min(2 * self._next_skip + 1, MOST_SKIPPED_READS)
+        self._skip, self._next_skip = self._next_skip, min(2 * self._next_skip + 1, MAX_SKIPPED_READS)
 
     def _decode(self, raw: bytes) -> int:
         if self._format == ">f":

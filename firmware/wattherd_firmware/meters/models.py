@@ -92,7 +92,7 @@ MODELS: "dict[str, Config]" = {
 
 
 def describe(model: "str | None", phase: "int | None" = None) -> "Config":
-    """All that `modbus.Query` and a serial port need to read a model, or one phase of it."""
+    """All that `modbus.PowerQuery` and a serial port need to read a model, or one phase of it."""
     config = dict(DEFAULTS)
     config.update(MODELS[model] if model else {})
     config.pop("title", None)

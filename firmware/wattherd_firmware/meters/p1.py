@@ -1,15 +1,23 @@
 """DSMR P1 telegrams, and the plain-text D0 telegrams that look like them."""
 
-from wattherd_firmware.meters.common import MOST_MWH, Missing, Period, crc16, milliwatt_hours, plausible, tell
-from wattherd_firmware.meters.silence import Silence
+from wattherd_firmware.meters.common import (
+    MAX_MWH,
+    MissingReading,
+    Ticker,
+    crc16,
+    milliwatt_hours,
+    plausible,
+    report_reading,
+)
+from wattherd_firmware.meters.silence import SilenceDetector
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from wattherd_firmware.meters.common import Config, Counters, Port, Report
 
-MOST_BYTES = 8192
+MAX_TELEGRAM_BYTES = 8192
 # The shortest silence that is a fault, and the one that is while the meter's interval is not known.
-LEAST_SILENCE_MS, FIRST_SILENCE_MS = 25_000, 75_000
+MIN_SILENCE_MS, FIRST_SILENCE_MS = 25_000, 75_000
 # The OBIS codes of the power drawn, fed back, and their signed sum: in total, and for each phase.
 _CODES = (
     (b"1.7.0", b"2.7.0", b"16.7.0"),
@@ -31,19 +39,19 @@ def telegram_watts(telegram: bytes, phase: int = 0) -> float:
     """Net watts of one telegram, from its "/" to the end of its "!" line. The meter's own clock is not looked at."""
     end = telegram.rfind(b"!")
     if end < 0:
-        raise Missing("bad-telegram")
+        raise MissingReading("bad-telegram")
     checksum = telegram[end + 1 :].strip()
     if checksum:
         if checksum.upper().lstrip(b"0") != f"{crc16(telegram[: end + 1], 0):X}".encode().lstrip(b"0"):
-            raise Missing("checksum")
+            raise MissingReading("checksum")
     elif b":0.2.8(" in telegram or b":96.1.4(" in telegram:
         # A meter that states its version always sends a checksum.
-        raise Missing("checksum")
+        raise MissingReading("checksum")
     drawn, fed, net = (_value(telegram, code) for code in _CODES[phase])
     if drawn is not None:
         return plausible(drawn - (fed or 0))
     if net is None:
-        raise Missing("no-power")
+        raise MissingReading("no-power")
     return plausible(net)
 
 
@@ -52,12 +60,12 @@ def telegram_energy(telegram: bytes, counter: "Config") -> "int | None":
     stem = b"2.8." if counter["export"] else b"1.8."
     try:
         total, *tariffs = (_energy(telegram, stem + bytes((digit,)), counter["ratio"]) for digit in b"01234")
-    except Missing:
+    except MissingReading:
         return None
     if total is not None or None in tariffs[:2]:
         return total
     energy = sum(tariff or 0 for tariff in tariffs)
-    return energy if energy <= MOST_MWH else None
+    return energy if energy <= MAX_MWH else None
 
 
 def _energy(telegram: bytes, code: bytes, ratio: "list[int]") -> "int | None":
@@ -81,14 +89,14 @@ def _quantity(telegram: bytes, code: bytes, units: "dict[bytes, int]") -> "tuple
     line = telegram[at : telegram.find(b"\n", at + 1)].strip()
     parts = line[line.find(b"(") + 1 : -1].split(b"*")
     if not line.endswith(b")") or len(parts) != 2 or parts[1].lower() not in units:
-        raise Missing("bad-telegram")
+        raise MissingReading("bad-telegram")
     number = parts[0][1:] if parts[0][:1] in (b"+", b"-") else parts[0]
     if len(number) > 20 or not number.replace(b".", b"", 1).isdigit():
-        raise Missing("bad-telegram")
+        raise MissingReading("bad-telegram")
     return parts[0].decode(), units[parts[1].lower()]
 
 
-class Telegrams:
+class TelegramSplitter:
     """Cuts a stream into telegrams, wherever it is joined and however it arrives."""
 
     def __init__(self) -> None:
@@ -106,11 +114,11 @@ class Telegrams:
             if start >= 0:
                 found.append(buffer[start : end + 1])
             buffer = buffer[end + 1 :]
-        self._buffer = buffer[-MOST_BYTES:]
+        self._buffer = buffer[-MAX_TELEGRAM_BYTES:]
         return found
 
 
-class Tally:
+class TelegramAverage:
     """What the telegrams since the last reading say of one meter."""
 
     def __init__(self, config: "Config") -> None:
@@ -118,7 +126,7 @@ class Tally:
         self._phase: int = config.get("phase", 0)
         self._scale: float = config.get("scale", 1)
         self._counter: Config | None = config.get("counter")
-        self._silence = Silence(config.get("stale_ms"), LEAST_SILENCE_MS, FIRST_SILENCE_MS)
+        self._silence = SilenceDetector(config.get("stale_ms"), MIN_SILENCE_MS, FIRST_SILENCE_MS)
         self.energy_mwh: int | None = None
         """The energy counter in the last good telegram."""
         self._noise = False
@@ -134,7 +142,7 @@ class Tally:
                 self._count += 1
                 if self._counter:
                     self.energy_mwh = telegram_energy(telegram, self._counter)
-            except Missing as missing:
+            except MissingReading as missing:
                 self._cause = missing.args[0]
 
     def watts(self, now: int) -> "float | None":
@@ -147,7 +155,7 @@ class Tally:
             cause = "bad-telegram" if self._noise else "no-telegram"
             self._noise = False
         if cause:
-            raise Missing(cause)
+            raise MissingReading(cause)
         return None
 
 
@@ -155,10 +163,10 @@ class P1Reader:
     """Once a period, reports the mean of the telegrams that came in it. If none came, it reports the next."""
 
     def __init__(self, configs: "list[Config]", port: "Port", period_ms: int, counters: "Counters") -> None:
-        self._tallies = [Tally(config) for config in configs]
+        self._tallies = [TelegramAverage(config) for config in configs]
         self._port, self._counters = port, counters
-        self._period = Period(period_ms)
-        self._telegrams = Telegrams()
+        self._period = Ticker(period_ms)
+        self._telegrams = TelegramSplitter()
         self._owed = False
 
     def poll(self, now: int, report: "Report") -> None:
@@ -175,4 +183,4 @@ class P1Reader:
             self._owed = False
             for tally in self._tallies:
                 self._counters[tally.name] = tally.energy_mwh
-                self._owed = not tell(report, tally.name, tally.watts, now) or self._owed
+                self._owed = not report_reading(report, tally.name, tally.watts, now) or self._owed

@@ -1,7 +1,7 @@
 """Watts from something that counts energy: S0 pulses, or a meter's running total."""
 
-from wattherd_firmware.meters.common import TICKS, Missing, Period, plausible, since, tell
-from wattherd_firmware.meters.silence import Silence
+from wattherd_firmware.meters.common import TICKS, MissingReading, Ticker, plausible, report_reading, since
+from wattherd_firmware.meters.silence import SilenceDetector
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,11 +14,11 @@ BOUNCE_MS = 45
 _MS_PER_HOUR = 3600000
 
 
-class Rate:
+class CounterRate:
     """Measures from one rise of a count to a later one, so that a coarse count still gives exact watts."""
 
     def __init__(self, stale_ms: "int | None", least_ms: int) -> None:
-        self._silence = Silence(stale_ms, least_ms, STALE_MS)
+        self._silence = SilenceDetector(stale_ms, least_ms, STALE_MS)
         self._rose: int | None = None
         self._watts: float | None = None
 
@@ -42,9 +42,9 @@ class Rate:
     def watts(self, now: int) -> float:
         """The mean between the last two rises. A count that stands still gives no reading."""
         if self._silence.overdue(now):
-            raise Missing("no-pulse")
+            raise MissingReading("no-pulse")
         if self._watts is None:
-            raise Missing("counting")
+            raise MissingReading("counting")
         return self._watts
 
 
@@ -53,8 +53,8 @@ class S0Reader:
         self._name: str = config["name"]
         self._scale: float = config.get("scale", 1)
         self._each: float = 1000 / config["pulses_per_kwh"]
-        self._rate = Rate(config.get("stale_ms"), STALE_MS)
-        self._period = Period(period_ms)
+        self._rate = CounterRate(config.get("stale_ms"), STALE_MS)
+        self._period = Ticker(period_ms)
         self._count = self._taken = self._last = 0
 
     def pulse(self, now: int) -> None:
@@ -65,7 +65,7 @@ class S0Reader:
 
     def poll(self, now: int, report: "Report") -> None:
         if self._period.due(now):
-            tell(report, self._name, self.watts, now)
+            report_reading(report, self._name, self.watts, now)
 
     def watts(self, now: int) -> float:
         count, last = self._count, self._last

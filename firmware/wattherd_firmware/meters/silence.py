@@ -11,7 +11,7 @@ SPAN_MS = 600_000
 SPAN_INTERVALS = 8
 
 
-class Silence:
+class SilenceDetector:
     """Learns a source's usual interval, and takes it to be silent after two and a half of them.
 
     The usual interval is the longest of the last two spans. Once there are enough to choose from it is the second

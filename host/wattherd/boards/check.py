@@ -7,21 +7,21 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from wattherd.boards.admin import LocalAdmin, running_host
 from wattherd.boards.health import NODE_CURES, REFUSALS, cause_text, describe_report, is_silent
-from wattherd.boards.papers import Files, running_host
 from wattherd.common.formatting import count, power
 from wattherd.errors import UserError
 from wattherd.model.interfaces import BoardHealth
 from wattherd.site import Site
+from wattherd_firmware.hardware import NO_ADDRESS, NO_LINK
 from wattherd_firmware.meters.common import PENDING
-from wattherd_firmware.port import NO_ADDRESS, NO_LINK
 
 CHAIN = ("link", "address", "host", "key")
 AGAIN_SECONDS = 0.25
 _listening = threading.Lock()
 
 
-class Step(NamedTuple):
+class CheckStep(NamedTuple):
     name: str
     ok: bool | None
     """None if it was not tried."""
@@ -30,13 +30,13 @@ class Step(NamedTuple):
     """It may yet change by itself, as just after a boot."""
 
 
-def diagnose(health: BoardHealth | UserError, usb: Mapping[str, Any] | None = None) -> list[Step]:
+def diagnose(health: BoardHealth | UserError, usb: Mapping[str, Any] | None = None) -> list[CheckStep]:
     """`health` is what the host knows, or why it could not be asked. `usb` is what the board says of itself."""
     if usb and "fault" in usb:
-        return [Step("firmware", False, f"{usb['fault']}; run wattherd board flash")]
+        return [CheckStep("firmware", False, f"{usb['fault']}; run wattherd board flash")]
     steps = list(_network(health, usb))
     if steps[-1].ok is False:
-        return steps + [Step(name, None, "not tried") for name in CHAIN[len(steps) :]]
+        return steps + [CheckStep(name, None, "not tried") for name in CHAIN[len(steps) :]]
     if isinstance(health, BoardHealth) and not is_silent(health):
         return [*steps, *_parts(health.detail)]
     assert usb
@@ -44,32 +44,32 @@ def diagnose(health: BoardHealth | UserError, usb: Mapping[str, Any] | None = No
     return [*steps, *_parts(describe_report(usb, dict(usb["meter_names"]), states))]
 
 
-def _network(health: BoardHealth | UserError, usb: Mapping[str, Any] | None) -> Iterator[Step]:
+def _network(health: BoardHealth | UserError, usb: Mapping[str, Any] | None) -> Iterator[CheckStep]:
     known = health if isinstance(health, BoardHealth) else None
     heard = known is not None and not is_silent(known)
     refusal = known.detail["refusal"] if known and not heard else ""
     if not (usb or heard or refusal):
-        yield Step("link", False, _unheard(health), early=known is not None and not known.detail["standalone"])
+        yield CheckStep("link", False, _unheard(health), early=known is not None and not known.detail["standalone"])
         return
     if usb and usb["link"] == NO_LINK:
-        yield Step("link", False, "there is none; check the Ethernet cable and the switch's port", early=True)
+        yield CheckStep("link", False, "there is none; check the Ethernet cable and the switch's port", early=True)
         return
-    yield Step("link", True, "the cable is in")
+    yield CheckStep("link", True, "the cable is in")
     if usb and usb["link"] == NO_ADDRESS:
         cure = "have the board's MAC address admitted, or give it a fixed address in [[boards]]"
-        yield Step("address", False, f"no DHCP server answers; {cure}", early=True)
+        yield CheckStep("address", False, f"no DHCP server answers; {cure}", early=True)
         return
-    yield Step("address", True, usb["address"] if usb else (known and known.address) or "it has one")
+    yield CheckStep("address", True, usb["address"] if usb else (known and known.address) or "it has one")
     if usb and "host" not in usb:
-        yield Step("host", None, "a standalone board has none")
+        yield CheckStep("host", None, "a standalone board has none")
     elif refusal:
-        yield Step("host", True, "the board's codes reach it")
-        yield Step("key", False, REFUSALS[refusal], early=True)
+        yield CheckStep("host", True, "the board's codes reach it")
+        yield CheckStep("key", False, REFUSALS[refusal], early=True)
     elif usb and not usb["answered"]:
-        yield Step("host", False, _unanswered(health, usb), early=True)
+        yield CheckStep("host", False, _unanswered(health, usb), early=True)
     else:
-        yield Step("host", True, "it answers the board")
-        yield Step("key", True, "the host accepts it" + (_refused(known.detail) if known else ""))
+        yield CheckStep("host", True, "it answers the board")
+        yield CheckStep("key", True, "the host accepts it" + (_refused(known.detail) if known else ""))
 
 
 def _unheard(health: BoardHealth | UserError) -> str:
@@ -97,26 +97,26 @@ def _refused(detail: Mapping[str, Any]) -> str:
     return f"; refused so far: {count(forged, 'forged code')}" if forged else ""
 
 
-def _parts(detail: Mapping[str, Any]) -> Iterator[Step]:
+def _parts(detail: Mapping[str, Any]) -> Iterator[CheckStep]:
     for fault in detail.get("faults", ()):
-        yield Step("site file", False, fault)
+        yield CheckStep("site file", False, fault)
     if detail.get("awaits_table"):
-        yield Step("table", False, "the board does not have the host's table yet", early=True)
+        yield CheckStep("table", False, "the board does not have the host's table yet", early=True)
     for name, meter in detail["meters"].items():
         if meter["cause"]:
-            yield Step(f"meter {name}", False, cause_text(meter["cause"]), meter["cause"] in PENDING)
+            yield CheckStep(f"meter {name}", False, cause_text(meter["cause"]), meter["cause"] in PENDING)
         else:
-            yield Step(f"meter {name}", True, power(meter["watts"]))
+            yield CheckStep(f"meter {name}", True, power(meter["watts"]))
     for name, state in detail["nodes"].items():
         if state in NODE_CURES:
-            yield Step(f"node {name}", False, f"{state}: {NODE_CURES[state]}")
+            yield CheckStep(f"node {name}", False, f"{state}: {NODE_CURES[state]}")
         elif state == "stopped":
-            yield Step(f"node {name}", None, f"stopped; to try its wake, run wattherd node on {name}")
+            yield CheckStep(f"node {name}", None, f"stopped; to try its wake, run wattherd node on {name}")
         else:
-            yield Step(f"node {name}", True if state == "running" else None, state, early=state == "unknown")
+            yield CheckStep(f"node {name}", True if state == "running" else None, state, early=state == "unknown")
 
 
-def settled(look: Callable[[], list[Step]], seconds: float) -> list[Step]:
+def await_settled(look: Callable[[], list[CheckStep]], seconds: float) -> list[CheckStep]:
     """Look again, for up to so long, while a step may yet change by itself."""
     deadline = time.monotonic() + seconds
     steps = look()
@@ -126,17 +126,19 @@ def settled(look: Callable[[], list[Step]], seconds: float) -> list[Step]:
     return steps
 
 
-def probe_board(site: Site, board: str, data: Path, seconds: float = 8.0) -> list[Step]:
+def probe_board(site: Site, board: str, data: Path, seconds: float = 8.0) -> list[CheckStep]:
     """Ask the host that serves `data`, or else listen for the board. Safe from several threads."""
     if next(b for b in site.boards if b.name == board).standalone:
-        return [Step("link", None, f"a standalone board is checked on USB, with wattherd board check {board} --usb")]
+        return [
+            CheckStep("link", None, f"a standalone board is checked on USB, with wattherd board check {board} --usb")
+        ]
     deadline = time.monotonic() + seconds
     try:
         if host := running_host(data):
-            return settled(lambda: diagnose(host.health(board)), seconds)
-        with _listening, contextlib.closing(Files(site, data)) as files:
-            steps = settled(lambda: diagnose(files.health(board)), max(deadline - time.monotonic(), 4.0))
+            return await_settled(lambda: diagnose(host.health(board)), seconds)
+        with _listening, contextlib.closing(LocalAdmin(site, data)) as files:
+            steps = await_settled(lambda: diagnose(files.health(board)), max(deadline - time.monotonic(), 4.0))
         alone = f"no host runs on {data}, so this command listened in its place: "
         return [step._replace(text=alone + step.text) if step.ok is False else step for step in steps]
     except UserError as error:
-        return [Step("host", False, str(error))]
+        return [CheckStep("host", False, str(error))]

@@ -7,9 +7,12 @@ import os
 import select
 import shutil
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,12 +20,128 @@ from typing import Any
 import serial
 
 from wattherd.boards import flash, keys
-from wattherd.boards.papers import Papers
-from wattherd.boards.pretend import PretendMeters
+from wattherd.boards.admin import BoardAdmin
 from wattherd.errors import UserError
-from wattherd.meters.ports import PORT_ERRORS, open_port, port_fault
+from wattherd.meters.ports import PORT_ERRORS, open_port, port_error
 from wattherd_firmware.main import STATUS_PREFIX
+from wattherd_firmware.meters.common import crc16
+from wattherd_firmware.meters.modbus import TYPES, CounterQuery, PowerQuery, swap_words
 from wattherd_firmware.pins import BOARDS
+
+Config = Mapping[str, Any]
+TURN_SECONDS = 0.01
+TELEGRAM_SECONDS = 1.0
+
+
+def modbus_reply(config: Config, watts: float, energy_wh: float = 0.0, for_counter: bool = False) -> bytes:
+    """Answer the request for the power or the counter. A meter that is read as a block gives both."""
+    values = [(config["register"], config["type"], watts / config["scale"] / config["factor"])]
+    if counter := config.get("counter"):
+        values.append((counter["register"], counter["type"], _counts(counter, energy_wh)))
+    asked, kind, _ = values[for_counter]
+    first, count = config.get("block") or (asked, TYPES[kind][1])
+    registers = bytearray(2 * count)
+    for register, kind, value in values if "block" in config else [values[for_counter]]:
+        form, width, no_values = TYPES[kind]
+        try:
+            data = struct.pack(form, value if form == ">f" else round(value))
+        except (struct.error, OverflowError):
+            data = no_values[0].ljust(2 * width, b"\0")
+        at = 2 * (register - first)
+        registers[at : at + len(data)] = swap_words(data) if config["words"] == "low-first" else data
+    frame = bytes((config["id"], config["function"], len(registers))) + registers
+    return frame + struct.pack("<H", crc16(frame, 0xFFFF))
+
+
+def _counts(counter: Config, energy_wh: float) -> float:
+    return float(1000 * energy_wh * counter["ratio"][1] / counter["ratio"][0])
+
+
+def p1_telegram(configs: Sequence[Config], watts: Mapping[str, float], energy_wh: Mapping[str, float]) -> bytes:
+    lines = ["/XXX5PRETEND", ""]
+    for config in configs:
+        kilowatts, first = watts[config["name"]] / config["scale"] / 1000, 20 * config.get("phase", 0) + 1
+        lines += [f"1-0:{first + n}.7.0({max(0.0, kw):06.3f}*kW)" for n, kw in enumerate((kilowatts, -kilowatts))]
+        if counter := config.get("counter"):
+            kilowatt_hours = _counts(counter, energy_wh[config["name"]]) / 1000
+            lines.append(f"1-0:{1 + counter['export']}.8.0({kilowatt_hours:010.3f}*kWh)")
+    text = "\r\n".join([*lines, "!"]).encode()
+    return text + b"%04X\r\n" % crc16(text, 0)
+
+
+class FakeMeters:
+    """`ends` has the board's end of each serial socket's wire, and under "pulses" that of the S0 inputs."""
+
+    def __init__(self, configs: Sequence[Config], pins: Mapping[str, Any]) -> None:
+        self._configs, self._s0_pins = configs, pins["s0"]
+        self._watts = {config["name"]: 0.0 for config in configs}
+        self._energy_wh = dict.fromkeys(self._watts, 0.0)
+        self._counted = time.monotonic()
+        pairs = {name: socket.socketpair() for name in [*pins["uarts"], "pulses"]}
+        self._wires = {name: pair[0] for name, pair in pairs.items()}
+        self.ends = {name: pair[1] for name, pair in pairs.items()}
+        for end in (*self._wires.values(), *self.ends.values()):
+            end.setblocking(False)
+        self._pulsed = dict.fromkeys(self._watts, 0.0)
+        self._told = 0.0
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="meters", daemon=True)
+        self._thread.start()
+
+    def show(self, meter: str | None, watts: float) -> None:
+        """None stands for every meter."""
+        if meter and meter not in self._watts:
+            raise UserError(
+                f"the board reads no meter named {meter[:70]!r}; it reads {', '.join(self._watts) or 'none'}"
+            )
+        self._watts.update(dict.fromkeys([meter] if meter else self._watts, watts))
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join(timeout=2)
+        for end in (*self._wires.values(), *self.ends.values()):
+            end.close()
+
+    def _of(self, driver: str, port: str | None = None) -> list[Config]:
+        return [c for c in self._configs if c["driver"] == driver and "port" in c and port in (None, c["port"])]
+
+    def _run(self) -> None:
+        while not self._closing.is_set():
+            asked = select.select(list(self._wires.values()), [], [], TURN_SECONDS)[0]
+            now = time.monotonic()
+            self._count(now)
+            with contextlib.suppress(BlockingIOError):
+                for port, wire in self._wires.items():
+                    if wire in asked:
+                        self._answer(port, wire)
+                self._speak(now)
+
+    def _count(self, now: float) -> None:
+        for name in self._energy_wh:
+            self._energy_wh[name] += max(self._watts[name], 0.0) * (now - self._counted) / 3600
+        self._counted = now
+
+    def _answer(self, port: str, wire: socket.socket) -> None:
+        request = wire.recv(4096)
+        for config in map(dict, self._of("modbus", port)):
+            for_counter = "counter" in config and request.endswith(CounterQuery(config).rtu_request)
+            if for_counter or request.endswith(PowerQuery(config).rtu_request):
+                name = config["name"]
+                wire.send(modbus_reply(config, self._watts[name], self._energy_wh[name], for_counter))
+                return
+
+    def _speak(self, now: float) -> None:
+        for config in self._of("s0"):
+            pulses = abs(self._watts[config["name"]] / config["scale"]) * config["pulses_per_kwh"] / 3.6e6
+            if (now - self._pulsed[config["name"]]) * pulses >= 1:
+                self._pulsed[config["name"]] = now
+                self._wires["pulses"].send(bytes([self._s0_pins[config["port"]]]))
+        if now - self._told >= TELEGRAM_SECONDS:
+            self._told = now
+            for port, wire in self._wires.items():
+                if configs := self._of("p1", port):
+                    wire.send(p1_telegram(configs, self._watts, self._energy_wh))
+
 
 MODEL = "w5500-evb-pico"
 HEAP = "160k"
@@ -30,8 +149,8 @@ START = "from wattherd_firmware.emulator import emulate; emulate()"
 STATUS_SECONDS = 10.0
 
 
-class Emulated:
-    def __init__(self, process: "subprocess.Popen[bytes]", meters: PretendMeters, interpreter: str) -> None:
+class EmulatedBoard:
+    def __init__(self, process: "subprocess.Popen[bytes]", meters: FakeMeters, interpreter: str) -> None:
         self.process, self._meters, self.interpreter = process, meters, interpreter
 
     def show(self, meter: str | None, watts: float) -> None:
@@ -72,7 +191,7 @@ def _real_port(name: str, device: str, configs: Sequence[Mapping[str, Any]]) -> 
     try:
         return open_port(device, wired, 0)
     except PORT_ERRORS as error:
-        raise UserError(str(port_fault(device, error))) from None
+        raise UserError(str(port_error(device, error))) from None
 
 
 def _lay_out(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -85,8 +204,12 @@ def _lay_out(folder: Path, files: Mapping[str, bytes]) -> None:
 
 @contextlib.contextmanager
 def emulated(
-    papers: Papers, board: str, watts: Mapping[str | None, float], devices: Mapping[str, str], host: str | None = None
-) -> Iterator[Emulated]:
+    papers: BoardAdmin,
+    board: str,
+    watts: Mapping[str | None, float],
+    devices: Mapping[str, str],
+    host: str | None = None,
+) -> Iterator[EmulatedBoard]:
     """`watts` is what each pretend meter shows, with None first for all. `devices` has real serial ports by socket."""
     setup, pins = papers.setup(board), BOARDS[MODEL]
     config = flash.place_host(setup, host, lambda: flash.host_address(papers.hostname, loopback=True))
@@ -94,7 +217,7 @@ def emulated(
     settings: dict[str, Any] = {"bind": _bind_address(config)}
     micropython = shutil.which("micropython")
     with contextlib.ExitStack() as stack:
-        meters = stack.enter_context(contextlib.closing(PretendMeters(configs, pins)))
+        meters = stack.enter_context(contextlib.closing(FakeMeters(configs, pins)))
         for meter, value in watts.items():
             meters.show(meter, value)
         ends = {name: end.fileno() for name, end in meters.ends.items()}
@@ -120,6 +243,6 @@ def emulated(
         )
         stack.enter_context(process)
         stack.callback(process.kill)
-        yield Emulated(
+        yield EmulatedBoard(
             process, meters, "MicroPython" if micropython else "Python, since micropython is not on the PATH"
         )

@@ -18,8 +18,8 @@ from mpremote.transport_serial import SerialTransport
 
 import wattherd_firmware
 from wattherd.boards import usb
-from wattherd.boards.contact import plain
-from wattherd.boards.papers import Papers
+from wattherd.boards.admin import BoardAdmin
+from wattherd.boards.session import printable
 from wattherd.boards.tables import table_text
 from wattherd.errors import UserError
 from wattherd_firmware import storage
@@ -76,7 +76,7 @@ class Flashed(NamedTuple):
     host: str | None
 
 
-class Request(NamedTuple):
+class FlashRequest(NamedTuple):
     board: str
     port: str | None = None
     model: str | None = None
@@ -97,7 +97,7 @@ def compile_firmware() -> dict[str, bytes]:
                 run = mpy_cross.run("-o", str(output), "-s", str(name), str(source), stderr=subprocess.PIPE)
                 errors = run.communicate(timeout=60)[1]
                 if run.returncode:
-                    raise UserError(f"{source} does not compile ({plain(errors.decode())}); install wattherd again")
+                    raise UserError(f"{source} does not compile ({printable(errors.decode())}); install wattherd again")
                 files[f"{PACKAGE}/{name.with_suffix('.mpy').as_posix()}"] = output.read_bytes()
     return files
 
@@ -142,7 +142,7 @@ def settings_files(config: Mapping[str, Any], table: Mapping[str, Any]) -> dict[
     return {storage.CONFIG_FILE: storage.wrap(json.dumps(config)), storage.TABLE_FILE: storage.wrap(table_text(table))}
 
 
-def flash(papers: Papers, request: Request, say: Callable[[str], None]) -> Flashed:
+def flash(papers: BoardAdmin, request: FlashRequest, say: Callable[[str], None]) -> Flashed:
     """main.py is removed first and written last, so that a board whose flash was cut short runs nothing."""
     setup = papers.setup(request.board)
     config = place_host(setup, request.host, lambda: host_address(papers.hostname))
@@ -169,7 +169,7 @@ def _restart(board: SerialTransport) -> None:
     board.exec_raw_no_follow("import time; time.sleep_ms(100); machine.reset()")
 
 
-def _identify(board: SerialTransport, port: str, request: Request) -> tuple[str, str]:
+def _identify(board: SerialTransport, port: str, request: FlashRequest) -> tuple[str, str]:
     """The model and the chip's id, once it is clear that this board can be the one that was asked for."""
     fields = "[getattr(sys.implementation, name, 0) for name in ('version', '_machine', '_mpy')]"
     version, built_for, mpy = board.eval(fields)
@@ -179,7 +179,7 @@ def _identify(board: SerialTransport, port: str, request: Request) -> tuple[str,
         raise UserError(f"the MicroPython on {port} reads other bytecode than this wattherd makes; upgrade wattherd")
     model = request.model or next((name for name, pins in BOARDS.items() if pins["machine"] in built_for), None)
     if model is None:
-        wrong = f'{port} has MicroPython for "{plain(built_for)}". If it is wired like a known board, give --model.'
+        wrong = f'{port} has MicroPython for "{printable(built_for)}". If it is wired like a known board, give --model.'
         raise UserError(f"{wrong}\n{usb.how_to_install()}")
     holder = _flashed_as(board)
     if holder not in (None, request.board) and not request.replace:
@@ -192,8 +192,10 @@ def _identify(board: SerialTransport, port: str, request: Request) -> tuple[str,
 
 def _flashed_as(board: SerialTransport) -> str | None:
     try:
-        return plain(json.loads(storage.unwrap(board.eval(f"_quietly(_read, {storage.CONFIG_FILE!r})") or b""))["name"])
-    except storage.Damaged:
+        return printable(
+            json.loads(storage.unwrap(board.eval(f"_quietly(_read, {storage.CONFIG_FILE!r})") or b""))["name"]
+        )
+    except storage.DamagedFile:
         return None
 
 

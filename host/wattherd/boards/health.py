@@ -3,23 +3,23 @@
 from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
-from wattherd.boards.contact import Contact, plain
+from wattherd.boards.session import BoardSession, printable
 from wattherd.common.formatting import some
 from wattherd.control.messages import Alarm
 from wattherd.model.interfaces import BoardDetail, BoardHealth, BoardReport
 from wattherd.site.boards import Board
-from wattherd_firmware import protocol, shapes
+from wattherd_firmware import protocol, schemas
 from wattherd_firmware.meters.common import CAUSES, PENDING
 
 SILENT_SECONDS = 15.0
 STATES = {
-    shapes.UNKNOWN: "unknown",
-    shapes.STOPPED: "stopped",
-    shapes.UP: "waking",
-    shapes.RUNNING: "running",
-    shapes.DOWN: "stopping",
-    shapes.ASLEEP: "did not wake",
-    shapes.STUCK: "did not stop",
+    schemas.UNKNOWN: "unknown",
+    schemas.STOPPED: "stopped",
+    schemas.UP: "waking",
+    schemas.RUNNING: "running",
+    schemas.DOWN: "stopping",
+    schemas.ASLEEP: "did not wake",
+    schemas.STUCK: "did not stop",
 }
 UNHEARD = "not heard"
 REFUSALS = {
@@ -37,10 +37,10 @@ NODE_CURES = {
 def cause_text(cause: str) -> str:
     if cause == "waiting":
         return "it has not been read yet; wait for one sample"
-    return CAUSES.get(cause, plain(cause))
+    return CAUSES.get(cause, printable(cause))
 
 
-def fault_text(cause: str) -> str:
+def meter_error_text(cause: str) -> str:
     """Put a meter's fault into words. It has none if it reads, or if its first reading is yet to come."""
     return cause_text(cause) if cause and cause not in PENDING else ""
 
@@ -51,9 +51,9 @@ def describe_report(report: Mapping[str, Any], meters: Mapping[int, str], states
         "up_seconds": report["up"],
         "free_bytes": report["heap"],
         "kept_readings": report["backlog"],
-        "refused_by_board": dict(zip(protocol.CAUSES, report["refused"], strict=False)),
+        "refused_by_board": dict(zip(protocol.REFUSAL_CAUSES, report["refused"], strict=False)),
         "meters": {
-            meters[tag]: {"watts": None if cause else power / 10, "cause": plain(cause), "failures": failures}
+            meters[tag]: {"watts": None if cause else power / 10, "cause": printable(cause), "failures": failures}
             for tag, _, power, cause, failures in report["meters"]
             if tag in meters
         },
@@ -61,7 +61,7 @@ def describe_report(report: Mapping[str, Any], meters: Mapping[int, str], states
     }
 
 
-def examine(contact: Contact, board: Board, now: float, unheard: Set[str]) -> BoardHealth:
+def board_health(contact: BoardSession, board: Board, now: float, unheard: Set[str]) -> BoardHealth:
     """`unheard` are the nodes that the host has known to be running for a while."""
     refusal = contact.last_refusal
     detail: BoardDetail = {
@@ -75,11 +75,13 @@ def examine(contact: Contact, board: Board, now: float, unheard: Set[str]) -> Bo
         detail = {**detail, **describe_report(contact.report, contact.sheet.meters, contact.states)}
         detail["awaits_table"] = contact.awaits_table
         for node, state in contact.states.items():
-            if state in shapes.OFF and node in unheard:
+            if state in schemas.OFF and node in unheard:
                 detail["nodes"][node] = UNHEARD
     silent = None if contact.heard is None else round(now - contact.heard, 1)
-    health = BoardHealth(board.name, silent, plain(contact.report.get("firmware", "")), contact.address[0], (), detail)
-    faults = {name: fault_text(meter["cause"]) for name, meter in detail.get("meters", {}).items()}
+    health = BoardHealth(
+        board.name, silent, printable(contact.report.get("firmware", "")), contact.address[0], (), detail
+    )
+    faults = {name: meter_error_text(meter["cause"]) for name, meter in detail.get("meters", {}).items()}
     meters = [f"meter {name}: {fault}" for name, fault in faults.items() if fault]
     return health._replace(errors=(*(text for _, text in _troubles(health)), *meters))
 

@@ -12,18 +12,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from wattherd.boards import logs
-from wattherd.boards.contact import Contact, News
-from wattherd.boards.health import SILENT_SECONDS, alarms_of, examine, fault_text
+from wattherd.boards.health import SILENT_SECONDS, alarms_of, board_health, meter_error_text
 from wattherd.boards.keys import keys_for
-from wattherd.boards.tables import sheets
+from wattherd.boards.session import BoardSession, BoardUpdates
+from wattherd.boards.tables import build_tables
 from wattherd.control.messages import Alarm, Status
 from wattherd.errors import UserError
 from wattherd.model.interfaces import BoardHealth, Commit, Inbox
 from wattherd.site import Site
 from wattherd.site.boards import Board
 from wattherd_firmware import protocol
-from wattherd_firmware.protocol import Code, Refused
-from wattherd_firmware.shapes import HALT, WAKE
+from wattherd_firmware.protocol import Message, Refused
+from wattherd_firmware.schemas import HALT, WAKE
 
 GATHER_SECONDS = 0.05
 """The thread rests so long between rounds."""
@@ -74,7 +74,7 @@ class BoardHub:
         self._lock = threading.Lock()
         self._selector = selectors.DefaultSelector()
         self._sockets: dict[Address, socket.socket] = {}
-        self._contacts: dict[str, Contact] = {}
+        self._contacts: dict[str, BoardSession] = {}
         self._hands_off = False
         self._peak: float | None = None
         self._in_control_until = self._examined = self._next_peak = self._next_batch = 0.0
@@ -94,7 +94,7 @@ class BoardHub:
         """Make the new boards' keys and bind the new ports. The old ports stay open until the commit."""
         keys = keys_for(self._data, (board.name for board in site.boards))
         made_for = (self._hands_off, self._peak)
-        prepared = sheets(site, *made_for)
+        prepared = build_tables(site, *made_for)
         addresses = _listen_addresses(site.boards)
         opened = {}
         for address in set(addresses.values()) - self._sockets.keys():
@@ -110,9 +110,9 @@ class BoardHub:
                     self._selector.register(udp, selectors.EVENT_READ)
                 needed = (self._hands_off, self._peak)
                 contacts = {}
-                for name, sheet in (prepared if needed == made_for else sheets(site, *needed)).items():
+                for name, sheet in (prepared if needed == made_for else build_tables(site, *needed)).items():
                     key = bytes.fromhex(keys[name].secret)
-                    contact = contacts[name] = self._contacts.get(name) or Contact(name, key, sheet)
+                    contact = contacts[name] = self._contacts.get(name) or BoardSession(name, key, sheet)
                     contact.rekey(key)
                     contact.sheet = sheet
                 self._site, self._contacts, self._addresses = site, contacts, addresses
@@ -146,7 +146,7 @@ class BoardHub:
             new_peak = status.office_peak_watts != self._peak and now >= self._next_peak
             if new_peak or hands_off != self._hands_off:
                 self._hands_off, self._peak, self._next_peak = hands_off, status.office_peak_watts, now + PEAK_SECONDS
-                for name, sheet in sheets(self._site, hands_off, self._peak).items():
+                for name, sheet in build_tables(self._site, hands_off, self._peak).items():
                     self._contacts[name].sheet = sheet
                     if hands_off:
                         self._contacts[name].cancel_orders()
@@ -180,7 +180,7 @@ class BoardHub:
 
     def _round(self) -> None:
         ready = self._selector.select(timeout=0 if self._batch else 0.25)
-        now, news = time.monotonic(), News(self._batch, [], [], [], self._batch_energy_wh)
+        now, news = time.monotonic(), BoardUpdates(self._batch, [], [], [], self._batch_energy_wh)
         with self._lock:
             in_control = self._inbox is not None and now < self._in_control_until
             for key, _ in ready:
@@ -191,7 +191,7 @@ class BoardHub:
         if self._inbox is not None:
             self._pass_on(news, self._inbox, now)
 
-    def _pass_on(self, news: News, inbox: Inbox, now: float) -> None:
+    def _pass_on(self, news: BoardUpdates, inbox: Inbox, now: float) -> None:
         if news.late:
             inbox.late_readings(news.late)
         if news.readings and now >= self._next_batch:
@@ -204,7 +204,7 @@ class BoardHub:
         if news.lines:
             self._disk.submit(logs.append, self._data, news.lines)
 
-    def _drain(self, udp: socket.socket, now: float, news: News | None) -> None:
+    def _drain(self, udp: socket.socket, now: float, news: BoardUpdates | None) -> None:
         wall = time.time()
         for _ in range(DATAGRAMS_A_ROUND):
             try:
@@ -215,7 +215,7 @@ class BoardHub:
             if contact is None:
                 continue
             try:
-                code = Code(data)
+                code = Message(data)
                 if code.kind not in (protocol.TIME, protocol.REPORT):
                     raise Refused("stranger")
                 self._send(udp, contact.hear(code, sender, now, wall, news), sender)
@@ -229,12 +229,12 @@ class BoardHub:
     def _examine(self, now: float) -> None:
         self._examined = now
         unheard = {node for node, since in self._running.items() if now - since > UNHEARD_SECONDS}
-        health = tuple(examine(self._contacts[board.name], board, now, unheard) for board in self._site.boards)
+        health = tuple(board_health(self._contacts[board.name], board, now, unheard) for board in self._site.boards)
         settled = now - self._began > SILENT_SECONDS
         self._health = health
         self._alarms = [alarm for board in health if settled for alarm in alarms_of(board)]
         self._meter_errors = {
-            name: (fault_text(meter["cause"]), meter["failures"])
+            name: (meter_error_text(meter["cause"]), meter["failures"])
             for board in health
             for name, meter in board.detail.get("meters", {}).items()
         }

@@ -22,13 +22,13 @@ EMULATED = "emulated"
 """The chip of every emulated board. A real board takes its place without being asked twice."""
 
 
-class Key(NamedTuple):
+class BoardKey(NamedTuple):
     secret: str
     chip: str = ""
     """The id of the chip that it was flashed on. Empty if it has not been."""
 
 
-def read_keys(data: Path) -> dict[str, Key]:
+def read_keys(data: Path) -> dict[str, BoardKey]:
     path = data / FILE
     damaged = UserError(f"{path} is damaged; restore it from a backup, or remove it and flash every board again")
     try:
@@ -48,11 +48,11 @@ def read_keys(data: Path) -> dict[str, Key]:
     for entry in stored["boards"].values():
         if not fits(entry, {"secret": str, "chip": str}) or not re.fullmatch("[0-9a-f]{64}", entry["secret"]):
             raise damaged
-    return {name: Key(entry["secret"], entry["chip"]) for name, entry in stored["boards"].items()}
+    return {name: BoardKey(entry["secret"], entry["chip"]) for name, entry in stored["boards"].items()}
 
 
 @contextlib.contextmanager
-def _editing(data: Path) -> Iterator[dict[str, Key]]:
+def _editing(data: Path) -> Iterator[dict[str, BoardKey]]:
     """Other processes wait meanwhile. The file is replaced in one step, and only its owner can read it."""
     try:
         data.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -70,11 +70,11 @@ def _editing(data: Path) -> Iterator[dict[str, Key]]:
         raise UserError(f"cannot store the boards' keys in {data} ({error.strerror}); check the disk") from None
 
 
-def _new_key(chip: str = "") -> Key:
-    return Key(secrets.token_hex(32), chip)
+def _new_key(chip: str = "") -> BoardKey:
+    return BoardKey(secrets.token_hex(32), chip)
 
 
-def keys_for(data: Path, boards: Iterable[str]) -> dict[str, Key]:
+def keys_for(data: Path, boards: Iterable[str]) -> dict[str, BoardKey]:
     """These boards' keys. A board that has none gets one."""
     names, keys = list(boards), read_keys(data)
     if not keys.keys() >= set(names):
@@ -83,7 +83,7 @@ def keys_for(data: Path, boards: Iterable[str]) -> dict[str, Key]:
     return {name: keys[name] for name in names}
 
 
-def issue(data: Path, board: str, chip: str, replace: bool) -> tuple[Key, bool]:
+def issue(data: Path, board: str, chip: str, replace: bool) -> tuple[BoardKey, bool]:
     """The key for this chip, and whether that revoked another's. The same chip gets the same key again."""
     with _editing(data) as keys:
         old = keys.get(board) or _new_key()

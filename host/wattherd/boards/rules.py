@@ -14,7 +14,7 @@ from wattherd.site.boards import Board
 from wattherd.site.meters import Meter
 
 
-class Rule(NamedTuple):
+class BandRule(NamedTuple):
     """See `wattherd_firmware.bands`."""
 
     nodes: tuple[str, ...]
@@ -26,7 +26,7 @@ class Rule(NamedTuple):
     bands: tuple[tuple[float, int], ...] = ()
 
 
-class Sight(NamedTuple):
+class MeterScope(NamedTuple):
     """How the one board that reads all the meters for a load works it out."""
 
     board: str
@@ -35,11 +35,11 @@ class Sight(NamedTuple):
     """Whether the nodes' draw is in the sum."""
 
 
-def derive(site: Site, office_peak: float | None = None) -> dict[str, list[Rule]]:
+def derive_rules(site: Site, office_peak: float | None = None) -> dict[str, list[BandRule]]:
     """Each board's rules. `office_peak` is the highest office load so far, for a site that states none."""
     if site.settings.office_max_watts is not None:
         office_peak = site.settings.office_max_watts
-    rules: dict[str, list[Rule]] = {board.name: [] for board in site.boards}
+    rules: dict[str, list[BandRule]] = {board.name: [] for board in site.boards}
     found = [_by_bands(site, office_peak)] if site.bands else []
     found += _by_limits(site, office_peak)
     for name, rule in itertools.chain(*found):
@@ -48,25 +48,25 @@ def derive(site: Site, office_peak: float | None = None) -> dict[str, list[Rule]
     return rules
 
 
-def _sight(meters: Sequence[Meter], with_nodes: bool, taken_off: Sequence[Meter] = ()) -> Sight | None:
+def _sight(meters: Sequence[Meter], with_nodes: bool, taken_off: Sequence[Meter] = ()) -> MeterScope | None:
     boards = {meter.board if meter.driver else None for meter in meters}
     board = boards.pop() if len(boards) == 1 else None
     if board is None:
         return None
     signed = [(meter.name, 1) for meter in meters]
     signed += [(meter.name, -1) for meter in taken_off if meter.board == board and meter.driver]
-    return Sight(board, tuple(signed), with_nodes)
+    return MeterScope(board, tuple(signed), with_nodes)
 
 
 def _measuring(site: Site, what: str) -> list[Meter]:
     return [meter for meter in site.meters if meter.measures == what]
 
 
-def _office(site: Site) -> Sight | None:
+def _office(site: Site) -> MeterScope | None:
     return _sight(_measuring(site, "office"), False, _measuring(site, "solar"))
 
 
-def _building(site: Site) -> Sight | None:
+def _building(site: Site) -> MeterScope | None:
     return _sight(_measuring(site, "building"), True)
 
 
@@ -86,7 +86,7 @@ def _share(total: int, site: Site, nodes: dict[str, tuple[str, ...]]) -> dict[st
     return safe
 
 
-def _by_bands(site: Site, office_peak: float | None) -> Iterator[tuple[str, Rule]]:
+def _by_bands(site: Site, office_peak: float | None) -> Iterator[tuple[str, BandRule]]:
     sight, everyone = _office(site) or _building(site), set(site.nodes)
     nodes = {board.name: _switched(site, board, everyone) for board in site.boards}
     out_of_reach = len(everyone) - sum(map(len, nodes.values()))
@@ -94,7 +94,7 @@ def _by_bands(site: Site, office_peak: float | None) -> Iterator[tuple[str, Rule
     at_peak = max((band.nodes for band in site.bands if peak <= band.up_to_watts), default=0)
     safe = _share(at_peak - out_of_reach, site, nodes)
     for board in site.boards:
-        rule = Rule(nodes[board.name], safe[board.name])
+        rule = BandRule(nodes[board.name], safe[board.name])
         if sight and sight.board == board.name:
             others = out_of_reach + sum(safe.values()) - rule.safe
             bands = tuple((band.up_to_watts, min(len(rule.nodes), max(0, band.nodes - others))) for band in site.bands)
@@ -102,7 +102,7 @@ def _by_bands(site: Site, office_peak: float | None) -> Iterator[tuple[str, Rule
         yield board.name, rule
 
 
-def _by_limits(site: Site, office_peak: float | None) -> list[Iterator[tuple[str, Rule]]]:
+def _by_limits(site: Site, office_peak: float | None) -> list[Iterator[tuple[str, BandRule]]]:
     """The lowest limit on the building and on each circuit, at every hour and for every reading."""
     lowest: dict[tuple[str | None, tuple[str, ...]], float] = {}
     meters = {meter.name: meter for meter in site.meters}
@@ -125,8 +125,8 @@ def _step(node: Node) -> float:
 
 
 def _by_limit(
-    site: Site, watts: float, behind: set[str], sight: Sight | None, beside: float | None
-) -> Iterator[tuple[str, Rule]]:
+    site: Site, watts: float, behind: set[str], sight: MeterScope | None, beside: float | None
+) -> Iterator[tuple[str, BandRule]]:
     """`beside` is the most that all but the nodes draw. A count holds even if it falls on the hungriest nodes."""
     nodes = {board.name: _switched(site, board, behind) for board in site.boards}
     steps = {board: sorted((_step(site.nodes[n]) for n in names), reverse=True) for board, names in nodes.items()}
@@ -134,7 +134,7 @@ def _by_limit(
     hungriest = max((max(own) for own in steps.values() if own), default=1.0)
     safe = _share(0 if beside is None else math.floor((room - beside) / hungriest), site, nodes)
     for board in site.boards:
-        rule = Rule(nodes[board.name], safe[board.name])
+        rule = BandRule(nodes[board.name], safe[board.name])
         if sight and sight.board == board.name:
             if sight.with_nodes:  # The meter shows what the others really draw.
                 top = watts - sum(site.nodes[name].group.off_watts for name in rule.nodes)

@@ -7,18 +7,18 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from wattherd.boards.rules import Rule, derive
-from wattherd.common.formatting import some
+from wattherd.boards.rules import BandRule, derive_rules
+from wattherd.common.formatting import count, duration, power, some
 from wattherd.meters.wiring import wire_config
 from wattherd.site import Node, Site
 from wattherd.site.boards import Board
 from wattherd.site.meters import Meter
-from wattherd_firmware import shapes, storage
+from wattherd_firmware import schemas, storage
 
 SHORTEST_SAMPLE_MS = 200
 
 
-class Sheet(NamedTuple):
+class BoardTable(NamedTuple):
     """One board's table, and what is needed to read reports that refer to it."""
 
     text: str
@@ -31,12 +31,12 @@ class Sheet(NamedTuple):
 
     @property
     def fits(self) -> bool:
-        return len(self.meters) <= shapes.MAX_METERS and len(self.text) <= shapes.MAX_TABLE_BYTES
+        return len(self.meters) <= schemas.MAX_METERS and len(self.text) <= schemas.MAX_TABLE_BYTES
 
 
-def sheets(site: Site, still: bool = False, office_peak: float | None = None) -> dict[str, Sheet]:
+def build_tables(site: Site, still: bool = False, office_peak: float | None = None) -> dict[str, BoardTable]:
     """Every board's table. A board whose table is `still` switches nothing by itself."""
-    rules = derive(site, office_peak)
+    rules = derive_rules(site, office_peak)
     meters: dict[str | None, list[Meter]] = {}
     for meter in site.meters:
         if meter.driver:
@@ -50,7 +50,7 @@ def table_text(table: Mapping[str, Any]) -> str:
 
 
 def _tenths(watts: float) -> int:
-    return max(-shapes.MAX_TENTHS, min(shapes.MAX_TENTHS, math.floor(watts * 10 + 1e-6)))
+    return max(-schemas.MAX_TENTHS, min(schemas.MAX_TENTHS, math.floor(watts * 10 + 1e-6)))
 
 
 def _kind(node: Node) -> tuple[int | str, ...]:
@@ -71,7 +71,7 @@ def _tags(meters: Sequence[Meter]) -> dict[str, int]:
     return tags
 
 
-def _sheet(site: Site, board: Board, meters: Sequence[Meter], rules: Sequence[Rule], still: bool) -> Sheet:
+def _sheet(site: Site, board: Board, meters: Sequence[Meter], rules: Sequence[BandRule], still: bool) -> BoardTable:
     nodes = sorted((site.nodes[name] for name in board.nodes), key=lambda node: node.group.low_priority)
     place = {node.name: n for n, node in enumerate(nodes)}
     kinds = list(dict.fromkeys(map(_kind, nodes)))
@@ -98,21 +98,23 @@ def _sheet(site: Site, board: Board, meters: Sequence[Meter], rules: Sequence[Ru
             for rule in rules
         ],
     }
-    if len(table_text(table)) > shapes.MAX_TABLE_BYTES:  # A board can do without its counters, but not without a table.
+    if (
+        len(table_text(table)) > schemas.MAX_TABLE_BYTES
+    ):  # A board can do without its counters, but not without a table.
         for config in configs:
             config.pop("counter", None)
     text = table_text(table)
     by_tag = {tag: name for name, tag in tags.items()}
-    return Sheet(text, storage.digest(text), tuple(place), by_tag, tuple(_faults(nodes, meters, text)))
+    return BoardTable(text, storage.digest(text), tuple(place), by_tag, tuple(_faults(nodes, meters, text)))
 
 
 def _faults(nodes: Sequence[Node], meters: Sequence[Meter], text: str) -> Iterator[str]:
     if bare := [n.name for n in nodes if not (n.mac or n.group.always_on or n.group.driver == "local")]:
         yield f"it cannot wake {some(bare)} without a MAC address; add mac = […] to [[nodes]]"
-    if len(meters) > shapes.MAX_METERS:
-        yield f"it has {len(meters)} meters, and a board reads {shapes.MAX_METERS}; share them among more boards"
-    if len(text) > shapes.MAX_TABLE_BYTES:
-        yield f"its table is over {shapes.MAX_TABLE_BYTES:,} bytes, the limit; share its nodes among more boards"
+    if len(meters) > schemas.MAX_METERS:
+        yield f"it has {len(meters)} meters, and a board reads {schemas.MAX_METERS}; share them among more boards"
+    if len(text) > schemas.MAX_TABLE_BYTES:
+        yield f"its table is over {schemas.MAX_TABLE_BYTES:,} bytes, the limit; share its nodes among more boards"
 
 
 def network_config(board: Board) -> dict[str, Any]:
@@ -124,3 +126,44 @@ def network_config(board: Board) -> dict[str, Any]:
         own = ipaddress.IPv4Interface(board.address)
         config["address"] = [str(own.ip), str(own.netmask), board.gateway or "0.0.0.0"]
     return config
+
+
+def describe_setup(setup: Mapping[str, Any]) -> Iterator[str]:
+    config, table = setup["config"], setup["table"]
+    address = "{}, mask {}, gateway {}".format(*config["address"]) if "address" in config else "from DHCP"
+    yield f"Address   {address}; nodes call it on UDP port {config['port']}"
+    if "host" in config:
+        host, port = config["host"]
+        yield f"Host      {host or 'found when it is flashed'}, UDP port {port}"
+    for meter in table["meters"]:
+        yield f"Meter     {meter['name']}: {_wiring(meter)}, every {duration(table['sample'] / 1000)}"
+    for name, mac, _, switched in table["nodes"]:
+        pairs = ":".join(mac[n : n + 2] for n in range(0, len(mac), 2))
+        yield f"Node      {name}: {pairs or 'no MAC address'}{'' if switched else ', always on'}"
+    alone = f"After {duration(table['patience'] / 1000)} without the host, it wakes none and keeps at most"
+    if table["rules"]:
+        yield f"{alone if 'host' in config else 'It runs with no host, and keeps at most'}:"
+    for rule in table["rules"]:
+        yield from _rule(rule, table)
+    yield from (f"Fault     {fault}" for fault in setup["faults"])
+
+
+def _wiring(meter: Mapping[str, Any]) -> str:
+    unit = f" id {meter['id']}" if meter["driver"] == "modbus" else ""
+    if "address" in meter:
+        return "{}{} at {}:{}".format(meter["driver"], unit, *meter["address"])
+    line = " at {baud} {bits}{parity}{stop_bits}".format_map(meter) if "baud" in meter else ""
+    return f"{meter['driver']}{unit} on {meter['port']}{line}"
+
+
+def _rule(rule: Mapping[str, Any], table: Mapping[str, Any]) -> Iterator[str]:
+    names = {meter["tag"]: meter["name"] for meter in table["meters"]}
+    nodes = some([table["nodes"][n][0] for n in rule["nodes"]])
+    if not rule["meters"]:
+        yield f"  {rule['safe']} of {nodes}: the safe count, since it does not read every meter of that load"
+        return
+    load = " ".join(f"{'+' if sign > 0 else '−'} {names[tag]}" for tag, sign in rule["meters"]).removeprefix("+ ")
+    yield f"  of {nodes}, by {load}{' less their own draw' if rule['less'] else ''}:"
+    for up_to, allowed in sorted(rule["bands"]):
+        yield f"    {count(allowed, 'node')} up to {power(up_to / 10)}"
+    yield f"    none above that, and {rule['safe']} while a meter is silent"

@@ -14,12 +14,12 @@ from mpremote.transport import TransportError, TransportExecError
 from mpremote.transport_serial import SerialTransport
 from serial.tools import list_ports
 
-from wattherd.boards.contact import plain
+from wattherd.boards.session import printable
 from wattherd.errors import UserError
-from wattherd_firmware import shapes
+from wattherd_firmware import schemas
+from wattherd_firmware.hardware import ONLINE
 from wattherd_firmware.main import STATUS_PREFIX
 from wattherd_firmware.pins import BOARDS
-from wattherd_firmware.port import ONLINE
 from wattherd_firmware.protocol import Refused, parse
 
 BAUD = 115200
@@ -36,7 +36,7 @@ _CURES: dict[int | None, str] = {
     errno.EACCES: "add yourself to the group dialout, and log in again",
     **dict.fromkeys((errno.EBUSY, errno.EAGAIN), "close the program that has it open, such as Thonny"),
 }
-_STATUS = shapes.REPORT | {
+_STATUS = schemas.REPORT | {
     "name": str,
     "link": ONLINE,
     "address": str,
@@ -98,10 +98,10 @@ def repl(port: str) -> Iterator[SerialTransport]:
             _enter_repl(transport, port)
             yield transport
     except TransportExecError as error:
-        said = plain(error.error_output.strip().rpartition("\n")[2])
+        said = printable(error.error_output.strip().rpartition("\n")[2])
         raise UserError(f"the board on {port} failed with {said}; run this command again") from None
     except (TransportError, OSError, struct.error) as error:
-        cause = plain(str(error))
+        cause = printable(str(error))
         raise UserError(f"lost the board on {port} ({cause}); check the cable, and run this command again") from None
 
 

@@ -32,7 +32,7 @@ class CheckResult(NamedTuple):
     text: str
 
 
-def try_everything(site: Site, data: Path) -> list[CheckResult]:
+def probe_site(site: Site, data: Path) -> list[CheckResult]:
     # Meters may share a wire, so they take turns. Local nodes of one group are all the same machine.
     meters = [meter for meter in site.meters if meter.driver and not meter.board]
     alike = {

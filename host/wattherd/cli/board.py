@@ -15,12 +15,12 @@ from typing import Any
 import click
 
 from wattherd.boards import usb
-from wattherd.boards.check import Step, diagnose, settled
-from wattherd.boards.contact import plain
-from wattherd.boards.emulate import Emulated, emulated
-from wattherd.boards.flash import Request, flash
-from wattherd.boards.papers import Papers, open_papers
-from wattherd.boards.summary import summary
+from wattherd.boards.admin import BoardAdmin, open_admin
+from wattherd.boards.check import CheckStep, await_settled, diagnose
+from wattherd.boards.emulate import EmulatedBoard, emulated
+from wattherd.boards.flash import FlashRequest, flash
+from wattherd.boards.session import printable
+from wattherd.boards.tables import describe_setup
 from wattherd.cli.options import json_option, print_json, together
 from wattherd.client.http import HostRefused, HostUnreachable
 from wattherd.common.formatting import power
@@ -95,7 +95,7 @@ def replace(**options: Any) -> None:
 @common
 def revoke(name: str, site_path: Path | None, data: Path | None, as_json: bool) -> None:
     """Revoke the key of a board that is lost."""
-    with open_papers(site_path, data) as papers:
+    with open_admin(site_path, data) as papers:
         papers.revoke(name)
     if as_json:
         print_json({"board": name, "revoked": True})
@@ -119,38 +119,38 @@ def config(write: bool, **options: Any) -> None:
         return
     if any(options[name] for name in ("port", "host", "model")):
         raise UserError("--port, --host and --model are for writing to a board; add --write")
-    with open_papers(options["site_path"], options["data"]) as papers:
+    with open_admin(options["site_path"], options["data"]) as papers:
         setup = papers.setup(options["name"])
     if options["as_json"]:
         print_json(setup)
     else:
-        click.echo("\n".join(summary(setup)))
+        click.echo("\n".join(describe_setup(setup)))
 
 
 def _write(name: str, site_path: Path | None, data: Path | None, as_json: bool, wait: int, **request: Any) -> None:
     def say(text: str) -> None:
         click.echo(text, err=as_json)
 
-    steps: list[Step] = []
-    with open_papers(site_path, data) as papers:
-        done = flash(papers, Request(name, **request), say)
+    steps: list[CheckStep] = []
+    with open_admin(site_path, data) as papers:
+        done = flash(papers, FlashRequest(name, **request), say)
         restarted = time.monotonic()
         if done.revoked:
             say(f"The key of the board that was {name} before is revoked.")
         if wait:
             say(f"Waiting for {name} to reach the host at {done.host}…" if done.host else f"Waiting for {name}…")
-            steps = settled(lambda: _since_restart(papers, name, done.port, restarted), wait)
+            steps = await_settled(lambda: _since_restart(papers, name, done.port, restarted), wait)
     _report(steps, as_json, done._asdict())
 
 
-def _health(papers: Papers, name: str) -> BoardHealth | UserError:
+def _health(papers: BoardAdmin, name: str) -> BoardHealth | UserError:
     try:
         return papers.health(name)
     except HostUnreachable as error:
         return error
 
 
-def _since_restart(papers: Papers, name: str, port: str, restarted: float) -> list[Step]:
+def _since_restart(papers: BoardAdmin, name: str, port: str, restarted: float) -> list[CheckStep]:
     """What the host heard before the flash does not count. Until it hears more, the board is asked on USB."""
     health = _health(papers, name)
     if isinstance(health, BoardHealth):
@@ -164,7 +164,7 @@ def _since_restart(papers: Papers, name: str, port: str, restarted: float) -> li
     return diagnose(health, status)
 
 
-def _report(steps: Sequence[Step], as_json: bool, more: Mapping[str, Any]) -> None:
+def _report(steps: Sequence[CheckStep], as_json: bool, more: Mapping[str, Any]) -> None:
     failed = any(step.ok is False for step in steps)
     if as_json:
         print_json({**more, "ok": not failed, "steps": [{"name": s.name, "ok": s.ok, "text": s.text} for s in steps]})
@@ -178,7 +178,7 @@ def _report(steps: Sequence[Step], as_json: bool, more: Mapping[str, Any]) -> No
 def _usb_status(name: str, port: str | None) -> dict[str, Any]:
     status = usb.ask_status(port or usb.find_port())
     if status.get("name", name) != name:
-        raise UserError(f"the board on USB is {plain(status['name'])}, not {name}; plug in the right one")
+        raise UserError(f"the board on USB is {printable(status['name'])}, not {name}; plug in the right one")
     return status
 
 
@@ -195,7 +195,7 @@ def check(name: str, site_path: Path | None, data: Path | None, as_json: bool, b
         wattherd board check rack1 --usb
     """
 
-    def look() -> list[Step]:
+    def look() -> list[CheckStep]:
         if not (by_usb or port):
             return diagnose(papers.health(name))
         status = _usb_status(name, port)
@@ -204,14 +204,14 @@ def check(name: str, site_path: Path | None, data: Path | None, as_json: bool, b
         except HostRefused as refusal:
             return diagnose(refusal, status)
 
-    with open_papers(site_path, data) as papers:
-        steps = settled(look, CHECK_SECONDS)
+    with open_admin(site_path, data) as papers:
+        steps = await_settled(look, CHECK_SECONDS)
     _report(steps, as_json, {"board": name})
 
 
 def _lines_of(status: Mapping[str, Any]) -> list[tuple[float, str]]:
     """Dated by this machine's clock, since no host may have told the board the time."""
-    return [(time.time() - (status["clock"] - when) / 1000, plain(text)) for _, when, text in status.get("log", ())]
+    return [(time.time() - (status["clock"] - when) / 1000, printable(text)) for _, when, text in status.get("log", ())]
 
 
 def _print_lines(lines: Sequence[tuple[float, str]], as_json: bool) -> None:
@@ -219,7 +219,7 @@ def _print_lines(lines: Sequence[tuple[float, str]], as_json: bool) -> None:
         if as_json:
             click.echo(json.dumps({"time": when, "text": text}))
         else:
-            click.echo(f"{datetime.datetime.fromtimestamp(when):%Y-%m-%d %H:%M:%S}  {plain(text)}")
+            click.echo(f"{datetime.datetime.fromtimestamp(when):%Y-%m-%d %H:%M:%S}  {printable(text)}")
 
 
 class _Tail:
@@ -230,7 +230,7 @@ class _Tail:
 
     def __call__(self, status: Mapping[str, Any]) -> list[tuple[float, str]]:
         if "fault" in status:
-            raise UserError(f"the board does not run: {plain(status['fault'])}; run wattherd board flash")
+            raise UserError(f"the board does not run: {printable(status['fault'])}; run wattherd board flash")
         last = self._last if status["up"] >= self._up else 0
         self._last, self._up = max((line[0] for line in status["log"]), default=0), status["up"]
         return _lines_of({**status, "log": [line for line in status["log"] if line[0] > last]})
@@ -256,7 +256,7 @@ def log(name: str, site_path: Path | None, data: Path | None, as_json: bool, **o
         seen.update(lines)
         return lines
 
-    with open_papers(site_path, data) as papers:
+    with open_admin(site_path, data) as papers:
         lines = new_lines()[-options["lines"] :]
         if as_json and not options["follow"]:
             print_json([{"time": when, "text": text} for when, text in lines])
@@ -294,7 +294,7 @@ def emulate(name: str, site_path: Path | None, data: Path | None, as_json: bool,
     watts = {None: 500.0} | dict(map(_watts, options["watts"]))
     devices = {socket: device for socket, _, device in (pair.partition("=") for pair in options["serial"])}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with open_papers(site_path, data) as papers, emulated(papers, name, watts, devices, options["host"]) as running:
+    with open_admin(site_path, data) as papers, emulated(papers, name, watts, devices, options["host"]) as running:
         click.echo(f"{name} runs under {running.interpreter}. Type watts to change the load; Ctrl-C ends it.", err=True)
         try:
             _attend(running, as_json)
@@ -302,7 +302,7 @@ def emulate(name: str, site_path: Path | None, data: Path | None, as_json: bool,
             return
 
 
-def _attend(running: Emulated, as_json: bool) -> None:
+def _attend(running: EmulatedBoard, as_json: bool) -> None:
     tail, keyboard = _Tail(), [sys.stdin]
     while True:
         _print_lines(tail(running.status()), as_json)

@@ -12,9 +12,9 @@ from wattherd.client.http import DEFAULT_DATA, Client
 from wattherd.common.formatting import count, duration, one_line, power, some
 from wattherd.errors import UserError
 from wattherd.nodes import calibrate as calibration
-from wattherd.nodes.figures import Figures
-from wattherd.nodes.holds import await_state, hold, idle_cause, nodes_in
-from wattherd.nodes.install import install as install_agent
+from wattherd.nodes.calibrate import NodeFigures
+from wattherd.nodes.holds import await_state, hold, nodes_in, why_not_switching
+from wattherd.nodes.specs import install as install_agent
 from wattherd.site import Node, Site, hostlist, parse_site, read_site
 from wattherd.site.edit import rewrite, set_keys
 from wattherd.site.wording import suggest
@@ -40,7 +40,7 @@ def _hold_command(state: Literal["on", "off"], help_text: str) -> None:
         client, names = Client(), _names(name)
         override = hold(client, name, state, hours * 60)
         report = client.get("/api/status")
-        if wait and not idle_cause(report):
+        if wait and not why_not_switching(report):
             alarms = "".join(f"\n  {one_line(alarm['text'])}" for alarm in report["alarms"])
             click.echo(f"Waiting for {some(names)} to be {GOALS[state]}.{alarms}", err=True)
             report = await_state(client, names, GOALS[state], WAIT_SECONDS)
@@ -72,7 +72,7 @@ def _show(report: dict[str, Any], names: tuple[str, ...], said: str, result: dic
     for each in nodes:
         state = {"up": "starting", "down": "stopping"}.get(each["heading"], each["state"])
         click.echo(f"  {each['name']} is {state}" + (f": {each['reason']}" if each["reason"] else ""))
-    if cause := idle_cause(report):
+    if cause := why_not_switching(report):
         click.echo(f"Nothing is switched while {cause}.")
 
 
@@ -107,7 +107,7 @@ def calibrate(name: str, site_path: Path, seconds: float, load: str, write: bool
         click.echo(f"Wrote them into {site_path}." if write else f"Copy them into [[nodes]] in {site_path}.")
 
 
-def _offer(subject: Node, found: Figures) -> None:
+def _offer(subject: Node, found: NodeFigures) -> None:
     click.echo(f"\n# {subject.name}, measured to within {power(max(found.doubt_watts, 0.1))}")
     for key, value in found.keys.items():
         click.echo(f"{f'{key} = {value:g}':<24}# now {getattr(subject.group, key):g}")

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from wattherd.check.advice import advice
-from wattherd.check.probes import look_up_timings, try_everything
+from wattherd.check.probes import look_up_timings, probe_site
 from wattherd.cli.host import data_option
 from wattherd.cli.options import json_option, print_json, site_option
 from wattherd.common.formatting import count, one_line
@@ -63,7 +63,7 @@ def check(site_path: Path, data: Path, file_only: bool, as_json: bool) -> None:
         raise
     findings, timings = look_up_timings(site, data)
     warnings = advice(site, findings)
-    trials = [] if file_only else [*try_everything(site, data), *timings]
+    trials = [] if file_only else [*probe_site(site, data), *timings]
     failed = sum(trial.result == "failed" for trial in trials)
     if as_json:
         print_json({"ok": not failed, "faults": [], "warnings": warnings, "trials": [t._asdict() for t in trials]})

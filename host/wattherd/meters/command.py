@@ -9,7 +9,7 @@ import subprocess
 import time
 
 from wattherd.meters.interfaces import NoReading
-from wattherd.meters.values import MOST_BYTES, UNITS, Converter, number, parse_json, pick, shown
+from wattherd.meters.values import MAX_REPLY_BYTES, UNITS, Converter, excerpt, number, parse_json, pick
 from wattherd.site import Site, meters
 
 TIMEOUT_SECONDS = 5.0
@@ -63,7 +63,7 @@ class Command:
                         os.killpg(process.pid, signal.SIGKILL)
         if status:
             last = errors.decode(errors="replace").strip().rpartition("\n")[2]
-            raise NoReading(f"the command ended with status {status}" + (f": {shown(last)}" if last else ""))
+            raise NoReading(f"the command ended with status {status}" + (f": {excerpt(last)}" if last else ""))
         return output
 
 
@@ -80,6 +80,8 @@ def _drain(process: subprocess.Popen[bytes], deadline: float) -> list[bytes]:
                 if not (data := os.read(key.fd, 65536)):
                     selector.unregister(key.fd)
                 outputs[key.fd] += data
-                if len(outputs[key.fd]) > MOST_BYTES:
-                    raise NoReading(f"the command printed more than {MOST_BYTES // 10**6} MB; have it print one number")
+                if len(outputs[key.fd]) > MAX_REPLY_BYTES:
+                    raise NoReading(
+                        f"the command printed more than {MAX_REPLY_BYTES // 10**6} MB; have it print one number"
+                    )
     return list(outputs.values())

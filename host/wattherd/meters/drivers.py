@@ -1,21 +1,21 @@
 """The driver for each kind of meter. A driver's module is imported only if a site uses it."""
 
+import bisect
 import importlib
 import time
 from collections.abc import Callable
 
 from wattherd.errors import UserError
 from wattherd.meters.interfaces import Meter
-from wattherd.meters.replay import Replay
 from wattherd.site import Site, meters
 
 # driver: (module in this package, what makes the meter from its table and the site)
 DRIVERS = {
-    "http": ("devices", "JsonMeter"),
-    "shelly": ("shelly", "Shelly"),
-    "tasmota": ("devices", "Tasmota"),
-    "homewizard": ("devices", "HomeWizard"),
-    "home-assistant": ("devices", "HomeAssistant"),
+    "http": ("http_devices", "JsonMeter"),
+    "shelly": ("http_devices", "Shelly"),
+    "tasmota": ("http_devices", "Tasmota"),
+    "homewizard": ("http_devices", "HomeWizard"),
+    "home-assistant": ("http_devices", "HomeAssistant"),
     "mqtt": ("mqtt", "Mqtt"),
     "command": ("command", "Command"),
     "modbus": ("modbus", "Modbus"),
@@ -38,3 +38,26 @@ def open_meter(spec: meters.Meter, site: Site, clock: Callable[[], float] = time
     module, maker = DRIVERS[spec.driver]
     meter: Meter = getattr(importlib.import_module(f"wattherd.meters.{module}"), maker)(spec, site)
     return meter
+
+
+class Replay:
+    """Plays the file from its start, beginning with the first read, and again when it ends."""
+
+    energy_wh = None
+
+    def __init__(self, spec: meters.Meter, site: Site, clock: Callable[[], float]) -> None:
+        from wattherd.loads import read_load  # numpy is heavy, and no other meter needs it
+
+        self._load = read_load(site.path.parent / str(spec.file), site.settings.zone)
+        self._spec, self._clock = spec, clock
+        self._began: float | None = None
+
+    def read(self) -> float:
+        now, times = self._clock(), self._load.times
+        if self._began is None:
+            self._began = now
+        played = max(now - self._began, 0) * self._spec.speed % (self._load.end - times[0])
+        return self._load.watts[bisect.bisect_right(times, times[0] + played) - 1] * self._spec.scale
+
+    def close(self) -> None:
+        pass

@@ -11,13 +11,13 @@ from typing import Any
 import serial
 
 from wattherd.meters.interfaces import NoReading
-from wattherd.meters.ports import PORT_ERRORS, Shared, open_port, port_fault
-from wattherd.meters.values import explained
+from wattherd.meters.ports import PORT_ERRORS, SharedPorts, open_port, port_error
+from wattherd.meters.values import explain
 from wattherd.meters.wiring import wire_config
 from wattherd.site import Site, meters
 from wattherd_firmware.meters.bus import REST_MS, TIMEOUT_MS, gap_ms
-from wattherd_firmware.meters.common import Missing
-from wattherd_firmware.meters.modbus import MOST_BYTES, CounterQuery, Query, Register
+from wattherd_firmware.meters.common import MissingReading
+from wattherd_firmware.meters.modbus import MAX_FRAME_BYTES, CounterQuery, PowerQuery, RegisterQuery
 
 TCP_TIMEOUT_MS = 2000
 TURN_SECONDS = 30
@@ -30,7 +30,7 @@ class Rtu:
         self._port: serial.Serial | None = None
         self._quiet_until = 0.0
 
-    def ask(self, query: Register, timeout_ms: int | None) -> float:
+    def ask(self, query: RegisterQuery, timeout_ms: int | None) -> float:
         time.sleep(max(self._quiet_until - time.monotonic(), 0))
         rest = REST_MS
         try:
@@ -39,22 +39,22 @@ class Rtu:
             return value
         except PORT_ERRORS as error:
             self.close()
-            raise port_fault(self._config["port"], error) from None
+            raise port_error(self._config["port"], error) from None
         finally:
             self._quiet_until = time.monotonic() + rest / 1000
 
-    def _exchange(self, query: Register, deadline: float) -> float:
+    def _exchange(self, query: RegisterQuery, deadline: float) -> float:
         self._port = port = self._port or open_port(self._config["port"], self._config, 0.02)
         port.reset_input_buffer()
         port.write(query.rtu_request)
         received = b""
         while True:
             late = time.monotonic() > deadline
-            received = (received + port.read(MOST_BYTES))[-MOST_BYTES:]
+            received = (received + port.read(MAX_FRAME_BYTES))[-MAX_FRAME_BYTES:]
             if (value := query.rtu_value(received)) is not None:
                 return value
             if late:
-                raise Missing(query.rtu_cause(received))
+                raise MissingReading(query.rtu_cause(received))
 
     def close(self) -> None:
         port, self._port = self._port, None
@@ -72,7 +72,7 @@ class Tcp:
         self._socket: socket.socket | None = None
         self._transaction = 0
 
-    def ask(self, query: Register, timeout_ms: int | None) -> float:
+    def ask(self, query: RegisterQuery, timeout_ms: int | None) -> float:
         deadline = time.monotonic() + (timeout_ms or TCP_TIMEOUT_MS) / 1000
         try:
             if self._socket:
@@ -81,7 +81,7 @@ class Tcp:
                 self.close()
             self._socket = socket.create_connection(self._address, max(deadline - time.monotonic(), 0.001))
             return self._exchange(self._socket, query, deadline)
-        except Missing:
+        except MissingReading:
             self.close()
             raise
         except OSError as error:
@@ -90,19 +90,19 @@ class Tcp:
             cure = "check address, and that Modbus TCP is switched on"
             raise NoReading(f"{where} cannot be reached ({error.strerror or error}); {cure}") from None
 
-    def _exchange(self, connection: socket.socket, query: Register, deadline: float) -> float:
+    def _exchange(self, connection: socket.socket, query: RegisterQuery, deadline: float) -> float:
         self._transaction = (self._transaction + 1) & 0xFFFF
         received = b""
         with contextlib.suppress(TimeoutError):
             connection.sendall(query.tcp_request(self._transaction))
-            while (left := deadline - time.monotonic()) > 0 and len(received) < 10 * MOST_BYTES:
+            while (left := deadline - time.monotonic()) > 0 and len(received) < 10 * MAX_FRAME_BYTES:
                 connection.settimeout(left)
-                if not (data := connection.recv(MOST_BYTES)):
+                if not (data := connection.recv(MAX_FRAME_BYTES)):
                     raise ConnectionResetError("it hung up")
                 received += data
                 if (value := query.tcp_value(received, self._transaction)) is not None:
                     return value
-        raise Missing("no-reply")
+        raise MissingReading("no-reply")
 
     def close(self) -> None:
         if self._socket:
@@ -110,13 +110,13 @@ class Tcp:
         self._socket = None
 
 
-_wires: Shared[Rtu | Tcp] = Shared()
+_wires: SharedPorts[Rtu | Tcp] = SharedPorts()
 
 
 class Modbus:
     def __init__(self, spec: meters.Meter, site: Site) -> None:
         self._config = wire_config(spec)
-        self._query = Query(self._config)
+        self._query = PowerQuery(self._config)
         self._counter = CounterQuery(self._config) if "counter" in self._config else None
         self.energy_wh: float | None = None
         self._key = spec.address or (os.path.realpath(str(spec.port)), *spec.line.values())
@@ -131,8 +131,8 @@ class Modbus:
             watts = wire.ask(self._query, self._config.get("timeout_ms"))
             self.energy_wh = self._read_counter(wire)
             return watts
-        except Missing as missing:
-            raise explained(missing) from None
+        except MissingReading as missing:
+            raise explain(missing) from None
         finally:
             wire.turn.release()
 
@@ -140,7 +140,7 @@ class Modbus:
         if self._counter and self._counter.due():
             try:
                 return wire.ask(self._counter, self._config.get("timeout_ms")) / 1000
-            except (Missing, NoReading):
+            except (MissingReading, NoReading):
                 self._counter.failed()
         return None
 

@@ -9,9 +9,9 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from wattherd.common.formatting import duration
 from wattherd.meters.interfaces import NoReading
-from wattherd.meters.values import MOST_BYTES, Converter, now_ms, parse_json, pick, secret, stale_ms
+from wattherd.meters.values import MAX_REPLY_BYTES, Converter, now_ms, parse_json, pick, secret, stale_ms
 from wattherd.site import Site, meters
-from wattherd_firmware.meters.silence import Silence
+from wattherd_firmware.meters.silence import SilenceDetector
 
 # The shortest silence that is a fault, and the one that is while the device's interval is not known.
 LEAST_SILENCE_MS, FIRST_SILENCE_MS = 15_000, 150_000
@@ -26,7 +26,7 @@ class Mqtt:
         self._lock = threading.Lock()
         self._news: float | NoReading | None = None
         self._fault: str | None = None
-        self._silence = Silence(stale_ms(spec), LEAST_SILENCE_MS, FIRST_SILENCE_MS)
+        self._silence = SilenceDetector(stale_ms(spec), LEAST_SILENCE_MS, FIRST_SILENCE_MS)
         self._started = False
         self.energy_wh: float | None = None
         self._client = client = Client(CallbackAPIVersion.VERSION2)
@@ -82,8 +82,8 @@ class Mqtt:
         with self._lock:
             self._silence.heard(now_ms())
             try:
-                if len(message.payload) > MOST_BYTES:
-                    raise NoReading(f"the message is larger than {MOST_BYTES // 10**6} MB, the limit; check topic")
+                if len(message.payload) > MAX_REPLY_BYTES:
+                    raise NoReading(f"the message is larger than {MAX_REPLY_BYTES // 10**6} MB, the limit; check topic")
                 self._news = self._converter.watts(pick(parse_json(bytes(message.payload)), self._spec.field))
             except NoReading as missing:
                 self._news = missing

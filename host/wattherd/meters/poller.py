@@ -11,12 +11,12 @@ from wattherd.errors import UserError
 from wattherd.meters.drivers import open_meter
 from wattherd.meters.interfaces import Meter, NoReading, Pending, Reading
 from wattherd.site import Site, meters
-from wattherd_firmware.meters.common import MOST_WATTS
+from wattherd_firmware.meters.common import MAX_WATTS
 
 log = logging.getLogger(__name__)
 
 
-def take(name: str, meter: Meter, clock: Callable[[], float]) -> Reading | None:
+def take_reading(name: str, meter: Meter, clock: Callable[[], float]) -> Reading | None:
     """One reading, good or missing, whatever the driver does. None if the meter has no news."""
     try:
         watts = meter.read()
@@ -27,7 +27,7 @@ def take(name: str, meter: Meter, clock: Callable[[], float]) -> Reading | None:
         return Reading(name, clock(), None, f"its driver failed with {type(error).__name__}; see the log")
     if watts is None:
         return None
-    if not abs(watts) <= MOST_WATTS:
+    if not abs(watts) <= MAX_WATTS:
         return Reading(name, clock(), None, f"it reads {watts:g} W, which cannot be; check field and scale")
     return Reading(name, clock(), watts, energy_wh=meter.energy_wh)
 
@@ -70,7 +70,7 @@ class Poller:
     def _run(self, name: str, meter: Meter, began: float) -> None:
         with contextlib.closing(meter):
             while not self._stopped.is_set():
-                reading = take(name, meter, self._clock)
+                reading = take_reading(name, meter, self._clock)
                 if reading and not self._stopped.is_set():
                     self._deliver(reading)
                 run = time.monotonic() - began
@@ -86,7 +86,7 @@ def probe_meter(spec: meters.Meter, site: Site, patience: float = 12.0) -> Readi
     deadline = time.monotonic() + patience
     with contextlib.closing(meter):
         while True:
-            reading = take(spec.name, meter, time.time)
+            reading = take_reading(spec.name, meter, time.time)
             early = reading is None or reading.pending
             if not early or time.monotonic() > deadline:
                 silence = f"it sent nothing in {patience:g} s; check that it is on, and how often it sends"

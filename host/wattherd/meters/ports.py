@@ -27,7 +27,7 @@ def open_port(name: str, line: Mapping[str, Any], timeout: float) -> serial.Seri
     return port
 
 
-def port_fault(name: str, error: Exception) -> NoReading:
+def port_error(name: str, error: Exception) -> NoReading:
     cure = _CURES.get(getattr(error, "errno", None) or 0, f"{error}; check the cable and the name")
     return NoReading(f"{name} cannot be used: {cure}")
 
@@ -39,7 +39,7 @@ class Closable(Protocol):
 T = TypeVar("T", bound=Closable)
 
 
-class Shared(Generic[T]):
+class SharedPorts(Generic[T]):
     """One of a thing for each key, made for its first user and closed after its last."""
 
     def __init__(self) -> None:

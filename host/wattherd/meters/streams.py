@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from wattherd.meters.interfaces import NoReading
-from wattherd.meters.ports import PORT_ERRORS, Shared, open_port, port_fault
-from wattherd.meters.values import explained, now_ms
+from wattherd.meters.ports import PORT_ERRORS, SharedPorts, open_port, port_error
+from wattherd.meters.values import explain, now_ms
 from wattherd.meters.wiring import wire_config
 from wattherd.site import Site, meters
-from wattherd_firmware.meters.common import Missing
-from wattherd_firmware.meters.p1 import Tally, Telegrams
+from wattherd_firmware.meters.common import MissingReading
+from wattherd_firmware.meters.p1 import TelegramAverage, TelegramSplitter
 from wattherd_firmware.meters.s0 import S0Reader
-from wattherd_firmware.meters.silence import Silence
+from wattherd_firmware.meters.silence import SilenceDetector
 
 RETRY_SECONDS = 1.0
 # A connection whose other end has lost its power never says so. So a port that falls silent is opened again.
@@ -37,7 +37,7 @@ class Stream:
         self._thread.join(1)
 
     def _run(self, name: str, line: Mapping[str, Any], chunk: int) -> None:
-        silence = Silence(None, LEAST_SILENCE_MS, FIRST_SILENCE_MS)
+        silence = SilenceDetector(None, LEAST_SILENCE_MS, FIRST_SILENCE_MS)
         while not self._closed.is_set():
             try:
                 with open_port(name, line, 0.2) as port:
@@ -50,11 +50,11 @@ class Stream:
                                 for listener in self.listeners:
                                     listener(data)
             except PORT_ERRORS as error:
-                self.fault = str(port_fault(name, error))
+                self.fault = str(port_error(name, error))
                 self._closed.wait(RETRY_SECONDS)
 
 
-_streams: Shared[Stream] = Shared()
+_streams: SharedPorts[Stream] = SharedPorts()
 
 
 class Listener:
@@ -80,8 +80,8 @@ class Listener:
                 stream.listeners.append(self.hear)
             try:
                 watts = self.watts(now_ms())
-            except Missing as missing:
-                raise NoReading(stream.fault) if stream.fault else explained(missing) from None
+            except MissingReading as missing:
+                raise NoReading(stream.fault) if stream.fault else explain(missing) from None
         if stream.fault:
             raise NoReading(stream.fault)
         return watts
@@ -97,7 +97,7 @@ class Listener:
 class P1(Listener):
     def __init__(self, spec: meters.Meter, site: Site) -> None:
         super().__init__(spec.port or f"socket://{spec.address}", spec.line, 4096)
-        self._telegrams, self._tally = Telegrams(), Tally(wire_config(spec))
+        self._telegrams, self._tally = TelegramSplitter(), TelegramAverage(wire_config(spec))
 
     def hear(self, data: bytes) -> None:
         self._tally.hear(self._telegrams.feed(data), now_ms())

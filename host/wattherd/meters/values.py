@@ -12,11 +12,11 @@ from wattherd.common.formatting import some
 from wattherd.errors import UserError
 from wattherd.meters.interfaces import NoReading, Pending
 from wattherd.site import Site, meters
-from wattherd_firmware.meters.common import CAUSES, MOST_MWH, PENDING, Missing
-from wattherd_firmware.meters.s0 import Rate
+from wattherd_firmware.meters.common import CAUSES, MAX_MWH, PENDING, MissingReading
+from wattherd_firmware.meters.s0 import CounterRate
 
-MOST_BYTES = 1_000_000
-MOST_SECRET_BYTES = 10_000
+MAX_REPLY_BYTES = 1_000_000
+MAX_SECRET_BYTES = 10_000
 # unit: (watts or watt-hours in one, whether it is a running total)
 UNITS = {
     "mW": (1e-3, False),
@@ -29,7 +29,7 @@ UNITS = {
 }
 # What a bridge passes on when a register says "no value". The positive marks of 16 bits may well be real watts.
 NO_VALUES = frozenset({-0x8000, -0x80000000, 0x80000000, 0x7FFFFFFF, 0xFFFFFFFF})
-LEAST_STANDSTILL_MS = 30_000
+MIN_STANDSTILL_MS = 30_000
 """A running total may stand still for so long, however often it usually rises."""
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
@@ -38,7 +38,7 @@ def now_ms() -> int:
     return round(time.monotonic() * 1000)
 
 
-def explained(missing: Missing) -> NoReading:
+def explain(missing: MissingReading) -> NoReading:
     cause = missing.args[0]
     return (Pending if cause in PENDING else NoReading)(CAUSES[cause])
 
@@ -47,7 +47,7 @@ def stale_ms(spec: meters.Meter) -> int | None:
     return round(1000 * spec.stale_seconds) if spec.stale_seconds else None
 
 
-def shown(value: object) -> str:
+def excerpt(value: object) -> str:
     """A little of what a device said, safe to print."""
     return json.dumps(value)[:60]
 
@@ -61,14 +61,14 @@ def secret(spec: meters.Meter, site: Site) -> str | None:
         place = str(site.path.parent / spec.secret_file)
         try:
             with open(place, encoding="utf-8-sig") as file:
-                text = file.read(MOST_SECRET_BYTES + 1)
+                text = file.read(MAX_SECRET_BYTES + 1)
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else "not UTF-8 text"
             raise UserError(f"{where}: cannot read {place} ({cause}); put the password or token in it") from None
     else:
         return None
     text = text.strip("\r\n")
-    if not text or not text.isprintable() or len(text) > MOST_SECRET_BYTES:
+    if not text or not text.isprintable() or len(text) > MAX_SECRET_BYTES:
         raise UserError(f"{where}: {place} must hold the password or token, on one line; set it")
     return text
 
@@ -77,14 +77,14 @@ def parse_json(raw: bytes) -> object:
     try:
         return json.loads(raw, parse_int=float)
     except (ValueError, RecursionError):
-        raise NoReading(f"the reply is not JSON: it begins {shown(raw[:40].decode(errors='replace'))}") from None
+        raise NoReading(f"the reply is not JSON: it begins {excerpt(raw[:40].decode(errors='replace'))}") from None
 
 
 def number(value: object, what: str = "the reply") -> float:
     if isinstance(value, str) and _NUMBER.fullmatch(value.strip()[:100]):
         value = float(value.strip()[:100])
     if not isinstance(value, float) or not math.isfinite(value):
-        raise NoReading(f"{what} is {shown(value)}, not a number")
+        raise NoReading(f"{what} is {excerpt(value)}, not a number")
     if value in NO_VALUES:
         raise NoReading(f"{what} is {value:.0f}, a device's mark for no value; check the device")
     return value
@@ -96,7 +96,7 @@ def pick(document: object, field: str | None) -> float:
         return number(document)
     found = list(_walk(document, field)) if field else []
     if not found:
-        paths = some([shown(path) for path in _number_paths(document, "")], 8) or "no place"
+        paths = some([excerpt(path) for path in _number_paths(document, "")], 8) or "no place"
         lack = f"the reply has no {field}" if field else "field is not set"
         raise NoReading(f"{lack}; set field to where the watts are: there are numbers at {paths}")
     return sum(number(value, str(field)) for value in found)
@@ -149,7 +149,7 @@ class Converter:
 
     def __init__(self, spec: meters.Meter, clock_ms: Callable[[], int] = now_ms) -> None:
         self._spec, self._clock_ms = spec, clock_ms
-        self._rate = Rate(stale_ms(spec), LEAST_STANDSTILL_MS)
+        self._rate = CounterRate(stale_ms(spec), MIN_STANDSTILL_MS)
         self._total: float | None = None
         self._changed: datetime | None = None
         self.energy_wh: float | None = None
@@ -166,18 +166,18 @@ class Converter:
         if counts and self._spec.scale > 0:
             counter_wh = value * factor
         energy_wh = None if counter_wh is None else counter_wh * abs(self._spec.scale)
-        self.energy_wh = energy_wh if energy_wh is not None and 0 <= 1000 * energy_wh <= MOST_MWH else None
+        self.energy_wh = energy_wh if energy_wh is not None and 0 <= 1000 * energy_wh <= MAX_MWH else None
         try:
             return (self._follow(value * factor, changed) if counts else value * factor) * self._spec.scale
-        except Missing as missing:
-            raise explained(missing) from None
+        except MissingReading as missing:
+            raise explain(missing) from None
 
     def _follow(self, total: float, changed: datetime | None) -> float:
         now = self._clock_ms()
         before, self._total = self._total, total
         if before is not None and total < before:
             self._rate.restart()
-            raise Missing("rollover")
+            raise MissingReading("rollover")
         if before is not None and total > before:
             stamped = changed - self._changed if changed and self._changed else timedelta(0)
             self._rate.rise(now, total - before, max(0, stamped // timedelta(milliseconds=1)))

@@ -4,17 +4,115 @@ It works by holds and an ordinary job, so the limits stay in force throughout.
 """
 
 import contextlib
+import math
 import statistics
 import time
-from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 from wattherd.client.http import Client
-from wattherd.common.formatting import duration, some
+from wattherd.common.formatting import duration, power, some
 from wattherd.errors import UserError
-from wattherd.nodes.figures import Figures, Reading, Trace, figures, vantage
-from wattherd.nodes.holds import Report, hold, idle_cause, nodes_in, reports, why
+from wattherd.nodes.holds import StatusReply, hold, nodes_in, poll_status, why, why_not_switching
 from wattherd.site import Node, Site
+
+MOST_DOUBT = 0.15
+"""As a share of the step from off to full."""
+
+
+class PowerSample(NamedTuple):
+    time: float
+    watts: float
+
+
+class MeterView(NamedTuple):
+    """The meters that see a node."""
+
+    meters: tuple[str, ...]
+    others: tuple[str, ...]
+    """The other nodes that they see."""
+    only_nodes: bool
+
+
+class Measurements(NamedTuple):
+    """Watts with the other nodes' taken off."""
+
+    off: Sequence[PowerSample]
+    idle: Sequence[PowerSample]
+    full: Sequence[PowerSample]
+    stopping: Sequence[PowerSample]
+    off_again: Sequence[PowerSample]
+    boot_seconds: float
+    stop_ordered: float
+    standby: float | None
+    """The node's draw while off, where the meters can tell."""
+
+
+class NodeFigures(NamedTuple):
+    off_watts: float | None
+    idle_watts: float
+    full_watts: float
+    boot_seconds: float
+    stop_seconds: float
+    doubt_watts: float
+
+    @property
+    def keys(self) -> dict[str, float]:
+        """For the site file."""
+        return {key: value for key, value in self._asdict().items() if value is not None and key != "doubt_watts"}
+
+
+def meter_view(node: Node, site: Site) -> MeterView:
+    """The view that holds the least beside this node."""
+    everyone = tuple(site.nodes)
+    views: dict[tuple[bool, tuple[str, ...]], list[str]] = {}
+    for meter in site.meters:
+        behind = meter.nodes or (everyone if meter.measures in ("nodes", "building") else ())
+        if node.name in behind:
+            shared = meter.measures != "nodes"
+            views.setdefault((shared, tuple(name for name in behind if name != node.name)), []).append(meter.name)
+    if not views:
+        cure = 'add a [[meters]] table with measures = "nodes" or "building"; a metering plug will do'
+        raise UserError(f"{site.path}: no meter sees {node.name}; {cure}")
+    shared, others = min(views, key=lambda view: (view[0], len(view[1])))
+    return MeterView(tuple(views[shared, others]), others, not shared)
+
+
+def compute_figures(trace: Measurements, node: Node) -> NodeFigures:
+    """The two spells of being off give the drift of all else that the meters see, which is taken out."""
+    (first, before), (last, after) = _middle(trace.off), _middle(trace.off_again)
+
+    def step(reading: PowerSample) -> float:
+        return reading.watts - before - (after - before) * (reading.time - first) / (last - first)
+
+    idle, full = step(_middle(trace.idle)), step(_middle(trace.full))
+    doubt = max(abs(after - before) / 2, *map(_doubt, (trace.off, trace.idle, trace.full, trace.off_again)))
+    if idle <= doubt or full < idle - doubt or doubt > MOST_DOUBT * full:
+        seen = f"rose by {power(idle)} when {node.name} was idle and by {power(full)} when it was busy"
+        cure = "check that it is the node's meter, and try when the building is quiet"
+        raise UserError(f"the meter {seen}, give or take {power(doubt)}, which is too unsure to use; {cure}")
+    drawing = [reading.time for reading in trace.stopping if step(reading) > idle / 2]
+    dark = next((r.time for r in (*trace.stopping, *trace.off_again) if r.time > max(drawing, default=0)), last)
+    base = node.group.off_watts if trace.standby is None else max(0.0, trace.standby)
+    return NodeFigures(
+        None if trace.standby is None else round(base, 1),
+        round(base + idle, 1),
+        round(base + max(idle, full), 1),
+        math.ceil(trace.boot_seconds),
+        max(1, math.ceil(dark - trace.stop_ordered)),
+        round(doubt, 1),
+    )
+
+
+def _middle(readings: Sequence[PowerSample]) -> PowerSample:
+    return PowerSample(statistics.median(r.time for r in readings), statistics.median(r.watts for r in readings))
+
+
+def _doubt(readings: Sequence[PowerSample]) -> float:
+    """About two standard errors of the median, by a measure that one kettle does not sway."""
+    middle = _middle(readings).watts
+    return 3.7 * statistics.median(abs(r.watts - middle) for r in readings) / math.sqrt(len(readings))
+
 
 LEAST_READINGS = 3
 WAIT_SECONDS = 600.0
@@ -29,11 +127,11 @@ def _is_full(node: dict[str, Any]) -> bool:
 class Calibration:
     def __init__(self, client: Client, node: Node, site: Site, seconds: float, say: Callable[[str], None]) -> None:
         self._client, self._node, self._site, self._seconds, self._say = client, node, site, seconds, say
-        self._view = vantage(node, site)
+        self._view = meter_view(node, site)
         self._patience = WAIT_SECONDS + 3 * max(node.group.boot_seconds, node.group.stop_seconds)
         self._standby: list[float | None] = []
 
-    def run(self, load: str = LOAD) -> Figures:
+    def run(self, load: str = LOAD) -> NodeFigures:
         with self._in_hand():
             self._stop()
             off = self._measure("off", lambda node: node["state"] == "stopped")
@@ -45,7 +143,9 @@ class Calibration:
             off_again = self._measure("off again", lambda node: node["state"] == "stopped", stopping)
         known = [watts for watts in self._standby if watts is not None]
         standby = statistics.median(known) if known else None
-        return figures(Trace(off, idle, full, stopping, off_again, boot_seconds, stop_ordered, standby), self._node)
+        return compute_figures(
+            Measurements(off, idle, full, stopping, off_again, boot_seconds, stop_ordered, standby), self._node
+        )
 
     @contextlib.contextmanager
     def _in_hand(self) -> Iterator[None]:
@@ -53,7 +153,7 @@ class Calibration:
         name, report = self._node.name, self._client.get("/api/status")
         if self._node.group.always_on:
             raise UserError(f"{name} is always_on, and calibration must switch it off; take that out for the while")
-        if cause := idle_cause(report):
+        if cause := why_not_switching(report):
             raise UserError(f"{name} cannot be switched, since {cause}; end that first")
         if self._own(report)["busy"]:
             raise UserError(f"{name} is running jobs; calibrate it when no work waits for it")
@@ -70,10 +170,10 @@ class Calibration:
         self._say(f"Switching {self._node.name} {state}")
         hold(self._client, self._node.name, state, (2 * self._patience + 6 * self._seconds) / 60)
 
-    def _watch(self, goal: str) -> Iterator[Report]:
+    def _watch(self, goal: str) -> Iterator[StatusReply]:
         """Reports for as long as a step may take. Now and then it says what keeps it."""
         name, began, said = self._node.name, time.monotonic(), 0
-        for report in reports(self._client, self._patience):
+        for report in poll_status(self._client, self._patience):
             yield report
             if (waited := time.monotonic() - began) > (said + 1) * REMIND_SECONDS:
                 said += 1
@@ -91,8 +191,8 @@ class Calibration:
                 woken = report["time"]
         return float(report["time"] - woken)
 
-    def _stop(self) -> tuple[float, list[Reading]]:
-        ordered, readings = self._client.get("/api/status")["time"], list[Reading]()
+    def _stop(self) -> tuple[float, list[PowerSample]]:
+        ordered, readings = self._client.get("/api/status")["time"], list[PowerSample]()
         self._hold("off")
         for report in self._watch("stopped"):
             if (state := self._own(report)["state"]) == "stopped":
@@ -135,13 +235,13 @@ class Calibration:
             raise UserError(f"the load ended early ({view['why'] or view['state']}); {cure}")
 
     def _measure(
-        self, what: str, steady: Callable[[dict[str, Any]], bool], settling: list[Reading] | None = None
-    ) -> list[Reading]:
+        self, what: str, steady: Callable[[dict[str, Any]], bool], settling: list[PowerSample] | None = None
+    ) -> list[PowerSample]:
         """Readings over `seconds`, after half as long for the node and the meter to settle."""
-        name, readings, began = self._node.name, list[Reading](), None
+        name, readings, began = self._node.name, list[PowerSample](), None
         self._say(f"Measuring {name} {what}, for {duration(1.5 * self._seconds)}")
         sampling = 5 * LEAST_READINGS * self._site.settings.sample_seconds
-        for report in reports(self._client, 60 + 3 * self._seconds + sampling):
+        for report in poll_status(self._client, 60 + 3 * self._seconds + sampling):
             own = self._own(report)
             if not steady(own):
                 cause = "it took other work" if own["busy"] and what == "idle" else why(report, own)
@@ -156,17 +256,17 @@ class Calibration:
                 return readings
         raise UserError(f"too few readings came from {some(self._view.meters)}; see wattherd status")
 
-    def _read(self, report: Report, readings: list[Reading], since: float) -> bool:
+    def _read(self, report: StatusReply, readings: list[PowerSample], since: float) -> bool:
         """Add the meters' reading, less the other nodes' modelled draw, if each has a new one."""
         meters = self._meters(report)
         taken = min(meter["last_contact"] or 0 for meter in meters)
         if taken <= max(since, readings[-1].time if readings else 0):
             return False
         others = sum(node["watts"] for node in nodes_in(report, self._view.others))
-        readings.append(Reading(taken, sum(meter["watts"] for meter in meters) - others))
+        readings.append(PowerSample(taken, sum(meter["watts"] for meter in meters) - others))
         return True
 
-    def _share(self, report: Report) -> float | None:
+    def _share(self, report: StatusReply) -> float | None:
         """Standby shows only on a meter of nodes that are all alike and off."""
         others = nodes_in(report, self._view.others)
         if self._view.only_nodes and all(
@@ -175,13 +275,13 @@ class Calibration:
             return float(sum(meter["watts"] for meter in self._meters(report)) / (1 + len(others)))
         return None
 
-    def _meters(self, report: Report) -> list[dict[str, Any]]:
+    def _meters(self, report: StatusReply) -> list[dict[str, Any]]:
         meters = [meter for meter in report["meters"] if meter["name"] in self._view.meters]
         if len(meters) < len(self._view.meters):
             raise self._other_site()
         return meters
 
-    def _own(self, report: Report) -> dict[str, Any]:
+    def _own(self, report: StatusReply) -> dict[str, Any]:
         for node in nodes_in(report, [self._node.name]):
             return node
         raise self._other_site()

@@ -10,7 +10,7 @@ from wattherd.common.formatting import duration
 from wattherd.errors import UserError
 
 POLL_SECONDS = 0.2
-Report = dict[str, Any]
+StatusReply = dict[str, Any]
 """What /api/status gives."""
 
 
@@ -19,7 +19,7 @@ def hold(client: Client, nodes: str, state: Literal["on", "off", "auto"], minute
     return client.post(f"/api/nodes/{quote(nodes, safe='')}/hold", {"state": state, "minutes": minutes})
 
 
-def reports(client: Client, seconds: float) -> Iterator[Report]:
+def poll_status(client: Client, seconds: float) -> Iterator[StatusReply]:
     """The host's status again and again, for so long."""
     deadline = time.monotonic() + seconds
     while True:
@@ -29,26 +29,26 @@ def reports(client: Client, seconds: float) -> Iterator[Report]:
         time.sleep(POLL_SECONDS)
 
 
-def nodes_in(report: Report, names: Sequence[str]) -> list[dict[str, Any]]:
+def nodes_in(report: StatusReply, names: Sequence[str]) -> list[dict[str, Any]]:
     wanted = set(names)
     return [node for node in report["nodes"] if node["name"] in wanted]
 
 
-def await_state(client: Client, names: Sequence[str], state: str, seconds: float) -> Report:
+def await_state(client: Client, names: Sequence[str], state: str, seconds: float) -> StatusReply:
     """The first report in which they all have that state."""
     late: list[dict[str, Any]] = []
-    for report in reports(client, seconds):
+    for report in poll_status(client, seconds):
         if not (late := [node for node in nodes_in(report, names) if node["state"] != state]):
             return report
     cause = why(report, late[0])
     raise UserError(f"{late[0]['name']} is not {state} after {duration(seconds)} ({cause}); see wattherd status")
 
 
-def why(report: Report, node: dict[str, Any]) -> str:
+def why(report: StatusReply, node: dict[str, Any]) -> str:
     alarms = (alarm["text"] for alarm in report["alarms"] if alarm["key"].endswith(f":{node['name']}"))
     return str(next(alarms, node["reason"] or report["reason"])).rstrip(".")
 
 
-def idle_cause(report: Report) -> str:
+def why_not_switching(report: StatusReply) -> str:
     """Why the host switches nothing now, if that is so."""
     return "the host is in a dry run" if report["dry_run"] else "control is paused" if report["paused"] else ""

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from wattherd.boards.keys import node_settings
 from wattherd.client.http import TOKEN_FILE
+from wattherd.errors import UserError
 from wattherd.site import Node, Site
 from wattherd_scheduler.api.nodes import NodeSpec, Transport
-from wattherd_scheduler.ssh import Login, SshNode
+from wattherd_scheduler.ssh import Login, SshNode, Unreachable
+from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.system.policy import NodePolicy
 from wattherd_scheduler.system.power import machine_marks
 from wattherd_scheduler.transport.local import LocalNode
@@ -81,3 +83,20 @@ def _spec(node: Node, site: Site, data: Path) -> NodeSpec:
 
 def _file(name: str | None, site: Site) -> Path | None:
     return site.path.absolute().parent / os.path.expanduser(name) if name else None
+
+
+def install(node: Node, site: Site, data: Path) -> str:
+    """Returns the unit's path on the node. The agent is left its settings, so that it can report to a board."""
+    if node.group.driver != "ssh":
+        raise UserError(f'{node.name} is not reached over SSH; only a node with driver = "ssh" takes a service')
+    if any(node.name in board.nodes for board in site.boards) and not data.is_dir():
+        raise UserError(
+            f"{node.name} needs its board's key, and there is no {data}; name the host's folder with --data"
+        )
+    settings = agent_settings(node, site, data)
+    try:
+        return str(ssh_node(node, site).ask("install", settings)["unit"])
+    except Unreachable as error:
+        raise UserError(f"{node.name} {error}; switch it on first, as with wattherd node on {node.name}") from None
+    except (OSError, NodeError) as error:
+        raise UserError(f"{node.name} {error}") from None

@@ -11,9 +11,8 @@ from typing import NamedTuple
 from wattherd.common.formatting import duration
 from wattherd.control.messages import Alarm
 from wattherd.model.interfaces import Commit, Inbox, Switch
-from wattherd.nodes.commands import run_command
+from wattherd.nodes.power import run_command, send_wake
 from wattherd.nodes.specs import policy, ssh_node
-from wattherd.nodes.wake import send_wake
 from wattherd.site import Node, Site
 from wattherd_scheduler.ssh import NoAnswer, Unreachable
 from wattherd_scheduler.system.errors import IS_HOST, InUseError, NodeError
@@ -24,7 +23,7 @@ AT_ONCE = 32
 """SSH logins or commands."""
 
 
-class Patience(NamedTuple):
+class SwitchTimeouts(NamedTuple):
     probe_seconds: float = 1.0
     """How long one look at a stopping node waits for an answer. It takes two in a row with none."""
     slack_seconds: float = 30.0
@@ -34,7 +33,7 @@ class Patience(NamedTuple):
     alarm_seconds: float = 3600.0
 
 
-class Errand(NamedTuple):
+class SwitchOperation(NamedTuple):
     waking: bool
     cancelled: threading.Event
     thread: threading.Thread
@@ -42,15 +41,15 @@ class Errand(NamedTuple):
 
 def open_switch(site: Site, inbox: Inbox, give_back: Callable[[str], None]) -> Switch:
     """`give_back` hears, from any thread, of a vacated node that stays on."""
-    return HostSwitch(site, inbox, give_back, Patience())
+    return HostSwitch(site, inbox, give_back, SwitchTimeouts())
 
 
 class HostSwitch:
     """Each order runs on a thread of its own, and a later order for the same node ends it."""
 
-    def __init__(self, site: Site, inbox: Inbox, give_back: Callable[[str], None], patience: Patience) -> None:
+    def __init__(self, site: Site, inbox: Inbox, give_back: Callable[[str], None], patience: SwitchTimeouts) -> None:
         self._site, self._inbox, self._give_back, self._patience = site, inbox, give_back, patience
-        self._errands: dict[str, Errand] = {}
+        self._errands: dict[str, SwitchOperation] = {}
         self._trouble: dict[str, tuple[float, str]] = {}
         self._turns = threading.Semaphore(AT_ONCE)
 
@@ -86,7 +85,7 @@ class HostSwitch:
             if not cancelled.is_set():
                 work(node, cancelled)
 
-        self._errands[name] = Errand(waking, cancelled, threading.Thread(target=run, name=name, daemon=True))
+        self._errands[name] = SwitchOperation(waking, cancelled, threading.Thread(target=run, name=name, daemon=True))
         self._errands[name].thread.start()
 
     def _wake(self, node: Node, cancelled: threading.Event) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from wattherd.site.table import Faults, Name, Names, Table
-from wattherd_firmware.shapes import MAX_NODES
+from wattherd_firmware.schemas import MAX_NODES
 
 HOST_PORT = 7411
 BOARD_PORT = 7412

@@ -28,7 +28,7 @@ class BoardClient:
         self.stop, self.may_stop = stop, may_stop
         self._settings: object = None
         self._talk: BoardExchange | None = None
-        self.refused = dict.fromkeys(protocol.CAUSES, 0)
+        self.refused = dict.fromkeys(protocol.REFUSAL_CAUSES, 0)
 
     def configure(self, board: Mapping[str, Any] | None) -> None:
         """Take the `node`'s name and `key`, and the `address` and `port` to look for its board at. None: no board."""
@@ -62,7 +62,7 @@ class BoardExchange:
     """The exchange with one board, under one key."""
 
     def __init__(self, board: Mapping[str, Any], codes: BoardClient) -> None:
-        self._caller = protocol.Caller(board["node"], bytes.fromhex(board["key"]))
+        self._caller = protocol.Initiator(board["node"], bytes.fromhex(board["key"]))
         self._codes = codes
         self._search = self._board = (board["address"], board["port"])
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -104,7 +104,7 @@ class BoardExchange:
 
     def hear(self, data: bytes, sender: tuple[str, int]) -> None:
         try:
-            code = protocol.Code(data)
+            code = protocol.Message(data)
             if code.kind not in (protocol.STOP, protocol.STAY):
                 raise protocol.Refused("stranger")
             self._caller.hear(code, {})

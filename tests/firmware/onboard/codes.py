@@ -6,7 +6,7 @@ import random
 from world import HOST, KEY, World, raises, running, table
 
 from wattherd_firmware import protocol, storage
-from wattherd_firmware.protocol import Answerer, Caller, Code, Refused
+from wattherd_firmware.protocol import Initiator, Message, Refused, Responder
 from wattherd_firmware.table import read_table
 
 MALFORMED, VERSION, STRANGER, FORGED, REPLAYED = range(5)
@@ -21,30 +21,30 @@ def test_hmac_gives_the_vectors_of_rfc_4231():
 
 def meet(caller, answerer):
     """Returns the first call that was believed."""
-    code = Code(caller.call(protocol.TIME, {}))
+    code = Message(caller.call(protocol.TIME, {}))
     assert not answerer.admit(code)
-    caller.hear(Code(answerer.greeting(code, protocol.POWER, {})), {})
-    code = Code(caller.call(protocol.REPORT, {}))
+    caller.hear(Message(answerer.greeting(code, protocol.POWER, {})), {})
+    code = Message(caller.call(protocol.REPORT, {}))
     assert answerer.admit(code)
     return code
 
 
 def test_a_call_is_believed_once_whoever_reboots():
-    host = Answerer("b", KEY)
-    old = meet(Caller("b", KEY), host)
+    host = Responder("b", KEY)
+    old = meet(Initiator("b", KEY), host)
     assert raises(Refused, host.admit, old).args == ("replayed",)
-    meet(Caller("b", KEY), host)
+    meet(Initiator("b", KEY), host)
     assert raises(Refused, host.admit, old).args == ("replayed",)
-    assert not Answerer("b", KEY).admit(old)
+    assert not Responder("b", KEY).admit(old)
     for _ in range(20):
-        meet(Caller("b", KEY), host)
+        meet(Initiator("b", KEY), host)
     assert not host.admit(old)
 
 
 def test_an_answer_that_is_overtaken_or_held_back_is_refused():
-    board, host = Caller("b", KEY), Answerer("b", KEY)
+    board, host = Initiator("b", KEY), Responder("b", KEY)
     meet(board, host)
-    first, second, third = [Code(host.answer(protocol.POWER, {})) for _ in range(3)]
+    first, second, third = [Message(host.answer(protocol.POWER, {})) for _ in range(3)]
     board.hear(second, {})
     raises(Refused, board.hear, first, {})
     for _ in range(protocol.WINDOW):
@@ -94,10 +94,10 @@ def test_replays_are_refused_and_counted_across_a_reboot():
 def test_a_node_can_speak_neither_for_another_nor_for_the_host():
     world = World().run(8)
     key = protocol.node_key(KEY, "pc0")
-    world.board.hear(Caller("pc1", key).call(protocol.BOOT, {"stopping": False, "failed": False}), "pc0")
+    world.board.hear(Initiator("pc1", key).call(protocol.BOOT, {"stopping": False, "failed": False}), "pc0")
     world.host.link.key = key
     world.board.hear(recorded_stop_order(world), HOST)
-    world.board.hear(Caller("pc9", key).call(protocol.BOOT, {}), "pc0")
+    world.board.hear(Initiator("pc9", key).call(protocol.BOOT, {}), "pc0")
     assert world.board.refused == [0, 0, 1, 2, 0]
     assert world.states() == "sss"
 
@@ -167,7 +167,7 @@ def test_no_table_crashes_the_board():
 def test_a_stored_file_that_is_cut_or_changed_is_never_believed():
     whole = storage.wrap(table())
     for cut in range(len(whole)):
-        raises(storage.Damaged, storage.unwrap, whole[:cut])
-        raises(storage.Damaged, storage.unwrap, whole[:cut] + bytes([whole[cut] ^ 1 << cut % 8]) + whole[cut + 1 :])
-        raises(storage.Damaged, storage.unwrap, noise(40))
-    assert "newer" in str(raises(storage.Damaged, storage.unwrap, whole.replace(b"wattherd 1", b"wattherd 2")))
+        raises(storage.DamagedFile, storage.unwrap, whole[:cut])
+        raises(storage.DamagedFile, storage.unwrap, whole[:cut] + bytes([whole[cut] ^ 1 << cut % 8]) + whole[cut + 1 :])
+        raises(storage.DamagedFile, storage.unwrap, noise(40))
+    assert "newer" in str(raises(storage.DamagedFile, storage.unwrap, whole.replace(b"wattherd 1", b"wattherd 2")))

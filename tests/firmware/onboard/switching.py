@@ -158,7 +158,7 @@ def test_the_host_gets_every_reading_that_it_missed():
     for watts in range(600):
         world.meter.watts = watts
         world.run(1)
-    world.host.up, world.host.link = True, protocol.Answerer("rack1", world.host.link.key)
+    world.host.up, world.host.link = True, protocol.Responder("rack1", world.host.link.key)
     world.run(10)
     assert all(world.host.readings[watts] == 10 * watts for watts in range(600))
     assert world.host.report["backlog"] == 0

@@ -6,12 +6,12 @@ import random
 import struct
 from array import array
 
-from wattherd_firmware import protocol, shapes, storage
-from wattherd_firmware.board import Board
+from wattherd_firmware import protocol, schemas, storage
+from wattherd_firmware.board import BoardLoop
+from wattherd_firmware.hardware import Hardware
 from wattherd_firmware.meters.common import crc16
 from wattherd_firmware.pins import BOARDS
-from wattherd_firmware.port import Port
-from wattherd_firmware.protocol import Answerer, Caller, Code, Refused
+from wattherd_firmware.protocol import Initiator, Message, Refused, Responder
 
 KEY = bytes(range(32))
 HOST = ("10.0.0.1", 7411)
@@ -102,7 +102,7 @@ class Meter:
 
 class Host:
     def __init__(self, text):
-        self.link, self.text, self.orders, self.up = Answerer("rack1", KEY), text, "", True
+        self.link, self.text, self.orders, self.up = Responder("rack1", KEY), text, "", True
         self.report, self.kinds, self.readings = None, set(), None
 
     def record(self, since, seconds):
@@ -110,9 +110,9 @@ class Host:
         self.since, self.readings = since, array("i", (-1 for _ in range(seconds)))
 
     def hear(self, data):
-        code = Code(data)
+        code = Message(data)
         self.kinds.add(code.kind)
-        report = code.open(KEY, shapes.REPORT)
+        report = code.open(KEY, schemas.REPORT)
         power = {"time": 1_800_000_000, "table": storage.digest(self.text)}
         if report["table"] != power["table"]:
             power["part"] = (len(self.text), report["want"], self.text[report["want"] :][:500])
@@ -140,7 +140,7 @@ class Node:
         self.deaf = self.stubborn = self.failed = False
 
     def boot(self):
-        self.caller, self.boots, self.ends = Caller(self.name, protocol.node_key(KEY, self.name)), None, None
+        self.caller, self.boots, self.ends = Initiator(self.name, protocol.node_key(KEY, self.name)), None, None
         self.starts += 1
 
     def turn(self, world):
@@ -157,14 +157,14 @@ class Node:
         if data == self.packet and not (self.caller or self.boots or self.deaf):
             self.boots = now + 5000
         elif data[:2] == b"WH" and self.caller:
-            code = Code(data)
+            code = Message(data)
             self.caller.hear(code, {})
             self.failed = self.stubborn and code.kind == protocol.STOP
             if code.kind == protocol.STOP and not (self.ends or self.stubborn):
                 self.ends = now + 2000
 
 
-class VirtualPort(Port):
+class VirtualPort(Hardware):
     def address(self, numbers, port):
         return (numbers, port)
 
@@ -196,7 +196,7 @@ class World:
         self.board = None
         gc.collect()
         self.port.connect(self.config)
-        self.board = Board(self.port, self.config)
+        self.board = BoardLoop(self.port, self.config)
 
     def WIZNET5K(self):
         return self.nic

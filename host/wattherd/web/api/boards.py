@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import flask
 from pydantic import Field
 
-from wattherd.boards.papers import Files, find_board
+from wattherd.boards.admin import LocalAdmin, find_board
 from wattherd.errors import UserError
 from wattherd.model.interfaces import BoardHealth
 from wattherd.web.api.routing import RequestModel, api
@@ -25,12 +25,12 @@ class Line(NamedTuple):
     text: str
 
 
-def _files(board: str) -> Files:
+def _files(board: str) -> LocalAdmin:
     try:
         find_board(host().site, board)
     except UserError as error:
         flask.abort(404, str(error))
-    return Files(host().site, host().data)
+    return LocalAdmin(host().site, host().data)
 
 
 @api(blueprint, "GET /api/boards/<name>", "viewer")

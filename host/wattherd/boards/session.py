@@ -4,11 +4,11 @@ import collections
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from wattherd.boards.tables import Sheet
+from wattherd.boards.tables import BoardTable
 from wattherd.common.formatting import one_line
-from wattherd_firmware import protocol, shapes
-from wattherd_firmware.protocol import Answerer, Code
-from wattherd_firmware.shapes import DOWN, HALT, NO_ORDER, OFF, ON, UP, WAKE
+from wattherd_firmware import protocol, schemas
+from wattherd_firmware.protocol import Message, Responder
+from wattherd_firmware.schemas import DOWN, HALT, NO_ORDER, OFF, ON, UP, WAKE
 
 PART_BYTES = 550
 """So that a part fits a datagram even if every character must be escaped."""
@@ -18,7 +18,7 @@ FRESH_MS = 5000
 REMEMBERED_READINGS = 64
 
 
-class News(NamedTuple):
+class BoardUpdates(NamedTuple):
     """What reports bring. Many may be gathered in one."""
 
     readings: dict[str, float]
@@ -31,11 +31,11 @@ class News(NamedTuple):
     """The energy counters that came with `readings`."""
 
 
-class Contact:
-    def __init__(self, name: str, key: bytes, sheet: Sheet) -> None:
+class BoardSession:
+    def __init__(self, name: str, key: bytes, sheet: BoardTable) -> None:
         self.name, self.sheet = name, sheet
-        self.link = Answerer(name, key)
-        self.refused = dict.fromkeys(protocol.CAUSES, 0)
+        self.link = Responder(name, key)
+        self.refused = dict.fromkeys(protocol.REFUSAL_CAUSES, 0)
         self.last_refusal: tuple[float, str] | None = None
         self.heard: float | None = None
         self.address = ("", 0)
@@ -52,7 +52,7 @@ class Contact:
 
     def rekey(self, key: bytes) -> None:
         if key != self.link.key:
-            self.link, self.heard, self.report, self.states = Answerer(self.name, key), None, {}, {}
+            self.link, self.heard, self.report, self.states = Responder(self.name, key), None, {}, {}
 
     def order(self, node: str, order: str, now: float) -> None:
         """The order goes with every power code until the board reports that it has acted, or until it lapses."""
@@ -69,9 +69,9 @@ class Contact:
         if cause in ("forged", "version"):
             self.last_refusal = (now, cause)
 
-    def hear(self, code: Code, sender: tuple[str, int], now: float, wall: float, news: News | None) -> bytes:
+    def hear(self, code: Message, sender: tuple[str, int], now: float, wall: float, news: BoardUpdates | None) -> bytes:
         """Take a time code or a report, and return the power code. With no `news` to add to, the host is a guest."""
-        report = code.open(self.link.key, shapes.REPORT)
+        report = code.open(self.link.key, schemas.REPORT)
         if not self.link.admit(code):
             return self.link.greeting(code, protocol.POWER, self._power(report, now, wall, news is None))
         if self.link.boot != self._boot:
@@ -105,7 +105,7 @@ class Contact:
             power["orders"] = "".join(self._orders.get(node, (NO_ORDER,))[0] for node in sheet.nodes)
         return power
 
-    def _take_readings(self, report: Mapping[str, Any], news: News) -> None:
+    def _take_readings(self, report: Mapping[str, Any], news: BoardUpdates) -> None:
         """A reading comes again whenever its confirmation was lost, and is passed on once."""
         clock, names = report["clock"], self.sheet.meters
         tag, rows = report.get("kept", (0, ()))
@@ -132,7 +132,7 @@ class Contact:
                 news.late.append(((clock - time) / 1000, names[tag], power / 10))
             live.append(time)
 
-    def _take_states(self, news: News) -> None:
+    def _take_states(self, news: BoardUpdates) -> None:
         """A silent node counts as off only if it was heard before: one whose codes never arrive may well be on."""
         for node, state in self.states.items():
             order = self._orders.get(node, (NO_ORDER,))[0]
@@ -149,13 +149,13 @@ class Contact:
                 self._going.discard(node)
                 self._seen_up.discard(node)
 
-    def _take_log(self, report: Mapping[str, Any], wall: float, news: News) -> None:
+    def _take_log(self, report: Mapping[str, Any], wall: float, news: BoardUpdates) -> None:
         for number, time, text in report.get("log", ()):
             if number > self._lines:
                 self._lines = number
-                news.lines.append((self.name, wall - (report["clock"] - time) / 1000, plain(text)))
+                news.lines.append((self.name, wall - (report["clock"] - time) / 1000, printable(text)))
 
 
-def plain(text: str) -> str:
+def printable(text: str) -> str:
     """A board's words, fit for a terminal."""
     return one_line(text[:200])

@@ -2,16 +2,16 @@
 
 from binascii import unhexlify
 
-from wattherd_firmware import protocol, shapes
-from wattherd_firmware.protocol import RETRY_MS, Answerer, Code, Refused
-from wattherd_firmware.shapes import ASLEEP, DOWN, OFF, ON, RUNNING, STOPPED, STUCK, UNKNOWN, UP
+from wattherd_firmware import protocol, schemas
+from wattherd_firmware.protocol import RETRY_MS, Message, Refused, Responder
+from wattherd_firmware.schemas import ASLEEP, DOWN, OFF, ON, RUNNING, STOPPED, STUCK, UNKNOWN, UP
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from wattherd_firmware.port import Port
+    from wattherd_firmware.hardware import Hardware
 
 ROLL_CALL_MS = 5000
 """After a boot or a lost link, a node that has not been heard for this long is stopped."""
@@ -33,9 +33,9 @@ _WORDS = {
 }
 
 
-class Node:
+class BoardNode:
     def __init__(self, name: str, board_key: bytes, now: int) -> None:
-        self.link = Answerer(name, protocol.node_key(board_key, name))
+        self.link = Responder(name, protocol.node_key(board_key, name))
         self.state, self.since = UNKNOWN, now
         self.heard = self.sent = now
         self.stopping = False
@@ -51,11 +51,11 @@ class Node:
         return power
 
 
-class Herd:
-    def __init__(self, port: "Port", key: bytes, say: "Callable[[str], None]") -> None:
+class NodeSet:
+    def __init__(self, port: "Hardware", key: bytes, say: "Callable[[str], None]") -> None:
         self._port, self._key, self._say = port, key, say
-        self.nodes: list[Node] = []
-        self._by_name: dict[str, Node] = {}
+        self.nodes: list[BoardNode] = []
+        self._by_name: dict[str, BoardNode] = {}
         self._next = 0
         self.changed = False
 
@@ -63,7 +63,7 @@ class Herd:
         """Take a new table. Nodes that stay in it keep their state."""
         self.nodes = []
         for name, mac, kind, switched in table["nodes"]:
-            node = self._by_name.get(name) or Node(name, self._key, now)
+            node = self._by_name.get(name) or BoardNode(name, self._key, now)
             node.mac, node.kind, node.switched = mac, table["kinds"][kind], switched
             self.nodes.append(node)
         self._by_name = {node.link.name: node for node in self.nodes}
@@ -71,12 +71,12 @@ class Herd:
     def states(self) -> str:
         return "".join([node.state for node in self.nodes])
 
-    def wake(self, node: Node, now: int, why: str) -> None:
+    def wake(self, node: BoardNode, now: int, why: str) -> None:
         if node.state in OFF:
             self._set(node, UP, now, why)
             node.sent = now - WAKE_AGAIN_MS
 
-    def stop(self, node: Node, now: int, why: str) -> None:
+    def stop(self, node: BoardNode, now: int, why: str) -> None:
         if node.state in ON and node.switched:
             self._set(node, DOWN, now, why)
             node.sent, node.stopping = now - RETRY_MS, False
@@ -86,12 +86,12 @@ class Herd:
         for node in self.nodes:
             node.state, node.since = UNKNOWN, now
 
-    def hear(self, code: Code, address: object, now: int) -> None:
+    def hear(self, code: Message, address: object, now: int) -> None:
         """Take a boot code, and answer it."""
         node = self._by_name.get(code.name)
         if node is None:
             raise Refused("stranger")
-        body = code.open(node.link.key, shapes.BOOT)
+        body = code.open(node.link.key, schemas.BOOT)
         if not node.link.admit(code):
             self._port.send(node.link.greeting(code, protocol.STAY, {}), address)
             return
@@ -119,14 +119,14 @@ class Herd:
         elif node.state in ASLEEP + STUCK and now - node.since > RETRY_FAILED_MS:
             self._set(node, STOPPED if node.state == ASLEEP else RUNNING, now)
 
-    def _rise(self, node: Node, now: int) -> None:
+    def _rise(self, node: BoardNode, now: int) -> None:
         if now - node.since > 2 * node.kind[3] + SLACK_MS:
             self._set(node, ASLEEP, now)
         elif node.mac and now - node.sent >= WAKE_AGAIN_MS:
             node.sent = now
             self._port.send(b"\xff" * 6 + unhexlify(node.mac) * 16, self._port.address(node.kind[6], node.kind[7]))
 
-    def _fall(self, node: Node, now: int) -> None:
+    def _fall(self, node: BoardNode, now: int) -> None:
         if now - node.heard > max(node.kind[4], QUIET_MS if node.stopping else LOST_MS):
             self._set(node, STOPPED, now)
         elif node.heard - node.since > HAND_OVER_MS + node.kind[4]:
@@ -134,11 +134,11 @@ class Herd:
         elif not node.stopping and now - node.sent >= RETRY_MS:
             self._answer(node, now)
 
-    def _answer(self, node: Node, now: int) -> None:
+    def _answer(self, node: BoardNode, now: int) -> None:
         node.sent = now
         self._port.send(node.link.answer(protocol.STOP if node.state == DOWN else protocol.STAY, {}), node.address)
 
-    def _set(self, node: Node, state: str, now: int, why: str = "") -> None:
+    def _set(self, node: BoardNode, state: str, now: int, why: str = "") -> None:
         if node.state != UNKNOWN:
             self._say(node.link.name + " " + _WORDS[state] + (": " + why if why else ""))
         node.state, node.since = state, now

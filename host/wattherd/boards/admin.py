@@ -10,7 +10,7 @@ from urllib.parse import quote, urlsplit
 
 from wattherd.boards import keys, logs
 from wattherd.boards.hub import BoardHub
-from wattherd.boards.tables import network_config, sheets
+from wattherd.boards.tables import build_tables, network_config
 from wattherd.client.http import DEFAULT_DATA, URL_FILE, Client, HostUnreachable
 from wattherd.errors import UserError
 from wattherd.model.interfaces import BoardHealth
@@ -20,7 +20,7 @@ from wattherd.site.wording import suggest
 from wattherd_firmware import protocol
 
 
-class Papers(Protocol):
+class BoardAdmin(Protocol):
     hostname: str
     """Where this machine finds the host."""
 
@@ -45,7 +45,7 @@ def find_board(site: Site, name: str) -> Board:
     return boards[name]
 
 
-class Files:
+class LocalAdmin:
     """With no host running. For `health`, it listens for boards itself, and gives them no orders."""
 
     hostname = keys.LOOPBACK
@@ -57,7 +57,7 @@ class Files:
     def setup(self, board: str) -> dict[str, Any]:
         """Until a host gives it another table, only a standalone board switches nodes."""
         found = find_board(self._site, board)
-        sheet = sheets(self._site, still=not found.standalone)[board]
+        sheet = build_tables(self._site, still=not found.standalone)[board]
         if not sheet.fits:
             raise UserError(f"{self._site.path}: board {board}: {sheet.faults[-1]}")
         config = network_config(found)
@@ -83,7 +83,7 @@ class Files:
             self._hub.close()
 
 
-class Remote:
+class RemoteAdmin:
     def __init__(self, client: Client) -> None:
         self._client = client
         self.hostname = urlsplit(client.url).hostname or ""
@@ -111,23 +111,23 @@ class Remote:
         return [(line["time"], line["text"]) for line in self._client.get(self._path(board, "/log"))]
 
 
-def running_host(data: Path) -> Remote | None:
+def running_host(data: Path) -> RemoteAdmin | None:
     """The host that serves this data folder, if it answers."""
     try:
         client = Client(url=(data / URL_FILE).read_text(), token=(data / "token").read_text(), data=data)
         client.get("/api/boards", timeout=5)
     except (OSError, HostUnreachable):
         return None
-    return Remote(client)
+    return RemoteAdmin(client)
 
 
 @contextlib.contextmanager
-def open_papers(site_path: Path | None, data: Path | None) -> Iterator[Papers]:
+def open_admin(site_path: Path | None, data: Path | None) -> Iterator[BoardAdmin]:
     """With a host named, the site file is never used: a key made beside it would be one that the host does not know."""
     if site_path is None or os.environ.get("WATTHERD_URL"):
-        yield Remote(Client(data=data))
+        yield RemoteAdmin(Client(data=data))
     elif host := running_host(data or Path(DEFAULT_DATA)):
         yield host
     else:
-        with contextlib.closing(Files(read_site(site_path), data or Path(DEFAULT_DATA))) as files:
+        with contextlib.closing(LocalAdmin(read_site(site_path), data or Path(DEFAULT_DATA))) as files:
             yield files

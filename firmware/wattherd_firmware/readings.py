@@ -3,20 +3,20 @@
 from wattherd_firmware.backlog import Backlog
 from wattherd_firmware.meters import open_readers
 from wattherd_firmware.meters.common import PENDING
-from wattherd_firmware.shapes import MAX_TENTHS
+from wattherd_firmware.schemas import MAX_TENTHS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from wattherd_firmware.hardware import Hardware
     from wattherd_firmware.meters.common import Counters, Reader
-    from wattherd_firmware.port import Port
 
 STALE_MS = 30_000
 
 
-class Gauge:
+class BoardMeterState:
     def __init__(self, tag: int, memory: memoryview, polled: bool) -> None:
         self.tag = tag
         self.polled = polled
@@ -32,12 +32,12 @@ class Gauge:
         """The first call that carried the last reading."""
 
 
-class Gauges:
-    def __init__(self, port: "Port", say: "Callable[[str], None]") -> None:
+class MeterSet:
+    def __init__(self, port: "Hardware", say: "Callable[[str], None]") -> None:
         self._port, self._say = port, say
         self._setup: object = None
         self._readers: list[Reader] = []
-        self.by_name: dict[str, Gauge] = {}
+        self.by_name: dict[str, BoardMeterState] = {}
         self._heard: set[str] = set()
         self._counters: Counters = {}
         self._report = self._take
@@ -54,7 +54,7 @@ class Gauges:
         self.by_name, self._readers, self._heard, self._counters = {}, [], set(), {}
         for n, config in enumerate(configs):
             memory = self._port.memory[n * size : (n + 1) * size]
-            self.by_name[config["name"]] = Gauge(config["tag"], memory, config["driver"] != "p1")
+            self.by_name[config["name"]] = BoardMeterState(config["tag"], memory, config["driver"] != "p1")
         self._port.release_meters()
         try:
             self._readers = open_readers(configs, self._port, self._period, self._counters)

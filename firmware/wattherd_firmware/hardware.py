@@ -5,7 +5,7 @@ import socket
 from wattherd_firmware.backlog import ROW_BYTES
 from wattherd_firmware.meters.common import TICKS
 from wattherd_firmware.protocol import MAX_BYTES
-from wattherd_firmware.stream import Stream
+from wattherd_firmware.stream import TcpStream
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Serial:
             self._enable.value(0)
 
 
-class Port:
+class Hardware:
     """`pins` is an entry of `pins.BOARDS`. `machine`, `network` and `time` are MicroPython's modules, or stand-ins."""
 
     def __init__(self, pins: "dict[str, Any]", machine: "Any", network: "Any", time: "Any") -> None:
@@ -45,7 +45,7 @@ class Port:
         self.led = machine.Pin(pins["led"], machine.Pin.OUT).value
         self.memory = memoryview(bytearray(BACKLOG_ROWS * ROW_BYTES))
         """For the readings that the host has not had. It is taken first, while the heap is in one piece."""
-        self._streams: list[Stream] = []
+        self._streams: list[TcpStream] = []
         self._ticks: int = time.ticks_ms() & TICKS
         self._now: int = self._ticks
         self.state = NO_LINK
@@ -120,10 +120,10 @@ class Port:
         self._heard = self._now
         return datagram
 
-    def port(self, config: "dict[str, Any]") -> "Serial | Stream":
+    def port(self, config: "dict[str, Any]") -> "Serial | TcpStream":
         """The socket of the board that a meter is wired to, or a connection to its address."""
         if "address" in config:
-            self._streams.append(Stream(self.address(*config["address"]), self.now))
+            self._streams.append(TcpStream(self.address(*config["address"]), self.now))
             return self._streams[-1]
         wires, uart, pin = self._pins["uarts"][config["port"]], self.machine.UART, self.machine.Pin
         p1 = config["driver"] == "p1"
