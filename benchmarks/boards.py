@@ -56,8 +56,8 @@ host_port = {port}
 # A meter's watts count its readings, so that one which is lost or doubled shows.
 FIRMWARE = """
 import json, random, struct, sys, time
-from wattherd_firmware.board import Board
-from wattherd_firmware.emulator import BoundPort, Computer
+from wattherd_firmware.board import BoardLoop
+from wattherd_firmware.emulator import EmulatedHardware, FakeChip
 from wattherd_firmware.meters.common import crc16
 from wattherd_firmware.pins import BOARDS
 
@@ -74,15 +74,15 @@ class Meter:
         reply, self.reply = self.reply, None
         return reply
 
-chip, boards = Computer({"bind": "127.0.0.1"}), []
+chip, boards = FakeChip({"bind": "127.0.0.1"}), []
 chip.UART = Meter
 waiting = [(time.time() + 3 * random.random(), config) for config in json.load(open(sys.argv[-1]))]
 while True:
     for boot in [boot for boot in waiting if boot[0] < time.time()]:
         waiting.remove(boot)
-        port = BoundPort(BOARDS["w5500-evb-pico"], chip, chip, chip)
+        port = EmulatedHardware(BOARDS["w5500-evb-pico"], chip, chip, chip)
         port.connect(boot[1])
-        boards.append(Board(port, boot[1], boot[1]["name"] + "-"))
+        boards.append(BoardLoop(port, boot[1], boot[1]["name"] + "-"))
     for board in boards:
         board.turn()
     time.sleep(0.02)
