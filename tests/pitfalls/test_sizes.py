@@ -92,7 +92,7 @@ def test_a_file_that_never_ends_breaks_the_link_and_is_removed(tmp_path, monkeyp
     monkeypatch.setattr(channel, "MAX_FILE", 1000)
     ours, theirs = socket.socketpair()
     with theirs:
-        theirs.sendall(framing.Message("piece", data=b"x" * 600).encode() * 2)
+        theirs.sendall(framing.Frame("piece", data=b"x" * 600).encode() * 2)
         with pytest.raises(framing.WireError, match="sent a file of more than"):
             channel.Channel(ours, tmp_path).read(print)
     assert list(tmp_path.iterdir()) == []

@@ -10,14 +10,14 @@ import pytest
 
 from wattherd_scheduler.agent.checkpoint import CheckpointFolder
 from wattherd_scheduler.protocol import serialization
-from wattherd_scheduler.protocol.framing import Decoder, Message, WireError
+from wattherd_scheduler.protocol.framing import Decoder, Frame, WireError
 from wattherd_scheduler.system.agent_dir import AgentDir
 from wattherd_scheduler.transport import bundle
 from wattherd_scheduler.util import archive
 
 
 def test_messages_survive_any_cutting():
-    stream = Message("a", {"n": 1}, b"\0data").encode() + Message("b").encode()
+    stream = Frame("a", {"n": 1}, b"\0data").encode() + Frame("b").encode()
     decoder = Decoder()
     messages = [message for byte in stream for message in decoder.feed(bytes([byte]))]
     assert [(m.kind, m.fields, m.data) for m in messages] == [("a", {"n": 1}, b"\0data"), ("b", {}, b"")]

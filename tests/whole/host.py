@@ -8,7 +8,7 @@ from tests.whole.network import HOST, End
 from wattherd.common.clock import Clock
 from wattherd.server.control_process import ControlProcess
 from wattherd.server.loop import FIND_NODES_SECONDS
-from wattherd_scheduler.protocol.framing import Message
+from wattherd_scheduler.protocol.framing import Frame
 
 
 class Killed(BaseException):
@@ -110,15 +110,15 @@ class Host:
                 if joined and machine.end is theirs:
                     machine.hang_up()
                 del self._pipes[line]
-                line.link = None
-                line._deliver(line, ours, [Message("unlinked")])
+                line.channel = None
+                line._deliver(line, ours, [Frame("unlinked")])
 
     def _dial(self, line):
         world, spec = self.world, line.spec
         machine = world.ec2.instances[spec.group].machine if spec.rented else world.machines[spec.name]
         if machine.state == "on" and world.network.joins(HOST, machine.name):
-            line.link, theirs = End(world.now), End(world.now)
-            self._pipes[line] = (machine, line.link, theirs)
+            line.channel, theirs = End(world.now), End(world.now)
+            self._pipes[line] = (machine, line.channel, theirs)
             machine.connect(theirs)
-            line.link.send_first(line.settings())
-            line.pulse()
+            line.channel.send_first(line.settings())
+            line.renew_lease()

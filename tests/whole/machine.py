@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from wattherd_scheduler.agent.board_client import BoardClient
 from wattherd_scheduler.protocol.channel import LEASE_SECONDS, fresh_path
-from wattherd_scheduler.protocol.framing import Message
+from wattherd_scheduler.protocol.framing import Frame
 
 OFF_WATTS, IDLE_WATTS, FULL_WATTS = 2, 80, 150
 CORES = 2
@@ -15,7 +15,7 @@ SAVE_SECONDS = 20
 
 @dataclass
 class Attempt:
-    order: Message
+    order: Frame
     job: dict
     done: float
     ran: float = 0.0
@@ -61,7 +61,7 @@ class Machine:
         self.end, self._jobs, self._open = end, {}, True
         attempts = [(*key, attempt.ran) for key, attempt in self.attempts.items()]
         facts = {"memory_mb": 4096, "arch": "x86_64", "age": self.world.now - self.born}
-        end.send([Message("hello", {"attempts": attempts, **facts})])
+        end.send([Frame("hello", {"attempts": attempts, **facts})])
         end.send([message for attempt in self.attempts.values() for message in attempt.told.values()])
 
     def hang_up(self):
@@ -101,7 +101,7 @@ class Machine:
         if self.end and now - self.end.heard > LEASE_SECONDS:
             self.hang_up()
         if self.end and now % 2 < seconds:
-            self.end.send_first(Message("news", {"pinned": "", "can_dump": False, "progress": []}))
+            self.end.send_first(Frame("news", {"pinned": "", "can_dump": False, "progress": []}))
         for attempt in self.running[: self.settings.get("cores", CORES)]:
             self._work(attempt, seconds * self.duty)
         if talk := self.codes and self.codes._talk:
@@ -150,7 +150,7 @@ class Machine:
         self._tell(attempt, "ended", {"ending": (outcome, 0, "", attempt.ran, saved, False)}, data=result)
 
     def _tell(self, attempt, kind, fields, **more):
-        attempt.told[kind] = Message(kind, {"task": attempt.key[0], "attempt": attempt.key[1], **fields}, **more)
+        attempt.told[kind] = Frame(kind, {"task": attempt.key[0], "attempt": attempt.key[1], **fields}, **more)
         self._say(attempt.told[kind])
 
     def _say(self, message):
@@ -161,9 +161,9 @@ class Machine:
         self._open = False
         for attempt in self.running:
             self._evict(attempt)
-        self._say(Message("vacated", {"frozen": []}))
+        self._say(Frame("vacated", {"frozen": []}))
 
     def _obey_stop_code(self):
-        self._say(Message("leaving", {"reason": "its board said so", "grace": 25}))
+        self._say(Frame("leaving", {"reason": "its board said so", "grace": 25}))
         self._vacate()
         self.state, self.due = "halting", self.world.now + HALT_SECONDS

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from wattherd_scheduler.agent.launch import chown_tree, environment_of
 from wattherd_scheduler.agent.outbox import AttemptKey, Outbox, OutputLimiter
 from wattherd_scheduler.protocol.channel import MAX_FILE, fresh_path
-from wattherd_scheduler.protocol.framing import Message
+from wattherd_scheduler.protocol.framing import Frame
 from wattherd_scheduler.system import Machine
 from wattherd_scheduler.system.accounts import Account
 from wattherd_scheduler.system.agent_dir import AgentDir
@@ -97,7 +97,7 @@ class Attempt(ABC):
     environment: dict[str, str]
     poll: select.poll
 
-    def __init__(self, site: AgentContext, job: AgentJob, order: Message, checkpoint: Path | None) -> None:
+    def __init__(self, site: AgentContext, job: AgentJob, order: Frame, checkpoint: Path | None) -> None:
         self.site, self.job, self.order, self.checkpoint = site, job, order, checkpoint
         self.report = site.outbox.open(AttemptKey(order["task"], order["attempt"]))
         self.output = OutputLimiter(site.settings["log_bytes"], lambda data: site.outbox.log(self.report, data))

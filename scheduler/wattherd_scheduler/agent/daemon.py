@@ -18,7 +18,7 @@ from wattherd_scheduler.agent.outbox import Outbox
 from wattherd_scheduler.agent.slurm.throttle import SlurmThrottle
 from wattherd_scheduler.agent.task_runner import TaskRunner
 from wattherd_scheduler.protocol.channel import LEASE_SECONDS, Channel
-from wattherd_scheduler.protocol.framing import VERSION, Message
+from wattherd_scheduler.protocol.framing import VERSION, Frame
 from wattherd_scheduler.system import Machine
 from wattherd_scheduler.system.agent_dir import AgentDir
 from wattherd_scheduler.throttle import Throttle, ThrottleError
@@ -70,7 +70,7 @@ class Daemon:
         self._lock = threading.RLock()
         self._is_stopping = False
         self._must_end = False
-        self._handlers: dict[str, Callable[[Message], object]] = {
+        self._handlers: dict[str, Callable[[Frame], object]] = {
             "settings": self._settings,
             "duty": self._duty,
             "file": self._shop.take_file,
@@ -123,7 +123,7 @@ class Daemon:
                 self._warden.fall_back(self._fallback)
                 self._shop.start_more()
 
-    def _hear(self, link: Channel, messages: list[Message]) -> None:
+    def _hear(self, link: Channel, messages: list[Frame]) -> None:
         with self._lock:
             for message in messages:
                 if message.kind == "welcome":
@@ -132,7 +132,7 @@ class Daemon:
                     self._handlers[message.kind](message)
             self._shop.start_more()
 
-    def _welcome(self, link: Channel, message: Message) -> None:
+    def _welcome(self, link: Channel, message: Frame) -> None:
         site = self._site
         why = "is stopping" if self._is_stopping else ""
         if message["version"] != VERSION:
@@ -140,7 +140,7 @@ class Daemon:
         elif message["node"] != site.name:
             why = f"belongs to the node {site.name}; give each node its own address or folder"
         if why:
-            link.send([Message("refused", {"why": why})])
+            link.send([Frame("refused", {"why": why})])
             threading.Timer(_BEAT_SECONDS, link.close).start()
             return
         if self._link:
@@ -154,7 +154,7 @@ class Daemon:
         facts = {"memory_mb": memory_mb, "arch": os.uname().machine, "age": time.monotonic() - self._born}
         site.outbox.connect(link, facts)
 
-    def _settings(self, message: Message) -> None:
+    def _settings(self, message: Frame) -> None:
         self._configure(message.fields)
         self._remember(message.fields)
 
@@ -169,12 +169,12 @@ class Daemon:
         self._site.system.configure(settings.get("system", {}))
         self._codes.configure(settings.get("system", {}).get("board"))
 
-    def _duty(self, message: Message) -> None:
+    def _duty(self, message: Frame) -> None:
         """A host that has just started knows no fallback yet."""
         self._fallback = max(message["fallback"] or self._fallback, _LEAST_FALLBACK)
         self._site.throttle.set_duty(message["duty"])
 
-    def _vacate(self, message: Message) -> None:
+    def _vacate(self, message: Frame) -> None:
         _in_background(self._shop.vacate(message["grace"], message["freeze"], is_patient=True))
 
     def _beat(self) -> None:
@@ -184,7 +184,7 @@ class Daemon:
             if now - link.heard > LEASE_SECONDS:
                 link.close()
             news = {"pinned": self._pinned, "can_dump": self._site.can_dump, "progress": self._shop.progress()}
-            link.send_first(Message("news", {**news, "slurm": self._warden.report()}))
+            link.send_first(Frame("news", {**news, "slurm": self._warden.report()}))
         elif now - self._host_seen > _THAW_SECONDS and not self._is_stopping:
             self._shop.reopen()
         self._shop.tend(has_host=link is not None)
@@ -208,7 +208,7 @@ class Daemon:
         outbox = self._site.outbox
         with self._lock:
             self._is_stopping = True
-            outbox.send(Message("leaving", {"reason": reason, "grace": grace_seconds}))
+            outbox.send(Frame("leaving", {"reason": reason, "grace": grace_seconds}))
             finish = self._shop.vacate(grace_seconds, freeze=False, is_patient=is_patient)
         finish()
         outbox.await_empty(timeout=2.0)

@@ -18,7 +18,7 @@ from wattherd_scheduler.agent.attempt import AgentContext, AgentJob, Attempt, At
 from wattherd_scheduler.agent.cli import PROGRAM
 from wattherd_scheduler.agent.launch import TASK_VARIABLES, explain_missing_folder, spawn
 from wattherd_scheduler.protocol.channel import fresh_path
-from wattherd_scheduler.protocol.framing import Decoder, Message
+from wattherd_scheduler.protocol.framing import Decoder, Frame
 from wattherd_scheduler.system.accounts import Account
 from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.throttle import Tree
@@ -28,7 +28,7 @@ class FunctionAttempt(Attempt):
     _worker: WorkerProcess
 
     def __init__(
-        self, site: AgentContext, job: AgentJob, order: Message, checkpoint: Path | None, workers: WorkerPool
+        self, site: AgentContext, job: AgentJob, order: Frame, checkpoint: Path | None, workers: WorkerPool
     ) -> None:
         super().__init__(site, job, order, checkpoint)
         self._workers = workers
@@ -40,16 +40,16 @@ class FunctionAttempt(Attempt):
 
     def begin(self, folder: str, variables: dict[str, str]) -> Tree:
         job, order = self.job, self.order
-        state = Message("state", data=self.checkpoint.read_bytes()).encode() if self.checkpoint else b""
+        state = Frame("state", data=self.checkpoint.read_bytes()).encode() if self.checkpoint else b""
         worker = self._worker = self._workers.hire(job, self.account, self.environment)
         if worker.job is not job or not worker.has_function:
             fields = {"import_path": job.fields["import_path"], "variables": TASK_VARIABLES}
             fields["seconds"] = job.fields["checkpoint_seconds"]
-            self._unsent += Message("function", fields, job.function).encode()
+            self._unsent += Frame("function", fields, job.function).encode()
             worker.job, worker.has_function = job, True
         units = (order["number"], order["stop"]) if "stop" in order.fields else None
         call = {"folder": folder, "variables": variables, "units": units}
-        self._unsent += state + Message("call", call, order.data).encode()
+        self._unsent += state + Frame("call", call, order.data).encode()
         self.pid = worker.tree.process.pid
         self.poll.register(worker.output, select.POLLIN)
         self._write()
@@ -61,10 +61,10 @@ class FunctionAttempt(Attempt):
             self.poll.unregister(worker.output)
         if self.deadline and not self._asked_to_leave:
             self._asked_to_leave = True
-            self._unsent += Message("leave").encode()
+            self._unsent += Frame("leave").encode()
         if self.must_save:
             self.must_save = False
-            self._unsent += Message("save").encode()
+            self._unsent += Frame("save").encode()
         if self._unsent:
             self._write()
         if not ready.get(worker.channel.fileno(), 0) & ~select.POLLOUT:
@@ -107,7 +107,7 @@ class FunctionAttempt(Attempt):
             self._unsent.clear()
         self.poll.register(self._worker.channel, select.POLLIN | (select.POLLOUT if self._unsent else 0))
 
-    def _hear(self, message: Message) -> AttemptEnd | None:
+    def _hear(self, message: Frame) -> AttemptEnd | None:
         if message.kind == "result":
             why = str(message.fields.get("error", ""))[:1000]
             return AttemptEnd("exited", 1 if why else 0, why, result=message.data)

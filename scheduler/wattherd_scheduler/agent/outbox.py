@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from wattherd_scheduler.protocol.channel import Channel, fresh_path
-from wattherd_scheduler.protocol.framing import VERSION, Decoder, Message
+from wattherd_scheduler.protocol.framing import VERSION, Decoder, Frame
 from wattherd_scheduler.system.agent_dir import AgentDir
 from wattherd_scheduler.util.files import write_atomically
 
@@ -31,15 +31,15 @@ class AttemptReport:
         self.key = key
         self.output = bytearray()
         self.run_seconds = 0.0
-        self.latest: dict[str, Message] = {}
+        self.latest: dict[str, Frame] = {}
         """The newest "checkpoint", and then "ended"."""
         self.ended_at: float | None = None
         self.is_kept = False
 
-    def message(self, kind: str, fields: dict[str, Any], data: bytes = b"", file: Path | None = None) -> Message:
-        return Message(kind, {"task": self.key[0], "attempt": self.key[1], **fields}, data, file)
+    def message(self, kind: str, fields: dict[str, Any], data: bytes = b"", file: Path | None = None) -> Frame:
+        return Frame(kind, {"task": self.key[0], "attempt": self.key[1], **fields}, data, file)
 
-    def story(self) -> list[Message]:
+    def story(self) -> list[Frame]:
         offsets = range(0, len(self.output), _LOG_PIECE)
         pieces = [self.message("log", {"offset": at}, bytes(self.output[at : at + _LOG_PIECE])) for at in offsets]
         return pieces + list(self.latest.values())
@@ -62,11 +62,11 @@ class Outbox:
         with self._lock:
             self.link = link
             attempts = [(*report.key, report.run_seconds) for report in self._reports.values()]
-            link.send([Message("hello", {"attempts": attempts, **facts})])
+            link.send([Frame("hello", {"attempts": attempts, **facts})])
             for report in self._reports.values():
                 link.send(report.story())
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Frame) -> None:
         link = self.link
         if link:
             link.send([message])
@@ -84,10 +84,10 @@ class Outbox:
             self.send(report.message("log", {"offset": len(report.output)}, data))
             report.output += data
 
-    def tell(self, report: AttemptReport, message: Message) -> None:
+    def tell(self, report: AttemptReport, message: Frame) -> None:
         """A checkpoint or the end. Its file is the outbox's from now on."""
         with self._lock:
-            unneeded: Message | None = message
+            unneeded: Frame | None = message
             if self._reports.get(report.key) is report:
                 unneeded, report.latest[message.kind] = report.latest.get(message.kind), message
                 report.ended_at = time.monotonic() if message.kind == "ended" else None

@@ -12,7 +12,7 @@ from wattherd_scheduler.agent.attempt import AgentContext, AgentJob, Attempt, At
 from wattherd_scheduler.agent.command import CommandAttempt
 from wattherd_scheduler.agent.function import FunctionAttempt, WorkerPool
 from wattherd_scheduler.agent.outbox import AttemptKey
-from wattherd_scheduler.protocol.framing import Message
+from wattherd_scheduler.protocol.framing import Frame
 
 _QUEUE_SECONDS = 0.5
 """A task that has not begun by then goes back to the host, which may have a better place for it."""
@@ -31,11 +31,11 @@ class TaskRunner:
         self._is_open = True
         self._lock = threading.RLock()
 
-    def take_file(self, message: Message) -> None:
+    def take_file(self, message: Frame) -> None:
         if message.file:
             self._files[message["key"]] = message.file
 
-    def take_job(self, message: Message) -> None:
+    def take_job(self, message: Frame) -> None:
         files, self._files = self._files, {}
         with self._lock:
             if message["job"] in self._jobs:
@@ -44,7 +44,7 @@ class TaskRunner:
             else:
                 self._jobs[message["job"]] = AgentJob(message.fields, message.data, files)
 
-    def take_task(self, message: Message) -> None:
+    def take_task(self, message: Frame) -> None:
         checkpoint = self._files.pop(message.fields.get("checkpoint", ""), None)
         with self._lock:
             job = self._jobs[message["job"]]
@@ -60,20 +60,20 @@ class TaskRunner:
             for attempt in iter(self._next, None):
                 threading.Thread(target=self._work, args=(attempt,), daemon=True).start()
 
-    def stand_by(self, message: Message) -> None:
+    def stand_by(self, message: Frame) -> None:
         threading.Thread(target=self._workers.keep_ready, args=(self._jobs[message["job"]],), daemon=True).start()
 
-    def save(self, message: Message) -> None:
+    def save(self, message: Frame) -> None:
         attempt = self._running.get(AttemptKey(message["task"], message["attempt"]))
         if attempt:
             attempt.save()
 
-    def evict(self, message: Message) -> None:
+    def evict(self, message: Frame) -> None:
         attempt = self._running.get(AttemptKey(message["task"], message["attempt"]))
         if attempt:
             attempt.evict(time.monotonic() + message["grace"], freeze=False, is_patient=False)
 
-    def drop(self, message: Message) -> None:
+    def drop(self, message: Frame) -> None:
         """The host has what it needs of these attempts and jobs, or wants no more of them."""
         keys = {AttemptKey(*pair) for pair in message["attempts"]}
         with self._lock:
@@ -89,7 +89,7 @@ class TaskRunner:
 
     def forget_all(self) -> None:
         with self._lock:
-            self.drop(Message("drop", {"attempts": self._site.outbox.keys(), "jobs": ()}))
+            self.drop(Frame("drop", {"attempts": self._site.outbox.keys(), "jobs": ()}))
             while self._jobs:
                 _delete(self._jobs.popitem()[1].files)
 
@@ -118,7 +118,7 @@ class TaskRunner:
                 attempt.settled.wait(max(0.0, last - time.monotonic()))
             if not self._is_open:
                 frozen = [attempt.report.key.task for attempt in attempts if attempt.is_frozen]
-                self._site.outbox.send(Message("vacated", {"frozen": frozen}))
+                self._site.outbox.send(Frame("vacated", {"frozen": frozen}))
 
         return finish
 

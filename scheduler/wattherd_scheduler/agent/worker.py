@@ -15,7 +15,7 @@ from types import GeneratorType
 from typing import Any
 
 from wattherd_scheduler.protocol import serialization
-from wattherd_scheduler.protocol.framing import MAX_DATA, Decoder, Message
+from wattherd_scheduler.protocol.framing import MAX_DATA, Decoder, Frame
 
 _ANSWERS = {"leave": "left", "save": "saved", "": "state"}
 _SAVE_SECONDS = 1.0
@@ -63,20 +63,20 @@ class OwnModules:
 
 
 class FunctionRunner:
-    _job: Message
+    _job: Frame
 
     def __init__(self, channel: int) -> None:
         os.set_inheritable(channel, False)
         self._channel = channel
         self._decoder = Decoder()
-        self._inbox: deque[Message] = deque()
+        self._inbox: deque[Frame] = deque()
         self._poll = select.poll()
         self._poll.register(channel, select.POLLIN)
         self._modules = OwnModules()
         self._function: Any = None
 
     def serve(self) -> None:
-        self._send(Message("ready", {"python": f"{sys.version_info[0]}.{sys.version_info[1]}"}))
+        self._send(Frame("ready", {"python": f"{sys.version_info[0]}.{sys.version_info[1]}"}))
         state, pid = None, os.getpid()
         while True:
             message = self._receive()
@@ -96,7 +96,7 @@ class FunctionRunner:
                 self._send(answer)
                 self._modules.note()
 
-    def _receive(self) -> Message:
+    def _receive(self) -> Frame:
         while not self._inbox:
             received = os.read(self._channel, 1 << 18)
             if not received:
@@ -104,16 +104,16 @@ class FunctionRunner:
             self._inbox.extend(self._decoder.feed(received))
         return self._inbox.popleft()
 
-    def _send(self, message: Message) -> None:
+    def _send(self, message: Frame) -> None:
         rest = memoryview(message.encode())
         while rest:
             rest = rest[os.write(self._channel, rest) :]
 
-    def _call(self, call: Message, state: bytes | None) -> Message:
+    def _call(self, call: Frame, state: bytes | None) -> Frame:
         try:
             os.chdir(call["folder"])
         except OSError:
-            return Message("lack", {"folder": call["folder"]})
+            return Frame("lack", {"folder": call["folder"]})
         for name in self._job["variables"]:
             if name not in call["variables"] and name in os.environ:
                 del os.environ[name]
@@ -122,7 +122,7 @@ class FunctionRunner:
             try:
                 args, kwargs = self._load(call, state)
             except ModuleNotFoundError as error:
-                return Message("lack", {"module": error.name or str(error)})
+                return Frame("lack", {"module": error.name or str(error)})
             value = self._function(*args, **kwargs)
             return self._drive(value) if isinstance(value, GeneratorType) else _result(value)
         except BaseException as error:
@@ -130,9 +130,9 @@ class FunctionRunner:
             traceback.print_exception(type(error), error, error.__traceback__)
             words = traceback.format_exception_only(type(error), error)[-1].strip()
             packed = serialization.pack_error(error)
-            return Message("result", {"error": f"raised {words[:500]}"}, packed if len(packed) <= MAX_DATA else b"")
+            return Frame("result", {"error": f"raised {words[:500]}"}, packed if len(packed) <= MAX_DATA else b"")
 
-    def _load(self, call: Message, state: bytes | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def _load(self, call: Frame, state: bytes | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
         if self._function is None:
             self._function = pickle.loads(self._job.data)
         given: Any = pickle.loads(call.data) if call.data else ((), {})
@@ -141,7 +141,7 @@ class FunctionRunner:
             kwargs["state"] = pickle.loads(state)
         return (range(*call["units"]), *args) if call["units"] else args, kwargs
 
-    def _drive(self, steps: Generator[Any, None, Any]) -> Message:
+    def _drive(self, steps: Generator[Any, None, Any]) -> Frame:
         next_save = 0.0
         while True:
             try:
@@ -153,7 +153,7 @@ class FunctionRunner:
             order = self._receive().kind if self._inbox or self._poll.poll(0) else ""
             began = time.monotonic()
             if order or began >= next_save:
-                saved = Message(
+                saved = Frame(
                     _ANSWERS[order], {"progress": float(step[1])}, _bounded(serialization.pack(step[0]), "state")
                 )
                 if order == "leave":
@@ -170,8 +170,8 @@ def _drop_own_frames(error: BaseException) -> None:
         error.__traceback__ = error.__traceback__.tb_next
 
 
-def _result(value: object) -> Message:
-    return Message("result", data=_bounded(serialization.pack_result(value), "result"))
+def _result(value: object) -> Frame:
+    return Frame("result", data=_bounded(serialization.pack_result(value), "result"))
 
 
 def _bounded(packed: bytes, what: str) -> bytes:

@@ -11,7 +11,7 @@ from wattherd_scheduler.builtin.core.scheduler import Scheduler
 from wattherd_scheduler.builtin.session import AgentSession
 from wattherd_scheduler.builtin.store.queue import QueueStore
 from wattherd_scheduler.protocol.channel import Channel
-from wattherd_scheduler.protocol.framing import Message
+from wattherd_scheduler.protocol.framing import Frame
 from wattherd_scheduler.transport.connection import AgentConnection
 
 Post = Callable[[Callable[[float], object]], None]
@@ -46,7 +46,7 @@ class AgentConnections:
                 if spec.rented:
                     self._post(partial(self.expect, spec.name))
                 line.open()
-            elif link := line.link:
+            elif link := line.channel:
                 link.send_first(line.settings())
         for name in before.keys() - self.lines.keys():
             self._post(partial(self._dismiss, before[name]))
@@ -79,8 +79,8 @@ class AgentConnections:
             for name, line in self.lines.items():
                 node = self._nodes.get(name)
                 line.is_wanted = bool(node and (node.state != "off" or node.expected_until > now or node.spec.rented))
-                line.hang_up_if_silent()
-                line.pulse()
+                line.close_if_silent()
+                line.renew_lease()
 
     def take_orders(self) -> list[Callable[[], None]]:
         """Make the messages, and return what the host is to be told after the commit."""
@@ -111,7 +111,7 @@ class AgentConnections:
         if self._nodes[name].expected_until:
             self._start_afresh(name)
         elif was_vacated:
-            self.lines[name].rest()
+            self.lines[name].expect_stop()
 
     def _start_afresh(self, name: str) -> None:
         """A link that has outlived its node's stop ends, so that the agent says hello again."""
@@ -124,17 +124,17 @@ class AgentConnections:
             done()
         line.close_soon()
 
-    def _deliver(self, line: AgentConnection, link: Channel | None, messages: list[Message]) -> None:
+    def _deliver(self, line: AgentConnection, link: Channel | None, messages: list[Frame]) -> None:
         self._post(partial(self._hear, line, link, messages))
 
-    def _hear(self, line: AgentConnection, link: Channel | None, messages: list[Message], now: float) -> None:
+    def _hear(self, line: AgentConnection, link: Channel | None, messages: list[Frame], now: float) -> None:
         name = line.spec.name
         node = self._nodes.get(name) if self.lines.get(name) is line else None  # a name may pass to another machine
         for message in messages:
             if message.kind == "unlinked":
                 self._unlinked(name, link, now)
             elif message.kind == "refused":
-                line.trouble = f"its agent {str(message.fields.get('why'))[:300]}"
+                line.error = f"its agent {str(message.fields.get('why'))[:300]}"
             elif node and message.kind == "gone":
                 self._scheduler.agent_gone(node, now)
             elif node and link:

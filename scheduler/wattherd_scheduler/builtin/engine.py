@@ -50,7 +50,7 @@ class BuiltinEngine(Engine):
                 continue
             if name in duty or line.fallback != fallback:
                 line.duty, line.fallback = duty.get(name, line.duty), fallback
-                line.pulse()
+                line.renew_lease()
         self._loop.post(partial(self._loop.scheduler.set_duty, dict(duty)))
 
     def account(self, watts: Mapping[str, float], why_work_waits: str) -> None:
@@ -97,7 +97,7 @@ class BuiltinEngine(Engine):
 
     def node_errors(self) -> dict[str, str]:
         return {
-            name: line.trouble for name, line in self._loop.connections.lines.items() if line.is_wanted and line.trouble
+            name: line.error for name, line in self._loop.connections.lines.items() if line.is_wanted and line.error
         }
 
     def alarms(self) -> dict[str, str]:

@@ -10,7 +10,7 @@ from wattherd_scheduler.builtin.core.model import Ending, Job, Node, Order, Task
 from wattherd_scheduler.builtin.core.scheduler import Scheduler
 from wattherd_scheduler.builtin.store.queue import QueueStore
 from wattherd_scheduler.protocol.channel import Channel
-from wattherd_scheduler.protocol.framing import Message
+from wattherd_scheduler.protocol.framing import Frame
 from wattherd_scheduler.transport.connection import AgentConnection
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class AgentSession:
         self.link = link
         self.is_deaf = False
         """A message was not taken, so those after it must wait until the agent says them all again."""
-        self.outbox: list[Message] = []
+        self.outbox: list[Frame] = []
         """To be sent after the next commit."""
         self._line = line
         self._node = node
@@ -48,7 +48,7 @@ class AgentSession:
         self._store = store
         self._told: set[int] = set()
         self._heard: list[tuple[str, int]] = []
-        self._handlers: dict[str, Callable[[Message, float], None]] = {
+        self._handlers: dict[str, Callable[[Frame, float], None]] = {
             "hello": self._hello,
             "news": self._news,
             "log": self._log,
@@ -58,7 +58,7 @@ class AgentSession:
             "vacated": self._vacated,
         }
 
-    def hear(self, message: Message, now: float) -> None:
+    def hear(self, message: Frame, now: float) -> None:
         try:
             self._handlers[message.kind](message, now)
         except (KeyError, TypeError, ValueError, OverflowError, OSError) as error:
@@ -75,19 +75,19 @@ class AgentSession:
             self._heard.append((order.task, order.attempt))
         elif order.verb in ("evict", "save"):
             fields = {"task": order.task, "attempt": order.attempt, "grace": order.seconds}
-            self.outbox.append(Message(order.verb, fields))
+            self.outbox.append(Frame(order.verb, fields))
         elif order.verb == "standby" and (job := self._scheduler.state.jobs.get(int(order.task))):
             self._tell(job)
-            self.outbox.append(Message("standby", {"job": job.number}))
+            self.outbox.append(Frame("standby", {"job": job.number}))
         elif order.verb == "vacate":
-            self.link.send_first(Message("vacate", {"grace": order.seconds, "freeze": self._node.spec.suspends}))
+            self.link.send_first(Frame("vacate", {"grace": order.seconds, "freeze": self._node.spec.suspends}))
 
     def flush(self, ended: list[Job]) -> None:
         """All is on disk: the agent may forget what it has told."""
         messages, self.outbox = self.outbox, []
         jobs = [job.number for job in ended if job.number in self._told]
         if self._heard or jobs:
-            messages.append(Message("drop", {"attempts": self._heard, "jobs": jobs}))
+            messages.append(Frame("drop", {"attempts": self._heard, "jobs": jobs}))
             self._heard = []
             self._told.difference_update(jobs)
         if messages:
@@ -103,9 +103,9 @@ class AgentSession:
         if task.checkpoint:
             fields["checkpoint"] = task.checkpoint
             file = files.checkpoint(job.number, task.checkpoint)
-            self.outbox.append(Message("file", {"key": task.checkpoint}, file=file))
+            self.outbox.append(Frame("file", {"key": task.checkpoint}, file=file))
         data = b"" if job.request.command else self._store.arguments(task)
-        self.outbox.append(Message("run", fields, data, task.input and files.input(job.number, task.input.key)))
+        self.outbox.append(Frame("run", fields, data, task.input and files.input(job.number, task.input.key)))
 
     def _tell(self, job: Job) -> None:
         if job.number in self._told:
@@ -116,26 +116,26 @@ class AgentSession:
         fields |= {"job": job.number, "environment": json.loads(environment)}
         fields["checkpoint_seconds"] = request.checkpoint_seconds or self._line.options.checkpoint_seconds
         for key in {file.key for file in request.inputs}:
-            self.outbox.append(Message("file", {"key": key}, file=self._store.files.input(job.number, key)))
-        self.outbox.append(Message("job", fields, function))
+            self.outbox.append(Frame("file", {"key": key}, file=self._store.files.input(job.number, key)))
+        self.outbox.append(Frame("job", fields, function))
         self._told.add(job.number)
 
-    def _task(self, message: Message) -> Task | None:
+    def _task(self, message: Frame) -> Task | None:
         return self._scheduler.current_task(self._node, message["task"], message["attempt"])
 
-    def _hello(self, message: Message, now: float) -> None:
+    def _hello(self, message: Frame, now: float) -> None:
         attempts = [(str(id), int(attempt), _amount(seconds)) for id, attempt, seconds in message["attempts"]]
         self._scheduler.agent_connected(self._node, attempts, now - _amount(message["age"]), now)
         self._scheduler.set_hardware(self._node, int(_amount(message["memory_mb"])), _text(message["arch"]), now)
         self._scheduler.set_duty({self._node.name: self._line.duty}, now)
 
-    def _news(self, message: Message, now: float) -> None:
+    def _news(self, message: Frame, now: float) -> None:
         self._node.pinned, self._node.can_dump = _text(message["pinned"]), bool(message["can_dump"])
         for id, attempt, progress in message["progress"]:
             if task := self._scheduler.current_task(self._node, id, attempt):
                 task.progress = _amount(progress, 1.0)
 
-    def _log(self, message: Message, now: float) -> None:
+    def _log(self, message: Frame, now: float) -> None:
         """After a new connection the agent sends each log again from its start."""
         if task := self._task(message):
             data = message.data[max(0, task.log_size - task.log_start - int(message["offset"])) :]
@@ -143,7 +143,7 @@ class AgentSession:
                 self._store.add_log(task, data)
                 self._scheduler.state.changed_tasks.add(task)
 
-    def _checkpoint(self, message: Message, now: float) -> None:
+    def _checkpoint(self, message: Frame, now: float) -> None:
         task, files = self._task(message), self._store.files
         if task and message.file and message["kind"] in _CHECKPOINT_KINDS:
             name, seconds = f"{message.file.name}.{message['kind']}", _amount(message["seconds"])
@@ -153,7 +153,7 @@ class AgentSession:
             if message["progress"] is not None:
                 task.progress = _amount(message["progress"], 1.0)
 
-    def _ended(self, message: Message, now: float) -> None:
+    def _ended(self, message: Frame, now: float) -> None:
         if task := self._task(message):
             outcome, code, why, seconds, saved, final = message["ending"]
             ending = Ending(
@@ -170,8 +170,8 @@ class AgentSession:
                     self._store.add_result(task, message.data)
         self._heard.append((message["task"], message["attempt"]))
 
-    def _leaving(self, message: Message, now: float) -> None:
+    def _leaving(self, message: Frame, now: float) -> None:
         self._scheduler.leaving(self._node, _text(message["reason"]), _amount(message["grace"], 3600), now)
 
-    def _vacated(self, message: Message, now: float) -> None:
+    def _vacated(self, message: Frame, now: float) -> None:
         self._scheduler.vacated(self._node, set(message["frozen"]), now)

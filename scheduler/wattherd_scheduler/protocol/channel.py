@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Protocol
 
-from wattherd_scheduler.protocol.framing import Decoder, Message, WireError
+from wattherd_scheduler.protocol.framing import Decoder, Frame, WireError
 
 MAX_FILE = 64 << 30
 LEASE_SECONDS = 10.0
@@ -32,8 +32,8 @@ class Channel:
         self._stream = stream
         self._spool = spool
         self._incoming: IO[bytes] | None = None
-        self._urgent: deque[Message] = deque()
-        self._ordered: deque[Message] = deque()
+        self._urgent: deque[Frame] = deque()
+        self._ordered: deque[Frame] = deque()
         self._is_writing = False
         self._news = threading.Event()
         threading.Thread(target=self._write, name="link writer", daemon=True).start()
@@ -42,11 +42,11 @@ class Channel:
     def is_busy(self) -> bool:
         return not self.closed and (self._is_writing or bool(self._ordered))
 
-    def send(self, messages: Iterable[Message]) -> None:
+    def send(self, messages: Iterable[Frame]) -> None:
         self._ordered.extend(messages)
         self._news.set()
 
-    def send_first(self, message: Message) -> None:
+    def send_first(self, message: Frame) -> None:
         self._urgent.append(message)
         self._news.set()
 
@@ -56,7 +56,7 @@ class Channel:
         with contextlib.suppress(OSError, EOFError):
             self._stream.shutdown(2)
 
-    def read(self, deliver: Callable[[list[Message]], None]) -> None:
+    def read(self, deliver: Callable[[list[Frame]], None]) -> None:
         """Deliver messages until the link ends, and close it. Raises OSError if it broke."""
         decoder = Decoder()
         try:
@@ -76,7 +76,7 @@ class Channel:
                 os.unlink(self._incoming.name)
                 self._incoming.close()
 
-    def _is_whole(self, message: Message) -> bool:
+    def _is_whole(self, message: Frame) -> bool:
         if message.kind == "piece":
             self._incoming = self._incoming or fresh_path(self._spool).open("wb")
             self._incoming.write(message.data)
@@ -115,16 +115,16 @@ class Channel:
             batch.clear()
 
 
-def _frames(message: Message) -> Iterator[bytes]:
+def _frames(message: Frame) -> Iterator[bytes]:
     """A file that has been replaced or dropped since is left out."""
     if message.file:
         with contextlib.suppress(FileNotFoundError), message.file.open("rb") as file:
             while True:
                 piece = file.read(_PIECE)
-                yield Message("piece", data=piece).encode()
+                yield Frame("piece", data=piece).encode()
                 if not piece:
                     break
-            message = Message(message.kind, {**message.fields, "has_file": True}, message.data)
+            message = Frame(message.kind, {**message.fields, "has_file": True}, message.data)
     yield message.encode()
 
 

@@ -21,7 +21,7 @@ class WireError(OSError):
     """The other end does not speak this protocol."""
 
 
-class Message:
+class Frame:
     __slots__ = ("data", "fields", "file", "kind")
 
     def __init__(self, kind: str, fields: dict[str, Any] | None = None, data: bytes = b"", file: Path | None = None):
@@ -42,7 +42,7 @@ class Decoder:
     def __init__(self) -> None:
         self._buffer = bytearray()
 
-    def feed(self, received: bytes) -> list[Message]:
+    def feed(self, received: bytes) -> list[Frame]:
         """The messages that these bytes complete."""
         buffer, at, messages = self._buffer, 0, []
         buffer += received
@@ -55,7 +55,7 @@ class Decoder:
                 break
             try:
                 kind, fields = json.loads(buffer[middle - header : middle].decode())
-                messages.append(Message(str(kind), dict(fields), bytes(buffer[middle : middle + data])))
+                messages.append(Frame(str(kind), dict(fields), bytes(buffer[middle : middle + data])))
             except (ValueError, TypeError, RecursionError):
                 raise WireError("sent a damaged message") from None
             at = middle + data

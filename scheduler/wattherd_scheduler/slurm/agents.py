@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wattherd_scheduler.agent.slurm.throttle import SlurmOrders
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
-from wattherd_scheduler.protocol.framing import Message
+from wattherd_scheduler.protocol.framing import Frame
 from wattherd_scheduler.slurm.lifecycle import ManagedNode, NodeLifecycle
 from wattherd_scheduler.transport.connection import AgentConnection, Deliver
 
@@ -31,7 +31,7 @@ class SlurmAgents:
             self.lines[spec.name] = line or AgentConnection(spec, options, "slurm", self._spool, self._deliver)
             if line:
                 line.spec, line.options = spec, options
-                if link := line.link:
+                if link := line.channel:
                     link.send_first(line.settings())
             else:
                 self._keeper.berths[spec.name] = ManagedNode(is_rented=spec.rented)
@@ -46,36 +46,36 @@ class SlurmAgents:
     def expect(self, name: str, now: float) -> None:
         """A link that has outlived its node's stop ends, so that the agent says hello again."""
         line, self._expected[name] = self.lines[name], now + EXPECT_SECONDS
-        if not self._keeper.berths[name].is_up and (link := line.link):
+        if not self._keeper.berths[name].is_up and (link := line.channel):
             link.close()
         line.expect()
 
     def rest(self, name: str) -> None:
         self._expected.pop(name, None)
         if name in self.lines:
-            self.lines[name].rest()
+            self.lines[name].expect_stop()
 
     def tell(self, orders: Iterable[tuple[str, SlurmOrders]], line: AgentConnection | None = None) -> None:
         for name, order in orders:
-            if order != self._told.get(name) and (link := (line or self.lines[name]).link):
+            if order != self._told.get(name) and (link := (line or self.lines[name]).channel):
                 self._told[name] = order
-                link.send_first(Message("slurm", order._asdict()))
+                link.send_first(Frame("slurm", order._asdict()))
 
     def pulse(self, fallback: float, now: float) -> None:
         """Renew each agent's lease, with the duty that it is to keep if the lease runs out."""
         for name, line in self.lines.items():
             berth = self._keeper.berths[name]
-            berth.is_tried = berth.is_tried or bool(line.trouble)
+            berth.is_tried = berth.is_tried or bool(line.error)
             berth.is_expected = berth.is_expected and now < self._expected.get(name, -math.inf)
             is_wanted = berth.is_up or berth.is_rented or berth.is_expected
             if is_wanted and not line.is_wanted and not berth.reason:
                 line.expect()
             line.is_wanted = is_wanted
             line.fallback = 1.0 if berth.is_rented else fallback
-            line.hang_up_if_silent()
-            line.pulse()
+            line.close_if_silent()
+            line.renew_lease()
 
-    def hear(self, line: AgentConnection, message: Message, now: float) -> bool:
+    def hear(self, line: AgentConnection, message: Frame, now: float) -> bool:
         """Says whether anything has changed but the time asleep. No agent is trusted to be well formed."""
         name, keeper = line.spec.name, self._keeper
         if self.lines.get(name) is not line:
@@ -89,7 +89,7 @@ class SlurmAgents:
             elif message.kind in ("unlinked", "gone"):
                 keeper.unlinked(name, now, is_gone=message.kind == "gone")
             elif message.kind == "refused":
-                line.trouble = f"its agent {str(message['why'])[:300]}"
+                line.error = f"its agent {str(message['why'])[:300]}"
             elif message.kind == "news":
                 berth.pinned = str(message["pinned"])[:300]
                 keeper.report(name, {int(id): min(max(0.0, float(s)), 1e9) for id, s in message["slurm"]}, now)
@@ -97,7 +97,7 @@ class SlurmAgents:
                 keeper.stopping(name, str(message["reason"])[:100])
         except (KeyError, TypeError, ValueError, OverflowError):
             log.warning("%s: cannot take its %r message", name, message.kind[:20], exc_info=True)
-            line.trouble = "its agent is of another version; restart the node"
+            line.error = "its agent is of another version; restart the node"
         return before != _outline(berth)
 
     def close(self) -> None:

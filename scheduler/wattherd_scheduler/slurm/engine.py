@@ -10,7 +10,7 @@ from wattherd_scheduler.api.cloud import CloudJob, Placement
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Engine, NodeNews
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.protocol.channel import Channel
-from wattherd_scheduler.protocol.framing import Message
+from wattherd_scheduler.protocol.framing import Frame
 from wattherd_scheduler.slurm import demand, orders
 from wattherd_scheduler.slurm.agents import SlurmAgents
 from wattherd_scheduler.slurm.commands import SlurmClient
@@ -143,7 +143,7 @@ class SlurmEngine(Engine):
         """There are no flexible jobs to hold back."""
 
     def node_errors(self) -> dict[str, str]:
-        return {name: line.trouble for name, line in self._agents.lines.items() if line.is_wanted and line.trouble}
+        return {name: line.error for name, line in self._agents.lines.items() if line.is_wanted and line.error}
 
     def alarms(self) -> dict[str, str]:
         return {"slurm": error} if (error := self._poller.trouble) else {}
@@ -164,7 +164,7 @@ class SlurmEngine(Engine):
                     act(job, self._keeper.save_seconds or _SAVE_SECONDS, time.monotonic())
         self._stir.set()
 
-    def _deliver(self, line: AgentConnection, link: Channel | None, messages: list[Message]) -> None:
+    def _deliver(self, line: AgentConnection, link: Channel | None, messages: list[Frame]) -> None:
         with self._lock:
             changes = [self._agents.hear(line, message, time.monotonic()) for message in messages]
         if any(changes):

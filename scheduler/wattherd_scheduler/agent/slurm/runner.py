@@ -18,7 +18,7 @@ from typing import Any
 from wattherd_scheduler.agent.attempt import TIMED_OUT, AttemptEnd, exited
 from wattherd_scheduler.agent.checkpoint import CheckpointFolder
 from wattherd_scheduler.agent.launch import command_for, environment_of, explain_missing_folder, explain_start_error
-from wattherd_scheduler.protocol.framing import Decoder, Message
+from wattherd_scheduler.protocol.framing import Decoder, Frame
 from wattherd_scheduler.system.accounts import Account
 from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.throttle.proc import send, with_descendants
@@ -197,10 +197,10 @@ class Task:
             fields = {"import_path": self._job["import_path"], "variables": (), "seconds": 1e9}
             call = {"folder": cwd, "variables": {}, "units": self._task.get("units")}
             arguments = [path for path in (self._file("arguments"), self._folder / "arguments") if path.exists()]
-            ours.sendall(Message("function", fields, (self._folder / "function").read_bytes()).encode())
+            ours.sendall(Frame("function", fields, (self._folder / "function").read_bytes()).encode())
             if self._file("saved").exists():
-                ours.sendall(Message("state", data=self._file("saved").read_bytes()).encode())
-            ours.sendall(Message("call", call, arguments[0].read_bytes() if arguments else b"").encode())
+                ours.sendall(Frame("state", data=self._file("saved").read_bytes()).encode())
+            ours.sendall(Frame("call", call, arguments[0].read_bytes() if arguments else b"").encode())
             end = self._converse(ours, process)
         process.wait()
         return end
@@ -210,7 +210,7 @@ class Task:
         while True:
             try:
                 if self._job["checkpoint"] and self._must_save():
-                    channel.sendall(Message("save").encode())
+                    channel.sendall(Frame("save").encode())
                 received = channel.recv(1 << 20, socket.MSG_DONTWAIT)
             except BlockingIOError:
                 end = self._tick(process)
