@@ -38,9 +38,35 @@ def counter(pairs):
 
 def test_one_line_says_what_was_understood():
     assert read(LAYOUTS["irish"](ROWS)).understood == (
-        'CSV with commas; dates day first; "Active Import Interval (kW) Read Value" as kW, less "Active Export Interval'
-        ' (kW) Read Value"; steps of 15 min; newest first; times in Europe/Berlin; stamped at the end'
+        'text in utf-8; CSV with commas; dates day first; "Active Import Interval (kW) Read Value" as kW, less "Active'
+        ' Export Interval (kW) Read Value"; steps of 15 min; newest first; times in Europe/Berlin; stamped at the end'
     )
+
+
+@pytest.mark.parametrize("rows", [RISING, ROWS], ids=["short", "long"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1251"])
+def test_a_russian_export_keeps_its_unit_in_either_encoding(encoding, rows):
+    text = export("Период;Потребление, Вт", lambda r: f"{r.start:%d.%m.%Y %H:%M};{r.watts}", rows)
+    recording = read(text.encode(encoding))
+    assert_same(recording, rows)
+    assert recording.understood.startswith(f"text in {encoding}; ")
+    assert '"Потребление, Вт" as W' in recording.understood
+
+
+@pytest.mark.parametrize(("encoding", "name"), [("cp1250", "Zużycie"), ("cp949", "사용량"), ("cp950", "用電")])
+def test_the_user_can_name_an_encoding_that_is_not_detected(encoding, name):
+    data = export(f"time;{name} (kWh)", lambda r: f"{naive(r.start)};{r.kwh}").encode(encoding)
+    recording = read(data, encoding=encoding)
+    assert_same(recording, ROWS)
+    assert f'"{name} (kWh)"' in recording.understood
+    assert not warned(recording, "--encoding")
+    assert warned(read(data, encoding="utf-8"), "not text in utf-8; check --encoding")
+
+
+@pytest.mark.parametrize("name", ["klingon", "hex", "idna", "", "a\0b"])
+def test_an_unknown_encoding_is_refused(name):
+    with pytest.raises(UserError, match="encoding must be the name of one, such as utf-8"):
+        read(watts(), encoding=name)
 
 
 @pytest.mark.parametrize(

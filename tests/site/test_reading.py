@@ -45,8 +45,9 @@ def faults(text):
         GOOD.replace("\n", "\r\n").encode("utf-16"),
         GOOD.replace("\n", "\r").encode(),
         GOOD.rstrip().encode(),
+        GOOD.encode("cp1252"),
     ],
-    ids=["plain", "notepad", "notepad-unicode", "old-mac", "no-last-newline"],
+    ids=["plain", "notepad", "notepad-unicode", "old-mac", "no-last-newline", "ansi"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, raw):
     (tmp_path / "site.toml").write_bytes(raw)
@@ -57,14 +58,13 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, raw):
 @pytest.mark.parametrize(
     ("raw", "cause"),
     [
-        (GOOD.encode("cp1252"), "site.toml:2: is not UTF-8"),
         (b"\0\1\2", "is not UTF-8"),
         (b"", "there are no nodes"),
         (b"#" * 9_000_000, "larger than 8 MB"),
         (b"a = " + b"[" * 5000, "is not TOML"),
         (b"a = " + b"9" * 5000, "is not TOML"),
     ],
-    ids=["ansi", "binary", "empty", "huge", "nested", "long-number"],
+    ids=["binary", "empty", "huge", "nested", "long-number"],
 )
 def test_what_cannot_be_read_is_refused_with_the_cause(tmp_path, raw, cause):
     (tmp_path / "site.toml").write_bytes(raw)

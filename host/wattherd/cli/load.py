@@ -51,6 +51,7 @@ def load_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--column", "columns", multiple=True, help="A column to read, by name or number. Several add up."),
         click.option("--sheet", help="The sheet of a workbook, by name or number."),
         click.option("--scale", type=float, help="Multiplies the values, as by a current transformer's ratio."),
+        click.option("--encoding", metavar="NAME", help="The encoding of a text file, such as cp1250."),
     ]
     return together(*flags)(with_options)
 

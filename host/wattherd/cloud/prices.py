@@ -16,6 +16,7 @@ from wattherd.cloud.ec2 import Ec2, Ec2Error
 from wattherd.cloud.offers import InstanceType, Offer, PriceList
 from wattherd.cloud.state import AccountRegion, Instance
 from wattherd.common.formatting import count, money
+from wattherd.common.text import decode
 from wattherd.errors import UserError
 from wattherd.site.pools import REGION, Pool
 
@@ -266,10 +267,10 @@ def _text(path: Path) -> str:
         raise UserError(f"{path}: cannot be read ({error.strerror}); name a file of prices") from None
     if len(raw) > MAX_BYTES:
         raise UserError(f"{path}: is larger than {MAX_BYTES // 10**6} MB, the limit; keep only its newest rows")
-    text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
-    if "\0" in text:
+    decoded = decode(raw)
+    if decoded is None or "\0" in decoded.text:
         raise UserError(f"{path}: is not text in UTF-8; save it as CSV")
-    return text.replace("\ufeff", "").rstrip("\x1a")
+    return decoded.text.replace("\ufeff", "").rstrip("\x1a")
 
 
 def probe_pool(pool: Pool, folder: Path) -> tuple[bool, str]:

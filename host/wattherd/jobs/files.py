@@ -11,10 +11,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from wattherd.common.text import decode
 from wattherd.errors import UserError
 from wattherd.jobs.values import MAX_TASKS
 
 MAX_LIST_BYTES = 100_000_000
+LIST_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16")
 MAX_INPUT_BYTES = 1_000_000_000
 MAX_INPUTS = 100_000
 SCRIPT_HEAD_BYTES = 1_000_000
@@ -36,12 +38,13 @@ def read(path: str, most: int, cure: str) -> bytes:
 def task_lines(path: str) -> list[tuple[int, str]]:
     """Each line that is not blank, with its number, so that task 12_7 is line 7."""
     raw = read(path, MAX_LIST_BYTES, "split it")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace").removesuffix("\x1a")
+    decoded = decode(raw)
+    # The lines become commands, so a code page, whose letters are only a guess, is not good enough.
+    if decoded is None or decoded.encoding not in LIST_ENCODINGS or "\0" in decoded.text:
+        number = len(re.split(rb"[\0\x80-\xff]", raw, maxsplit=1)[0].split(b"\n"))
+        raise UserError(f"{path}, line {number}: from here on it is not all text in UTF-8; save the file as UTF-8")
+    text = decoded.text.removesuffix("\x1a")
     lines = [(number, line.strip()) for number, line in enumerate(re.split(r"\r*\n|\r", text), 1) if line.strip()]
-    for number, line in lines:
-        if "\0" in line or "\ufffd" in line:
-            raise UserError(f"{path}, line {number}: this is not text in UTF-8; save the file as UTF-8")
     if not lines:
         raise UserError(f"{path} has no lines, so there is nothing to run")
     if len(lines) > MAX_TASKS:

@@ -1,6 +1,5 @@
 """From a file's bytes to text or to sheets of cells, however it was saved."""
 
-import codecs
 import contextlib
 import gzip
 import io
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from python_calamine import CalamineWorkbook
 
+from wattherd.common.text import Decoded, decode
 from wattherd.errors import UserError
 from wattherd.loads.notes import Notes
 
@@ -20,21 +20,6 @@ MOST_BYTES = 1_000_000_000
 MOST_CELLS = 100_000_000
 MOST_SHEET_CELLS = 30_000_000
 _TOO_LARGE = f"is larger than {MOST_BYTES // 10**9} GB, the limit; export a shorter period"
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-# Older encodings of other scripts, each with words that a meter export in it is sure to have.
-_LEGACY = {
-    "cp932": "日時|日付|時刻|時間|年月日|電力|使用量",
-    "gb18030": "时间|日期|电量|功率|用电",
-    "cp949": "시간|날짜|일시|전력|사용량",
-    "cp950": "時間|日期|用電|功率",
-    "cp1251": "[Дд]ата|[Вв]ремя|кВт",
-    "cp1250": "Čas|[Ss]potřeba|[Zz]użycie|[Ww]artość|Idő",
-}
 _HALF_SECOND = timedelta(seconds=0.5)
 _EXPORTS = (".csv", ".tsv", ".xml", ".xlsx", ".xls", ".ods")
 _ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
@@ -84,28 +69,21 @@ def is_workbook(data: bytes) -> bool:
 
 
 def decoded(data: bytes, notes: Notes) -> str:
-    text = _decode(data).lstrip("\ufeff").rstrip("\0\x1a")
-    if text.count("\0", 0, 2000) > 4 or text.startswith("%PDF"):
-        raise notes.refusal("is neither text nor a workbook; export the readings as CSV, xlsx or Green Button XML")
+    """Return the text of an export, in the encoding that the user named or else the one that is detected."""
+    named = notes.options.encoding
+    found = Decoded(data.decode(named, "replace").lstrip("\ufeff"), named) if named else decode(data)
+    text = found.text.rstrip("\0\x1a") if found else ""
+    if not found or text.count("\0", 0, 2000) > 4 or data.startswith(b"%PDF"):
+        raise notes.refusal(
+            "is neither text nor a workbook; export the readings as CSV, xlsx or Green Button XML,"
+            " or if it is text, name its encoding with --encoding"
+        )
     if not text.strip():
         raise notes.refusal("is empty; export it again")
+    if named and "\ufffd" in text:
+        notes.warn(f"Some of its bytes are not text in {named}; check --encoding.")
+    notes.say(f"text in {found.encoding}")
     return text.replace("\0", "\ufffd")
-
-
-def _decode(data: bytes) -> str:
-    for mark, encoding in _BOMS:
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    head = data[:2000]
-    if head.count(0) > len(head) / 4:
-        return data.decode("utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be", "replace")
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        if data.startswith(codecs.BOM_UTF8):
-            return data.decode(errors="replace")
-    known = (encoding for encoding, words in _LEGACY.items() if re.search(words, head.decode(encoding, "replace")))
-    return data.decode(next(known, "cp1252"), "replace")
 
 
 def sheets(data: bytes, notes: Notes) -> Iterator[tuple[str, Iterator[list[str]]]]:

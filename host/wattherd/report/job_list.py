@@ -1,6 +1,5 @@
 """A job list in the Standard Workload Format of the Parallel Workloads Archive."""
 
-import codecs
 import contextlib
 import gzip
 import io
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from wattherd.common.text import decode
 from wattherd.errors import UserError
 
 MAX_BYTES = 200_000_000
@@ -107,5 +107,6 @@ def _text(raw: bytes, name: str) -> str:
         raise UserError(f"{name}: is a damaged archive; download it again") from None
     if len(raw) > MAX_BYTES:
         raise UserError(f"{name}: is larger than {MAX_BYTES // 10**6} MB, the limit; cut it to the load's period")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return raw.decode("utf-16" if wide else "utf-8-sig", errors="replace").rstrip("\x1a")
+    if (decoded := decode(raw)) is None:
+        raise UserError(f"{name}: is not text; name a job list in SWF")
+    return decoded.text.rstrip("\x1a")

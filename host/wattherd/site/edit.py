@@ -1,6 +1,5 @@
 """Changing a site file in place. Every comment stays, and so does every line that the change is not about."""
 
-import codecs
 import contextlib
 import difflib
 import fcntl
@@ -17,13 +16,13 @@ from typing import Any
 import tomlkit
 
 from wattherd.common.files import replace_file
+from wattherd.common.text import decode
 from wattherd.errors import UserError
 from wattherd.site.model import Site
-from wattherd.site.read import parse_site, read_text
+from wattherd.site.read import parse_site, read_decoded, read_text
 
 Entry = Mapping[str, Any]
 LOCK_SECONDS = 10
-MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 def rewrite(path: Path, change: Callable[[str], str]) -> Site:
@@ -38,7 +37,7 @@ def rewrite(path: Path, change: Callable[[str], str]) -> Site:
                 raise UserError(f"{path} was saved by someone else just now; nothing was changed, so try again")
             if not os.access(real, os.W_OK):
                 raise PermissionError(0, "it is read-only")
-            replace_file(real, _saved_like(real.read_bytes(), after))
+            replace_file(real, _encode_like(path, after))
     except OSError as error:
         cure = "nothing was changed; let wattherd's account write to the file and its folder"
         raise UserError(f"{path} cannot be written ({error.strerror}); {cure}") from None
@@ -62,11 +61,17 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(handle)
 
 
-def _saved_like(old: bytes, text: str) -> bytes:
-    """With the encoding and the line ends that its editor gave it."""
-    mark = next((mark for mark in MARKS if old.startswith(mark)), b"")
-    encoding = MARKS.get(mark, "utf-8")
-    return mark + (text.replace("\n", "\r\n") if "\r\n".encode(encoding) in old else text).encode(encoding)
+def _encode_like(path: Path, text: str) -> bytes:
+    """Encode `text` with the encoding and the line ends that the file has, if it would read back the same."""
+    old = read_decoded(path)
+    if "\r\n" in old.text:
+        text = text.replace("\n", "\r\n")
+    content = text.encode(old.encoding, errors="replace")
+    read_back = decode(content)
+    if read_back is None or read_back.text != text:
+        cure = "nothing was changed; save the file as UTF-8, and try again"
+        raise UserError(f"{path} seems to be in {old.encoding}, in which this change cannot be saved safely; {cure}")
+    return content
 
 
 def set_keys(text: str, table: str, index: int, values: Entry) -> str:

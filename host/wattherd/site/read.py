@@ -1,6 +1,5 @@
 """From a file's bytes to a `Site`, or to every fault in it."""
 
-import codecs
 import os
 import re
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from wattherd.common.formatting import count
+from wattherd.common.text import Decoded, decode
 from wattherd.errors import UserError
 from wattherd.site.crosscheck import crosscheck
 from wattherd.site.meters import clashes
@@ -38,7 +38,12 @@ def read_site(path: Path) -> Site:
 
 
 def read_text(path: Path) -> str:
-    """The text of a site file, however an editor saved it, with plain line ends."""
+    """Return the text of a site file, however an editor saved it, with plain line ends."""
+    return re.sub(r"\r+\n?", "\n", read_decoded(path).text).rstrip("\x1a")
+
+
+def read_decoded(path: Path) -> Decoded:
+    """Return the text of a site file with its own line ends, and its encoding."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
@@ -51,15 +56,10 @@ def read_text(path: Path) -> str:
         raise SiteError(path, [f"{path}: cannot be read ({error.strerror}); name a readable site file"]) from None
     if len(raw) > MAX_BYTES:
         raise SiteError(path, [f"{path}: is larger than {MAX_BYTES // 10**6} MB, the limit; is it the site file?"])
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-        if "\0" in text:
-            raise SiteError(path, [f"{path}: is not UTF-8 text; save it as plain text in UTF-8"])
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise SiteError(path, [f"{path}:{line}: is not UTF-8 text; save it as plain text in UTF-8"]) from None
-    return re.sub(r"\r+\n?", "\n", text).rstrip("\x1a")
+    decoded = decode(raw)
+    if decoded is None or "\0" in decoded.text:
+        raise SiteError(path, [f"{path}: is not UTF-8 text; save it as plain text in UTF-8"])
+    return decoded
 
 
 def parse_site(text: str, path: Path = Path("site.toml")) -> Site:

@@ -67,6 +67,7 @@ class Doubts(MeterChoice):
     drawn: Word | None = None
     column: Word = Field(default="", description="Several are joined by a +.")
     sheet: Word | None = None
+    encoding: Word | None = None
 
     def options(self) -> LoadOptions:
         columns = tuple(filter(None, map(str.strip, self.column.split("+"))))
