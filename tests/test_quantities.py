@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wattherd.site.units import read_power, write_power
+from wattherd.site.units import format_power, parse_power
 
 SAME = [
     "6,5 kW",
@@ -22,7 +22,7 @@ SAME += ["0.0065 MW", "6,500.0", "6.500,00 W", "\uff16\uff15\uff10\uff10", "6500
 
 @pytest.mark.parametrize("text", SAME)
 def test_spellings_of_one_power(text):
-    assert read_power(text) == 6500
+    assert parse_power(text) == 6500
 
 
 @pytest.mark.parametrize(
@@ -46,9 +46,9 @@ def test_spellings_of_one_power(text):
 )
 def test_refusals_name_the_cause(text, cause):
     with pytest.raises(ValueError, match=cause):
-        read_power(text)
+        parse_power(text)
 
 
 @given(st.integers(-(10**9), 10**9), st.sampled_from([1, 10, 1000, 10_000]))
 def test_what_a_form_shows_reads_back_exactly(number, divisor):
-    assert read_power(write_power(number / divisor), negative=True) == number / divisor
+    assert parse_power(format_power(number / divisor), negative=True) == number / divisor

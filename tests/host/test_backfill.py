@@ -10,7 +10,7 @@ from tests.host.rig import SITE, Rig
 from tests.store import fill
 from tests.tariffs.lab import DAY, HOUR, csv
 from wattherd.control import Controller
-from wattherd.loads.profile import FILE
+from wattherd.loads.profile import PROFILE_FILE
 from wattherd.site import parse_site, read_site
 from wattherd.store.controller_state import STATE_FILE
 from wattherd.store.recorder import Recorder
@@ -59,7 +59,7 @@ def test_an_old_export_starts_the_profile_and_fills_no_window(tmp_path, running)
     with rig:
         if running:
             assert rig.wattherd("learn", "export.csv").returncode == 0
-        until(lambda: not (rig.data / FILE).exists(), "the host to take the export in")
+        until(lambda: not (rig.data / PROFILE_FILE).exists(), "the host to take the export in")
         assert 700 in saved_watts(rig)
         (limit,) = rig.until(lambda status: status["limits"][0]["mean_watts"])["limits"]
         assert (limit["mean_watts"], limit["measured_since"] is None) == (pytest.approx(100), False)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.helpers import wattherd
 from tests.host.rig import SITE
-from wattherd.check.advice import advice
+from wattherd.check.advice import site_warnings
 from wattherd.control.messages import MeterFinding, MeterTiming
 from wattherd.model.meter_timing import describe_finding
 from wattherd.site import parse_site
@@ -41,7 +41,7 @@ def test_the_words_tell_learnt_from_stated_and_assumed(finding, words):
 )
 def test_a_meter_that_is_too_slow_for_a_limit_is_warned_of(window, timing, source, words):
     site = parse_site(TEXT.replace("watts = 1000", f"watts = 1000\nwindow_minutes = {window}"))
-    warnings = advice(site, [MeterFinding("office", timing, source)])
+    warnings = site_warnings(site, [MeterFinding("office", timing, source)])
     assert [words in warning for warning in warnings] == [True] * bool(words)
 
 

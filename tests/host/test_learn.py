@@ -9,7 +9,7 @@ import pytest
 from tests.helpers import wattherd
 from tests.host.rig import SITE
 from tests.tariffs.lab import BERLIN, DAY, HOUR, at, csv
-from wattherd.loads.profile import FILE, move_to_present, quarter_means
+from wattherd.loads.profile import PROFILE_FILE, move_to_present, quarter_means
 from wattherd.store.state_file import read_state
 
 
@@ -59,7 +59,7 @@ def test_the_command_says_what_it_read_used_and_moved(tmp_path):
         assert words in done.stdout
     assert "26 from this time of year" in done.stderr
     assert json.loads(learn(tmp_path, export, "--json", "--scale", "2").stdout)["used"]["quarters"] == 192
-    assert {round(watts) for _, _, watts in read_state(tmp_path / "data" / FILE)["quarters"]} == {800}
+    assert {round(watts) for _, _, watts in read_state(tmp_path / "data" / PROFILE_FILE)["quarters"]} == {800}
 
 
 def test_an_export_of_whole_days_is_refused(tmp_path):

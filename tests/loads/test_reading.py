@@ -245,7 +245,7 @@ def test_a_counter_of_the_day_so_far():
 
 @pytest.mark.parametrize("odd", ["", "\n", "page 2\n", ",,\npage 2\n", '"a\nnote"\n'])
 def test_a_file_of_many_pieces(odd, monkeypatch):
-    monkeypatch.setattr("wattherd.loads.splitting.CHUNK_LETTERS", 500)
+    monkeypatch.setattr("wattherd.loads.tables.CHUNK_LETTERS", 500)
     text = watts().replace("2024-01-22 12:00:00", odd + "2024-01-22 12:00:00")
     assert_same(read(text), ROWS)
     assert_same(read(text.rstrip()), ROWS)

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from tests.helpers import wattherd
-from wattherd.check.advice import advice
+from wattherd.check.advice import site_warnings
 from wattherd.site import SiteError, parse_site, read_site
 from wattherd.site.hostlist import expand
 
@@ -157,8 +157,8 @@ def test_host_lists_expand_as_slurms_do(pattern, names):
     ],
 )
 def test_a_site_that_cannot_work_as_hoped_gets_a_warning(old, new, expected):
-    assert advice(parse_site(GOOD)) == []
-    (warning,) = advice(parse_site(GOOD.replace(old, new)))
+    assert site_warnings(parse_site(GOOD)) == []
+    (warning,) = site_warnings(parse_site(GOOD.replace(old, new)))
     assert expected in warning
 
 

@@ -16,7 +16,7 @@ from wattherd.errors import UserError
 from wattherd.model.interfaces import BoardHealth
 from wattherd.site import Site, read_site
 from wattherd.site.boards import Board
-from wattherd.site.wording import suggest
+from wattherd.site.faults import suggest
 from wattherd_firmware import protocol
 
 

@@ -11,7 +11,7 @@ from wattherd.site.model import Site
 LEAST_READINGS_A_WINDOW = 6
 
 
-def advice(site: Site, findings: Sequence[MeterFinding] = ()) -> list[str]:
+def site_warnings(site: Site, findings: Sequence[MeterFinding] = ()) -> list[str]:
     """Return the warnings. `findings` are what is known of the meters' timing."""
     warnings = [*_site(site), *(warning for limit in site.limits for warning in _limit(site, limit))]
     warnings += [warning for limit in site.limits for warning in _slow_meters(site, limit, findings)]

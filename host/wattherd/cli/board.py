@@ -26,8 +26,8 @@ from wattherd.client.http import HostRefused, HostUnreachable
 from wattherd.common.formatting import power
 from wattherd.errors import UserError
 from wattherd.model.interfaces import BoardHealth
-from wattherd.site.boards import numeric
-from wattherd.site.units import read_power
+from wattherd.site.boards import ipv4_address
+from wattherd.site.units import parse_power
 from wattherd_firmware.pins import BOARDS
 
 FOLLOW_SECONDS = 1.0
@@ -37,7 +37,7 @@ MARKS = {True: ("ok", "green"), False: ("FAILED", "red"), None: ("-", None)}
 
 def _address(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
     try:
-        return text and numeric(text)
+        return text and ipv4_address(text)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
 
@@ -272,7 +272,7 @@ def log(name: str, site_path: Path | None, data: Path | None, as_json: bool, **o
 def _watts(text: str) -> tuple[str | None, float]:
     meter, _, number = text.strip().rpartition("=")
     try:
-        return meter.strip() or None, read_power(number, negative=True, least_without_unit=0)
+        return meter.strip() or None, parse_power(number, negative=True, min_without_unit=0)
     except ValueError as error:
         raise UserError(f"the load {error}; for one meter, write it as mains=1500") from None
 

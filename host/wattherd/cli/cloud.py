@@ -16,8 +16,8 @@ from wattherd.cloud.prices import read_prices
 from wattherd.common.formatting import count, duration, money
 from wattherd.errors import UserError
 from wattherd.site import read_site
+from wattherd.site.faults import explain
 from wattherd.site.pools import Pool
-from wattherd.site.wording import explain
 from wattherd_scheduler.api.cloud import CloudJob
 from wattherd_scheduler.api.nodes import arch_name
 

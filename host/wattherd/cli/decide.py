@@ -12,7 +12,7 @@ from wattherd.cli.options import site_option
 from wattherd.control import Controller, Observation
 from wattherd.errors import UserError
 from wattherd.site import Site, read_site
-from wattherd.site.wording import suggest
+from wattherd.site.faults import suggest
 
 MAX_LINE = 16_000_000
 LAST_TIME = 4e10

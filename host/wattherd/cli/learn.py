@@ -15,7 +15,7 @@ from wattherd.cli.options import json_option, print_json, site_option
 from wattherd.common.formatting import count, duration, power
 from wattherd.errors import UserError
 from wattherd.loads import LoadOptions, read_load
-from wattherd.loads.profile import FILE, move_to_present, quarter_means, weeks_out_of_season
+from wattherd.loads.profile import PROFILE_FILE, move_to_present, quarter_means, weeks_out_of_season
 from wattherd.series.localtime import HOUR, QUARTER
 from wattherd.site import read_site
 from wattherd.store import folder
@@ -73,11 +73,11 @@ def _leave_for_host(data: Path, value: object) -> None:
     """Write the file so that the folder's owner can read it, even when root runs the command."""
     try:
         data.mkdir(mode=folder.MODE, parents=True, exist_ok=True)
-        write_state(data / FILE, value)
+        write_state(data / PROFILE_FILE, value)
         if os.geteuid() == 0:
             owner = data.stat()
             with contextlib.suppress(FileNotFoundError):  # a running host has taken it already
-                os.chown(data / FILE, owner.st_uid, owner.st_gid, follow_symlinks=False)
+                os.chown(data / PROFILE_FILE, owner.st_uid, owner.st_gid, follow_symlinks=False)
     except OSError as error:
         cure = "run this as the data folder's owner, or name another with --data"
-        raise UserError(f"{data / FILE} cannot be written ({error.strerror}); {cure}") from None
+        raise UserError(f"{data / PROFILE_FILE} cannot be written ({error.strerror}); {cure}") from None

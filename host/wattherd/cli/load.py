@@ -14,7 +14,7 @@ import click
 from wattherd.cli.options import json_option, print_json, together
 from wattherd.common.formatting import count, duration, power
 from wattherd.loads import LoadOptions, Recording, read_load
-from wattherd.loads.options import CHOICES
+from wattherd.loads.context import CHOICES
 
 _HELP = {
     "unit": "The unit of the values.",
@@ -29,10 +29,10 @@ _HELP = {
 def _zone(context: click.Context, parameter: click.Parameter, name: str | None) -> ZoneInfo | None:
     with contextlib.suppress(KeyError, ValueError, OSError):
         return None if name is None else ZoneInfo(name)
-    from wattherd.site.settings import known_zone  # slow to import, and needed only for its advice
+    from wattherd.site.settings import known_timezone  # slow to import, and needed only for its advice
 
     try:
-        return ZoneInfo(known_zone(str(name)))
+        return ZoneInfo(known_timezone(str(name)))
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
 

@@ -17,7 +17,7 @@ from wattherd.nodes.holds import await_state, hold, nodes_in, why_not_switching
 from wattherd.nodes.specs import install as install_agent
 from wattherd.site import Node, Site, hostlist, parse_site, read_site
 from wattherd.site.edit import rewrite, set_keys
-from wattherd.site.wording import suggest
+from wattherd.site.faults import suggest
 
 WAIT_SECONDS = 900.0
 GOALS = {"on": "running", "off": "stopped"}

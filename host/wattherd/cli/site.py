@@ -7,14 +7,14 @@ from pathlib import Path
 
 import click
 
-from wattherd.check.advice import advice
+from wattherd.check.advice import site_warnings
 from wattherd.check.probes import look_up_timings, probe_site
 from wattherd.cli.host import data_option
 from wattherd.cli.options import json_option, print_json, site_option
 from wattherd.common.formatting import count, one_line
 from wattherd.errors import UserError
 from wattherd.site import SiteError, read_site
-from wattherd.site.settings import known_zone
+from wattherd.site.settings import known_timezone
 from wattherd.slurm.setup import from_slurm
 
 
@@ -62,7 +62,7 @@ def check(site_path: Path, data: Path, file_only: bool, as_json: bool) -> None:
             print_json({"ok": False, "faults": error.faults, "warnings": [], "trials": []})
         raise
     findings, timings = look_up_timings(site, data)
-    warnings = advice(site, findings)
+    warnings = site_warnings(site, findings)
     trials = [] if file_only else [*probe_site(site, data), *timings]
     failed = sum(trial.result == "failed" for trial in trials)
     if as_json:
@@ -87,7 +87,7 @@ def check(site_path: Path, data: Path, file_only: bool, as_json: bool) -> None:
 def _local_zone() -> str:
     for name in (os.environ.get("TZ", ""), os.path.realpath("/etc/localtime").partition("zoneinfo/")[2]):
         try:
-            return known_zone(name.lstrip(":"))
+            return known_timezone(name.lstrip(":"))
         except ValueError:
             continue
     return "UTC"

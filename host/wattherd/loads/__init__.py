@@ -1,7 +1,6 @@
 """Meter exports, read as they come."""
 
-from wattherd.loads.options import LoadOptions
-from wattherd.loads.read import parse_load, read_load
-from wattherd.loads.result import Recording
+from wattherd.loads.context import LoadOptions
+from wattherd.loads.read import Recording, parse_load, read_load
 
 __all__ = ["LoadOptions", "Recording", "parse_load", "read_load"]

@@ -2,7 +2,9 @@
 
 import contextlib
 import gzip
+import html
 import io
+import json
 import re
 import zipfile
 import zlib
@@ -14,53 +16,53 @@ from python_calamine import CalamineWorkbook
 
 from wattherd.common.text import Decoded, decode
 from wattherd.errors import UserError
-from wattherd.loads.notes import Notes
+from wattherd.loads.context import ParseContext
+from wattherd.loads.tables import MAX_COLUMNS
 
-MOST_BYTES = 1_000_000_000
-MOST_CELLS = 100_000_000
-MOST_SHEET_CELLS = 30_000_000
-_TOO_LARGE = f"is larger than {MOST_BYTES // 10**9} GB, the limit; export a shorter period"
+MAX_BYTES = 1_000_000_000
+MAX_SHEET_CELLS = 30_000_000
+_TOO_LARGE = f"is larger than {MAX_BYTES // 10**9} GB, the limit; export a shorter period"
 _HALF_SECOND = timedelta(seconds=0.5)
 _EXPORTS = (".csv", ".tsv", ".xml", ".xlsx", ".xls", ".ods")
 _ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
-def file_bytes(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            if path.stat().st_size > MOST_BYTES:
+            if path.stat().st_size > MAX_BYTES:
                 raise UserError(f"{path}: {_TOO_LARGE}")
-            return file.read(path.stat().st_size or MOST_BYTES + 1)
+            return file.read(path.stat().st_size or MAX_BYTES + 1)
     except OSError as error:
         raise UserError(f"{path}: cannot be read ({error.strerror}); check the file's name") from None
 
 
-def unpacked(data: bytes, notes: Notes) -> bytes:
+def unpacked(data: bytes, context: ParseContext) -> bytes:
     """The file itself, or the one export in a zip or gzip archive."""
     try:
         if data.startswith(b"\x1f\x8b"):
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MOST_BYTES + 1)
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
         elif data.startswith(b"PK"):
-            data = _unzipped(data, notes)
+            data = _unzipped(data, context)
     except _ARCHIVE_ERRORS:
-        raise notes.refusal("is a damaged or locked archive or workbook; download or save it again") from None
-    if len(data) > MOST_BYTES:
-        raise notes.refusal(_TOO_LARGE)
+        raise context.error("is a damaged or locked archive or workbook; download or save it again") from None
+    if len(data) > MAX_BYTES:
+        raise context.error(_TOO_LARGE)
     return data
 
 
-def _unzipped(data: bytes, notes: Notes) -> bytes:
+def _unzipped(data: bytes, context: ParseContext) -> bytes:
     if not data.startswith(b"PK\x03\x04"):
         return data
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         names = [name for name in archive.namelist() if not name.startswith("__MACOSX") and not name.endswith("/")]
-        if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
-            raise notes.refusal(_TOO_LARGE)
+        if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+            raise context.error(_TOO_LARGE)
         if "[Content_Types].xml" in names or "mimetype" in names:
             return data
         names = [name for name in names if name.lower().endswith(_EXPORTS)] or names
         if len(names) != 1:
-            raise notes.refusal(f"is an archive of {len(names)} files; unpack it, and name the export")
+            raise context.error(f"is an archive of {len(names)} files; unpack it, and name the export")
         return archive.read(names[0])
 
 
@@ -68,39 +70,39 @@ def is_workbook(data: bytes) -> bool:
     return data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
 
 
-def decoded(data: bytes, notes: Notes) -> str:
+def decoded(data: bytes, context: ParseContext) -> str:
     """Return the text of an export, in the encoding that the user named or else the one that is detected."""
-    named = notes.options.encoding
+    named = context.options.encoding
     found = Decoded(data.decode(named, "replace").lstrip("\ufeff"), named) if named else decode(data)
     text = found.text.rstrip("\0\x1a") if found else ""
     if not found or text.count("\0", 0, 2000) > 4 or data.startswith(b"%PDF"):
-        raise notes.refusal(
+        raise context.error(
             "is neither text nor a workbook; export the readings as CSV, xlsx or Green Button XML,"
             " or if it is text, name its encoding with --encoding"
         )
     if not text.strip():
-        raise notes.refusal("is empty; export it again")
+        raise context.error("is empty; export it again")
     if named and "\ufffd" in text:
-        notes.warn(f"Some of its bytes are not text in {named}; check --encoding.")
-    notes.say(f"text in {found.encoding}")
+        context.warn(f"Some of its bytes are not text in {named}; check --encoding.")
+    context.note(f"text in {found.encoding}")
     return text.replace("\0", "\ufffd")
 
 
-def sheets(data: bytes, notes: Notes) -> Iterator[tuple[str, Iterator[list[str]]]]:
+def sheets(data: bytes, context: ParseContext) -> Iterator[tuple[str, Iterator[list[str]]]]:
     """Each sheet's name and rows, with every cell as text."""
-    with _refusing_damage(notes):
-        _check_extent(data, notes)
+    with _refusing_damage(context):
+        _check_extent(data, context)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-    wanted = notes.options.sheet
+    wanted = context.options.sheet
     names = [name for n, name in enumerate(book.sheet_names, 1) if wanted in (None, name, str(n))]
     if not names:
-        raise notes.refusal(f"has no such sheet; give --sheet a number from 1 to {len(book.sheet_names)}")
+        raise context.error(f"has no such sheet; give --sheet a number from 1 to {len(book.sheet_names)}")
     for name in names:
-        yield name, _rows(book, name, notes)
+        yield name, _rows(book, name, context)
 
 
-def _rows(book: CalamineWorkbook, name: str, notes: Notes) -> Iterator[list[str]]:
-    with _refusing_damage(notes):
+def _rows(book: CalamineWorkbook, name: str, context: ParseContext) -> Iterator[list[str]]:
+    with _refusing_damage(context):
         sheet = book.get_sheet_by_name(name)
         if sheet.start:
             margin = [""] * sheet.start[1]
@@ -109,16 +111,16 @@ def _rows(book: CalamineWorkbook, name: str, notes: Notes) -> Iterator[list[str]
 
 
 @contextlib.contextmanager
-def _refusing_damage(notes: Notes) -> Iterator[None]:
+def _refusing_damage(context: ParseContext) -> Iterator[None]:
     try:
         yield
     except (UserError, GeneratorExit, KeyboardInterrupt, SystemExit):
         raise
     except BaseException:  # a panic in the reader's Rust is no Exception
-        raise notes.refusal("is a damaged or locked workbook; save it again as xlsx or CSV, with no password") from None
+        raise context.error("is a damaged or locked workbook; save it again as xlsx or CSV, with no password") from None
 
 
-def _check_extent(data: bytes, notes: Notes) -> None:
+def _check_extent(data: bytes, context: ParseContext) -> None:
     """A sheet is held as one block, so a stray cell in its far corner would take all memory."""
     if not data.startswith(b"PK"):
         return
@@ -128,9 +130,9 @@ def _check_extent(data: bytes, notes: Notes) -> None:
                 xml = archive.read(name)
                 if far := set(re.findall(rb' r="([A-Z]{2,3})\d', xml)):
                     width = max(sum((c - 64) * 26**n for n, c in enumerate(reversed(column))) for column in far)
-                    if width * max(map(int, re.findall(rb' r="[A-Z]+(\d+)', xml))) > MOST_SHEET_CELLS:
-                        limit = f"{MOST_SHEET_CELLS:,} cells, the limit"
-                        raise notes.refusal(f"has a sheet of more than {limit}; delete stray cells, or save it as CSV")
+                    if width * max(map(int, re.findall(rb' r="[A-Z]+(\d+)', xml))) > MAX_SHEET_CELLS:
+                        limit = f"{MAX_SHEET_CELLS:,} cells, the limit"
+                        raise context.error(f"has a sheet of more than {limit}; delete stray cells, or save it as CSV")
 
 
 def _cell(value: object) -> str:
@@ -146,3 +148,74 @@ def _cell(value: object) -> str:
         minutes, seconds = divmod(round(value.total_seconds()), 60)
         return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
     return str(value)
+
+
+# JOINED: Tables that come as something else: a web page or an Excel 2003 XML sheet (both often named .xls), or JSON.
+
+
+_TAG = re.compile(r"<(/?)(?:\w{1,20}:)?(\w{1,20})([^<>]{0,2000})>")
+_PLACE = re.compile(r"(index|colspan|mergeacross)=[\"']?(\d{1,4})", re.IGNORECASE)
+_DEEPEST = 6
+
+
+def has_table(text: str) -> bool:
+    return bool(re.search(r"<(?:ss:)?(?:tr|row)[\s>]", text[:500_000], re.IGNORECASE))
+
+
+def markup_rows(text: str) -> Iterator[list[str]]:
+    """The rows of all its tables. End tags may be missing, as they often are in HTML."""
+    row: list[str] = []
+    inside, at, spanned = False, 0, 0
+    for tag in _TAG.finditer(text):
+        if inside:
+            row[-1] += text[at : tag.start()]
+        at, name = tag.end(), tag[2].lower()
+        if name in ("tr", "row", "table"):
+            if row:
+                yield [" ".join(html.unescape(cell).split()) for cell in row]
+            row, inside, spanned = [], False, 0
+        elif name in ("td", "th", "cell") and (inside := not tag[1]):
+            place = {key.lower(): int(value) for key, value in _PLACE.findall(tag[3])}
+            skipped = max(place.get("index", 0) - 1 - len(row), spanned)
+            row += [""] * (min(skipped, max(MAX_COLUMNS - len(row), 0)) + 1)
+            spanned = place.get("mergeacross", place.get("colspan", 1) - 1)
+        elif name == "br" and inside:
+            row[-1] += " "
+
+
+def json_rows(text: str, context: ParseContext) -> Iterator[list[str]]:
+    """The longest list in it as a table, under a title of the units that it names. Numbers stay as written."""
+    try:
+        lines = text.strip().split("\n") if re.match(r"\s*\{.*\}\s*\n\{", text) else None
+        document = json.loads(f"[{','.join(filter(None, lines))}]" if lines else text, parse_float=_exact)
+    except (ValueError, RecursionError):
+        raise context.error("is not whole JSON; download it again, or export the readings as CSV") from None
+    lists = sorted(_lists(document, 0), key=len)
+    if len(lists) > 1 and len(lists[-2]) > max(0.2 * len(lists[-1]), 10):
+        raise context.error("is JSON with several lists of readings; keep one, or export the readings as CSV")
+    records = [dict(_cells(record, "", 0)) for record in lists[-1]] if lists else []
+    names = list(dict.fromkeys(name for record in records for name in record))[: MAX_COLUMNS + 1]
+    yield [" ".join(set(re.findall(r'"units?"\s*:\s*"(\w+)"', text[:5000])))]
+    yield names
+    yield from ([record.get(name, "") for name in names] for record in records)
+
+
+def _exact(digits: str) -> str:
+    """A fourth decimal keeps 1.234 from being taken for a thousand and more."""
+    return digits + "0" if digits[-4:-3] == "." and digits[-3:].isdigit() else digits
+
+
+def _lists(value: object, depth: int) -> Iterator[list[object]]:
+    if isinstance(value, list) and len(value) > 1 and isinstance(value[0], dict | list):
+        yield value
+    if isinstance(value, dict | list) and depth < _DEEPEST:
+        for item in value.values() if isinstance(value, dict) else value[:3]:
+            yield from _lists(item, depth + 1)
+
+
+def _cells(value: object, name: str, depth: int) -> Iterator[tuple[str, str]]:
+    if not isinstance(value, dict | list):
+        yield name, "" if value is None else str(value).replace("\0", " ")
+    elif depth < _DEEPEST:
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value, 1):
+            yield from _cells(item, f"{name or ('' if isinstance(value, dict) else 'column')} {key}".strip(), depth + 1)

@@ -7,24 +7,23 @@ import numpy as np
 
 from wattherd.loads import vocabulary
 from wattherd.loads.columns import Bools, Floats
-from wattherd.loads.intervals import Intervals, intervals
-from wattherd.loads.notes import Notes, quoted
-from wattherd.loads.series import Points, Series, in_order
+from wattherd.loads.context import ParseContext, quoted
+from wattherd.loads.series import Intervals, RawSeries, SortedSeries, sort_series, to_intervals
 from wattherd.loads.vocabulary import UNITS
 
-MOST_WATTS = 1e10
+MAX_WATTS = 1e10
 # A counter that falls and is back within so many rows had a glitch, and did not restart.
 GLITCH_ROWS = 12
 
 
-class Power(NamedTuple):
-    series: Series
+class PowerSeries(NamedTuple):
+    series: RawSeries
     watts: Intervals
     unit: str
     counter: bool
     offset: float
     """The file's own offset from UTC, at its start."""
-    notes: Notes
+    context: ParseContext
     """What there is to say of it, if it is used."""
 
     @property
@@ -32,41 +31,43 @@ class Power(NamedTuple):
         return float(np.dot(self.watts.values, self.watts.ends - self.watts.starts)) / 3.6e6
 
 
-def to_power(series: Series, shared: Notes, like: Power | None = None) -> Power:
+def to_power(series: RawSeries, shared: ParseContext, like: PowerSeries | None = None) -> PowerSeries:
     """`like` is a sister series, which settles what this one leaves open: an idle counter is a counter still."""
-    notes = Notes(shared.name, shared.zone, shared.options, warnings=list(series.doubts))
-    points = _without_markers(in_order(series, notes), notes)
-    unit = notes.options.unit or series.unit or (like.unit if like and not like.series.unit else None)
-    counter = _is_counter(series, points, unit, like, notes)
-    if counter and unit and not UNITS[unit][1] and not (notes.options.unit or series.unit):
+    context = ParseContext(shared.name, shared.zone, shared.options, warnings=list(series.warnings))
+    points = _without_markers(sort_series(series, context), context)
+    unit = context.options.unit or series.unit or (like.unit if like and not like.series.unit else None)
+    counter = _is_counter(series, points, unit, like, context)
+    if counter and unit and not UNITS[unit][1] and not (context.options.unit or series.unit):
         unit = None
-    unit = unit or _likeliest_unit(series, points, counter, notes)
+    unit = unit or _likeliest_unit(series, points, counter, context)
     factor, energy = UNITS[unit]
     if counter and not energy:
-        raise notes.refusal(f"a running counter cannot be in {unit}; give --unit {unit}h, or --values interval")
-    found = _rises(series, points, notes) if counter else intervals(series, points, notes, held=not energy)
-    watts = found.values * factor * (notes.options.scale or 1) * (3600 / (found.ends - found.starts) if energy else 1)
+        raise context.error(f"a running counter cannot be in {unit}; give --unit {unit}h, or --values interval")
+    found = _rises(series, points, context) if counter else to_intervals(series, points, context, held=not energy)
+    watts = found.values * factor * (context.options.scale or 1) * (3600 / (found.ends - found.starts) if energy else 1)
     if not len(watts):
-        raise notes.refusal(f"{quoted(series.name)} needs two readings to give a load; export a longer period")
-    if (absurd := abs(watts) > MOST_WATTS).any():
-        when = notes.when(found.starts[absurd][0])
-        raise notes.refusal(f"{quoted(series.name)} comes to over 10 GW at {when}; mend that row, or give --unit")
-    return Power(series, found._replace(values=watts), unit, counter, float(points.offsets[0]), notes)
+        raise context.error(f"{quoted(series.name)} needs two readings to give a load; export a longer period")
+    if (absurd := abs(watts) > MAX_WATTS).any():
+        when = context.format_time(found.starts[absurd][0])
+        raise context.error(f"{quoted(series.name)} comes to over 10 GW at {when}; mend that row, or give --unit")
+    return PowerSeries(series, found._replace(values=watts), unit, counter, float(points.offsets[0]), context)
 
 
-def _without_markers(points: Points, notes: Notes) -> Points:
+def _without_markers(points: SortedSeries, context: ParseContext) -> SortedSeries:
     """A run of nines, where it is the only negative value, is a logger's mark for no reading."""
     below = points.values < 0
     marks = set(points.values[below][:10000].tolist())
     if len(marks) != 1 or below.mean() > 0.5 or not re.fullmatch(r"-999+(\.9*0?)", str(mark := marks.pop())):
         return points
-    notes.warn(f"The value {mark:g} was read as a missing reading.")
+    context.warn(f"The value {mark:g} was read as a missing reading.")
     return points._replace(values=np.where(points.values == mark, np.nan, points.values))
 
 
-def _is_counter(series: Series, points: Points, unit: str | None, like: Power | None, notes: Notes) -> bool:
-    if notes.options.values:
-        return notes.options.values == "counter"
+def _is_counter(
+    series: RawSeries, points: SortedSeries, unit: str | None, like: PowerSeries | None, context: ParseContext
+) -> bool:
+    if context.options.values:
+        return context.options.values == "counter"
     if series.counter is not None or (unit and not UNITS[unit][1]):
         return bool(series.counter)
     values = points.values[~np.isnan(points.values)]
@@ -82,13 +83,15 @@ def _is_counter(series: Series, points: Points, unit: str | None, like: Power | 
         return False
     if not (named or towering or (like and like.counter) or (rises > 48 and not falls)):
         if rises < 6:
-            notes.warn(f"{quoted(series.name)} rises, but was not read as a counter; if it is, give --values counter.")
+            context.warn(
+                f"{quoted(series.name)} rises, but was not read as a counter; if it is, give --values counter."
+            )
             return False
-        notes.warn(f"{quoted(series.name)} was read as a running counter; if it is not, give --values interval.")
+        context.warn(f"{quoted(series.name)} was read as a running counter; if it is not, give --values interval.")
     return True
 
 
-def _likeliest_unit(series: Series, points: Points, counter: bool, notes: Notes) -> str:
+def _likeliest_unit(series: RawSeries, points: SortedSeries, counter: bool, context: ParseContext) -> str:
     known = ~np.isnan(points.values)
     values, times = points.values[known], points.times[known]
     whole = bool((values == np.round(values)).all())
@@ -108,11 +111,11 @@ def _likeliest_unit(series: Series, points: Points, counter: bool, notes: Notes)
         unit = ("k" if kilo else "") + ("Wh" if energy else "W")
     others = [other for other in ("W", "kW", "Wh", "kWh") if other != unit and (UNITS[other][1] or not counter)]
     flags = " or ".join(f"--unit {other}" for other in others)
-    notes.warn(f"The file names no unit, so it was read as {unit}; if that is wrong, give {flags}.")
+    context.warn(f"The file names no unit, so it was read as {unit}; if that is wrong, give {flags}.")
     return unit
 
 
-def _rises(series: Series, points: Points, notes: Notes) -> Intervals:
+def _rises(series: RawSeries, points: SortedSeries, context: ParseContext) -> Intervals:
     """The energy between each two readings of a counter."""
     known = ~np.isnan(points.values)
     times, totals = (
@@ -121,13 +124,15 @@ def _rises(series: Series, points: Points, notes: Notes) -> Intervals:
     )
     sound = _without_glitches(totals) & np.append(True, np.diff(times) > 0)
     if glitches := np.count_nonzero(~sound):
-        first = notes.when(times[~sound][0])
-        notes.warn(f"Readings out of line with {quoted(series.name)} were left out: {glitches:,}, the first {first}.")
+        first = context.format_time(times[~sound][0])
+        context.warn(f"Readings out of line with {quoted(series.name)} were left out: {glitches:,}, the first {first}.")
     times, totals = times[sound], totals[sound]
     rises = np.diff(totals)
     if (fell := rises < 0).any():
-        first = notes.when(times[1:][fell][0])
-        notes.warn(f"The counter restarted {np.count_nonzero(fell):,}×, first by {first}; what it lost then is a gap.")
+        first = context.format_time(times[1:][fell][0])
+        context.warn(
+            f"The counter restarted {np.count_nonzero(fell):,}×, first by {first}; what it lost then is a gap."
+        )
         since = totals[1:]
         rises = np.where(fell, np.where((since > 0) & (since <= 1.001 * rises.max()), since, np.nan), rises)
     known = ~np.isnan(rises)

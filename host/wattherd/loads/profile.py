@@ -10,7 +10,7 @@ from wattherd.series import localtime
 from wattherd.series.intervals import DAYS_BACK, IntervalSeries
 from wattherd.series.localtime import DAY, QUARTER, Series
 
-FILE = "export-profile.json"
+PROFILE_FILE = "export-profile.json"
 """Where `wattherd learn` leaves a profile in the data folder, until the host has taken it in."""
 WEEK = 7 * DAY
 WEEKS_A_YEAR = 365.25 / 7

@@ -1,46 +1,55 @@
 """From a file to a `Recording`."""
 
+import csv
+import itertools
+import re
 from array import array
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import timedelta, timezone, tzinfo
 from pathlib import Path
 
 import numpy as np
 
 from wattherd.common.formatting import count, duration, power, some
-from wattherd.loads.choice import choose
+from wattherd.errors import UserError
+from wattherd.loads import files
 from wattherd.loads.columns import Floats, Ints
-from wattherd.loads.files import file_bytes
-from wattherd.loads.intervals import Intervals
-from wattherd.loads.notes import Notes, quoted
-from wattherd.loads.options import LoadOptions
-from wattherd.loads.power import Power
-from wattherd.loads.result import Recording
-from wattherd.loads.sources import read_series
+from wattherd.loads.context import LoadOptions, ParseContext, quoted
+from wattherd.loads.files import read_bytes
+from wattherd.loads.layouts import table_series
+from wattherd.loads.power import PowerSeries
+from wattherd.loads.read import Recording
+from wattherd.loads.select_series import choose
+from wattherd.loads.series import Intervals, RawSeries
+from wattherd.loads.tables import SEPARATORS, find_table, plain_lines, text_table
+from wattherd.loads.timestamps import Timestamps
+from wattherd.loads.utility_formats import green_button_series, nem12_rows, nem12_series
 from wattherd.loads.vocabulary import UNITS, is_foreign, is_identity
 
 
 def read_load(path: Path, zone: tzinfo | None = None, options: LoadOptions | None = None) -> Recording:
     """The load in a meter export. `zone` is that of times that name none. Raises UserError if it cannot be read."""
-    return parse_load(file_bytes(path), str(path), zone, options)
+    return parse_load(read_bytes(path), str(path), zone, options)
 
 
 def parse_load(data: bytes, name: str, zone: tzinfo | None = None, options: LoadOptions | None = None) -> Recording:
     """The same from a file's bytes. `name` is only for messages: the kind of file is told by what is in it."""
-    notes = Notes(name, zone, options or LoadOptions())
+    context = ParseContext(name, zone, options or LoadOptions())
     with np.errstate(all="ignore"):
-        found = read_series(data, notes, lambda column: bool(notes.options.columns) or _could_be_load(column))
-        drawn, fed = choose(found, notes)
-        return _recording(drawn, fed, notes)
+        found = read_series(data, context, lambda column: bool(context.options.columns) or _could_be_load(column))
+        drawn, fed = choose(found, context)
+        return _recording(drawn, fed, context)
 
 
 def _could_be_load(name: str) -> bool:
     return not is_foreign(name) and not is_identity(name)
 
 
-def _recording(drawn: list[Power], fed: list[Power], notes: Notes) -> Recording:
+def _recording(drawn: list[PowerSeries], fed: list[PowerSeries], context: ParseContext) -> Recording:
     edges = np.unique(np.concatenate([part for one in drawn + fed for part in one.watts[:2]]))
     taken, covering = _add_up(drawn, edges)
-    taken *= _sign(taken, notes)
+    taken *= _sign(taken, context)
     if np.count_nonzero(taken < 0) > 0.01 * len(taken):
         fed = []  # the load is net already
     given, exporting = _add_up([one._replace(watts=_unsigned(one)) for one in fed], edges)
@@ -50,8 +59,8 @@ def _recording(drawn: list[Power], fed: list[Power], notes: Notes) -> Recording:
     step = float(np.median(ends - starts))
     breaks = np.flatnonzero(starts[1:] > ends[:-1])
     gaps = tuple(zip(ends[breaks].tolist(), starts[breaks + 1].tolist(), strict=True))
-    _describe(drawn, fed, step, notes)
-    _check(starts, taken, covering[known], gaps, notes)
+    _describe(drawn, fed, step, context)
+    _check(starts, taken, covering[known], gaps, context)
     return Recording(
         times=array("d", starts.tobytes()),
         watts=array("d", (taken - given).tobytes()),
@@ -61,24 +70,24 @@ def _recording(drawn: list[Power], fed: list[Power], notes: Notes) -> Recording:
         exported_kwh=float(np.dot(given + np.maximum(-taken, 0), hours)) / 1000,
         peak_watts=max(float(taken.max()), 0.0),
         gaps=gaps,
-        zone=notes.zone or timezone(timedelta(seconds=drawn[0].offset if abs(drawn[0].offset) < 86400 else 0)),
-        understood="; ".join(notes.understood),
-        warnings=tuple(notes.warnings),
+        zone=context.zone or timezone(timedelta(seconds=drawn[0].offset if abs(drawn[0].offset) < 86400 else 0)),
+        understood="; ".join(context.understood),
+        warnings=tuple(context.warnings),
     )
 
 
-def _sign(taken: Floats, notes: Notes) -> int:
-    if notes.options.drawn:
-        return 1 if notes.options.drawn == "positive" else -1
+def _sign(taken: Floats, context: ParseContext) -> int:
+    if context.options.drawn:
+        return 1 if context.options.drawn == "positive" else -1
     if taken.max() <= 0 < -taken.min():
-        notes.warn("No value is above zero, so negative was read as drawn; if it is fed back, give --drawn positive.")
+        context.warn("No value is above zero, so negative was read as drawn; if it is fed back, give --drawn positive.")
         return -1
     if np.mean(taken < 0) > 0.6:
-        notes.warn("Most values are negative, which was read as fed back; if it is drawn, give --drawn negative.")
+        context.warn("Most values are negative, which was read as fed back; if it is drawn, give --drawn negative.")
     return 1
 
 
-def _unsigned(one: Power) -> Intervals:
+def _unsigned(one: PowerSeries) -> Intervals:
     return one.watts._replace(values=abs(one.watts.values))
 
 
@@ -87,7 +96,7 @@ def _take_turns(covering: Ints, exporting: Ints) -> bool:
     return bool(np.count_nonzero(covering * exporting) < 0.9 * np.count_nonzero(exporting))
 
 
-def _add_up(powers: list[Power], edges: Floats) -> tuple[Floats, Ints]:
+def _add_up(powers: list[PowerSeries], edges: Floats) -> tuple[Floats, Ints]:
     """The sum between each two edges, and how many series have a value there."""
     total, covering = np.zeros(len(edges) - 1), np.zeros(len(edges) - 1, np.int64)
     for starts, ends, watts in (one.watts for one in powers):
@@ -98,33 +107,164 @@ def _add_up(powers: list[Power], edges: Floats) -> tuple[Floats, Ints]:
     return total, covering
 
 
-def _describe(drawn: list[Power], fed: list[Power], step: float, notes: Notes) -> None:
+def _describe(drawn: list[PowerSeries], fed: list[PowerSeries], step: float, context: ParseContext) -> None:
     first = drawn[0]
     amount = f"{first.unit} per interval" if UNITS[first.unit][1] else first.unit
     names = [some([quoted(one.series.name) for one in group]).replace('", "', '" + "') for group in (drawn, fed)]
     what = f"a running counter of {first.unit}" if first.counter else amount
-    notes.say(f"{names[0]} as {what}" + (f", less {names[1]}" if fed else ""))
-    notes.say(f"steps of {duration(step)}")
+    context.note(f"{names[0]} as {what}" + (f", less {names[1]}" if fed else ""))
+    context.note(f"steps of {duration(step)}")
     for one in drawn + fed:
-        for phrase in one.notes.understood:
-            notes.say(phrase)
-        for warning in one.notes.warnings:
-            notes.warn(warning)
+        for phrase in one.context.understood:
+            context.note(phrase)
+        for warning in one.context.warnings:
+            context.warn(warning)
 
 
-def _check(starts: Floats, watts: Floats, covering: Ints, gaps: tuple[tuple[float, float], ...], notes: Notes) -> None:
+def _check(
+    starts: Floats, watts: Floats, covering: Ints, gaps: tuple[tuple[float, float], ...], context: ParseContext
+) -> None:
     if gaps:
         begin, end = max(gaps, key=lambda gap: gap[1] - gap[0])
-        notes.warn(
+        context.warn(
             f"{count(len(gaps), 'gap')} of {duration(sum(b - a for a, b in gaps))} in all, the longest"
-            f" {duration(end - begin)} from {notes.when(begin)}. Gaps add no energy; a simulation holds the last value."
+            f" {duration(end - begin)} from {context.format_time(begin)}. Gaps add no energy; a simulation holds the last value."
         )
     partial = (covering > 0) & (covering < np.median(covering))
     if partial.any():
-        first = notes.when(starts[partial][0])
-        notes.warn(f"In {count(int(partial.sum()), 'interval')}, first at {first}, a part of the sum is missing.")
+        first = context.format_time(starts[partial][0])
+        context.warn(f"In {count(int(partial.sum()), 'interval')}, first at {first}, a part of the sum is missing.")
     if watts.max() <= 0:
-        notes.warn("Nothing is drawn in all the file; to read another column, give --column.")
+        context.warn("Nothing is drawn in all the file; to read another column, give --column.")
     elif len(watts) > 50 and watts.max() > 20 * (high := np.quantile(watts, 0.98, method="lower")) > 0:
-        when = notes.when(starts[np.argmax(watts)])
-        notes.warn(f"The peak at {when} is far above the rest, which seldom passes {power(high)}; check that row.")
+        when = context.format_time(starts[np.argmax(watts)])
+        context.warn(f"The peak at {when} is far above the rest, which seldom passes {power(high)}; check that row.")
+
+
+# JOINED: A building's load, as read from an export.
+
+
+@dataclass(frozen=True)
+class Recording:
+    times: Sequence[float]
+    """The start of each interval, in seconds since the epoch, strictly rising."""
+    watts: Sequence[float]
+    """Net watts from each time until the next, so that a value holds through a gap. Export is negative."""
+    end: float
+    """The end of the last interval."""
+    step_seconds: float
+    """The usual length of an interval."""
+    kwh: float
+    """Drawn from the grid, gaps left out. What was fed back is not subtracted."""
+    exported_kwh: float
+    peak_watts: float
+    """The highest mean power drawn in one interval."""
+    gaps: Sequence[tuple[float, float]]
+    zone: tzinfo
+    """The zone in which to show its times."""
+    understood: str
+    warnings: tuple[str, ...]
+
+
+# JOINED: From a file of any kind to the series in it. Nothing here knows of watts, so prices can be read with it too.
+
+
+_FENCE = re.compile(r"\A\s*```.*\n|\n```\s*\Z")
+
+
+def read_series(
+    data: bytes, context: ParseContext, wanted: Callable[[str], bool] = lambda name: True
+) -> list[RawSeries]:
+    """Every series that has a value, but for the columns whose names are not `wanted`. There is at least one."""
+    data = files.unpacked(data, context)
+    found = (
+        _workbook(data, context, wanted)
+        if files.is_workbook(data)
+        else _text(files.decoded(data, context), context, wanted)
+    )
+    if not (found := _valued(found)):
+        raise context.error("has no rows with a date and a reading; each row needs a time and a number")
+    return found
+
+
+def _valued(found: list[RawSeries]) -> list[RawSeries]:
+    return [series for series in found if not np.isnan(series.values + series.stamps.wall).all()]
+
+
+def _text(text: str, context: ParseContext, wanted: Callable[[str], bool]) -> list[RawSeries]:
+    text = plain_lines(text)
+    if "```" in text[:100]:
+        text = _FENCE.sub("\n", text)
+    if re.match(r"\s*<[?!\w]", text) and re.search(r"<\?xml|</\w", text[:20000]):
+        if "IntervalReading" not in text and files.has_table(text):
+            return _document("a table in HTML or XML", files.markup_rows(text), context, wanted)
+        return green_button_series(text.lstrip(), context)
+    if re.match(r'\s*(\{\s*"|\[\s*[{\[])', text):
+        return _document("JSON", files.json_rows(text, context), context, wanted)
+    try:
+        if rows := nem12_rows(text):
+            return nem12_series(rows, context)
+    except csv.Error:
+        raise context.error("is NEM12 with a quote that is never closed; export it again") from None
+    if not (table := text_table(text, context)):
+        return []
+    context.note(f"CSV with {SEPARATORS[table.separator]}")
+    return table_series(table, context, wanted)
+
+
+def _document(
+    kind: str, rows: Iterator[list[str]], context: ParseContext, wanted: Callable[[str], bool]
+) -> list[RawSeries]:
+    context.note(kind)
+    table = find_table(rows, context)
+    return table_series(table, context, wanted) if table else []
+
+
+def _workbook(data: bytes, context: ParseContext, wanted: Callable[[str], bool]) -> list[RawSeries]:
+    """The fullest sheet, and every other that carries on the same columns at other times."""
+    read: list[tuple[str, list[RawSeries], ParseContext]] = []
+    refusals = []
+    for name, rows in files.sheets(data, context):
+        own = ParseContext(context.name, context.zone, context.options)
+        head = list(itertools.islice(rows, 4))
+        if ["200", "300"] in ([a[0], b[0]] for a, b in itertools.pairwise(head)):
+            found = nem12_series([*head, *rows], own)
+        else:
+            try:
+                table = find_table(itertools.chain(head, rows), own)
+                found = table_series(table, own, wanted) if table else []
+            except UserError as refusal:
+                refusals.append((name, refusal))
+                continue
+        if found := _valued(found):
+            read.append((name, found, own))
+    if refusals and not read:
+        raise refusals[0][1]
+    read.sort(key=lambda sheet: -len(sheet[1][0].values))
+    used: list[str] = []
+    joined: list[RawSeries] = []
+    for name, found, own in read:
+        if not joined or _carries_on(joined, found):
+            joined = [_joined(a, b) for a, b in zip(joined, found, strict=True)] if joined else found
+            used.append(name)
+            context.understood += [phrase for phrase in own.understood if phrase not in context.understood]
+            context.warnings += [warning for warning in own.warnings if warning not in context.warnings]
+    context.understood.insert(0, f"sheet {some([quoted(name) for name in used])}")
+    dated = [sheet[0] for sheet in read] + [name for name, _ in refusals]
+    if others := [quoted(name) for name in dated if name not in used]:
+        context.warn(f"Other sheets have dated numbers too ({some(others)}); to read one of them, give --sheet.")
+    return joined
+
+
+def _carries_on(known: list[RawSeries], more: list[RawSeries]) -> bool:
+    same = [(series.name, series.unit) for series in known] == [(series.name, series.unit) for series in more]
+    return same and np.isin(more[0].stamps.wall, known[0].stamps.wall).mean() < 0.1
+
+
+def _joined(a: RawSeries, b: RawSeries) -> RawSeries:
+    def both(one: Timestamps, other: Timestamps) -> Timestamps:
+        return replace(one, wall=np.append(one.wall, other.wall), offset=np.append(one.offset, other.offset))
+
+    ends = both(a.ends, b.ends) if a.ends and b.ends else None
+    values = np.append(a.values, b.values)
+    return replace(a, stamps=both(a.stamps, b.stamps), ends=ends, values=values, warnings=a.warnings + b.warnings)

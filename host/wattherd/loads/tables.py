@@ -2,18 +2,17 @@
 
 import csv
 import functools
+import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from wattherd.loads.columns import Column, bare, plain
-from wattherd.loads.files import MOST_CELLS
-from wattherd.loads.formats import kind_of, numeric_kind
-from wattherd.loads.notes import Notes
-from wattherd.loads.numbers import is_number, number
-from wattherd.loads.splitting import MOST_COLUMNS, Block, plain_lines, row_blocks, split_rows, text_blocks
+from wattherd.loads.columns import Column, bare, is_number, number, plain
+from wattherd.loads.context import ParseContext
+from wattherd.loads.tables import Block
+from wattherd.loads.timestamps import kind_of, numeric_kind
 from wattherd.loads.vocabulary import DAY_OF_MONTH, MONTH, YEAR, units_in
 
 HEAD_ROWS = 200
@@ -22,7 +21,7 @@ Rows = list[list[str]]
 
 
 @dataclass
-class Table:
+class DataTable:
     title: str
     """All that stands above the header."""
     columns: list[Column]
@@ -31,12 +30,14 @@ class Table:
     separator: str = ""
 
 
-def text_table(text: str, notes: Notes, unpack: bool = True) -> Table | None:
+def text_table(text: str, context: ParseContext, unpack: bool = True) -> DataTable | None:
     try:
         separator = max(SEPARATORS, key=lambda one: _score(text[:300_000], one))
-        table = find_table(split_rows(text, separator), notes, unpack, functools.partial(text_blocks, text, separator))
+        table = find_table(
+            split_rows(text, separator), context, unpack, functools.partial(text_blocks, text, separator)
+        )
     except csv.Error:
-        raise notes.refusal("has a quote that is never closed, or a cell of over 130,000 letters; mend it") from None
+        raise context.error("has a quote that is never closed, or a cell of over 130,000 letters; mend it") from None
     if table:
         table.separator = table.separator or separator
     return table
@@ -54,7 +55,7 @@ def _score(text: str, separator: str) -> tuple[bool, int]:
 
 
 def _head(rows: Iterator[list[str]], most: int) -> Rows:
-    return [[bare(plain(cell)) for cell in row[: MOST_COLUMNS + 1]] for row in itertools.islice(rows, most)]
+    return [[bare(plain(cell)) for cell in row[: MAX_COLUMNS + 1]] for row in itertools.islice(rows, most)]
 
 
 def _is_date(cell: str) -> bool:
@@ -66,27 +67,30 @@ def _could_be_date(cell: str) -> bool:
 
 
 def find_table(
-    rows: Iterator[list[str]], notes: Notes, unpack: bool = True, blocks: Callable[[int], Iterator[Block]] | None = None
-) -> Table | None:
+    rows: Iterator[list[str]],
+    context: ParseContext,
+    unpack: bool = True,
+    blocks: Callable[[int], Iterator[Block]] | None = None,
+) -> DataTable | None:
     """None if no rows have a date and a number. `blocks` is a quicker way to the same rows, from a given one on."""
     raw = list(itertools.islice(rows, HEAD_ROWS))
     head = _head(iter(raw), HEAD_ROWS)
-    if max(map(len, head), default=0) > MOST_COLUMNS:
-        raise notes.refusal(f"has more than {MOST_COLUMNS:,} columns, the limit; is it a meter export?")
+    if max(map(len, head), default=0) > MAX_COLUMNS:
+        raise context.error(f"has more than {MAX_COLUMNS:,} columns, the limit; is it a meter export?")
     if (top := _days_across(head)) is not None:
-        turned = itertools.zip_longest(*raw[top:], *itertools.islice(rows, MOST_COLUMNS), fillvalue="")
-        return find_table(itertools.chain(([" ".join(row)] for row in head[:top]), map(list, turned)), notes, False)
+        turned = itertools.zip_longest(*raw[top:], *itertools.islice(rows, MAX_COLUMNS), fillvalue="")
+        return find_table(itertools.chain(([" ".join(row)] for row in head[:top]), map(list, turned)), context, False)
     start = _below_date_parts(head) or _start(head)
     if start is None:
         # A spreadsheet that did not know the separator keeps each line in its first cell.
         packed = unpack and sum(not any(row[1:]) for row in head) > 0.9 * len(head)
         lines = (row[0] if row else "" for row in itertools.chain(raw, rows))
-        return text_table(plain_lines("\n".join(lines)), notes, unpack=False) if packed else None
+        return text_table(plain_lines("\n".join(lines)), context, unpack=False) if packed else None
     names, title = _header(head[:start])
     width = max(len(names), *map(len, head[start:]))
     columns = [Column(n + 1, name) for n, name in enumerate(names + [""] * (width - len(names)))]
-    table = Table(title, columns, start + 1)
-    _fill(table, blocks(start) if blocks else row_blocks(itertools.chain(raw[start:], rows)), notes)
+    table = DataTable(title, columns, start + 1)
+    _fill(table, blocks(start) if blocks else row_blocks(itertools.chain(raw[start:], rows)), context)
     return table
 
 
@@ -173,13 +177,13 @@ def _joined(upper: list[str], lower: list[str]) -> list[str]:
     return [" ".join(pair).strip() for pair in itertools.zip_longest(upper, lower, fillvalue="")]
 
 
-def _fill(table: Table, blocks: Iterator[Block], notes: Notes) -> None:
+def _fill(table: DataTable, blocks: Iterator[Block], context: ParseContext) -> None:
     done = 0
     for block in blocks:
         rows, widest = len(block[0]), max(len(block), len(table.columns))
-        if widest > MOST_COLUMNS or (done + rows) * widest > MOST_CELLS:
-            limit = f"{MOST_CELLS:,} cells or {MOST_COLUMNS:,} columns"
-            raise notes.refusal(f"has more than {limit}, the limit; export a shorter period")
+        if widest > MAX_COLUMNS or (done + rows) * widest > MAX_CELLS:
+            limit = f"{MAX_CELLS:,} cells or {MAX_COLUMNS:,} columns"
+            raise context.error(f"has more than {limit}, the limit; export a shorter period")
         while len(table.columns) < widest:  # the day on which the clocks go back has more values
             table.columns.append(Column(len(table.columns) + 1, ""))
             if done:
@@ -188,5 +192,55 @@ def _fill(table: Table, blocks: Iterator[Block], notes: Notes) -> None:
             column.extend(texts or [""] * rows)
             if "\n" in column.chunks[-1] and (lost := re.search(r"\n[^\0\n]*\d:\d\d", column.chunks[-1])):
                 row = table.first_row + done + column.chunks[-1].count("\0", 0, lost.start())
-                raise notes.refusal("a quote is never closed, and swallows the rows below; mend it", row)
+                raise context.error("a quote is never closed, and swallows the rows below; mend it", row)
         done += rows
+
+
+# JOINED: From text to rows, and from rows to blocks of columns.
+
+
+CHUNK_ROWS = 4096
+MAX_COLUMNS = 3000
+MAX_CELLS = 100_000_000
+CHUNK_LETTERS = 300_000
+Block = Sequence[Sequence[str]]
+"""Some rows, as columns of one length. There is at least one column."""
+
+
+def plain_lines(text: str) -> str:
+    unix = text.replace("\r\n", "\n") if "\r" in text else text
+    return re.sub(r"\r+\n?", "\n", text) if "\r" in unix else unix
+
+
+def _pieces(text: str, at: int, stop: int) -> Iterator[str]:
+    """Runs of whole lines, so that the lines are never all held at once."""
+    while at < stop:
+        end = text.find("\n", at + CHUNK_LETTERS, stop) + 1 or stop
+        yield text[at:end]
+        at = end
+
+
+def split_rows(text: str, separator: str, stop: int | None = None) -> Iterator[list[str]]:
+    pieces = (io.StringIO(piece, newline="\n") for piece in _pieces(text, 0, stop or len(text)))
+    return csv.reader(itertools.chain.from_iterable(pieces), delimiter=separator, skipinitialspace=True)
+
+
+def row_blocks(rows: Iterable[list[str]]) -> Iterator[Block]:
+    rest = iter(rows)
+    while chunk := list(itertools.islice(rest, CHUNK_ROWS)):
+        columns = itertools.zip_longest(*chunk, fillvalue="")
+        yield list(itertools.islice(columns, MAX_COLUMNS + 1)) or [[""] * len(chunk)]
+
+
+def text_blocks(text: str, separator: str, first_row: int) -> Iterator[Block]:
+    """The rows from `first_row`, counted from 0. Below the last quote, even rows are cut up with no CSV reader."""
+    cut = (separator != " " and text.find("\n", max(text.rfind('"'), CHUNK_LETTERS)) + 1) or len(text)
+    yield from row_blocks(itertools.islice(split_rows(text, separator, cut), first_row, None))
+    for piece in _pieces(text, cut, len(text)):
+        # Each line's end becomes a cell of its own, which shows whether all rows are as wide as the first.
+        cells = piece.replace("\n", f"{separator}\n{separator}").split(separator)[:-1]
+        width, rows = cells.index("\n") + 1 if "\n" in piece else 0, piece.count("\n")
+        if piece.endswith("\n") and cells[width - 1 :: width] == ["\n"] * rows and len(cells) == width * rows:
+            yield [cells[n::width] for n in range(width - 1)]
+        else:
+            yield from row_blocks(split_rows(piece, separator))

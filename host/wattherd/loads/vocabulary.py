@@ -32,7 +32,7 @@ _OBIS = re.compile(r"(?:\b1-\d{1,2}:)?(?<![\d.])([1-9])\.(?:[5789]|29)\.(\d)(?![
 _OBIS_WORDS = {"1": "import", "2": "export"}
 
 
-class Words:
+class Keywords:
     """A set of words. One that ends in * is a word's beginning, and one that begins with * may stand anywhere."""
 
     def __init__(self, words: str) -> None:
@@ -74,55 +74,59 @@ def unit_of(name: str) -> str | None:
     return found[-1] if (found := units_in(name)) else None
 
 
-TIME = Words(
+TIME = Keywords(
     "*time* *date* *datum* day *zeit* *tijd* stamp ts epoch unix* utc start end from hour* he period* interval* slot"
     " *stunde* uur heure* jour giorno data ora fecha hora* dia dato tid* cas czas godzina klo klok* aika last_changed"
     " *日* *時* *时* *시간* дата время"
 )
-START = Words("start* from begin* ab von vanaf van debut inizio dalle inicio desde od fra fran alku* *開始*")
-END = Words("end ends ending until to till bis ende tot eind* fin fine alle hasta fim do til slut* he *終了*")
-YEAR, MONTH = Words("year jahr jaar annee anno ano"), Words("month monat maand mois mese mes")
-DAY_OF_MONTH, MINUTE = Words("day tag dag jour giorno dia"), Words("minute min minuut minuto")
-UNIT = Words("unit* uom einheit eenheid unite unidad* enhet* *単位*")
-SERIES = Words("entity* statistic* sensor channel kanal register* obis direction richting phase suffix")
-IDENTITY = Words(
+START = Keywords("start* from begin* ab von vanaf van debut inizio dalle inicio desde od fra fran alku* *開始*")
+END = Keywords("end ends ending until to till bis ende tot eind* fin fine alle hasta fim do til slut* he *終了*")
+YEAR, MONTH = Keywords("year jahr jaar annee anno ano"), Keywords("month monat maand mois mese mes")
+DAY_OF_MONTH, MINUTE = Keywords("day tag dag jour giorno dia"), Keywords("minute min minuut minuto")
+UNIT = Keywords("unit* uom einheit eenheid unite unidad* enhet* *単位*")
+SERIES = Keywords("entity* statistic* sensor channel kanal register* obis direction richting phase suffix")
+IDENTITY = Keywords(
     "id ids ean* serial* number *nummer* nr no num mpan nmi prm pod cups account* contract* code zip *zahlpunkt*"
     " contador row year month week* hour minute second* duration length status quality flag*"
 )
-NOT_ACTIVE = Words(
+NOT_ACTIVE = Keywords(
     "react reactiv* reaktiv* *无功* *無効* *무효* реактив* bierna reattiv* reativ*"
     " *blind* apparent* *schein* aprt gas* erdgas water wasser m_3 therm* ccf gj"
 )
-OTHER_QUANTITY = Words(
+OTHER_QUANTITY = Keywords(
     "var varh kvar* kva kvah volt* *spannung* tension factor cos* freq* hz *temp* humid* *price* *preis* *prijs* prix"
     " precio *kost* cout charges amount_due eur usd gbp pence cent cents co_2 carbon emission* percent* ratio soc"
     " induct* indutiv* capacit* rssi"
 )
 # These mean another quantity only where no unit or word says power.
-OTHER_UNLESS_POWER = Words("current* courant corrente amp* v va vah q pf")
-EXTREME = Words("min max minimum maximum lowest highest forecast* predict* limit peak_demand peak_power")
-EXPORT = Words(
+OTHER_UNLESS_POWER = Keywords("current* courant corrente amp* v va vah q pf")
+EXTREME = Keywords("min max minimum maximum lowest highest forecast* predict* limit peak_demand peak_power")
+EXPORT = Keywords(
     "export* return* ret inject* injec* feed_in feedin fed *einspeis* *teruglever* invoed* gelvr* immess* vertid*"
     " excedent* reverse* received sold to_grid surplus out oddan* *売電* *上网*"
 )
-SOLAR = Words(
+SOLAR = Keywords(
     "solar* pv produc* produz* produk* generat* generac* *erzeug* opwek* yield* batter* charged discharged *発電*"
 )
-IMPORT = Words("import* offtake afname *bezug* purchas* from_grid soutir* prelev* pobor levering delivered *買電*")
+IMPORT = Keywords("import* offtake afname *bezug* purchas* from_grid soutir* prelev* pobor levering delivered *買電*")
 # Words for import and export that are plain only when they stand side by side.
-PAIRS = [(Words("*bezug*"), Words("*lieferung* *abgabe*")), (Words("ai"), Words("ae")), (Words("ae"), Words("as"))]
-MULTIPLIER = Words("multipl* *wandlerfaktor* *wandlerkonstante* ct_ratio meter_constant *乗率* *倍率*")
-GRID = Words("grid mains")
-POWER = Words("power* *leistung* puissance potenza potencia vermogen effekt* moc demand load last* *功率* мощност*")
-ENERGY = Words(
+PAIRS = [
+    (Keywords("*bezug*"), Keywords("*lieferung* *abgabe*")),
+    (Keywords("ai"), Keywords("ae")),
+    (Keywords("ae"), Keywords("as")),
+]
+MULTIPLIER = Keywords("multipl* *wandlerfaktor* *wandlerkonstante* ct_ratio meter_constant *乗率* *倍率*")
+GRID = Keywords("grid mains")
+POWER = Keywords("power* *leistung* puissance potenza potencia vermogen effekt* moc demand load last* *功率* мощност*")
+ENERGY = Keywords(
     "energ* consum* consom* usage use used *verbrauch* verbr* forbru* zuzycie spotreba kulutus volume electric*"
     " elektri* strom* stroom* *電力* *使用量* *电量* *사용량* потреблен*"
 )
-VALUE = Words("value* *wert* valeur valor* waarde state reading* quantity menge mean average avg")
-COUNTER = Words("counter *stand* cumul* kumul* index register odometer lifetime today meter_reading")
-TOTAL = Words("total* sum summe gesamt* totaal all sys system")
+VALUE = Keywords("value* *wert* valeur valor* waarde state reading* quantity menge mean average avg")
+COUNTER = Keywords("counter *stand* cumul* kumul* index register odometer lifetime today meter_reading")
+TOTAL = Keywords("total* sum summe gesamt* totaal all sys system")
 # What tells apart the parts of one whole.
-PART = Words(
+PART = Keywords(
     "phase* fase l a b c r s t tarif* rate ht nt hp hc day night dag nacht low high normal* normaal laag hoog dal piek"
     " peak off offpeak on shoulder mid red yellow blue white y f p pa pb pc"
 )

@@ -8,7 +8,7 @@ from wattherd.common.formatting import duration, one_line
 from wattherd.control.messages import Alarm
 from wattherd.control.profile import LoadProfile
 from wattherd.errors import UserError
-from wattherd.loads.profile import FILE, move_to_present
+from wattherd.loads.profile import PROFILE_FILE, move_to_present
 from wattherd.series.intervals import IntervalSeries
 from wattherd.series.localtime import QUARTER
 from wattherd.server.loop import ControlLoop
@@ -22,7 +22,7 @@ class ExportWatch:
     def __init__(
         self, desk: Desk, loop: ControlLoop, data: Path, keep_file: bool, save_state: Callable[[], bool]
     ) -> None:
-        self._desk, self._loop, self._path = desk, loop, data / FILE
+        self._desk, self._loop, self._path = desk, loop, data / PROFILE_FILE
         self._keep_file, self._save_state = keep_file, save_state
         self._seen: object = None
         self._fault = ""

@@ -12,7 +12,7 @@ HOST_PORT = 7411
 BOARD_PORT = 7412
 
 
-def numeric(text: str) -> str:
+def ipv4_address(text: str) -> str:
     try:
         return str(ipaddress.IPv4Address(text))
     except ValueError:
@@ -30,7 +30,7 @@ def _with_mask(text: str) -> str:
     )
 
 
-Numeric = Annotated[str, AfterValidator(numeric)]
+Numeric = Annotated[str, AfterValidator(ipv4_address)]
 
 
 class Board(Table):

@@ -10,8 +10,7 @@ from typing import Any
 
 from wattherd.common.formatting import some
 from wattherd.site import hostlist
-from wattherd.site.places import Fault, Place
-from wattherd.site.wording import suggest
+from wattherd.site.faults import Fault, Location, suggest
 
 Entries = Mapping[str, list[dict[str, Any]]]
 
@@ -49,9 +48,11 @@ def _twice(entries: Entries, table: str, key: str, cure: str) -> Iterator[Fault]
                 again.append(name)
             seen.add(name)
         if again:
-            yield Fault(Place(table, n, key), f"repeats {some(again)}{cure}")
+            yield Fault(Location(table, n, key), f"repeats {some(again)}{cure}")
         if len(seen) > hostlist.MAX_NAMES:
-            yield Fault(Place(table, n, key), f"takes the site past {hostlist.MAX_NAMES:,} nodes, which is the limit")
+            yield Fault(
+                Location(table, n, key), f"takes the site past {hostlist.MAX_NAMES:,} nodes, which is the limit"
+            )
             return
 
 
@@ -63,23 +64,25 @@ def _unknown(entries: Entries, table: str, key: str, target: str) -> Iterator[Fa
     for n, entry in enumerate(entries[table]):
         if unknown := [name for name in _names(entry.get(key)) if name not in known]:
             cure = suggest(unknown[0], known, target)
-            yield Fault(Place(table, n, key), f"names {some(unknown)}, which no [[{target}]] table has; {cure}")
+            yield Fault(Location(table, n, key), f"names {some(unknown)}, which no [[{target}]] table has; {cure}")
 
 
 def _missing(entries: Entries) -> Iterator[Fault]:
     if not entries["nodes"]:
-        yield Fault(Place(), "there are no nodes; add a [[nodes]] table (wattherd init writes an example)")
+        yield Fault(Location(), "there are no nodes; add a [[nodes]] table (wattherd init writes an example)")
     on_building = entries["bands"] or any("meter" not in limit for limit in entries["limits"])
     partial = all(meter.get("measures") in ("nodes", "solar", "circuit") for meter in entries["meters"])
     if partial and (on_building or not entries["meters"]):
-        yield Fault(Place(), 'no meter sees the office; add a [[meters]] table with measures = "building" or "office"')
+        yield Fault(
+            Location(), 'no meter sees the office; add a [[meters]] table with measures = "building" or "office"'
+        )
 
 
 def _limit_meters(entries: Entries) -> Iterator[Fault]:
     solar = [meter.get("name") for meter in entries["meters"] if meter.get("measures") == "solar"]
     for n, limit in enumerate(entries["limits"]):
         if "meter" in limit and limit["meter"] in solar:
-            yield Fault(Place("limits", n, "meter"), "names a solar meter; name the meter of a phase or circuit")
+            yield Fault(Location("limits", n, "meter"), "names a solar meter; name the meter of a phase or circuit")
 
 
 def _bands(bands: list[dict[str, Any]]) -> Iterator[Fault]:
@@ -91,7 +94,7 @@ def _bands(bands: list[dict[str, Any]]) -> Iterator[Fault]:
     known.sort()
     for (lower, _, more), (upper, n, fewer) in itertools.pairwise(known):
         if upper == lower:
-            yield Fault(Place("bands", n, "up_to_watts"), f"repeats {upper:g}; give each band its own range")
+            yield Fault(Location("bands", n, "up_to_watts"), f"repeats {upper:g}; give each band its own range")
         elif fewer > more:
             cure = f"a busier office cannot allow more, so give at most {more}"
-            yield Fault(Place("bands", n, "nodes"), f"is more than in the band up to {lower:g} W; {cure}")
+            yield Fault(Location("bands", n, "nodes"), f"is more than in the band up to {lower:g} W; {cure}")

@@ -7,8 +7,8 @@ from urllib.parse import parse_qs, urlsplit
 
 from pydantic import AfterValidator, Field
 
+from wattherd.site.faults import suggest
 from wattherd.site.table import Faults, Name, Names, Table, Texts
-from wattherd.site.wording import suggest
 from wattherd_firmware.meters.models import MODELS, describe
 from wattherd_firmware.meters.p1 import line_settings
 

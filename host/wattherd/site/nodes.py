@@ -7,8 +7,8 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from wattherd.site.faults import suggest
 from wattherd.site.table import Faults, Name, Names, Table, Texts, Watts
-from wattherd.site.wording import suggest
 
 PLACEHOLDER = re.compile(r"(?<![$%])\{([a-z_]+)\}")
 PLACEHOLDERS = ("name", "address", "mac", "outlet")

@@ -12,14 +12,12 @@ from wattherd.common.formatting import count
 from wattherd.common.text import Decoded, decode
 from wattherd.errors import UserError
 from wattherd.site.crosscheck import crosscheck
+from wattherd.site.faults import Fault, LineIndex, Location, explain, key_of, parse_toml, suggest
 from wattherd.site.meters import clashes
 from wattherd.site.model import REPEATED, SINGLE, VERSION, Site
-from wattherd.site.places import Fault, Lines, Place
 from wattherd.site.pools import name_clashes
-from wattherd.site.syntax import parse_toml
 from wattherd.site.table import Table
 from wattherd.site.tariffs import unbilled, unfounded
-from wattherd.site.wording import explain, key_of, suggest
 
 MAX_BYTES = 8_000_000
 
@@ -70,7 +68,7 @@ def parse_site(text: str, path: Path = Path("site.toml")) -> Site:
     fields, faults = _tables(document)
     if not faults and not found:
         return Site(path, **fields)
-    lines = Lines(text)
+    lines = LineIndex(text)
     unread = {line for line, _ in broken}
     for fault in faults:
         line = lines.find(fault.place)
@@ -90,29 +88,29 @@ def _tables(document: dict[str, Any]) -> tuple[dict[str, Any], list[Fault]]:
         newer = type(version) is int and version > VERSION
         cure = "upgrade wattherd" if newer else f"write version = {VERSION}"
         text = f"is {version!r}, and this wattherd reads version {VERSION}; {cure}"
-        return {}, [Fault(Place(key="version"), text)]
+        return {}, [Fault(Location(key="version"), text)]
     fields: dict[str, Any] = {}
     faults: list[Fault] = []
     entries: dict[str, list[dict[str, Any]]] = {key: [] for key in REPEATED}
     for key, value in document.items():
         if key in SINGLE and isinstance(value, dict):
             field, model = SINGLE[key]
-            fields[field] = _table(model, value, Place(key), faults)
+            fields[field] = _table(model, value, Location(key), faults)
         elif key in REPEATED and isinstance(value, list) and all(isinstance(entry, dict) for entry in value):
             field, model = REPEATED[key]
             entries[key] = value
-            fields[field] = tuple(_table(model, entry, Place(key, n), faults) for n, entry in enumerate(value))
+            fields[field] = tuple(_table(model, entry, Location(key, n), faults) for n, entry in enumerate(value))
         elif key != "version":
-            faults.append(Fault(Place(key=key), _misplaced(key)))
+            faults.append(Fault(Location(key=key), _misplaced(key)))
             if key in REPEATED and isinstance(value, dict):
                 entries[key] = [value]
-    faults += [Fault(Place("meters", n, key), text) for n, key, text in clashes(fields.get("meters", ()))]
+    faults += [Fault(Location("meters", n, key), text) for n, key, text in clashes(fields.get("meters", ()))]
     taken = name_clashes(fields.get("pools", ()), fields.get("groups", ()))
-    faults += [Fault(Place("pools", n, "name"), text) for n, text in taken]
+    faults += [Fault(Location("pools", n, "name"), text) for n, text in taken]
     priced = unfounded(fields.get("tariff"), fields.get("feeds", ()), fields.get("rules", ()))
-    faults += [Fault(Place(table, n, key), text) for table, n, key, text in priced]
+    faults += [Fault(Location(table, n, key), text) for table, n, key, text in priced]
     billed = unbilled(fields.get("tariff"), fields.get("limits", ()))
-    faults += [Fault(Place(table, n, key), text) for table, n, key, text in billed]
+    faults += [Fault(Location(table, n, key), text) for table, n, key, text in billed]
     return fields, [*faults, *crosscheck(entries)]
 
 
@@ -124,7 +122,7 @@ def _misplaced(key: str) -> str:
     return f"is not a known table; {suggest(key, [*SINGLE, *REPEATED], 'tables')}"
 
 
-def _table(model: type[Table], entry: dict[str, Any], place: Place, faults: list[Fault]) -> Table | None:
+def _table(model: type[Table], entry: dict[str, Any], place: Location, faults: list[Fault]) -> Table | None:
     """The table, if it can be had. Where only optional keys are wrong, the rest is still checked without them."""
     wrong: set[object] = set()
     try:

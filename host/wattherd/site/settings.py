@@ -10,7 +10,7 @@ from wattherd.site.alerts import web_address
 from wattherd.site.table import Table, Watts
 
 
-def known_zone(name: str) -> str:
+def known_timezone(name: str) -> str:
     """The name, if it is a time zone's. Raises ValueError with the nearest one if not."""
     try:
         ZoneInfo(name)
@@ -24,7 +24,7 @@ def known_zone(name: str) -> str:
 
 class Settings(Table):
     name: str = Field(default="Site", max_length=200)
-    timezone: Annotated[str, AfterValidator(known_zone)] = "UTC"
+    timezone: Annotated[str, AfterValidator(known_timezone)] = "UTC"
     engine: Literal["builtin", "slurm"] = "builtin"
     sample_seconds: float = Field(default=10.0, ge=0.05, le=900)
     office_max_watts: Watts | None = None

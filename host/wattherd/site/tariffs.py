@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from wattherd.site.alerts import web_address
 from wattherd.site.hours import DAY_MINUTES, Hours
 from wattherd.site.limits import Limit
-from wattherd.site.settings import known_zone
+from wattherd.site.settings import known_timezone
 from wattherd.site.table import Faults, Table, Watts
 
 Signal = Literal["price", "carbon"]
@@ -111,7 +111,7 @@ class Feed(Table):
     dates: Literal["dmy", "mdy", "ymd"] | None = None
     decimal: Literal["point", "comma"] | None = None
     stamps: Literal["start", "end"] | None = None
-    timezone: Annotated[str, AfterValidator(known_zone)] | None = None
+    timezone: Annotated[str, AfterValidator(known_timezone)] | None = None
     url: Annotated[str, AfterValidator(web_address)] | None = None
     country: Literal["de", "at"] = "de"
     product: Code | None = None

@@ -14,10 +14,10 @@ NOT_POWER = {
     **dict.fromkeys(("a", "amp", "amps"), "is a current; multiply it by the voltage"),
 }
 EXAMPLE = "write a power such as 6.5 kW or 6500 W"
-LEAST_WITHOUT_UNIT = 100
+MIN_WATTS_WITHOUT_UNIT = 100
 
 
-def read_power(text: str, negative: bool = False, least_without_unit: float = LEAST_WITHOUT_UNIT) -> float:
+def parse_power(text: str, negative: bool = False, min_without_unit: float = MIN_WATTS_WITHOUT_UNIT) -> float:
     """Watts, from "6,5 kW", "6500" or "6 500 W". Raises ValueError with words that follow the field's name."""
     typed = unicodedata.normalize("NFKC", text[:100]).strip().replace("−", "-")
     found = re.fullmatch(r"([-+]?)\s*([0-9.,][0-9.,'\u2019 ]{0,24}?)\s*([A-Za-z/]*)", typed)
@@ -29,7 +29,7 @@ def read_power(text: str, negative: bool = False, least_without_unit: float = LE
     if unit.lower() not in UNITS or unit == "mW":
         raise ValueError(f'"{typed}" {NOT_POWER.get(unit.lower(), "has an unknown unit")}; {EXAMPLE}')
     watts = float(_number(digits, unit) * UNITS[unit.lower()])
-    if not unit and 0 < watts < least_without_unit:
+    if not unit and 0 < watts < min_without_unit:
         raise ValueError(f'"{typed}" needs its unit; write {typed} kW or {typed} W')
     if sign == "-" and not negative:
         raise ValueError("cannot be below zero")
@@ -53,8 +53,8 @@ def _number(digits: str, unit: str) -> Decimal:
     return Decimal(digits.replace(",", "."))
 
 
-def write_power(watts: float) -> str:
-    """Text for a form, which `read_power` reads back exactly."""
+def format_power(watts: float) -> str:
+    """Text for a form, which `parse_power` reads back exactly."""
     if abs(watts) >= 1000 and watts % 10 == 0:
         return f"{watts / 1000:.12g} kW"
     text = format(Decimal(repr(float(watts))).normalize(), "f")

@@ -18,11 +18,10 @@ from wattherd import __version__
 from wattherd.common.formatting import some
 from wattherd.errors import UserError
 from wattherd.loads import LoadOptions
-from wattherd.loads.files import file_bytes
-from wattherd.loads.intervals import intervals
-from wattherd.loads.notes import Notes, quoted
-from wattherd.loads.series import Series, in_order
-from wattherd.loads.sources import read_series
+from wattherd.loads.context import ParseContext, quoted
+from wattherd.loads.files import read_bytes
+from wattherd.loads.read import read_series
+from wattherd.loads.series import RawSeries, sort_series, to_intervals
 from wattherd.series.intervals import IntervalSeries
 from wattherd.series.localtime import DAY, HOUR, format_time
 from wattherd.site import Site
@@ -147,18 +146,18 @@ class FileSource:
     def _read(self) -> None:
         feed = self._feed
         options = LoadOptions(dates=feed.dates, decimal=feed.decimal, stamps=feed.stamps, sheet=feed.sheet)
-        notes = Notes(str(self._path), self._zone, options)
+        context = ParseContext(str(self._path), self._zone, options)
         with np.errstate(all="ignore"):
-            series = _column(read_series(file_bytes(self._path), notes), feed, notes)
-            _check_unit(series.name, feed, notes)
+            series = _column(read_series(read_bytes(self._path), context), feed, context)
+            _check_unit(series.name, feed, context)
             series.side = series.side or "start"
-            starts, ends, values = intervals(series, in_order(series, notes), notes)
+            starts, ends, values = to_intervals(series, sort_series(series, context), context)
         if not len(values) or not np.abs(values).max() < 1e9:
-            raise notes.refusal(f"has no figures in {quoted(series.name)} that can be a {feed.signal}; check --column")
+            raise context.error(f"has no figures in {quoted(series.name)} that can be a {feed.signal}; check --column")
         if len(gaps := np.flatnonzero(starts[1:] > ends[:-1])):
-            notes.warn(f"It has gaps: {len(gaps):,}, the first from {notes.when(ends[gaps[0]])}.")
+            context.warn(f"It has gaps: {len(gaps):,}, the first from {context.format_time(ends[gaps[0]])}.")
         self.slots = IntervalSeries(starts, ends, values * feed.scale / (1000 if feed.per == "MWh" else 1))
-        self.warnings = tuple(map(_with_keys, dict.fromkeys([*notes.warnings, *series.doubts])))
+        self.warnings = tuple(map(_with_keys, dict.fromkeys([*context.warnings, *series.warnings])))
 
 
 def _with_keys(text: str) -> str:
@@ -166,7 +165,7 @@ def _with_keys(text: str) -> str:
     return _FLAG.sub(lambda flag: f'{flag[1]} = "{flag[2] or "…"}" in [[feeds]]', text)
 
 
-def _column(found: list[Series], feed: Feed, notes: Notes) -> Series:
+def _column(found: list[RawSeries], feed: Feed, context: ParseContext) -> RawSeries:
     names = some([quoted(series.name) for series in found], 8)
     if feed.column:
         exact = [series for series in found if series.name.casefold() == feed.column.casefold()]
@@ -174,18 +173,18 @@ def _column(found: list[Series], feed: Feed, notes: Notes) -> Series:
     elif len(found) > 1:
         found = [series for series in found if re.search(_HEADINGS[feed.signal], series.name, re.IGNORECASE)]
     if len(found) != 1:
-        raise notes.refusal(f"has the columns {names}; name the one to read with --column")
+        raise context.error(f"has the columns {names}; name the one to read with --column")
     return found[0]
 
 
-def _check_unit(name: str, feed: Feed, notes: Notes) -> None:
+def _check_unit(name: str, feed: Feed, context: ParseContext) -> None:
     stated = re.search(r"(?:/|per)[ _]?([km]wh)", name, re.IGNORECASE)
     if stated and feed.per and stated[1].lower() != feed.per.lower():
-        raise notes.refusal(
+        raise context.error(
             f'has prices under {quoted(name)}, but its [[feeds]] table says per = "{feed.per}"; mend that'
         )
     if feed.per and _HUNDREDTHS.search(name) and "scale" not in feed.model_fields_set:
-        raise notes.refusal(f"has prices in hundredths, under {quoted(name)}; add scale = 0.01 to its [[feeds]] table")
+        raise context.error(f"has prices in hundredths, under {quoted(name)}; add scale = 0.01 to its [[feeds]] table")
 
 
 WEEK = 7 * DAY

@@ -16,7 +16,7 @@ from wattherd.site import Site, SiteError, parse_site
 from wattherd.site.edit import rewrite, set_entries
 from wattherd.site.hours import DAYS
 from wattherd.site.limits import Band, Limit
-from wattherd.site.units import write_power
+from wattherd.site.units import format_power
 from wattherd.web.auth.database import Database
 
 RuleEntry = dict[str, Any]
@@ -101,7 +101,7 @@ def _by_row(fault: str, path: Path) -> str:
 def limit_words(entry: RuleEntry) -> str:
     minutes = entry.get("window_minutes")
     parts = [
-        write_power(entry["watts"]),
+        format_power(entry["watts"]),
         f"on {'rolling ' if entry.get('rolling') else ''}{minutes:g}-minute means" if minutes else "on every reading",
         entry.get("meter") and f"at {entry['meter']}",
         entry.get("nodes") and f"for {some(entry['nodes'].split(','))}",
@@ -114,7 +114,7 @@ def limit_words(entry: RuleEntry) -> str:
 
 
 def band_words(entry: RuleEntry) -> str:
-    return f"{count(entry['nodes'], 'node')} with the office up to {write_power(entry['up_to_watts'])}"
+    return f"{count(entry['nodes'], 'node')} with the office up to {format_power(entry['up_to_watts'])}"
 
 
 def differences(before: Rules, after: Rules, done: bool = True) -> list[str]:

@@ -9,14 +9,14 @@ from wattherd.common.formatting import some
 from wattherd.errors import UserError
 from wattherd.model.overrides import MAX_DAYS, Override, OverrideKind
 from wattherd.site import hostlist
-from wattherd.site.units import read_power
+from wattherd.site.units import parse_power
 from wattherd.web.api.routing import RequestModel, api
 from wattherd.web.auth.access import current_user
 from wattherd.web.context import host
 
 blueprint = flask.Blueprint("overrides_api", __name__)
 Minutes = Annotated[float, Field(gt=0, le=MAX_DAYS * 1440)]
-Power = Annotated[float, BeforeValidator(lambda given: read_power(given) if isinstance(given, str) else given)]
+Power = Annotated[float, BeforeValidator(lambda given: parse_power(given) if isinstance(given, str) else given)]
 
 
 class NewOverride(RequestModel):

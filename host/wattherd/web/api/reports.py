@@ -15,7 +15,7 @@ from wattherd.loads import LoadOptions
 from wattherd.report import build, tables
 from wattherd.report.build import Report, ReportOptions
 from wattherd.site.meters import MAX_TIMING_SECONDS
-from wattherd.site.settings import known_zone
+from wattherd.site.settings import known_timezone
 from wattherd.web.api.routing import RequestModel, api
 from wattherd.web.auth.access import current_user
 from wattherd.web.context import host, services
@@ -58,7 +58,7 @@ class SweepQuery(Period, MeterChoice):
 class Doubts(MeterChoice):
     """The flags of `wattherd load`, and the meter to play."""
 
-    timezone: Annotated[Word, AfterValidator(known_zone)] | None = None
+    timezone: Annotated[Word, AfterValidator(known_timezone)] | None = None
     unit: Word | None = None
     values: Word | None = None
     stamps: Word | None = None

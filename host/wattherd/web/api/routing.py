@@ -20,7 +20,7 @@ import flask
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from wattherd.errors import UserError
-from wattherd.site.wording import explain, key_of
+from wattherd.site.faults import explain, key_of
 from wattherd.web.auth.access import requires_role
 from wattherd.web.auth.accounts import Role
 

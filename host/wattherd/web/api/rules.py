@@ -5,7 +5,7 @@ from pydantic import Field
 
 from wattherd.site import parse_site
 from wattherd.site.read import read_text
-from wattherd.site.units import read_power
+from wattherd.site.units import parse_power
 from wattherd.web.api.routing import RequestModel, api
 from wattherd.web.auth.access import current_user
 from wattherd.web.context import host, services
@@ -30,7 +30,7 @@ def _in_watts(given: list[Given], noun: str, key: str) -> list[RuleEntry]:
     for number, entry in enumerate(entries, 1):
         if isinstance(typed := entry.get(key), str):
             try:
-                entry[key] = read_power(typed, negative=True)
+                entry[key] = parse_power(typed, negative=True)
             except ValueError as error:
                 raise InvalidRulesError([f"{noun} {number}: {key} {error}"]) from None
     return entries

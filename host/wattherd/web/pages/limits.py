@@ -12,7 +12,7 @@ from werkzeug.datastructures import MultiDict
 
 from wattherd.errors import UserError
 from wattherd.site.hours import EVERY_DAY, Hours
-from wattherd.site.units import read_power, write_power
+from wattherd.site.units import format_power, parse_power
 from wattherd.web.api import rules as api_rules
 from wattherd.web.api.rules import NewRules
 from wattherd.web.auth.access import requires_role
@@ -146,14 +146,14 @@ def _days(days: list[int]) -> str:
 
 READERS: dict[str, dict[str, Callable[[Any], Any]]] = {
     "limit": {
-        "watts": read_power,
+        "watts": parse_power,
         "window_minutes": _minutes,
         "days": _days,
         "rolling": bool,
         "follow_bill": bool,
         "to": lambda text: "24:00" if text == "00:00" else text,
     },
-    "band": {"up_to_watts": lambda text: read_power(text, negative=True), "nodes": _whole},
+    "band": {"up_to_watts": lambda text: parse_power(text, negative=True), "nodes": _whole},
 }
 
 
@@ -170,14 +170,14 @@ class RuleForm:
             {
                 **BLANK["limit"],
                 **entry,
-                "watts": write_power(entry["watts"]),
+                "watts": format_power(entry["watts"]),
                 "window_minutes": f"{entry.get('window_minutes', 0):.12g}",
                 "days": sorted(Hours.model_validate({"days": entry.get("days", "Mon-Sun")}).days),
                 **{key: entry.get(key, "").replace("24:00", "00:00") for key in ("from", "to")},
             }
             for entry in rules.limits
         ]
-        bands = [{**entry, "up_to_watts": write_power(entry["up_to_watts"])} for entry in rules.bands]
+        bands = [{**entry, "up_to_watts": format_power(entry["up_to_watts"])} for entry in rules.bands]
         return cls(revision, {"limit": limits, "band": bands})
 
     @classmethod

@@ -7,7 +7,7 @@ import flask
 from werkzeug import Response
 
 from wattherd.errors import UserError
-from wattherd.site.units import read_power
+from wattherd.site.units import parse_power
 from wattherd.web.api import overrides
 from wattherd.web.api.overrides import NewOverride
 from wattherd.web.api.routing import validate
@@ -53,7 +53,7 @@ def _wanted() -> NewOverride:
     }
     if form_field("kind") == "cap":
         try:
-            fields["watts"] = read_power(form_field("watts"))
+            fields["watts"] = parse_power(form_field("watts"))
         except ValueError as error:
             raise UserError(f"the power {error}") from None
         times = (form_field(key) for key in ("day", "from", "until", "last_day"))

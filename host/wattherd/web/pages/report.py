@@ -9,7 +9,7 @@ from werkzeug import Response
 from werkzeug.datastructures import MultiDict
 
 from wattherd.errors import UserError
-from wattherd.loads.options import CHOICES
+from wattherd.loads.context import CHOICES
 from wattherd.report import page as report_page
 from wattherd.report.formatting import meters_words
 from wattherd.simulation.meters import played_meters

@@ -5,13 +5,17 @@ import re
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 
 import numpy as np
 
-from wattherd.loads.notes import Notes
-from wattherd.loads.series import Series
-from wattherd.loads.stamps import EARLIEST, LATEST, Stamps
+from wattherd.loads.columns import number, plain
+from wattherd.loads.context import ParseContext, quoted
+from wattherd.loads.series import RawSeries
+from wattherd.loads.tables import split_rows
+from wattherd.loads.timestamps import DAY, EARLIEST, LATEST, Timestamps
+from wattherd.loads.vocabulary import unit_of
 
 _UNITS = {72: "Wh", 38: "W"}
 _DIRECTIONS = {1: "import", 4: "net from grid", 19: "export"}
@@ -20,7 +24,7 @@ _OPENING = re.compile(r"<((?:\w{1,20}:)?)IntervalReading>")
 
 
 @dataclass
-class Entry:
+class AtomEntry:
     links: dict[str, list[str]] = field(default_factory=dict)
     reading_type: dict[str, float] | None = None
     readings: "array[float]" = field(default_factory=lambda: array("d"))
@@ -30,16 +34,16 @@ class Entry:
         return self.links.get(relation, [""])[0]
 
 
-def green_button_series(text: str, notes: Notes) -> list[Series]:
+def green_button_series(text: str, context: ParseContext) -> list[RawSeries]:
     if "<!DOCTYPE" in text or "<!ENTITY" in text:
-        raise notes.refusal("is a web page, or XML with a DOCTYPE; download the Green Button XML, CSV or xlsx file")
+        raise context.error("is a web page, or XML with a DOCTYPE; download the Green Button XML, CSV or xlsx file")
     try:
         entries = list(_entries(text))
     except ParseError as error:
-        raise notes.refusal(f"is not whole XML ({error}); download it again") from None
+        raise context.error(f"is not whole XML ({error}); download it again") from None
     if not any(entry.readings for entry in entries):
-        raise notes.refusal("is XML with no Green Button readings; download the interval data, or a CSV or xlsx file")
-    notes.say("Green Button XML")
+        raise context.error("is XML with no Green Button readings; download the interval data, or a CSV or xlsx file")
+    context.note("Green Button XML")
     groups: dict[tuple[str, int], tuple[dict[str, float], array[float]]] = {}
     types = {entry.link("self"): entry.reading_type for entry in entries if entry.reading_type is not None}
     owners = {link: entry for entry in entries if not entry.readings for link in entry.links.get("related", ())}
@@ -47,7 +51,7 @@ def green_button_series(text: str, notes: Notes) -> list[Series]:
     for entry in entries:
         latest = latest if entry.reading_type is None else entry.reading_type
         if entry.readings:
-            owner = owners.get(entry.link("up")) or owners.get(entry.link("self").rpartition("/")[0]) or Entry()
+            owner = owners.get(entry.link("up")) or owners.get(entry.link("self").rpartition("/")[0]) or AtomEntry()
             kind = next((types[link] for link in owner.links.get("related", ()) if link in types), latest)
             groups.setdefault((owner.link("self"), id(kind)), (kind, array("d")))[1].extend(entry.readings)
     electric = [
@@ -56,22 +60,22 @@ def green_button_series(text: str, notes: Notes) -> list[Series]:
         if kind.get("uom", 72) in _UNITS and kind.get("commodity") not in _GAS_AND_WATER
     ]
     if not electric:
-        raise notes.refusal("has no readings in Wh or W; download the electricity meter's data")
+        raise context.error("has no readings in Wh or W; download the electricity meter's data")
     return [
         _series(kind, readings, f" {n}" if len(electric) > 1 else "") for n, (kind, readings) in enumerate(electric, 1)
     ]
 
 
-def _series(kind: dict[str, float], readings: "array[float]", number: str) -> Series:
+def _series(kind: dict[str, float], readings: "array[float]", number: str) -> RawSeries:
     starts, lengths, values = np.array(readings).reshape(-1, 3).T
     starts = np.where((starts >= EARLIEST) & (starts < LATEST), starts, np.nan)
     utc = np.zeros_like(starts)
     power = min(max(kind.get("powerOfTenMultiplier", 0), -12), 12)
     name = _DIRECTIONS.get(int(kind.get("flowDirection", 1)), "energy") + number
     unit = _UNITS.get(int(kind.get("uom", 0)))
-    ends = Stamps(starts + np.where((lengths > 0) & (lengths < 4e7), lengths, np.nan), utc)
+    ends = Timestamps(starts + np.where((lengths > 0) & (lengths < 4e7), lengths, np.nan), utc)
     counter = None if kind.get("accumulationBehaviour") in (1, 3) else False
-    return Series(name, Stamps(starts, utc), values * 10**power, unit, "start", ends, counter)
+    return RawSeries(name, Timestamps(starts, utc), values * 10**power, unit, "start", ends, counter)
 
 
 def _number(text: str | None) -> float:
@@ -117,8 +121,8 @@ def _without_runs(text: str) -> tuple[str, list[bytes]]:
     return "".join([*parts, text[at:]]), runs
 
 
-def _entries(text: str) -> Iterator[Entry]:
-    entry = Entry()
+def _entries(text: str) -> Iterator[AtomEntry]:
+    entry = AtomEntry()
     text, runs = _without_runs(text)
     numbered = {str(n): run for n, run in enumerate(runs)}
     for element in _elements(text):
@@ -140,6 +144,60 @@ def _entries(text: str) -> Iterator[Entry]:
             entry.reading_type = {key: value for key, value in stated.items() if not math.isnan(value)}
         elif name == "entry":
             yield entry
-            entry = Entry()
+            entry = AtomEntry()
         element.clear()
     yield entry
+
+
+# JOINED: NEM12, the Australian market's file of interval data.
+
+
+MARKET_OFFSET = 10 * 3600
+_STREAM_THEN_DAY = re.compile(r'^"?200(?:\.0)?"?([,;\t]).*\n(?:[\s,;]*\n)?"?300(?:\.0)?"?\1', re.MULTILINE)
+_NEM12_DIRECTIONS = {"E": "import", "B": "export"}
+
+
+def nem12_rows(text: str) -> list[list[str]] | None:
+    """Its rows, if the text is NEM12."""
+    match = _STREAM_THEN_DAY.search(text[:20000])
+    return list(split_rows(text, match[1])) if match else None
+
+
+def nem12_series(rows: list[list[str]], context: ParseContext) -> list[RawSeries]:
+    context.note("NEM12")
+    streams: dict[tuple[str, str | None], dict[float, list[float]]] = {}
+    days, count = None, 0
+    for n, cells in enumerate(rows, 1):
+        row = [plain(cell).strip().removesuffix(".0") for cell in cells]
+        if row[:1] == ["200"]:
+            if len(row) < 9 or (minutes := number(row[8], ".")) not in (1, 5, 10, 15, 30, 60):
+                raise context.error("a 200 record lacks its interval length; export the file again", n)
+            direction, unit = _NEM12_DIRECTIONS.get(row[4][:1].upper()), unit_of(row[7])
+            days = streams.setdefault((f"{direction} {row[4]} of {row[1]}", unit), {}) if direction else None
+            count = round(1440 / minutes)
+        elif row[:1] == ["300"] and days is not None:
+            midnight, values = _day(row, count, n, context)
+            days[midnight] = values  # a day that is sent again replaces the first
+    return [_nem12_stream(name, unit, days) for (name, unit), days in streams.items() if days]
+
+
+def _day(row: list[str], count: int, n: int, context: ParseContext) -> tuple[float, list[float]]:
+    try:
+        day = datetime.strptime("".join(row[1:2]).strip(), "%Y%m%d").replace(tzinfo=UTC)
+    except ValueError:
+        day = datetime.min
+    if not 1990 <= day.year < 2100:
+        raise context.error(f"{quoted(''.join(row[1:2]))} is not a date such as 20240131; export the file again", n)
+    quality = "".join(row[2 + count : 3 + count]).strip()
+    if len(row) < 2 + count or (quality and not quality[0].isalpha()):
+        raise context.error(f"a 300 record does not have its {count} values; export the file again", n)
+    mark = "," if any("," in cell for cell in row[2 : 2 + count]) else "."
+    return day.timestamp(), [np.nan if quality == "N" else number(cell, mark) for cell in row[2 : 2 + count]]
+
+
+def _nem12_stream(name: str, unit: str | None, days: dict[float, list[float]]) -> RawSeries:
+    edges = [midnight + np.linspace(0, DAY, len(values) + 1) for midnight, values in days.items()]
+    starts, ends = np.concatenate([day[:-1] for day in edges]), np.concatenate([day[1:] for day in edges])
+    offset = np.full_like(starts, MARKET_OFFSET)
+    values = np.concatenate(list(days.values()))
+    return RawSeries(name, Timestamps(starts, offset), values, unit, "start", Timestamps(ends, offset), counter=False)

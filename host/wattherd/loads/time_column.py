@@ -1,30 +1,39 @@
 """Finds when each row of a table is, from whichever columns say so."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal
+from datetime import tzinfo
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from wattherd.loads import clock, vocabulary
-from wattherd.loads.columns import Bools, Column, Floats, bare
-from wattherd.loads.formats import kind_of, numeric_kind
-from wattherd.loads.notes import Notes, quoted
-from wattherd.loads.numbers import evidence, number, parse_numbers
-from wattherd.loads.stamps import DAY, EARLIEST, LATEST, Stamps, days_since_1970, numeric_stamps, parse_stamps
-from wattherd.loads.tables import Table
-from wattherd.loads.zones import name_zone
-
-Side = Literal["start", "end"]
+from wattherd.loads import timestamps, vocabulary
+from wattherd.loads.columns import Bools, Column, Floats, bare, evidence, number, numbered, parse_numbers
+from wattherd.loads.context import ParseContext, quoted
+from wattherd.loads.tables import DataTable
+from wattherd.loads.timestamps import (
+    DAY,
+    EARLIEST,
+    LATEST,
+    ZONES,
+    Side,
+    Timestamps,
+    days_since_1970,
+    kind_of,
+    numeric_kind,
+    numeric_stamps,
+    parse_stamps,
+)
 
 
 @dataclass(eq=False)
-class Axis:
-    stamps: Stamps
+class TimeAxis:
+    stamps: Timestamps
     columns: list[Column]
     side: Side | None = None
     """Which end of its interval a stamp is, if the file says."""
-    ends: Stamps | None = None
+    ends: Timestamps | None = None
     spent: list[Column] = field(default_factory=list)
     """Every column that holds a time, and so holds no value."""
 
@@ -33,10 +42,10 @@ class Axis:
         return " ".join(column.name for column in self.columns)
 
 
-def find_axis(table: Table, notes: Notes) -> Axis | None:
+def find_axis(table: DataTable, context: ParseContext) -> TimeAxis | None:
     kinds = {column: _kind(column) for column in table.columns}
     dated = [column for column, kind in kinds.items() if kind in ("stamp", "date")]
-    axes = [Axis(parse_stamps(column, notes), [column]) for column in dated[:4]]
+    axes = [TimeAxis(parse_stamps(column, context), [column]) for column in dated[:4]]
     if not any(np.ptp(axis.stamps.wall[~np.isnan(axis.stamps.wall)]) for axis in axes if _known(axis)):
         axes = _from_numbers(table) or axes
     axes = [axis for axis in axes if _known(axis)]
@@ -46,9 +55,9 @@ def find_axis(table: Table, notes: Notes) -> Axis | None:
     spent = [*dated, *clocks, *(column for axis in axes for column in axis.columns)]
     days = [axis for axis in axes if not np.nanmax(axis.stamps.wall % DAY)]
     if days and clocks:
-        axes = [axis for axis in axes if axis not in days] + _with_clocks(days, clocks[:4], notes)
+        axes = [axis for axis in axes if axis not in days] + _with_clocks(days, clocks[:4], context)
     elif days and len(days) == len(axes):
-        _add_slots(days[0], [column for column in table.columns if column not in spent], notes)
+        _add_slots(days[0], [column for column in table.columns if column not in spent], context)
     for axis in axes:
         _name_side(axis)
         name_zone(axis.stamps, axis.name, table)
@@ -61,7 +70,7 @@ def find_axis(table: Table, notes: Notes) -> Axis | None:
     return axis
 
 
-def _known(axis: Axis) -> bool:
+def _known(axis: TimeAxis) -> bool:
     return not np.isnan(axis.stamps.wall).all()
 
 
@@ -74,14 +83,14 @@ def _values(column: Column) -> Floats:
     return parse_numbers(column, evidence(column).mark or ".")[0]
 
 
-def _from_numbers(table: Table) -> list[Axis]:
+def _from_numbers(table: DataTable) -> list[TimeAxis]:
     named = {
         words: next((column for column in table.columns if words(column.name)), None)
         for words in (vocabulary.YEAR, vocabulary.MONTH, vocabulary.DAY_OF_MONTH)
     }
     if len(parts := [column for column in dict.fromkeys(named.values()) if column]) == 3:
         wall = days_since_1970(*map(_values, parts)) * DAY
-        return [Axis(Stamps(wall, np.full_like(wall, np.nan)), parts)]
+        return [TimeAxis(Timestamps(wall, np.full_like(wall, np.nan)), parts)]
     axes = []
     for column in table.columns[:40]:
         kinds = Counter(numeric_kind(number(cell, ".")) for cell in column.sample)
@@ -89,17 +98,17 @@ def _from_numbers(table: Table) -> list[Axis]:
         if timed and not vocabulary.unit_of(column.name) and kinds[None] < len(column.sample) / 2:
             values = _values(column)
             if not np.isnan(values).all() and numeric_kind(float(np.nanmedian(values))):
-                axes.append(Axis(numeric_stamps(values), [column]))
+                axes.append(TimeAxis(numeric_stamps(values), [column]))
     return axes
 
 
-def _with_clocks(days: list[Axis], clocks: list[Column], notes: Notes) -> list[Axis]:
+def _with_clocks(days: list[TimeAxis], clocks: list[Column], context: ParseContext) -> list[TimeAxis]:
     """Each time of day, joined to its own date, or else to the one date that there is."""
     days = [day for day in days if np.nanmax(day.stamps.wall) > np.nanmin(day.stamps.wall)] or days
     axes = []
     for n, column in enumerate(clocks):
         day = days[n] if len(days) == len(clocks) else days[0]
-        times = parse_stamps(column, notes, dated=False)
+        times = parse_stamps(column, context, dated=False)
         dates = _filled_down(day.stamps.wall, day.columns[0])
         wall = dates + times.wall
         if np.nanmean(np.append(np.sign(np.diff(wall)), 0)) > 0:
@@ -107,7 +116,7 @@ def _with_clocks(days: list[Axis], clocks: list[Column], notes: Notes) -> list[A
             closing = (times.wall[1:] == 0) & (times.wall[:-1] >= DAY - 3600) & (dates[1:] == dates[:-1])
             wall[1:][closing & (np.append(dates[2:], np.inf) != dates[1:])] += DAY
         offset = np.where(np.isnan(times.offset), day.stamps.offset, times.offset)
-        axes.append(Axis(Stamps(wall, offset, times.ranges), [*day.columns, column]))
+        axes.append(TimeAxis(Timestamps(wall, offset, times.ranges), [*day.columns, column]))
     return axes
 
 
@@ -120,7 +129,7 @@ def _filled_down(dates: Floats, column: Column) -> Floats:
     return filled
 
 
-def _add_slots(axis: Axis, columns: list[Column], notes: Notes) -> None:
+def _add_slots(axis: TimeAxis, columns: list[Column], context: ParseContext) -> None:
     """Adds a time of day that is written as a number: a part of a day, an hour, HHMM(SS), or an interval's number."""
     timed = (
         c for c in columns if vocabulary.TIME(c.name) and not vocabulary.unit_of(c.name) and len(set(c.sample)) > 1
@@ -145,7 +154,7 @@ def _add_slots(axis: Axis, columns: list[Column], notes: Notes) -> None:
         step = 3600 if most <= 25 else 1800 if most <= 50 else 900 if most <= 100 else 300
         seconds, axis.side = (values - (least >= 1)) * step, "start"
         if least >= 1:
-            _count_from_midnight(axis.stamps, seconds + step, notes)
+            _count_from_midnight(axis.stamps, seconds + step, context)
     axis.stamps.wall = days + seconds
     axis.columns.append(column)
 
@@ -156,23 +165,23 @@ def _hundredths_are_minutes(hours: Floats) -> bool:
     return max(hundredths) < 60 and not hundredths <= {0, 50}
 
 
-def _count_from_midnight(days: Stamps, ends: Floats, notes: Notes) -> None:
+def _count_from_midnight(days: Timestamps, ends: Floats, context: ParseContext) -> None:
     """Numbered intervals run on through a clock change, if their day has just as many as it is long."""
-    for day, length, offset in odd_days(days.wall, notes):
+    for day, length, offset in odd_days(days.wall, context):
         if np.nanmax(ends[rows := days.wall == day], initial=0) == length:
             days.offset[rows] = offset
 
 
-def odd_days(midnights: Floats, notes: Notes) -> list[tuple[float, float, float]]:
+def odd_days(midnights: Floats, context: ParseContext) -> list[tuple[float, float, float]]:
     """The days on which the clocks change: each one's midnight, its length, and its offset at the start."""
     days = np.unique(midnights[~np.isnan(midnights)])
-    if notes.zone is None or not len(days):
+    if context.zone is None or not len(days):
         return []
-    early, late = clock.offsets(days, notes.zone), clock.offsets(days + DAY, notes.zone)
+    early, late = timestamps.offsets(days, context.zone), timestamps.offsets(days + DAY, context.zone)
     return [(day, DAY + a - b, a) for day, a, b in zip(days, early, late, strict=True) if a != b]
 
 
-def _name_side(axis: Axis) -> None:
+def _name_side(axis: TimeAxis) -> None:
     starts, ends = vocabulary.START(axis.name), vocabulary.END(axis.name)
     times = axis.stamps.wall[~np.isnan(axis.stamps.wall)]
     if len(times) > 3 and (times % 300 == 299).all():  # 00:14:59 is the last second of its interval
@@ -182,7 +191,7 @@ def _name_side(axis: Axis) -> None:
         axis.side = axis.side or ("start" if axis.stamps.ranges or starts else "end")
 
 
-def _best(axes: list[Axis]) -> Axis:
+def _best(axes: list[TimeAxis]) -> TimeAxis:
     """The column that tells most rows apart, with the ends of the intervals if another column has them."""
     if len(axes) == 1:
         return axes[0]
@@ -196,17 +205,76 @@ def _best(axes: list[Axis]) -> Axis:
     return start or end or axes[0]
 
 
-def check_rows(table: Table, axis: Axis, valued: Bools, notes: Notes) -> None:
+def check_rows(table: DataTable, axis: TimeAxis, valued: Bools, context: ParseContext) -> None:
     """Rows with a value and no time are left out. Totals and footnotes are expected; others are told of."""
     timeless = np.isnan(axis.stamps.wall)
     last = np.flatnonzero(~timeless)[-1]
     lost = np.flatnonzero(timeless & valued).tolist()
     column = axis.columns[0]
     if lost and lost[0] > last and len(lost) < 10 and not any(kind_of(column[row]) for row in lost):
-        notes.say("totals below the table left out")
+        context.note("totals below the table left out")
     elif lost:
         row, cell = table.first_row + lost[0], quoted(" ".join(column[lost[0]] for column in axis.columns))
         if len(lost) > 0.2 * np.count_nonzero(valued):
-            cure = "check --dates" if notes.options.dates else "write times such as 2024-01-31 23:45"
-            raise notes.refusal(f"{cell} is not a time from 1990 to 2099, nor are {len(lost) - 1:,} more; {cure}", row)
-        notes.warn(f"Rows with no readable time were left out: {len(lost):,}, the first at row {row} ({cell}).")
+            cure = "check --dates" if context.options.dates else "write times such as 2024-01-31 23:45"
+            raise context.error(f"{cell} is not a time from 1990 to 2099, nor are {len(lost) - 1:,} more; {cure}", row)
+        context.warn(f"Rows with no readable time were left out: {len(lost):,}, the first at row {row} ({cell}).")
+
+
+# JOINED: The time zone that a table names: in the header of its times, in a column of its own, or in its title.
+
+
+_SHIFT = r" ?(?P<sign>[+-])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?"
+_NAMED = re.compile(rf"(?<![a-z])(?P<word>utc|gmt|cet|mez|aest)(?![a-z])(?:{_SHIFT})?", re.IGNORECASE)
+_CELL = re.compile(rf"(?P<word>[a-z]{{0,4}})(?:{_SHIFT})?", re.IGNORECASE)
+_PLACE = re.compile(r"(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific|US)(?:/[A-Z][\w-]{1,30}){1,2}")
+_SAYS_ZONE = re.compile(r"(?:zone\b|fuseau|\btz\b|\btimes\b|offset).*", re.IGNORECASE)
+# The zones of Windows, such as "(UTC+01:00) Amsterdam", give the offset of the winter alone.
+_WINDOWS = re.compile(r"\((?:UTC|GMT)[^()]*\) ?[A-Z][a-z]")
+
+
+def name_zone(stamps: Timestamps, header: str, table: DataTable) -> None:
+    """Gives the stamps that name no zone the one that the table names, if it does."""
+    if not np.isnan(stamps.offset).any() or _from_text(stamps, header):
+        return
+    if re.search("lo[ck]al", header, re.IGNORECASE) and "UTC" in " ".join(column.name for column in table.columns):
+        return
+    for column in table.columns[:40]:
+        cells = set(column.sample)
+        if _SAYS_ZONE.search(column.name.replace("_", " ")) and cells:
+            if len(cells) == 1 and _from_text(stamps, min(cells)):
+                return
+            if not np.isnan([_offset(cell) for cell in cells]).any():
+                texts, which = numbered(column)
+                stated = np.array([_offset(bare(text)) for text in texts])[which]
+                stamps.offset = np.where(np.isnan(stamps.offset), stated, stamps.offset)
+                return
+    if said := _SAYS_ZONE.search(table.title):
+        _from_text(stamps, said[0])
+
+
+def _from_text(stamps: Timestamps, text: str) -> bool:
+    if place := _place(text):
+        stamps.zone = place
+    elif not (match := _NAMED.search(text)) or _WINDOWS.search(text):
+        return False
+    elif ZONES[match["word"].lower()] == 1 and not match["sign"]:
+        stamps.zone = ZoneInfo("Europe/Brussels")  # people write CET for Central European time all year round
+    else:
+        stamps.offset[np.isnan(stamps.offset)] = _offset(match[0])
+    return True
+
+
+def _place(text: str) -> tzinfo | None:
+    try:
+        return ZoneInfo(match[0]) if (match := _PLACE.search(text)) else None
+    except (KeyError, ValueError, OSError):
+        return None
+
+
+def _offset(text: str) -> float:
+    """Seconds east of UTC, from "CEST", "UTC+2" or "+02:00". NaN if it is none of those."""
+    match = _CELL.fullmatch(text)
+    if match and match["sign"]:
+        return (int(match["hours"]) * 3600 + int(match["minutes"] or 0) * 60) * (-1 if match["sign"] == "-" else 1)
+    return 3600 * ZONES.get(text.lower(), np.nan)

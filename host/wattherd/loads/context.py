@@ -1,7 +1,9 @@
 """What a person can say about an export, where the file leaves a doubt."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, tzinfo
 
+from wattherd.common.formatting import one_line
 from wattherd.errors import UserError
 
 CHOICES = {
@@ -41,3 +43,36 @@ class LoadOptions:
         for name, choices in CHOICES.items():
             if getattr(self, name) not in (None, *choices):
                 raise UserError(f"{name} must be one of {', '.join(choices)}")
+
+
+# JOINED: What one reading of one file is told, and what it has to say.
+
+
+@dataclass
+class ParseContext:
+    name: str
+    """The file, as messages call it."""
+    zone: tzinfo | None = None
+    options: LoadOptions = field(default_factory=LoadOptions)
+    understood: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def note(self, phrase: str) -> None:
+        if phrase not in self.understood:
+            self.understood.append(phrase)
+
+    def warn(self, sentence: str) -> None:
+        if sentence not in self.warnings:
+            self.warnings.append(sentence)
+
+    def error(self, text: str, row: int | None = None) -> UserError:
+        return UserError(f"{self.name}: {f'row {row}: ' if row else ''}{text}")
+
+    def format_time(self, time: float) -> str:
+        return datetime.fromtimestamp(time, self.zone or UTC).strftime("%Y-%m-%d %H:%M")
+
+
+def quoted(text: str) -> str:
+    """A little of the file's own text, safe to print."""
+    plain = one_line(text[:70]).strip()
+    return f'"{plain}{"…" if len(text) > 70 else ""}"'

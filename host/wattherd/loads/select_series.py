@@ -8,44 +8,44 @@ import numpy as np
 from wattherd.common.formatting import some
 from wattherd.errors import UserError
 from wattherd.loads import vocabulary
-from wattherd.loads.notes import Notes, quoted
-from wattherd.loads.power import Power, to_power
-from wattherd.loads.series import Series
+from wattherd.loads.context import ParseContext, quoted
+from wattherd.loads.power import PowerSeries, to_power
+from wattherd.loads.series import RawSeries
 from wattherd.loads.vocabulary import EXPORT, IMPORT, is_export, is_solar, words_of
 
 
-def choose(found: list[Series], notes: Notes) -> tuple[list[Power], list[Power]]:
+def choose(found: list[RawSeries], context: ParseContext) -> tuple[list[PowerSeries], list[PowerSeries]]:
     """What is drawn from the grid, and what is fed back. The members of each list add up."""
-    if notes.options.columns:
-        named = _convert(_named(found, notes), notes)
+    if context.options.columns:
+        named = _convert(_named(found, context), context)
         drawn = [power for power in named if not _gives(power.series)]
         return (drawn, [power for power in named if _gives(power.series)]) if drawn else (named, [])
     usable = [series for series in found if not vocabulary.is_foreign(series.name)]
     if not usable:
-        raise notes.refusal(f"has no power or energy, only {_names(found)}; if one of them is, name it with --column")
+        raise context.error(f"has no power or energy, only {_names(found)}; if one of them is, name it with --column")
     _mark_idle_counters(usable)
     _mark_pairs(usable)
     fed = [series for series in usable if is_export(series.name)]
     taken = [series for series in usable if not _gives(series)]
     if not taken or (fed and not max(map(_rank, taken)) and max(map(_rank, fed))):
-        drawn = _best(fed or usable, None, notes)
-        notes.warn(
+        drawn = _best(fed or usable, None, context)
+        context.warn(
             f"{_names([power.series for power in drawn])} sounds like energy made or fed back, but the file has"
             " no other, so it was read as the load; --column settles it."
         )
         return drawn, []
-    drawn = _best(taken, None, notes)
+    drawn = _best(taken, None, context)
     made = [series for series in usable if is_solar(series.name) and np.nan_to_num(series.values).any()]
     if made and not fed and not vocabulary.GRID(drawn[0].series.name):
-        notes.warn(f"{_names(made)} was not subtracted from the load; if it should be, give --column for each.")
-    return drawn, _best(fed, drawn[0], notes) if fed else []
+        context.warn(f"{_names(made)} was not subtracted from the load; if it should be, give --column for each.")
+    return drawn, _best(fed, drawn[0], context) if fed else []
 
 
-def _gives(series: Series) -> bool:
+def _gives(series: RawSeries) -> bool:
     return is_export(series.name) or is_solar(series.name)
 
 
-def _mark_pairs(found: list[Series]) -> None:
+def _mark_pairs(found: list[RawSeries]) -> None:
     for taken, given in vocabulary.PAIRS:
         ins = [series for series in found if taken(series.name) and not given(series.name)]
         outs = [series for series in found if given(series.name) and not taken(series.name)]
@@ -55,7 +55,7 @@ def _mark_pairs(found: list[Series]) -> None:
             return
 
 
-def _mark_idle_counters(found: list[Series]) -> None:
+def _mark_idle_counters(found: list[RawSeries]) -> None:
     """A value that never changes, beside one that only rises, is a counter at rest."""
     steps = [np.diff(series.values[~np.isnan(series.values)]) for series in found]
     rising = [series for series, step in zip(found, steps, strict=True) if (step > 0).sum() > 2 and step.min() >= 0]
@@ -65,29 +65,29 @@ def _mark_idle_counters(found: list[Series]) -> None:
             pair[0].counter = pair[1].counter = True
 
 
-def _names(found: list[Series]) -> str:
+def _names(found: list[RawSeries]) -> str:
     return some([quoted(series.name) for series in found], 6)
 
 
-def _named(found: list[Series], notes: Notes) -> list[Series]:
-    picked: dict[int, Series] = {}
-    for wanted in notes.options.columns:
+def _named(found: list[RawSeries], context: ParseContext) -> list[RawSeries]:
+    picked: dict[int, RawSeries] = {}
+    for wanted in context.options.columns:
         exact = [one for one in found if wanted.strip().casefold() in (one.name.casefold(), str(one.column))]
         near = [one for one in found if wanted.strip().casefold() in one.name.casefold()]
         if not exact and len(near) != 1:
-            raise notes.refusal(f"--column {quoted(wanted)} does not name one column; it has {_names(near or found)}")
+            raise context.error(f"--column {quoted(wanted)} does not name one column; it has {_names(near or found)}")
         picked |= {id(series): series for series in exact or near}
     return list(picked.values())
 
 
-def _convert(found: list[Series], notes: Notes, like: Power | None = None) -> list[Power]:
+def _convert(found: list[RawSeries], context: ParseContext, like: PowerSeries | None = None) -> list[PowerSeries]:
     """The liveliest series goes first, and settles the doubts of the others."""
     lively = max(found, key=lambda series: np.count_nonzero(np.nan_to_num(np.diff(series.values))))
-    first = to_power(lively, notes, like)
-    return [first if series is lively else to_power(series, notes, first) for series in found]
+    first = to_power(lively, context, like)
+    return [first if series is lively else to_power(series, context, first) for series in found]
 
 
-def _rank(series: Series) -> int:
+def _rank(series: RawSeries) -> int:
     """How sure it is that a series is the meter's own power or energy."""
     name = series.name
     worded = vocabulary.POWER(name) or vocabulary.ENERGY(name) or vocabulary.COUNTER(name)
@@ -99,10 +99,10 @@ def _rank(series: Series) -> int:
     return 2 if vocabulary.VALUE(name) else 0
 
 
-def _best(found: list[Series], like: Power | None, notes: Notes) -> list[Power]:
+def _best(found: list[RawSeries], like: PowerSeries | None, context: ParseContext) -> list[PowerSeries]:
     """Of the likeliest series, the set of phases or tariffs that has the finest steps."""
     top = max(map(_rank, found))
-    families: defaultdict[object, list[Series]] = defaultdict(list)
+    families: defaultdict[object, list[RawSeries]] = defaultdict(list)
     for series in found:
         if _rank(series) == top:
             key = (vocabulary.stem(series.name), series.unit)
@@ -111,7 +111,7 @@ def _best(found: list[Series], like: Power | None, notes: Notes) -> list[Power]:
     wholes, refusals = [], []
     for family in families.values():
         try:
-            wholes.append(_whole(_convert(family, notes, like)))
+            wholes.append(_whole(_convert(family, context, like)))
         except UserError as refusal:
             refusals.append(refusal)
     if not wholes:
@@ -120,13 +120,13 @@ def _best(found: list[Series], like: Power | None, notes: Notes) -> list[Power]:
     best = max(wholes, key=lambda whole: _merit(whole, most, like))
     rivals = [power.series for whole in wholes if not _agree(_kwh(whole), _kwh(best)) for power in whole]
     if rivals := rivals + [one for one in found if _rank(one) < top and one.column == best[0].series.column]:
-        notes.warn(f"Left out, though it may be meant: {_names(rivals)}. To choose, give --column.")
+        context.warn(f"Left out, though it may be meant: {_names(rivals)}. To choose, give --column.")
     if len(best) > 1 and not any(vocabulary.PART(power.series.name) for power in best):
-        notes.warn(f"{_names([power.series for power in best])} were added up; to read only some, give --column.")
+        context.warn(f"{_names([power.series for power in best])} were added up; to read only some, give --column.")
     return best
 
 
-def _merit(whole: list[Power], most: int, like: Power | None) -> tuple[bool, ...]:
+def _merit(whole: list[PowerSeries], most: int, like: PowerSeries | None) -> tuple[bool, ...]:
     first = whole[0]
     fine = sum(len(power.watts.values) for power in whole) > 0.7 * most
     sister = like is None or (first.unit, first.counter) == (like.unit, like.counter)
@@ -141,7 +141,7 @@ def _merit(whole: list[Power], most: int, like: Power | None) -> tuple[bool, ...
     )
 
 
-def _whole(family: list[Power]) -> list[Power]:
+def _whole(family: list[PowerSeries]) -> list[PowerSeries]:
     """The parts; or their total alone, where the file has that too."""
     for power in family:
         others = [other for other in family if other is not power]
@@ -156,12 +156,12 @@ def _whole(family: list[Power]) -> list[Power]:
     return [power for power in family if power is finest or not _coarser_copy(power, finest)]
 
 
-def _coarser_copy(power: Power, finest: Power) -> bool:
+def _coarser_copy(power: PowerSeries, finest: PowerSeries) -> bool:
     fewer = len(power.watts.values) <= 0.6 * len(finest.watts.values)
     return fewer and not vocabulary.PART(power.series.name) and _agree(power.kwh, finest.kwh)
 
 
-def _kwh(powers: list[Power]) -> float:
+def _kwh(powers: list[PowerSeries]) -> float:
     return sum(power.kwh for power in powers)
 
 
