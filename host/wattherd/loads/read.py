@@ -19,13 +19,34 @@ from wattherd.loads.context import LoadOptions, ParseContext, quoted
 from wattherd.loads.files import read_bytes
 from wattherd.loads.layouts import table_series
 from wattherd.loads.power import PowerSeries
-from wattherd.loads.read import Recording
 from wattherd.loads.select_series import choose
 from wattherd.loads.series import Intervals, RawSeries
 from wattherd.loads.tables import SEPARATORS, find_table, plain_lines, text_table
 from wattherd.loads.timestamps import Timestamps
 from wattherd.loads.utility_formats import green_button_series, nem12_rows, nem12_series
 from wattherd.loads.vocabulary import UNITS, is_foreign, is_identity
+
+
+@dataclass(frozen=True)
+class Recording:
+    times: Sequence[float]
+    """The start of each interval, in seconds since the epoch, strictly rising."""
+    watts: Sequence[float]
+    """Net watts from each time until the next, so that a value holds through a gap. Export is negative."""
+    end: float
+    """The end of the last interval."""
+    step_seconds: float
+    """The usual length of an interval."""
+    kwh: float
+    """Drawn from the grid, gaps left out. What was fed back is not subtracted."""
+    exported_kwh: float
+    peak_watts: float
+    """The highest mean power drawn in one interval."""
+    gaps: Sequence[tuple[float, float]]
+    zone: tzinfo
+    """The zone in which to show its times."""
+    understood: str
+    warnings: tuple[str, ...]
 
 
 def read_load(path: Path, zone: tzinfo | None = None, options: LoadOptions | None = None) -> Recording:
@@ -139,31 +160,6 @@ def _check(
     elif len(watts) > 50 and watts.max() > 20 * (high := np.quantile(watts, 0.98, method="lower")) > 0:
         when = context.format_time(starts[np.argmax(watts)])
         context.warn(f"The peak at {when} is far above the rest, which seldom passes {power(high)}; check that row.")
-
-
-# JOINED: A building's load, as read from an export.
-
-
-@dataclass(frozen=True)
-class Recording:
-    times: Sequence[float]
-    """The start of each interval, in seconds since the epoch, strictly rising."""
-    watts: Sequence[float]
-    """Net watts from each time until the next, so that a value holds through a gap. Export is negative."""
-    end: float
-    """The end of the last interval."""
-    step_seconds: float
-    """The usual length of an interval."""
-    kwh: float
-    """Drawn from the grid, gaps left out. What was fed back is not subtracted."""
-    exported_kwh: float
-    peak_watts: float
-    """The highest mean power drawn in one interval."""
-    gaps: Sequence[tuple[float, float]]
-    zone: tzinfo
-    """The zone in which to show its times."""
-    understood: str
-    warnings: tuple[str, ...]
 
 
 # JOINED: From a file of any kind to the series in it. Nothing here knows of watts, so prices can be read with it too.

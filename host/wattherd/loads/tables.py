@@ -11,13 +11,14 @@ from dataclasses import dataclass
 
 from wattherd.loads.columns import Column, bare, is_number, number, plain
 from wattherd.loads.context import ParseContext
-from wattherd.loads.tables import Block
 from wattherd.loads.timestamps import kind_of, numeric_kind
 from wattherd.loads.vocabulary import DAY_OF_MONTH, MONTH, YEAR, units_in
 
 HEAD_ROWS = 200
 SEPARATORS = {";": "semicolons", "\t": "tabs", ",": "commas", "|": "bars", " ": "spaces"}
 Rows = list[list[str]]
+Block = Sequence[Sequence[str]]
+"""Some rows, as columns of one length. There is at least one column."""
 
 
 @dataclass
@@ -203,8 +204,6 @@ CHUNK_ROWS = 4096
 MAX_COLUMNS = 3000
 MAX_CELLS = 100_000_000
 CHUNK_LETTERS = 300_000
-Block = Sequence[Sequence[str]]
-"""Some rows, as columns of one length. There is at least one column."""
 
 
 def plain_lines(text: str) -> str:
