@@ -2,15 +2,17 @@
 
 from typing import TYPE_CHECKING
 
+from wattherd.errors import UserError
+
 if TYPE_CHECKING:
     from wattherd.executor import Executor, JobFuture, TaskFailed
 
-__all__ = ["Executor", "JobFuture", "TaskFailed"]
+__all__ = ["Executor", "JobFuture", "TaskFailed", "UserError"]
 __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> object:
-    """The Executor is imported on first use, so that commands start without it."""
+    """Import the Executor on first use, so that commands start without it."""
     if name not in __all__:
         raise AttributeError(f"module 'wattherd' has no attribute {name!r}")
     import importlib

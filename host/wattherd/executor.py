@@ -11,17 +11,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from wattherd.client.http import Client
+from wattherd.client.jobs import PATIENCE_SECONDS, JobClient, absolute_folder, current_environment
 from wattherd.errors import UserError
 from wattherd.jobs import values
-from wattherd.jobs.courier import Courier, Parcel
-from wattherd.jobs.futures import Gathering, JobFuture, Receipt, TaskFailed, Watch, require_own
-from wattherd.jobs.remote import PATIENCE_SECONDS, Remote, current_folder, environment
+from wattherd.jobs.batcher import Batcher, CallGroup
+from wattherd.jobs.futures import ArrayWatch, JobFuture, Receipt, TaskFailed, Watch
+from wattherd_scheduler.api.jobs import JOB_OPTIONS, MAX_TASKS
 from wattherd_scheduler.protocol import serialization
 
 __all__ = ["Executor", "JobFuture", "TaskFailed"]
 T = TypeVar("T")
 MAX_CALL_BYTES = 250_000_000
+_SET_BY = ("any", "function")
 
 
 class Executor(concurrent.futures.Executor):
@@ -30,6 +31,7 @@ class Executor(concurrent.futures.Executor):
     The keywords from `name` to `cloud` are those of `wattherd submit`, and hold for every task; times are
     seconds or text such as "2h". Tasks run in `folder`; with None, each gets an empty folder on its node.
     A `deadline` that is a number is in seconds since the epoch.
+    Any other option of the job API that functions may have, such as `after_ok`, is a keyword too.
     A host that stops answering is tried again for `patience` seconds.
 
     A generator function can move between nodes. It yields `state, progress` and returns its result; after a move
@@ -56,8 +58,9 @@ class Executor(concurrent.futures.Executor):
         cloud: bool = False,
         folder: str | Path | None = ".",
         patience: float = PATIENCE_SECONDS,
+        **more_options: Any,
     ) -> None:
-        needs = {
+        options = {
             "name": name,
             "cores": cores,
             "memory_mb": _parsed("memory", memory, values.megabytes),
@@ -71,25 +74,28 @@ class Executor(concurrent.futures.Executor):
             "expected_seconds": _parsed("expect", expect, values.seconds),
             "checkpoint_seconds": _parsed("checkpoint_every", checkpoint_every, values.seconds),
             "cloud": cloud,
-            "folder": None if folder is None else os.path.normpath(os.path.join(current_folder(), folder)),
-            "environment": environment(),
+            "folder": None if folder is None else absolute_folder(folder),
+            "environment": current_environment(),
             "python": f"{sys.version_info.major}.{sys.version_info.minor}",
             "interpreter": sys.executable,
             "import_path": [os.path.abspath(entry) for entry in sys.path],
         }
-        self._remote = Remote(Client(url, token), patience, logging.getLogger(__name__).warning)
-        self._remote.greet()
-        self._courier = Courier(self._remote, needs)
+        for key in more_options:
+            if key in options or key == "key" or key not in JOB_OPTIONS or JOB_OPTIONS[key].set_by not in _SET_BY:
+                raise TypeError(f"Executor() got an unexpected keyword argument {key!r}")
+        self._client = JobClient(url, token, patience=patience, on_outage=logging.getLogger(__name__).warning)
+        self._client.ping()
+        self._batcher = Batcher(self._client, options | more_options)
         self._closed = False
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> JobFuture[T]:  # type: ignore[override,unused-ignore]
-        """Returns at once. Function and arguments are pickled now, so later changes to them do not count."""
+        """Return a future at once. The call is pickled now, so later changes to its parts do not count."""
         return self._call(fn, [serialization.pack_arguments(args, kwargs)])[0]
 
     def map(
         self, fn: Callable[..., T], *iterables: Iterable[Any], timeout: float | None = None, chunksize: int = 1
     ) -> Iterator[T]:
-        """Results in order. If one raises, or the iterator is dropped half read, the rest are cancelled."""
+        """Yield the results in order. If one raises, or the iterator is dropped half read, the rest are cancelled."""
         deadline = None if timeout is None else time.monotonic() + timeout
         if chunksize < 1:
             raise ValueError("chunksize must be 1 or more")
@@ -104,11 +110,11 @@ class Executor(concurrent.futures.Executor):
     def submit_all(
         self, fn: Callable[..., T], /, *iterables: Iterable[Any], sizes: Iterable[float] = ()
     ) -> JobFuture[list[T]]:
-        """Like `map`, as one job with one id, whose result is the list. With `sizes`, the largest start first."""
+        """Submit the calls of `map` as one job, whose result is the list. With `sizes`, the largest start first."""
         arguments = [serialization.pack_arguments(row) for row in zip(*iterables, strict=False)]
         lengths = [float(size) for size in sizes]
-        if not 1 <= len(arguments) <= values.MAX_TASKS:
-            raise ValueError(f"a job has from 1 to {values.MAX_TASKS:,} tasks, not {len(arguments):,}")
+        if not 1 <= len(arguments) <= MAX_TASKS:
+            raise ValueError(f"a job has from 1 to {MAX_TASKS:,} tasks, not {len(arguments):,}")
         if lengths and len(lengths) != len(arguments):
             raise ValueError(f"there are {len(lengths):,} sizes for {len(arguments):,} tasks; give one for each")
         return self._send_whole(fn, arguments, sizes=lengths)
@@ -125,26 +131,29 @@ class Executor(concurrent.futures.Executor):
     def future(self, id: str | int) -> JobFuture[Any]:
         """Pick up a job that any process of yours submitted. For a job of many tasks, the result is a list."""
         name = str(_parsed("id", str(id), values.job_id))
-        whole = require_own(self._remote, name)["tasks"] is not None
+        view = self._client.job(name)
+        if view.command:
+            raise UserError(f"job {name} is a command, and has no result to pick up; use wattherd wait {name}")
         job, _, number = name.partition("_")
-        future = self._courier.new_future()
+        self._client.collect({job: 10**15})  # fetches nothing, and is refused if the job is another person's
+        future = self._batcher.new_future()
         future.receipt, future.number = Receipt(job), int(number) if number else None
-        self._courier.watch([(Gathering if whole else Watch)(job, [future], ours=False)])
+        self._batcher.watch([(Watch if view.tasks is None else ArrayWatch)(job, [future], covers_job=False)])
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Even with `wait=False`, returns only when the host has every call. They then run without this process."""
+        """Hand every call to the host, even with `wait=False`. The calls then run without this process."""
         self._closed = True
-        futures = self._courier.unfinished()
+        futures = self._batcher.unfinished()
         if cancel_futures:
             for future in futures:
                 future.cancel()
-            self._courier.flush()
+            self._batcher.flush()
         if wait:
             concurrent.futures.wait(futures)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        """Waits for every task. Ctrl-C leaves at once, and the tasks go on."""
+        """Wait for every task. Ctrl-C leaves at once, and the tasks go on."""
         self.shutdown(wait=kind is not KeyboardInterrupt)
 
     def _packed(self, fn: Callable[..., Any], size: int) -> bytes:
@@ -160,12 +169,12 @@ class Executor(concurrent.futures.Executor):
 
     def _call(self, fn: Callable[..., Any], arguments: list[bytes], name: str = "") -> list[JobFuture[Any]]:
         function = self._packed(fn, max(map(len, arguments), default=0))
-        return self._courier.call(function, name or _name_of(fn), inspect.isgeneratorfunction(fn), arguments)
+        return self._batcher.call(function, name or _name_of(fn), inspect.isgeneratorfunction(fn), arguments)
 
     def _send_whole(self, fn: Callable[..., Any], arguments: list[bytes], **how: Any) -> JobFuture[Any]:
         function = self._packed(fn, sum(map(len, arguments)))
-        parcel = Parcel(function, _name_of(fn), inspect.isgeneratorfunction(fn), arguments, [], **how)
-        return self._courier.send_whole(parcel)
+        group = CallGroup(function, _name_of(fn), inspect.isgeneratorfunction(fn), arguments, [], **how)
+        return self._batcher.send_whole(group)
 
 
 def _name_of(fn: Callable[..., Any]) -> str:

@@ -88,9 +88,9 @@ def test_bad_requests_are_refused(people, method, path, body, status):
     assert refusal(people["ada"].call, method, f"/api/jobs{path}", body) == status
 
 
-def test_a_request_does_not_wait_when_the_waiting_room_is_full(monkeypatch):
-    monkeypatch.setattr(jobs, "_waiting_room", threading.BoundedSemaphore(1))
-    with jobs._patience(999) as first, jobs._patience(5) as second:
+def test_a_request_does_not_wait_when_too_many_others_are_waiting(monkeypatch):
+    monkeypatch.setattr(jobs, "_long_poll_slots", threading.BoundedSemaphore(1))
+    with jobs._long_poll(999) as first, jobs._long_poll(5) as second:
         assert (first, second) == (jobs.MAX_WAIT_SECONDS, 0)
-    with jobs._patience(5) as third:
+    with jobs._long_poll(5) as third:
         assert third == 5

@@ -126,4 +126,4 @@ def test_an_item_in_a_shell_line_stays_one_word_of_text(line):
 
 
 def test_output_may_colour_the_terminal_but_not_steer_it():
-    assert show.tame("\x1b[31mred\r\n\x1b]0;title\x07") == "\x1b[31mred\r\n\ufffd]0;title\ufffd"
+    assert show.sanitize("\x1b[31mred\r\n\x1b]0;title\x07") == "\x1b[31mred\r\n\ufffd]0;title\ufffd"

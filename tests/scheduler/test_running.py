@@ -82,13 +82,14 @@ def test_cancel_ends_the_whole_tree(shared):
 
 
 def test_the_time_limit_counts_run_time_only(shared):
-    job = shared.shell("echo; sleep 1000", time_limit=0.5, nodes=("a",), retries=3)
+    job = shared.shell("echo; sleep 1000", time_limit=1.0, nodes=("a",), retries=3)
     shared.await_log(job, "\n")
     shared.engine.set_duty({"a": 0.0}, 0.5)
     shared.engine.account({"a": 3600.0}, "the building is at its limit")
-    view = shared.jobs.wait(job, 0.7)
+    view = shared.jobs.wait(job, 1.3)
     shared.engine.set_duty({"a": 1.0}, 0.5)
-    assert view.why == "paused: the building is at its limit" or view.run_seconds > 0.5
+    assert (view.state, view.why) == ("running", "paused: the building is at its limit")
+    assert view.run_seconds < 1.0
     view = shared.wait(job)
     assert (view.exit_code, view.failures, view.energy_wh > 0) == (124, 1, True)
 

@@ -8,6 +8,8 @@ from wattherd.jobs import values
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    """A value that `parse` reads. The text of its ValueError becomes the usage error."""
+
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name, self._parse = name, parse
 

@@ -11,12 +11,11 @@ import click
 from wattherd.cli.job_values import ID
 from wattherd.cli.options import json_option, print_json
 from wattherd.cli.submit import submit
-from wattherd.client.http import Client
+from wattherd.client.jobs import PATIENCE_SECONDS, JobClient
 from wattherd.jobs import follow, show
-from wattherd.jobs.remote import ENDED, Job, Remote
+from wattherd_scheduler.api.jobs import ENDED, UNFINISHED, JobView
 
 __all__ = ["cancel", "jobs", "logs", "submit", "wait"]
-UNFINISHED = ("waiting", "running")
 TIMED_OUT = 124
 
 
@@ -42,17 +41,18 @@ def jobs(
 
     Unfinished jobs are listed before any that have ended.
     """
-    remote = Remote(Client(), patience=0)
-    most = None if everything else limit + 1
+    client = JobClient()
+    max_rows = None if everything else limit + 1
     if id:
-        job = remote.get(f"/{id}")
-        rows = [] if job["tasks"] is None else list(remote.tasks(id, states, most))
+        job = client.job(id)
+        rows = [] if job.tasks is None else list(client.tasks(id, states, max_rows))
     else:
-        rows = _listing(remote, states, most, mine="true" if me else None, owner=owner)
-    more = len(rows) == most
+        rows = _listing(client, states, max_rows, mine="true" if me else None, owner=owner)
+    more = len(rows) == max_rows
     rows = rows[:limit] if more else rows
     if as_json:
-        print_json({**job, "task_list": rows} if id else rows)
+        listed = [row._asdict() for row in rows]
+        print_json({**job._asdict(), "task_list": listed} if id else listed)
     elif id:
         click.echo(show.details(job) + (f"\n\n{show.table(rows)}" if rows else ""))
     else:
@@ -61,11 +61,13 @@ def jobs(
         follow.tell(f"these are the first {limit:,}; --all lists the rest")
 
 
-def _listing(remote: Remote, states: tuple[str, ...], most: int | None, **whose: str | None) -> list[Job]:
-    found: dict[str, Job] = {}  # by id: a job may end between the two requests
+def _listing(client: JobClient, states: tuple[str, ...], max_rows: int | None, **whose: str | None) -> list[JobView]:
+    found: dict[str, JobView] = {}  # by id: a job may end between the two requests
     for group in [states] if states else [UNFINISHED, ENDED]:
-        found |= {job["id"]: job for job in remote.jobs(group, most and most - len(found), **whose)}
-    return list(itertools.islice(found.values(), most))
+        found |= {
+            job.id: job for job in client.jobs(group, None if max_rows is None else max_rows - len(found), **whose)
+        }
+    return list(itertools.islice(found.values(), max_rows))
 
 
 @click.command()
@@ -77,20 +79,20 @@ def logs(id: str, following: bool, as_json: bool) -> None:
 
     For an array, prints each task's output in order. 12_3 names one task.
     """
-    remote = Remote(Client(), tell=follow.tell) if following else Remote(Client(), patience=0)
-    job = remote.get(f"/{id}")
+    client = JobClient(patience=PATIENCE_SECONDS if following else 0, on_outage=follow.tell)
+    job = client.job(id)
     if as_json:
-        tasks = [job] if job["tasks"] is None else follow.tasks_of(remote, job, following)
-        texts = {task["id"]: b"".join(follow.output(remote, task["id"], following)) for task in tasks}
+        tasks = [job] if job.tasks is None else follow.tasks_of(client, job, following)
+        texts = {task.id: b"".join(follow.output(client, task.id, following)) for task in tasks}
         decoded = {task: text.decode(errors="replace") for task, text in texts.items()}
-        print_json({"id": id, "log": "".join(decoded.values()), "tasks": None if job["tasks"] is None else decoded})
+        print_json({"id": id, "log": "".join(decoded.values()), "tasks": None if job.tasks is None else decoded})
         return
-    follow.print_output(remote, job, following)
-    job = remote.get(f"/{id}") if following else job
-    if job["state"] in ("failed", "cancelled"):
+    follow.print_output(client, job, following)
+    job = client.job(id) if following else job
+    if job.state in ("failed", "cancelled"):
         follow.tell(show.ending(job))
-    elif job["started"] is None:
-        follow.tell(f"job {id} has not started" + f": {job['why']}" * bool(job["why"]))
+    elif job.started is None:
+        follow.tell(show.with_why(f"job {id} has not started", job))
 
 
 @click.command()
@@ -104,18 +106,18 @@ def wait(ids: tuple[str, ...], timeout: float | None, into: Path | None, as_json
     The jobs go on if this command is stopped, and it rides out a restart of the host.
     """
     deadline = math.inf if timeout is None else time.monotonic() + timeout
-    remote = Remote(Client(), tell=follow.tell) if timeout is None else Remote(Client(), timeout, follow.tell)
+    client = JobClient(patience=PATIENCE_SECONDS if timeout is None else timeout, on_outage=follow.tell)
     for id in ids[1:]:
-        remote.get(f"/{id}")  # a wrong id is refused now, not hours later
+        client.job(id)  # a wrong id is refused now, not hours later
     found, statuses = [], []
     for id in ids:
-        found.append(job := follow.until_ended(remote, id, deadline))
-        if job["state"] in ENDED:
-            statuses.append(follow.conclude(remote, job, into / id if into and len(ids) > 1 else into))
+        found.append(job := follow.until_ended(client, id, deadline))
+        if job.state in ENDED:
+            statuses.append(follow.conclude(client, job, into / id if into and len(ids) > 1 else into))
         else:
-            follow.tell(f"job {id} is still {job['state']}" + f": {job['why']}" * bool(job["why"]))
+            follow.tell(show.with_why(f"job {id} is still {job.state}", job))
     if as_json:
-        print_json(found if len(ids) > 1 else found[0])
+        _print_jobs(found, ids)
     sys.exit(max(statuses) if len(statuses) == len(ids) else TIMED_OUT)
 
 
@@ -127,14 +129,19 @@ def cancel(ids: tuple[str, ...], me: bool, as_json: bool) -> None:
     """End jobs, or single tasks of an array (12_3)."""
     if bool(ids) == me:
         raise click.UsageError("name the jobs to cancel, or give --me for all of yours")
-    remote = Remote(Client(), patience=0)
-    wanted = list(ids) or [job["id"] for job in remote.jobs(UNFINISHED, None, mine="true")]
-    found = remote.cancel(wanted)
+    client = JobClient()
+    wanted = list(ids) or [job.id for job in client.jobs(UNFINISHED, None, mine="true")]
+    found = client.cancel(wanted)
     if as_json:
-        print_json(found[0] if len(ids) == 1 else found)
+        _print_jobs(found, ids)
         return
     for job in found:
-        ended = job["state"] in ("done", "failed")
-        click.echo(f"Job {job['id']} " + (f"had already ended: {show.state(job)}." if ended else "is cancelled."))
+        ended = job.state in ("done", "failed")
+        click.echo(f"Job {job.id} " + (f"had already ended: {show.state(job)}." if ended else "is cancelled."))
     if not found:
         click.echo("You have no unfinished jobs.")
+
+
+def _print_jobs(found: list[JobView], ids: tuple[str, ...]) -> None:
+    """Print one JSON object if one job was named, and otherwise a list."""
+    print_json(found[0]._asdict() if len(ids) == 1 else [job._asdict() for job in found])

@@ -1,4 +1,4 @@
-"""`wattherd submit`."""
+"""The command `wattherd submit`. A flag that is named as a field of `JobRequest` reaches the job with no more code."""
 
 import os
 import sys
@@ -10,10 +10,9 @@ from click.core import ParameterSource
 
 from wattherd.cli import job_values as kinds
 from wattherd.cli.options import json_option, print_json
-from wattherd.client.http import Client
+from wattherd.client.jobs import PATIENCE_SECONDS, JobClient
 from wattherd.errors import UserError
 from wattherd.jobs import files, follow
-from wattherd.jobs.remote import Remote
 from wattherd.jobs.submission import Submission
 
 SUBMIT_PATIENCE_SECONDS = 60
@@ -76,25 +75,26 @@ def submit(context: click.Context, /, **given: Any) -> None:
         wattherd submit --each 'scans/*.tif' -- python3 segment.py {}
         wattherd submit --send model.py --fetch '*.csv' -W -- python3 model.py
     """
-    _refuse_spilt_pattern(given)
+    _refuse_unquoted_pattern(given)
     if given["command"] and (script := files.script(given["command"][0])):
         given = _with_script(context, given, script)
     wait, following, as_json = given.pop("wait"), given.pop("following"), given.pop("as_json")
     if following and as_json:
         raise click.UsageError("--follow prints the job's own output, so it cannot go with --json; use --wait")
-    submission = Submission(**given)
-    client = Client()
-    id = submission.send(Remote(client, SUBMIT_PATIENCE_SECONDS, follow.tell))
+    submission = Submission.from_flags(given)
+    client = JobClient(patience=SUBMIT_PATIENCE_SECONDS, on_outage=follow.tell)
+    id = submission.send(client)
     if not as_json:
         click.echo(id, err=following)
     if wait or following:
-        _see_through(Remote(client, tell=follow.tell, known=True), id, following, as_json)
+        client.patience = PATIENCE_SECONDS
+        _wait_and_exit(client, id, following, as_json)
     elif as_json:
         print_json({"id": id})
 
 
-def _refuse_spilt_pattern(given: dict[str, Any]) -> None:
-    """An unquoted pattern makes the shell put its second file where the command belongs."""
+def _refuse_unquoted_pattern(given: dict[str, Any]) -> None:
+    """Raise if the shell has expanded a pattern, and so put its second file where the command belongs."""
     patterns, command = (*given["each"], *given["send_files"], *given["fetch"]), given["command"]
     if patterns and "--" in command and os.path.exists(command[0]):
         cure = "put a pattern in quotes, as in --each '*.tif', or put -- before the command"
@@ -102,22 +102,22 @@ def _refuse_spilt_pattern(given: dict[str, Any]) -> None:
             raise UserError(f"{command[0]} stands where the command belongs; {cure}")
 
 
-def _see_through(remote: Remote, id: str, following: bool, as_json: bool) -> None:
+def _wait_and_exit(client: JobClient, id: str, following: bool, as_json: bool) -> None:
     try:
         if following:
-            follow.print_output(remote, remote.get(f"/{id}"), follow=True)
-        job = follow.until_ended(remote, id)
+            follow.print_output(client, client.job(id), follow=True)
+        job = follow.until_ended(client, id)
     except KeyboardInterrupt:
         follow.tell(f"job {id} goes on; wattherd cancel {id} ends it")
         sys.exit(130)
-    status = follow.conclude(remote, job, None)
+    status = follow.conclude(client, job, None)
     if as_json:
-        print_json(job)
+        print_json(job._asdict())
     sys.exit(status)
 
 
 def _with_script(context: click.Context, given: dict[str, Any], script: files.Script) -> dict[str, Any]:
-    """The script's own options, for each one that the command line does not give."""
+    """Return the flags with the script's own added, for each one that the command line does not give."""
     name = given["command"][0]
     merged = {**given, "command": (*script.command, *given["command"][1:]), "name": given["name"] or Path(name).name}
     for number, words in script.directives:
@@ -133,7 +133,7 @@ def _with_script(context: click.Context, given: dict[str, Any], script: files.Sc
 
 
 def _directive(place: str, words: list[str]) -> dict[str, Any]:
-    """A line with an option that only Slurm has is passed over, with a warning."""
+    """Return the flags of one #SBATCH line. One with an option that only Slurm has is ignored, with a warning."""
     try:
         line = submit.make_context("submit", list(words), help_option_names=[])
     except click.NoSuchOption as unknown:

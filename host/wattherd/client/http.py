@@ -1,14 +1,16 @@
-"""How commands and scripts talk to a running host. Imports little, so that commands start at once."""
+"""The HTTP client of a running host. It uses the standard library alone, so that commands start at once."""
 
 import http.client
 import json
 import os
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 from wattherd.errors import UserError
+from wattherd_scheduler.util.backoff import backoff_delay
 
 DEFAULT_LISTEN = "127.0.0.1:8080"
 DEFAULT_DATA = "wattherd-data"
@@ -21,7 +23,7 @@ Query = Mapping[str, str | int | float | None]
 
 
 class HostUnreachable(UserError):
-    """No answer. The request may or may not have arrived, and the host may be back soon."""
+    """The host did not answer. The request may or may not have arrived, and the host may be back soon."""
 
 
 class HostRefused(UserError):
@@ -33,13 +35,25 @@ class HostRefused(UserError):
 
 
 class Client:
-    """Safe to share between threads: each request has its own connection.
+    """Makes requests to a host. Threads may share it, since each request has its own connection.
 
     The address is `url`, else WATTHERD_URL, else the one that `serve` left in the data folder. The token is `token`,
     else WATTHERD_TOKEN, else the one in the data folder. The data folder is `data`, else WATTHERD_DATA.
+
+    A host that has never answered is given up at once. One that has answered is tried again for `patience` seconds,
+    so that a restart does no harm, and `on_outage` is given a message when that begins.
     """
 
-    def __init__(self, url: str | None = None, token: str | None = None, data: Path | None = None) -> None:
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        data: Path | None = None,
+        *,
+        patience: float = 0.0,
+        on_outage: Callable[[str], None] = lambda message: None,
+    ) -> None:
+        self.patience, self._on_outage, self._has_answered = patience, on_outage, False
         folder = data or Path(os.environ.get("WATTHERD_DATA") or DEFAULT_DATA)
         url = (url or os.environ.get("WATTHERD_URL") or _first_line(folder / URL_FILE) or DEFAULT_LISTEN).strip()
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
@@ -85,8 +99,26 @@ class Client:
         timeout: float = TIMEOUT_SECONDS,
         content_type: str = "application/octet-stream",
     ) -> bytes:
-        """Bytes in, bytes out. `path` is sent as it is, so quote what users put into it."""
+        """Send bytes, and return the reply's. `path` is sent as it is, so quote what users put into it."""
         asked = urlencode({key: value for key, value in (query or {}).items() if value is not None})
+        target = self._address.path + path + (f"?{asked}" if asked else "")
+        deadline, retries = time.monotonic() + self.patience, 0
+        while True:
+            try:
+                reply = self._request(method, target, content, content_type, timeout)
+            except (HostUnreachable, HostRefused) as error:
+                is_outage = isinstance(error, HostUnreachable) or error.status == 503
+                if not (is_outage and self._has_answered) or time.monotonic() >= deadline:
+                    raise
+                if not retries:
+                    self._on_outage(f"{str(error).partition(';')[0]}; accepted jobs are safe, and this keeps trying")
+                time.sleep(max(0.0, min(backoff_delay(retries, 0.05, 2.0), deadline - time.monotonic())))
+                retries += 1
+            else:
+                self._has_answered = True
+                return reply
+
+    def _request(self, method: str, target: str, content: bytes | None, content_type: str, timeout: float) -> bytes:
         headers = {"Accept": "application/json"}
         if self._token:
             headers["Authorization"] = f"Bearer {self._token}"
@@ -95,7 +127,7 @@ class Client:
         kind = http.client.HTTPSConnection if self._address.scheme == "https" else http.client.HTTPConnection
         connection = kind(self._address.hostname or "", self._address.port, timeout=timeout)
         try:
-            connection.request(method, self._address.path + path + (f"?{asked}" if asked else ""), content, headers)
+            connection.request(method, target, content, headers)
             response = connection.getresponse()
             if (response.length or 0) > MAX_REPLY_BYTES:
                 raise HostRefused(f"the reply of {self.url} is larger than 1 GiB, the limit")
@@ -105,18 +137,18 @@ class Client:
         finally:
             connection.close()
         if response.status >= 300:
-            raise self._refusal(response.status, reply)
+            raise self._status_error(response.status, reply)
         return reply
 
     def _unreachable(self, error: Exception, timeout: float) -> HostUnreachable:
         if isinstance(error, TimeoutError):
-            plain = ", or write http:// if no proxy adds TLS" * (self._address.scheme == "https")
+            plain = ", or write http:// if no proxy adds TLS" if self._address.scheme == "https" else ""
             return HostUnreachable(f"the host at {self.url} did not answer in {timeout:g} s; see its log{plain}")
         cause = getattr(error, "strerror", None) or "the reply broke off"
         cure = "start it with wattherd serve, or set WATTHERD_URL to its address"
         return HostUnreachable(f"cannot reach a host at {self.url} ({cause}); {cure}")
 
-    def _refusal(self, status: int, reply: bytes) -> UserError:
+    def _status_error(self, status: int, reply: bytes) -> UserError:
         if status == 401:
             tried = "refused the token" if self._token else f"needs a token, and {self._folder / TOKEN_FILE} gave none"
             cure = (

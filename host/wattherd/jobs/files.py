@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from wattherd.common.text import decode
 from wattherd.errors import UserError
-from wattherd.jobs.values import MAX_TASKS
+from wattherd_scheduler.api.jobs import MAX_TASKS
 
 MAX_LIST_BYTES = 100_000_000
 LIST_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16")
@@ -22,21 +22,21 @@ MAX_INPUTS = 100_000
 SCRIPT_HEAD_BYTES = 1_000_000
 
 
-def read(path: str, most: int, cure: str) -> bytes:
-    """`-` is standard input."""
+def read(path: str, max_bytes: int, cure: str) -> bytes:
+    """Return a file's bytes, or those of standard input for `-`. `cure` is the advice for a file that is too large."""
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
             size = os.fstat(file.fileno()).st_size
-            data = b"" if size > most else file.read(most + 1)
+            data = b"" if size > max_bytes else file.read(max_bytes + 1)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}; check its name and permissions") from None
-    if max(size, len(data)) > most:
-        raise UserError(f"{path} is larger than {most // 10**6:,} MB, the limit; {cure}")
+    if max(size, len(data)) > max_bytes:
+        raise UserError(f"{path} is larger than {max_bytes // 10**6:,} MB, the limit; {cure}")
     return data
 
 
 def task_lines(path: str) -> list[tuple[int, str]]:
-    """Each line that is not blank, with its number, so that task 12_7 is line 7."""
+    """Return each line that is not blank, with its number, so that task 12_7 is line 7."""
     raw = read(path, MAX_LIST_BYTES, "split it")
     decoded = decode(raw)
     # The lines become commands, so a code page, whose letters are only a guess, is not good enough.
@@ -53,7 +53,7 @@ def task_lines(path: str) -> list[tuple[int, str]]:
 
 
 def matching(patterns: Iterable[str]) -> list[Path]:
-    """The files that these names, folders and glob patterns stand for, each once."""
+    """Return the files that these names, folders and glob patterns stand for, each once."""
     found: dict[Path, None] = {}
     for pattern in patterns:
         names = [pattern] if os.path.lexists(pattern) else sorted(glob.glob(pattern, recursive=True))
@@ -83,7 +83,7 @@ def _files_at(path: Path) -> Iterator[Path]:
 
 
 def names_on_node(paths: Iterable[Path]) -> dict[Path, str]:
-    """A file under the current folder keeps its path. Any other goes by its name alone."""
+    """Return each file's name on the node: its path if it is under the current folder, or else its name alone."""
     here, taken = Path.cwd(), dict[str, Path]()
     names = {}
     for path in paths:
@@ -100,14 +100,14 @@ class Script(NamedTuple):
     """A batch script: a text file given as the command."""
 
     command: tuple[str, ...]
-    """What runs it, whether or not it is executable."""
+    """The words that run it, whether or not it is executable."""
     directives: list[tuple[int, list[str]]]
     """The number and the words of each `#SBATCH` or `#WATTHERD` line above the first command."""
     slurm_variables: list[str]
 
 
 def script(name: str) -> Script | None:
-    """None if the command is a program on the PATH, a binary, or no file at all."""
+    """Read a batch script. Return None if the command is a program on the PATH, a binary, or no file at all."""
     if not os.path.isfile(name) or ("/" not in name and shutil.which(name)):
         return None
     try:

@@ -1,18 +1,16 @@
 """A future for work on the cluster, and how the results of a job's tasks reach their futures."""
 
-import base64
 import contextlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from typing import Any, TypeVar
 
-from wattherd.errors import UserError
-from wattherd.jobs.remote import ENDED, Job, Remote
+from wattherd.client.jobs import JobClient
+from wattherd_scheduler.api.jobs import CANNOT_RUN, ENDED, JobView, Result
 from wattherd_scheduler.protocol import serialization
 
 T = TypeVar("T")
-Outcome = dict[str, Any]
 
 
 class TaskFailed(Exception):
@@ -23,7 +21,7 @@ class TaskFailed(Exception):
         self.id, self.exit_code, self.why = id, exit_code, why
 
     def __str__(self) -> str:
-        return f"job {self.id} failed with status {self.exit_code}" + f": {self.why}" * bool(self.why)
+        return f"job {self.id} failed with status {self.exit_code}" + (f": {self.why}" if self.why else "")
 
 
 class Receipt:
@@ -38,26 +36,28 @@ class Receipt:
 
 
 class JobFuture(Future[T]):
-    """`cancel` also ends a task that has started, so `running()` is never true; `status()` tells."""
+    """The future result of a task, or of a whole job.
 
-    def __init__(self, remote: Remote, on_cancel: Callable[["JobFuture[T]"], None]) -> None:
+    `cancel` also ends a task that has started, so `running()` is never true. Ask `status()` instead.
+    """
+
+    def __init__(self, remote: JobClient, on_cancel: Callable[["JobFuture[T]"], None]) -> None:
         super().__init__()
         self.receipt: Receipt
         self.number: int | None = None
-        self._remote, self._on_cancel = remote, on_cancel
+        self._client, self._on_cancel = remote, on_cancel
 
     @property
     def id(self) -> str:
-        """For `Executor.future` and the job commands. Reading it waits until the job is on the host's disk."""
+        """The id for `Executor.future` and the job commands. Reading it waits until the host has stored the job."""
         self.receipt.given.wait()  # the submission has its own time-out
         if self.receipt.refusal:
             raise self.receipt.refusal
         return self.receipt.job if self.number is None else f"{self.receipt.job}_{self.number}"
 
-    def status(self) -> Job:
-        """What `wattherd jobs ID --json` gives: `state`, `why`, `progress`, `energy_wh`, `node` and more."""
-        job: Job = self._remote.get(f"/{self.id}")
-        return job
+    def status(self) -> dict[str, Any]:
+        """Return what `wattherd jobs ID --json` gives: `state`, `why`, `progress`, `energy_wh`, `node` and more."""
+        return dict(self._client.get(f"/api/jobs/{self.id}"))
 
     def cancel(self) -> bool:
         if self.mark_cancelled():
@@ -65,7 +65,7 @@ class JobFuture(Future[T]):
         return self.cancelled()
 
     def mark_cancelled(self) -> bool:
-        """Cancel it on this side alone. False if it had ended."""
+        """Cancel the future without telling the host. Return False if it had ended."""
         if self.done() or not super().cancel():
             return False
         with contextlib.suppress(RuntimeError):
@@ -73,6 +73,7 @@ class JobFuture(Future[T]):
         return True
 
     def settle(self, value: T | None, error: BaseException | None) -> None:
+        """Set the error, or the value if there is no error."""
         with contextlib.suppress(InvalidStateError):  # cancelled meanwhile
             if error is None:
                 self.set_result(value)  # type: ignore[arg-type]
@@ -80,80 +81,70 @@ class JobFuture(Future[T]):
                 self.set_exception(error)
 
 
-def _opened(remote: Remote, outcome: Outcome) -> tuple[Any, BaseException | None]:
-    """What the function returned, or what is to be raised in its place."""
+def _unpack(client: JobClient, result: Result) -> tuple[Any, BaseException | None]:
+    """Return the function's value and None, or None and the error to raise in its place."""
     try:
-        value = outcome["value"]
-        packed = remote.download(f"/{outcome['id']}/result") if value is None else base64.b64decode(value)
-        if packed:
+        if packed := client.result(result.id) if result.value is None else result.value:
             return serialization.unpack_result(packed), None
     except BaseException as error:  # the function may have raised SystemExit
         return None, error
-    if outcome["state"] == "done":
+    if result.state == "done":
         return None, None
-    failure = TaskFailed(outcome["id"], outcome["exit_code"], outcome["why"])
-    if "has no folder" in failure.why:
-        failure.add_note("A function that needs no files can run anywhere: use Executor(folder=None).")
+    failure = TaskFailed(result.id, result.exit_code, result.why)
+    if result.exit_code == CANNOT_RUN:
+        failure.add_note("If the nodes lack your folder and the function needs no files, use Executor(folder=None).")
     return None, failure
 
 
 class Watch:
-    """One job whose tasks each have a future."""
+    """Passes the results of one job's tasks to their futures, of which each task has its own."""
 
-    def __init__(self, job: str, futures: list[JobFuture[Any]], ours: bool = True) -> None:
+    def __init__(self, job: str, futures: list[JobFuture[Any]], covers_job: bool = True) -> None:
         self.job = job
-        self.ours = ours
+        self.covers_job = covers_job
         """Whether these futures stand for all the job's tasks."""
         self.seen = 0
+        """How many of the job's results have been taken."""
         self.futures = {future.number: future for future in futures}
 
-    def take(self, remote: Remote, outcomes: list[Outcome]) -> None:
-        self.seen += len(outcomes)
-        for outcome in outcomes:
-            if future := self.futures.get(outcome["number"]):
-                if outcome["state"] == "cancelled":
+    def take(self, client: JobClient, results: list[Result]) -> None:
+        self.seen += len(results)
+        for result in results:
+            if future := self.futures.get(result.number):
+                if result.state == "cancelled":
                     future.mark_cancelled()
                 elif not future.done():
-                    future.settle(*_opened(remote, outcome))
-                del self.futures[outcome["number"]]
+                    future.settle(*_unpack(client, result))
+                del self.futures[result.number]
 
     def fail(self, error: BaseException) -> None:
         while self.futures:
             self.futures.popitem()[1].settle(None, error)
 
 
-class Gathering(Watch):
-    """One job with one future, for the list of all its tasks' results."""
+class ArrayWatch(Watch):
+    """Gathers the results of all of a job's tasks into a list, for the job's one future."""
 
-    def __init__(self, job: str, futures: list[JobFuture[Any]], ours: bool = True) -> None:
-        super().__init__(job, futures, ours)
-        self._outcomes: list[Outcome] = []
+    def __init__(self, job: str, futures: list[JobFuture[Any]], covers_job: bool = True) -> None:
+        super().__init__(job, futures, covers_job)
+        self._results: list[Result] = []
 
-    def take(self, remote: Remote, outcomes: list[Outcome]) -> None:
-        self._outcomes += outcomes
-        self.seen += len(outcomes)
-        job = remote.get(f"/{self.job}")
-        if job["state"] in ENDED and self.seen >= sum(job["tasks"].values()):
-            self._finish(remote, job, self.futures[None])
+    def take(self, client: JobClient, results: list[Result]) -> None:
+        self._results += results
+        self.seen += len(results)
+        job = client.job(self.job)
+        if job.state in ENDED and self.seen >= sum((job.tasks or {}).values()):
+            self._finish(client, job, self.futures[None])
             self.futures.clear()
 
-    def _finish(self, remote: Remote, job: Job, future: JobFuture[Any]) -> None:
-        ordered = sorted(self._outcomes, key=lambda outcome: outcome["number"])
-        failed = next((outcome for outcome in ordered if outcome["state"] == "failed"), None)
+    def _finish(self, client: JobClient, job: JobView, future: JobFuture[Any]) -> None:
+        ordered = sorted(self._results, key=lambda result: result.number)
+        failed = next((result for result in ordered if result.state == "failed"), None)
         if failed:
-            future.settle(*_opened(remote, failed))
-        elif job["state"] != "done" or any(outcome["state"] != "done" for outcome in ordered):
+            future.settle(*_unpack(client, failed))
+        elif job.state != "done" or any(result.state != "done" for result in ordered):
             future.mark_cancelled()
         else:
-            opened = [_opened(remote, outcome) for outcome in ordered]
+            opened = [_unpack(client, result) for result in ordered]
             errors = (error for _, error in opened if error is not None)
             future.settle([value for value, _ in opened], next(errors, None))
-
-
-def require_own(remote: Remote, id: str) -> Job:
-    """The job, if its results are the caller's to have."""
-    job: Job = remote.get(f"/{id}")
-    if job["command"]:
-        raise UserError(f"job {id} is a command, and has no result to pick up; use wattherd wait {id}")
-    remote.post("/results", {"seen": {id.partition("_")[0]: 10**15}})
-    return job

@@ -6,14 +6,14 @@ import time
 from collections.abc import Sequence
 
 from wattherd.common.formatting import count, duration, money, one_line
-from wattherd.jobs.remote import Job
+from wattherd_scheduler.api.jobs import JobView
 
 _COLOUR_OR_CONTROL = re.compile(r"(\x1b\[[0-9;]*[mK])|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 NAME_WIDTH = 28
 
 
-def tame(output: str) -> str:
-    """A job's output may colour and redraw its line. It may not steer the terminal."""
+def sanitize(output: str) -> str:
+    """Return a job's output without control codes, except those that colour or redraw its line."""
     return _COLOUR_OR_CONTROL.sub(lambda found: found[1] or "\ufffd", output)
 
 
@@ -23,71 +23,71 @@ def energy(watt_hours: float) -> str:
     return f"{watt_hours:.{0 if watt_hours >= 10 else 2}f} Wh"
 
 
-def cost(job: Job) -> str:
-    """Empty for a job that has not run in the cloud."""
-    if not job["cost_usd"]:
+def cost(job: JobView) -> str:
+    """Return the cost and the saving, or nothing for a job that has not run in the cloud."""
+    if not job.cost_usd:
         return ""
-    return money(job["cost_usd"]) + (f", saved {money(job['saved_usd'])}" if job["saved_usd"] > 0 else "")
+    return money(job.cost_usd) + (f", saved {money(job.saved_usd)}" if job.saved_usd > 0 else "")
 
 
-def state(job: Job) -> str:
-    if job["state"] == "failed":
-        return f"failed ({job['exit_code']})"
-    if job["state"] == "running" and job["progress"] is not None:
-        return f"running {int(100 * job['progress'])}%"
-    return str(job["state"])
+def state(job: JobView) -> str:
+    if job.state == "failed":
+        return f"failed ({job.exit_code})"
+    if job.state == "running" and job.progress is not None:
+        return f"running {int(100 * job.progress)}%"
+    return job.state
 
 
-def tasks(job: Job) -> str:
-    return ", ".join(f"{number:,} {name}" for name, number in (job["tasks"] or {}).items() if number)
+def tasks(job: JobView) -> str:
+    return ", ".join(f"{number:,} {name}" for name, number in (job.tasks or {}).items() if number)
 
 
-def table(jobs: Sequence[Job]) -> str:
+def table(jobs: Sequence[JobView]) -> str:
     rows = [("ID", "NAME", "OWNER", "STATE", "NODE", "RUN TIME", "ENERGY", "COST", "WHY"), *map(_row, jobs)]
-    if not any(job["cost_usd"] for job in jobs):
+    if not any(job.cost_usd for job in jobs):
         rows = [(*row[:-2], row[-1]) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _row(job: Job) -> tuple[str, ...]:
-    name = job["name"] if len(job["name"]) <= NAME_WIDTH else job["name"][: NAME_WIDTH - 1] + "…"
-    ran = job["started"] is not None
-    why = "; ".join(filter(None, (tasks(job), job["why"], job["notes"] and f"see wattherd jobs {job['id']}")))
-    used = (duration(job["run_seconds"]), energy(job["energy_wh"])) if ran else ("-", "-")
-    node = job["state"] != "waiting" and job["node"]
-    cells = job["id"], name, job["owner"], state(job), node or "-", *used, cost(job) or "-", why
+def _row(job: JobView) -> tuple[str, ...]:
+    name = job.name if len(job.name) <= NAME_WIDTH else job.name[: NAME_WIDTH - 1] + "…"
+    ran = job.started is not None
+    why = "; ".join(filter(None, (tasks(job), job.why, f"see wattherd jobs {job.id}" if job.notes else "")))
+    used = (duration(job.run_seconds), energy(job.energy_wh)) if ran else ("-", "-")
+    node = None if job.state == "waiting" else job.node
+    cells = job.id, name, job.owner, state(job), node or "-", *used, cost(job) or "-", why
     return tuple(map(one_line, cells))
 
 
-def details(job: Job) -> str:
-    times = {
-        key: job[key] and time.strftime("%F %T", time.localtime(job[key])) for key in ("submitted", "started", "ended")
-    }
+def details(job: JobView) -> str:
+    times = {"submitted": job.submitted, "started": job.started, "ended": job.ended}
     facts = [
-        ("job", job["id"]),
-        *((key, job[key]) for key in ("name", "owner")),
-        ("command", shlex.join(job["command"])),
+        ("job", job.id),
+        *((key, getattr(job, key)) for key in ("name", "owner")),
+        ("command", shlex.join(job.command)),
         ("state", state(job)),
-        ("why", job["why"]),
+        ("why", job.why),
         ("tasks", tasks(job)),
-        *((key, job[key]) for key in ("node", "cores", "priority")),
-        *times.items(),
-        ("run time", job["started"] and duration(job["run_seconds"])),
-        ("energy", job["started"] and energy(job["energy_wh"])),
+        *((key, getattr(job, key)) for key in ("node", "cores", "priority")),
+        *((key, time.strftime("%F %T", time.localtime(when))) for key, when in times.items() if when),
+        ("run time", job.started and duration(job.run_seconds)),
+        ("energy", job.started and energy(job.energy_wh)),
         ("cost", cost(job)),
-        *((key, job[key]) for key in ("restarts", "failures")),
-        *(("note", note) for note in job["notes"]),
+        *((key, getattr(job, key)) for key in ("restarts", "failures")),
+        *(("note", note) for note in job.notes),
     ]
     return "\n".join(f"{key.capitalize():<10} {one_line(str(value))}" for key, value in facts if value)
 
 
-def ending(job: Job) -> str:
-    """One sentence on a job that has ended."""
-    how = {"done": "is done", "failed": f"failed with status {job['exit_code']}", "cancelled": "was cancelled"}
-    used = [f"{duration(job['run_seconds'])} of run time", energy(job["energy_wh"])] if job["started"] else []
-    restarts = job["restarts"] and count(job["restarts"], "restart")
+def ending(job: JobView) -> str:
+    """Return one sentence on a job that has ended."""
+    how = {"done": "is done", "failed": f"failed with status {job.exit_code}", "cancelled": "was cancelled"}
+    used = [f"{duration(job.run_seconds)} of run time", energy(job.energy_wh)] if job.started else []
+    restarts = count(job.restarts, "restart") if job.restarts else ""
     facts = ", ".join(filter(None, (tasks(job), *used, cost(job), restarts)))
-    return one_line(
-        f"job {job['id']} {how[job['state']]}" + f" ({facts})" * bool(facts) + f": {job['why']}" * bool(job["why"])
-    )
+    return one_line(with_why(f"job {job.id} {how[job.state]}" + (f" ({facts})" if facts else ""), job))
+
+
+def with_why(sentence: str, job: JobView) -> str:
+    return f"{sentence}: {job.why}" if job.why else sentence

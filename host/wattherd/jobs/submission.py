@@ -1,36 +1,26 @@
 """From the options of `wattherd submit` to a request to the host."""
 
-import json
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from wattherd.client.jobs import JobClient, absolute_folder, current_environment, is_text
 from wattherd.errors import UserError
 from wattherd.jobs import files
-from wattherd.jobs.remote import Remote, current_folder, environment, is_text, new_key
 from wattherd.jobs.values import Array
 
 INTERPRETER = re.compile(r"python[0-9.]*|(ba|z)?sh|perl|ruby|julia|Rscript|node|octave")
-AS_GIVEN = ("cores", "memory_mb", "arch", "nodes", "priority", "retries", "time_limit", "checkpoint_seconds")
 
 
-@dataclass(frozen=True)
-class Submission:
+class Submission(NamedTuple):
+    """The flags that need work before they are sent. Every other flag is an option of `JobRequest`, by its name."""
+
     command: tuple[str, ...]
     wrap: str | None
     name: str
-    cores: int
-    memory_mb: int
     resources: tuple[dict[str, int], ...]
-    arch: str
-    nodes: str
-    priority: int
-    retries: int
-    time_limit: float | None
-    deadline: float | None
-    expected_seconds: float | None
     array: Array | None
     lines: str | None
     each: tuple[str, ...]
@@ -38,15 +28,21 @@ class Submission:
     at_once: int | None
     after: tuple[list[tuple[str, str]], ...]
     checkpoint: bool
-    checkpoint_seconds: float | None
-    prepare: str
-    cloud: bool
     send_files: tuple[str, ...]
     fetch: tuple[str, ...]
     folder: str | None
     export: tuple[str, ...]
+    options: Mapping[str, object]
+    """The other flags that have a value. They are sent as they are."""
 
-    def __post_init__(self) -> None:
+    @classmethod
+    def from_flags(cls, flags: Mapping[str, Any]) -> "Submission":
+        options = {name: value for name, value in flags.items() if name not in cls._fields and value is not None}
+        submission = cls(**{name: flags[name] for name in cls._fields if name != "options"}, options=options)
+        submission._check()
+        return submission
+
+    def _check(self) -> None:
         ways = [f"--{way}" for way in ("array", "lines", "each", "units") if getattr(self, way)]
         if len(ways) > 1:
             raise UserError(f"{' and '.join(ways)} each make the job's tasks; choose one")
@@ -56,29 +52,34 @@ class Submission:
             raise UserError("there is nothing to run; put the command last: wattherd submit -- COMMAND")
         if len(self.command) == 1 and " " in self.command[0] and not os.path.exists(self.command[0]):
             raise UserError(f"{self.command[0][:80]!r} is a shell line, not a program; submit it with --wrap")
-        if self.folder and self._travels:
+        if self.folder and self._has_own_folder:
             raise UserError("with --send or --fetch a job runs in a folder of its own on the node; leave out --chdir")
 
-    def send(self, remote: Remote) -> str:
-        """Everything is checked before anything is uploaded. Returns the job's id."""
+    def send(self, client: JobClient) -> str:
+        """Submit the job, and return its id. Everything is checked before anything is uploaded."""
         body = self._body()
         each, shared = files.matching(self.each), files.matching(self.send_files)
         names = (
-            files.names_on_node(each + shared) if self._travels else {path: self._from_folder(path) for path in each}
+            files.names_on_node(each + shared)
+            if self._has_own_folder
+            else {path: self._from_folder(path) for path in each}
         )
-        for text in (*body["command"], body["name"], body["folder"] or "", self.prepare, *self.fetch, *names.values()):
-            if not is_text(text):
+        for text in (*body.values(), *body["command"], *self.fetch, *names.values()):
+            if isinstance(text, str) and not is_text(text):
                 raise UserError(f"{text!a} is not text in UTF-8; rename it")
         body["items"] = self._numbered_items(body["command"])
-        remote.greet()
+        client.ping()
         for number, path in enumerate(each, 1):
             item = {"number": number, "text": names[path], "size": max(1, path.stat().st_size)}
-            body["items"].append({**item, "input": _upload(remote, path, names[path]) if self._travels else None})
-        body["inputs"] = [_upload(remote, path, names[path]) for path in shared]
-        return str(remote.post("", body)["id"])
+            body["items"].append(
+                {**item, "input": _upload(client, path, names[path]) if self._has_own_folder else None}
+            )
+        body["inputs"] = [_upload(client, path, names[path]) for path in shared]
+        return client.submit_command(body)
 
     @property
-    def _travels(self) -> bool:
+    def _has_own_folder(self) -> bool:
+        """Whether the job runs in an empty folder on the node, so that its files must be sent."""
         return bool(self.send_files or self.fetch)
 
     def _from_folder(self, path: Path) -> str:
@@ -88,27 +89,22 @@ class Submission:
     def _body(self) -> dict[str, Any]:
         after = [pair for pairs in self.after for pair in pairs]
         return {
-            **{key: getattr(self, key) for key in AS_GIVEN},
-            "deadline": self.deadline,
-            "expected_seconds": self.expected_seconds,
+            **self.options,
             "command": self._command(),
             "name": self.name or self._name(),
-            "folder": None if self._travels else os.path.normpath(os.path.join(current_folder(), self.folder or "")),
+            "folder": None if self._has_own_folder else absolute_folder(self.folder or ""),
             "environment": self._environment(),
             "resources": {name: number for group in self.resources for name, number in group.items()},
             "units": self.units or 0,
             "at_once": self.at_once or (self.array.at_once if self.array else 0),
             "after_ok": [id for kind, id in after if kind == "afterok"],
             "after_any": [id for kind, id in after if kind == "afterany"],
-            "checkpoint": self.checkpoint or self.checkpoint_seconds is not None,
-            "prepare": self.prepare,
-            "cloud": self.cloud,
+            "checkpoint": self.checkpoint or "checkpoint_seconds" in self.options,
             "outputs": self.fetch,
-            "key": new_key(),
         }
 
     def _name(self) -> str:
-        """`python3 fit.py` is listed as fit.py."""
+        """Return a name for lists, in which `python3 fit.py` is fit.py."""
         if not self.command:
             return (self.wrap or Path(self.lines or "").name)[:40]
         runs_script = len(self.command) > 1 and INTERPRETER.fullmatch(Path(self.command[0]).name)
@@ -133,7 +129,7 @@ class Submission:
 
     def _environment(self) -> dict[str, str]:
         words = [word for text in self.export for word in re.split(r",(?=[A-Za-z_]\w*(?:=|,|$))", text)]
-        found = {} if "NONE" in words else environment()
+        found = {} if "NONE" in words else current_environment()
         for word in words:
             name, equals, value = word.partition("=")
             if word in ("ALL", "NONE"):
@@ -156,6 +152,6 @@ def with_item(line: str) -> str:
     return "".join(pieces)
 
 
-def _upload(remote: Remote, path: Path, name: str) -> dict[str, Any]:
+def _upload(client: JobClient, path: Path, name: str) -> dict[str, Any]:
     content = files.read(os.path.abspath(path), files.MAX_INPUT_BYTES, "split it, or use a shared folder")
-    return {"name": name, "key": json.loads(remote.upload(content))["key"], "executable": os.access(path, os.X_OK)}
+    return {"name": name, "key": client.upload(content), "executable": os.access(path, os.X_OK)}

@@ -1,23 +1,26 @@
-"""Sizes, times, arrays and dependencies as sbatch writes them. Each raises ValueError with the cure."""
+"""Parsers for sizes, times, arrays and dependencies as sbatch writes them. Each raises ValueError with the cure."""
 
 import math
 import re
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-MAX_TASKS = 1_000_000
+from wattherd_scheduler.api.jobs import ID_PATTERN, MAX_TASKS, is_id
+from wattherd_scheduler.util.durations import slurm_seconds
+
 _NUMBER = r"([0-9]{1,15}(?:\.[0-9]{1,15})?)"
-_ID = r"[0-9]{1,18}(?:_[0-9]{1,18})?"
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 class Array(NamedTuple):
+    """The tasks' numbers, and how many may run at once (0 for all)."""
+
     numbers: list[int]
     at_once: int
 
 
 def job_id(text: str) -> str:
-    if not re.fullmatch(_ID, text.strip()):
+    if not is_id(text.strip()):
         raise ValueError("is not a job's id; one looks like 12, or 12_3 for a task of an array")
     return "_".join(str(int(part)) for part in text.split("_"))
 
@@ -30,23 +33,20 @@ def megabytes(text: str) -> int:
 
 
 def seconds(text: str) -> float:
-    """With units, as `1h30m`, or one of sbatch's forms: M, M:S, H:M:S, D-H, D-H:M, D-H:M:S."""
+    """Parse a time with units, as `1h30m`, or in one of sbatch's forms: M, M:S, H:M:S, D-H, D-H:M, D-H:M:S."""
     text = text.strip().lower()
     with_unit = rf"{_NUMBER} ?(d|h|m|s)(?:ays?|ours?|in|ec)? ?"
-    total = 0.0
     if re.fullmatch(f"(?:{with_unit})+", text):
         total = sum(float(number) * _UNITS[unit] for number, unit in re.findall(with_unit, text))
-    elif found := re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text):
-        parts = [int(part) for part in found[2].split(":")]
-        sizes = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
-        total = int(found[1] or 0) * 86400 + sum(part * size for part, size in zip(parts, sizes, strict=False))
+    else:
+        total = slurm_seconds(text) or 0
     if total <= 0:
         raise ValueError("is not a length of time; write it as 90s, 45m, 2h, 1:30:00 or 2-00:00:00")
     return total
 
 
 def deadline(text: str, now: datetime | None = None) -> float:
-    """Seconds since the epoch, from `8h`, from `07:00` (the next such time), or from a date. Times are local."""
+    """Return seconds since the epoch for `8h`, for `07:00` (the next such time), or for a date. Times are local."""
     now, text = now or datetime.now(), text.strip()
     try:
         if found := re.fullmatch(r"([0-9]{1,2}):([0-9]{2})", text):
@@ -64,7 +64,7 @@ def deadline(text: str, now: datetime | None = None) -> float:
 
 
 def array(text: str) -> Array:
-    """`1-100`, `0-30:5,99`, and `%4` at the end for at most four at once."""
+    """Parse `1-100` or `0-30:5,99`, with `%4` at the end for at most four at once."""
     ranges, percent, at_once = text.replace(" ", "").partition("%")
     parts = [re.fullmatch(r"([0-9]{1,15})(?:-([0-9]{1,15})(?::([1-9][0-9]{0,14}))?)?", p) for p in ranges.split(",")]
     if not all(parts) or (percent and not re.fullmatch("[1-9][0-9]{0,8}", at_once)):
@@ -78,7 +78,7 @@ def array(text: str) -> Array:
 
 
 def resources(text: str) -> dict[str, int]:
-    """`gpu=1,fpga=2`, or sbatch's `gpu:1`. A name alone asks for one."""
+    """Parse `gpu=1,fpga=2`, or sbatch's `gpu:1`. A name alone asks for one."""
     parts = [re.fullmatch(r"([A-Za-z][\w.-]*)(?:[=:]([0-9]{1,9}))?", part.strip()) for part in text.split(",")]
     if not all(parts):
         raise ValueError("is not a resource and its count; write it as gpu=1")
@@ -86,10 +86,10 @@ def resources(text: str) -> dict[str, int]:
 
 
 def dependencies(text: str) -> list[tuple[str, str]]:
-    """Pairs of "afterok" or "afterany" and a job's id. Bare ids mean "afterok"."""
+    """Return pairs of "afterok" or "afterany" and a job's id. Bare ids mean "afterok"."""
     pairs = []
     for part in text.replace(" ", "").split(","):
-        found = re.fullmatch(rf"(?:(afterok|afterany):)?({_ID}(?::{_ID})*)", part)
+        found = re.fullmatch(rf"(?:(afterok|afterany):)?({ID_PATTERN}(?::{ID_PATTERN})*)", part)
         if not found:
             raise ValueError("is not a dependency; write afterok:12 (if it succeeds) or afterany:12:13 (in any case)")
         pairs += [(found[1] or "afterok", job_id(id)) for id in found[2].split(":")]

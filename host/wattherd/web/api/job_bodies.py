@@ -2,17 +2,16 @@
 
 import base64
 import binascii
-import re
+import dataclasses
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, field_validator
+from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, create_model, field_validator
 
 from wattherd.site.hostlist import expand
 from wattherd.web.api.routing import RequestModel
-from wattherd_scheduler.api.jobs import File, Item, JobRequest, State
+from wattherd_scheduler.api.jobs import JOB_OPTIONS, File, Item, JobRequest, State, is_id
 
-ID = re.compile(r"[0-9]{1,18}(_[0-9]{1,18})?")
-MOST_AT_ONCE = 10_000
+MAX_PER_REQUEST = 10_000
 
 
 def _decoded(text: object) -> bytes:
@@ -23,13 +22,14 @@ def _decoded(text: object) -> bytes:
 
 
 def _id(text: str) -> str:
-    if not ID.fullmatch(text):
+    if not is_id(text):
         raise ValueError("must be a job's id, such as 12 or 12_3")
     return text
 
 
 Packed = Annotated[bytes, PlainValidator(_decoded), WithJsonSchema({"type": "string", "contentEncoding": "base64"})]
 Id = Annotated[str, AfterValidator(_id)]
+HostList = Annotated[str, Field(max_length=100_000), AfterValidator(lambda text: expand(text) if text else ())]
 Count = Annotated[int, Field(ge=0, le=10**15)]
 Seconds = Annotated[float, Field(ge=0, description="Wait so long for news; the host may answer sooner.")]
 
@@ -39,80 +39,55 @@ class InputFile(RequestModel):
     key: str
     executable: bool = False
 
-    def file(self) -> File:
-        return File(self.name, self.key, self.executable)
+
+Input = Annotated[InputFile, AfterValidator(lambda file: File(file.name, file.key, file.executable))]
 
 
-class Task(RequestModel):
+class ArrayItem(RequestModel):
     number: Count
     text: str | None = None
     size: float | None = None
-    input: InputFile | None = None
+    input: Input | None = None
+
+    def to_item(self) -> Item:
+        return Item(**vars(self))
 
 
-class Needs(RequestModel):
-    """What commands and functions share."""
+def _options_model(set_by: str) -> Any:
+    """Return a model of the fields of `JobRequest` that this kind of submission may set, with types and defaults."""
+    defaults = JobRequest()
+    chosen = [field for field in dataclasses.fields(JobRequest) if JOB_OPTIONS[field.name].set_by == set_by]
+    fields: dict[str, Any] = {field.name: (field.type, getattr(defaults, field.name)) for field in chosen}
+    return create_model(f"{set_by.title()}Options", __base__=RequestModel, **fields)
 
-    name: str = ""
-    folder: str | None = None
-    environment: dict[str, str] = Field(default_factory=dict)
-    cores: int = 1
-    memory_mb: int = 0
-    resources: dict[str, int] = Field(default_factory=dict)
-    arch: str = ""
-    nodes: str = Field("", max_length=100_000, description="A host list, such as pc[01-04].")
-    priority: int = 0
-    retries: int = 0
-    time_limit: float | None = None
-    deadline: float | None = None
-    expected_seconds: float | None = None
-    at_once: int = 0
+
+class SharedOptions(_options_model("any")):  # type: ignore[misc]
+    """The options of commands and functions alike."""
+
+    # Here and in the subclasses, an option is named only if its form in JSON differs from that in `JobRequest`.
+    nodes: HostList = Field("", description="A host list, such as pc[01-04].")
     after_ok: tuple[Id, ...] = ()
     after_any: tuple[Id, ...] = ()
-    checkpoint_seconds: float | None = None
-    cloud: bool = False
     key: str = Field("", max_length=100, description="Sending the same key again gives the first ids, and no new job.")
 
-    @field_validator("nodes")
-    @classmethod
-    def _is_host_list(cls, nodes: str) -> str:
-        if nodes:
-            expand(nodes)
-        return nodes
-
-    def _shared(self, owner: str) -> dict[str, Any]:
-        given = {name: getattr(self, name) for name in Needs.model_fields.keys() - {"name", "key"}}
-        return {**given, "owner": owner, "nodes": expand(self.nodes) if self.nodes else ()}
+    def given_options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.model_fields_set if name in JOB_OPTIONS}
 
 
-class NewJob(Needs):
-    command: tuple[str, ...]
-    items: tuple[Task, ...] = ()
-    units: Count = 0
-    checkpoint: bool = False
-    prepare: str = ""
-    inputs: tuple[InputFile, ...] = ()
-    outputs: tuple[str, ...] = ()
+class NewJob(SharedOptions, _options_model("command")):  # type: ignore[misc]
+    """A command to run."""
+
+    command: tuple[str, ...] = Field()
+    items: tuple[Annotated[ArrayItem, AfterValidator(ArrayItem.to_item)], ...] = ()
+    inputs: tuple[Input, ...] = ()
 
     def request(self, owner: str) -> JobRequest:
-        return JobRequest(
-            **self._shared(owner),
-            name=self.name,
-            key=self.key,
-            command=self.command,
-            items=tuple(
-                Item(task.number, task.text, size=task.size, input=task.input.file() if task.input else None)
-                for task in self.items
-            ),
-            units=self.units,
-            checkpoint=self.checkpoint,
-            prepare=self.prepare,
-            inputs=tuple(each.file() for each in self.inputs),
-            outputs=self.outputs,
-        )
+        return JobRequest(owner, **self.given_options())
 
 
-class Function(RequestModel):
+class FunctionCalls(RequestModel):
+    """A pickled function and its arguments, which become one job."""
+
     name: str = ""
     function: Packed
     generator: bool = False
@@ -126,35 +101,33 @@ class Function(RequestModel):
         return tuple(Item(number, None, packed, sizes.get(number)) for number, packed in enumerate(self.items))
 
 
-class NewCalls(Needs):
-    python: str
-    interpreter: str = ""
-    import_path: tuple[str, ...] = ()
-    functions: tuple[Function, ...] = Field(min_length=1, max_length=MOST_AT_ONCE)
+class NewCalls(SharedOptions, _options_model("function")):  # type: ignore[misc]
+    """Functions to run, with the options that hold for them all."""
+
+    python: str = Field()
+    functions: tuple[FunctionCalls, ...] = Field(min_length=1, max_length=MAX_PER_REQUEST)
 
     def requests(self, owner: str) -> list[JobRequest]:
-        shared = self._shared(owner)
+        shared = {name: value for name, value in self.given_options().items() if name not in ("name", "key")}
         return [
             JobRequest(
+                owner,
                 **shared,
                 name=self.name or each.name,
-                key=self.key and f"{self.key}/{place}",
+                key=f"{self.key}/{place}" if self.key else "",
                 function=each.function,
                 arguments=each.arguments,
                 items=each.tasks(),
                 units=each.units,
                 checkpoint=each.generator,
-                python=self.python,
-                interpreter=self.interpreter,
-                import_path=self.import_path,
             )
             for place, each in enumerate(self.functions)
         ]
 
 
-class Page(RequestModel):
+class PageQuery(RequestModel):
     state: tuple[State, ...] = Field((), description="States, with commas between.")
-    limit: int = Field(100, ge=1, le=MOST_AT_ONCE)
+    limit: int = Field(100, ge=1, le=MAX_PER_REQUEST)
 
     @field_validator("state", mode="before")
     @classmethod
@@ -162,27 +135,27 @@ class Page(RequestModel):
         return [state for state in given.split(",") if state] if isinstance(given, str) else given
 
 
-class JobPage(Page):
+class JobsQuery(PageQuery):
     mine: bool = False
     owner: str | None = None
     before: Id | None = None
 
 
-class TaskPage(Page):
+class TasksQuery(PageQuery):
     after: Id | None = None
 
 
-class Patience(RequestModel):
+class WaitQuery(RequestModel):
     wait: Seconds = 0
 
 
-class LogPlace(Patience):
+class LogQuery(WaitQuery):
     offset: Count = 0
 
 
-class Seen(Patience):
-    seen: dict[Id, Count] = Field(max_length=MOST_AT_ONCE, description="For each job, how many results you have.")
+class ResultsRequest(WaitQuery):
+    seen: dict[Id, Count] = Field(max_length=MAX_PER_REQUEST, description="For each job, how many results you have.")
 
 
-class Ids(RequestModel):
-    ids: tuple[Id, ...] = Field(max_length=MOST_AT_ONCE)
+class CancelRequest(RequestModel):
+    ids: tuple[Id, ...] = Field(max_length=MAX_PER_REQUEST)

@@ -15,22 +15,31 @@ import flask
 from flask import abort
 
 from wattherd.rpc.control_client import ControlClient
-from wattherd.web.api.job_bodies import ID, Ids, JobPage, LogPlace, NewCalls, NewJob, Patience, Seen, TaskPage
+from wattherd.web.api.job_bodies import (
+    CancelRequest,
+    JobsQuery,
+    LogQuery,
+    NewCalls,
+    NewJob,
+    ResultsRequest,
+    TasksQuery,
+    WaitQuery,
+)
 from wattherd.web.api.routing import api
 from wattherd.web.auth.access import current_user
 from wattherd.web.context import host
-from wattherd_scheduler.api.jobs import JobView, NoSuchJob, State, Unavailable
+from wattherd_scheduler.api.jobs import JobView, NoSuchJob, Result, State, Unavailable, is_id
 
 blueprint = flask.Blueprint("api_jobs", __name__)
 BYTES = "application/octet-stream"
 MAX_JOB_BYTES = 400_000_000
 MAX_FILE_BYTES = 1_000_000_000
 MAX_WAIT_SECONDS = 20.0
-_waiting_room = threading.BoundedSemaphore(16)
-"""A quarter of the web server's threads. The rest stay free for the page, however many people wait for jobs."""
+_long_poll_slots = threading.BoundedSemaphore(16)
+"""Long polls may take a quarter of the threads. The rest stay free for the page, however many people wait for jobs."""
 
 
-class Accepted(NamedTuple):
+class AcceptedJob(NamedTuple):
     id: str
 
 
@@ -38,15 +47,15 @@ class AcceptedCalls(NamedTuple):
     ids: list[str]
 
 
-class Kept(NamedTuple):
+class UploadedFile(NamedTuple):
     key: str
 
 
-class Listing(NamedTuple):
+class JobList(NamedTuple):
     jobs: list[JobView]
 
 
-class Log(NamedTuple):
+class JobLog(NamedTuple):
     text: str
     base64: str
     """The same bytes exactly, for output that is not UTF-8 or is cut within a letter."""
@@ -54,7 +63,9 @@ class Log(NamedTuple):
     ended: bool
 
 
-class Outcome(NamedTuple):
+class TaskResult(NamedTuple):
+    """A `Result` in JSON."""
+
     id: str
     job: str
     number: int | None
@@ -65,14 +76,14 @@ class Outcome(NamedTuple):
     """A pickle in base64. Empty if no function answered; null if it is large and must be fetched."""
 
 
-class Outcomes(NamedTuple):
-    results: list[Outcome]
+class TaskResults(NamedTuple):
+    results: list[TaskResult]
 
 
 @api(blueprint, "POST /api/jobs", "user", status=201, max_bytes=MAX_JOB_BYTES)
-def submit(body: NewJob) -> Accepted:
+def submit(body: NewJob) -> AcceptedJob:
     """Submit a command. It is on disk when this answers."""
-    return Accepted(host().jobs.submit([body.request(current_user().name)])[0])
+    return AcceptedJob(host().jobs.submit([body.request(current_user().name)])[0])
 
 
 @api(blueprint, "POST /api/jobs/calls", "user", status=201, max_bytes=MAX_JOB_BYTES)
@@ -82,50 +93,50 @@ def submit_calls(body: NewCalls) -> AcceptedCalls:
 
 
 @api(blueprint, "POST /api/jobs/files", "user", status=201, max_bytes=MAX_FILE_BYTES)
-def put_file() -> Kept:
+def put_file() -> UploadedFile:
     """Keep the request's body as an input file for a job that you are about to submit."""
     try:
         with tempfile.NamedTemporaryFile(dir=host().data, prefix=".upload-") as spool:
             shutil.copyfileobj(flask.request.stream, spool)
             spool.flush()
-            return Kept(host().jobs.put_file(current_user().name, Path(spool.name).absolute()))
+            return UploadedFile(host().jobs.put_file(current_user().name, Path(spool.name).absolute()))
     except OSError as error:
         raise Unavailable(f"the host cannot keep the file ({error.strerror}); free some of its disk") from None
 
 
 @api(blueprint, "GET /api/jobs", "viewer")
-def list_jobs(query: JobPage) -> Listing:
+def list_jobs(query: JobsQuery) -> JobList:
     """Jobs, newest first. For the next page, pass the last id as `before`."""
     found = host().jobs.find(current_user().name if query.mine else query.owner, query.state, query.before, query.limit)
-    return Listing([_shown(job) for job in found])
+    return JobList([_redacted(job) for job in found])
 
 
 @api(blueprint, "GET /api/jobs/<id>", "viewer")
-def get_job(id: str, query: Patience) -> JobView:
+def get_job(id: str, query: WaitQuery) -> JobView:
     """One job, or one task of an array. With `wait`, answers when it ends."""
-    with _patience(query.wait) as seconds:
-        return _shown(host().jobs.wait(_checked(id), seconds) if seconds else host().jobs.get(_checked(id)))
+    with _long_poll(query.wait) as seconds:
+        return _redacted(host().jobs.wait(_checked(id), seconds) if seconds else host().jobs.get(_checked(id)))
 
 
 @api(blueprint, "GET /api/jobs/<id>/tasks", "viewer")
-def list_tasks(id: str, query: TaskPage) -> Listing:
+def list_tasks(id: str, query: TasksQuery) -> JobList:
     """A job's tasks by number. For the next page, pass the last id as `after`."""
-    return Listing([_shown(task) for task in host().jobs.tasks(_checked(id), query.state, query.after, query.limit)])
+    return JobList([_redacted(task) for task in host().jobs.tasks(_checked(id), query.state, query.after, query.limit)])
 
 
 @api(blueprint, "GET /api/jobs/<id>/log", "user")
-def get_log(id: str, query: LogPlace) -> Log:
+def get_log(id: str, query: LogQuery) -> JobLog:
     """A task's output from `offset`, at most 1 MB of it. With `wait`, answers when there is some."""
-    _require(id)
-    with _patience(query.wait) as seconds:
+    _require_owner(id)
+    with _long_poll(query.wait) as seconds:
         data, ended = host().jobs.log(id, query.offset, seconds)
-    return Log(data.decode(errors="replace"), _text(data), query.offset + len(data), ended)
+    return JobLog(data.decode(errors="replace"), _base64(data), query.offset + len(data), ended)
 
 
 @api(blueprint, "GET /api/jobs/<id>/outputs", "user", media="application/x-tar")
 def get_outputs(id: str) -> flask.Response:
     """A tar file of what an ended task was asked to bring back."""
-    _require(id)
+    _require_owner(id)
     path = host().jobs.outputs(id).absolute()
     return flask.send_file(path, "application/x-tar", as_attachment=True, download_name=f"wattherd-{id}.tar")
 
@@ -133,24 +144,24 @@ def get_outputs(id: str) -> flask.Response:
 @api(blueprint, "GET /api/jobs/<id>/result", "user", media=BYTES)
 def get_result(id: str) -> flask.Response:
     """The pickle that your function gave. Opening a pickle runs code, so not even a manager gets another's."""
-    _require(id, or_manager=False)
+    _require_owner(id, or_manager=False)
     return flask.Response(host().jobs.result(id), mimetype=BYTES)
 
 
 @api(blueprint, "POST /api/jobs/results", "user")
-def collect(body: Seen) -> Outcomes:
+def collect(body: ResultsRequest) -> TaskResults:
     """How the tasks of your jobs ended, in that order, past those that you have."""
     for id in body.seen:
-        _require(id, or_manager=False)
-    with _patience(body.wait) as seconds:
+        _require_owner(id, or_manager=False)
+    with _long_poll(body.wait) as seconds:
         results = host().jobs.collect(body.seen, seconds)
-    return Outcomes([Outcome(*each[:6], None if each.value is None else _text(each.value)) for each in results])
+    return TaskResults([_encoded(result) for result in results])
 
 
 @api(blueprint, "POST /api/jobs/<id>/cancel", "user")
 def cancel(id: str) -> JobView:
     """End a job or one task. One that has ended stays as it is."""
-    _require(id)
+    _require_owner(id)
     job = host().jobs.cancel(id, current_user().name)
     if job.owner != current_user().name and job.state == "cancelled":
         host().audit(current_user().name, f"Cancelled job {id} of {job.owner}.")
@@ -158,24 +169,30 @@ def cancel(id: str) -> JobView:
 
 
 @api(blueprint, "POST /api/jobs/cancel", "user")
-def cancel_many(body: Ids) -> Listing:
+def cancel_many(body: CancelRequest) -> JobList:
     """End several jobs or tasks. If one is not yours to end, none is ended."""
     for id in body.ids:
-        _require(id)
-    return Listing([cancel(id) for id in body.ids])
+        _require_owner(id)
+    return JobList([cancel(id) for id in body.ids])
 
 
-def _text(data: bytes) -> str:
+def _base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
+def _encoded(result: Result) -> TaskResult:
+    value = None if result.value is None else _base64(result.value)
+    return TaskResult(result.id, result.job, result.number, result.state, result.exit_code, result.why, value)
+
+
 def _checked(id: str) -> str:
-    if not ID.fullmatch(id):
+    if not is_id(id):
         raise NoSuchJob(f"{id[:40]!r} is not a job's id; one looks like 12, or 12_3 for a task of an array")
     return id
 
 
-def _shown(job: JobView) -> JobView:
+def _redacted(job: JobView) -> JobView:
+    """Return as much of the job as the caller may see."""
     if job.owner == current_user().name or current_user().may("manager"):
         return job
     return job._replace(command=(), notes=(), why=job.why if job.state == "waiting" else "")
@@ -183,22 +200,22 @@ def _shown(job: JobView) -> JobView:
 
 @functools.lru_cache(maxsize=4096)
 def _owner(of: ControlClient, job: str, _minute: int) -> str:
-    """A job never changes hands. Slurm can give its id out again, so the answer is kept for a minute at most."""
+    """Return a job's owner. Slurm can give an id out again, so the answer is cached for a minute at most."""
     return of.jobs.get(job).owner
 
 
-def _require(id: str, or_manager: bool = True) -> None:
+def _require_owner(id: str, or_manager: bool = True) -> None:
     owner = _owner(host(), _checked(id).partition("_")[0], int(time.monotonic() // 60))
     if owner != current_user().name and not (or_manager and current_user().may("manager")):
         abort(403, f"Job {id} belongs to {owner}. Only its owner{' or a manager' if or_manager else ''} can do that.")
 
 
 @contextlib.contextmanager
-def _patience(seconds: float) -> Iterator[float]:
-    """How long this request may wait: not at all when the waiting room is full."""
-    admitted = seconds > 0 and _waiting_room.acquire(blocking=False)
+def _long_poll(seconds: float) -> Iterator[float]:
+    """Yield how long this request may wait, which is not at all when too many others are waiting."""
+    admitted = seconds > 0 and _long_poll_slots.acquire(blocking=False)
     try:
         yield min(seconds, MAX_WAIT_SECONDS) if admitted else 0.0
     finally:
         if admitted:
-            _waiting_room.release()
+            _long_poll_slots.release()

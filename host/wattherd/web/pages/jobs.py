@@ -9,7 +9,7 @@ from werkzeug import Response
 
 from wattherd.errors import UserError
 from wattherd.web.api import jobs as api_jobs
-from wattherd.web.api.job_bodies import JobPage, LogPlace, NewJob, Patience, TaskPage
+from wattherd.web.api.job_bodies import JobsQuery, LogQuery, NewJob, TasksQuery, WaitQuery
 from wattherd.web.api.routing import validate
 from wattherd.web.auth.access import current_user, requires_role
 from wattherd.web.layout import form_field, run_action
@@ -28,7 +28,7 @@ def _asked(*names: str) -> dict[str, object]:
 
 
 def _piece(id: str, offset: int) -> bytes:
-    return base64.b64decode(api_jobs.get_log(id, LogPlace(offset=offset)).base64)
+    return base64.b64decode(api_jobs.get_log(id, LogQuery(offset=offset)).base64)
 
 
 def _tail(id: str) -> tuple[str, bool]:
@@ -53,7 +53,7 @@ def _is_mine(job: JobView) -> bool:
 @blueprint.get("/jobs")
 @requires_role("viewer")
 def page(fault: str = "") -> str:
-    jobs = api_jobs.list_jobs(validate(JobPage, _asked("state", "mine", "before"))).jobs
+    jobs = api_jobs.list_jobs(validate(JobsQuery, _asked("state", "mine", "before"))).jobs
     return flask.render_template("jobs.html", jobs=jobs, rows=ROWS, is_mine=_is_mine, fault=fault)
 
 
@@ -76,8 +76,8 @@ def submit() -> str | Response:
 @blueprint.get("/jobs/<id>")
 @requires_role("viewer")
 def job(id: str) -> str:
-    found = api_jobs.get_job(id, Patience())
-    tasks = api_jobs.list_tasks(id, validate(TaskPage, _asked("after"))).jobs if found.tasks else []
+    found = api_jobs.get_job(id, WaitQuery())
+    tasks = api_jobs.list_tasks(id, validate(TasksQuery, _asked("after"))).jobs if found.tasks else []
     log, cut = _tail(id) if _is_mine(found) and not found.tasks else ("", False)
     return flask.render_template("job.html", job=found, tasks=tasks, rows=ROWS, is_mine=_is_mine, log=log, cut=cut)
 

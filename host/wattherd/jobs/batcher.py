@@ -10,20 +10,21 @@ import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
-from wattherd.jobs.futures import Gathering, JobFuture, Outcome, Receipt, Watch
-from wattherd.jobs.remote import Remote, new_key, pace
+from wattherd.client.jobs import JobClient, pause_after_empty_poll
+from wattherd.jobs.futures import ArrayWatch, JobFuture, Receipt, Watch
+from wattherd_scheduler.api.jobs import Result
 
-BATCH_BYTES = 16_000_000
-BATCH_CALLS = 10_000
-BATCH_JOBS = 1000
-MOST_POLLS = 4
+MAX_BATCH_BYTES = 16_000_000
+MAX_BATCH_CALLS = 10_000
+MAX_BATCH_JOBS = 1000
+MAX_POLLS = 4
 """A new job gets a long poll of its own, so that its result need not wait for a poll on older ones to end."""
 POLL_SECONDS = 2
-POLL_JOBS = 10_000
+MAX_POLL_JOBS = 10_000
 
 
 @dataclass
-class Parcel:
+class CallGroup:
     """Calls of one function, which become one job."""
 
     function: bytes
@@ -32,11 +33,12 @@ class Parcel:
     arguments: list[bytes]
     futures: list[JobFuture[Any]]
     whole: bool = False
-    """One future stands for all the calls."""
+    """Whether one future stands for all the calls."""
     sizes: list[float] = field(default_factory=list)
     units: int = 0
     receipt: Receipt = field(default_factory=Receipt)
     size: int = 0
+    """The bytes of all `arguments`."""
 
     @property
     def is_array(self) -> bool:
@@ -54,14 +56,17 @@ class Parcel:
         }
 
 
-class Courier:
-    """Its threads run only while they have work. Calls made while a batch is under way make up the next."""
+class Batcher:
+    """Sends calls in batches, and polls for their results. Its threads run only while they have work.
 
-    def __init__(self, remote: Remote, needs: dict[str, Any]) -> None:
-        self._remote, self._needs = remote, needs
+    The calls that are made while one batch is under way make up the next.
+    """
+
+    def __init__(self, client: JobClient, options: dict[str, Any]) -> None:
+        self._client, self._options = client, options
         self._lock = threading.Condition(threading.Lock())
-        self._outbox: collections.deque[Parcel] = collections.deque()
-        self._open: dict[bytes, Parcel] = {}
+        self._outbox: collections.deque[CallGroup] = collections.deque()
+        self._open: dict[bytes, CallGroup] = {}
         self._cancelled: list[JobFuture[Any]] = []
         self._sending = False
         self._watches: set[Watch] = set()
@@ -69,30 +74,31 @@ class Courier:
         self._polls = 0
 
     def new_future(self) -> JobFuture[Any]:
-        return JobFuture(self._remote, self._cancel)
+        return JobFuture(self._client, self._cancel)
 
     def call(self, function: bytes, name: str, generator: bool, arguments: list[bytes]) -> list[JobFuture[Any]]:
-        """A future for each call. They join other calls of the same function that have not left yet."""
+        """Return a future for each call. The calls join other calls of the same function that have not left yet."""
         futures = [self.new_future() for _ in arguments]
         with self._lock:
             for packed, future in zip(arguments, futures, strict=True):
-                parcel = self._open.get(function)
-                if not parcel or len(parcel.futures) >= BATCH_CALLS or parcel.size + len(packed) > BATCH_BYTES:
-                    parcel = self._open[function] = Parcel(function, name, generator, [], [])
-                    self._outbox.append(parcel)
-                parcel.arguments.append(packed)
-                parcel.futures.append(future)
-                parcel.size += len(packed)
-                future.receipt = parcel.receipt
+                group = self._open.get(function)
+                if not group or len(group.futures) >= MAX_BATCH_CALLS or group.size + len(packed) > MAX_BATCH_BYTES:
+                    group = self._open[function] = CallGroup(function, name, generator, [], [])
+                    self._outbox.append(group)
+                group.arguments.append(packed)
+                group.futures.append(future)
+                group.size += len(packed)
+                future.receipt = group.receipt
             self._start_sending()
         return futures
 
-    def send_whole(self, parcel: Parcel) -> JobFuture[Any]:
+    def send_whole(self, group: CallGroup) -> JobFuture[Any]:
+        """Send the calls as a job of their own, and return one future for the list of their results."""
         future = self.new_future()
-        future.receipt = parcel.receipt
-        parcel.futures, parcel.whole, parcel.size = [future], True, sum(map(len, parcel.arguments))
+        future.receipt = group.receipt
+        group.futures, group.whole, group.size = [future], True, sum(map(len, group.arguments))
         with self._lock:
-            self._outbox.append(parcel)
+            self._outbox.append(group)
             self._start_sending()
         return future
 
@@ -100,7 +106,7 @@ class Courier:
         with self._lock:
             self._watches.update(watches)
             self._unpolled.extend(watches)
-            if self._polls < MOST_POLLS:
+            if self._polls < MAX_POLLS:
                 with contextlib.suppress(RuntimeError):  # Python is exiting, and nobody waits for results
                     threading.Thread(target=self._poll, name="wattherd-results", daemon=True).start()
                     self._polls += 1
@@ -121,7 +127,7 @@ class Courier:
             self._start_sending()
 
     def _start_sending(self) -> None:
-        """The thread is no daemon: a script that ends at once still gets its calls to the host."""
+        """Start the sending thread. It is no daemon, so a script that ends at once still delivers its calls."""
         if not self._sending:
             threading.Thread(target=self._send, name="wattherd-calls", daemon=False).start()
             self._sending = True
@@ -138,51 +144,50 @@ class Courier:
             if batch:
                 self._submit(batch)
             else:
-                self._tell_cancelled(cancelled)
+                self._send_cancellations(cancelled)
 
-    def _next_batch(self) -> list[Parcel]:
-        batch: list[Parcel] = []
+    def _next_batch(self) -> list[CallGroup]:
+        batch: list[CallGroup] = []
         size = calls = 0
-        while self._outbox and len(batch) < BATCH_JOBS and calls < BATCH_CALLS:
+        while self._outbox and len(batch) < MAX_BATCH_JOBS and calls < MAX_BATCH_CALLS:
             size += self._outbox[0].size + len(self._outbox[0].function)
-            if batch and size > BATCH_BYTES:
+            if batch and size > MAX_BATCH_BYTES:
                 break
-            batch.append(parcel := self._outbox.popleft())
-            calls += len(parcel.arguments)
-            if self._open.get(parcel.function) is parcel:
-                del self._open[parcel.function]
+            batch.append(group := self._outbox.popleft())
+            calls += len(group.arguments)
+            if self._open.get(group.function) is group:
+                del self._open[group.function]
         return batch
 
-    def _submit(self, batch: list[Parcel]) -> None:
+    def _submit(self, batch: list[CallGroup]) -> None:
         try:
-            body = {**self._needs, "functions": [parcel.body() for parcel in batch], "key": new_key()}
-            ids = self._remote.post("/calls", body)["ids"]
+            ids = self._client.submit_calls({**self._options, "functions": [group.body() for group in batch]})
         except Exception as error:
-            for parcel in batch:
-                parcel.receipt.refusal = error
-                parcel.receipt.given.set()
-                for future in parcel.futures:
+            for group in batch:
+                group.receipt.refusal = error
+                group.receipt.given.set()
+                for future in group.futures:
                     future.settle(None, error)
             return
-        for id, parcel in zip(ids, batch, strict=True):
-            for number, future in enumerate(parcel.futures if parcel.is_array and not parcel.whole else ()):
+        for id, group in zip(ids, batch, strict=True):
+            for number, future in enumerate(group.futures if group.is_array and not group.whole else ()):
                 future.number = number
-            parcel.receipt.job = id
-            parcel.receipt.given.set()
-        self.watch([(Gathering if each.whole else Watch)(each.receipt.job, each.futures) for each in batch])
+            group.receipt.job = id
+            group.receipt.given.set()
+        self.watch([(ArrayWatch if each.whole else Watch)(each.receipt.job, each.futures) for each in batch])
 
-    def _tell_cancelled(self, futures: list[JobFuture[Any]]) -> None:
-        """A job of ours with nothing left to wait for is cancelled whole, which is far quicker than task by task."""
+    def _send_cancellations(self, futures: list[JobFuture[Any]]) -> None:
+        """Cancel the tasks on the host. A job with no future left is cancelled whole, which is far quicker."""
         with self._lock:
             spent = {
                 watch.job
                 for watch in self._watches
-                if watch.ours and all(future.done() for future in list(watch.futures.values()))
+                if watch.covers_job and all(future.done() for future in list(watch.futures.values()))
             }
         accepted = [future for future in futures if future.receipt.job]
         ids = dict.fromkeys(future.receipt.job if future.receipt.job in spent else future.id for future in accepted)
         try:
-            self._remote.cancel(list(ids))
+            self._client.cancel(list(ids))
         except Exception as error:
             warnings.warn(f"the host was not told to cancel {', '.join(list(ids)[:10])}: {error}", stacklevel=1)
 
@@ -204,19 +209,20 @@ class Courier:
                     watch.fail(error)
 
     def _claim(self) -> list[Watch]:
-        return [self._unpolled.popleft() for _ in range(min(POLL_JOBS, len(self._unpolled)))]
+        return [self._unpolled.popleft() for _ in range(min(MAX_POLL_JOBS, len(self._unpolled)))]
 
     def _collect(self, watches: list[Watch]) -> bool:
         seen: dict[str, int] = {}
         for watch in watches:  # two may be on one job
             seen[watch.job] = min(watch.seen, seen.get(watch.job, watch.seen))
         began = time.monotonic()
-        results = self._remote.post("/results", {"seen": seen, "wait": POLL_SECONDS})["results"]
-        news: dict[str, list[Outcome]] = {}
-        for job, outcomes in itertools.groupby(results, lambda outcome: outcome["job"]):
-            news.setdefault(job, []).extend(outcomes)
+        results = self._client.collect(seen, POLL_SECONDS)
+        news: dict[str, list[Result]] = {}
+        for job, of_job in itertools.groupby(results, lambda result: result.job):
+            news.setdefault(job, []).extend(of_job)
         for watch in watches:
             if watch.job in news or not results:
-                watch.take(self._remote, news.get(watch.job, [])[watch.seen - seen[watch.job] :])
-        pace(began, had_news=bool(results))
+                watch.take(self._client, news.get(watch.job, [])[watch.seen - seen[watch.job] :])
+        if not results:
+            pause_after_empty_poll(began)
         return bool(results)
