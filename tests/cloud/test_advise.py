@@ -156,4 +156,4 @@ if (SHARED / "data" / "spot").is_dir():
         assert found.spot["us-east-1", "r5.16xlarge"]["us-east-1f"] == 1.7275
         assert found.spot["eu-west-3", "m5d.24xlarge"] == {"eu-west-3a": 5.6131}
         assert found.on_demand["eu-west-1", "c5.large"] == 0.096
-        assert found.kinds["p3.2xlarge"] == (8, 61 * 1024, "x86_64", 1)
+        assert found.instance_types["p3.2xlarge"] == (8, 61 * 1024, "x86_64", 1)

@@ -59,14 +59,22 @@ def test_both_architectures_and_markets_are_priced_launched_tagged_and_ended(bar
 def test_each_error_is_of_its_kind_and_is_tried_once(bare_aws, tmp_path):
     pool, ec2 = pool_of(bare_aws), Ec2()
     instance = Instance.of(pool, "cloud1", "token", offers_of(pool, tmp_path)[0], "ann", 0.0)
-    kinds = {"InsufficientInstanceCapacity": "capacity", "SpotMaxPriceTooLow": "capacity", "InternalError": "unknown"}
-    kinds |= {"VcpuLimitExceeded": "quota", "RequestLimitExceeded": "throttled", "UnauthorizedOperation": "refused"}
-    for code, kind in kinds.items():
+    instance_types = {
+        "InsufficientInstanceCapacity": "capacity",
+        "SpotMaxPriceTooLow": "capacity",
+        "InternalError": "unknown",
+    }
+    instance_types |= {
+        "VcpuLimitExceeded": "quota",
+        "RequestLimitExceeded": "throttled",
+        "UnauthorizedOperation": "refused",
+    }
+    for code, kind in instance_types.items():
         bare_aws.refuse = lambda asked, code=code: code
         with pytest.raises(Ec2Error, match=code) as caught:
             ec2.launch(instance, pool, "")
         assert caught.value.failure.kind == kind
-    assert len(bare_aws.asked("RunInstances")) == len(kinds)
+    assert len(bare_aws.asked("RunInstances")) == len(instance_types)
     with pytest.raises(Ec2Error, match="cannot be reached"):
         ec2.listing(instance.place._replace(endpoint_url=f"http://127.0.0.1:{free_port()}"))
 
@@ -74,14 +82,14 @@ def test_each_error_is_of_its_kind_and_is_tried_once(bare_aws, tmp_path):
 def test_the_pool_keeps_its_prices_fresh_and_a_file_stands_in_for_the_pricing_api(bare_aws, tmp_path):
     bare_aws.refuse = lambda asked: asked["Action"] == "GetProducts" and "AccessDeniedException"
     (tmp_path / "prices.csv").write_text(f"region,instance_type,on_demand_usd_per_hour\n{REGION},c5.large,0.5\n")
-    watch = PricePoller(pool_of(bare_aws, prices="prices.csv", poll_seconds=0.05), tmp_path, Ec2())
+    poller = PricePoller(pool_of(bare_aws, prices="prices.csv", poll_seconds=0.05), tmp_path, Ec2())
     try:
-        until(lambda: [offer.usd_per_hour for offer in watch.offers] == [0.5, 0.03, 0.04], "the prices")
+        until(lambda: [offer.usd_per_hour for offer in poller.offers] == [0.5, 0.03, 0.04], "the prices")
         bare_aws.spot["c5.large", "eu-west-1a"] = 0.07
-        until(lambda: watch.offers[1].usd_per_hour == 0.07, "the new price")
-        assert not watch.trouble
+        until(lambda: poller.offers[1].usd_per_hour == 0.07, "the new price")
+        assert not poller.error
     finally:
-        watch.stop.set()
+        poller.close()
 
 
 def test_check_launches_nothing_and_names_what_is_missing(bare_aws, tmp_path, monkeypatch):

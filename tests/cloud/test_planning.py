@@ -32,8 +32,8 @@ def test_a_job_waits_a_while_for_the_building_takes_the_cheapest_spot_and_comes_
     assert world.launches == [(120, SPOT)]
     assert world.seconds[HOME] > 3 * HOUR
     assert job.lost == 0
-    assert world.keeper.memory.ledger.jobs["1"].usd == pytest.approx(world.usd)
-    assert world.keeper.memory.ledger.jobs["1"].saved_usd == pytest.approx(world.usd / 0.3 * 0.7)
+    assert world.lifecycle.state.ledger.jobs["1"].usd == pytest.approx(world.usd)
+    assert world.lifecycle.state.ledger.jobs["1"].saved_usd == pytest.approx(world.usd / 0.3 * 0.7)
 
 
 def test_a_job_that_crawls_at_home_goes_out_and_one_that_cannot_move_stays():
@@ -88,7 +88,7 @@ def test_a_faster_type_is_taken_where_the_whole_job_costs_less_on_it():
 def test_one_persons_jobs_share_an_instance_and_two_peoples_do_not():
     large = offer("spot", 0.3, kind=InstanceType(4, 8192, "x86_64"))
     world = World([Job(HOUR), Job(HOUR), Job(HOUR, owner="bob")], [large], pool()).run()
-    bills = world.keeper.memory.ledger.jobs
+    bills = world.lifecycle.state.ledger.jobs
     assert len(world.launches) == 2
     assert [bills[id].usd / world.usd for id in "123"] == pytest.approx([0.25, 0.25, 0.5])
 
@@ -106,10 +106,10 @@ def test_money_caps_hold_across_restarts_and_lose_no_work(caps, most, tmp_path):
     world = World([job], [SPOT], pool(**caps))
     for _ in range(36):
         world.run(2 * HOUR, step=120)
-        assert CloudStore(tmp_path).save(world.keeper.memory)
+        assert CloudStore(tmp_path).save(world.lifecycle.state)
         world.start_host(CloudStore(tmp_path).load(world.now))
     world.run(1)
-    days = world.keeper.memory.ledger.days["cloud"]
+    days = world.lifecycle.state.ledger.days["cloud"]
     assert 0.85 * most < world.usd <= most
     assert all(bill.usd <= caps.get("max_usd_per_day", most) for bill in days.values())
     assert date(1970, 1, 1) in days

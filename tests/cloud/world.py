@@ -49,7 +49,7 @@ class Job:
     measured_cost: float | None = None
     lost: float = 0.0
     ended: float | None = None
-    course: Placement = Placement()  # noqa: RUF009
+    placement: Placement = Placement()  # noqa: RUF009
 
 
 @dataclass
@@ -82,10 +82,10 @@ class World:
         self._numbers, self._rule = itertools.count(), rule
         self.start_host(CloudState())
 
-    def start_host(self, memory):
-        self.keeper = Lifecycle(memory, [self.pool], UTC)
-        self.planner = CloudPlanner(self.keeper, lambda: f"token{next(self._numbers)}", self._rule)
-        self.keeper.resume(self.now)
+    def start_host(self, state):
+        self.lifecycle = Lifecycle(state, [self.pool], UTC)
+        self.planner = CloudPlanner(self.lifecycle, lambda: f"token{next(self._numbers)}", self._rule)
+        self.lifecycle.resume(self.now)
 
     def run(self, seconds=1000 * HOUR, step=30.0):
         """Until every job has ended and every instance is gone, or for so long."""
@@ -100,25 +100,25 @@ class World:
     def _plan(self):
         self._start_jobs()
         for machine in self.machines.values():
-            self.keeper.contact(machine.token, "", True, self.now)
+            self.lifecycle.contact(machine.token, "", True, self.now)
         up = {machine.name for machine in self.machines.values() if machine.ready <= self.now and not machine.noticed}
         live = [self._describe(id, job) for id, job in self.jobs.items() if job.ended is None]
         return self.planner.plan(live, self.offers, up, self.now)
 
     def _carry_out(self, orders):
-        for id, course in orders.courses.items():
-            self.jobs[id].course = course
+        for id, placement in orders.placements.items():
+            self.jobs[id].placement = placement
         for id in orders.save:
             self._save(self.jobs[id])
         for id in orders.move:
             self._evict(self.jobs[id], save=True)
         for instance, _ in orders.vacate:
             self._clear(instance.name, save=True)
-            self.keeper.vacated(instance.token, self.now)
+            self.lifecycle.vacated(instance.token, self.now)
         for _, id in orders.end:
             if machine := self.machines.pop(id, None):
                 self._clear(machine.name, save=False)
-            self.keeper.ended(id, self.now)
+            self.lifecycle.ended(id, self.now)
         for instance in orders.launch:
             self._launch(instance)
         self._start_jobs()
@@ -130,13 +130,13 @@ class World:
         ends = self.revoked_at(offer, self.now) if offer.market == "spot" else math.inf
         failure = self.refuse(offer, self.now) or (Ec2Failure("capacity", "none") if ends <= self.now else None)
         if failure:
-            self.keeper.launch_failed(instance.token, failure, self.now)
+            self.lifecycle.launch_failed(instance.token, failure, self.now)
             return
         self.machines[id] = Machine(id, instance.name, instance.token, offer, self.now + self.pool.boot_seconds)
         self.ends[id] = ends
         self.launches.append((self.now, offer))
         self.most_machines = max(self.most_machines, len(self.machines))
-        self.keeper.launched(instance.token, id)
+        self.lifecycle.launched(instance.token, id)
 
     def _revoke(self):
         for machine in list(self.machines.values()):
@@ -146,10 +146,10 @@ class World:
                 self.revocations += 1
                 row = ListedInstance(machine.id, machine.token, ended=True, revoked=True)
                 rows = [row, *(ListedInstance(other.id, other.token) for other in self.machines.values())]
-                self.keeper.listed(self.keeper.memory.instances[machine.name].place, rows, self.now)
+                self.lifecycle.listed(self.lifecycle.state.instances[machine.name].place, rows, self.now)
             elif left <= self.notice + 1e-6 and not machine.noticed and machine.ready <= self.now:
                 machine.noticed = True
-                self.keeper.notice(machine.token, left, self.now)
+                self.lifecycle.revocation_notice(machine.token, left, self.now)
 
     def _coming_events(self):
         times = [math.inf]
@@ -180,9 +180,9 @@ class World:
     def _start_jobs(self):
         for job in [job for job in self.jobs.values() if job.node is None and job.ended is None]:
             ready = [m for m in self.machines.values() if m.ready <= self.now and not m.noticed]
-            running = {each.name for each in self.keeper.memory.instances.values() if each.phase == "running"}
-            places = [HOME] if job.course.home and self._home_slots() else []
-            places += [m.name for m in ready if m.name in job.course.rented & running and self._free(m)]
+            running = {each.name for each in self.lifecycle.state.instances.values() if each.phase == "running"}
+            places = [HOME] if job.placement.home and self._home_slots() else []
+            places += [m.name for m in ready if m.name in job.placement.rented & running and self._free(m)]
             if places:
                 job.node, job.unsaved_seconds = places[0], 0.0
                 again = job.prepare if job.saved and not job.reuse else 0.0

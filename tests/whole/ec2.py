@@ -1,7 +1,6 @@
 """A model of EC2 that runs short, loses its answers and takes instances back."""
 
 import math
-import threading
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -29,7 +28,7 @@ class Instance:
 class Ec2:
     def __init__(self, world):
         self.world, self.trouble = world, 0.0
-        self.instances, self.sentries = {}, {}
+        self.instances, self.monitors = {}, {}
 
     @property
     def alive(self):
@@ -63,7 +62,7 @@ class Ec2:
             for each in self.instances.values()
         ]
 
-    def price_watch(self, pool, *_):
+    def price_poller(self, pool, *_):
         offers = [
             Offer(pool.name, "c5.large", "eu-west-1", zone, market, usd, 0.1, KIND, 1.0, 0.1 * bool(zone))
             for zone, market, usd in (
@@ -72,11 +71,11 @@ class Ec2:
                 ("", "on-demand", 0.1),
             )
         ]
-        return SimpleNamespace(pool=pool, offers=offers, trouble="", stop=threading.Event())
+        return SimpleNamespace(pool=pool, offers=offers, error="", close=lambda: None)
 
-    def sentry(self, instance, node, tell, may_renew):
-        self.sentries[instance.token] = tell
-        return SimpleNamespace(close=lambda: self.sentries.pop(instance.token))
+    def monitor(self, instance, node, tell, may_renew):
+        self.monitors[instance.token] = tell
+        return SimpleNamespace(close=lambda: self.monitors.pop(instance.token))
 
     def turn(self, seconds):
         now = self.world.now
@@ -84,13 +83,13 @@ class Ec2:
             instance.machine.turn(seconds)
             if now >= min(instance.revoked_at, instance.renewed + instance.lease_seconds):
                 self._end(instance)
-        for token, tell in self.sentries.items() if now % 2 < seconds else ():
+        for token, tell in self.monitors.items() if now % 2 < seconds else ():
             instance = self.instances[token]
             if instance.machine.state == "on" and self.world.network.joins(HOST, instance.id):
                 instance.renewed = now
                 tell(MonitorReport(True, instance.revoked_at - now if instance.revoked_at < math.inf else None))
             else:
-                tell(MonitorReport(trouble="does not answer"))
+                tell(MonitorReport(error="does not answer"))
 
     def _end(self, instance):
         instance.ended = True

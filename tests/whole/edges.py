@@ -68,8 +68,8 @@ def virtual(world):
         "wattherd.boards.hub.selectors": SimpleNamespace(DefaultSelector=Selector, EVENT_READ=1),
         "wattherd.boards.hub.ThreadPoolExecutor": lambda *_: SimpleNamespace(submit=lambda *_: None),
         "wattherd.cloud.service.Ec2": lambda _: world.ec2,
-        "wattherd.cloud.service.PricePoller": world.ec2.price_watch,
-        "wattherd.cloud.service.InstanceMonitor": world.ec2.sentry,
+        "wattherd.cloud.service.PricePoller": world.ec2.price_poller,
+        "wattherd.cloud.service.InstanceMonitor": world.ec2.monitor,
         "wattherd_firmware.board.gc": SimpleNamespace(collect=lambda: None),
         "wattherd_firmware.table.gc": SimpleNamespace(collect=lambda: None),
     }

@@ -70,7 +70,7 @@ class Host:
         if not self.disk_fails:
             self.core._save_memory()
         if world.site.pools and not now % 2:
-            self.parts._cloud._turn()
+            self.parts._cloud.step()
 
     def _guard_disk(self, database):
         writing = database.writing

@@ -19,13 +19,13 @@ def _cut_afresh(row):
     return job
 
 
-def _known_only(keeper, place, listed, now):
-    tokens = {instance.token for instance in keeper.memory.instances.values()}
-    _listed(keeper, place, [row for row in listed if row.token in tokens], now)
+def _known_only(lifecycle, place, listed, now):
+    tokens = {instance.token for instance in lifecycle.state.instances.values()}
+    _listed(lifecycle, place, [row for row in listed if row.token in tokens], now)
 
 
-def _forget_launch(keeper, token, failure, now):
-    keeper.memory.instances = {name: each for name, each in keeper.memory.instances.items() if each.token != token}
+def _forget_launch(lifecycle, token, failure, now):
+    lifecycle.state.instances = {name: each for name, each in lifecycle.state.instances.items() if each.token != token}
 
 
 def _stop_at_once(fleet, name, reason, grace_seconds, done, now):

@@ -10,9 +10,8 @@ from pydantic import ValidationError
 
 from wattherd.cli import job_values as kinds
 from wattherd.cli.options import json_option, print_json, site_option
-from wattherd.cloud import advice
-from wattherd.cloud.estimates import JobTimes
-from wattherd.cloud.prices import read_prices
+from wattherd.cloud.estimates import Choice, JobTimes, compare_offers
+from wattherd.cloud.prices import live_offers, offers_from_files, read_prices
 from wattherd.common.formatting import count, duration, money
 from wattherd.errors import UserError
 from wattherd.site import read_site
@@ -67,23 +66,25 @@ def advise(context: click.Context, /, **given: Any) -> None:
     is_named = context.get_parameter_source("site_path") != ParameterSource.DEFAULT
     priced = sorted({region for region, _ in prices.on_demand.keys() | prices.spot.keys()}) if prices else []
     pools = _pools(read_site(path).pools if is_named or path.exists() else (), given, priced)
-    offers, troubles = (advice.filed_offers(prices, pools), []) if prices else advice.live_offers(pools, path.parent)
+    offers, errors = (offers_from_files(prices, pools), []) if prices else live_offers(pools, path.parent)
     if rate := given["revocations_per_hour"]:
-        offers = [offer._replace(revocations_per_hour=rate * (offer.market == "spot")) for offer in offers]
+        offers = [offer._replace(revocations_per_hour=rate) if offer.market == "spot" else offer for offer in offers]
     job = CloudJob("", "", given["cores"], given["memory_mb"], {"gpu": given["gpus"]}, arch_name(given["arch"] or ""))
     cost = None if given["no_checkpoint"] else given["checkpoint_cost"]
     work = JobTimes(given["seconds"], cost, pools[0].boot_seconds + (cost or 0.0), given["prepare_time"] or 0.0)
-    result = advice.advise(offers, job, work, given["top"])
-    for trouble in troubles:
-        click.echo(f"Some prices are missing: {trouble}", err=True)
+    choices, top = compare_offers(offers, job, work), given["top"]
+    on_demand = next((choice for choice in choices if choice.estimate.offer.market == "on-demand"), None)
+    for error in errors:
+        click.echo(f"Some prices are missing: {error}", err=True)
     if given["as_json"]:
-        print_json(result)
+        best, cheapest = [_as_json(choice) for choice in choices[:top]], on_demand and _as_json(on_demand)
+        print_json({"compared": len(choices), "choices": best, "cheapest_on_demand": cheapest})
     else:
-        click.echo("\n".join(_lines(result)))
+        _print_table(choices, top, on_demand)
 
 
 def _pools(pools: Sequence[Pool], given: dict[str, Any], priced_regions: Sequence[str]) -> list[Pool]:
-    """The site's pools, or one that allows everything, as the options change them."""
+    """Return the site's pools, or else one that allows everything, as the options change them."""
     changes = {key: given[key] for key in OPTIONS if given[key] not in (None, ())}
     for key in changes.keys() & {"regions", "types"}:
         changes[key] = [word.strip().lower() for text in changes[key] for word in text.split(",")]
@@ -99,21 +100,34 @@ def _pools(pools: Sequence[Pool], given: dict[str, Any], priced_regions: Sequenc
         raise UserError(f"{OPTIONS[str(error['loc'][0])]} {explain(error, Pool)}") from None
 
 
-def _lines(result: dict[str, Any]) -> list[str]:
-    rows = [HEADINGS, *map(_row, result["choices"])]
+def _as_json(choice: Choice) -> dict[str, object]:
+    estimate, offer = choice.estimate, choice.estimate.offer
+    times = ("run_seconds", "checkpoint_seconds", "lost_seconds", "interval_seconds", "seconds")
+    return {
+        **{key: getattr(offer, key) for key in ("type", "region", "zone", "market", "usd_per_hour")},
+        **offer.kind._asdict(),
+        "revocations_per_hour": offer.revocations_per_hour,
+        **{key: getattr(estimate, key) for key in times},
+        "usd": estimate.usd,
+        "on_demand_usd": choice.on_demand_usd,
+        "saving": choice.saving,
+    }
+
+
+def _print_table(choices: Sequence[Choice], top: int, on_demand: Choice | None) -> None:
+    rows = [HEADINGS, *map(_row, choices[:top])]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    lines += [
-        "",
-        f"The cheapest of {count(result['compared'], 'choice')}. Savings are against the same type on demand.",
-    ]
-    if safe := result["cheapest_on_demand"]:
-        lines.append(f"The cheapest on demand is {safe['type']} in {safe['region']}, at {money(safe['usd'])}.")
-    return lines
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    click.echo(f"\nThe cheapest of {count(len(choices), 'choice')}. Savings are against the same type on demand.")
+    if on_demand:
+        offer, usd = on_demand.estimate.offer, on_demand.estimate.usd
+        click.echo(f"The cheapest on demand is {offer.type} in {offer.region}, at {money(usd)}.")
 
 
-def _row(one: dict[str, Any]) -> tuple[str, ...]:
-    times = (duration(round(one[key])) for key in ("run_seconds", "checkpoint_seconds", "lost_seconds"))
-    saving = "-" if one["saving"] is None or one["market"] != "spot" else f"{one['saving']:.0%}"
-    where = one["zone"] if one["zone"].startswith(one["region"]) else f"{one['region']} {one['zone']}".strip()
-    return one["type"], where, one["market"], money(one["usd_per_hour"]), *times, money(one["usd"]), saving
+def _row(choice: Choice) -> tuple[str, ...]:
+    one, offer = choice.estimate, choice.estimate.offer
+    times = (duration(round(seconds)) for seconds in (one.run_seconds, one.checkpoint_seconds, one.lost_seconds))
+    saving = "-" if choice.saving is None or offer.market != "spot" else f"{choice.saving:.0%}"
+    where = offer.zone if offer.zone.startswith(offer.region) else f"{offer.region} {offer.zone}".strip()
+    return offer.type, where, offer.market, money(offer.usd_per_hour), *times, money(one.usd), saving

@@ -1,1 +1,1 @@
-"""Cloud instances as one more pool of nodes."""
+"""Cloud instances as more nodes. `service` runs the pools, `planner` and `lifecycle` decide, and `ec2` acts."""

@@ -1,4 +1,4 @@
-"""EC2 and its price lists, through boto3. Every call blocks, is tried once, and raises `Ec2Error`."""
+"""The calls to EC2 and its price lists, through boto3."""
 
 import contextlib
 import importlib.util
@@ -10,11 +10,12 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from wattherd.cloud.lifecycle import Ec2Failure, FailureKind, Lifecycle, ListedInstance
-from wattherd.cloud.offers import BURSTABLE, InstanceType, is_among
+from wattherd.cloud.lifecycle import Ec2Failure, FailureCode, Lifecycle, ListedInstance
+from wattherd.cloud.offers import BURSTABLE, InstanceType, matches_any
 from wattherd.cloud.state import AccountRegion, Instance
 from wattherd.control.messages import Alarm
 from wattherd.site.pools import Pool
+from wattherd_scheduler.util.backoff import backoff_delay
 
 SITE_TAG, LAUNCH_TAG = "wattherd:site", "wattherd:launch"
 PRICING_REGION = "us-east-1"
@@ -26,7 +27,7 @@ LINUX_ON_DEMAND = {
     "capacitystatus": "Used",
     "marketoption": "OnDemand",
 }
-KINDS: dict[FailureKind, tuple[str, ...]] = {
+FAILURE_CODES: dict[FailureCode, tuple[str, ...]] = {
     "capacity": (
         *("InsufficientInstanceCapacity", "InsufficientCapacity", "UnfulfillableCapacity", "Unsupported"),
         *("InsufficientFreeAddressesInSubnet", "SpotMaxPriceTooLow"),
@@ -35,20 +36,26 @@ KINDS: dict[FailureKind, tuple[str, ...]] = {
     "throttled": ("RequestLimitExceeded", "Throttling", "ThrottlingException"),
     "unknown": ("IdempotentParameterMismatch",),
 }
-CURES: dict[FailureKind, str] = {
+CURES: dict[FailureCode, str] = {
     "quota": "; ask AWS for a higher quota, or lower max_instances",
     "refused": "; check the pool's keys, and the IAM policy in docs/cloud.md",
 }
+BUSY_POLLS, QUIET_POLLS = 6, 60
+"""A region is listed every so many `poll_seconds`: the first where it has instances, the second where it has none."""
+FAILURES_FOR_ALARM = 3
+FAILURE_EXPIRY_SECONDS = 3600.0
+T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 
 class Ec2Error(Exception):
-    def __init__(self, kind: FailureKind, why: str, code: str = "") -> None:
+    def __init__(self, kind: FailureCode, why: str, code: str = "") -> None:
         super().__init__(why)
         self.failure, self.code = Ec2Failure(kind, why), code
 
 
 class Ec2:
-    """Safe to use from any thread."""
+    """A client that any thread may use. Every call blocks, is tried once, and raises `Ec2Error` if it fails."""
 
     def __init__(self, site_id: str = "") -> None:
         self._site_id = site_id
@@ -57,7 +64,7 @@ class Ec2:
         self._lock = threading.Lock()
 
     def launch(self, instance: Instance, pool: Pool, user_data: str, dry_run: bool = False) -> str:
-        """The id of the instance that has its token, launched now or before."""
+        """Return the id of the instance that has this token, whether it is launched now or was before."""
         request = self._request(instance, pool) | {"UserData": user_data, "DryRun": dry_run}
         with self._client(instance.place, f"launch {instance.offer}") as ec2:
             return str(ec2.run_instances(**request)["Instances"][0]["InstanceId"])
@@ -70,23 +77,25 @@ class Ec2:
         filters = [{"Name": f"tag:{SITE_TAG}", "Values": [self._site_id]}]
         with self._client(place, f"list the instances in {place.region}") as ec2:
             found = [
-                one for each in _all(ec2, "describe_instances", "Reservations", filters) for one in each["Instances"]
+                one
+                for each in _all_pages(ec2, "describe_instances", "Reservations", filters)
+                for one in each["Instances"]
             ]
         tagged = [(one, {tag["Key"]: tag["Value"] for tag in one.get("Tags", ())}) for one in found]
         return [_listed(one, tags) for one, tags in tagged if tags.get(SITE_TAG) == self._site_id]
 
-    def kinds(self, place: AccountRegion, types: Sequence[str]) -> dict[str, InstanceType]:
-        """`types` are patterns."""
+    def instance_types(self, place: AccountRegion, types: Sequence[str]) -> dict[str, InstanceType]:
+        """Return the region's instance types that match any of the patterns in `types`."""
         filters = [{"Name": "instance-type", "Values": list(types)}]
         with self._client(place, f"list the instance types of {place.region}") as ec2:
-            found = _all(ec2, "describe_instance_types", "InstanceTypes", filters)
-        return {one["InstanceType"]: kind for one in found if (kind := _kind(one))}
+            found = _all_pages(ec2, "describe_instance_types", "InstanceTypes", filters)
+        return {one["InstanceType"]: kind for one in found if (kind := _instance_type(one))}
 
     def spot_prices(self, place: AccountRegion, types: Sequence[str]) -> dict[tuple[str, str], dict[str, float]]:
         some = {"InstanceTypes": list(types)} if len(types) <= 100 else {}
         asked = {"ProductDescriptions": ["Linux/UNIX"], "StartTime": datetime.now(UTC), **some}
         with self._client(place, f"give the spot prices of {place.region}") as ec2:
-            rows = _all(ec2, "describe_spot_price_history", "SpotPriceHistory", [], **asked)
+            rows = _all_pages(ec2, "describe_spot_price_history", "SpotPriceHistory", [], **asked)
         prices: dict[tuple[str, str], dict[str, float]] = {}
         for row in sorted(rows, key=lambda row: row["Timestamp"]):
             if row["AvailabilityZone"][:-1] == place.region:  # not a Local Zone, which one must opt into
@@ -99,7 +108,9 @@ class Ec2:
         filters = [{"Type": "TERM_MATCH", "Field": name, "Value": value} for name, value in terms.items()]
         what = f"give the on-demand prices of {place.region}"
         with self._client(place._replace(region=PRICING_REGION), what, "pricing") as pricing:
-            products = map(json.loads, _all(pricing, "get_products", "PriceList", filters, ServiceCode="AmazonEC2"))
+            products = map(
+                json.loads, _all_pages(pricing, "get_products", "PriceList", filters, ServiceCode="AmazonEC2")
+            )
         return {
             (place.region, product["product"]["attributes"]["instanceType"]): price
             for product in products
@@ -112,7 +123,9 @@ class Ec2:
         offer = instance.offer
         arch = next(theirs for theirs, ours in ARCHITECTURES.items() if ours == offer.kind.arch)
         tags = {"Name": f"wattherd {instance.name}", SITE_TAG: self._site_id, LAUNCH_TAG: instance.token}
-        tagged = ["instance", "volume", "network-interface"] + ["spot-instances-request"] * (offer.market == "spot")
+        tagged = ["instance", "volume", "network-interface"]
+        if offer.market == "spot":
+            tagged.append("spot-instances-request")
         request: dict[str, Any] = {
             "ClientToken": instance.token,
             "ImageId": pool.images.get(f"{offer.region}/{arch}", pool.image).replace("{arch}", arch),
@@ -138,7 +151,7 @@ class Ec2:
             request["SecurityGroupIds"] = [pool.security_groups[offer.region]]
         if pool.launch_template:
             request["LaunchTemplate"] = {"LaunchTemplateName": pool.launch_template}
-        if is_among(offer.type, BURSTABLE):  # else busy hours cost more than the listed price
+        if matches_any(offer.type, BURSTABLE):  # else busy hours cost more than the listed price
             request["CreditSpecification"] = {"CpuCredits": "standard"}
         return request
 
@@ -153,8 +166,8 @@ class Ec2:
         except exceptions.ClientError as error:
             code, message = error.response["Error"].get("Code", ""), error.response["Error"].get("Message", "")
             is_theirs = error.response["ResponseMetadata"].get("HTTPStatusCode", 500) >= 500
-            other: FailureKind = "unknown" if is_theirs else "refused"
-            kind = next((kind for kind, codes in KINDS.items() if code in codes), other)
+            other: FailureCode = "unknown" if is_theirs else "refused"
+            kind = next((kind for kind, codes in FAILURE_CODES.items() if code in codes), other)
             said = f"{code}: {message.partition(' Encoded authorization')[0][:300]}"
             raise Ec2Error(kind, f"AWS would not {what} ({said}){CURES.get(kind, '')}", code) from None
         except exceptions.NoCredentialsError:
@@ -183,7 +196,7 @@ class Ec2:
             return self._clients[service, place]
 
 
-def _all(client: Any, call: str, key: str, filters: list[Any], **asked: object) -> list[Any]:
+def _all_pages(client: Any, call: str, key: str, filters: list[Any], **asked: object) -> list[Any]:
     pages = client.get_paginator(call).paginate(**asked, **({"Filters": filters} if filters else {}))
     return [row for page in pages for row in page[key]]
 
@@ -199,23 +212,15 @@ def _listed(one: dict[str, Any], tags: dict[str, str]) -> ListedInstance:
     )
 
 
-def _kind(one: dict[str, Any]) -> InstanceType | None:
-    """None for a Mac."""
+def _instance_type(one: dict[str, Any]) -> InstanceType | None:
+    """Return a type's hardware, or None for an architecture that wattherd cannot use, such as a Mac's."""
     arch = next(filter(None, map(ARCHITECTURES.get, one["ProcessorInfo"]["SupportedArchitectures"])), None)
     gpus = sum(each["Count"] for each in one.get("GpuInfo", {}).get("Gpus", ()))
     return InstanceType(one["VCpuInfo"]["DefaultVCpus"], one["MemoryInfo"]["SizeInMiB"], arch, gpus) if arch else None
 
 
-BUSY_POLLS, QUIET_POLLS = 6, 60
-"""Listings come after so many of the pools' `poll_seconds`: where there are instances, and where there are none."""
-FAILURES_FOR_ALARM = 3
-FORGOTTEN_SECONDS = 3600.0
-T = TypeVar("T")
-log = logging.getLogger(__name__)
-
-
-class Failures(NamedTuple):
-    """In a row."""
+class FailureStreak(NamedTuple):
+    """The failures in a row of one call, with the last one's cause and time."""
 
     times: int = 0
     why: str = ""
@@ -223,45 +228,45 @@ class Failures(NamedTuple):
 
 
 class Ec2Requests:
-    """For the pools' thread, to which `post` hands an event."""
+    """Makes each call on a thread of its own, and `post`s the answer to the cloud's thread as a lifecycle event."""
 
-    def __init__(self, ec2: Ec2, keeper: Lifecycle, post: Callable[[Callable[[float], object]], None]) -> None:
-        self._ec2, self._keeper, self._post = ec2, keeper, post
+    def __init__(self, ec2: Ec2, lifecycle: Lifecycle, post: Callable[[Callable[[float], object]], None]) -> None:
+        self._ec2, self._lifecycle, self._post = ec2, lifecycle, post
         self._under_way: set[object] = set()
         self._listed: dict[AccountRegion, float] = {}
-        self._failures: dict[AccountRegion | str, Failures] = {}
-        """By the place to be listed or the instance to be ended."""
+        self._failures: dict[AccountRegion | str, FailureStreak] = {}
+        """The failing calls, by the region to be listed or the instance to be ended."""
 
     def launch(self, instance: Instance, pool: Pool, user_data: str) -> None:
         def launched(id: str, now: float) -> None:
             log.info("start %s: %s is %s, for job %s", instance.name, id, instance.offer, ", ".join(instance.jobs))
-            self._keeper.launched(instance.token, id)
+            self._lifecycle.launched(instance.token, id)
 
         def failed(failure: Ec2Failure, now: float) -> None:
             log.info("%s", failure.why)
-            self._keeper.launch_failed(instance.token, failure, now)
+            self._lifecycle.launch_failed(instance.token, failure, now)
 
         self._call(instance.token, lambda: self._ec2.launch(instance, pool, user_data), launched, failed)
 
     def end(self, place: AccountRegion, id: str) -> None:
         def ended(_: None, now: float) -> None:
-            known = any(instance.id == id for instance in self._keeper.memory.instances.values())
+            known = any(instance.id == id for instance in self._lifecycle.state.instances.values())
             log.info("ended %s in %s%s", id, place.region, "" if known else ", a stray of this site")
-            self._keeper.ended(id, now)
+            self._lifecycle.ended(id, now)
 
         self._call(id, lambda: self._ec2.terminate(place, id), ended, partial(self._failed, id))
 
     def list_if_due(self, now: float) -> None:
-        pools, instances = self._keeper.pools.values(), self._keeper.memory.instances.values()
+        pools, instances = self._lifecycle.pools.values(), self._lifecycle.state.instances.values()
         poll = min([*(pool.poll_seconds for pool in pools), *(each.poll_seconds for each in instances)], default=0.0)
         polls = {AccountRegion.of(pool, region): QUIET_POLLS for pool in pools for region in pool.regions}
         polls |= {each.place: BUSY_POLLS for each in instances}
         polls |= {each.place: 1 for each in instances if not each.address or each.trouble}
         for place, count in polls.items():
-            failures = self._failures.get(place, Failures()).times
-            if now >= self._listed.get(place, 0.0) + poll * min(count * 2 ** min(failures, 6), QUIET_POLLS):
+            failures = self._failures.get(place, FailureStreak()).times
+            if now >= self._listed.get(place, 0.0) + poll * backoff_delay(failures, count, QUIET_POLLS):
                 self._list(place, now)
-        self._failures = {key: each for key, each in self._failures.items() if now < each.last + FORGOTTEN_SECONDS}
+        self._failures = {key: each for key, each in self._failures.items() if now < each.last + FAILURE_EXPIRY_SECONDS}
 
     def alarms(self) -> Iterator[Alarm]:
         for key, (count, why, _) in self._failures.items():
@@ -274,13 +279,13 @@ class Ec2Requests:
             for row in rows:
                 if row.ended:
                     self._failures.pop(row.id, None)
-            self._keeper.listed(place, rows, now)
+            self._lifecycle.listed(place, rows, now)
 
         self._listed[place] = now
         self._call(place, lambda: self._ec2.listing(place), listed, partial(self._failed, place))
 
     def _failed(self, key: AccountRegion | str, failure: Ec2Failure, now: float) -> None:
-        self._failures[key] = Failures(self._failures.get(key, Failures()).times + 1, failure.why, now)
+        self._failures[key] = FailureStreak(self._failures.get(key, FailureStreak()).times + 1, failure.why, now)
 
     def _call(
         self,
@@ -289,7 +294,7 @@ class Ec2Requests:
         answered: Callable[[T, float], None],
         failed: Callable[[Ec2Failure, float], None],
     ) -> None:
-        """Unless the same is under way."""
+        """Start the call on a new thread, unless one with the same key is under way."""
 
         def finish(outcome: tuple[T] | Ec2Failure, now: float) -> None:
             self._under_way.discard(key)

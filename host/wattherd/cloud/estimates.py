@@ -1,4 +1,4 @@
-"""What a whole job costs on an offer, when revocations come as a Poisson process."""
+"""What a job costs on an offer and how long it takes there, when revocations come as a Poisson process."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,33 +7,41 @@ from typing import NamedTuple
 
 from wattherd.cloud.offers import Offer
 from wattherd.cloud.state import CloudState
+from wattherd.common.formatting import some
+from wattherd.errors import UserError
 from wattherd.site.pools import CloudMarket, Pool
 from wattherd_scheduler.api.cloud import CloudJob
 
-LEAST_BILLED_SECONDS = 60.0
-_HOPELESS = 50.0
-"""More revocations than this in one stretch of work, and the stretch is taken never to end."""
+MIN_BILLED_SECONDS = 60.0
+GUESSED_SECONDS = 3600.0
+"""The run time that is assumed for a task of which nothing is known."""
+GUESSED_CHECKPOINT_SECONDS = 5.0
+MIN_CHECKPOINT_SECONDS = 0.1
+_MAX_EXPECTED_REVOCATIONS = 50.0
+"""A stretch of work in which more revocations than this are expected is taken never to end."""
 
 
 class JobTimes(NamedTuple):
+    """The durations that a job's cost depends on, in seconds."""
+
     seconds: float
-    """Run time at speed 1."""
+    """The run time at speed 1."""
     checkpoint_cost: float | None
-    """Seconds for one checkpoint. None for work that starts again from its beginning."""
+    """The time of one checkpoint. It is None for work that starts again from its beginning."""
     start_seconds: float
-    """From a launch until the work goes on."""
+    """The time from a launch until the work goes on."""
     prepare_seconds: float = 0.0
-    """Run time of a step that comes first, and is kept once it has finished."""
+    """The run time of a step that comes first, and is kept once it has finished."""
 
 
 class CostEstimate(NamedTuple):
-    """Expected seconds on one offer."""
+    """The seconds that a job is expected to take on one offer, and their cost."""
 
     offer: Offer
     run_seconds: float
     checkpoint_seconds: float
     lost_seconds: float
-    """Starts, and work that is done twice."""
+    """The time that goes to starts and to work that is done twice."""
     interval_seconds: float | None
 
     @property
@@ -42,24 +50,24 @@ class CostEstimate(NamedTuple):
 
     @property
     def usd(self) -> float:
-        return max(self.seconds, LEAST_BILLED_SECONDS) / 3600 * self.offer.usd_per_hour
+        return max(self.seconds, MIN_BILLED_SECONDS) / 3600 * self.offer.usd_per_hour
 
 
 def checkpoint_interval(cost: float, revocations_per_hour: float) -> float:
-    """Young's rule, which balances the checkpoints against the work that a loss undoes. At most half goes to them."""
+    """Return the run time between checkpoints by Young's rule, but spend at most half of the time on them."""
     return max(cost, math.sqrt(2 * cost * 3600 / revocations_per_hour))
 
 
 def estimate(work: JobTimes, offer: Offer) -> CostEstimate:
-    """Every revocation is taken to come with no notice."""
+    """Estimate the work on the offer, assuming that every revocation comes with no notice."""
     run, prepare = work.seconds / offer.speed, work.prepare_seconds / offer.speed
     rate = offer.revocations_per_hour / 3600
     if not rate:
         return CostEstimate(offer, run + prepare, 0.0, work.start_seconds, None)
 
     def expected(stretch: float) -> float:
-        """The time to get through a stretch that must be begun again after each revocation and restart."""
-        if rate * (stretch + work.start_seconds) > _HOPELESS:
+        """Return the time to get through a stretch that begins again after each revocation and restart."""
+        if rate * (stretch + work.start_seconds) > _MAX_EXPECTED_REVOCATIONS:
             return math.inf
         return math.exp(rate * work.start_seconds) * math.expm1(rate * stretch) / rate
 
@@ -71,8 +79,8 @@ def estimate(work: JobTimes, offer: Offer) -> CostEstimate:
     return CostEstimate(offer, run + prepare, saving, total - run - prepare - saving, interval)
 
 
-def ranking(work: JobTimes, offers: Iterable[Offer]) -> list[CostEstimate]:
-    """Cheapest first, with only the best zone of each type, region and market."""
+def rank_offers(work: JobTimes, offers: Iterable[Offer]) -> list[CostEstimate]:
+    """Return the estimates, cheapest first, with only the best zone of each type, region and market."""
     best: dict[tuple[str, str, str], CostEstimate] = {}
     for one in sorted((estimate(work, offer) for offer in offers), key=lambda one: (one.usd, one.offer.key)):
         if math.isfinite(one.usd):
@@ -80,22 +88,47 @@ def ranking(work: JobTimes, offers: Iterable[Offer]) -> list[CostEstimate]:
     return list(best.values())
 
 
-GUESSED_SECONDS = 3600.0
-"""The run time of a task of which nothing is known."""
-GUESSED_CHECKPOINT_SECONDS = 5.0
-LEAST_CHECKPOINT_SECONDS = 0.1
+class Choice(NamedTuple):
+    """One line of `cloud advise`."""
+
+    estimate: CostEstimate
+    on_demand_usd: float | None
+    """What the job costs on the same type on demand, if that price is known."""
+
+    @property
+    def saving(self) -> float | None:
+        return 1 - self.estimate.usd / self.on_demand_usd if self.on_demand_usd else None
+
+
+def compare_offers(offers: Sequence[Offer], job: CloudJob, work: JobTimes) -> list[Choice]:
+    """Rank the offers that suit the job for `cloud advise`. Raise UserError if there are none."""
+    if not offers:
+        raise UserError("no price is known for these types in these regions; name others with --type and --region")
+    fitting = [offer for offer in offers if offer.kind.slots(job)]
+    choices = []
+    for one in rank_offers(work, fitting):
+        price = one.offer.on_demand_usd_per_hour
+        full = estimate(work, one.offer._replace(usd_per_hour=price, revocations_per_hour=0.0)).usd if price else None
+        choices.append(Choice(one, full))
+    if not choices:
+        why = "ever finishes the job between revocations" if fitting else "has what the job needs"
+        types = some(sorted({offer.type for offer in fitting or offers}))
+        raise UserError(f"none of {types} {why}; ask for less, or name other types with --type")
+    return choices
 
 
 def platform(offer: Offer) -> str:
-    """Instances of one platform have the same programs."""
+    """Return the offer's pool and architecture. Instances that share both have the same programs."""
     return f"{offer.pool}/{offer.kind.arch}"
 
 
 class OfferEstimator:
-    def __init__(self, job: CloudJob, offers: Sequence[Offer], pools: Mapping[str, Pool], memory: CloudState) -> None:
-        self.job, self._offers, self._pools, self._memory = job, offers, pools, memory
+    """Tells for one job which offers suit it, what each would cost, and how soon each would finish it."""
+
+    def __init__(self, job: CloudJob, offers: Sequence[Offer], pools: Mapping[str, Pool], state: CloudState) -> None:
+        self.job, self._offers, self._pools, self._state = job, offers, pools, state
         self.tasks = max(1, job.waiting + len(job.running))
-        self.checkpoint_cost = max(job.checkpoint_cost or GUESSED_CHECKPOINT_SECONDS, LEAST_CHECKPOINT_SECONDS)
+        self.checkpoint_cost = max(job.checkpoint_cost or GUESSED_CHECKPOINT_SECONDS, MIN_CHECKPOINT_SECONDS)
         self.seconds = GUESSED_SECONDS * self.tasks if job.seconds is None else job.seconds
         self.task_seconds = GUESSED_SECONDS if job.seconds is None else job.task_seconds
 
@@ -104,50 +137,50 @@ class OfferEstimator:
         return [offer for offer in self._offers if self.suits(offer)]
 
     def suits(self, offer: Offer) -> bool:
-        return bool(offer.kind.slots(self.job)) and platform(offer) not in self._memory.refusals.get(self.job.id, ())
+        return bool(offer.kind.slots(self.job)) and platform(offer) not in self._state.refusals.get(self.job.id, ())
 
     def restart(self, offer: Offer) -> float:
-        """From a launch until the job goes on."""
-        boot = self._memory.boot_seconds.get(offer.pool, self._pools[offer.pool].boot_seconds)
-        return boot + self.checkpoint_cost * self.job.movable
+        """Return the seconds from a launch until the job goes on."""
+        boot = self._state.boot_seconds.get(offer.pool, self._pools[offer.pool].boot_seconds)
+        return boot + self.checkpoint_cost if self.job.movable else boot
 
     def instances(self, offer: Offer) -> int:
-        """How many of these it could keep busy."""
+        """Return how many such instances the job could keep busy."""
         return max(1, min(math.ceil(self.tasks / offer.kind.slots(self.job)), self._pools[offer.pool].max_instances))
 
     def run(self, offer: Offer) -> float:
-        """How long the rest would take on as many of these as it could use."""
+        """Return how long the rest of the job would take on as many such instances as it could use."""
         width = min(self.tasks, self.instances(offer) * offer.kind.slots(self.job))
         if not self.task_seconds:
             return self.seconds / width / offer.speed
         rounds = math.ceil(self.tasks / width)
-        return max(self.task_seconds, min(rounds * self.task_seconds, self._dealt(width))) / offer.speed
+        return max(self.task_seconds, min(rounds * self.task_seconds, self._list_schedule_seconds(width))) / offer.speed
 
     def rate(self, offer: Offer) -> float:
-        """Revocations an hour."""
-        return self._memory.revocations_per_hour(offer) if offer.market == "spot" else 0.0
+        """Return the revocations an hour that are expected on the offer."""
+        return self._state.revocations_per_hour(offer) if offer.market == "spot" else 0.0
 
     def interval(self, offer: Offer) -> float:
-        """Run time between checkpoints on spot capacity."""
+        """Return the run time between checkpoints on a spot offer."""
         return checkpoint_interval(self.checkpoint_cost, self.rate(offer))
 
     def exposure(self, offer: Offer) -> float:
-        """The most that one revocation can undo."""
+        """Return the most run time that one revocation can undo."""
         whole = (self.task_seconds or self.seconds / self.tasks) / offer.speed
         return min(whole, self.interval(offer)) if self.job.movable else whole
 
     def usd(self, offer: Offer, tasks: int) -> float:
-        """What one task costs there, if so many like it want a place."""
+        """Return what one task costs on the offer, if `tasks` like it can share an instance."""
         cost = self.checkpoint_cost if self.job.movable else None
         work = JobTimes(self.seconds / self.tasks, cost, self.restart(offer))
         sharing = min(offer.kind.slots(self.job), max(1, tasks))
         return estimate(work, offer._replace(revocations_per_hour=self.rate(offer))).usd / sharing
 
     def ranked(self, market: CloudMarket, tasks: int) -> list[Offer]:
-        """Cheapest first. Among equals the larger, which takes less of the cap on instances."""
+        """Return the market's offers, cheapest first. Of equals the larger wins, as it uses less of the instance cap."""
         offers = [offer for offer in self.fitting if offer.market == market]
         return sorted(offers, key=lambda offer: (float(f"{self.usd(offer, tasks):.3g}"), -offer.kind.slots(self.job)))
 
-    def _dealt(self, width: int) -> float:
-        """Graham's bound for tasks that are dealt out as places come free."""
+    def _list_schedule_seconds(self, width: int) -> float:
+        """Return Graham's bound on the run time of tasks that are dealt out as places come free."""
         return self.seconds / width + self.task_seconds * (1 - 1 / width)

@@ -45,7 +45,7 @@ class CloudJobs:
         return [self._priced(job) for job in self._jobs.find(*arguments, **options)]
 
     def _priced(self, job: JobView) -> JobView:
-        bill, why = self._cloud.bill(job.id), self._cloud.why.get(job.id)
+        bill, why = self._cloud.cost(job.id), self._cloud.why.get(job.id)
         if why and job.state not in ENDED:
             job = job._replace(why=f"{job.why}; {why}" if job.why else why)
         return job._replace(cost_usd=bill.usd, saved_usd=bill.saved_usd) if bill.usd else job
@@ -61,11 +61,11 @@ def check_feasible(request: JobRequest, site: Site, offers: Sequence[Offer] | No
     if offers is None:
         return
     job, pools = _as_cloud_job(request), {pool.name: pool for pool in site.pools}
-    cart = OfferEstimator(job, offers, pools, CloudState())
+    estimator = OfferEstimator(job, offers, pools, CloudState())
     caps = {name: pool.max_usd_per_hour for name, pool in pools.items() if pool.max_instances}
-    usable = [each for each in cart.fitting if each.pool in caps and each.usd_per_hour <= (caps[each.pool] or 1e9)]
+    usable = [each for each in estimator.fitting if each.pool in caps and each.usd_per_hour <= (caps[each.pool] or 1e9)]
     if request.cloud and not usable:
-        lack = "is within the pool's caps" if cart.fitting else "has the cores, memory, resources and architecture"
+        lack = "is within the pool's caps" if estimator.fitting else "has the cores, memory, resources and architecture"
         raise JobError(f"no instance type that {lack} suits the job; ask for less, or leave out --cloud")
     if request.deadline:
         _check_deadline(request, job, _places(request, job, site, usable), request.deadline - now)

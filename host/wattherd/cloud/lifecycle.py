@@ -1,34 +1,38 @@
-"""The life of each instance, from the wish to launch it until EC2 says that it is gone. Events in, orders out."""
+"""The life of each instance, from the decision to launch it until EC2 says that it is gone, and the pools' budgets."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, tzinfo
 from typing import Literal, NamedTuple
 
-from wattherd.cloud.estimates import LEAST_BILLED_SECONDS
+from wattherd.cloud.estimates import MIN_BILLED_SECONDS
 from wattherd.cloud.offers import Offer
 from wattherd.cloud.state import LIVE, AccountRegion, CloudState, Instance, LaunchBackoff, RevocationStats, Spending
 from wattherd.common.formatting import money
 from wattherd.site.pools import Pool
 from wattherd_scheduler.api.cloud import Placement
+from wattherd_scheduler.util.backoff import backoff_delay
 
 GRACE_SECONDS = 90.0
 RETRY_SECONDS = 10.0
-DOUBT_SECONDS = 180.0
-"""A launch with no answer is asked for again for so long. If it shows up later still, it is ended as a stray."""
+UNANSWERED_LAUNCH_SECONDS = 180.0
+"""A launch with no answer is repeated for this long. If it shows up later still, it is ended as a stray."""
 UNLISTED_SECONDS = 300.0
 AFTER_NOTICE_SECONDS = 60.0
-"""EC2 is left to end a revoked instance, whose first hour is then free. It is ended so long past the stated time."""
+"""A revoked instance is left to EC2, which makes its first hour free, until this long past the stated time."""
+LEAVING_SECONDS = 120.0
+"""The time for an instance's work to move away and for the instance to end."""
+MIN_USEFUL_SECONDS = 600.0
 SHORTAGE_SECONDS = 180.0
 BACK_OFF_SECONDS = {"throttled": (2.0, 300.0), "quota": (300.0, 3600.0), "refused": (60.0, 3600.0)}
-"""The first pause and the longest. It doubles with each failure in a row."""
+"""The first pause and the longest after each kind of failure. The pause doubles with each failure in a row."""
 
 
-FailureKind = Literal["capacity", "quota", "throttled", "refused", "unknown"]
+FailureCode = Literal["capacity", "quota", "throttled", "refused", "unknown"]
 
 
 class Ec2Failure(NamedTuple):
-    kind: FailureKind
+    kind: FailureCode
     """After "unknown", the request may have been carried out."""
     why: str
 
@@ -46,24 +50,23 @@ class ListedInstance(NamedTuple):
 
 @dataclass
 class CloudOrders:
-    """To be carried out once the memory is on disk."""
+    """What the service must do, once the state is on disk."""
 
     launch: list[Instance] = field(default_factory=list)
     vacate: list[tuple[Instance, float]] = field(default_factory=list)
-    """Each with its grace in seconds."""
+    """The instances whose work is to move away, each with its grace in seconds."""
     end: list[tuple[AccountRegion, str]] = field(default_factory=list)
-    courses: dict[str, Placement] = field(default_factory=dict)
+    placements: dict[str, Placement] = field(default_factory=dict)
     save: list[str] = field(default_factory=list)
+    """The tasks that are to checkpoint."""
     move: list[str] = field(default_factory=list)
 
 
-LEAVING_SECONDS = 120.0
-"""For an instance's work to move away, and for the instance to end."""
-WORTH_A_LAUNCH_SECONDS = 600.0
-
-
 class PoolBudget:
-    """Money is kept back for every instance to outlive a lost host by its lease, so the caps hold with no host too."""
+    """What one pool's caps leave at one moment.
+
+    Money is reserved for every instance to outlive a lost host by its lease, so the caps also hold with no host.
+    """
 
     def __init__(self, pool: Pool, ledger: Spending, today: date, instances: Sequence[Instance]) -> None:
         self.pool = pool
@@ -72,7 +75,7 @@ class PoolBudget:
         day = pool.max_usd_per_day - self.today.usd, f"{money(pool.max_usd_per_day)} a day"
         month = pool.max_usd_per_month - self.month.usd, f"{money(pool.max_usd_per_month)} a month"
         self.left_usd, cap = min(day, month)
-        self.at_cap = f"{pool.name} is at its cap of {cap}"
+        self.cap_message = f"{pool.name} is at its cap of {cap}"
 
     @property
     def free_names(self) -> list[str]:
@@ -83,19 +86,18 @@ class PoolBudget:
     def is_full(self) -> bool:
         return len(self.instances) >= self.pool.max_instances
 
-    def objection(self, offer: Offer) -> str:
-        """Why the money does not allow one more of these, or nothing."""
-        lasts = self.pool.boot_seconds + WORTH_A_LAUNCH_SECONDS
-        return self._too_dear(offer) or ("" if self._covers(offer.usd_per_hour, lasts) else self.at_cap)
+    def can_afford(self, offer: Offer) -> bool:
+        """Return whether the money left pays for one more such instance to boot and do some useful work."""
+        return self._covers(offer.usd_per_hour, self.pool.boot_seconds + MIN_USEFUL_SECONDS)
 
-    def must_end(self, instance: Instance) -> str:
-        """Why a live instance cannot be kept, or nothing."""
+    def reason_to_end(self, instance: Instance) -> str:
+        """Return why a live instance cannot be kept, or "" if it can."""
         live = [other for other in self.instances if other.phase in LIVE]
         if len(live) > self.pool.max_instances and instance.name not in self.pool.node_names:
             return f"{self.pool.name} is over its cap of {self.pool.max_instances} instances"
-        return self._too_dear(instance.offer) or ("" if self._covers(0.0, 0.0) else self.at_cap)
+        return self.over_hourly_cap(instance.offer) or ("" if self._covers(0.0, 0.0) else self.cap_message)
 
-    def _too_dear(self, offer: Offer) -> str:
+    def over_hourly_cap(self, offer: Offer) -> str:
         cap = self.pool.max_usd_per_hour
         if cap is None or offer.usd_per_hour <= cap:
             return ""
@@ -108,74 +110,76 @@ class PoolBudget:
 
 
 class Lifecycle:
-    def __init__(self, memory: CloudState, pools: Sequence[Pool], zone: tzinfo) -> None:
-        self.memory, self.zone = memory, zone
+    """The state machine of all instances. Its methods take events, and add to `orders` what must be done."""
+
+    def __init__(self, state: CloudState, pools: Sequence[Pool], timezone: tzinfo) -> None:
+        self.state, self.timezone = state, timezone
         self.pools = {pool.name: pool for pool in pools}
         self.orders = CloudOrders()
         self.paused = False
-        """Nothing is to be launched."""
+        """While this is true, nothing is launched."""
         self._first_tries: set[str] = set()
         self._down_since: dict[str, float] = {}
 
-    def reconfigure(self, pools: Sequence[Pool], zone: tzinfo) -> None:
-        """A pool that has been changed may have been mended, so it is tried again at once."""
+    def reconfigure(self, pools: Sequence[Pool], timezone: tzinfo) -> None:
+        """Take up changed pools. The change may have mended a pool, so its back-offs end at once."""
         changed = tuple(f"{pool.name}/" for pool in pools if pool != self.pools.get(pool.name))
-        self.memory.bars = {start: bar for start, bar in self.memory.bars.items() if not start.startswith(changed)}
-        self.pools, self.zone = {pool.name: pool for pool in pools}, zone
+        self.state.bars = {key: each for key, each in self.state.bars.items() if not key.startswith(changed)}
+        self.pools, self.timezone = {pool.name: pool for pool in pools}, timezone
 
-    def purses(self, now: float) -> dict[str, PoolBudget]:
-        today, instances = datetime.fromtimestamp(now, self.zone).date(), list(self.memory.instances.values())
-        return {name: PoolBudget(pool, self.memory.ledger, today, instances) for name, pool in self.pools.items()}
+    def budgets(self, now: float) -> dict[str, PoolBudget]:
+        today, instances = datetime.fromtimestamp(now, self.timezone).date(), list(self.state.instances.values())
+        return {name: PoolBudget(pool, self.state.ledger, today, instances) for name, pool in self.pools.items()}
 
-    def order(self, name: str, token: str, offer: Offer, owner: str, now: float) -> Instance:
+    def request_launch(self, name: str, token: str, offer: Offer, owner: str, now: float) -> Instance:
         instance = Instance.of(self.pools[offer.pool], name, token, offer, owner, now)
-        instance.due = now + DOUBT_SECONDS / 2
-        self.memory.instances[name] = instance
+        instance.due = now + UNANSWERED_LAUNCH_SECONDS / 2
+        self.state.instances[name] = instance
         self._first_tries.add(token)
         self.orders.launch.append(instance)
         return instance
 
     def resume(self, now: float) -> None:
-        """A new host has read the memory. What was on its way when the last one ended is asked for again."""
-        self.memory.bars = {start: bar for start, bar in self.memory.bars.items() if not bar.needs_person}
-        for instance in self.memory.instances.values():
+        """Go on from a saved state. Launches that were under way when the last host ended are repeated."""
+        self.state.bars = {prefix: backoff for prefix, backoff in self.state.bars.items() if not backoff.needs_person}
+        for instance in self.state.instances.values():
             if instance.phase == "launching":
                 instance.due = now + 2 * instance.poll_seconds
 
     def launched(self, token: str, id: str) -> None:
-        """Any other than the first for a token is a stray, which the next listing shows."""
+        """Record a launch's instance. Any further one for the token is a stray, which the next listing shows."""
         instance = self._by_token(token)
         if instance and not instance.id:
             instance.id, instance.phase = id, "booting"
             self._first_tries.discard(token)
-            for start in _scopes(instance.offer)[1:]:
-                self.memory.bars.pop(start, None)
+            for prefix in _key_prefixes(instance.offer)[1:]:
+                self.state.bars.pop(prefix, None)
 
     def launch_failed(self, token: str, failure: Ec2Failure, now: float) -> None:
         instance = self._by_token(token)
         if instance is None or instance.id:
             return
-        _, region, market, offer = _scopes(instance.offer)
+        _, region, market, offer = _key_prefixes(instance.offer)
         if failure.kind == "capacity":
-            self.memory.bars[offer] = LaunchBackoff(now + SHORTAGE_SECONDS, failure.why)
+            self._avoid(instance.offer, failure.why, now)
         else:
             kind = "throttled" if failure.kind == "unknown" else failure.kind
             self._back_off({"throttled": region, "quota": market, "refused": offer}[kind], kind, failure.why, now)
         # Only EC2's word on capacity shows that an earlier try of this launch came to nothing, too.
         if failure.kind == "capacity" or (token in self._first_tries and failure.kind != "unknown"):
-            del self.memory.instances[instance.name]
+            del self.state.instances[instance.name]
         else:
             instance.due = now + 2 * instance.poll_seconds
         self._first_tries.discard(token)
 
     def listed(self, place: AccountRegion, rows: Sequence[ListedInstance], now: float) -> None:
-        """All that bear this site's tag there."""
+        """Take in a listing of all instances in the region that bear this site's tag, and end the strays."""
         for one in sorted(rows, key=lambda row: row.ended):
             self.launched(one.token, one.id)
-        known = {instance.id for instance in self.memory.instances.values()}
+        known = {instance.id for instance in self.state.instances.values()}
         self.orders.end += [(place, row.id) for row in rows if not row.ended and row.id not in known]
         shown = {row.id: row for row in rows}
-        for instance in [each for each in self.memory.instances.values() if each.place == place and each.id]:
+        for instance in [each for each in self.state.instances.values() if each.place == place and each.id]:
             row = shown.get(instance.id)
             if row and not row.ended:
                 instance.listed = now
@@ -185,24 +189,22 @@ class Lifecycle:
             elif row or now > max(instance.listed, instance.contact) + UNLISTED_SECONDS:
                 self._gone(instance, bool(row and row.revoked), now)
 
-    def notice(self, token: str, seconds_left: float, now: float) -> None:
+    def revocation_notice(self, token: str, seconds_left: float, now: float) -> None:
         instance = self._by_token(token)
         if instance and not instance.revoked:
             self._revoked(instance, now)
             self.retire(instance, "EC2 is taking it back", now, max(1.0, seconds_left - 5))
             instance.due = now + seconds_left + AFTER_NOTICE_SECONDS
 
-    def advice(self, token: str, now: float) -> None:
-        """EC2 says that a revocation is likely."""
+    def rebalance_recommended(self, token: str, now: float) -> None:
+        """Record EC2's warning that a revocation is likely."""
         if instance := self._by_token(token):
             instance.at_risk = True
-            self.memory.bars[instance.offer.key] = LaunchBackoff(
-                now + SHORTAGE_SECONDS, f"{instance.offer} is running short"
-            )
+            self._avoid(instance.offer, f"{instance.offer} is running short", now)
 
-    def contact(self, token: str, trouble: str, renewed: bool, now: float) -> None:
+    def contact(self, token: str, error: str, renewed: bool, now: float) -> None:
         if instance := self._by_token(token):
-            instance.trouble = trouble
+            instance.trouble = error
             instance.contact = now if renewed else instance.contact
 
     def vacated(self, token: str, now: float) -> None:
@@ -211,41 +213,42 @@ class Lifecycle:
             instance.phase, instance.due = "ending", instance.due if instance.revoked else now
 
     def ended(self, id: str, now: float) -> None:
-        """EC2 has taken the order to end it."""
-        for instance in [each for each in self.memory.instances.values() if each.id == id]:
+        """Forget an instance, since EC2 has accepted the order to end it."""
+        for instance in [each for each in self.state.instances.values() if each.id == id]:
             self._gone(instance, False, now)
 
     def retire(self, instance: Instance, reason: str, now: float, grace_seconds: float = GRACE_SECONDS) -> None:
+        """Move the instance's work away, if it has any, and then end it."""
         if instance.phase in ("running", "leaving"):
             instance.phase, instance.reason, instance.due = "leaving", reason, now + grace_seconds + RETRY_SECONDS
             self.orders.vacate.append((instance, grace_seconds))
         elif instance.phase == "booting":
             instance.phase, instance.reason, instance.due = "ending", reason, now
 
-    def tend(self, offers: Mapping[str, Offer], up: Collection[str], now: float) -> None:
+    def tick(self, offers: Mapping[str, Offer], up: Collection[str], now: float) -> None:
         """Charge for the time gone by, and act on caps and missed deadlines. `up` are the nodes that can take work."""
-        for instance in list(self.memory.instances.values()):
-            _follow_clock_back(instance, now)
+        for instance in list(self.state.instances.values()):
+            _shift_for_clock_change(instance, now)
             self._charge(instance, now)
             if fresh := offers.get(instance.offer.key):
                 instance.offer = fresh
-            self._follow(instance, instance.name in up, now)
-        purses = self.purses(now)
-        for instance in self.memory.instances.values():
-            purse = purses.get(instance.offer.pool)
-            if instance.phase in LIVE and (why := purse.must_end(instance) if purse else "its pool is gone"):
+            self._advance(instance, instance.name in up, now)
+        budgets = self.budgets(now)
+        for instance in self.state.instances.values():
+            budget = budgets.get(instance.offer.pool)
+            if instance.phase in LIVE and (why := budget.reason_to_end(instance) if budget else "its pool is gone"):
                 self.retire(instance, why, now)
 
-    def _follow(self, instance: Instance, is_up: bool, now: float) -> None:
+    def _advance(self, instance: Instance, is_up: bool, now: float) -> None:
         if instance.phase == "launching" and now >= instance.due:
-            if now > instance.ordered + DOUBT_SECONDS or instance.offer.pool not in self.pools:
-                del self.memory.instances[instance.name]
+            if now > instance.ordered + UNANSWERED_LAUNCH_SECONDS or instance.offer.pool not in self.pools:
+                del self.state.instances[instance.name]
             else:
-                instance.due = now + DOUBT_SECONDS / 2
+                instance.due = now + UNANSWERED_LAUNCH_SECONDS / 2
                 self._first_tries.discard(instance.token)
                 self.orders.launch.append(instance)
         elif instance.phase == "booting":
-            self._follow_boot(instance, is_up, now)
+            self._advance_boot(instance, is_up, now)
         elif instance.phase == "running":
             if is_up:
                 self._down_since.pop(instance.token, None)
@@ -255,12 +258,12 @@ class Lifecycle:
             instance.phase, instance.due = "ending", now + RETRY_SECONDS
             self.orders.end.append((instance.place, instance.id))
 
-    def _follow_boot(self, instance: Instance, is_up: bool, now: float) -> None:
+    def _advance_boot(self, instance: Instance, is_up: bool, now: float) -> None:
         pool = instance.offer.pool
         if is_up:
-            took, before = now - instance.ordered, self.memory.boot_seconds.get(pool)
-            self.memory.boot_seconds[pool] = took if before is None else 0.7 * before + 0.3 * took
-            self.memory.bars.pop(_scopes(instance.offer)[0], None)
+            took, before = now - instance.ordered, self.state.boot_seconds.get(pool)
+            self.state.boot_seconds[pool] = took if before is None else 0.7 * before + 0.3 * took
+            self.state.bars.pop(_key_prefixes(instance.offer)[0], None)
             instance.phase = "running"
         elif now > instance.ordered + instance.lease_seconds:
             self._failed_to_boot(instance, f"gave no answer in {instance.lease_seconds:.0f} s", now)
@@ -269,8 +272,9 @@ class Lifecycle:
     def _failed_to_boot(self, instance: Instance, how: str, now: float) -> None:
         cause = instance.trouble or ("" if instance.address else "has no address; see private_address")
         cure = "check the pool's image, setup and security group, and the instance's console output"
-        why = f"{instance.id} ({instance.offer}) {how}{f' (it {cause})' * bool(cause)}; {cure}"
-        self._back_off(_scopes(instance.offer)[0], "refused", why, now)
+        detail = f" (it {cause})" if cause else ""
+        why = f"{instance.id} ({instance.offer}) {how}{detail}; {cure}"
+        self._back_off(_key_prefixes(instance.offer)[0], "refused", why, now)
 
     def _gone(self, instance: Instance, revoked: bool, now: float) -> None:
         if revoked and not instance.revoked:
@@ -278,40 +282,42 @@ class Lifecycle:
         elif instance.phase == "booting" and not revoked:
             self._failed_to_boot(instance, "ended before it came up", now)
         self._charge(instance, now)
-        self.memory.ledger.charge(instance, instance.ordered + LEAST_BILLED_SECONDS, self.zone)
+        self.state.ledger.charge(instance, instance.ordered + MIN_BILLED_SECONDS, self.timezone)
         self._down_since.pop(instance.token, None)
-        del self.memory.instances[instance.name]
+        del self.state.instances[instance.name]
 
     def _revoked(self, instance: Instance, now: float) -> None:
         instance.revoked = True
-        self.memory.records.setdefault(instance.offer.key, RevocationStats()).revocations += 1
-        self.memory.bars[instance.offer.key] = LaunchBackoff(now + SHORTAGE_SECONDS, f"{instance.offer} was revoked")
+        self.state.records.setdefault(instance.offer.key, RevocationStats()).revocations += 1
+        self._avoid(instance.offer, f"{instance.offer} was revoked", now)
 
     def _charge(self, instance: Instance, now: float) -> None:
-        """With no host it has ended itself when its lease ran out."""
-        until = min(now, max(instance.listed, instance.contact + instance.lease_seconds) + LEAST_BILLED_SECONDS)
+        """Charge the time since the last charge, but not past the lease, after which the instance has ended itself."""
+        until = min(now, max(instance.listed, instance.contact + instance.lease_seconds) + MIN_BILLED_SECONDS)
         if instance.id and until > instance.charged:
             if instance.offer.market == "spot":
-                self.memory.records.setdefault(instance.offer.key, RevocationStats()).ran(
+                self.state.records.setdefault(instance.offer.key, RevocationStats()).add_hours(
                     (until - instance.charged) / 3600
                 )
-            self.memory.ledger.charge(instance, until, self.zone)
+            self.state.ledger.charge(instance, until, self.timezone)
 
-    def _back_off(self, start: str, kind: str, why: str, now: float) -> None:
-        before = self.memory.bars.get(start)
+    def _avoid(self, offer: Offer, why: str, now: float) -> None:
+        self.state.bars[offer.key] = LaunchBackoff(now + SHORTAGE_SECONDS, why)
+
+    def _back_off(self, prefix: str, kind: str, why: str, now: float) -> None:
+        before = self.state.bars.get(prefix)
         failures = before.failures + 1 if before else 1
         first, longest = BACK_OFF_SECONDS[kind]
-        pause = min(first * 2 ** min(failures - 1, 20), longest)
-        self.memory.bars[start] = LaunchBackoff(
-            now + pause, why, failures, needs_person=kind != "throttled" or pause == longest
-        )
+        pause = backoff_delay(failures - 1, first, longest)
+        needs_person = kind != "throttled" or pause == longest
+        self.state.bars[prefix] = LaunchBackoff(now + pause, why, failures, needs_person)
 
     def _by_token(self, token: str) -> Instance | None:
-        return next((instance for instance in self.memory.instances.values() if instance.token == token), None)
+        return next((instance for instance in self.state.instances.values() if instance.token == token), None)
 
 
-def _follow_clock_back(instance: Instance, now: float) -> None:
-    """A clock that was set back must not keep an instance, uncharged, until it has caught up."""
+def _shift_for_clock_change(instance: Instance, now: float) -> None:
+    """Move the instance's times back with a clock that was set back, or it would run uncharged until that caught up."""
     if (back := max(instance.ordered, instance.charged, instance.needed) - now) > 0:
         instance.ordered -= back
         instance.charged -= back
@@ -320,7 +326,7 @@ def _follow_clock_back(instance: Instance, now: float) -> None:
         instance.listed, instance.contact = min(instance.listed, now), min(instance.contact, now)
 
 
-def _scopes(offer: Offer) -> tuple[str, str, str, str]:
-    """The starts of its key that stand for its pool, its region, its market there, and itself."""
+def _key_prefixes(offer: Offer) -> tuple[str, str, str, str]:
+    """Return the prefixes of the offer's key that stand for its pool, its region, its market there, and itself."""
     region = f"{offer.pool}/{offer.region}/"
     return f"{offer.pool}/", region, f"{region}{offer.market}/", offer.key

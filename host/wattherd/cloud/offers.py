@@ -9,9 +9,9 @@ from wattherd.site.pools import CloudMarket, Pool
 from wattherd_scheduler.api.cloud import CloudJob
 
 BURSTABLE = ("t2.*", "t3.*", "t3a.*", "t4g.*")
-"""These cannot keep their cores busy at the listed price."""
+"""The instance types that cannot keep their cores busy at the listed price."""
 USABLE_MEMORY = 0.9
-"""The rest of an instance's memory goes to the kernel, the system and the agent."""
+"""The share of an instance's memory that is left after the kernel, the system and the agent."""
 
 
 class InstanceType(NamedTuple):
@@ -20,7 +20,7 @@ class InstanceType(NamedTuple):
     vcpus: int
     memory_mb: int
     arch: str
-    """As `uname -m` prints it."""
+    """The architecture as `uname -m` prints it."""
     gpus: int = 0
 
     @property
@@ -28,23 +28,26 @@ class InstanceType(NamedTuple):
         return int(self.memory_mb * USABLE_MEMORY)
 
     def slots(self, job: CloudJob, cores: int = 0, memory_mb: int = 0, gpus: int = 0) -> int:
-        """How many of the job's tasks fit beside what is in use."""
+        """Return how many of the job's tasks fit beside the cores, memory and GPUs that are in use."""
         if job.arch not in ("", self.arch):
             return 0
         slots = (self.vcpus - cores) // job.cores
         if job.memory_mb:
             slots = min(slots, (self.usable_mb - memory_mb) // job.memory_mb)
         for name, count in job.resources.items():
-            slots = min(slots, (self.gpus - gpus) // count * (name == "gpu")) if count else slots
+            if count:
+                slots = min(slots, (self.gpus - gpus) // count) if name == "gpu" else 0
         return max(0, slots)
 
 
 class Offer(NamedTuple):
+    """One instance type in one market and availability zone, as a pool may rent it."""
+
     pool: str
     type: str
     region: str
     zone: str
-    """Empty where EC2 may choose."""
+    """The availability zone. It is empty where EC2 may choose."""
     market: CloudMarket
     usd_per_hour: float
     on_demand_usd_per_hour: float | None
@@ -62,28 +65,26 @@ class Offer(NamedTuple):
 
 @dataclass
 class PriceList:
-    """Prices are in US dollars an hour."""
+    """Prices in US dollars an hour and revocations an hour, by region and type. Spot prices are then by zone."""
 
-    kinds: dict[str, InstanceType] = field(default_factory=dict)
+    instance_types: dict[str, InstanceType] = field(default_factory=dict)
     on_demand: dict[tuple[str, str], float] = field(default_factory=dict)
-    """By region and type."""
     spot: dict[tuple[str, str], dict[str, float]] = field(default_factory=dict)
-    """By region and type, and then by zone."""
     revocations: dict[tuple[str, str], float] = field(default_factory=dict)
 
     def update(self, newer: "PriceList") -> None:
-        self.kinds |= newer.kinds
+        self.instance_types |= newer.instance_types
         self.on_demand |= newer.on_demand
         self.spot |= newer.spot
         self.revocations |= newer.revocations
 
     def offers(self, pool: Pool) -> list[Offer]:
-        """All that the pool allows, whatever the price."""
+        """Return every offer that the pool allows, whatever its price."""
         known = sorted(self.on_demand.keys() | self.spot.keys())
         return [
             offer
             for region, type in known
-            if region in pool.regions and type in self.kinds and is_among(type, pool.types)
+            if region in pool.regions and type in self.instance_types and matches_any(type, pool.types)
             for offer in self._offers(pool, region, type)
             if offer.market in pool.markets
         ]
@@ -91,7 +92,9 @@ class PriceList:
     def _offers(self, pool: Pool, region: str, type: str) -> Iterator[Offer]:
         zones = [zone for zone in pool.subnets if zone[:-1] == region]
         full = self.on_demand.get((region, type))
-        base = Offer(pool.name, type, region, "", "on-demand", full or 0.0, full, self.kinds[type], pool.speed_of(type))
+        base = Offer(
+            pool.name, type, region, "", "on-demand", full or 0.0, full, self.instance_types[type], pool.speed_of(type)
+        )
         if full:
             yield from (base._replace(zone=zone) for zone in zones or [""])
         rate = self.revocations.get((region, type), pool.revocations_per_hour)
@@ -100,5 +103,5 @@ class PriceList:
                 yield base._replace(zone=zone, market="spot", usd_per_hour=price, revocations_per_hour=rate)
 
 
-def is_among(type: str, patterns: Sequence[str]) -> bool:
+def matches_any(type: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(type, pattern) for pattern in patterns)

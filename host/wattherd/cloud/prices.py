@@ -1,4 +1,4 @@
-"""Live prices, and a thread that keeps a pool's fresh."""
+"""Instance types and their prices, from AWS and from files."""
 
 import csv
 import io
@@ -13,110 +13,22 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from wattherd.cloud.ec2 import Ec2, Ec2Error
-from wattherd.cloud.offers import InstanceType, Offer, PriceList
+from wattherd.cloud.offers import BURSTABLE, InstanceType, Offer, PriceList, matches_any
 from wattherd.cloud.state import AccountRegion, Instance
 from wattherd.common.formatting import count, money
 from wattherd.common.text import decode
 from wattherd.errors import UserError
 from wattherd.site.pools import REGION, Pool
+from wattherd_scheduler.util.worker import Worker
 
 FRESH_POLLS, RETRY_POLLS = 60, 6
-"""Spot prices are asked for after so many of the pool's `poll_seconds`."""
-LASTING_SECONDS = 86400.0
-"""For types and on-demand prices."""
+"""Spot prices are fetched every so many of the pool's `poll_seconds`, and sooner after a failure."""
+CATALOGUE_SECONDS = 86400.0
+"""Instance types and on-demand prices are kept for this long."""
 STALE_SECONDS = 3600.0
-log = logging.getLogger(__name__)
-
-
-class PriceBook:
-    """A pool's prices. Its files give what AWS does not: revocation rates, and on-demand prices where it fails to."""
-
-    def __init__(self, pool: Pool, folder: Path, ec2: Ec2) -> None:
-        self.pool, self._folder, self._ec2 = pool, folder, ec2
-        self._live, self._filed = PriceList(), PriceList()
-        self._types: dict[str, Sequence[str]] = {}
-        self._fetched: dict[tuple[str, str], float] = {}
-
-    @property
-    def prices(self) -> PriceList:
-        merged = PriceList(on_demand=dict(self._filed.on_demand), revocations=self._filed.revocations)
-        merged.update(self._live)
-        return merged
-
-    def refresh(self) -> list[str]:
-        """Ask for all that is due, and return what went wrong."""
-        troubles = []
-        if self.pool.prices and self._age("files", "") > STALE_SECONDS:
-            try:
-                self._filed = read_prices([self._folder / Path(name).expanduser() for name in self.pool.prices])
-                self._fetched["files", ""] = time.monotonic()
-            except UserError as error:
-                troubles.append(str(error))
-        for region in self.pool.regions:
-            for step in (self._fetch_kinds, self._fetch_spot, self._fetch_on_demand):
-                try:
-                    step(AccountRegion.of(self.pool, region))
-                except Ec2Error as error:
-                    troubles.append(str(error))
-        return list(dict.fromkeys(troubles))
-
-    def _age(self, what: str, region: str) -> float:
-        return time.monotonic() - self._fetched.get((what, region), -float("inf"))
-
-    def _fetch_kinds(self, place: AccountRegion) -> None:
-        if self._age("kinds", place.region) > LASTING_SECONDS:
-            kinds = self._ec2.kinds(place, self.pool.types)
-            self._live.kinds |= kinds
-            self._types[place.region], self._fetched["kinds", place.region] = sorted(kinds), time.monotonic()
-
-    def _fetch_spot(self, place: AccountRegion) -> None:
-        """Nothing is launched at a price that is long out of date."""
-        if self._age("spot", place.region) > STALE_SECONDS:
-            self._live.spot = {key: zones for key, zones in self._live.spot.items() if key[0] != place.region}
-        if "spot" in self.pool.markets and (types := self._types.get(place.region)):
-            self._live.spot |= self._ec2.spot_prices(place, types)
-            self._fetched["spot", place.region] = time.monotonic()
-
-    def _fetch_on_demand(self, place: AccountRegion) -> None:
-        if self._types.get(place.region) and self._age("on-demand", place.region) > LASTING_SECONDS:
-            try:
-                self._live.on_demand |= self._ec2.on_demand_prices(place)
-            except Ec2Error:
-                if not any(region == place.region for region, _ in self._filed.on_demand):
-                    raise
-            self._fetched["on-demand", place.region] = time.monotonic()
-
-
-class PricePoller:
-    def __init__(self, pool: Pool, folder: Path, ec2: Ec2) -> None:
-        self.pool = pool
-        self.offers: Sequence[Offer] = ()
-        self.trouble = ""
-        """It has failed twice in a row."""
-        self.tried, self.stop = threading.Event(), threading.Event()
-        threading.Thread(target=self._run, args=(PriceBook(pool, folder, ec2),), name="prices", daemon=True).start()
-
-    def _run(self, book: PriceBook) -> None:
-        troubles: list[str] = []
-        while not self.stop.wait(
-            self.tried.is_set() * self.pool.poll_seconds * (RETRY_POLLS if troubles else FRESH_POLLS)
-        ):
-            failed_before = bool(troubles)
-            try:
-                troubles = book.refresh()
-            except Exception as error:
-                log.exception("the prices of %s could not be read", self.pool.name)
-                troubles = [f"AWS gave prices that cannot be read ({error!r})"]
-            self.offers = book.prices.offers(self.pool)
-            if not troubles and not self.offers:
-                troubles = ["its regions offer none of its types; check types, regions and subnets"]
-            self.trouble = troubles[0] if troubles and failed_before else ""
-            self.tried.set()
-
-
 MAX_BYTES = 100_000_000
-HOURS_A_MONTH = 730
-LEAST_GIB_A_VCPU = 0.2
+HOURS_PER_MONTH = 730
+MIN_GIB_PER_VCPU = 0.2
 COLUMNS = {
     "type": ("instancetype", "type"),
     "region": ("region",),
@@ -137,11 +49,103 @@ _FIELDS = {spelling: field for field, spellings in COLUMNS.items() for spelling 
 _ARCHITECTURES = {"x86_64": "x86_64", "amd64": "x86_64", "arm64": "aarch64", "aarch64": "aarch64"}
 _UNKNOWN = ("", "n/a", "na", "-", "-1", "-1.0", "null", "none")
 Row = Mapping[str, str]
+log = logging.getLogger(__name__)
+
+
+class PriceBook:
+    """A pool's prices. Its files give what AWS does not: revocation rates, and on-demand prices where it fails to."""
+
+    def __init__(self, pool: Pool, folder: Path, ec2: Ec2) -> None:
+        self.pool, self._folder, self._ec2 = pool, folder, ec2
+        self._live, self._from_files = PriceList(), PriceList()
+        self._types: dict[str, Sequence[str]] = {}
+        self._fetched: dict[tuple[str, str], float] = {}
+
+    @property
+    def prices(self) -> PriceList:
+        merged = PriceList(on_demand=dict(self._from_files.on_demand), revocations=self._from_files.revocations)
+        merged.update(self._live)
+        return merged
+
+    def refresh(self) -> list[str]:
+        """Fetch all that is due, and return the errors."""
+        errors = []
+        if self.pool.prices and self._age("files", "") > STALE_SECONDS:
+            try:
+                self._from_files = read_prices([self._folder / Path(name).expanduser() for name in self.pool.prices])
+                self._fetched["files", ""] = time.monotonic()
+            except UserError as error:
+                errors.append(str(error))
+        for region in self.pool.regions:
+            for step in (self._fetch_types, self._fetch_spot, self._fetch_on_demand):
+                try:
+                    step(AccountRegion.of(self.pool, region))
+                except Ec2Error as error:
+                    errors.append(str(error))
+        return list(dict.fromkeys(errors))
+
+    def _age(self, what: str, region: str) -> float:
+        return time.monotonic() - self._fetched.get((what, region), -math.inf)
+
+    def _fetch_types(self, place: AccountRegion) -> None:
+        if self._age("types", place.region) > CATALOGUE_SECONDS:
+            instance_types = self._ec2.instance_types(place, self.pool.types)
+            self._live.instance_types |= instance_types
+            self._types[place.region], self._fetched["types", place.region] = sorted(instance_types), time.monotonic()
+
+    def _fetch_spot(self, place: AccountRegion) -> None:
+        """Fetch spot prices. Stale ones are dropped first, so that nothing is launched at a long outdated price."""
+        if self._age("spot", place.region) > STALE_SECONDS:
+            self._live.spot = {key: zones for key, zones in self._live.spot.items() if key[0] != place.region}
+        if "spot" in self.pool.markets and (types := self._types.get(place.region)):
+            self._live.spot |= self._ec2.spot_prices(place, types)
+            self._fetched["spot", place.region] = time.monotonic()
+
+    def _fetch_on_demand(self, place: AccountRegion) -> None:
+        if self._types.get(place.region) and self._age("on-demand", place.region) > CATALOGUE_SECONDS:
+            try:
+                self._live.on_demand |= self._ec2.on_demand_prices(place)
+            except Ec2Error:
+                if not any(region == place.region for region, _ in self._from_files.on_demand):
+                    raise
+            self._fetched["on-demand", place.region] = time.monotonic()
+
+
+class PricePoller:
+    """Keeps one pool's offers fresh, on a thread of its own."""
+
+    def __init__(self, pool: Pool, folder: Path, ec2: Ec2) -> None:
+        self.pool, self._book = pool, PriceBook(pool, folder, ec2)
+        self.offers: Sequence[Offer] = ()
+        self.error, self._failed = "", False
+        """Why prices are missing, once two tries in a row have failed."""
+        self.tried = threading.Event()
+        self._worker = Worker("prices", self._step, pool.poll_seconds * RETRY_POLLS)
+        self._worker.start()
+
+    def close(self) -> None:
+        self._worker.stop()
+
+    def _step(self) -> float:
+        try:
+            errors = self._book.refresh()
+        except Exception as error:
+            log.exception("the prices of %s could not be read", self.pool.name)
+            errors = [f"AWS gave prices that cannot be read ({error!r})"]
+        self.offers = self._book.prices.offers(self.pool)
+        if not errors and not self.offers:
+            errors = ["its regions offer none of its types; check types, regions and subnets"]
+        self.error, self._failed = errors[0] if errors and self._failed else "", bool(errors)
+        self.tried.set()
+        return self.pool.poll_seconds * (RETRY_POLLS if errors else FRESH_POLLS)
 
 
 def read_prices(paths: Sequence[Path]) -> PriceList:
-    """The newest price of each type and zone. A spot price that is only implied by a saving yields to a stated one."""
-    reader = _Reader()
+    """Read CSV files with a header, or the JSON of `aws ec2 describe-spot-price-history`.
+
+    The newest price of each type and zone counts. A spot price that a saving only implies yields to a stated one.
+    """
+    reader = _PriceReader()
     for path in paths:
         taken = 0
         for place, row in _rows(path):
@@ -156,7 +160,7 @@ def read_prices(paths: Sequence[Path]) -> PriceList:
     return reader.prices
 
 
-class _Reader:
+class _PriceReader:
     def __init__(self) -> None:
         self.prices = PriceList()
         self.implied: dict[tuple[str, str], dict[str, float]] = {}
@@ -183,10 +187,12 @@ class _Reader:
             self.prices.revocations[key] = rate
         vcpus, memory, arch = _number(row, "vcpus"), _number(row, "memory"), row.get("arch", "x86_64").lower()
         arch = next((ours for theirs, ours in _ARCHITECTURES.items() if theirs in re.split(r"[^\w]+", arch)), "")
-        if 0 < memory < vcpus * LEAST_GIB_A_VCPU:
+        if 0 < memory < vcpus * MIN_GIB_PER_VCPU:
             raise ValueError(f"{row['memory']} GiB is too little for {vcpus:g} vCPUs; write no thousands separator")
         if vcpus and arch:
-            self.prices.kinds[type] = InstanceType(int(vcpus), int(memory * 1024), arch, int(_number(row, "gpus")))
+            self.prices.instance_types[type] = InstanceType(
+                int(vcpus), int(memory * 1024), arch, int(_number(row, "gpus"))
+            )
 
     def _is_newest(self, time: float, *key: str) -> bool:
         self._times[key] = max(time, self._times.get(key, time))
@@ -207,11 +213,11 @@ def _number(row: Row, name: str) -> float:
 
 
 def _band(text: str) -> float:
-    """Spot Advisor's share of instances that are revoked in a month, at the band's top, as revocations an hour."""
+    """Convert the top of Spot Advisor's band, a share of instances revoked in a month, to revocations an hour."""
     if not (numbers := re.findall(r"[0-9]{1,2}", text)):
         return 0.0
     share = min(0.99, int(numbers[-1]) / 100 * (2 if ">" in text else 1))
-    return -math.log1p(-share) / HOURS_A_MONTH
+    return -math.log1p(-share) / HOURS_PER_MONTH
 
 
 def _time(text: str) -> float:
@@ -273,14 +279,39 @@ def _text(path: Path) -> str:
     return decoded.text.replace("\ufeff", "").rstrip("\x1a")
 
 
+def live_offers(pools: Sequence[Pool], folder: Path) -> tuple[list[Offer], list[str]]:
+    """Ask AWS for the offers that `cloud advise` compares. Return them with the errors that left some out."""
+    offers: list[Offer] = []
+    errors: list[str] = []
+    for pool in pools:
+        book = PriceBook(pool, folder, Ec2())
+        errors += book.refresh()
+        offers += _without_burstable(book.prices.offers(pool), pool)
+    if errors and not offers:
+        raise UserError(f"{errors[0]}; or give a file of prices with --prices")
+    return offers, errors
+
+
+def offers_from_files(prices: PriceList, pools: Sequence[Pool]) -> list[Offer]:
+    if not prices.instance_types:
+        cure = "add a file with the columns instance_type, region, vcpus, memory_gib, arch and on_demand_usd_per_hour"
+        raise UserError(f"the price files do not say how large each type is; {cure}")
+    return [offer for pool in pools for offer in _without_burstable(prices.offers(pool), pool)]
+
+
+def _without_burstable(offers: Sequence[Offer], pool: Pool) -> list[Offer]:
+    """Leave out burstable types, unless the pool names its types."""
+    return [offer for offer in offers if pool.types != ("*",) or not matches_any(offer.type, BURSTABLE)]
+
+
 def probe_pool(pool: Pool, folder: Path) -> tuple[bool, str]:
-    """Whether its prices can be had and EC2 would launch in each region, and the words for that."""
+    """Try a pool's prices, and a dry-run launch in each region, for `wattherd check`. Return success and a message."""
     ec2 = Ec2("trial")
     book = PriceBook(pool, folder, ec2)
-    troubles = book.refresh()
+    errors = book.refresh()
     offers = sorted(book.prices.offers(pool), key=lambda offer: offer.usd_per_hour)
-    if troubles or not offers:
-        return False, troubles[0] if troubles else "its regions offer none of its types; check types and subnets"
+    if errors or not offers:
+        return False, errors[0] if errors else "its regions offer none of its types; check types and subnets"
     for offer in {(each.region, each.kind.arch): each for each in reversed(offers)}.values():
         instance = Instance.of(pool, "trial", "trial", offer, "", 0.0)
         try:

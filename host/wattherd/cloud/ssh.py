@@ -1,4 +1,4 @@
-"""An instance's keys, the script that it runs when it first boots, and how the engine reaches it."""
+"""The host's SSH access to an instance: its keys, the script that sets it up, and the monitor that renews its lease."""
 
 import contextlib
 import json
@@ -28,6 +28,8 @@ FOLDER = "/var/lib/wattherd-cloud"
 LEASE = f"{FOLDER}/lease"
 AGENT_FOLDER = "/var/lib/wattherd-agent"
 ACCOUNT = "wattherd-job"
+ANSWER_SECONDS = 30.0
+METADATA_FAILURES_FOR_ALARM = 6
 
 # The watch on the lease comes first, so that the instance ends itself whatever fails after it. sshd comes last, so that
 # an instance that answers is ready. It is a second sshd, since each image sets up its own in another way.
@@ -68,7 +70,7 @@ trap - EXIT
 
 
 class Keyring:
-    """Each instance has a host key and a login key of its own, made here before it is launched."""
+    """Makes a host key and a login key for each instance before it is launched, and all that is built from them."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -123,26 +125,31 @@ def _make_key(path: Path) -> bytes:
     return key.public_key().public_bytes(keys.Encoding.OpenSSH, keys.PublicFormat.OpenSSH)
 
 
-ANSWER_SECONDS = 30.0
-DEAF_POLLS = 6
-"""So many failures of the metadata service in a row need a person."""
-
-
 class MonitorReport(NamedTuple):
+    """The result of one poll of an instance."""
+
     renewed: bool = False
     seconds_left: float | None = None
+    """The time until EC2 takes the instance back, if it has given notice."""
     at_risk: bool = False
-    trouble: str = ""
-    """Words that follow the node's name."""
+    error: str = ""
+    """What is wrong, in words that follow the instance's name."""
 
 
 class InstanceMonitor:
-    """`may_renew` is false while the pools' own thread is stuck, so that the instance then ends itself."""
+    """Renews one instance's lease and asks it for EC2's notices, on a thread of its own.
+
+    `may_renew` is false while the cloud's thread is stuck, so that the instance then ends itself.
+    """
 
     def __init__(
-        self, instance: Instance, node: SshNode, tell: Callable[[MonitorReport], None], may_renew: Callable[[], bool]
+        self,
+        instance: Instance,
+        node: SshNode,
+        on_report: Callable[[MonitorReport], None],
+        may_renew: Callable[[], bool],
     ) -> None:
-        self._instance, self._node, self._tell, self._may_renew = instance, node, tell, may_renew
+        self._instance, self._node, self._on_report, self._may_renew = instance, node, on_report, may_renew
         self._closed = threading.Event()
         threading.Thread(target=self._run, name=f"watch on {instance.name}", daemon=True).start()
 
@@ -156,28 +163,31 @@ class InstanceMonitor:
                 with contextlib.closing(self._node.run_module(spot.__name__, words)) as session:
                     self._watch(session)
             except (OSError, ValueError, TypeError) as error:
-                self._tell(MonitorReport(trouble=str(error)))
+                self._on_report(MonitorReport(error=str(error)))
             self._closed.wait(self._instance.poll_seconds)
 
     def _watch(self, session: SshSession) -> None:
         failures = 0
         while True:
             began, renew = time.monotonic(), self._may_renew()
-            said = self._ask(session, renew)
-            failures = failures + 1 if "trouble" in said else 0
-            deaf = (
-                f"cannot hear of revocations, since its metadata service fails ({printable(str(said.get('trouble')))})"
-            )
-            left = min(max(float(said["seconds_left"]), 0.0), spot.NOTICE_SECONDS) if "seconds_left" in said else None
-            self._tell(MonitorReport(renew, left, bool(said.get("at_risk")), deaf * (failures >= DEAF_POLLS)))
+            reply = self._ask(session, renew)
+            failures = failures + 1 if "trouble" in reply else 0
+            error = ""
+            if failures >= METADATA_FAILURES_FOR_ALARM:
+                cause = printable(str(reply["trouble"]))
+                error = f"cannot hear of revocations, since its metadata service fails ({cause})"
+            left = min(max(float(reply["seconds_left"]), 0.0), spot.NOTICE_SECONDS) if "seconds_left" in reply else None
+            self._on_report(MonitorReport(renew, left, bool(reply.get("at_risk")), error))
             if self._closed.wait(began + self._instance.poll_seconds - time.monotonic()):
                 return
 
     def _ask(self, session: SshSession, renew: bool) -> dict[str, Any]:
-        asked = {"version": spot.VERSION, "renew": renew, "spot": self._instance.offer.market == "spot"}
+        request = {"version": spot.VERSION, "renew": renew, "spot": self._instance.offer.market == "spot"}
         with session.deadline(ANSWER_SECONDS, "answer"):
-            session.sendall(json.dumps(asked).encode() + b"\n")
+            session.sendall(json.dumps(request).encode() + b"\n")
             line = session.read_after(spot.MARK.encode())
         if line is None:
-            raise OSError(f"broke off its watch ({session.ending()[1] or 'the connection ended'})")
+            raise OSError(
+                f"broke off the connection that renews its lease ({session.ending()[1] or 'the connection ended'})"
+            )
         return dict(json.loads(line))

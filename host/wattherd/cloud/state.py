@@ -1,4 +1,4 @@
-"""All that the pools must still know after a restart: instances, money, and what has been learnt."""
+"""What the pools must still know after a restart, and its files. Every field's name is a key in cloud.json."""
 
 import functools
 import hashlib
@@ -19,14 +19,16 @@ from wattherd.store.state_file import StateFile
 
 Phase = Literal["launching", "booting", "running", "leaving", "ending"]
 LIVE: tuple[Phase, ...] = ("launching", "booting", "running")
-KEPT_DAYS, KEPT_JOBS = 400, 20_000
+FILE, ID_FILE, KEYS = "cloud.json", "cloud-id.json", "cloud-keys"
+AFTER_DAMAGE_SECONDS = 86400.0
+MAX_DAYS, MAX_JOBS = 400, 20_000
 PRIOR_HOURS = 2.0
-"""A stated revocation rate counts for so many hours of experience."""
+"""A stated revocation rate weighs as much as this many hours of experience."""
 REMEMBERED_HOURS = 200.0
 
 
 class AccountRegion(NamedTuple):
-    """A region of an account."""
+    """A region of one AWS account."""
 
     region: str
     profile: str | None = None
@@ -39,20 +41,22 @@ class AccountRegion(NamedTuple):
 
 @dataclass
 class Instance:
+    """One rented machine. Times are in seconds since the epoch."""
+
     name: str
     token: str
-    """Names the launch to EC2, so that asking twice gives one instance."""
+    """The idempotency token of its launch, so that asking EC2 twice gives one instance."""
     offer: Offer
     place: AccountRegion
     owner: str
-    """It runs one person's jobs only."""
+    """The one person whose jobs it runs."""
     ordered: float
     charged: float
     """The time up to which it has been paid for."""
     contact: float
     """When its lease was last renewed."""
     lease_seconds: float
-    """This and the next four are the pool's at the launch, since the instance keeps them if the site file changes."""
+    """This and the next four are the pool's values at the launch, which a changed site file does not alter."""
     poll_seconds: float
     ssh_port: int
     python: str
@@ -72,8 +76,9 @@ class Instance:
     """When its phase ends, or is to be tried again."""
     revoked: bool = False
     at_risk: bool = False
-    """EC2 has advised moving its work."""
+    """Whether EC2 has advised moving its work."""
     trouble: str = ""
+    """The monitor's last error, in words that follow the instance's name."""
 
     @classmethod
     def of(cls, pool: Pool, name: str, token: str, offer: Offer, owner: str, now: float) -> "Instance":
@@ -83,6 +88,8 @@ class Instance:
 
 @dataclass
 class Cost:
+    """What was spent, and what the same hours would have cost on demand."""
+
     usd: float = 0.0
     on_demand_usd: float = 0.0
 
@@ -94,43 +101,44 @@ class Cost:
 @dataclass
 class Spending:
     days: dict[str, dict[date, Cost]] = field(default_factory=dict)
-    """By pool, and by the site's day."""
+    """The cost for each pool and each day on the site's clock."""
     jobs: dict[str, Cost] = field(default_factory=dict)
 
-    def charge(self, instance: Instance, until: float, zone: tzinfo) -> None:
+    def charge(self, instance: Instance, until: float, timezone: tzinfo) -> None:
+        """Charge the instance's time up to `until` to its pool's days and to its jobs."""
         offer, days = instance.offer, self.days.setdefault(instance.offer.pool, {})
         cores = sum(instance.jobs.values())
         while instance.charged < until:
-            day = datetime.fromtimestamp(instance.charged, zone).date()
-            midnight = datetime.combine(day + timedelta(days=1), datetime.min.time(), zone).timestamp()
+            day = datetime.fromtimestamp(instance.charged, timezone).date()
+            midnight = datetime.combine(day + timedelta(days=1), datetime.min.time(), timezone).timestamp()
             end = min(until, max(midnight, instance.charged + 1))
             hours, instance.charged = (end - instance.charged) / 3600, end
             instance.usd += hours * offer.usd_per_hour
             shares = [(self.jobs.setdefault(id, Cost()), held / cores) for id, held in instance.jobs.items()]
-            for bill, share in [(days.setdefault(day, Cost()), 1.0), *shares]:
-                bill.usd += share * hours * offer.usd_per_hour
-                bill.on_demand_usd += share * hours * (offer.on_demand_usd_per_hour or offer.usd_per_hour)
-        for table, most in ((days, KEPT_DAYS), (self.jobs, KEPT_JOBS)):
-            while len(table) > most:
+            for cost, share in [(days.setdefault(day, Cost()), 1.0), *shares]:
+                cost.usd += share * hours * offer.usd_per_hour
+                cost.on_demand_usd += share * hours * (offer.on_demand_usd_per_hour or offer.usd_per_hour)
+        for table, max_size in ((days, MAX_DAYS), (self.jobs, MAX_JOBS)):
+            while len(table) > max_size:
                 del table[next(iter(table))]  # type: ignore[arg-type]
 
     def spent(self, pool: str, today: date) -> tuple[Cost, Cost]:
-        """On that day, and in its month."""
+        """Return what the pool has spent on that day, and in that day's month."""
         days = self.days.get(pool, {})
-        month = [bill for day, bill in days.items() if day.month == today.month and day.year == today.year]
-        total = Cost(sum(bill.usd for bill in month), sum(bill.on_demand_usd for bill in month))
+        month = [cost for day, cost in days.items() if day.month == today.month and day.year == today.year]
+        total = Cost(sum(cost.usd for cost in month), sum(cost.on_demand_usd for cost in month))
         return days.get(today, Cost()), total
 
 
 @dataclass
 class RevocationStats:
-    """Of one spot offer."""
+    """How often one spot offer was revoked, and in how many hours of use."""
 
     revocations: float = 0.0
     hours: float = 0.0
 
-    def ran(self, hours: float) -> None:
-        """Old experience fades."""
+    def add_hours(self, hours: float) -> None:
+        """Count more hours of use. Old experience fades beyond `REMEMBERED_HOURS`."""
         self.hours += hours
         if self.hours > REMEMBERED_HOURS:
             self.revocations *= REMEMBERED_HOURS / self.hours
@@ -138,7 +146,7 @@ class RevocationStats:
 
 
 class LaunchBackoff(NamedTuple):
-    """Offers that are not to be launched for a while."""
+    """A pause in the launching of some offers."""
 
     until: float
     why: str
@@ -149,14 +157,14 @@ class LaunchBackoff(NamedTuple):
 @dataclass
 class CloudState:
     instances: dict[str, Instance] = field(default_factory=dict)
-    """By name."""
+    """The instances by name."""
     ledger: Spending = field(default_factory=Spending)
     records: dict[str, RevocationStats] = field(default_factory=dict)
-    """By `Offer.key`."""
+    """The revocations seen, by `Offer.key`."""
     bars: dict[str, LaunchBackoff] = field(default_factory=dict)
-    """By the start of `Offer.key`."""
+    """The back-offs, each under the prefix of `Offer.key` that it covers."""
     boot_seconds: dict[str, float] = field(default_factory=dict)
-    """As measured, by pool."""
+    """Each pool's measured time from a launch until the instance takes work."""
     refusals: dict[str, list[str]] = field(default_factory=dict)
     """For each job, the pools and architectures ("cloud/aarch64") on which it could not start."""
 
@@ -166,21 +174,17 @@ class CloudState:
             return offer.revocations_per_hour
         return (offer.revocations_per_hour * PRIOR_HOURS + record.revocations) / (PRIOR_HOURS + record.hours)
 
-    def bar_on(self, offer: Offer, now: float) -> LaunchBackoff | None:
+    def backoff_for(self, offer: Offer, now: float) -> LaunchBackoff | None:
         key = offer.key
-        return next((bar for start, bar in self.bars.items() if bar.until > now and key.startswith(start)), None)
-
-
-FILE, ID_FILE, KEYS = "cloud.json", "cloud-id.json", "cloud-keys"
-AFTER_DAMAGE_SECONDS = 86400.0
+        return next((each for prefix, each in self.bars.items() if each.until > now and key.startswith(prefix)), None)
 
 
 class CloudStore:
-    """The site's id has a file of its own, so that its strays are still found when the other is damaged."""
+    """Loads and saves the state. The site's id has its own file, so strays are found even if the state is damaged."""
 
     def __init__(self, data: Path) -> None:
         self.keys, self._path = data.absolute() / KEYS, data / FILE
-        self._memory = StateFile(self._path, "the cloud's instances and spending")
+        self._state = StateFile(self._path, "the cloud's instances and spending")
         self._id = StateFile(data / ID_FILE, "the tag of its cloud instances")
         stored = self._id.load()
         self._has_id, self._seed = stored is not None, stored or secrets.token_hex(16)
@@ -188,21 +192,21 @@ class CloudStore:
         self.site_id = hashlib.sha256(f"{self._seed} {data.resolve()}".encode()).hexdigest()[:20]
 
     def load(self, now: float) -> CloudState:
-        stored = self._memory.load()
+        stored = self._state.load()
         if stored is not None:
             try:
                 return _adapter().validate_python(stored)
             except ValidationError:
                 raise UserError(f"{self._path} was written by another wattherd; upgrade, or move it away") from None
         why = "the record of what has been spent was damaged, so nothing is launched for a day"
-        return CloudState(bars={"": LaunchBackoff(now + AFTER_DAMAGE_SECONDS, why)} if self._memory.alarms() else {})
+        return CloudState(bars={"": LaunchBackoff(now + AFTER_DAMAGE_SECONDS, why)} if self._state.alarms() else {})
 
-    def save(self, memory: CloudState) -> bool:
+    def save(self, state: CloudState) -> bool:
         self._has_id = self._has_id or self._id.save(self._seed)
-        return self._has_id and self._memory.save(_adapter().dump_python(memory, mode="json"))
+        return self._has_id and self._state.save(_adapter().dump_python(state, mode="json"))
 
     def alarms(self) -> Sequence[Alarm]:
-        return [*self._id.alarms(), *self._memory.alarms()]
+        return [*self._id.alarms(), *self._state.alarms()]
 
 
 @functools.cache
