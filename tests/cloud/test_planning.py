@@ -12,6 +12,7 @@ from tests.cloud.world import HOME, HOUR, Job, World, offer, pool
 from wattherd.cloud.estimates import checkpoint_interval
 from wattherd.cloud.lifecycle import Ec2Failure
 from wattherd.cloud.offers import InstanceType
+from wattherd.cloud.service import pool_alarms
 from wattherd.cloud.state import CloudStore
 
 SPOT, DEARER, FULL = offer("spot", 0.3), offer("spot", 0.4, "eu-west-1b"), offer("on-demand", 1.0)
@@ -119,6 +120,14 @@ def test_money_caps_hold_across_restarts_and_lose_no_work(caps, most, tmp_path):
 def test_a_job_is_told_of_the_cap_that_holds_it_back():
     world = World([Job(HOUR)], [SPOT], pool(max_usd_per_day=0.05)).run(600)
     assert (world.launches, world.planner.why) == ([], {"1": "cloud is at its cap of $0.050 a day"})
+    (alarm,) = pool_alarms(world.lifecycle, world.planner.capped_jobs, world.now)
+    assert alarm == ("cloud-cap:cloud", "cloud is at its cap of $0.050 a day, and holds back 1 job.")
+
+
+def test_only_the_daily_and_monthly_caps_raise_the_alarm():
+    world = World([Job(HOUR)], [SPOT], pool(max_usd_per_hour=0.01)).run(600)
+    assert "over the cap of $0.010" in world.planner.why["1"]
+    assert not world.planner.capped_jobs
 
 
 def test_no_capacity_leads_to_the_next_choice_and_a_quota_to_the_next_region():

@@ -2,17 +2,20 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 
 from tests.cloud.world import HOUR, offer
 from tests.helpers import ROOT
 from tests.nodes.sites import NODES, site_of
-from wattherd.cloud.jobs import check_feasible
+from wattherd.cloud.jobs import CloudJobs, check_feasible
 from wattherd.cloud.offers import InstanceType
+from wattherd.cloud.state import Cost
 from wattherd.site import SiteError
 from wattherd.site.pools import Pool
-from wattherd_scheduler.api.jobs import Item, JobError, JobRequest
+from wattherd_scheduler.api import validation
+from wattherd_scheduler.api.jobs import Item, JobError, JobRequest, JobView
 
 POOL = """\
 [[pools]]
@@ -82,6 +85,26 @@ def test_a_job_that_could_not_go_or_be_in_time_is_refused_at_once(given, said):
 )
 def test_a_job_that_could_is_taken(given):
     assert check(**given) is None
+
+
+def test_a_request_is_checked_once_and_before_its_cost_is_estimated(monkeypatch):
+    checked, real_check = [], validation.check
+    monkeypatch.setattr(validation, "check", lambda request: (checked.append(request), real_check(request)))
+    cloud = SimpleNamespace(site=site_of(NODES + POOL), offers=lambda: OFFERS)
+    jobs = CloudJobs(SimpleNamespace(submit=validation.check_all), cloud)
+    request = JobRequest("ann", ("true",), cloud=True)
+    assert jobs.submit([request]) == checked == [request]
+    with pytest.raises(JobError, match="cores"):
+        jobs.submit([JobRequest("ann", ("true",), cloud=True, cores=0)])
+
+
+def test_a_job_has_the_same_cost_and_reason_among_its_tasks():
+    view = JobView(*[None] * len(JobView._fields))._replace(id="1", state="waiting")
+    cloud = SimpleNamespace(cost=lambda id: Cost(0.25, 1.0), why={"1": "cloud1 is starting"})
+    jobs = CloudJobs(SimpleNamespace(get=lambda id: view, tasks=lambda *_: [view]), cloud)
+    assert (
+        jobs.tasks("1") == [jobs.get("1")] == [view._replace(cost_usd=0.25, saved_usd=0.75, why="cloud1 is starting")]
+    )
 
 
 def test_the_manual_has_every_key_and_its_example_is_sound():

@@ -69,7 +69,7 @@ def test_an_old_export_starts_the_profile_and_fills_no_window(tmp_path, running)
 def test_the_quarters_that_an_earlier_release_kept_for_the_planner_are_carried_over(tmp_path):
     rig, yesterday = Rig(tmp_path), int(time.time() - DAY) // 900
     rig.data.mkdir()
-    usage = UsageTracker(parse_site(rig.site_path.read_text())).memory()
+    usage = UsageTracker(parse_site(rig.site_path.read_text())).dump_state().model_dump()
     write_state(rig.data / "rules.json", {**usage, "quarters": [[yesterday, 450 * 900, 900]]})
     with rig:
         until(lambda: 450 in saved_watts(rig), "the profile to be saved")

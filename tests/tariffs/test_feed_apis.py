@@ -114,7 +114,7 @@ def test_what_was_published_outlives_a_bad_reply_and_a_restart(server, source, p
 
 
 def test_a_silent_or_endless_service_is_given_up(server, source, monkeypatch):
-    monkeypatch.setattr(feeds, "MOST_BYTES", 100)
+    monkeypatch.setattr(feeds, "MAX_BYTES", 100)
     server.reply = lambda path: awattar(MONDAY, [1] * 24)
     with pytest.raises(UserError, match="the limit"):
         source("awattar").refresh(MONDAY, MONDAY + DAY)
@@ -145,3 +145,13 @@ def test_check_tries_a_feed(server):
         "awattar-de gives -0.005 EUR/kWh to 0.08 EUR/kWh, until 02:00",
     )
     assert probe_feed(lab.feeds[0], lab, MONDAY + DAY)[0] == "note"
+
+
+def test_the_environments_proxy_is_used_but_not_for_this_machine(server, monkeypatch):
+    url = site(server.table("awattar")).feeds[0].url
+    elsewhere = url.replace("127.0.0.1", "127.0.0.2")
+    monkeypatch.setenv("http_proxy", url)
+    monkeypatch.setenv("no_proxy", "")
+    server.reply = lambda path: {"data": []}
+    assert feeds.get_json(f"{elsewhere}/a") == feeds.get_json(f"{url}/b") == {"data": []}
+    assert server.asked == [f"{elsewhere}/a", "/b"]

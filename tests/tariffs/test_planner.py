@@ -13,7 +13,7 @@ from wattherd.report import scenarios
 from wattherd.report.job_list import ListedJob
 from wattherd.simulation import Load, summarise
 from wattherd.tariffs.market import Market
-from wattherd.tariffs.planner import with_starts
+from wattherd.tariffs.planner import smooth_start_costs
 from wattherd.tariffs.policy import TariffPolicy
 from wattherd_scheduler.api.engine import DeadlineJob
 
@@ -96,15 +96,15 @@ def test_tomorrows_prices_are_forecast_from_earlier_days():
 
 
 @given(st.lists(st.integers(-20, 20), min_size=1, max_size=7), st.integers(0, 30), st.booleans(), st.integers(-20, 20))
-def test_the_lowest_smoothed_slots_are_the_best_with_starts_counted(prices, start_cost, running, worth):
+def test_the_lowest_smoothed_slots_are_the_best_smooth_start_costs_counted(prices, start_cost, running, worth):
     def cost(chosen):
         starts = sum(now > before for before, now in itertools.pairwise([running, *chosen]))
         return np.dot(chosen, np.array(prices) - worth - 0.01) + start_cost * starts
 
     best = min(map(cost, itertools.product([0, 1], repeat=len(prices))))
-    assert cost((with_starts(np.array(prices, float), start_cost, running) < worth + 0.01).tolist()) == pytest.approx(
-        best
-    )
+    assert cost(
+        (smooth_start_costs(np.array(prices, float), start_cost, running) < worth + 0.01).tolist()
+    ) == pytest.approx(best)
 
 
 def test_the_plan_changes_when_the_office_takes_the_room_and_the_limit_wins():

@@ -13,7 +13,7 @@ from wattherd.series.intervals import IntervalSeries
 from wattherd.simulation import Load
 from wattherd.tariffs.market import Market
 from wattherd.tariffs.policy import TariffPolicy
-from wattherd.tariffs.usage import UsageTracker, working_nodes
+from wattherd.tariffs.usage import UsageState, UsageTracker, working_nodes
 from wattherd_scheduler.api.engine import Demand
 
 BELOW = '[[rules]]\nkind = "price"\nbelow = 0.2\n'
@@ -159,7 +159,7 @@ def test_a_restart_remembers_the_peak_and_the_days_node_hours():
     lab = site("follow_bill = true\n")
     before = UsageTracker(lab)
     hear(before, MONDAY, 30, 4000)
-    memory = json.loads(json.dumps(before.memory()))
+    memory = UsageState.model_validate(json.loads(json.dumps(before.dump_state().model_dump())))
     after, other_bill = (
         UsageTracker(lab, memory),
         UsageTracker(site("[tariff.demand]\nper_kw_month = 1\nwindow_minutes = 60"), memory),
@@ -167,3 +167,19 @@ def test_a_restart_remembers_the_peak_and_the_days_node_hours():
     for usage in (after, other_bill):
         usage.record(MONDAY + HOUR, 100, 0)
     assert (after.free_peak_watts, after.node_hours, other_bill.free_peak_watts) == (4000, pytest.approx(1), 0)
+
+
+def test_the_released_rules_file_opens_whole():
+    day = int(at("2026-03-02 12:00") // DAY)
+    stored = {
+        "day": day,
+        "node_hours": 1.5,
+        "quarters": [[1969300, 405000.0, 900.0]],
+        "terms": [15.0, [0, 1, 2, 3, 4, 5, 6], 0, 1440, []],
+        "day_peaks": [[day, 4000.0]],
+        "window": [1772449200.0, 1772450100.0, 9.0],
+    }
+    state = UsageState.model_validate(stored)
+    assert state.model_dump(mode="json") == stored
+    usage = UsageTracker(site("follow_bill = true\n"), state)
+    assert usage.dump_state().model_dump(mode="json") == stored | {"quarters": []}

@@ -177,7 +177,7 @@ class OfferEstimator:
         return estimate(work, offer._replace(revocations_per_hour=self.rate(offer))).usd / sharing
 
     def ranked(self, market: CloudMarket, tasks: int) -> list[Offer]:
-        """Return the market's offers, cheapest first. Of equals the larger wins, as it uses less of the instance cap."""
+        """Return the market's offers, cheapest first. Of equals the larger wins, to spare the instance cap."""
         offers = [offer for offer in self.fitting if offer.market == market]
         return sorted(offers, key=lambda offer: (float(f"{self.usd(offer, tasks):.3g}"), -offer.kind.slots(self.job)))
 

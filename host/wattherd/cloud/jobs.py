@@ -1,9 +1,9 @@
 """An engine's `Jobs`, with what the cloud adds: checks on new jobs, costs, and why a job waits."""
 
 import time
-from collections.abc import Sequence
-from pathlib import PurePosixPath
-from typing import Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from wattherd.cloud.estimates import OfferEstimator
 from wattherd.cloud.offers import Offer
@@ -14,7 +14,7 @@ from wattherd.site import Site
 from wattherd.site.nodes import NodeGroup
 from wattherd_scheduler.api import validation
 from wattherd_scheduler.api.cloud import CloudJob
-from wattherd_scheduler.api.jobs import ENDED, JobError, JobRequest, Jobs, JobView
+from wattherd_scheduler.api.jobs import ENDED, JobError, JobRequest, Jobs, JobView, Result, State
 from wattherd_scheduler.api.nodes import arch_name
 
 
@@ -22,13 +22,10 @@ class CloudJobs:
     def __init__(self, jobs: Jobs, cloud: CloudService) -> None:
         self._jobs, self._cloud = jobs, cloud
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._jobs, name)
-
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:
+        requests = validation.check_all(requests)
         for request in requests:
             if request.cloud or request.deadline:
-                validation.check(request)
                 check_feasible(request, self._cloud.site, self._cloud.offers() if request.cloud else (), time.time())
         return self._jobs.submit(requests)
 
@@ -41,14 +38,37 @@ class CloudJobs:
     def cancel(self, id: str, by: str) -> JobView:
         return self._priced(self._jobs.cancel(id, by))
 
-    def find(self, *arguments: Any, **options: Any) -> list[JobView]:
-        return [self._priced(job) for job in self._jobs.find(*arguments, **options)]
+    def find(
+        self, owner: str | None = None, states: Sequence[State] = (), before: str | None = None, limit: int = 100
+    ) -> list[JobView]:
+        return [self._priced(job) for job in self._jobs.find(owner, states, before, limit)]
+
+    def tasks(self, id: str, states: Sequence[State] = (), after: str | None = None, limit: int = 100) -> list[JobView]:
+        return [self._priced(task) for task in self._jobs.tasks(id, states, after, limit)]
+
+    def put_file(self, owner: str, source: Path) -> str:
+        return self._jobs.put_file(owner, source)
+
+    def counts(self) -> Mapping[str, int]:
+        return self._jobs.counts()
+
+    def collect(self, seen: Mapping[str, int], timeout: float, limit: int = 5000) -> list[Result]:
+        return self._jobs.collect(seen, timeout, limit)
+
+    def result(self, id: str) -> bytes:
+        return self._jobs.result(id)
+
+    def log(self, id: str, offset: int = 0, timeout: float = 0.0) -> tuple[bytes, bool]:
+        return self._jobs.log(id, offset, timeout)
+
+    def outputs(self, id: str) -> Path:
+        return self._jobs.outputs(id)
 
     def _priced(self, job: JobView) -> JobView:
-        bill, why = self._cloud.cost(job.id), self._cloud.why.get(job.id)
+        cost, why = self._cloud.cost(job.id), self._cloud.why.get(job.id)
         if why and job.state not in ENDED:
             job = job._replace(why=f"{job.why}; {why}" if job.why else why)
-        return job._replace(cost_usd=bill.usd, saved_usd=bill.saved_usd) if bill.usd else job
+        return job._replace(cost_usd=cost.usd, saved_usd=cost.saved_usd) if cost.usd else job
 
 
 def check_feasible(request: JobRequest, site: Site, offers: Sequence[Offer] | None, now: float) -> None:
@@ -65,10 +85,10 @@ def check_feasible(request: JobRequest, site: Site, offers: Sequence[Offer] | No
     caps = {name: pool.max_usd_per_hour for name, pool in pools.items() if pool.max_instances}
     usable = [each for each in estimator.fitting if each.pool in caps and each.usd_per_hour <= (caps[each.pool] or 1e9)]
     if request.cloud and not usable:
-        lack = "is within the pool's caps" if estimator.fitting else "has the cores, memory, resources and architecture"
-        raise JobError(f"no instance type that {lack} suits the job; ask for less, or leave out --cloud")
+        what = "is within the pool's caps" if estimator.fitting else "has the cores, memory, resources and architecture"
+        raise JobError(f"no instance type that {what} suits the job; ask for less, or leave out --cloud")
     if request.deadline:
-        _check_deadline(request, job, _places(request, job, site, usable), request.deadline - now)
+        _check_deadline(request, job, _capacities(request, job, site, usable), request.deadline - now)
 
 
 def _check_pools(request: JobRequest, site: Site) -> None:
@@ -97,27 +117,34 @@ def _as_cloud_job(request: JobRequest) -> CloudJob:
     )
 
 
-def _places(request: JobRequest, job: CloudJob, site: Site, offers: Sequence[Offer]) -> list[tuple[float, int, float]]:
-    """Everywhere that its tasks could run: the speed, the number of places, and the seconds until they could begin."""
-    places = []
+class _Capacity(NamedTuple):
+    """Room for a job's tasks on one group of nodes or in one pool."""
+
+    speed: float
+    slots: int
+    start_seconds: float
+
+
+def _capacities(request: JobRequest, job: CloudJob, site: Site, offers: Sequence[Offer]) -> list[_Capacity]:
+    found = []
     for group in site.groups:
         names = [name for name in group.names if name in request.nodes or not request.nodes]
-        places.append((group.speed, len(names) * _slots(group, job), 0.0))
+        found.append(_Capacity(group.speed, len(names) * _slots(group, job), 0.0))
     for pool in site.pools:
         if mine := [offer for offer in offers if offer.pool == pool.name]:
             slots = max(offer.kind.slots(job) for offer in mine) * pool.max_instances
-            places.append((max(offer.speed for offer in mine), slots, pool.boot_seconds))
-    return [place for place in places if place[1]]
+            found.append(_Capacity(max(offer.speed for offer in mine), slots, pool.boot_seconds))
+    return [each for each in found if each.slots]
 
 
 def _slots(group: NodeGroup, job: CloudJob) -> int:
-    """What the site file does not say of a node is taken to suit."""
+    """Return how many tasks fit on one of the nodes. What the site file does not say of a node is taken to suit."""
     counts = [group.resources.get(name, 0) // count for name, count in job.resources.items() if count]
     counts += [round(group.memory_gb * 1024) // job.memory_mb] if group.memory_gb and job.memory_mb else []
-    return min([group.cores // job.cores, *counts]) * (job.arch in ("", arch_name(group.arch or job.arch)))
+    return min([group.cores // job.cores, *counts]) if job.arch in ("", arch_name(group.arch or job.arch)) else 0
 
 
-def _check_deadline(request: JobRequest, job: CloudJob, places: list[tuple[float, int, float]], left: float) -> None:
+def _check_deadline(request: JobRequest, job: CloudJob, places: list[_Capacity], left: float) -> None:
     if not places:
         return  # the engine says what no node has
     longest = min(start + job.task_seconds / speed for speed, _, start in places)

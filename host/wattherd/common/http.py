@@ -1,7 +1,7 @@
 """One HTTP request to a meter, a price feed or a webhook, with limits on its time and on the reply's size.
 
-No proxy is used and no redirect is followed, so a secret goes nowhere else. Certificates are checked against the
-system's store. httpx is imported at the first request, because it would slow the start of every command.
+No redirect is followed, and no proxy is used unless the caller asks, so a secret goes nowhere else. Certificates are
+checked against the system's store. httpx is imported at the first request, because it would slow every command's start.
 """
 
 import contextlib
@@ -52,11 +52,13 @@ def fetch(
     headers: Mapping[str, str] | None = None,
     body: bytes | None = None,
     login: tuple[str, str] | None = None,
+    use_proxy: bool = False,
 ) -> HttpReply:
     """GET the URL, or POST `body` to it, and return the reply whatever its status. Raise `HttpError` if none comes.
 
     `timeout` is in seconds, for the whole exchange. If `max_bytes` is None, only the status is read. `login` is a user
-    and a password, which are sent only if the server asks, by Basic or Digest.
+    and a password, which are sent only if the server asks, by Basic or Digest. With `use_proxy`, the request goes
+    through the environment's proxy, unless it is for this machine.
     """
     import httpx
 
@@ -64,9 +66,10 @@ def fetch(
     deadline = _Deadline(timeout)
     try:
         request = httpx.Request("GET" if body is None else "POST", url, headers=headers, content=body)
-        response, content = _send(request, deadline, max_bytes)
+        proxy = _proxy_for(request.url) if use_proxy else None
+        response, content = _send(request, deadline, max_bytes, proxy)
         if response.status_code == 401 and login:
-            response, content = _send(_log_in(request, response, login), deadline, max_bytes)
+            response, content = _send(_log_in(request, response, login), deadline, max_bytes, proxy)
     except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
         if deadline.has_passed or isinstance(error, httpx.TimeoutException):
             raise deadline.error() from None
@@ -80,7 +83,20 @@ def fetch(
     return HttpReply(response.status_code, content)
 
 
-def _send(request: "httpx.Request", deadline: "_Deadline", max_bytes: int | None) -> tuple["httpx.Response", bytes]:
+def _proxy_for(url: "httpx.URL") -> str | None:
+    import urllib.request
+
+    proxy = urllib.request.getproxies().get(url.scheme)
+    if not proxy or url.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    if proxy.startswith("socks"):
+        raise HttpError(f"{url.scheme}_proxy names a SOCKS proxy, which is not supported")
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _send(
+    request: "httpx.Request", deadline: "_Deadline", max_bytes: int | None, proxy: str | None
+) -> tuple["httpx.Response", bytes]:
     """Send the request by a bare transport, since `httpx.Client` logs URLs and reads a 401's body without limit."""
     import httpx
 
@@ -90,7 +106,7 @@ def _send(request: "httpx.Request", deadline: "_Deadline", max_bytes: int | None
     content = bytearray()
     with (
         contextlib.closing(deadline),
-        httpx.HTTPTransport(verify=tls) as transport,
+        httpx.HTTPTransport(verify=tls, proxy=proxy) as transport,
         contextlib.closing(transport.handle_request(request)) as reply,
     ):
         if max_bytes is not None and reply.is_success:

@@ -95,8 +95,8 @@ def on_money(market: Market, costs: CostModel) -> Iterator[str]:
     if "price" in costs.unknown:
         parts = ["the feed's price"] if "price" in market.feeds else []
         if tariff.price_per_kwh is not None:
-            parts += ["the time-of-use price" if tariff.periods else market.say("price", tariff.price_per_kwh)]
-        sold = market.say("price", tariff.export_per_kwh)
+            parts += ["the time-of-use price" if tariff.periods else market.format_value("price", tariff.price_per_kwh)]
+        sold = market.format_value("price", tariff.export_per_kwh)
         yield f"Energy costs {' plus '.join(parts)}. Solar surplus costs what it would have earned: {sold}."
     else:
         yield "No energy price is known; add price_per_kwh under [tariff], or a feed."

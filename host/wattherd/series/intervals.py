@@ -10,7 +10,7 @@ from wattherd.series import localtime
 from wattherd.series.localtime import DAY, QUARTER, Series
 
 Row = tuple[float, float, float]
-"""Start, end and value."""
+"""An interval's start, end and value."""
 DAYS_BACK = 28
 HALF_LIFE_DAYS = 7
 OTHER_KIND_OF_DAY = 0.01
@@ -19,13 +19,15 @@ SAME_WEEKDAY = 2.0
 
 
 class IntervalSeries(NamedTuple):
+    """Intervals in order of time that do not overlap, each with a value."""
+
     starts: Series
     ends: Series
     values: Series
 
     @classmethod
     def of(cls, rows: Iterable[Row] = ()) -> "IntervalSeries":
-        """Of two rows with one start, the later counts. Where rows overlap, each holds until the next begins."""
+        """Sort the rows. Of two with one start the later counts, and each holds only until the next begins."""
         table = np.array(sorted({row[0]: row for row in rows}.values()), dtype=float).reshape(-1, 3)
         return cls(table[:, 0], np.minimum(table[:, 1], np.append(table[1:, 0], np.inf)), table[:, 2])
 
@@ -33,19 +35,19 @@ class IntervalSeries(NamedTuple):
         return list(zip(self.starts.tolist(), self.ends.tolist(), self.values.tolist(), strict=True))
 
     def between(self, start: float, end: float) -> "IntervalSeries":
-        """Those that touch the period."""
+        """Return the intervals that touch the period."""
         part = slice(np.searchsorted(self.ends, start, "right"), np.searchsorted(self.starts, end))
         return IntervalSeries(self.starts[part], self.ends[part], self.values[part])
 
     def at(self, times: Series) -> Series:
-        """NaN where there is no slot."""
+        """Return the value at each time, or NaN where no interval covers it."""
         if not len(self.starts):
             return np.full(times.shape, np.nan)
         index = np.searchsorted(self.starts, times, "right") - 1
         return np.where((index >= 0) & (times < self.ends[index]), self.values[index], np.nan)
 
     def typical(self, times: Series, zone: tzinfo, quantile: float | None = None) -> Series:
-        """The mean, or a quantile, at the same time of day on earlier days. Recent days of the same kind weigh most."""
+        """Return the mean, or a quantile, at the same time on earlier days. Recent days of the same kind weigh most."""
         back = np.arange(1, DAYS_BACK + 1)[:, None]
         shown, earlier = localtime.local(times, zone), times - DAY * back
         earlier += shown - DAY * back - localtime.local(earlier, zone)
@@ -63,7 +65,7 @@ class IntervalSeries(NamedTuple):
         return found
 
     def expected(self, times: Series, zone: tzinfo, memory_seconds: float, quantile: float | None = None) -> Series:
-        """The figure where it is known, and else the typical one, or NaN.
+        """Return the value where it is known, and else the typical one, or NaN.
 
         How far the last known hours were from typical is carried on, and fades in `memory_seconds`.
         """

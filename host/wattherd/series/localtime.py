@@ -17,19 +17,19 @@ Mask = NDArray[np.bool_]
 
 
 def utc_offset(time: float, zone: tzinfo) -> float:
+    """Return how many seconds the timezone's clock is ahead of UTC at that time."""
     return (datetime.fromtimestamp(time, zone).utcoffset() or timedelta()).total_seconds()
 
 
 @functools.lru_cache(maxsize=4096)
 def _offsets_of_day(day: int, zone: tzinfo) -> tuple[tuple[int, float], ...]:
     steady = utc_offset(day * DAY, zone) == utc_offset((day + 1) * DAY, zone)
-    return tuple(
-        (time, utc_offset(time, zone)) for time in range(day * DAY, (day + 1) * DAY, DAY if steady else QUARTER)
-    )
+    times = range(day * DAY, (day + 1) * DAY, DAY if steady else QUARTER)
+    return tuple((time, utc_offset(time, zone)) for time in times)
 
 
 def local(times: Series, zone: tzinfo) -> Series:
-    """What the wall clock shows, as seconds since it showed the start of 1970."""
+    """Return what the wall clock shows at each time, as seconds since it showed the start of 1970."""
     if not times.size:
         return times
     span = range(int(times.min() // DAY), int(times.max() // DAY) + 1)
@@ -43,7 +43,7 @@ def days(shown: Series) -> Numbers:
 
 
 def months(day_numbers: Numbers) -> Numbers:
-    """Months since the start of 1970."""
+    """Return each day's month, counted from the start of 1970."""
     return day_numbers.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
 
 
@@ -57,6 +57,7 @@ def _week(hours: Hours) -> Mask:
 
 
 def covered(hours: Hours, shown: Series) -> Mask:
+    """Return which of the wall-clock times fall within the hours."""
     mask = np.ones(len(shown), dtype=bool)
     if not hours.always:
         mask &= _week(hours)[((shown - 4 * DAY) // 60).astype(np.int64) % (7 * DAY_MINUTES)]
@@ -66,7 +67,9 @@ def covered(hours: Hours, shown: Series) -> Mask:
 
 
 def format_time(time: float, now: float, zone: tzinfo) -> str:
-    """ "22:00" today, "Tue 02:00" within the week, and "3 Mar 02:00" after that."""
+    """Return "22:00" for today, "Tue 02:00" within the week, and "3 Mar 02:00" after that."""
     then = datetime.fromtimestamp(time, zone)
     ahead = (then.date() - datetime.fromtimestamp(now, zone).date()).days
-    return f"{then:%H:%M}" if not ahead else f"{then:%a %H:%M}" if 0 < ahead < 7 else f"{then.day} {then:%b %H:%M}"
+    if not ahead:
+        return f"{then:%H:%M}"
+    return f"{then:%a %H:%M}" if 0 < ahead < 7 else f"{then.day} {then:%b %H:%M}"

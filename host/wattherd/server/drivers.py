@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 from wattherd.boards.hub import BoardHub
 from wattherd.cloud.jobs import CloudJobs
@@ -108,7 +107,7 @@ class Drivers:
 
     @property
     def jobs(self) -> Jobs:
-        return cast(Jobs, CloudJobs(self._engine.jobs, self._cloud) if self._cloud else self._engine.jobs)
+        return CloudJobs(self._engine.jobs, self._cloud) if self._cloud else self._engine.jobs
 
     def demand(self) -> Demand | None:
         return None if self.hands_off else self._engine.demand()

@@ -1,4 +1,4 @@
-"""From a building's peaks to its demand charge."""
+"""The demand charge that a building's peaks add to its bill."""
 
 from collections.abc import Iterable, Mapping
 from statistics import fmean
@@ -9,7 +9,7 @@ from wattherd.site.tariffs import DemandCharge
 
 
 def demand_terms(site: Site) -> DemandCharge:
-    """The tariff's. Without any, a monthly peak on the window of a limit, at no charge."""
+    """Return the tariff's demand charge, or else a monthly peak on the main limit's window, at no charge."""
     if site.tariff and site.tariff.demand:
         return site.tariff.demand
     limit = site.main_limit
@@ -19,7 +19,7 @@ def demand_terms(site: Site) -> DemandCharge:
 
 
 def months(terms: DemandCharge, days: localtime.Numbers) -> localtime.Numbers:
-    """The bill that each day is on, numbered as the month in which it begins."""
+    """Return the bill that each day is on, numbered as the month in which it begins."""
     return localtime.months(days - (terms.first_day - 1))
 
 
@@ -29,7 +29,7 @@ def month_peak(terms: DemandCharge, day_peaks: Iterable[float]) -> float:
 
 
 def free_peak(terms: DemandCharge, day_peaks: Iterable[float]) -> float:
-    """The highest window mean that adds to no bill, given the days of the month so far, or of the year.
+    """Return the highest window mean that adds to no bill, given the days of the month so far, or of the year.
 
     A ratchet's floor is not free: to use it is to renew it for eleven more months.
     """
@@ -38,7 +38,7 @@ def free_peak(terms: DemandCharge, day_peaks: Iterable[float]) -> float:
 
 
 def billed_watts(terms: DemandCharge, peaks: Mapping[int, float]) -> dict[int, float]:
-    """What each month is charged for, from each month's peak. Months are numbered from January 1970."""
+    """Return the watts that each month is charged for, from each month's peak. Months count from January 1970."""
     billed = {}
     for month, peak in peaks.items():
         earlier = (

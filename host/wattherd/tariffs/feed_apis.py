@@ -1,4 +1,4 @@
-"""The keyless feeds: what to ask each for a period, and how to read its reply."""
+"""The public price and carbon APIs: what to ask each for a period, and how to read its reply."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -11,18 +11,18 @@ from wattherd.series.localtime import DAY, HOUR
 from wattherd.site.tariffs import Feed
 
 Get = Callable[[str], Any]
-"""Gives the JSON at an address, or None where the answer is 404."""
-MOST_PAGES = 50
-LAST_TIME = 2**33
+"""A function that returns the JSON at an address, or None where the answer is 404."""
+MAX_PAGES = 50
+MAX_TIME = 2**33
 
 
-class Service(NamedTuple):
+class FeedApi(NamedTuple):
     address: str
-    most_seconds: float
-    """Of one request."""
+    max_seconds: float
+    """The longest period that one request may ask for."""
     read: Callable[[Feed, Get, str, float, float], Iterator[tuple[float, float, Any]]]
     divisor: float
-    """From the service's unit to currency or grams for a kWh."""
+    """Dividing by this converts the API's unit to currency or grams for a kWh."""
 
 
 def _stamp(time: float) -> str:
@@ -58,7 +58,7 @@ def _octopus(feed: Feed, get: Get, base: str, start: float, end: float) -> Itera
         f"{base}/v1/products/{feed.product}/electricity-tariffs/E-1R-{feed.product}-{feed.region}/standard-unit-rates/"
     )
     query = urlencode({"period_from": _stamp(start), "period_to": _stamp(end), "page_size": 1500})
-    for _ in range(MOST_PAGES):
+    for _ in range(MAX_PAGES):
         reply = _found(get(f"{path}?{query}"))
         for row in reply["results"]:
             if row.get("payment_method") in (None, "DIRECT_DEBIT"):
@@ -67,7 +67,7 @@ def _octopus(feed: Feed, get: Get, base: str, start: float, end: float) -> Itera
         if not reply.get("next"):
             return
         query = urlsplit(reply["next"]).query  # the query alone, so that a reply cannot send the host elsewhere
-    raise ValueError(f"it has more than {MOST_PAGES} pages")
+    raise ValueError(f"it has more than {MAX_PAGES} pages")
 
 
 def _energy_charts(feed: Feed, get: Get, base: str, start: float, end: float) -> Iterator[tuple[float, float, Any]]:
@@ -86,23 +86,23 @@ def _carbon_intensity(feed: Feed, get: Get, base: str, start: float, end: float)
         yield _time(row["from"]), _time(row["to"]), figures["forecast" if figures.get("actual") is None else "actual"]
 
 
-SERVICES = {
-    "awattar": Service("https://api.awattar.{country}", 92 * DAY, _awattar, 1000),
-    "octopus": Service("https://api.octopus.energy", 31 * DAY, _octopus, 100),
-    "energy-charts": Service("https://api.energy-charts.info", 92 * DAY, _energy_charts, 1000),
-    "carbon-intensity": Service("https://api.carbonintensity.org.uk", 13 * DAY, _carbon_intensity, 1),
+APIS = {
+    "awattar": FeedApi("https://api.awattar.{country}", 92 * DAY, _awattar, 1000),
+    "octopus": FeedApi("https://api.octopus.energy", 31 * DAY, _octopus, 100),
+    "energy-charts": FeedApi("https://api.energy-charts.info", 92 * DAY, _energy_charts, 1000),
+    "carbon-intensity": FeedApi("https://api.carbonintensity.org.uk", 13 * DAY, _carbon_intensity, 1),
 }
 
 
-def ask(feed: Feed, get: Get, start: float, end: float) -> Iterator[Row]:
-    """The period's rows, before `scale`. A reply that is not as documented raises what reading it raises."""
-    service = SERVICES[feed.driver]
-    base = (feed.url or service.address.format(country=feed.country)).rstrip("/")
+def fetch_rows(feed: Feed, get: Get, start: float, end: float) -> Iterator[Row]:
+    """Yield the period's rows, before `scale`. A reply that is not as documented raises what reading it raises."""
+    api = APIS[feed.driver]
+    base = (feed.url or api.address.format(country=feed.country)).rstrip("/")
     start, end = start // HOUR * HOUR, math.ceil(end / HOUR) * HOUR
     while start < end:
-        for first, last, value in service.read(feed, get, base, start, min(end, start + service.most_seconds)):
+        for first, last, value in api.read(feed, get, base, start, min(end, start + api.max_seconds)):
             if value is not None:
-                if not 0 <= first < last < LAST_TIME or not abs(value) < 1e9:
+                if not 0 <= first < last < MAX_TIME or not abs(value) < 1e9:
                     raise ValueError("a time or a figure is out of range")
-                yield first, last, value / service.divisor
-        start += service.most_seconds
+                yield first, last, value / api.divisor
+        start += api.max_seconds

@@ -1,12 +1,8 @@
-"""The feed seam: a file or a service that gives prices or carbon. A source that fails keeps what it had."""
+"""The sources of prices and carbon, which are files and public APIs. A source that fails keeps what it had."""
 
-import http.client
 import json
 import re
 import tempfile
-import time
-import urllib.error
-import urllib.request
 from pathlib import Path
 from typing import Any, Literal, Protocol
 from urllib.parse import urlsplit
@@ -14,8 +10,8 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from wattherd import __version__
 from wattherd.common.formatting import some
+from wattherd.common.http import HttpError, ReplyTooLarge, fetch
 from wattherd.errors import UserError
 from wattherd.loads import LoadOptions
 from wattherd.loads.context import ParseContext, quoted
@@ -31,27 +27,31 @@ from wattherd.tariffs import feed_apis
 from wattherd.tariffs.market import Market
 
 FOLDER = "feeds"
+WEEK = 7 * DAY
 TIMEOUT_SECONDS = 20.0
-MOST_BYTES = 20_000_000
-MOST_SLOTS = 110_000
-"""Three years of quarter-hours."""
+MAX_BYTES = 20_000_000
+MAX_SLOTS = 110_000
+"""The cache of an API keeps about three years of quarter-hours."""
+_HEADINGS = {"price": r"pri[cjsx]|pre[icz]|/ ?[km]wh", "carbon": r"co[2₂]|carbon|intensit"}
+_HUNDREDTHS = re.compile(r"(?<![a-z])(c|ct|cents?|p|pence|rp|[öø]re|¢)\.? ?€?(/| per) ?kwh", re.IGNORECASE)
+_FLAG = re.compile(r"--(column|sheet|dates|decimal|stamps|timezone)\b(?: (dmy|mdy|ymd|point|comma|start|end)\b)?")
 
 
 class FeedSource(Protocol):
     slots: IntervalSeries
-    """In the tariff's currency, or in grams, for a kWh."""
+    """The figures for a kWh, in the tariff's currency or in grams."""
     name: str
     warnings: tuple[str, ...]
 
     def refresh(self, start: float, end: float) -> None:
-        """Get what there is for the period. Raises UserError."""
+        """Fetch what there is for the period, or raise UserError."""
 
 
 def open_source(feed: Feed, site: Site, cache: Path) -> FeedSource:
-    return FileSource(feed, site) if feed.driver == "file" else ServiceSource(feed, cache)
+    return FileSource(feed, site) if feed.driver == "file" else ApiSource(feed, cache)
 
 
-class ServiceSource:
+class ApiSource:
     """Keeps every reply in a file, so that a restart or a dead service leaves the published hours known."""
 
     def __init__(self, feed: Feed, cache: Path) -> None:
@@ -61,21 +61,21 @@ class ServiceSource:
         self.warnings: tuple[str, ...] = ()
         self._folder = cache / FOLDER
         self._saved = StateFile(self._folder / f"{self.name}.json", f"the figures of {self.name}")
-        self._keep(IntervalSeries.of(map(tuple, self._saved.load() or ())))
+        self._set_rows(IntervalSeries.of(map(tuple, self._saved.load() or ())))
 
-    def _keep(self, raw: IntervalSeries) -> None:
+    def _set_rows(self, raw: IntervalSeries) -> None:
         self._raw, self.slots = raw, raw._replace(values=raw.values * self._feed.scale)
 
     def refresh(self, start: float, end: float) -> None:
         try:
-            fresh = list(feed_apis.ask(self._feed, get_json, start, end))
+            fresh = list(feed_apis.fetch_rows(self._feed, get_json, start, end))
         except (LookupError, ValueError, TypeError, AttributeError, OverflowError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:100]
             raise UserError(f"the reply is not as documented ({cause}); check the [[feeds]] table") from None
         before = self._raw.rows()
-        rows = IntervalSeries.of([*before, *fresh]).rows()[-MOST_SLOTS:]
+        rows = IntervalSeries.of([*before, *fresh]).rows()[-MAX_SLOTS:]
         if rows != before:
-            self._keep(IntervalSeries.of(rows))
+            self._set_rows(IntervalSeries.of(rows))
             try:
                 self._folder.mkdir(parents=True, exist_ok=True)
             except OSError:
@@ -83,47 +83,30 @@ class ServiceSource:
             self._saved.save(rows)
 
 
-class _Stay(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_: Any) -> None:
-        return None
-
-
 def get_json(url: str) -> Any:
-    """None for a 404. The environment's proxy is used, but not for this machine, and no redirect is followed."""
-    parts = urlsplit(url)
-    proxies = urllib.request.ProxyHandler({} if parts.hostname in ("localhost", "127.0.0.1", "::1") else None)
-    request = urllib.request.Request(
-        url, headers={"Accept": "application/json", "User-Agent": f"wattherd/{__version__}"}
-    )
-    deadline, body = time.monotonic() + TIMEOUT_SECONDS, bytearray()
+    """Return the JSON at the address, or None for a 404. The environment's proxy is used, and no redirect followed."""
+    host, headers = urlsplit(url).netloc, {"Accept": "application/json"}
     try:
-        with urllib.request.build_opener(proxies, _Stay).open(request, timeout=TIMEOUT_SECONDS) as reply:
-            while chunk := reply.read1(65536):
-                body += chunk
-                if time.monotonic() > deadline:
-                    raise TimeoutError("timed out")
-                if len(body) > MOST_BYTES:
-                    raise UserError(f"{parts.netloc} sends more than {MOST_BYTES // 10**6} MB, the limit; check url")
-        return json.loads(body)
-    except urllib.error.HTTPError as error:
-        error.close()
-        if error.code == 404:
-            return None
-        cure = "the service is in trouble" if error.code >= 500 or error.code == 429 else "check the [[feeds]] table"
-        raise UserError(f"{parts.netloc} answers with HTTP {error.code}; {cure}") from None
-    except (OSError, http.client.HTTPException) as error:
-        cause = str(getattr(error, "reason", error))[:100]
-        raise UserError(f"{parts.netloc} gives no answer ({cause}); check the network") from None
+        reply = fetch(url, timeout=TIMEOUT_SECONDS, max_bytes=MAX_BYTES, headers=headers, use_proxy=True)
+    except ReplyTooLarge:
+        raise UserError(f"{host} sends more than {MAX_BYTES // 10**6} MB, the limit; check url") from None
+    except HttpError as error:
+        raise UserError(f"{host} gives no answer ({error}); check the network") from None
+    if reply.status == 404:
+        return None
+    if not 200 <= reply.status < 300:
+        is_theirs = reply.status >= 500 or reply.status == 429
+        cure = "the service is in trouble" if is_theirs else "check the [[feeds]] table"
+        raise UserError(f"{host} answers with HTTP {reply.status}; {cure}")
+    try:
+        return json.loads(reply.body)
     except (ValueError, RecursionError):
-        raise UserError(f"{parts.netloc} does not answer in JSON; check url, and any proxy on the way") from None
-
-
-_HEADINGS = {"price": r"pri[cjsx]|pre[icz]|/ ?[km]wh", "carbon": r"co[2₂]|carbon|intensit"}
-_HUNDREDTHS = re.compile(r"(?<![a-z])(c|ct|cents?|p|pence|rp|[öø]re|¢)\.? ?€?(/| per) ?kwh", re.IGNORECASE)
-_FLAG = re.compile(r"--(column|sheet|dates|decimal|stamps|timezone)\b(?: (dmy|mdy|ymd|point|comma|start|end)\b)?")
+        raise UserError(f"{host} does not answer in JSON; check url, and any proxy on the way") from None
 
 
 class FileSource:
+    """Reads a file with the reader of meter exports, so that it may be saved in any of the same ways."""
+
     def __init__(self, feed: Feed, site: Site) -> None:
         self._feed, self._zone = feed, ZoneInfo(feed.timezone or site.settings.timezone)
         self._path = site.path.parent / (feed.path or "")
@@ -187,11 +170,8 @@ def _check_unit(name: str, feed: Feed, context: ParseContext) -> None:
         raise context.error(f"has prices in hundredths, under {quoted(name)}; add scale = 0.01 to its [[feeds]] table")
 
 
-WEEK = 7 * DAY
-
-
 def past_market(site: Site, start: float, end: float, cache: Path, live: bool) -> tuple[Market, list[str]]:
-    """The market, and warnings about it. The cache of a `live` host is only read, and no service is asked."""
+    """Return the market for a past period, and warnings. For a `live` host, only its cache is read and no API asked."""
     feeds: dict[Signal, IntervalSeries] = {}
     warnings: list[str] = []
     for feed in site.feeds:
@@ -218,7 +198,7 @@ def past_market(site: Site, start: float, end: float, cache: Path, live: bool) -
 
 
 def _repeated(slots: IntervalSeries, shift: float, end: float) -> IntervalSeries:
-    """Moved later by `shift`, with its whole weeks repeated until `end`."""
+    """Return the slots moved later by `shift`, with their whole weeks repeated until `end`."""
     span = max(1.0, round((slots.ends[-1] - slots.starts[0] + HOUR) // WEEK)) * WEEK
     once = slots.between(slots.starts[0], slots.starts[0] + span)
     shifts = np.arange(shift, end - slots.starts[0], span)[:, None]
@@ -228,6 +208,7 @@ def _repeated(slots: IntervalSeries, shift: float, end: float) -> IntervalSeries
 
 
 def probe_feed(feed: Feed, site: Site, now: float) -> tuple[Literal["ok", "failed", "note"], str]:
+    """Try a feed once for `wattherd check`, and return the result and a message."""
     with tempfile.TemporaryDirectory() as cache:
         source = open_source(feed, site, Path(cache))
         try:
@@ -237,7 +218,7 @@ def probe_feed(feed: Feed, site: Site, now: float) -> tuple[Literal["ok", "faile
     slots, market = source.slots, Market(site, {})
     if not len(slots.starts):
         return "failed", f"{source.name} answers with no figures; check the [[feeds]] table"
-    low, high = (market.say(feed.signal, value) for value in (slots.values.min(), slots.values.max()))
+    low, high = (market.format_value(feed.signal, value) for value in (slots.values.min(), slots.values.max()))
     text = f"{source.name} gives {low} to {high}"
     if np.isnan(slots.at(np.array([now]))[0]):
         return "note", " ".join([f"{text}, but nothing for now, so it serves only for simulations.", *source.warnings])

@@ -12,16 +12,16 @@ from wattherd.site import Site
 from wattherd.site.tariffs import Signal
 from wattherd.tariffs import bill
 from wattherd.tariffs.market import Market
-from wattherd.tariffs.usage import UsageTracker
+from wattherd.tariffs.usage import Usage
 
-MOST_SECONDS = 14 * DAY
+MAX_SECONDS = 14 * DAY
 OFFICE_MEMORY_SECONDS = 2 * HOUR
-BAD_QUANTILE, BAD_SHARE = 0.9, 0.03
-"""On a bad day, the office is at this quantile of earlier days and this share more. Holidays move no quantile."""
+BUSY_QUANTILE, BUSY_MARGIN = 0.9, 0.03
+"""On a busy day, the office is at this quantile of earlier days and this share more. Holidays move no quantile."""
 USABLE = 0.95
 """The share of the room under a limit that becomes work, after boots and margins."""
 SURE_AT_FIRST, FIRST_SECONDS = 0.7, 3 * DAY
-"""The share of a bad day's room that a deadline may count on, until a working day has surely been seen."""
+"""The share of a busy day's room that a deadline may count on, until a working day has surely been seen."""
 
 
 class Tiers(NamedTuple):
@@ -41,7 +41,7 @@ class Tiers(NamedTuple):
         return cls(watts * nodes, nodes, cores * nodes)
 
     def shares(self, watts: Series) -> Series:
-        """How much of each tier so many watts can run: a row for each figure."""
+        """Return the share of each tier that so many watts can run, with a row for each figure in `watts`."""
         shares: Series = np.clip((watts[:, None] - np.cumsum(self.watts) + self.watts) / self.watts, 0, 1)
         return shares
 
@@ -51,7 +51,7 @@ class Tiers(NamedTuple):
 
 
 class Horizon(NamedTuple):
-    """A slot is a quarter of an hour, split where a price or any hours change. The first is what is left of one."""
+    """A forecast by slot. A slot is a quarter of an hour, split where a price or any hours change."""
 
     market: Market
     starts: Series
@@ -60,11 +60,11 @@ class Horizon(NamedTuple):
     """Each slot's start on the wall clock."""
     office: Series
     room: Series
-    """Watts above standby that the limits and bands leave."""
+    """The watts above standby that the limits and bands leave."""
     sure_room: Series
-    """The same on a bad day."""
+    """The room that is left even on a busy day."""
     figures: dict[Signal, Series]
-    """Published or forecast, and NaN where there is nothing to go by."""
+    """Prices and carbon, published or forecast. They are NaN where there is nothing to go by."""
     published: dict[Signal, localtime.Mask]
     elapsed_seconds: float = 0.0
     """How much of the first slot has passed."""
@@ -78,8 +78,8 @@ class Horizon(NamedTuple):
     def surplus(self) -> Series:
         return np.maximum(0.0, -self.office)
 
-    def at(self, now: float, usage: UsageTracker) -> "Horizon":
-        """The same forecast from a later moment, with the office's present load."""
+    def at(self, now: float, usage: Usage) -> "Horizon":
+        """Return the same forecast from a later moment, with the office's present load."""
         first = int(np.searchsorted(self.ends, now, "right"))
         rest, elapsed = slice(first, None), now - self.starts[first] + (0.0 if first else self.elapsed_seconds)
         starts, office, room = (series[rest].copy() for series in (self.starts, self.office, self.room))
@@ -93,11 +93,11 @@ class Horizon(NamedTuple):
         )
 
 
-def look_ahead(market: Market, usage: UsageTracker, profile: LoadProfile, now: float, seconds: float) -> Horizon:
+def look_ahead(market: Market, usage: Usage, profile: LoadProfile, now: float, seconds: float) -> Horizon:
     """Forecast the next `seconds`, with the office's load taken from the load profile."""
     site, zone = market.site, market.site.settings.zone
     first = now // QUARTER
-    last = max(first + 1, math.ceil((now + min(seconds, MOST_SECONDS)) / QUARTER))
+    last = max(first + 1, math.ceil((now + min(seconds, MAX_SECONDS)) / QUARTER))
     edges = _slot_edges(market, first * QUARTER, last * QUARTER)
     starts = edges[:-1]
     shown, history = localtime.local(starts, zone), profile.series().between(-math.inf, first * QUARTER)
@@ -105,7 +105,7 @@ def look_ahead(market: Market, usage: UsageTracker, profile: LoadProfile, now: f
     sure = 1.0 if len(history.starts) * QUARTER >= FIRST_SECONDS else SURE_AT_FIRST
     highest = max(float(history.values.max(initial=-math.inf)), usage.office or 0.0)
     office = np.where(np.isnan(office), highest, office)
-    bad = np.fmax(office, history.typical(starts, zone, BAD_QUANTILE)) + BAD_SHARE * abs(office)
+    bad = np.fmax(office, history.typical(starts, zone, BUSY_QUANTILE)) + BUSY_MARGIN * abs(office)
     signals: tuple[Signal, ...] = ("price", "carbon")
     return Horizon(
         market,
@@ -135,16 +135,20 @@ def _slot_edges(market: Market, start: float, end: float) -> Series:
     return np.unique(np.concatenate(edges))
 
 
-def _room(site: Site, usage: UsageTracker, office: Series, shown: Series, usable: float = 1.0) -> Series:
+def _room(site: Site, usage: Usage, office: Series, shown: Series, usable: float = 1.0) -> Series:
     room = np.full(len(office), site.full_watts - site.standby_watts)
-    most = site.settings.office_max_watts
+    office_max = site.settings.office_max_watts
     for limit in site.building_limits:
         watts = np.full(len(office), limit.watts)
         if limit.follow_bill:
             month = bill.months(bill.demand_terms(site), localtime.days(shown))
             watts[month == month[0]] = max(limit.watts, usage.free_peak_watts)
         # A guarantee holds back all that the office could jump by, or on a window about half of it.
-        held = office if most is None else office + np.maximum(0, most - office) / (2 if limit.window_minutes else 1)
+        held = (
+            office
+            if office_max is None
+            else office + np.maximum(0, office_max - office) / (2 if limit.window_minutes else 1)
+        )
         left = usable * (watts - held - site.standby_watts)
         room = np.where(localtime.covered(limit, shown), np.minimum(room, left), room)
     if site.bands:

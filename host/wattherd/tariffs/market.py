@@ -13,7 +13,7 @@ from wattherd.site import Site
 from wattherd.site.tariffs import Signal, Tariff
 
 PUBLISHED_HOUR = 14
-"""By when, on the site's clock, a simulation takes the next day's figures to be out."""
+"""The hour on the site's clock at which a simulation takes the next day's figures to be published."""
 MEMORY_SECONDS = 2 * localtime.DAY
 
 
@@ -29,32 +29,32 @@ class Market(NamedTuple):
 
     @property
     def aim(self) -> Signal | None:
-        """What jobs with a deadline are planned for. None where one hour is as good as another."""
+        """Return what jobs with a deadline are planned for, or None where one hour is as good as another."""
         price = "price" in self.feeds or self.tariff.periods
         return self.tariff.plan_for or ("price" if price else "carbon" if "carbon" in self.feeds else None)
 
     def known(self, signal: Signal, times: Series) -> Series:
         feed = self.feeds.get(signal)
-        return self._whole(signal, times, None if feed is None else feed.at(times))
+        return self._with_tariff(signal, times, None if feed is None else feed.at(times))
 
     def expected(self, signal: Signal, times: Series) -> Series:
-        """Known, or else forecast."""
+        """Return the figures that are known, and a forecast for the rest."""
         feed, zone = self.feeds.get(signal), self.site.settings.zone
-        return self._whole(signal, times, None if feed is None else feed.expected(times, zone, MEMORY_SECONDS))
+        return self._with_tariff(signal, times, None if feed is None else feed.expected(times, zone, MEMORY_SECONDS))
 
     def as_published(self, now: float) -> "Market":
-        """Without what nobody knew yet."""
+        """Return the market without the figures that had not been published by `now`."""
         then = datetime.fromtimestamp(now, self.site.settings.zone)
         day = then.date() + timedelta(days=2 if then.hour >= PUBLISHED_HOUR else 1)
         end = datetime.combine(day, time(), then.tzinfo).timestamp()
         return Market(self.site, {signal: feed.between(-np.inf, end) for signal, feed in self.feeds.items()})
 
-    def say(self, signal: Signal, value: float) -> str:
+    def format_value(self, signal: Signal, value: float) -> str:
         if signal == "carbon":
             return f"{value:.0f} g/kWh"
         return f"{value:.4g} {self.tariff.currency}/kWh" if self.tariff.currency else f"{value:.4g} a kWh"
 
-    def _whole(self, signal: Signal, times: Series, fed: Series | None) -> Series:
+    def _with_tariff(self, signal: Signal, times: Series, fed: Series | None) -> Series:
         tariff = self.tariff
         if signal == "carbon":
             flat = np.nan if tariff.carbon_g_per_kwh is None else tariff.carbon_g_per_kwh

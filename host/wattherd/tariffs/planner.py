@@ -15,11 +15,11 @@ from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob
 MARGIN_SECONDS = 600.0
 MARGIN_SHARE = 0.05
 """A job is planned to end before its deadline by MARGIN_SECONDS, and by this share of the time that it needs."""
-FREE = ConcurrencyLimit(None, "")
+UNLIMITED = ConcurrencyLimit(None, "")
 
 
-class Cells:
-    """Cores to be had: a row for each slot, and a column for each tier on solar surplus and then on the grid."""
+class CoreGrid:
+    """The free cores, with a row for each slot, and a column for each tier on solar surplus and then on the grid."""
 
     def __init__(self, horizon: Horizon, aim: Signal, other_cores: float, running: bool) -> None:
         site, tiers = horizon.market.site, Tiers.of(horizon.market.site)
@@ -28,11 +28,11 @@ class Cells:
         self.free = np.hstack([solar, tiers.shares(horizon.room) - solar]) * np.tile(tiers.cores, 2)
         self.free -= self.first(np.full(len(self.starts), other_cores))
         self._sure = np.maximum(0.0, tiers.shares(horizon.sure_room) @ tiers.cores - other_cores)
-        """The cores of each slot on a bad day. Below zero where more than those are taken."""
+        """The cores of each slot on a busy day. It is below zero where more than those are taken."""
         figures = horizon.figures[aim]
         figures = np.where(np.isnan(figures), np.nanmean(figures), figures)
         slot_seconds = float(np.median(self.ends - self.starts))
-        figures = with_starts(figures, np.abs(figures).mean() * _start_seconds(site) / slot_seconds, running)
+        figures = smooth_start_costs(figures, np.abs(figures).mean() * _start_seconds(site) / slot_seconds, running)
         unsold = np.full(len(figures), horizon.market.tariff.export_per_kwh if aim == "price" else 0.0)
         costs = np.hstack([np.outer(figure, tiers.watts / tiers.cores) for figure in (unsold, figures)])
         # The controller wakes the tiers in their order, even where a negative price favours the wasteful.
@@ -40,7 +40,7 @@ class Cells:
         self._by_cost = np.argsort(self.costs.ravel(), kind="stable")
 
     def first(self, cores: Series) -> Series:
-        """The first so many free cores of each slot."""
+        """Return the cells that hold the first so many free cores of each slot."""
         taken: Series = np.clip(cores[:, None] - np.cumsum(self.free, axis=1) + self.free, 0, self.free)
         return taken
 
@@ -52,7 +52,7 @@ class Cells:
         return np.clip(by - self.starts, 0, self.ends - self.starts)
 
     def _reserve(self, job: DeadlineJob, by: float) -> Series:
-        """The core-seconds that the job may leave for each slot and those after it, and still finish on a bad day."""
+        """Return the core-seconds that the job may leave for each slot and later ones, and finish on a busy day."""
         widest = job.tasks * job.task_cores
         if job.tasks > 1 and widest > self._sure.min():
             by -= job.task_seconds  # where tasks take turns, the last may begin when all the others have ended
@@ -61,7 +61,7 @@ class Cells:
         return reserve
 
     def spread(self, job: DeadlineJob, by: float) -> Series | None:
-        """The cheapest cells that finish the job by then, and never leave more than the reserve, if there are any."""
+        """Return the cheapest cells that finish the job in time and leave no more than the reserve, or None."""
         offered, reserve = self.first(np.full(len(self.starts), job.tasks * job.task_cores)), self._reserve(job, by)
         gains = (offered * self._seconds(by)[:, None]).ravel()
         shares, left, open_slots = np.zeros(gains.size), job.seconds * job.task_cores, len(self.starts)
@@ -84,7 +84,7 @@ class Cells:
         return taken
 
     def block(self, job: DeadlineJob, by: float) -> Series | None:
-        """The cheapest unbroken stretch with room for a job that cannot pause."""
+        """Return the cheapest unbroken stretch with room for a job that cannot pause, or None."""
         offered = self.first(np.full(len(self.starts), job.task_cores))
         edges, seconds = np.append(self.starts, self.ends[-1]), self.ends - self.starts
 
@@ -106,36 +106,33 @@ class Cells:
 
 
 def plan(jobs: Sequence[DeadlineJob], horizon: Horizon, other_cores: float = 0.0) -> dict[str, ConcurrencyLimit]:
-    """How many tasks of each job may run now. Work with no deadline is taken to keep its `other_cores`."""
+    """Return how many tasks of each job may run now. Work with no deadline is taken to keep its `other_cores`."""
     aim = horizon.market.aim
     if aim is None or np.isnan(horizon.figures[aim]).all():
-        return {job.id: FREE for job in jobs}
-    cells = Cells(horizon, aim, other_cores, any(job.running for job in jobs))
+        return {job.id: UNLIMITED for job in jobs}
+    cells = CoreGrid(horizon, aim, other_cores, any(job.running for job in jobs))
     now, zone = float(horizon.starts[0]), horizon.market.site.settings.zone
-    rations = {}
+    limits = {}
     for job in sorted(jobs, key=lambda job: (not _committed(job, now), _latest_start(job))):
         by = job.deadline - _margin(job)
-        taken = None if _committed(job, now) else cells.spread(job, by) if job.pausable else cells.block(job, by)
+        place = cells.spread if job.pausable else cells.block
+        taken = None if _committed(job, now) else place(job, by)
         cells.take(cells.soonest(job) if taken is None else taken)
         if taken is None:
-            rations[job.id] = FREE
+            limits[job.id] = UNLIMITED
             continue
         cores = taken.sum(axis=1)
         tasks = math.ceil(cores[0] / job.task_cores - 1e-6)
         better, due = "cheaper" if aim == "price" else "cleaner", format_time(job.deadline, now, zone)
-        when = (
-            f"planned for {format_time(horizon.starts[np.argmax(cores > 0)], now, zone)}"
-            if not tasks
-            else "the rest waits"
-        )
-        rations[job.id] = (
-            FREE if tasks >= job.tasks else ConcurrencyLimit(tasks, f"{when}, as power is {better} then; due by {due}")
-        )
-    return rations
+        first_start = format_time(horizon.starts[np.argmax(cores > 0)], now, zone)
+        when = "the rest waits" if tasks else f"planned for {first_start}"
+        why = f"{when}, as power is {better} then; due by {due}"
+        limits[job.id] = UNLIMITED if tasks >= job.tasks else ConcurrencyLimit(tasks, why)
+    return limits
 
 
 def _start_seconds(site: Site) -> float:
-    """The time at full power that a node's start and stop waste, on average."""
+    """Return the time at full power that a node's start and stop waste, on average."""
     idle = site.settings.idle_minutes * 60
     wasted = sum(
         len(g.names) * ((g.boot_seconds + g.stop_seconds) * g.full_watts + idle * g.idle_watts)
@@ -145,25 +142,25 @@ def _start_seconds(site: Site) -> float:
     return wasted / max(1e-9, site.full_watts)
 
 
-def _least_seconds(job: DeadlineJob) -> float:
+def _min_run_seconds(job: DeadlineJob) -> float:
     return max(job.task_seconds, job.seconds / max(1, job.tasks))
 
 
 def _margin(job: DeadlineJob) -> float:
-    return MARGIN_SECONDS + MARGIN_SHARE * _least_seconds(job)
+    return MARGIN_SECONDS + MARGIN_SHARE * _min_run_seconds(job)
 
 
 def _latest_start(job: DeadlineJob) -> float:
-    return job.deadline - _margin(job) - _least_seconds(job)
+    return job.deadline - _margin(job) - _min_run_seconds(job)
 
 
 def _committed(job: DeadlineJob, now: float) -> bool:
-    """It can wait no longer, has outrun its estimate, or has begun and cannot pause."""
+    """Return whether the job must run now: it cannot wait, has outrun its estimate, or has begun and cannot pause."""
     return _latest_start(job) <= now or job.seconds <= 0 or (job.running > 0 and not job.pausable)
 
 
-def with_starts(figures: Series, start_cost: float, running: bool) -> Series:
-    """Figures whose lowest slots are the best to run in, when each unbroken stretch costs `start_cost` on top.
+def smooth_start_costs(figures: Series, start_cost: float, running: bool) -> Series:
+    """Return figures whose lowest slots are the best to run in, when each unbroken stretch costs `start_cost` more.
 
     That is total-variation denoising: it fills in the dips and cuts off the bumps that are not worth a stop and a
     start. The method is Johnson's dynamic program (2013), which takes linear time.

@@ -1,8 +1,7 @@
 """The rules and the planner as one pure object, which `serve` and `simulate` both run."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,9 +10,9 @@ from wattherd.control.profile import LoadProfile
 from wattherd.series.localtime import DAY, HOUR, QUARTER
 from wattherd.site import Site
 from wattherd.tariffs import planner, rules
-from wattherd.tariffs.horizon import MOST_SECONDS, Horizon, look_ahead
+from wattherd.tariffs.horizon import MAX_SECONDS, Horizon, look_ahead
 from wattherd.tariffs.market import Market
-from wattherd.tariffs.usage import UsageTracker
+from wattherd.tariffs.usage import Usage, UsageState, UsageTracker
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob
 
 REVIEW_SECONDS = 60
@@ -24,10 +23,10 @@ def has_rules(site: Site) -> bool:
 
 
 class TariffPolicy:
-    """Call `use_profile` once, and tell `usage` of every sample. `memory` is an earlier usage's `memory()`."""
+    """Turns prices into caps and concurrency limits. Call `use_profile` once, and `usage.record` at every sample."""
 
-    def __init__(self, site: Site, memory: Mapping[str, Any] | None = None) -> None:
-        self.usage = UsageTracker(site, memory)
+    def __init__(self, site: Site, state: UsageState | None = None) -> None:
+        self.usage = UsageTracker(site, state)
         self._site = site
         self._follows_bill = any(limit.follow_bill for limit in site.limits)
         self._reviewed = -math.inf
@@ -41,7 +40,7 @@ class TariffPolicy:
         self._profile, self._horizon, self._forecast = profile, None, None
 
     def orders(self, now: float, market: Market) -> Orders:
-        """The same object for as long as nothing changes."""
+        """Return the rules' orders for the controller. It is the same object for as long as nothing changes."""
         caps, planned = self._orders.caps, self._orders.planned_caps
         free = math.floor(self.usage.free_peak_watts) if self._follows_bill else 0.0
         stale = self._horizon is None or self._horizon.market is not market
@@ -53,15 +52,20 @@ class TariffPolicy:
         return self._orders
 
     def concurrency_limits(
-        self, now: float, market: Market, jobs: Sequence[DeadlineJob], other_cores: float = 0
+        self,
+        now: float,
+        market: Market,
+        jobs: Sequence[DeadlineJob],
+        other_cores: float = 0,
+        usage: Usage | None = None,
     ) -> dict[str, ConcurrencyLimit]:
-        """One other thread may ask while the usage is kept."""
+        """Plan the jobs that have a deadline. One other thread may call this with a snapshot of the `usage`."""
         if not jobs:
             return {}
-        usage, site, forecast = self.usage, self._site, self._forecast
-        seconds = max(QUARTER, max(job.deadline for job in jobs) - now) + DAY * bool(site.rules)
+        usage, site, forecast = usage or self.usage.snapshot(), self._site, self._forecast
+        seconds = max(QUARTER, max(job.deadline for job in jobs) - now) + (DAY if site.rules else 0)
         fresh = forecast and forecast.market is market and 0 <= now - forecast.starts[0] < HOUR
-        if not forecast or not fresh or forecast.ends[-1] < now + min(seconds, MOST_SECONDS - HOUR):
+        if not forecast or not fresh or forecast.ends[-1] < now + min(seconds, MAX_SECONDS - HOUR):
             forecast = self._forecast = look_ahead(market, usage, self._profile, now, seconds)
         horizon = forecast.at(now, usage)
         for rule in site.rules:
@@ -70,7 +74,7 @@ class TariffPolicy:
         return planner.plan(jobs, horizon, other_cores)
 
     def _caps(self, now: float, market: Market) -> tuple[tuple[Cap, ...], tuple[PlannedCap, ...]]:
-        horizon = self._horizon
+        horizon, usage = self._horizon, self.usage.snapshot()
         if horizon is None or horizon.market is not market or not horizon.starts[0] <= now < horizon.ends[0]:
-            horizon = self._horizon = look_ahead(market, self.usage, self._profile, now, DAY + HOUR)
-        return rules.caps(horizon.at(now, self.usage), self.usage)
+            horizon = self._horizon = look_ahead(market, usage, self._profile, now, DAY + HOUR)
+        return rules.caps(horizon.at(now, usage), usage)

@@ -10,28 +10,28 @@ from wattherd.series import localtime
 from wattherd.series.localtime import HOUR, MINUTE, Series
 from wattherd.site.tariffs import Rule
 from wattherd.tariffs.horizon import Horizon, Tiers
-from wattherd.tariffs.usage import UsageTracker
+from wattherd.tariffs.usage import Usage
 
-LEAST_HOURS = 0.1
-"""Nodes are not woken for less while better hours are to come."""
+MIN_HOURS = 0.1
+"""Nodes are not woken for less than this while better hours are to come."""
 
 
-def allowed(rule: Rule, horizon: Horizon, usage: UsageTracker) -> Series:
-    """The most that the nodes may draw in each slot, standby included. What is not known holds nothing back."""
+def allowed(rule: Rule, horizon: Horizon, usage: Usage) -> Series:
+    """Return the most that the nodes may draw in each slot, standby included. An unknown figure holds nothing back."""
     if rule.signal is None:
         watts = np.maximum(0.0, rule.import_watts - horizon.office)
     else:
         figures = horizon.figures[rule.signal]
         if rule.node_hours:
-            shut = ~_best_hours(rule, horizon, usage.node_hours, figures)
+            closed = ~_best_hours(rule, horizon, usage.node_hours, figures)
         else:
-            shut = figures >= rule.below
-            shut[0] &= horizon.published[rule.signal][0]
-        watts = np.where(shut, horizon.surplus if rule.or_solar else 0.0, math.inf)
+            closed = figures >= rule.below
+            closed[0] &= horizon.published[rule.signal][0]
+        watts = np.where(closed, horizon.surplus if rule.or_solar else 0.0, math.inf)
     return np.where(localtime.covered(rule, horizon.shown), watts, math.inf)
 
 
-def caps(horizon: Horizon, usage: UsageTracker) -> tuple[tuple[Cap, ...], tuple[PlannedCap, ...]]:
+def caps(horizon: Horizon, usage: Usage) -> tuple[tuple[Cap, ...], tuple[PlannedCap, ...]]:
     """Return the caps that are in force, and those that are known to begin within the next hour."""
     present, planned = [], []
     for rule in horizon.market.site.rules:
@@ -43,7 +43,7 @@ def caps(horizon: Horizon, usage: UsageTracker) -> tuple[tuple[Cap, ...], tuple[
     return tuple(present), tuple(sorted(planned))
 
 
-def _cap(rule: Rule, horizon: Horizon, usage: UsageTracker, watts: Series, slot: int) -> Cap:
+def _cap(rule: Rule, horizon: Horizon, usage: Usage, watts: Series, slot: int) -> Cap:
     reason = _reason(rule, horizon, usage, watts, slot) + (", or on solar surplus" if rule.or_solar else "")
     return Cap(0.0 if usage.office is None else float(round(watts[slot])), reason)
 
@@ -63,7 +63,7 @@ def _closing_slots(rule: Rule, horizon: Horizon, watts: Series) -> Iterator[int]
 
 
 def _best_hours(rule: Rule, horizon: Horizon, done: float, figures: Series) -> localtime.Mask:
-    """The slots that give each day's node-hours at the least cost. Of equal ones, the earlier."""
+    """Return the slots that give each day's node-hours at the least cost. Of equal slots, the earlier wins."""
     tiers = Tiers.of(horizon.market.site)
     nodes = tiers.shares(horizon.room) @ tiers.nodes
     gains, days = nodes * horizon.hours, localtime.days(horizon.shown)
@@ -74,22 +74,25 @@ def _best_hours(rule: Rule, horizon: Horizon, done: float, figures: Series) -> l
         better = np.cumsum(gains[slots]) - gains[slots]
         left = rule.node_hours - (done if day == days[0] else 0.0) - better
         # A slot that has begun is seen through, so that the nodes do not go on and off within it.
-        least = np.where((slots == 0) & (horizon.elapsed_seconds > MINUTE), 0.0, LEAST_HOURS * nodes[slots])
+        least = np.where((slots == 0) & (horizon.elapsed_seconds > MINUTE), 0.0, MIN_HOURS * nodes[slots])
         chosen[slots] = left > np.where(better > 0, least, 0.0)
     return chosen
 
 
-def _reason(rule: Rule, horizon: Horizon, usage: UsageTracker, watts: Series, slot: int) -> str:
+def _reason(rule: Rule, horizon: Horizon, usage: Usage, watts: Series, slot: int) -> str:
     market = horizon.market
     if rule.signal is None:
         return "the nodes run on solar surplus"
     opens = horizon.starts[slot:][np.isinf(watts[slot:])]
     when = localtime.format_time(opens[0], horizon.starts[0], market.site.settings.zone) if len(opens) else ""
     if not rule.node_hours:
-        figure, below = (market.say(rule.signal, value) for value in (horizon.figures[rule.signal][slot], rule.below))
+        figure, below = (
+            market.format_value(rule.signal, value) for value in (horizon.figures[rule.signal][slot], rule.below)
+        )
         what = "the price is" if rule.signal == "price" else "the grid's carbon is"
         return f"{what} {figure}, and the nodes run only below {below}" + (f" (next at about {when})" if when else "")
-    state = (
-        "which are done for today" if usage.node_hours >= rule.node_hours else f"next at {when}" if when else "later"
-    )
+    if usage.node_hours >= rule.node_hours:
+        state = "which are done for today"
+    else:
+        state = f"next at {when}" if when else "later"
     return f"the nodes run {rule.node_hours:g} node-hours a day in the {rule.kind} hours ({state})"

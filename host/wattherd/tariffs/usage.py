@@ -1,10 +1,11 @@
-"""What the rules remember: the office's present load, its peaks, and the node-hours of the day."""
+"""What the rules need to know of the site's use of power: the office's load, its peaks, and the day's node-hours."""
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from pydantic import BaseModel
 
 from wattherd.control.calendar import window_around
 from wattherd.series import localtime
@@ -18,56 +19,85 @@ SMOOTH_SECONDS = 120.0
 
 
 def working_nodes(duty: Mapping[str, float], demand: Demand | None) -> float:
-    """A node counts with its duty and with the share of its cores that has a job."""
+    """Return how many nodes are at work. Each counts with its duty and with the share of its cores that has a job."""
     if demand is None:
         return sum(duty.values())
     return sum(duty.get(name, 0.0) * share for name, share in demand.busy.items())
 
 
+class Usage(NamedTuple):
+    """What `UsageTracker` showed at one moment. It never changes, so another thread may plan from it."""
+
+    office: float | None
+    node_hours: float
+    free_peak_watts: float
+
+
+class BillHours(NamedTuple):
+    """The window and hours on which a bill takes its peaks. Peaks that were taken on others say nothing of it."""
+
+    window_minutes: float
+    days: list[int]
+    from_minute: int
+    to_minute: int
+    months: list[int]
+
+
+class UsageState(BaseModel, defer_build=True):
+    """The contents of rules.json. Days are counted from 1970 on the site's clock."""
+
+    day: int | None
+    node_hours: float
+    terms: BillHours
+    day_peaks: list[tuple[int, float]]
+    window: tuple[float, float, float] | None
+    """The start, end and joules so far of the bill's present window."""
+    quarters: list[tuple[int, float, float]] = []
+    """The rows of a `LoadProfile`, which an earlier release kept here."""
+
+
 class UsageTracker:
-    def __init__(self, site: Site, memory: Mapping[str, Any] | None = None) -> None:
-        self._zone, self._terms = site.settings.zone, bill.demand_terms(site)
-        self._longest = max(3 * site.settings.sample_seconds, 60.0)
+    def __init__(self, site: Site, state: UsageState | None = None) -> None:
+        terms = bill.demand_terms(site)
+        self._zone, self._terms = site.settings.zone, terms
+        self._hours = BillHours(
+            terms.window_minutes, sorted(terms.days), terms.from_minute, terms.to_minute, list(terms.months)
+        )
+        self._max_gap_seconds = max(3 * site.settings.sample_seconds, 60.0)
         """A longer time between two decisions counts as no draw and no work. A slow meter does not space them."""
         self.office: float | None = None
         self.node_hours = 0.0
-        """Of today."""
+        """The node-hours that have been worked today."""
         self.free_peak_watts = 0.0
-        self._heard = self._day = self._window_start = self._window_end = -math.inf
+        self._recorded = self._window_start = self._window_end = -math.inf
         self._joules = 0.0
+        self._day: int | None = None
         self._day_peaks: dict[int, float] = {}
-        if memory:
-            self._day, self.node_hours = memory["day"] or -math.inf, memory["node_hours"]
-            if memory["terms"] == self._counted():
-                self._day_peaks = dict(memory["day_peaks"])
-                if memory["window"]:
-                    self._window_start, self._window_end, self._joules = memory["window"]
+        if state:
+            self._day, self.node_hours = state.day, state.node_hours
+            if state.terms == self._hours:
+                self._day_peaks = dict(state.day_peaks)
+                if state.window:
+                    self._window_start, self._window_end, self._joules = state.window
 
-    def memory(self) -> dict[str, Any]:
-        window = [self._window_start, self._window_end, self._joules]
-        return {
-            "day": self._day if math.isfinite(self._day) else None,
-            "node_hours": self.node_hours,
-            "terms": self._counted(),
-            "day_peaks": list(self._day_peaks.items()),
-            "window": window if math.isfinite(self._window_end) else None,
-        }
+    def dump_state(self) -> UsageState:
+        window = (self._window_start, self._window_end, self._joules) if math.isfinite(self._window_end) else None
+        peaks = list(self._day_peaks.items())
+        return UsageState(day=self._day, node_hours=self.node_hours, terms=self._hours, day_peaks=peaks, window=window)
 
-    def _counted(self) -> list[Any]:
-        """Peaks that were taken on other windows or hours say nothing of this bill."""
-        terms = self._terms
-        return [terms.window_minutes, sorted(terms.days), terms.from_minute, terms.to_minute, list(terms.months)]
+    def snapshot(self) -> Usage:
+        return Usage(self.office, self.node_hours, self.free_peak_watts)
 
     def record(self, now: float, office: float | None, working: float) -> None:
-        """The office's watts and the `working_nodes`, since the last call."""
-        seconds = now - self._heard
-        fresh, self._heard = not 0 <= seconds <= self._longest, now
-        seconds = 0.0 if fresh else seconds
+        """Count the time since the last call, in which the office drew these watts and `working` nodes worked."""
+        seconds = now - self._recorded
+        after_gap, self._recorded = not 0 <= seconds <= self._max_gap_seconds, now
+        seconds = 0.0 if after_gap else seconds
         self.node_hours += working * seconds / HOUR
         if office is None:
             self.office = None
         else:
-            last = office if self.office is None or fresh else self.office
+            last = office if self.office is None or after_gap else self.office
             self.office = last + (office - last) * min(1.0, seconds / SMOOTH_SECONDS)
         watts = office or 0.0
         self._joules += watts * max(0.0, min(now, self._window_end) - (now - seconds))
@@ -75,9 +105,9 @@ class UsageTracker:
             self._close_window()
             self._window_start, self._window_end = window_around(now, self._terms.window_minutes * 60, self._zone)
             self._joules = watts * min(seconds, now - self._window_start)
-            self._take_stock(now)
-        elif fresh:
-            self._take_stock(now)
+            self._update_free_peak(now)
+        elif after_gap:
+            self._update_free_peak(now)
 
     def _close_window(self) -> None:
         if self._joules > 0:
@@ -86,7 +116,8 @@ class UsageTracker:
                 day, mean = int(shown[0] // DAY), self._joules / (self._window_end - self._window_start)
                 self._day_peaks[day] = max(mean, self._day_peaks.get(day, 0.0))
 
-    def _take_stock(self, now: float) -> None:
+    def _update_free_peak(self, now: float) -> None:
+        """Begin a new day if one has come, and work out the peak that adds nothing to the bill."""
         today = int((now + localtime.utc_offset(now, self._zone)) // DAY)
         if today != self._day:
             self._day, self.node_hours = today, 0.0

@@ -15,6 +15,19 @@ _LENGTHS = {name: rules.max_length for name, rules in JOB_OPTIONS.items() if rul
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
+class CheckedRequests(list[JobRequest]):
+    """Requests that have passed `check`, so that a layer below need not check them again."""
+
+
+def check_all(requests: Sequence[JobRequest]) -> CheckedRequests:
+    """Check each request, unless that has been done."""
+    if isinstance(requests, CheckedRequests):
+        return requests
+    for request in requests:
+        check(request)
+    return CheckedRequests(requests)
+
+
 def check(request: JobRequest) -> None:
     """Check the request in itself, whatever the site has."""
     for name, (least, most) in _RANGES.items():

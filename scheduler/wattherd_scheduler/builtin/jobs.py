@@ -50,8 +50,7 @@ class BuiltinJobs(JobService):
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:
         with self._loop.lock:
             nodes = [node.capacity for node in self._loop.state.home_nodes]
-        for request in requests:
-            validation.check(request)
+        for request in validation.check_all(requests):
             validation.check_fits(request, nodes)
             for file in request.input_files:
                 self._files.size(file)

@@ -52,8 +52,7 @@ class SlurmJobs:
             cure = "name one that the host shares with the nodes as folder under [slurm], or use sbatch"
             raise JobError(f"the site has no folder for jobs' files; {cure}")
         nodes = [Capacity.of(spec) for spec in self._poller.specs.values() if not spec.rented]
-        for request in requests:
-            validation.check(request)
+        for request in validation.check_all(requests):
             validation.check_fits(request, nodes)
             for file in request.input_files:
                 self._files.size(file)
