@@ -20,9 +20,8 @@ from tests.slurm.lab import WATTHERDS_LINES
 from wattherd.control import Controller
 from wattherd.control.messages import Observation
 from wattherd.site import read_site
-from wattherd_scheduler.api.nodes import NodeSpec, SlurmOptions
+from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec, SlurmOptions
 from wattherd_scheduler.slurm import demand, orders
-from wattherd_scheduler.slurm.commands import SlurmClient
 from wattherd_scheduler.slurm.lifecycle import ManagedNode, NodeLifecycle
 from wattherd_scheduler.slurm.poller import SlurmPoller
 from wattherd_scheduler.slurm.store import SlurmStore
@@ -86,20 +85,24 @@ def measure(cluster, folder, names, on):
     groups = (GROUP.format(",".join(n for n in names if cores[n] == size), size, 10 * size) for size in (32, 64))
     (folder / "site.toml").write_text(SITE.format(limit=400 * len(names)) + "".join(groups))
     controller = Controller(read_site(folder / "site.toml"))
-    keeper = NodeLifecycle(lambda *_: None, 30, None)
-    keeper.berths = {
-        n: ManagedNode(is_up=n in on, is_linked=n in on, is_tried=True, since=time.monotonic()) for n in names
+    lifecycle = NodeLifecycle(lambda *_: None, 30, None)
+    lifecycle.nodes = {
+        n: ManagedNode(is_up=n in on, is_connected=n in on, was_tried=True, since=time.monotonic()) for n in names
     }
     poller = SlurmPoller(
-        folder, SlurmClient(SlurmOptions(bin=cluster.bin, timeout_seconds=120)), keeper, threading.RLock(), lambda: None
+        folder,
+        EngineOptions(slurm=SlurmOptions(bin=cluster.bin, timeout_seconds=120)),
+        lifecycle,
+        threading.RLock(),
+        lambda: None,
     )
-    poller.specs, poller.ledger = {name: NodeSpec(name, None, cores[name]) for name in names}, SlurmStore(folder)
+    poller.specs, poller.store = {name: NodeSpec(name, None, cores[name]) for name in names}, SlurmStore(folder)
 
     def decide():
         now = time.monotonic()
-        keeper.advance(now)
-        list(orders.orders(keeper, poller.facts, now))
-        work = demand.demand(keeper, poller.waiting, orders.asleep(keeper), now)
+        lifecycle.tick(now)
+        list(orders.agent_orders(lifecycle, poller.cluster, poller.granted, now))
+        work = demand.current_demand(lifecycle, poller.pending, lifecycle.seconds_asleep(), now)
         controller.decide(Observation(time.time(), {"office": 1000}, dict.fromkeys(on, "running"), work))
 
     def plain():
@@ -109,12 +112,12 @@ def measure(cluster, folder, names, on):
     rounds = []
     for _ in range(8):
         calls = len(cluster.calls)
-        polled = timed(poller.round)
+        polled = timed(poller.poll)
         for name in on:
-            keeper.berths[name].jobs = {job.id: 0.0 for job in keeper.jobs_on(name)}
+            lifecycle.nodes[name].jobs = {job.id: 0.0 for job in lifecycle.jobs_on(name)}
         rounds.append((polled, timed(decide), len(cluster.calls) - calls, timed(plain)))
-    picture = keeper.picture
-    print(f"{len(picture.nodes):,} nodes, {len(picture.jobs):,} jobs, of which {len(picture.running):,} have nodes")
+    snapshot = lifecycle.snapshot
+    print(f"{len(snapshot.nodes):,} nodes, {len(snapshot.jobs):,} jobs, of which {len(snapshot.running):,} have nodes")
     print(
         "| Round | Polling | Deciding | Together | Calls | `sinfo -N; squeue` |\n| --- | --- | --- | --- | --- | --- |"
     )

@@ -32,8 +32,8 @@ LAYERS = {
         "protocol system",
         "api agent",
         "transport",
-        "ssh builtin",
-        "slurm",
+        "ssh",
+        "builtin slurm",
         "__init__",
     ],
 }

@@ -1,9 +1,7 @@
 """Made-up clusters, for the tests that need no Slurm."""
 
 from wattherd_scheduler.slurm.lifecycle import ManagedNode, NodeLifecycle
-from wattherd_scheduler.slurm.nodes import SlurmNode, parse_state
-from wattherd_scheduler.slurm.queue import Needs, SlurmJob
-from wattherd_scheduler.slurm.snapshot import ClusterSnapshot
+from wattherd_scheduler.slurm.snapshot import ClusterSnapshot, Needs, SlurmJob, SlurmNode, parse_state
 
 OURS = "wattherd: off: no work"
 ALL = frozenset({"all"})
@@ -25,21 +23,21 @@ def running(id, *nodes, state="RUNNING", **fields):
     return SlurmJob(id, state, Needs(ALL, len(nodes)), nodes=nodes, **fields)
 
 
-def keeper_of(nodes, *jobs):
+def lifecycle_of(nodes, *jobs):
     """With every node up at full duty. What it tells the controller gathers in its `told`."""
     told = []
-    keeper = NodeLifecycle(lambda *news: told.append(news), lost_seconds=30, save_seconds=None)
-    keeper.told = told
-    keeper.see(ClusterSnapshot(nodes, list(jobs)))
+    lifecycle = NodeLifecycle(lambda *news: told.append(news), lost_seconds=30, checkpoint_seconds=None)
+    lifecycle.told = told
+    lifecycle.update(ClusterSnapshot(nodes, list(jobs)))
     for name in nodes:
         here = {job.id: 0.0 for job in jobs if name in job.nodes}
-        keeper.berths[name] = ManagedNode(
-            is_up=True, is_told=True, is_linked=True, is_tried=True, since=0, duty=1, jobs=here
+        lifecycle.nodes[name] = ManagedNode(
+            is_up=True, is_announced=True, is_connected=True, was_tried=True, since=0, duty=1, jobs=here
         )
-    return keeper
+    return lifecycle
 
 
-def advance(keeper, now):
-    keeper.advance(now)
-    while keeper.calls:
-        keeper.calls.pop(0)()
+def advance(lifecycle, now):
+    lifecycle.tick(now)
+    while lifecycle.callbacks:
+        lifecycle.callbacks.pop(0)()

@@ -7,13 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.slurm.snapshots import node, running
-from wattherd.check.slurm import settings
+from wattherd.check.slurm import check_settings
 from wattherd_scheduler.api.nodes import SlurmOptions
-from wattherd_scheduler.slurm import parse, spool
+from wattherd_scheduler.slurm import batch, parse
 from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError, SlurmUnreachable
-from wattherd_scheduler.slurm.endings import output_of
-from wattherd_scheduler.slurm.nodes import parse_state, reclaim
-from wattherd_scheduler.slurm.snapshot import take_snapshot
+from wattherd_scheduler.slurm.snapshot import parse_state, reclaim, take_snapshot
+from wattherd_scheduler.slurm.store import output_path
 from wattherd_scheduler.util.hostlist import compress, expand
 
 
@@ -68,8 +67,8 @@ def test_a_reason_that_slurm_wrote_over_is_ours_only_if_it_was():
 
 def test_amounts_and_times():
     for text in ("gres:gpu:a100:2", "gres/gpu:a100:2", "gres/gpu:a100=2", "gpu:a100:2(S:0,1)"):
-        assert parse.counts(text) == (("gpu", 2), ("gpu:a100", 2))
-    assert parse.counts("gres/gpu,bandwidth:no_consume:4K,fpga:0") == (("bandwidth", 4096), ("gpu", 1))
+        assert parse.gres(text) == (("gpu", 2), ("gpu:a100", 2))
+    assert parse.gres("gres/gpu,bandwidth:no_consume:4K,fpga:0") == (("bandwidth", 4096), ("gpu", 1))
     assert [parse.megabytes(f"cpu=1,mem={size}") for size in ("10M", "1.50G", "2T")] == [10, 1536, 2 << 20]
     assert [parse.seconds(text) for text in ("3:04", "1-02:03:04", "UNLIMITED")] == [184, 93784, None]
     assert [parse.exit_status(text) for text in ("768", "3:0", "9", "0:9")] == [3, 3, 137, 137]
@@ -89,7 +88,7 @@ def test_constraints(constraint, holds):
 
 def test_an_output_pattern_is_filled_in():
     job = running(9, "pc1", array=7, indices=(range(3, 4),), name="scan", folder="/work", output="%x/%A_%3a-%N-%%.out")
-    assert output_of(job) == "/work/scan/7_003-pc1-%.out"
+    assert output_path(job) == "/work/scan/7_003-pc1-%.out"
 
 
 def test_only_an_owners_own_plain_file_is_read(tmp_path):
@@ -97,9 +96,9 @@ def test_only_an_owners_own_plain_file_is_read(tmp_path):
     (tmp_path / "link").symlink_to("mine")
     os.mkfifo(tmp_path / "pipe")
     me = os.geteuid()
-    assert spool.read(tmp_path / "mine", me, 100, 3) == b"ret"
+    assert batch.read_owned(tmp_path / "mine", me, 100, 3) == b"ret"
     for name, uid in (("mine", me + 1), ("link", me), ("pipe", me), (".", me), ("none", me)):
-        assert spool.read(tmp_path / name, uid, 100) == b""
+        assert batch.read_owned(tmp_path / name, uid, 100) == b""
 
 
 @pytest.mark.parametrize(
@@ -137,6 +136,6 @@ GOOD |= {"SuspendTime": "2000000000 sec", "SuspendTimeout": "30 sec", "SlurmUser
     ],
 )
 def test_a_setting_that_would_fight_is_found(change, result, said):
-    assert not list(settings(GOOD, "PartitionName=a State=UP", 5))
-    [(found, text)] = settings(GOOD | change, "", 5)
+    assert not list(check_settings(GOOD, "PartitionName=a State=UP", 5))
+    [(found, text)] = check_settings(GOOD | change, "", 5)
     assert (found, said in text) == (result, True)

@@ -1,4 +1,4 @@
-"""Slurm's settings that would fight wattherd."""
+"""Checks Slurm's settings and nodes for anything that would work against wattherd."""
 
 import os
 import re
@@ -8,18 +8,18 @@ from typing import Literal
 from wattherd.common.formatting import count, some
 from wattherd.site import Site
 from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
-from wattherd_scheduler.slurm.nodes import SlurmNode
-from wattherd_scheduler.slurm.snapshot import read_nodes
+from wattherd_scheduler.slurm.snapshot import SlurmNode, read_nodes
 
 Finding = tuple[Literal["ok", "failed", "note"], str]
 NEVER_SECONDS = 2_000_000_000
 """Slurm 22.05 has power states only with a SuspendTime that is a number."""
-OLDEST = (22, 5)
+MIN_VERSION = (22, 5)
 _YEAR = 365 * 86400
 _IDLE_PROGRAMS = ("/bin/true", "/usr/bin/true")
 
 
 def lines_to_add(config: Mapping[str, str]) -> list[str]:
+    """Return the lines that slurm.conf needs, given its present settings."""
     return [line for line, _, _ in _wrong_lines(config)]
 
 
@@ -31,11 +31,11 @@ def examine(site: Site) -> list[Finding]:
     except SlurmError as error:
         return [("failed", str(error))]
     answer: Finding = ("ok", f"version {config.get('SLURM_VERSION')} answers, with {count(len(nodes), 'node')}")
-    return [answer, *settings(config, partitions, slurm.options.poll_seconds), *_nodes(site, nodes), *_folder(site)]
+    return [answer, *check_settings(config, partitions, site.slurm.poll_seconds), *_check_site(site, nodes)]
 
 
-def settings(config: Mapping[str, str], partitions: str, poll_seconds: float) -> Iterator[Finding]:
-    if tuple(map(int, re.findall("[0-9]+", config.get("SLURM_VERSION", ""))[:2])) < OLDEST:
+def check_settings(config: Mapping[str, str], partitions: str, poll_seconds: float) -> Iterator[Finding]:
+    if tuple(map(int, re.findall("[0-9]+", config.get("SLURM_VERSION", ""))[:2])) < MIN_VERSION:
         yield "failed", "is too old; wattherd needs Slurm 22.05 or later"
     for line, result, harm in _wrong_lines(config):
         yield result, f"{harm}; write {line} in slurm.conf"
@@ -43,10 +43,7 @@ def settings(config: Mapping[str, str], partitions: str, poll_seconds: float) ->
         if int(seconds) < _YEAR:
             yield "failed", f"the partition {name} has Slurm switch its idle nodes off too; remove its SuspendTime"
     if _number(config, "SuspendTimeout") < min(30, 2 * poll_seconds):
-        yield (
-            "failed",
-            "SuspendTimeout is so short that a job could land on a node that is off; write SuspendTimeout=30",
-        )
+        yield "failed", "SuspendTimeout is so short that a job could land on a stopped node; write SuspendTimeout=30"
     if "idle_on_node_suspend" in config.get("SlurmctldParameters", ""):
         yield "failed", "idle_on_node_suspend undoes an administrator's drain; remove it from SlurmctldParameters"
     if "GANG" in config.get("PreemptMode", "").upper():
@@ -62,19 +59,16 @@ def settings(config: Mapping[str, str], partitions: str, poll_seconds: float) ->
 
 
 def _wrong_lines(config: Mapping[str, str]) -> Iterator[tuple[str, Literal["failed", "note"], str]]:
+    """Yield each line that slurm.conf lacks, with how grave that is and the harm that it does."""
     for key in ("SuspendProgram", "ResumeProgram"):
         if (program := config.get(key)) not in _IDLE_PROGRAMS:
             harm = f"{program} would switch nodes behind wattherd's back"
             yield f"{key}=/bin/true", "failed", harm if program else f"with no {key}, nodes that are off look failed"
     if (seconds := _number(config, "SuspendTime")) < _YEAR:
-        harm = "it takes idle nodes for off by itself" if seconds > 0 else "its power states are turned off"
+        harm = "it marks idle nodes as powered down by itself" if seconds > 0 else "its power states are turned off"
         yield f"SuspendTime={NEVER_SECONDS}", "failed", harm
     if _number(config, "SuspendRate") > 0:
-        yield (
-            "SuspendRate=0",
-            "note",
-            "only so many nodes a minute are marked as off, and the rest look failed meanwhile",
-        )
+        yield "SuspendRate=0", "note", "only so many nodes a minute are marked as off, and the rest look failed"
     if config.get("JobFileAppend") == "0":
         yield "JobFileAppend=1", "note", "a requeued job overwrites what it had printed"
 
@@ -84,27 +78,21 @@ def _number(config: Mapping[str, str], key: str) -> int:
     return int(found[0]) if found else -1
 
 
-def _nodes(site: Site, nodes: Mapping[str, SlurmNode]) -> Iterator[Finding]:
+def _check_site(site: Site, nodes: Mapping[str, SlurmNode]) -> Iterator[Finding]:
     if unknown := [name for name in site.nodes if name not in nodes]:
         yield "failed", f"has no node {some(unknown)} in any partition; use Slurm's NodeName in [[nodes]]"
-    others = [name for name, node in nodes.items() if name not in site.nodes and "cloud" not in node.flags]
-    if others:
+    if others := [name for name, node in nodes.items() if name not in site.nodes and "cloud" not in node.flags]:
+        yield "note", f"also has {some(others)}, which wattherd does not switch or throttle, and counts as office load"
+    known = [node for name, node in site.nodes.items() if name in nodes]
+    if mismatched := [node.name for node in known if node.group.cores != nodes[node.name].cpus]:
         yield (
             "note",
-            f"also has {some(others)}, which wattherd neither switches nor throttles, and counts as office load",
+            f"counts {nodes[mismatched[0]].cpus} CPUs on {some(mismatched)}; give the same as cores in [[nodes]]",
         )
-    known = [node for name, node in site.nodes.items() if name in nodes]
-    if odd := [node.name for node in known if node.group.cores != nodes[node.name].cpus]:
-        yield "note", f"counts {nodes[odd[0]].cpus} CPUs on {some(odd)}; give the same as cores in [[nodes]]"
-    if weak := [node.name for node in known if node.group.driver == "ssh" and node.group.ssh_user != "root"]:
-        yield (
-            "failed",
-            f'runs jobs as their owners, whom only root can throttle; write ssh_user = "root" for {some(weak)}',
-        )
+    if not_root := [node.name for node in known if node.group.driver == "ssh" and node.group.ssh_user != "root"]:
+        cure = f'write ssh_user = "root" for {some(not_root)}'
+        yield "failed", f"runs jobs as their owners, whom only root can throttle; {cure}"
     if held := [node.name for node in known if nodes[node.name].is_admins]:
         yield "note", f"an administrator has taken {some(held)} out of service, which wattherd leaves as it is"
-
-
-def _folder(site: Site) -> Iterator[Finding]:
     if site.slurm.folder is None:
         yield "note", "`wattherd submit` needs folder under [slurm]; sbatch works without it"

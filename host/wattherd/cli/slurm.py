@@ -1,4 +1,4 @@
-"""`wattherd slurm`."""
+"""The `wattherd slurm` commands."""
 
 import sys
 from pathlib import Path
@@ -34,13 +34,13 @@ def release(site_path: Path, data: Path, as_json: bool) -> None:
         print_json(outcome._asdict())
     else:
         click.echo("The nodes are Slurm's, and no limit is held. `wattherd slurm take` ends that.")
-        for names, words in (
+        for names, heading in (
             (outcome.woken, "Woken"),
             (outcome.left, "Left as an administrator has them"),
             (outcome.missing, "Still drained, since they did not come up; switch them on and run this again"),
         ):
             if names:
-                click.echo(f"{words}: {some(names)}")
+                click.echo(f"{heading}: {some(names)}")
     sys.exit(1 if outcome.missing else 0)
 
 

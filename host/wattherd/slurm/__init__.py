@@ -1,1 +1,1 @@
-"""Slurm as the site sees it: setting it up, checking it, and handing its nodes back."""
+"""The commands' work on a Slurm cluster: writing a site file from it, and handing its nodes back."""

@@ -16,26 +16,27 @@ from wattherd.site import Site
 from wattherd.store.folder import try_lock
 from wattherd_scheduler.api.job_service import QueueError
 from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
-from wattherd_scheduler.slurm.nodes import SlurmNode
-from wattherd_scheduler.slurm.poller import RELEASED
-from wattherd_scheduler.slurm.snapshot import read_nodes
+from wattherd_scheduler.slurm.poller import RELEASED_FILE
+from wattherd_scheduler.slurm.snapshot import SlurmNode, read_nodes
 
 STAGGER_SECONDS = 0.2
 SLACK_SECONDS = 90.0
-LEAST_SECONDS = 2.0
-"""Time for the agents to hear that they are to let their jobs run."""
+UNTHROTTLE_SECONDS = 2.0
+"""The agents are given this long to hear that they are to let their jobs run."""
 
 
 class Outcome(NamedTuple):
+    """What `release` did with the nodes. The fields are the keys of `slurm release --json`."""
+
     woken: list[str]
     missing: list[str]
-    """They did not come up, and are still drained."""
+    """These did not come up, and are still drained."""
     left: list[str]
-    """An administrator's."""
+    """An administrator has taken these out of service, so they were not touched."""
 
 
-class Deaf:
-    """The switches' inbox. Only Slurm's word on a node counts here."""
+class _IgnoredEvents:
+    """Drops the switches' reports, since only Slurm's state of a node counts here."""
 
     def readings(self, watts: Mapping[str, float], energy_wh: Mapping[str, float] | None = None) -> None: ...
 
@@ -45,20 +46,19 @@ class Deaf:
 
 
 def release(site: Site, data: Path) -> Outcome:
-    """A running host finds the marker, and lets go by itself. With none, an engine is run for as long as it takes."""
+    """Hand the nodes back. A running host finds the marker file and lets go; without one, an engine is run here."""
     nodes = _nodes(site)
-    marker = data / ENGINE_FOLDER / RELEASED
+    marker = data / ENGINE_FOLDER / RELEASED_FILE
     try:
         marker.touch()
     except OSError as error:
-        raise UserError(
-            f"{marker} cannot be written ({error.strerror}); name the host's data folder with --data"
-        ) from None
+        cure = "name the host's data folder with --data"
+        raise UserError(f"{marker} cannot be written ({error.strerror}); {cure}") from None
     left = [name for name, node in nodes.items() if node.is_admins]
     off = [name for name, node in nodes.items() if name not in left and not node.answers]
     deadline = time.monotonic() + 2 * max(group.boot_seconds for group in site.groups) + SLACK_SECONDS
     with _engine_unless_served(site, data), _switches(site, data) as switches:
-        time.sleep(LEAST_SECONDS)
+        time.sleep(UNTHROTTLE_SECONDS)
         for name in off:
             switches[site.nodes[name].group.driver].wake(name)
             time.sleep(STAGGER_SECONDS)
@@ -67,14 +67,13 @@ def release(site: Site, data: Path) -> Outcome:
             if not missing or time.monotonic() > deadline + len(off) * STAGGER_SECONDS:
                 break
             time.sleep(site.slurm.poll_seconds)
-    woken = [name for name in off if name not in missing]
-    return Outcome(woken, missing, left)
+    return Outcome([name for name in off if name not in missing], missing, left)
 
 
 def take(data: Path) -> bool:
-    """Says whether the nodes had been handed back."""
+    """Take the nodes again, and return whether they had been handed back."""
     try:
-        (data / ENGINE_FOLDER / RELEASED).unlink()
+        (data / ENGINE_FOLDER / RELEASED_FILE).unlink()
     except FileNotFoundError:
         return False
     except OSError as error:
@@ -86,18 +85,17 @@ def _nodes(site: Site) -> dict[str, SlurmNode]:
     if site.settings.engine != "slurm":
         raise UserError(f'{site.path} does not have engine = "slurm" under [site]; name the host\'s file with --site')
     try:
-        return {
-            name: node for name, node in read_nodes(SlurmClient(site.slurm.options()))[0].items() if name in site.nodes
-        }
+        nodes, _ = read_nodes(SlurmClient(site.slurm.options()))
     except SlurmError as error:
         raise UserError(f"Slurm cannot be read: {error}. Run this again when it answers") from None
+    return {name: node for name, node in nodes.items() if name in site.nodes}
 
 
 @contextlib.contextmanager
 def _switches(site: Site, data: Path) -> Iterator[Mapping[str | None, Switch]]:
     with (
-        contextlib.closing(LocalSwitch(site, data, Deaf())) as local,
-        contextlib.closing(open_switch(site, Deaf(), give_back=lambda _: None)) as remote,
+        contextlib.closing(LocalSwitch(site, data, _IgnoredEvents())) as local,
+        contextlib.closing(open_switch(site, _IgnoredEvents(), give_back=lambda _: None)) as remote,
     ):
         yield {"local": local, "ssh": remote, None: remote}
 
@@ -110,7 +108,7 @@ def _engine_unless_served(site: Site, data: Path) -> Iterator[None]:
         if try_lock(folder, 0.0):
             engine = open_engine(site, data, node_specs(site, data))
             try:
-                engine.open(Deaf().node_state)
+                engine.open(_IgnoredEvents().node_state)
             except QueueError as error:
                 raise UserError(str(error)) from None
             undo.callback(engine.close)

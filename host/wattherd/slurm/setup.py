@@ -1,4 +1,4 @@
-"""The site file's nodes, from a running Slurm cluster."""
+"""Writes a site file's nodes from a running Slurm cluster."""
 
 import json
 import re
@@ -9,12 +9,11 @@ from wattherd.check.slurm import lines_to_add
 from wattherd.errors import UserError
 from wattherd_scheduler.api.nodes import SlurmOptions
 from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
-from wattherd_scheduler.slurm.nodes import SlurmNode
-from wattherd_scheduler.slurm.snapshot import read_nodes
+from wattherd_scheduler.slurm.snapshot import SlurmNode, read_nodes
 from wattherd_scheduler.util.hostlist import compress, expand
 
 IDLE_WATTS, CORE_IDLE_WATTS, CORE_BUSY_WATTS = 40, 2, 6
-"""A first guess for a node of so many cores."""
+"""A node's watts are first guessed from these and its cores."""
 TABLE = """\
 [slurm]
 folder = "/home/wattherd-jobs" # for `wattherd submit`: a folder that the host and all nodes share
@@ -39,7 +38,7 @@ driver = "ssh"
 
 
 def from_slurm(example: str) -> tuple[str, list[str]]:
-    """The example with Slurm's nodes in place of its own, and the lines that slurm.conf lacks."""
+    """Return the example site file with Slurm's nodes in place of its own, and the lines that slurm.conf lacks."""
     slurm = SlurmClient(SlurmOptions())
     try:
         config, nodes = slurm.config(), read_nodes(slurm)[0]
@@ -59,7 +58,7 @@ def from_slurm(example: str) -> tuple[str, list[str]]:
 
 def _group(names: list[str], node: SlurmNode, addresses: Mapping[str, str]) -> str:
     listed = compress(names)
-    more = f"memory_gb = {round(node.memory_mb / 1024, 3)}\n" * (node.memory_mb > 1)
+    more = f"memory_gb = {round(node.memory_mb / 1024, 3)}\n" if node.memory_mb > 1 else ""
     if resources := [f"{json.dumps(name)} = {min(count, 10**6)}" for name, count in node.gres if ":" not in name]:
         more += f"resources = {{ {', '.join(resources)} }}\n"
     ordered = expand(listed)

@@ -17,7 +17,7 @@ class Want(NamedTuple):
     nodes: tuple[str, ...]
     """The nodes that could run it, whatever their state."""
     cores: int
-    """How many cores all of it asks for."""
+    """All of it together asks for so many cores."""
     task_cores: int = 1
     """The cores of one task. A node holds only whole tasks."""
     width: int = 1

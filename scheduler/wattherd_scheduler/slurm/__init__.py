@@ -1,1 +1,1 @@
-"""Slurm as the engine: it keeps the queue, and wattherd says which nodes are on and how hard they run."""
+"""The Slurm engine. Slurm keeps the queue, and wattherd says which nodes are on and how hard they run."""

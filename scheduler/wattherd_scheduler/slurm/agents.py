@@ -1,8 +1,8 @@
-"""The lines to the nodes' agents. Duty goes this way, and so does not depend on slurmctld."""
+"""The connections to the nodes' agents. Duty is sent through these, so it does not depend on slurmctld."""
 
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from wattherd_scheduler.agent.slurm.throttle import SlurmOrders
@@ -16,94 +16,98 @@ EXPECT_SECONDS = 1800.0
 
 
 class SlurmAgents:
-    """To be used under the engine's lock."""
+    """Sends orders to the agents, and passes what they say to the lifecycle. Use it under the engine's lock."""
 
-    def __init__(self, keeper: NodeLifecycle, spool: Path, deliver: Deliver) -> None:
-        self.lines: dict[str, AgentConnection] = {}
-        self._keeper, self._spool, self._deliver = keeper, spool, deliver
-        self._told: dict[str, SlurmOrders] = {}
-        self._expected: dict[str, float] = {}
+    def __init__(self, lifecycle: NodeLifecycle, spool: Path, deliver: Deliver) -> None:
+        self.connections: dict[str, AgentConnection] = {}
+        self._lifecycle, self._spool, self._deliver = lifecycle, spool, deliver
+        self._sent: dict[str, SlurmOrders] = {}
+        self._expected_until: dict[str, float] = {}
 
     def configure(self, specs: Sequence[NodeSpec], options: EngineOptions) -> None:
-        before, self.lines = self.lines, {}
+        before, self.connections = self.connections, {}
         for spec in specs:
-            line = before.pop(spec.name, None)
-            self.lines[spec.name] = line or AgentConnection(spec, options, "slurm", self._spool, self._deliver)
-            if line:
-                line.spec, line.options = spec, options
-                if link := line.channel:
-                    link.send_first(line.settings())
+            connection = before.pop(spec.name, None)
+            self.connections[spec.name] = connection or AgentConnection(
+                spec, options, "slurm", self._spool, self._deliver
+            )
+            if connection:
+                connection.spec, connection.options = spec, options
+                if channel := connection.channel:
+                    channel.send_first(connection.settings())
             else:
-                self._keeper.berths[spec.name] = ManagedNode(is_rented=spec.rented)
-                self._keeper.returned.discard(spec.name)
-                self.lines[spec.name].open()
-        for name, line in before.items():
-            self.tell([(name, SlurmOrders())], line)
-            line.close_soon()
-            if self._keeper.berths.pop(name).is_rented:
-                self._keeper.returned.add(name)
+                self._lifecycle.nodes[spec.name] = ManagedNode(is_rented=spec.rented)
+                self._lifecycle.ended_instances.discard(spec.name)
+                self.connections[spec.name].open()
+        for name, connection in before.items():
+            self.send(connection, SlurmOrders())
+            connection.close_soon()
+            if self._lifecycle.nodes.pop(name).is_rented:
+                self._lifecycle.ended_instances.add(name)
 
     def expect(self, name: str, now: float) -> None:
-        """A link that has outlived its node's stop ends, so that the agent says hello again."""
-        line, self._expected[name] = self.lines[name], now + EXPECT_SECONDS
-        if not self._keeper.berths[name].is_up and (link := line.channel):
-            link.close()
-        line.expect()
+        """Keep trying to reach the node. A channel that outlived its stop is closed, so the agent says hello again."""
+        connection, self._expected_until[name] = self.connections[name], now + EXPECT_SECONDS
+        if not self._lifecycle.nodes[name].is_up and (channel := connection.channel):
+            channel.close()
+        connection.expect()
 
-    def rest(self, name: str) -> None:
-        self._expected.pop(name, None)
-        if name in self.lines:
-            self.lines[name].expect_stop()
+    def expect_stop(self, name: str) -> None:
+        self._expected_until.pop(name, None)
+        if name in self.connections:
+            self.connections[name].expect_stop()
 
-    def tell(self, orders: Iterable[tuple[str, SlurmOrders]], line: AgentConnection | None = None) -> None:
-        for name, order in orders:
-            if order != self._told.get(name) and (link := (line or self.lines[name]).channel):
-                self._told[name] = order
-                link.send_first(Frame("slurm", order._asdict()))
+    def send(self, connection: AgentConnection, orders: SlurmOrders) -> None:
+        """Send the orders, unless the agent has them already."""
+        if orders != self._sent.get(connection.spec.name) and (channel := connection.channel):
+            self._sent[connection.spec.name] = orders
+            channel.send_first(Frame("slurm", orders._asdict()))
 
-    def pulse(self, fallback: float, now: float) -> None:
+    def renew_leases(self, fallback: float, now: float) -> None:
         """Renew each agent's lease, with the duty that it is to keep if the lease runs out."""
-        for name, line in self.lines.items():
-            berth = self._keeper.berths[name]
-            berth.is_tried = berth.is_tried or bool(line.error)
-            berth.is_expected = berth.is_expected and now < self._expected.get(name, -math.inf)
-            is_wanted = berth.is_up or berth.is_rented or berth.is_expected
-            if is_wanted and not line.is_wanted and not berth.reason:
-                line.expect()
-            line.is_wanted = is_wanted
-            line.fallback = 1.0 if berth.is_rented else fallback
-            line.close_if_silent()
-            line.renew_lease()
+        for name, connection in self.connections.items():
+            node = self._lifecycle.nodes[name]
+            node.was_tried = node.was_tried or bool(connection.error)
+            node.is_expected = node.is_expected and now < self._expected_until.get(name, -math.inf)
+            is_wanted = node.is_up or node.is_rented or node.is_expected
+            if is_wanted and not connection.is_wanted and node.stop_reason is None:
+                connection.expect()
+            connection.is_wanted = is_wanted
+            connection.fallback = 1.0 if node.is_rented else fallback
+            connection.close_if_silent()
+            connection.renew_lease()
 
-    def hear(self, line: AgentConnection, message: Frame, now: float) -> bool:
-        """Says whether anything has changed but the time asleep. No agent is trusted to be well formed."""
-        name, keeper = line.spec.name, self._keeper
-        if self.lines.get(name) is not line:
+    def receive(self, connection: AgentConnection, message: Frame, now: float) -> bool:
+        """Take a message, which may be malformed, and return whether it changed more than the time asleep."""
+        name, lifecycle = connection.spec.name, self._lifecycle
+        if self.connections.get(name) is not connection:
             return False
-        berth = keeper.berths[name]
-        before = _outline(berth)
+        node = lifecycle.nodes[name]
+        before = _summary(node)
         try:
             if message.kind == "hello":
-                self._told.pop(name, None)
-                keeper.hello(name, now)
+                self._sent.pop(name, None)
+                lifecycle.agent_connected(name, now)
             elif message.kind in ("unlinked", "gone"):
-                keeper.unlinked(name, now, is_gone=message.kind == "gone")
+                lifecycle.agent_disconnected(name, now, is_gone=message.kind == "gone")
             elif message.kind == "refused":
-                line.error = f"its agent {str(message['why'])[:300]}"
+                connection.error = f"its agent {str(message['why'])[:300]}"
             elif message.kind == "news":
-                berth.pinned = str(message["pinned"])[:300]
-                keeper.report(name, {int(id): min(max(0.0, float(s)), 1e9) for id, s in message["slurm"]}, now)
-            elif message.kind == "leaving" and berth.is_up:
-                keeper.stopping(name, str(message["reason"])[:100])
+                node.pinned = str(message["pinned"])[:300]
+                lifecycle.agent_reported(
+                    name, {int(id): min(max(0.0, float(s)), 1e9) for id, s in message["slurm"]}, now
+                )
+            elif message.kind == "leaving" and node.is_up:
+                lifecycle.agent_stopping(name, str(message["reason"])[:100])
         except (KeyError, TypeError, ValueError, OverflowError):
             log.warning("%s: cannot take its %r message", name, message.kind[:20], exc_info=True)
-            line.error = "its agent is of another version; restart the node"
-        return before != _outline(berth)
+            connection.error = "its agent is of another version; restart the node"
+        return before != _summary(node)
 
     def close(self) -> None:
-        for line in self.lines.values():
-            line.close()
+        for connection in self.connections.values():
+            connection.close()
 
 
-def _outline(berth: ManagedNode) -> tuple[object, ...]:
-    return berth.is_linked, berth.is_up, berth.is_tried, berth.pinned, set(berth.jobs), bool(berth.leave)
+def _summary(node: ManagedNode) -> tuple[object, ...]:
+    return node.is_connected, node.is_up, node.was_tried, node.pinned, set(node.jobs), bool(node.departure)

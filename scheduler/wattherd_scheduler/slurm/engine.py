@@ -1,6 +1,5 @@
 """The Slurm engine. One thread talks to Slurm, and another to the agents; the second never waits for the first."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,196 +10,184 @@ from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand,
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.protocol.channel import Channel
 from wattherd_scheduler.protocol.framing import Frame
-from wattherd_scheduler.slurm import demand, orders
 from wattherd_scheduler.slurm.agents import SlurmAgents
-from wattherd_scheduler.slurm.commands import SlurmClient
+from wattherd_scheduler.slurm.demand import current_demand
 from wattherd_scheduler.slurm.jobs import SlurmJobs
 from wattherd_scheduler.slurm.lifecycle import NodeLifecycle
+from wattherd_scheduler.slurm.orders import agent_orders
 from wattherd_scheduler.slurm.poller import SlurmPoller
-from wattherd_scheduler.slurm.queue import SlurmJob
+from wattherd_scheduler.slurm.snapshot import SlurmJob
 from wattherd_scheduler.slurm.store import SlurmStore
 from wattherd_scheduler.transport.connection import AgentConnection
+from wattherd_scheduler.util.worker import Worker
 
-log = logging.getLogger(__name__)
-_PULSE_SECONDS = 1.0
-_HURRY_SECONDS = 0.1
-_SAVE_SECONDS = 10.0
+_RENEW_SECONDS = 1.0
+_BUSY_SECONDS, _IDLE_SECONDS = 0.1, 0.5
+_CHECKPOINT_SECONDS = 10.0
 
 
 class SlurmEngine(Engine):
-    """Keeps its records in `folder`. `open` may raise `QueueError`."""
+    """Leaves the queue to Slurm, and keeps its own records of the jobs in `folder`."""
 
     def __init__(self, folder: Path, nodes: Sequence[NodeSpec], options: EngineOptions) -> None:
-        slurm = SlurmClient(options.slurm)
-        self._folder, self._nodes, self._options = folder, nodes, options
+        self._folder, self._nodes = folder, nodes
         self._lock = threading.RLock()
-        self._keeper = NodeLifecycle(
-            lambda node, state: self._news(node, state), options.lost_seconds, slurm.options.checkpoint_seconds
-        )
-        self._agents = SlurmAgents(self._keeper, folder, self._deliver)
-        self._stir = threading.Event()
-        self._poller = SlurmPoller(folder, slurm, self._keeper, self._lock, self._stir.set)
+        self._lifecycle = NodeLifecycle(lambda *_: None, options.lost_seconds, options.slurm.checkpoint_seconds)
+        self._agents = SlurmAgents(self._lifecycle, folder, self._deliver)
+        self._worker = Worker("slurm agents", self.step, retry=_IDLE_SECONDS)
+        self._poller = SlurmPoller(folder, options, self._lifecycle, self._lock, self._worker.wake)
         self._demand = Demand()
-        self._fallback = 0.0
+        self._fallback = self._renewed_at = 0.0
         self._rented: Sequence[NodeSpec] = ()
-        self._is_open = self._closed = False
+        self._is_open = False
 
     def open(self, on_node_state: NodeNews) -> None:
-        self._news = on_node_state
-        ledger = SlurmStore(self._folder)
-        self.jobs = SlurmJobs(ledger, self._poller, self._folder)
+        self._lifecycle.on_node_state = on_node_state
+        self._poller.store = SlurmStore(self._folder)
+        self.jobs = SlurmJobs(self._poller, self._folder)
         self._is_open = True
-        self.reconfigure(self._nodes, self._options)
-        self._poller.open(ledger)
-        threading.Thread(target=self._run, name="slurm agents", daemon=True).start()
+        self.reconfigure(self._nodes, self._poller.options)
+        self._poller.start()
+        self._worker.start()
 
     def demand(self) -> Demand:
         return self._demand
 
     def expect(self, node: str) -> None:
         with self._lock:
-            if node in self._keeper.berths:
-                self._keeper.expect(node)
+            if node in self._lifecycle.nodes:
+                self._lifecycle.expect(node)
                 self._agents.expect(node, time.monotonic())
-        self._stir.set()
+        self._worker.wake()
 
     def vacate(self, node: str, reason: str, grace_seconds: float, done: Callable[[], None]) -> None:
-        """A node that turns out to have a job that may not be requeued stays, and is told as "running" again."""
+        """Vacate the node. If it turns out to have a job that may not be requeued, report it as "running" again."""
 
-        def left() -> None:
+        def on_vacated() -> None:
             with self._lock:
-                self._agents.rest(node)
+                self._agents.expect_stop(node)
             done()
 
         with self._lock:
-            if node in self._keeper.berths:
-                self._keeper.vacate(node, reason, grace_seconds, left, time.monotonic())
+            if node in self._lifecycle.nodes:
+                self._lifecycle.vacate(node, reason, grace_seconds, on_vacated, time.monotonic())
             else:
-                self._keeper.calls.append(done)
-        self._poller.hurry()
-        self._stir.set()
+                self._lifecycle.callbacks.append(done)
+        self._poller.poll_soon()
+        self._worker.wake()
 
     def drain(self, nodes: Collection[str]) -> None:
-        """These nodes are to go off when their jobs have ended, so Slurm is to start no more on them."""
-        if (surplus := frozenset(nodes)) != self._keeper.surplus and not self._keeper.is_released:
-            self._keeper.surplus = surplus
-            self._poller.hurry()
+        """Have Slurm start no more jobs on these nodes."""
+        if (draining := frozenset(nodes)) != self._lifecycle.draining and not self._lifecycle.is_released:
+            self._lifecycle.draining = draining
+            self._poller.poll_soon()
 
     def set_duty(self, duty: Mapping[str, float], fallback: float) -> None:
         with self._lock:
             if fallback != self._fallback:
                 self._fallback = fallback
-                self._agents.pulse(fallback, time.monotonic())
-            for name in duty.keys() & self._keeper.berths.keys():
-                self._keeper.berths[name].duty = duty[name]
-        self._stir.set()
+                self._agents.renew_leases(fallback, time.monotonic())
+            for name in duty.keys() & self._lifecycle.nodes.keys():
+                self._lifecycle.nodes[name].duty = duty[name]
+        self._worker.wake()
 
     def account(self, watts: Mapping[str, float], why_work_waits: str) -> None:
         self._poller.watts, self._poller.power_reason = watts, why_work_waits
 
     def reconfigure(self, nodes: Sequence[NodeSpec], options: EngineOptions) -> None:
         with self._lock:
-            self._nodes, self._options = nodes, options
-            self._poller.options = options
-            self._poller.slurm = SlurmClient(options.slurm)
+            self._nodes, self._poller.options = nodes, options
             self._poller.specs = {spec.name: spec for spec in (*nodes, *self._rented)}
-            self._keeper.lost_seconds = options.lost_seconds
-            self._keeper.save_seconds = self._poller.slurm.options.checkpoint_seconds
+            self._lifecycle.lost_seconds = options.lost_seconds
+            self._lifecycle.checkpoint_seconds = options.slurm.checkpoint_seconds
             if self._is_open:
                 self._agents.configure([*nodes, *self._rented], options)
-        self._poller.hurry()
+        self._poller.poll_soon()
 
     def rent(self, nodes: Sequence[NodeSpec]) -> None:
         with self._lock:
             if list(nodes) != list(self._rented):
                 self._rented = nodes
-                self.reconfigure(self._nodes, self._options)
+                self.reconfigure(self._nodes, self._poller.options)
 
     def rented_up(self) -> frozenset[str]:
         with self._lock:
-            berths = ((spec.name, self._keeper.berths.get(spec.name)) for spec in self._rented)
-            return frozenset(name for name, berth in berths if berth and berth.is_up and berth.has_worked)
+            nodes = ((spec.name, self._lifecycle.nodes.get(spec.name)) for spec in self._rented)
+            return frozenset(name for name, node in nodes if node and node.is_up and node.was_in_service)
 
     def cloud_jobs(self) -> Sequence[CloudJob]:
         return self._poller.cloud_jobs
 
     def steer(self, courses: Mapping[str, Placement]) -> None:
-        if courses != self._poller.courses:
-            self._poller.courses = dict(courses)
-            self._poller.hurry()
+        if courses != self._poller.placements:
+            self._poller.placements = dict(courses)
+            self._poller.poll_soon()
 
     def save(self, task: str) -> None:
-        self._act_on(task, self._keeper.save)
+        self._act_on(task, self._lifecycle.checkpoint)
 
     def move(self, task: str) -> None:
-        self._act_on(task, self._keeper.evict)
+        self._act_on(task, self._lifecycle.evict)
 
     def deadline_jobs(self) -> Sequence[DeadlineJob]:
-        """Slurm decides when a job starts."""
+        """Return none, since Slurm decides when a job starts."""
         return ()
 
     def limit_concurrency(self, limits: Mapping[str, ConcurrencyLimit]) -> None:
-        """There are no flexible jobs to hold back."""
+        """Do nothing, since there are no deadline jobs to hold back."""
 
     def node_errors(self) -> dict[str, str]:
-        return {name: line.error for name, line in self._agents.lines.items() if line.is_wanted and line.error}
+        return {name: each.error for name, each in self._agents.connections.items() if each.is_wanted and each.error}
 
     def alarms(self) -> dict[str, str]:
-        return {"slurm": error} if (error := self._poller.trouble) else {}
+        return {"slurm": error} if (error := self._poller.alarm) else {}
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
-            self._agents.pulse(self._fallback, time.monotonic())
-        self._stir.set()
+            self._worker.stop()
+            self._agents.renew_leases(self._fallback, time.monotonic())
         self._poller.close()
-        time.sleep(_HURRY_SECONDS)  # for the last fallback duty to leave
+        time.sleep(_BUSY_SECONDS)  # for the last fallback duty to leave
         self._agents.close()
 
     def _act_on(self, task: str, act: Callable[[SlurmJob, float, float], None]) -> None:
         with self._lock:
-            for job in self._keeper.picture.running:
+            for job in self._lifecycle.snapshot.running:
                 if job.label == task and job.may_requeue:
-                    act(job, self._keeper.save_seconds or _SAVE_SECONDS, time.monotonic())
-        self._stir.set()
+                    act(job, self._lifecycle.checkpoint_seconds or _CHECKPOINT_SECONDS, time.monotonic())
+        self._worker.wake()
 
-    def _deliver(self, line: AgentConnection, link: Channel | None, messages: list[Frame]) -> None:
+    def _deliver(self, connection: AgentConnection, channel: Channel | None, messages: list[Frame]) -> None:
         with self._lock:
-            changes = [self._agents.hear(line, message, time.monotonic()) for message in messages]
+            changes = [self._agents.receive(connection, message, time.monotonic()) for message in messages]
         if any(changes):
-            self._stir.set()
-            self._poller.hurry()
+            self._worker.wake()
+            self._poller.poll_soon()
 
-    def _run(self) -> None:
-        pulsed = 0.0
-        while not self._closed:
-            self._stir.clear()
-            began, is_busy = time.monotonic(), False
-            try:
-                with self._lock:
-                    if began - pulsed >= _PULSE_SECONDS:
-                        pulsed = began
-                        self._agents.pulse(self._fallback, began)
-                    is_busy = self._turn(began)
-                    calls, self._keeper.calls = self._keeper.calls, []
-                for call in calls:
-                    call()
-            except Exception:  # duty must go on being sent
-                log.exception("the Slurm engine's turn failed, and will be tried again")
-            time.sleep(2 * (time.monotonic() - began))
-            self._stir.wait(_HURRY_SECONDS if is_busy else _PULSE_SECONDS / 2)
-
-    def _turn(self, now: float) -> bool:
-        """Says whether nodes or jobs are on their way out."""
-        keeper, poller = self._keeper, self._poller
-        keeper.advance(now)
-        self._agents.tell(orders.orders(keeper, poller.facts, now))
-        if (fresh := demand.demand(keeper, poller.waiting, orders.asleep(keeper), now)) != self._demand:
-            self._demand = fresh
-        for name, berth in keeper.berths.items() if keeper.is_released else ():
-            if not berth.is_up and not berth.is_expected:
-                keeper.expect(name)
-                self._agents.expect(name, now)
-        if keeper.calls or keeper.requeues(now):
-            poller.hurry()
-        return bool(keeper.saves or keeper.evictions) or any(berth.leave for berth in keeper.berths.values())
+    def step(self) -> float:
+        """Advance the nodes' states, send the agents their orders, and return the seconds until the next step."""
+        lifecycle, poller, agents, now = self._lifecycle, self._poller, self._agents, time.monotonic()
+        with self._lock:
+            if now - self._renewed_at >= _RENEW_SECONDS:
+                self._renewed_at = now
+                agents.renew_leases(self._fallback, now)
+            lifecycle.tick(now)
+            for name, orders in agent_orders(lifecycle, poller.cluster, poller.granted, now):
+                agents.send(agents.connections[name], orders)
+            demand = current_demand(lifecycle, poller.pending, lifecycle.seconds_asleep(), now)
+            if demand != self._demand:  # the controller skips work while it is given the same object
+                self._demand = demand
+            for name, node in lifecycle.nodes.items() if lifecycle.is_released else ():
+                if not node.is_up and not node.is_expected:
+                    lifecycle.expect(name)
+                    agents.expect(name, now)
+            if lifecycle.callbacks or lifecycle.requeues(now):
+                poller.poll_soon()
+            is_busy = (
+                lifecycle.checkpointing or lifecycle.evictions or any(n.departure for n in lifecycle.nodes.values())
+            )
+            callbacks, lifecycle.callbacks = lifecycle.callbacks, []
+        for callback in callbacks:
+            callback()
+        time.sleep(2 * (time.monotonic() - now))  # leaves the interpreter to the control loop most of the time
+        return _BUSY_SECONDS if is_busy else _IDLE_SECONDS

@@ -1,8 +1,8 @@
-"""Each node's way up and down, and the eviction of its jobs. Pure, and never waits for Slurm.
+"""The state machine of each node under Slurm, and the eviction of its jobs. It is pure, and never waits for Slurm.
 
-A node leaves in steps: it is drained; a look at Slurm shows that its jobs may be requeued; those that checkpoint are
+A node leaves in steps: it is drained; a poll of Slurm shows that its jobs may be requeued; those that checkpoint are
 signalled and given time; all are requeued; it is switched off. Each step has a deadline, so a silent slurmctld delays
-none. What it has not been told by then, it is told when it is back.
+none. What Slurm has not been told by then, it is told when it is back.
 """
 
 import math
@@ -12,272 +12,280 @@ from functools import partial
 from typing import NamedTuple
 
 from wattherd_scheduler.api.engine import NodeNews
-from wattherd_scheduler.slurm.queue import ON_NODES, SlurmJob
 from wattherd_scheduler.slurm.reconcile import DesiredState
-from wattherd_scheduler.slurm.snapshot import ClusterSnapshot
+from wattherd_scheduler.slurm.snapshot import ON_NODES, ClusterSnapshot, SlurmJob
+from wattherd_scheduler.util.backoff import backoff_delay
 
 REGISTER_SECONDS = 180.0
-"""How long a node's slurmd may take to register, once its agent answers."""
-FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 1800.0, 6 * 3600.0
-_LEFT_FOR_GOOD = ("PENDING", "CANCELLED", "TIMEOUT", "DEADLINE", "OUT_OF_MEMORY")
+"""A node's slurmd may take this long to register, once its agent answers."""
+FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS = 1800.0, 6 * 3600.0
+_NEEDS_NO_REQUEUE = ("PENDING", "CANCELLED", "TIMEOUT", "DEADLINE", "OUT_OF_MEMORY")
 
 
 @dataclass
 class Departure:
+    """The progress of a node that is being vacated."""
+
     check_by: float
-    save_seconds: float
+    """Its jobs are checked by this time, even if Slurm does not show it as drained yet."""
+    checkpoint_seconds: float
     deadline: float
-    done: list[Callable[[], None]]
+    on_done: list[Callable[[], None]]
     jobs: set[int] | None = None
-    """None until they have been checked."""
+    """These jobs must leave it. This is None until they have been checked."""
 
 
 class Eviction(NamedTuple):
     job: SlurmJob
-    at: float
-    """When its time to save is up."""
+    requeue_at: float
 
 
 @dataclass
 class ManagedNode:
-    """What is known of one node."""
+    """What wattherd itself knows of a node, beside what Slurm shows of it."""
 
     is_rented: bool = False
     is_up: bool = False
-    is_told: bool = False
-    """The controller has been told that it runs. Of a node that it woke, that waits until Slurm can use it."""
+    is_announced: bool = False
+    """The controller has been told that it runs. For a node that was woken, that waits until Slurm can use it."""
     is_expected: bool = False
-    is_linked: bool = False
-    is_tried: bool = False
-    """An attempt to reach its agent has ended."""
+    is_connected: bool = False
+    was_tried: bool = False
+    """At least one attempt to reach its agent has ended."""
     since: float = -math.inf
-    """When the link last came or went."""
+    """Its agent last connected or disconnected at this time."""
     jobs: Mapping[int, float] = field(default_factory=dict)
-    """The jobs that its agent sees, each with its seconds asleep."""
-    newcomers: dict[int, float] = field(default_factory=dict)
-    """When its agent first saw each job, until Slurm has been looked at since."""
+    """Its agent sees these jobs, and each has slept for so many seconds."""
+    new_jobs: dict[int, float] = field(default_factory=dict)
+    """Its agent first saw these jobs at these times, and Slurm has not been polled since."""
     pinned: str = ""
     duty: float = 0.0
-    reason: str = ""
-    """Why it was last vacated, until it is up again."""
-    leave: Departure | None = None
-    is_empty: bool = False
-    has_worked: bool = False
+    stop_reason: str | None = None
+    """This says why it was stopped, until it is up again. It is "" for a node that was found to be off."""
+    departure: Departure | None = None
+    is_vacated: bool = False
+    was_in_service: bool = False
     """Slurm has taken it into service since it came up."""
     failures: int = 0
-    aside_until: float = -math.inf
+    retry_at: float = -math.inf
+    """Its slurmd did not register, so no job wakes it before this time."""
 
 
 class NodeLifecycle:
-    """Callbacks are gathered in `calls`, for the caller to make outside its lock."""
+    """Follows every node. Callbacks are gathered in `callbacks`, for the caller to make outside its lock."""
 
-    def __init__(self, news: NodeNews, lost_seconds: float, save_seconds: float | None) -> None:
-        self.lost_seconds, self.save_seconds = lost_seconds, save_seconds
-        self.berths: dict[str, ManagedNode] = {}
-        self.picture = ClusterSnapshot()
-        self.is_away = True
-        """The last look at Slurm failed, so the picture is old."""
+    def __init__(self, on_node_state: NodeNews, lost_seconds: float, checkpoint_seconds: float | None) -> None:
+        self.on_node_state, self.lost_seconds, self.checkpoint_seconds = on_node_state, lost_seconds, checkpoint_seconds
+        self.nodes: dict[str, ManagedNode] = {}
+        self.snapshot = ClusterSnapshot()
+        self.is_stale = True
+        """The last poll of Slurm failed, so the snapshot is old."""
         self.is_released = False
-        self.surplus: frozenset[str] = frozenset()
-        self.returned: set[str] = set()
-        """Rented nodes that have gone."""
+        self.draining: frozenset[str] = frozenset()
+        self.ended_instances: set[str] = set()
         self.evictions: dict[int, Eviction] = {}
-        self.saves: dict[int, float] = {}
-        """Jobs that are writing a checkpoint, each with the end of its time for that."""
-        self.saved: dict[tuple[int, int], float] = {}
-        """How long each run of a job, by id and restarts, had lasted when it was last asked to save."""
-        self.calls: list[Callable[[], None]] = []
-        self._news = news
+        self.checkpointing: dict[int, float] = {}
+        """These jobs are writing a checkpoint, and each has until this time."""
+        self.checkpointed_at: dict[tuple[int, int], float] = {}
+        """Each run of a job, by id and restarts, had lasted so long when it was last asked for a checkpoint."""
+        self.callbacks: list[Callable[[], None]] = []
 
-    def hello(self, name: str, now: float) -> None:
-        berth = self.berths[name]
-        berth.is_linked, berth.is_tried, berth.since = True, True, now
-        if not berth.leave and not berth.is_up:
-            self._up(name, tell=not berth.is_expected)
+    def agent_connected(self, name: str, now: float) -> None:
+        node = self.nodes[name]
+        node.is_connected, node.was_tried, node.since = True, True, now
+        if not node.departure and not node.is_up:
+            self._set_up(name, announce=not node.is_expected)
 
-    def unlinked(self, name: str, now: float, is_gone: bool) -> None:
-        """`is_gone`: the machine answers, and has no agent."""
-        berth = self.berths[name]
-        berth.since = now if berth.is_linked else berth.since
-        berth.is_linked, berth.is_tried, berth.jobs = False, True, {}
-        if is_gone and not berth.is_rented:
-            berth.reason = berth.reason or "off"
-            if berth.is_up:
-                self._down(name)
+    def agent_disconnected(self, name: str, now: float, is_gone: bool) -> None:
+        """Note that the agent cannot be reached. With `is_gone`, the machine answers and has no agent."""
+        node = self.nodes[name]
+        node.since = now if node.is_connected else node.since
+        node.is_connected, node.was_tried, node.jobs = False, True, {}
+        if is_gone and not node.is_rented:
+            node.stop_reason = node.stop_reason or ""
+            if node.is_up:
+                self._set_down(name)
+
+    def agent_stopping(self, name: str, reason: str) -> None:
+        """Note a stop that the host did not order. If the node goes too, Slurm requeues its jobs on missing it."""
+        self.nodes[name].stop_reason = reason
+        self._set_down(name)
+
+    def agent_reported(self, name: str, jobs: Mapping[int, float], now: float) -> None:
+        node = self.nodes[name]
+        node.new_jobs |= dict.fromkeys(jobs.keys() - node.jobs.keys(), now)
+        node.jobs = jobs
 
     def expect(self, name: str) -> None:
-        berth = self.berths[name]
-        if berth.is_up or (berth.leave and berth.is_linked):
-            self._up(name)
-        berth.leave, berth.is_expected = None, not berth.is_up
+        node = self.nodes[name]
+        if node.is_up or (node.departure and node.is_connected):
+            self._set_up(name)
+        node.departure, node.is_expected = None, not node.is_up
 
     def vacate(self, name: str, reason: str, grace_seconds: float, done: Callable[[], None], now: float) -> None:
-        berth = self.berths[name]
-        save_seconds = grace_seconds / 2 if self.save_seconds is None else self.save_seconds
-        deadline = now + max(grace_seconds, save_seconds + grace_seconds / 2)
-        berth.leave = berth.leave or Departure(now + grace_seconds / 4, save_seconds, deadline, [])
-        berth.leave.done.append(done)
-        berth.is_up, berth.reason = False, reason
+        node = self.nodes[name]
+        checkpoint_seconds = grace_seconds / 2 if self.checkpoint_seconds is None else self.checkpoint_seconds
+        deadline = now + max(grace_seconds, checkpoint_seconds + grace_seconds / 2)
+        node.departure = node.departure or Departure(now + grace_seconds / 4, checkpoint_seconds, deadline, [])
+        node.departure.on_done.append(done)
+        node.is_up, node.stop_reason = False, reason
 
-    def stopping(self, name: str, reason: str) -> None:
-        """The agent is ending at another's word. If its node goes too, Slurm requeues the jobs when it misses it."""
-        self.berths[name].reason = reason
-        self._down(name)
-
-    def evict(self, job: SlurmJob, save_seconds: float, now: float) -> None:
+    def evict(self, job: SlurmJob, checkpoint_seconds: float, now: float) -> None:
         if job.id not in self.evictions:
-            self.evictions[job.id] = Eviction(job, now + save_seconds * job.saves)
-            self.save(job, save_seconds, now)
+            self.evictions[job.id] = Eviction(job, now + checkpoint_seconds if job.checkpoints else now)
+            self.checkpoint(job, checkpoint_seconds, now)
 
-    def save(self, job: SlurmJob, seconds: float, now: float) -> None:
-        if job.saves:
-            self.saves.setdefault(job.id, now + seconds)
-            self.saved[job.id, job.restarts] = job.used
+    def checkpoint(self, job: SlurmJob, seconds: float, now: float) -> None:
+        if job.checkpoints:
+            self.checkpointing.setdefault(job.id, now + seconds)
+            self.checkpointed_at[job.id, job.restarts] = job.used
 
-    def report(self, name: str, jobs: Mapping[int, float], now: float) -> None:
-        berth = self.berths[name]
-        berth.newcomers |= dict.fromkeys(jobs.keys() - berth.jobs.keys(), now)
-        berth.jobs = jobs
-
-    def see(self, picture: ClusterSnapshot, began: float = math.inf) -> None:
-        for berth in self.berths.values():
-            if berth.newcomers:
-                berth.newcomers = {id: seen for id, seen in berth.newcomers.items() if seen >= began}
-        self.picture, self.is_away = picture, False
-        self.saved = {run: used for run, used in self.saved.items() if run[0] in picture.by_id}
+    def update(self, snapshot: ClusterSnapshot, began: float = math.inf) -> None:
+        """Take a new snapshot, from a poll that `began` at that time, and drop the evictions that are over."""
+        for node in self.nodes.values():
+            if node.new_jobs:
+                node.new_jobs = {id: seen for id, seen in node.new_jobs.items() if seen >= began}
+        self.snapshot, self.is_stale = snapshot, False
+        self.checkpointed_at = {run: used for run, used in self.checkpointed_at.items() if run[0] in snapshot.by_id}
         for id, (job, _) in list(self.evictions.items()):
-            seen = picture.by_id.get(id)
-            # A job that ends while it is asked to save has stopped in answer, whatever its status.
-            has_finished = seen is not None and seen.state == "COMPLETED" and not job.saves
-            if seen is None or has_finished or seen.restarts != job.restarts or seen.state in _LEFT_FOR_GOOD:
+            seen = snapshot.by_id.get(id)
+            # A job that ends while it is asked for a checkpoint has stopped in answer, whatever its status.
+            has_finished = seen is not None and seen.state == "COMPLETED" and not job.checkpoints
+            if seen is None or has_finished or seen.restarts != job.restarts or seen.state in _NEEDS_NO_REQUEUE:
                 del self.evictions[id]
 
-    def advance(self, now: float) -> None:
-        self.saves = {id: end for id, end in self.saves.items() if end > now}
-        for job in (job for name in self.returned for job in self.jobs_on(name) if job.may_requeue):
+    def tick(self, now: float) -> None:
+        self.checkpointing = {id: end for id, end in self.checkpointing.items() if end > now}
+        for job in (job for name in self.ended_instances for job in self.jobs_on(name) if job.may_requeue):
             self.evictions.setdefault(job.id, Eviction(job, now))
-        for name, berth in self.berths.items():
-            if berth.leave:
-                self._leave(name, berth, berth.leave, now)
-            elif berth.is_linked:
-                self._watch_slurmd(name, berth, now)
-            elif berth.is_tried and not berth.reason:
-                self._judge_silent(name, berth, now)
+        for name, node in self.nodes.items():
+            if node.departure:
+                self._depart(name, node, node.departure, now)
+            elif node.is_connected:
+                self._await_slurmd(name, node, now)
+            elif node.was_tried and node.stop_reason is None:
+                self._follow_without_agent(name, node, now)
 
     def requeues(self, now: float) -> list[str]:
-        """The jobs that Slurm is now to requeue. One that is completing is asked for when it has ended."""
-        due = (self.picture.by_id.get(id) for id, eviction in self.evictions.items() if now >= eviction.at)
+        """Return the jobs that Slurm is now to requeue. One that is completing is asked for when it has ended."""
+        due = (self.snapshot.by_id.get(id) for id, eviction in self.evictions.items() if now >= eviction.requeue_at)
         return [job.label for job in due if job and job.state != "COMPLETING"]
 
-    def wishes(self) -> dict[str, DesiredState]:
-        on, found = (
-            DesiredState("on"),
-            dict.fromkeys(self.returned, DesiredState("off", "off: its instance has ended", True)),
-        )
-        for name, berth in self.berths.items():
-            if berth.is_up and (berth.is_linked or name in self.surplus):
-                found[name] = (
-                    DesiredState("closed", "its jobs end soon, and then it goes off") if name in self.surplus else on
-                )
-            elif berth.is_tried and not (berth.is_up or self.is_released or (berth.is_rented and not berth.reason)):
-                if self.is_claimed(name):
-                    continue
-                is_going = berth.leave or berth.is_linked or berth.is_expected
-                reason = "" if berth.reason in ("", "off") else f"off: {berth.reason}"
-                found[name] = DesiredState("closed" if is_going else "off", reason, berth.is_empty)
+    def desired_states(self) -> dict[str, DesiredState]:
+        """Return the state that Slurm should show for each node. Those left out are to stay as they are."""
+        on, draining = DesiredState("on"), DesiredState("drained", "its jobs end soon, and then it goes off")
+        found = dict.fromkeys(self.ended_instances, DesiredState("off", "off: its instance has ended", True))
+        for name, node in self.nodes.items():
+            is_new_instance = node.is_rented and node.stop_reason is None
+            if node.is_up and name in self.draining:
+                found[name] = draining
+            elif node.is_up and node.is_connected:
+                found[name] = on
+            elif node.was_tried and not (node.is_up or self.is_released or is_new_instance or self.is_claimed(name)):
+                may_have_power = node.departure or node.is_connected or node.is_expected
+                reason = f"off: {node.stop_reason}" if node.stop_reason else ""
+                found[name] = DesiredState("drained" if may_have_power else "off", reason, node.is_vacated)
         return found
 
     def is_claimed(self, name: str) -> bool:
-        """Slurm gave a job to the node while it was off and not yet drained again, and a drain would end that job."""
+        """Return whether Slurm gave the node, while it was off and not drained, a job that a drain would end."""
         return any(job.state == "CONFIGURING" and not job.may_requeue for job in self.jobs_on(name))
 
     def why_pinned(self, name: str) -> str:
-        berth, node = self.berths[name], self.picture.nodes.get(name)
+        """Return why the node must not be stopped, or "" if it may be."""
+        node, in_slurm = self.nodes[name], self.snapshot.nodes.get(name)
         if self.is_released:
             return "handed back to Slurm"
-        if node and node.is_admins:
-            return f"an administrator has taken it out of Slurm's service ({node.reason or 'maintenance'})"
-        if held := [each.name for each in self.picture.reservations if name in each.nodes and not each.is_fixed]:
+        if in_slurm and in_slurm.is_admins:
+            return f"an administrator has taken it out of Slurm's service ({in_slurm.reason or 'maintenance'})"
+        if held := [each.name for each in self.snapshot.reservations if name in each.nodes and not each.is_fixed]:
             return f"Slurm would take it out of the reservation {held[0]}"
-        if not berth.is_linked:
+        if not node.is_connected:
             return "its agent does not answer"
-        if berth.newcomers and self.strangers(name):
+        if node.new_jobs and self.unknown_jobs(name):
             return "it has a job that is not known yet"
-        return berth.pinned or why_kept(self.jobs_on(name))
+        return node.pinned or why_not_evictable(self.jobs_on(name))
 
     def jobs_on(self, name: str) -> list[SlurmJob]:
-        return self.picture.on_node.get(name, [])
+        return self.snapshot.on_node.get(name, [])
 
-    def strangers(self, name: str) -> set[int]:
-        """Jobs that the node runs, and that have started since the last look at Slurm."""
-        berth = self.berths[name]
-        return (berth.newcomers.keys() & berth.jobs.keys()) - {job.id for job in self.jobs_on(name)}
+    def unknown_jobs(self, name: str) -> set[int]:
+        """Return the jobs that the node runs, and that have started since the last poll of Slurm."""
+        node = self.nodes[name]
+        return (node.new_jobs.keys() & node.jobs.keys()) - {job.id for job in self.jobs_on(name)}
 
-    def _up(self, name: str, tell: bool = True) -> None:
-        berth = self.berths[name]
-        berth.is_up, berth.leave, berth.reason = True, None, ""
-        berth.is_told = berth.is_expected = berth.is_empty = berth.has_worked = False
-        if tell:
-            self._tell(name)
+    def seconds_asleep(self) -> dict[int, float]:
+        """Return for how long each job has slept, on the node where it slept most."""
+        found: dict[int, float] = {}
+        for node in self.nodes.values():
+            for id, seconds in node.jobs.items():
+                found[id] = max(seconds, found.get(id, 0.0))
+        return found
 
-    def _tell(self, name: str) -> None:
-        berth = self.berths[name]
-        if not berth.is_told and not berth.is_rented:
-            self.calls.append(partial(self._news, name, "running"))
-        berth.is_told = True
+    def _set_up(self, name: str, announce: bool = True) -> None:
+        node = self.nodes[name]
+        node.is_up, node.departure, node.stop_reason = True, None, None
+        node.is_announced = node.is_expected = node.is_vacated = node.was_in_service = False
+        if announce:
+            self._announce(name)
 
-    def _down(self, name: str) -> None:
-        berth = self.berths[name]
-        berth.is_up, berth.duty = False, 0.0
-        if not berth.is_rented:
-            self.calls.append(partial(self._news, name, "stopped"))
+    def _announce(self, name: str) -> None:
+        node = self.nodes[name]
+        if not node.is_announced and not node.is_rented:
+            self.callbacks.append(partial(self.on_node_state, name, "running"))
+        node.is_announced = True
 
-    def _judge_silent(self, name: str, berth: ManagedNode, now: float) -> None:
-        """A node whose slurmd answers is on and draws power, even if its agent cannot be reached."""
-        node = None if self.is_away else self.picture.nodes.get(name)
-        if node and node.answers and not node.is_ours:
-            if not berth.is_up:
-                self._up(name)
-        elif berth.is_up and (node or now > berth.since + self.lost_seconds):
-            self._down(name)
+    def _set_down(self, name: str) -> None:
+        node = self.nodes[name]
+        node.is_up, node.duty = False, 0.0
+        if not node.is_rented:
+            self.callbacks.append(partial(self.on_node_state, name, "stopped"))
 
-    def _watch_slurmd(self, name: str, berth: ManagedNode, now: float) -> None:
-        node = self.picture.nodes.get(name)
-        if not berth.is_up or berth.has_worked:
+    def _follow_without_agent(self, name: str, node: ManagedNode, now: float) -> None:
+        """Count a node as up while its slurmd answers: it draws power, even if its agent cannot be reached."""
+        in_slurm = None if self.is_stale else self.snapshot.nodes.get(name)
+        if in_slurm and in_slurm.answers and not in_slurm.is_ours:
+            if not node.is_up:
+                self._set_up(name)
+        elif node.is_up and (in_slurm or now > node.since + self.lost_seconds):
+            self._set_down(name)
+
+    def _await_slurmd(self, name: str, node: ManagedNode, now: float) -> None:
+        in_slurm = self.snapshot.nodes.get(name)
+        if not node.is_up or node.was_in_service:
             return
-        if self.is_away or node is None:
-            self._tell(name)
-        elif node.takes_jobs or node.is_admins:
-            self._tell(name)
-            berth.has_worked, berth.failures, berth.aside_until = True, 0, -math.inf
-        elif now > max(berth.since + REGISTER_SECONDS, berth.aside_until):
-            berth.aside_until = now + min(FIRST_RETRY_SECONDS * 2 ** min(berth.failures, 10), LAST_RETRY_SECONDS)
-            berth.failures += 1
-            self._tell(name)
+        if self.is_stale or in_slurm is None:
+            self._announce(name)
+        elif in_slurm.takes_jobs or in_slurm.is_admins:
+            self._announce(name)
+            node.was_in_service, node.failures, node.retry_at = True, 0, -math.inf
+        elif now > max(node.since + REGISTER_SECONDS, node.retry_at):
+            node.retry_at = now + backoff_delay(node.failures, FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS)
+            node.failures += 1
+            self._announce(name)
 
-    def _leave(self, name: str, berth: ManagedNode, leave: Departure, now: float) -> None:
-        node = self.picture.nodes.get(name)
-        if leave.jobs is None:
-            is_sealed = not self.is_away and (node is None or "drain" in node.flags or node.is_admins)
-            if not is_sealed and now < leave.check_by:
+    def _depart(self, name: str, node: ManagedNode, departure: Departure, now: float) -> None:
+        in_slurm = self.snapshot.nodes.get(name)
+        if departure.jobs is None:
+            is_drained = not self.is_stale and (in_slurm is None or "drain" in in_slurm.flags or in_slurm.is_admins)
+            if not is_drained and now < departure.check_by:
                 return
-            jobs = self.jobs_on(name)
-            if berth.is_linked and not berth.is_rented and self.why_pinned(name):
-                self._up(name)
+            if node.is_connected and not node.is_rented and self.why_pinned(name):
+                self._set_up(name)
                 return
-            leave.jobs = {job.id for job in jobs}
-            for job in jobs:
+            departure.jobs = {job.id for job in self.jobs_on(name)}
+            for job in self.jobs_on(name):
                 if job.may_requeue:
-                    self.evict(job, leave.save_seconds, now)
-        is_saved = leave.jobs.isdisjoint(self.saves)
-        is_cleared = leave.jobs.isdisjoint(self.evictions) and not berth.jobs
-        if now >= leave.deadline or is_cleared or (self.is_away and is_saved):
-            self.calls += leave.done
-            berth.leave, berth.is_empty, berth.duty = None, True, 0.0
+                    self.evict(job, departure.checkpoint_seconds, now)
+        is_saved = departure.jobs.isdisjoint(self.checkpointing)
+        is_cleared = departure.jobs.isdisjoint(self.evictions) and not node.jobs
+        if now >= departure.deadline or is_cleared or (self.is_stale and is_saved):
+            self.callbacks += departure.on_done
+            node.departure, node.is_vacated, node.duty = None, True, 0.0
 
 
-def why_kept(jobs: Iterable[SlurmJob]) -> str:
-    """Why these jobs may not be evicted, if they may not."""
+def why_not_evictable(jobs: Iterable[SlurmJob]) -> str:
+    """Return why one of these jobs may not be evicted, or "" if all may be."""
     for job in jobs:
         if not job.may_requeue or job.leader:
             return f"job {job.label} cannot be requeued"

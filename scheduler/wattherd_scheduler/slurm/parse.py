@@ -1,4 +1,4 @@
-"""How Slurm writes amounts, times and lists."""
+"""Parsers for the way in which Slurm writes amounts, times, lists and constraints."""
 
 import re
 from collections import Counter
@@ -7,15 +7,16 @@ from functools import lru_cache
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40, "P": 1 << 50}
 
 
-def given(text: str) -> str:
+def optional(text: str) -> str:
+    """Return the text, or "" if it is one of Slurm's words for no value."""
     return "" if text in ("(null)", "N/A") else text
 
 
 @lru_cache(4096)
-def counts(text: str) -> tuple[tuple[str, int], ...]:
-    """Generic resources: `gpu:a100:2(S:0-1)` on a node; `gres:gpu:2` (22.05) or `gres/gpu=2` (24.11) in a job."""
+def gres(text: str) -> tuple[tuple[str, int], ...]:
+    """Parse generic resources: a node's `gpu:a100:2(S:0-1)`, a job's `gres:gpu:2` (22.05) or `gres/gpu=2` (24.11)."""
     found: Counter[str] = Counter()
-    for entry in filter(None, re.sub(r"\([^)]*\)|gres[:/]|:no_consume", "", given(text)).split(",")):
+    for entry in filter(None, re.sub(r"\([^)]*\)|gres[:/]|:no_consume", "", optional(text)).split(",")):
         parts = re.split("[:=]", entry)
         amount = re.fullmatch(r"([0-9]+)([KMGTP]?)", parts[-1].upper()) if len(parts) > 1 else None
         parts = parts[:-1] if amount else parts
@@ -25,13 +26,13 @@ def counts(text: str) -> tuple[tuple[str, int], ...]:
 
 
 def megabytes(resources: str) -> int:
-    """The memory in a list such as `cpu=4,mem=1.50G,node=2`."""
+    """Return the memory in a list such as `cpu=4,mem=1.50G,node=2`."""
     found = re.search(r"(?:^|,)mem=([0-9.]+)([KMGTP]?)", resources)
     return round(float(found[1]) * _UNITS[found[2] or "M"] / _UNITS["M"]) if found else 0
 
 
 def seconds(text: str) -> int | None:
-    """`1-02:03:04` or `3:04`. None for UNLIMITED and its like, and for the year that Slurm gives such a running job."""
+    """Parse `1-02:03:04` or `3:04`. Return None for no limit, which Slurm shows as a year once the job runs."""
     found = re.fullmatch(r"(?:(?:([0-9]+)-)?([0-9]+):)?([0-9]+):([0-9]+)", text)
     if not found or text == "365-00:00:00":
         return None
@@ -40,20 +41,20 @@ def seconds(text: str) -> int | None:
 
 
 def indices(text: str) -> tuple[range, ...]:
-    """An array's `1,3,10-20:2`, without its `%` part."""
+    """Parse an array's `1,3,10-20:2`, without its `%` part."""
     parts = re.findall(r"([0-9]+)(?:-([0-9]+)(?::([0-9]+))?)?", text)
     return tuple(range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in parts)
 
 
 def exit_status(text: str) -> int:
-    """As a shell gives it, from a wait status (22.05) or from `code:signal` (24.11)."""
+    """Return the exit status as a shell gives it, from a wait status (22.05) or from `code:signal` (24.11)."""
     code, found, signal = text.partition(":")
     status, number = (int(code), int(signal)) if found else (int(code) >> 8 & 255, int(code) & 127)
     return 128 + number if number else status
 
 
 def satisfies(constraint: str, features: frozenset[str]) -> bool:
-    """Whether a node could serve a job with this `--constraint`.
+    """Return whether a node could serve a job with this `--constraint`.
 
     Where the job wants different features on different nodes, as in `[a*2&b*4]`, a node with any of them could.
     """
@@ -68,9 +69,10 @@ def satisfies(constraint: str, features: frozenset[str]) -> bool:
             outer.append((value, operator))
             value, operator = True, "&"
         else:
-            has = token.lstrip("!") in features
-            operand = has != token.startswith("!")
             if token in ")]":
-                operand, (value, operator) = value, outer.pop() if outer else (True, "&")
-            value = value or operand if operator == "|" else value and operand  # Slurm reads from left to right
+                operand = value
+                value, operator = outer.pop() if outer else (True, "&")
+            else:
+                operand = token.lstrip("!") not in features if token.startswith("!") else token in features
+            value = (value or operand) if operator == "|" else (value and operand)  # Slurm has no precedence
     return value

@@ -1,4 +1,4 @@
-"""The thread that talks to Slurm: it looks, tells Slurm what it must know, and keeps the jobs' records."""
+"""The thread that talks to Slurm: it takes a snapshot, sends the changes that are due, and records the jobs."""
 
 import logging
 import sqlite3
@@ -9,196 +9,209 @@ from pathlib import Path
 
 from wattherd_scheduler.api.cloud import CloudJob, Placement
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
-from wattherd_scheduler.slurm import cloud, demand, orders, reconcile, time_limits
-from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError, SlurmUnreachable
+from wattherd_scheduler.slurm import cloud, demand, reconcile, time_limits
+from wattherd_scheduler.slurm.commands import (
+    ScontrolCall,
+    SlurmClient,
+    SlurmError,
+    SlurmPermissionError,
+    SlurmUnreachable,
+)
 from wattherd_scheduler.slurm.lifecycle import NodeLifecycle
+from wattherd_scheduler.slurm.orders import ClusterInfo, job_duties
 from wattherd_scheduler.slurm.snapshot import ClusterSnapshot, take_snapshot
 from wattherd_scheduler.slurm.store import SlurmStore
-from wattherd_scheduler.slurm.wants import Matcher
 from wattherd_scheduler.ssh import SshNode
+from wattherd_scheduler.util.worker import Worker
 
 log = logging.getLogger(__name__)
-RELEASED = "slurm-released"
-"""While this file is in the engine's folder, the nodes are Slurm's."""
+RELEASED_FILE = "slurm-released"
+"""While this file is in the engine's folder, the nodes are handed back to Slurm."""
 _CONFIG_SECONDS = 600.0
-_HURRIED_SHARE = 0.1
-"""Of `poll_seconds`: the least pause between looks, however much happens."""
-_MOST_REQUEUES = 2000
+_MIN_PAUSE_SHARE = 0.1
+"""However much happens, the pause between polls is at least this share of `poll_seconds`."""
+_MAX_REQUEUES = 2000
 
 
 class SlurmPoller:
-    ledger: SlurmStore
+    """Polls Slurm. Other threads replace and read its public attributes whole; `lock` guards the lifecycle."""
+
+    store: SlurmStore
 
     def __init__(
         self,
         folder: Path,
-        slurm: SlurmClient,
-        keeper: NodeLifecycle,
+        options: EngineOptions,
+        lifecycle: NodeLifecycle,
         lock: threading.RLock,
-        changed: Callable[[], None],
+        on_change: Callable[[], None],
     ) -> None:
-        self.slurm, self.keeper = slurm, keeper
+        self.options, self.lifecycle = options, lifecycle
         self.specs: Mapping[str, NodeSpec] = {}
-        self.options = EngineOptions()
-        self.are_nodes_off = False
         self.watts: Mapping[str, float] = {}
-        self.power_reason = ""
-        self.waiting = demand.Waiting()
+        self.power_reason = self.alarm = ""
+        self.placements: Mapping[str, Placement] = {}
+        self.cluster = ClusterInfo()
+        self.are_nodes_off = False
+        self.pending = demand.PendingWork()
         self.duties: Mapping[int, float] = {}
+        self.granted: Mapping[int, int] = {}
+        """These jobs' time limits have been raised by so many minutes."""
         self.cloud_jobs: Sequence[CloudJob] = ()
-        self.courses: Mapping[str, Placement] = {}
-        self.facts = orders.Facts()
-        self.trouble = ""
-        self._released, self._lock, self._changed = folder / RELEASED, lock, changed
-        self._credits: dict[int, time_limits.TimeLimit] = {}
-        self._ours: Sequence[str] = ()
+        self._released, self._lock, self._on_change = folder / RELEASED_FILE, lock, on_change
+        self._limits: dict[int, time_limits.TimeLimit] = {}
+        self._our_nodes: Sequence[str] = ()
         self._homes: dict[int, cloud.Home] = {}
         self._addresses: dict[str, str] = {}
         self._config_due = 0.0
-        self._hurry = threading.Event()
-        self._closed = False
-        self._thread = threading.Thread(target=self._run, name="slurm", daemon=True)
+        self._worker = Worker("slurm", self.step)
 
-    def open(self, ledger: SlurmStore) -> None:
-        self.ledger = ledger
-        self.facts = orders.Facts(*ledger.fact("cluster", ()))
-        self._credits = {id: time_limits.TimeLimit(*minutes) for id, *minutes in ledger.fact("credits", ())}
-        self._ours = ledger.fact("ours", ())
-        self._homes = {id: cloud.Home(*home) for id, *home in ledger.fact("homes", ())}
-        self.keeper.is_released = self._released.exists()
-        self._thread.start()
+    @property
+    def slurm(self) -> SlurmClient:
+        return SlurmClient(self.options.slurm)
 
-    def hurry(self) -> None:
-        self._hurry.set()
+    def start(self) -> None:
+        """Load the saved state from `store`, and start polling."""
+        store = self.store
+        self.cluster = ClusterInfo(*store.load_state("cluster"))
+        self._limits = {id: time_limits.TimeLimit(asked, given) for id, asked, given in store.load_state("credits")}
+        self._homes = {id: cloud.Home(partitions, excluded) for id, partitions, excluded in store.load_state("homes")}
+        self._our_nodes = store.load_state("ours")
+        self.lifecycle.is_released = self._released.exists()
+        self._worker.start()
+
+    def poll_soon(self) -> None:
+        self._worker.wake()
 
     def close(self) -> None:
-        self._closed = True
-        self._hurry.set()
-        self._thread.join(1.0)
+        self._worker.stop(1.0)
 
-    def _run(self) -> None:
-        while not self._closed:
-            self._hurry.clear()
-            began = time.monotonic()
-            try:
-                self.trouble = " ".join(self.round())
-            except SlurmError as error:
-                self.keeper.is_away, self._config_due, self._addresses = True, 0.0, {}
-                self.trouble = f"Slurm cannot be read: {error}. The limits are still held, and no node is woken."
-            except Exception as error:
-                log.exception("the look at Slurm failed, and will be tried again")
-                self.keeper.is_away, self.trouble = True, f"Slurm cannot be read: {error!r}. The host's log has more."
-            self._changed()
-            period = self.slurm.options.poll_seconds
-            time.sleep(min(period, max(period * _HURRIED_SHARE, time.monotonic() - began)))
-            if not self.keeper.is_away:
-                self._hurry.wait(began + period - time.monotonic())
-            else:
-                time.sleep(max(0.0, began + period - time.monotonic()))
+    def step(self) -> float:
+        """Poll once, wait out the pause that `poll_soon` may not shorten, and return the rest of the period."""
+        began, period = time.monotonic(), self.options.slurm.poll_seconds
+        try:
+            self.alarm = " ".join(self.poll())
+        except SlurmError as error:
+            self.lifecycle.is_stale, self._config_due, self._addresses = True, 0.0, {}
+            self.alarm = f"Slurm cannot be read: {error}. The limits are still held, and no node is woken."
+        except Exception as error:
+            log.exception("the poll of Slurm failed, and will be tried again")
+            self.lifecycle.is_stale, self.alarm = True, f"Slurm cannot be read: {error!r}. The host's log has more."
+        self._on_change()
+        spent = time.monotonic() - began
+        shortest = period - spent if self.lifecycle.is_stale else 0.0
+        time.sleep(min(period, max(period * _MIN_PAUSE_SHARE, spent, shortest)))
+        return began + period - time.monotonic()
 
-    def round(self) -> list[str]:
-        """Returns what a person should know. Raises SlurmError if Slurm gives no answer."""
-        keeper = self.keeper
-        keeper.is_released = self._released.exists()
+    def poll(self) -> list[str]:
+        """Poll Slurm, and return the warnings for a person. Raise `SlurmError` if Slurm gives no answer."""
+        lifecycle, slurm = self.lifecycle, self.slurm
+        lifecycle.is_released = self._released.exists()
         if time.monotonic() >= self._config_due:
-            config = self.slurm.config()
-            scontrol = str(self.slurm.options.bin / "scontrol") if self.slurm.options.bin else "scontrol"
-            self.facts = orders.Facts(config["ClusterName"], config.get("SlurmdPidFile", ""), scontrol)
+            conf = slurm.config()
+            self.cluster = ClusterInfo(conf["ClusterName"], conf.get("SlurmdPidFile", ""), slurm.path_of("scontrol"))
             self._config_due = time.monotonic() + _CONFIG_SECONDS
         began = time.monotonic()
-        picture = take_snapshot(self.slurm, self._ours)
-        self._ours = [name for name, node in picture.nodes.items() if node.is_ours]
+        snapshot = take_snapshot(slurm, self._our_nodes)
+        self._our_nodes = [name for name, node in snapshot.nodes.items() if node.is_ours]
         now = time.monotonic()
         with self._lock:
-            keeper.see(picture, began)
-            keeper.advance(now)
-            wishes, requeues = keeper.wishes(), keeper.requeues(now)
-            asleep, self.duties = orders.asleep(keeper), orders.duties(keeper)
-        # Straight after the look, so that an administrator's word has little time to come in between.
-        calls = reconcile.updates(picture, wishes)
-        calls += [("requeue", ",".join(requeues[:_MOST_REQUEUES]))] if requeues else []
-        troubles = self._tell([*self._new_addresses(), *calls])
-        if any("power_down" in picture.nodes[name].flags for name in self._ours):
-            self.hurry()  # Slurm is about to drop their drain
-        self._match(picture, asleep, now)
-        self._credits, extensions = time_limits.settle(picture, asleep, self.duties, self._credits)
-        granted = {id: given - asked for id, (asked, given) in self._credits.items() if given > asked}
-        self.facts = self.facts._replace(granted=granted)
-        self._homes, courses = cloud.steer(picture, self.courses, self._homes)
-        troubles += self._record(picture, asleep)
-        troubles += self._tell([*extensions, *courses], hurry=False)
-        return troubles + self._notices(picture, now)
+            lifecycle.update(snapshot, began)
+            lifecycle.tick(now)
+            desired, requeues = lifecycle.desired_states(), lifecycle.requeues(now)
+            asleep, self.duties = lifecycle.seconds_asleep(), job_duties(lifecycle)
+        # These follow the snapshot at once, so that an administrator has little time to change a node in between.
+        warnings = self._send([*self._new_addresses(), *reconcile.updates(snapshot, desired)], for_nodes=True)
+        if requeues:
+            warnings = self._send([("requeue", ",".join(requeues[:_MAX_REQUEUES]))], poll_again=True) or warnings
+        if any("power_down" in snapshot.nodes[name].flags for name in self._our_nodes):
+            self.poll_soon()  # Slurm is about to drop their drain
+        self._match_pending(snapshot, asleep, now)
+        self._limits, limit_calls = time_limits.adjust(snapshot, asleep, self.duties, self._limits)
+        self.granted = {id: given - asked for id, (asked, given) in self._limits.items() if given > asked}
+        self._homes, placement_calls = cloud.apply_placements(snapshot, self.placements, self._homes)
+        warnings += self._record(snapshot, asleep)
+        warnings += self._send([*limit_calls, *placement_calls])
+        return warnings + self._node_warnings(snapshot, now)
 
-    def _match(self, picture: ClusterSnapshot, asleep: Mapping[int, float], now: float) -> None:
+    def _match_pending(self, snapshot: ClusterSnapshot, asleep: Mapping[int, float], now: float) -> None:
+        """Work out which nodes the pending jobs want, and how the cloud planner is to see its jobs."""
         with self._lock:
-            specs, berths, usable = self.specs, dict(self.keeper.berths), demand.usable(self.keeper, now)
-        open_names = [name for name in usable if berths[name].is_up and picture.nodes[name].takes_jobs]
+            specs, nodes, usable = self.specs, dict(self.lifecycle.nodes), demand.usable_nodes(self.lifecycle, now)
+        open_names = [name for name in usable if nodes[name].is_up and snapshot.nodes[name].takes_jobs]
         self.are_nodes_off = len(open_names) < len(usable)
-        matcher = Matcher(picture, {name: specs[name].cores for name in usable}, open_names)
-        speeds = {name: specs[name].speed * (b.is_rented or b.duty) for name, b in berths.items() if b.is_up}
-        coming = {name for name in usable if berths[name].is_expected}
-        jobs = cloud.describe(self.keeper, matcher, self._homes, speeds, coming, asleep, self._credits)
-        self.cloud_jobs = [self._with_its_past(job) for job in jobs]
-        homesick = cloud.homesick(picture, [name for name, berth in berths.items() if berth.is_rented], self._homes)
-        self.waiting = demand.waiting(picture, matcher, self.waiting, now, homesick)
-        self._changed()
+        matcher = demand.Matcher(snapshot, {name: specs[name].cores for name in usable}, open_names)
+        speeds = {name: specs[name].speed * (1 if n.is_rented else n.duty) for name, n in nodes.items() if n.is_up}
+        coming = {name for name in usable if nodes[name].is_expected}
+        jobs = cloud.describe(self.lifecycle, matcher, self._homes, speeds, coming, asleep, self._limits)
+        self.cloud_jobs = [self._add_earlier_runs(job) for job in jobs]
+        returnable = cloud.returnable(snapshot, [name for name, node in nodes.items() if node.is_rented], self._homes)
+        wants = matcher.wants([*demand.startable(snapshot), *returnable], snapshot.taken)
+        promised = {name: self.pending.promised.get(name, now) for name in matcher.promised()}
+        self.pending = demand.PendingWork(wants, promised)
+        self._on_change()
 
-    def _with_its_past(self, job: CloudJob) -> CloudJob:
-        """Slurm knows only a job's account and its present run."""
+    def _add_earlier_runs(self, job: CloudJob) -> CloudJob:
+        """Add the job's owner and earlier runs from the store. Slurm knows only its account and its present run."""
         query = "SELECT owner, sum(earlier_seconds), min(earlier_seconds) FROM jobs JOIN tasks USING (job)"
-        owner, total, least = self.ledger.query(f"{query} WHERE job = ? AND tasks.ended IS NULL", int(job.id))[0]
+        owner, total, least = self.store.query(f"{query} WHERE job = ? AND tasks.ended IS NULL", int(job.id))[0]
         if owner and job.movable and job.seconds:
             job = job._replace(seconds=max(0.0, job.seconds - total), task_seconds=max(0.0, job.task_seconds - least))
         return job._replace(owner=owner or job.owner)
 
-    def _new_addresses(self) -> list[tuple[str, ...]]:
-        """A rented node has another address each time."""
+    def _new_addresses(self) -> list[ScontrolCall]:
+        """Return the calls that tell Slurm the addresses of rented nodes, which change with each instance."""
         logins = ((spec.name, spec.transport) for spec in self.specs.values() if spec.rented)
         known, self._addresses = self._addresses, {n: t.login.address for n, t in logins if isinstance(t, SshNode)}
         fresh = self._addresses.items() - known.items()
         return [("update", f"NodeName={name}", f"NodeAddr={address}") for name, address in fresh]
 
-    def _tell(self, calls: Sequence[tuple[str, ...]], hurry: bool = True) -> list[str]:
-        """Slurm refuses a whole call if one of its jobs has just ended; the next round asks for what is left."""
-        troubles = []
+    def _send(self, calls: Sequence[ScontrolCall], for_nodes: bool = False, poll_again: bool = False) -> list[str]:
+        """Make the calls, and return at most one warning.
+
+        Slurm refuses a whole call if one of its jobs has just ended. That is no cause for a warning: the next poll asks
+        for what is left.
+        """
+        warnings = []
         for call in calls:
-            if self._closed:
+            if self._worker.stopped:
                 break
             try:
                 self.slurm.run("scontrol", *call)
             except SlurmUnreachable:
                 raise
+            except SlurmPermissionError as error:
+                warnings = [f"Slurm refused a change: {error}. Run the host as root or as Slurm's administrator."]
             except SlurmError as error:
-                log.debug("scontrol %s: %s", " ".join(call)[:200], error)
-                if any(sign in str(error).lower() for sign in ("permission", "invalid user", "not permitted")):
-                    troubles = [f"Slurm refused a change: {error}. Run the host as root or as Slurm's administrator."]
-                elif call[1].startswith("NodeName"):
-                    troubles = [f"Slurm refused {call[2]}: {error}. `wattherd check` finds the cause."]
+                command = " ".join(("scontrol", *call))[:200]
+                log.debug("%s: %s", command, error)
+                if for_nodes:
+                    warnings = [f"Slurm refused `{command}`: {error}. `wattherd check` finds the cause."]
             else:
-                if hurry:
-                    self.hurry()
-        return troubles
+                if for_nodes or poll_again:
+                    self.poll_soon()
+        return warnings
 
-    def _record(self, picture: ClusterSnapshot, asleep: Mapping[int, float]) -> list[str]:
+    def _record(self, snapshot: ClusterSnapshot, asleep: Mapping[int, float]) -> list[str]:
         try:
-            self.ledger.remember("cluster", self.facts[:3])
-            self.ledger.remember("credits", [[id, *minutes] for id, minutes in self._credits.items()])
-            self.ledger.remember("homes", [[id, *home] for id, home in self._homes.items()])
-            self.ledger.remember("ours", sorted(self._ours))
-            self.ledger.follow(picture, asleep, self.watts, self.options.keep_days)
+            self.store.save_state("cluster", self.cluster)
+            self.store.save_state("credits", [(id, each.asked, each.given) for id, each in self._limits.items()])
+            self.store.save_state("homes", [(id, home.partitions, home.excluded) for id, home in self._homes.items()])
+            self.store.save_state("ours", sorted(self._our_nodes))
+            self.store.record(snapshot, asleep, self.watts, self.options.keep_days)
         except (sqlite3.Error, OSError) as error:
             return [f"The records of Slurm's jobs cannot be written ({error}); free some of the host's disk."]
         return []
 
-    def _notices(self, picture: ClusterSnapshot, now: float) -> list[str]:
-        notices = []
-        if self.keeper.is_released:
-            notices.append("The nodes are handed back to Slurm, so no limit is held; `wattherd slurm take` ends that.")
-        if unknown := [name for name, spec in self.specs.items() if name not in picture.nodes and not spec.rented]:
-            notices.append(f"Slurm has no node {_some(unknown)} in any partition; correct [[nodes]] or slurm.conf.")
-        if aside := [name for name, berth in self.keeper.berths.copy().items() if now < berth.aside_until]:
-            notices.append(f"The slurmd of {_some(aside)} does not register; check it. The node is tried again later.")
-        return notices
+    def _node_warnings(self, snapshot: ClusterSnapshot, now: float) -> list[str]:
+        warnings = []
+        if self.lifecycle.is_released:
+            warnings.append("The nodes are handed back to Slurm, so no limit is held; `wattherd slurm take` ends that.")
+        if unknown := [name for name, spec in self.specs.items() if name not in snapshot.nodes and not spec.rented]:
+            warnings.append(f"Slurm has no node {_some(unknown)} in any partition; correct [[nodes]] or slurm.conf.")
+        if failed := [name for name, node in self.lifecycle.nodes.copy().items() if now < node.retry_at]:
+            warnings.append(f"The slurmd of {_some(failed)} does not register; check it. It is retried later.")
+        return warnings
 
 
 def _some(names: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""What Slurm must be told so that its view of each node matches the node's. Pure.
+"""Works out the `scontrol` calls that bring Slurm's state of each node to the desired one. It is pure.
 
 Every step is worked out afresh from what Slurm shows, so one that was lost or ignored is simply asked for again.
 
@@ -11,66 +11,71 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from wattherd_scheduler.slurm.nodes import MARK, POWER, SlurmNode
-from wattherd_scheduler.slurm.snapshot import ClusterSnapshot
+from wattherd_scheduler.slurm.commands import ScontrolCall
+from wattherd_scheduler.slurm.snapshot import POWER_FLAGS, REASON_PREFIX, ClusterSnapshot, SlurmNode
 from wattherd_scheduler.util.hostlist import compress
 
-MOST_REASONS = 3
-"""In one round. Each takes a call, so the other nodes share a general one."""
-GENERAL = f"{MARK}off to save power"
+MAX_REASONS = 3
+"""One poll sets at most so many different reasons. Each takes a call, so the other nodes share a general one."""
+GENERAL_REASON = f"{REASON_PREFIX}off to save power"
 _ORDER = ("DOWN", "RESUME", "DRAIN", "POWER_DOWN")
 
 
 class DesiredState(NamedTuple):
-    state: Literal["on", "closed", "off"]
+    state: Literal["on", "drained", "off"]
     reason: str = ""
-    is_empty: bool = False
+    is_vacated: bool = False
     """Its jobs have been requeued, so whatever Slurm still waits for on it has gone with the power."""
 
 
-def steps(node: SlurmNode, wish: DesiredState, has_jobs: bool) -> list[tuple[str, str]]:
-    """States to ask for, in order, each with its reason."""
+def steps(node: SlurmNode, desired: DesiredState, has_jobs: bool) -> list[tuple[str, str]]:
+    """Return the states to ask for, in order, each with its reason."""
     is_drained = "drain" in node.flags
     if node.is_admins:
         # Slurm drops a drain when it begins the power-down that wattherd asked for, even one made in between.
-        was_dropped = wish.state == "off" and "powering_down" in node.flags and not is_drained and node.base != "down"
+        was_dropped = (
+            desired.state == "off" and "powering_down" in node.flags and not is_drained and node.base != "down"
+        )
         return [("DRAIN", node.reason)] if was_dropped else []
-    if wish.state == "on":
+    if desired.state == "on":
         if node.answers:
             return [("RESUME", "")] if is_drained or node.base == "down" else []
-        is_exposed = not is_drained and not has_jobs and not node.flags.isdisjoint(("powering_down", "powered_down"))
-        return [("DRAIN", f"{MARK}starting")] if is_exposed else []
-    reason = (MARK + wish.reason)[:200] if wish.reason else node.reason if node.is_ours else GENERAL
+        could_get_job = not is_drained and not has_jobs and not node.flags.isdisjoint(("powering_down", "powered_down"))
+        return [("DRAIN", f"{REASON_PREFIX}starting")] if could_get_job else []
+    present_reason = node.reason if node.is_ours else GENERAL_REASON
+    reason = (REASON_PREFIX + desired.reason)[:200] if desired.reason else present_reason
     drain = [] if is_drained and node.reason == reason else [("DRAIN", reason)]
-    if wish.state == "closed" or has_jobs or ("completing" in node.flags and not wish.is_empty):
+    if desired.state == "drained" or has_jobs or ("completing" in node.flags and not desired.is_vacated):
         return drain
     if node.base in ("down", "unknown") or "completing" in node.flags or "powering_up" in node.flags:
         # Only an idle node powers down, and `idle*`, which this leaves, takes no job.
         again = [] if "powered_down" in node.flags else [("POWER_DOWN", "")]
-        return [("DOWN", GENERAL), ("RESUME", ""), ("DRAIN", reason), *again]
-    return drain if node.flags & POWER else [*drain, ("POWER_DOWN", "")]
+        return [("DOWN", GENERAL_REASON), ("RESUME", ""), ("DRAIN", reason), *again]
+    return drain if node.flags & POWER_FLAGS else [*drain, ("POWER_DOWN", "")]
 
 
-def updates(picture: ClusterSnapshot, wishes: Mapping[str, DesiredState]) -> list[tuple[str, ...]]:
-    """The arguments of each `scontrol` call. Their number does not grow with the nodes'."""
+def updates(snapshot: ClusterSnapshot, desired_states: Mapping[str, DesiredState]) -> list[ScontrolCall]:
+    """Return the `scontrol` calls for all nodes. Their number does not grow with the nodes'."""
     asked: dict[tuple[str, str], list[str]] = defaultdict(list)
     known: dict[tuple[SlurmNode, DesiredState, bool], list[tuple[str, str]]] = {}
-    for name, wish in wishes.items():
-        if node := picture.nodes.get(name):
-            case = (node, wish, name in picture.on_node)
+    for name, desired in desired_states.items():
+        if node := snapshot.nodes.get(name):
+            case = (node, desired, name in snapshot.on_node)
             for step in known[case] if case in known else known.setdefault(case, steps(*case)):
                 asked[step].append(name)
-    ours = [step for step in asked if step[0] == "DRAIN" and step[1].startswith(MARK) and step[1] != GENERAL]
-    for step in sorted(ours, key=lambda step: -len(asked[step]))[MOST_REASONS:]:
-        names = asked.pop(step)
-        if bare := [name for name in names if not _is_marked(picture.nodes[name])]:
-            asked["DRAIN", GENERAL] += bare
-    return [
-        ("update", f"NodeName={compress(asked[state, reason])}", f"State={state}", *[f"Reason={reason}"] * bool(reason))
-        for state, reason in sorted(asked, key=lambda step: _ORDER.index(step[0]))
+    ours = [
+        step for step in asked if step[0] == "DRAIN" and step[1].startswith(REASON_PREFIX) and step[1] != GENERAL_REASON
     ]
+    for step in sorted(ours, key=lambda step: -len(asked[step]))[MAX_REASONS:]:
+        names = asked.pop(step)
+        if bare := [name for name in names if not _can_keep_reason(snapshot.nodes[name])]:
+            asked["DRAIN", GENERAL_REASON] += bare
+    calls: list[ScontrolCall] = []
+    for state, reason in sorted(asked, key=lambda step: _ORDER.index(step[0])):
+        call = ("update", f"NodeName={compress(asked[state, reason])}", f"State={state}")
+        calls.append((*call, f"Reason={reason}") if reason else call)
+    return calls
 
 
-def _is_marked(node: SlurmNode) -> bool:
-    """It can keep its old reason until a later round."""
+def _can_keep_reason(node: SlurmNode) -> bool:
     return node.is_ours and "drain" in node.flags and node.base == "idle" and "completing" not in node.flags

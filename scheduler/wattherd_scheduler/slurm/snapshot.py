@@ -1,26 +1,200 @@
-"""All that one look at Slurm shows. It takes two commands whatever the cluster's size, and a third for reservations."""
+"""A snapshot of Slurm's nodes, jobs and reservations, parsed from `sinfo`, `squeue` and `scontrol`.
 
+Taking one needs two commands whatever the cluster's size, and a third if there are reservations.
+"""
+
+import math
+import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
-from wattherd_scheduler.slurm import nodes, queue
+from wattherd_scheduler.slurm import parse
 from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
-from wattherd_scheduler.slurm.nodes import Reservation, SlurmNode
-from wattherd_scheduler.slurm.queue import ON_NODES, SlurmJob
+from wattherd_scheduler.slurm.parse import optional
+from wattherd_scheduler.util.hostlist import expand
+
+REASON_PREFIX = "wattherd: "
+"""This begins every reason that wattherd gives a node, which tells them from an administrator's."""
+_NODE_COLUMNS = (
+    *("NodeList", "PartitionName", "Available", "OverSubscribe", "StateComplete", "CPUsState", "Memory", "AllocMem"),
+    *("Features", "Gres", "GresUsed", "Reason"),
+)
+_POWER_OFF_REASONS = ("Not responding", "Node unexpectedly rebooted", "ResumeTimeout reached")
+"""Slurm gives these reasons to a node that was merely off."""
+_SUFFIXES = {"*": "not_responding", "~": "powered_down", "#": "powering_up", "%": "powering_down", "!": "power_down"}
+_SUFFIXES |= {"$": "maintenance", "@": "reboot_requested", "^": "reboot_issued", "-": "planned"}
+_SPELLINGS = {"alloc": "allocated", "mix": "mixed", "unk": "unknown", "futr": "future", "power": "powered_down"}
+_SPELLINGS |= {"drained": "drain", "draining": "drain", "drng": "drain", "failing": "fail", "failg": "fail"}
+_SPELLINGS |= {"comp": "completing", "maint": "maintenance", "resv": "reserved", "inval": "invalid_reg"}
+_BASES = ("idle", "allocated", "mixed", "down", "unknown", "future", "error")
+_ADMIN_FLAGS = frozenset({"fail", "maintenance", "reboot_requested", "reboot_issued", "invalid_reg"})
+POWER_FLAGS = frozenset({"power_down", "powering_down", "powered_down", "powering_up"})
+_NEEDS_COLUMNS = (
+    *("Partition", "NumNodes", "NumCPUs", "MinCpus", "tres-alloc", "Feature", "tres-per-node", "tres-per-job"),
+    *("ReqNodes", "ExcNodes", "Reservation", "OverSubscribe"),
+)
+_JOB_COLUMNS = (
+    *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "State", "Reason", "Dependency", "PriorityLong", "Nice"),
+    *("UserID", "UserName", "Name", "Command", "Comment", "STDOUT", "WorkDir", "NodeList", "Requeue", "BatchFlag"),
+    *("RestartCnt", "TimeLimit", "TimeUsed", "SubmitTime", "StartTime", "EndTime", "exit_code", "Deadline"),
+    *("EligibleTime", *_NEEDS_COLUMNS),
+)
+ON_NODES = frozenset({"RUNNING", "CONFIGURING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING", "STAGE_OUT"})
+WAITING = frozenset({"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
+_WANTS_NODES = ("None", "Resources", "Priority", "ReqNodeNotAvail", "Nodes required", "NodeDown", "WaitingForSched")
+"""Any other reason, such as a hold, a licence or an account's limit, would outlast the waking of a node."""
+
+
+class SlurmNode(NamedTuple):
+    """A node as slurmctld sees it. `base` and `flags` are the two parts of its state."""
+
+    base: str
+    flags: frozenset[str]
+    reason: str = ""
+    cpus: int = 1
+    used_cpus: int = 0
+    memory_mb: int = 0
+    used_memory_mb: int = 0
+    features: frozenset[str] = frozenset()
+    gres: tuple[tuple[str, int], ...] = ()
+    """Each resource is counted under its name, and again under its name and type."""
+    used_gres: tuple[tuple[str, int], ...] = ()
+    partitions: frozenset[str] = frozenset()
+    """Only the partitions that are up are listed."""
+
+    @property
+    def is_ours(self) -> bool:
+        return self.reason.startswith(REASON_PREFIX)
+
+    @property
+    def is_admins(self) -> bool:
+        """Whether a person or a health check has taken it out of service."""
+        if self.flags & _ADMIN_FLAGS or self.base == "future":
+            return True
+        if self.is_ours:
+            return False
+        if "drain" in self.flags:
+            return True
+        is_out = self.base == "down" or "powering_down" in self.flags
+        return is_out and bool(self.reason) and not self.reason.startswith(_POWER_OFF_REASONS)
+
+    @property
+    def answers(self) -> bool:
+        """Whether, as far as slurmctld knows, its slurmd runs and it is not to be powered down."""
+        return (
+            self.base not in ("unknown", "future")
+            and "not_responding" not in self.flags
+            and not self.flags & POWER_FLAGS
+        )
+
+    @property
+    def takes_jobs(self) -> bool:
+        return self.answers and self.base != "down" and "drain" not in self.flags
+
+
+class Reservation(NamedTuple):
+    """A reservation that is in force."""
+
+    name: str
+    nodes: frozenset[str]
+    is_fixed: bool
+    """It keeps its nodes. In any other reservation, Slurm replaces a node that is drained."""
+
+
+class Needs(NamedTuple):
+    """What a job asks of each of `width` nodes."""
+
+    partitions: frozenset[str]
+    width: int = 1
+    cpus: int = 1
+    memory_mb: int = 0
+    gres: tuple[tuple[str, int], ...] = ()
+    constraint: str = ""
+    required: tuple[str, ...] = ()
+    excluded: tuple[str, ...] = ()
+    reservation: str = ""
+    is_exclusive: bool = False
+    total_cpus: int = 1
+
+
+class SlurmJob(NamedTuple):
+    """A job, one task of an array, or all of an array's tasks that are in the same state and have never run."""
+
+    id: int
+    """This is Slurm's own id, as in SLURM_JOB_ID."""
+    state: str
+    needs: Needs
+    array: int = 0
+    indices: tuple[range, ...] = ()
+    at_once: int = 0
+    leader: int = 0
+    """For a part of a heterogeneous job, this is the id of its first part."""
+    reason: str = "None"
+    dependency: str = ""
+    priority: int = 1
+    nice: int = 0
+    uid: int = 0
+    user: str = ""
+    name: str = ""
+    command: str = ""
+    tags: frozenset[str] = frozenset()
+    """These are the words of its comment, such as `checkpoint` or `cloud`."""
+    output: str = ""
+    folder: str = ""
+    nodes: tuple[str, ...] = ()
+    may_requeue: bool = True
+    restarts: int = 0
+    limit: int | None = None
+    used: int = 0
+    """`limit` and `used` are in seconds, and count the time asleep."""
+    submitted: float = 0.0
+    started: float | None = None
+    ended: float | None = None
+    exit_code: int = 0
+    deadline: float | None = None
+    eligible: float = 0.0
+    """It may not start before this time. Slurm gives `BeginTime` as the reason only at its next pass."""
+
+    @property
+    def tasks(self) -> int:
+        return sum(map(len, self.indices)) or 1
+
+    @property
+    def checkpoints(self) -> bool:
+        return "checkpoint" in self.tags
+
+    @property
+    def number(self) -> int:
+        """The id by which its owner knows the whole job or array."""
+        return self.array or self.id
+
+    @property
+    def label(self) -> str:
+        """Its name for `scontrol`: `12`, or `12_3` for a task of an array."""
+        return f"{self.array}_{self.indices[0][0]}" if self.indices else str(self.id)
+
+    def wants_nodes(self, now: float) -> bool:
+        """Return whether it waits for nothing but nodes."""
+        is_free = self.state == "PENDING" and self.priority > 0 and not self.dependency and self.eligible <= now
+        return is_free and self.reason.startswith(_WANTS_NODES)
 
 
 @dataclass(frozen=True)
 class ClusterSnapshot:
+    """All that one poll of Slurm shows."""
+
     nodes: dict[str, SlurmNode] = field(default_factory=dict)
     jobs: list[SlurmJob] = field(default_factory=list)
-    """Read after the nodes: a node that shows as drained has no job that is not here."""
+    """The jobs are read after the nodes, so a node that shows as drained has no job that is missing here."""
     exclusive: frozenset[str] = frozenset()
+    """These partitions give each job whole nodes."""
     reservations: tuple[Reservation, ...] = ()
     taken: float = 0.0
-    """When the look began, in seconds since the epoch."""
+    """The poll began at this time, in seconds since the epoch."""
 
     @cached_property
     def by_id(self) -> dict[int, SlurmJob]:
@@ -39,21 +213,159 @@ class ClusterSnapshot:
         return dict(found)
 
 
-def read_nodes(slurm: SlurmClient) -> tuple[dict[str, SlurmNode], frozenset[str]]:
+def take_snapshot(slurm: SlurmClient, ours: Iterable[str] = ()) -> ClusterSnapshot:
+    """Read the whole cluster. `ours` are the nodes that had wattherd's reason in the last snapshot."""
+    taken = time.time()
+    nodes, exclusive = read_nodes(slurm)
+    reclaim(nodes, ours)
     try:
-        return nodes.parse_nodes(slurm.table("sinfo", ["--exact"], nodes.FIELDS))
+        jobs = [_parse_job(row) for row in slurm.table("squeue", ["--states=all", "--sort=i"], _JOB_COLUMNS)]
+        is_reserved = any(not node.flags.isdisjoint(("reserved", "maintenance")) for node in nodes.values())
+        reserved = slurm.run("scontrol", "--oneliner", "show", "reservation") if is_reserved else ""
+        return ClusterSnapshot(nodes, jobs, exclusive, _parse_reservations(reserved), taken)
+    except (ValueError, KeyError) as error:
+        raise SlurmError(f"squeue or scontrol printed what wattherd cannot read: {error}") from None
+
+
+def read_nodes(slurm: SlurmClient) -> tuple[dict[str, SlurmNode], frozenset[str]]:
+    """Return the nodes by name, and the partitions that give each job whole nodes."""
+    try:
+        return _parse_nodes(slurm.table("sinfo", ["--exact"], _NODE_COLUMNS))
     except ValueError as error:
         raise SlurmError(f"sinfo printed what wattherd cannot read: {error}") from None
 
 
-def take_snapshot(slurm: SlurmClient, ours: Iterable[str] = ()) -> ClusterSnapshot:
-    taken = time.time()
-    found, exclusive = read_nodes(slurm)
-    nodes.reclaim(found, ours)
+def parse_state(text: str) -> tuple[str, frozenset[str]]:
+    """Return the base state and the flags, from any version's spelling: `mix#`, `MIXED#+CLOUD`, `idle+drain`."""
+    words = [
+        _SUFFIXES.get(word) or _SPELLINGS.get(word, word) for word in re.findall(r"[a-z_]+|[^a-z_+]", text.lower())
+    ]
+    base = next((word for word in words if word in _BASES), "idle")
+    return base, frozenset(words) - {base}
+
+
+def _parse_nodes(rows: Iterable[tuple[str, ...]]) -> tuple[dict[str, SlurmNode], frozenset[str]]:
+    """Parse sinfo's rows, in which alike nodes share one row for each partition that they are in."""
+    nodes: dict[str, SlurmNode] = {}
+    joined: dict[tuple[frozenset[str], frozenset[str]], frozenset[str]] = {}
+    exclusive = set()
+    for names, partition, up, sharing, state, cpus, memory, used_memory, features, gres, used_gres, reason in rows:
+        if not names:
+            continue
+        members = expand(names)
+        used, _, _, total = (int(number) // len(members) for number in cpus.split("/"))
+        partitions = frozenset([partition] if up in ("up", "drain") else ())
+        if sharing == "EXCLUSIVE":
+            exclusive.add(partition)
+        node = SlurmNode(
+            *parse_state(state),
+            "" if reason == "none" else optional(reason),
+            total,
+            used,
+            int(memory.rstrip("+")),
+            int(used_memory),
+            frozenset(filter(None, optional(features).split(","))),
+            parse.gres(gres),
+            parse.gres(used_gres),
+            partitions,
+        )
+        for name in members:
+            if earlier := nodes.get(name):
+                both = joined.setdefault((earlier.partitions, partitions), earlier.partitions | partitions)
+                nodes[name] = node._replace(partitions=both)
+            else:
+                nodes[name] = node
+    return nodes, frozenset(exclusive)
+
+
+def reclaim(nodes: dict[str, SlurmNode], ours: Iterable[str]) -> None:
+    """Mark these nodes as wattherd's again where Slurm overwrote the reason, as it does at an unannounced boot."""
+    for name in ours:
+        if (node := nodes.get(name)) and node.reason.startswith(_POWER_OFF_REASONS):
+            nodes[name] = node._replace(reason=REASON_PREFIX + node.reason)
+
+
+def _parse_reservations(text: str) -> tuple[Reservation, ...]:
+    found = []
+    for line in text.splitlines():
+        fields: Mapping[str, str] = dict(re.findall(r"(?:^| )(\w+)=(\S*)", line))
+        if fields.get("State") == "ACTIVE":
+            names, flags = optional(fields["Nodes"]), fields.get("Flags", "")
+            is_fixed = "SPEC_NODES" in flags or "STATIC" in flags
+            found.append(Reservation(fields["ReservationName"], frozenset(expand(names) if names else ()), is_fixed))
+    return tuple(found)
+
+
+def _parse_job(row: tuple[str, ...]) -> SlurmJob:
+    id, array, tasks, leader, state, reason, dependency, priority, nice, uid, user, name, command = row[:13]
+    comment, output, folder, nodes, requeue, batch, restarts, limit, used, submit, start, end, status = row[13:26]
+    deadline, eligible = row[26:28]
+    tasks, _, at_once = optional(tasks).partition("%")
+    return SlurmJob(
+        int(id),
+        state,
+        _parse_needs(row[28:]),
+        int(array) if tasks else 0,
+        parse.indices(tasks) if tasks else (),
+        int(at_once or 0),
+        int(optional(leader) or 0),
+        reason,
+        optional(dependency),
+        int(priority),
+        int(nice),
+        int(uid),
+        user,
+        name,
+        optional(command),
+        _tags(comment),
+        optional(output),
+        folder,
+        _names(nodes),
+        requeue == "1" and batch != "0",
+        int(restarts),
+        parse.seconds(limit),
+        parse.seconds(used) or 0,
+        float(submit),
+        float(start) if start.isdigit() else None,
+        float(end) if end.isdigit() else None,
+        parse.exit_status(status),
+        float(deadline) if deadline.isdigit() else None,
+        float(eligible) if eligible.isdigit() and eligible != submit else 0.0,
+    )
+
+
+@lru_cache(1024)
+def _tags(comment: str) -> frozenset[str]:
+    return frozenset(re.findall(r"[\w.-]+", optional(comment).lower()))
+
+
+def _names(text: str) -> tuple[str, ...]:
     try:
-        jobs = queue.parse_jobs(slurm.table("squeue", ["--states=all", "--sort=i"], queue.FIELDS))
-        is_reserved = any(not node.flags.isdisjoint(("reserved", "maintenance")) for node in found.values())
-        reserved = slurm.run("scontrol", "--oneliner", "show", "reservation") if is_reserved else ""
-        return ClusterSnapshot(found, jobs, exclusive, nodes.parse_reservations(reserved), taken)
-    except (ValueError, KeyError) as error:
-        raise SlurmError(f"squeue or scontrol printed what wattherd cannot read: {error}") from None
+        return expand(text) if optional(text) else ()
+    except ValueError:  # an owner's own list, which Slurm has yet to refuse
+        return (text,)
+
+
+def _count(text: str) -> int:
+    """Parse a number, or the lower end of a range such as `2-4`. Large numbers may come as `2K`."""
+    found = re.match(r"([0-9.]+)(K?)", text)
+    return max(1, round(float(found[1]) * (1024 if found[2] else 1))) if found else 1
+
+
+@lru_cache(20_000)
+def _parse_needs(row: tuple[str, ...]) -> Needs:
+    partitions, nodes, cpus, min_cpus, resources, features, node_gres, job_gres, required, excluded, booked, share = row
+    width = max(_count(nodes), len(_names(required)))
+    return Needs(
+        frozenset(partitions.split(",")),
+        width,
+        max(_count(min_cpus), _count(cpus) // width),
+        parse.megabytes(resources) // width,
+        parse.gres(node_gres) or tuple((name, math.ceil(count / width)) for name, count in parse.gres(job_gres)),
+        optional(features),
+        _names(required),
+        _names(excluded),
+        optional(booked),
+        share == "NO",
+        _count(cpus),
+    )

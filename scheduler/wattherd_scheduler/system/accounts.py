@@ -7,7 +7,7 @@ import pwd
 import stat
 from typing import NamedTuple
 
-from wattherd_scheduler.system.errors import NodeError
+from wattherd_scheduler.system.errors import NodeError, NotRootError
 from wattherd_scheduler.system.policy import NodePolicy
 
 FIRST_PERSON_UID = 1000
@@ -51,10 +51,7 @@ def _own_account(mapped: str | None, policy: NodePolicy) -> Account:
     own = _current()
     if mapped == own.name or (mapped is None and (policy.local or policy.allow_root)):
         return own
-    raise NodeError(
-        f"has an agent that runs as {own.name}, and so cannot keep jobs from its key; in [[nodes]], write "
-        f'ssh_user = "root", or accept that with accounts = {{ "*" = "{own.name}" }}'
-    )
+    raise NotRootError(own.name)
 
 
 def _current() -> Account:

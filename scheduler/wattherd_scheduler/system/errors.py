@@ -9,3 +9,14 @@ class NodeError(Exception):
 
 class InUseError(NodeError):
     """The node must not be stopped now, because someone is using it."""
+
+
+class NotRootError(NodeError):
+    """The program does not run as root, so it has only its own `account` for jobs, which could then read its keys."""
+
+    def __init__(self, account: str) -> None:
+        super().__init__(
+            f"has an agent that runs as {account}, and so cannot keep jobs from its key; in [[nodes]], write "
+            f'ssh_user = "root", or accept that with accounts = {{ "*" = "{account}" }}'
+        )
+        self.account = account

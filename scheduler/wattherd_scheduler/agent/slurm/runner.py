@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from wattherd_scheduler.agent.attempt import TIMED_OUT, AttemptEnd, exited
 from wattherd_scheduler.agent.checkpoint import CheckpointFolder
@@ -28,6 +28,14 @@ from wattherd_scheduler.util.files import write_atomically
 VERSION = 1
 _TICK_SECONDS = 0.02
 _WORKER = "import sys; sys.path.insert(0, sys.argv[1]); from wattherd_scheduler.agent.worker import main; main()"
+
+
+class ExitReport(NamedTuple):
+    """How a task ended. The runner writes it as a JSON object to the task's `.end` file."""
+
+    code: int
+    why: str
+    failures: int
 
 
 def main() -> None:
@@ -60,8 +68,8 @@ class Task:
                 break
         if end.result:
             write_atomically(self._file("result"), end.result)
-        note = {"code": end.exit_code, "why": end.why, "failures": failures}
-        write_atomically(self._file("end"), json.dumps(note).encode())
+        report = ExitReport(end.exit_code, end.why, failures)
+        write_atomically(self._file("end"), json.dumps(report._asdict()).encode())
         return end.exit_code
 
     def _terminated(self, *_: object) -> None:
@@ -225,7 +233,7 @@ class Task:
             for message in decoder.feed(received):
                 if message.kind == "saved":
                     write_atomically(self._file("saved"), message.data)
-                elif message.kind == "explain_start_error":
+                elif message.kind == "lack":
                     raise NodeError(f"has no Python module {message.fields.get('module')}; install it there")
                 elif message.kind == "result":
                     why = str(message.fields.get("error", ""))

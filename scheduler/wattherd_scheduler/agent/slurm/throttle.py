@@ -2,11 +2,14 @@
 
 It uses signals, since the jobs' cgroups are Slurm's. The pauses follow the wall clock, so that a job's ranks sleep
 together on all of its nodes: ranks that slept in turn would spend their waking time waiting for each other.
+While the host is gone, a job's first node also raises its time limit by the time for which it sleeps.
 """
 
 from __future__ import annotations
 
 import contextlib
+import math
+import re
 import signal
 import subprocess
 import threading
@@ -15,36 +18,42 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from wattherd_scheduler.agent.slurm.processes import JobProcesses, have_slurmd_register
-from wattherd_scheduler.agent.slurm.time_limits import reprieve
+from wattherd_scheduler.agent.slurm.processes import JobProcesses, environment, have_slurmd_register
 from wattherd_scheduler.throttle.marks import spawning
 from wattherd_scheduler.throttle.proc import handles, read_proc, send
+from wattherd_scheduler.util.commands import run_command
 
 PERIOD = 0.2
-_LOOK_SECONDS = 0.2
-_ALONE_SECONDS = 3.0
-_GUARD = "trap '' HUP INT TERM; while read -r line; do pids=$line; done; [ -z \"$pids\" ] || kill -CONT $pids"
-"""Wakes the jobs when the agent ends, however it ends."""
+SUSPENDED = -1.0
+"""A job that Slurm has suspended has this duty. It is kept stopped, and that does not count as sleep."""
+AHEAD_SECONDS = 300
+"""A time limit is raised by so much more than is owed, which keeps the calls to Slurm few."""
+_SCONTROL_SECONDS = 30
+_SCAN_SECONDS = 0.2
+_EXTEND_SECONDS = 3.0
+_WATCHDOG = "trap '' HUP INT TERM; while read -r line; do pids=$line; done; [ -z \"$pids\" ] || kill -CONT $pids"
+"""This script wakes the jobs when the agent ends, however it ends."""
 
 
 class SlurmOrders(NamedTuple):
-    """All that the host wants of the node now. With no cluster, no process is touched."""
+    """The host's `slurm` message, whose keys are these fields' names. With no cluster, no process is touched."""
 
     cluster: str = ""
     duty: float = 1.0
     duties: Sequence[tuple[int, float]] = ()
-    """The jobs that have another duty than the node's."""
+    """These jobs have another duty than the node's."""
     wide: Sequence[int] = ()
+    """These jobs span several nodes."""
     movable: Sequence[int] = ()
-    """The jobs that may be requeued."""
+    """These jobs may be requeued."""
     saving: Sequence[int] = ()
-    """The jobs that answer SIGUSR1 with a checkpoint."""
+    """These jobs answer SIGUSR1 with a checkpoint."""
     save: Sequence[int] = ()
     """A job is signalled when it enters this list."""
     slurmd: tuple[str, int] = ("", 0)
-    """slurmd's pid file and a count. It is made to register whenever that changes."""
+    """This is slurmd's pid file and a count. slurmd is made to register whenever the count changes."""
     granted: Sequence[tuple[int, int]] = ()
-    """The minutes by which jobs' time limits have been raised."""
+    """These jobs' time limits have been raised by so many minutes."""
     scontrol: str = "scontrol"
 
 
@@ -53,30 +62,30 @@ class _Job:
     pids: list[int] = field(default_factory=list)
     stopped: list[int] = field(default_factory=list)
     asleep: float = 0.0
-    is_asked: bool = False
+    is_signalled: bool = False
 
 
-def turn(duty: float, lane: int, now: float) -> tuple[bool, float]:
-    """Whether a job runs at this time, and for how long that holds. The lanes' turns lie end to end."""
+def duty_phase(duty: float, lane: int, now: float) -> tuple[bool, float]:
+    """Return whether a job runs at this time, and for how long that holds. The lanes' turns lie end to end."""
     if not 0 < duty < 1:
-        return duty > 0, _LOOK_SECONDS
+        return duty > 0, _SCAN_SECONDS
     into = (now - lane * duty * PERIOD) % PERIOD
     return (True, duty * PERIOD - into) if into < duty * PERIOD else (False, PERIOD - into)
 
 
 class SlurmThrottle:
-    """Any thread may call any method. Its own thread starts with the first orders."""
+    """Stops and wakes the jobs' processes. Any thread may call it. Its own thread starts with the first orders."""
 
     def __init__(self, node: str) -> None:
         self._node = node
         self._orders = SlurmOrders()
-        self._census = JobProcesses("", node)
+        self._processes = JobProcesses("", node)
         self._jobs: dict[int, _Job] = {}
-        self._guarded: set[int] = set()
-        self._deputy: threading.Thread | None = None
+        self._watched: set[int] = set()
+        self._extender: threading.Thread | None = None
         self._closed = False
-        self._news = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="warden", daemon=True)
+        self._wakeup = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="slurm throttle", daemon=True)
 
     def obey(self, fields: Mapping[str, Any]) -> None:
         before, self._orders = (
@@ -85,94 +94,100 @@ class SlurmThrottle:
         )
         if self._orders.slurmd[0] and self._orders.slurmd[1] != before.slurmd[1]:
             have_slurmd_register(self._orders.slurmd[0])
-        self._deputy = None
+        self._extender = None
         if not self._thread.ident:
             self._thread.start()
-        self._news.set()
+        self._wakeup.set()
 
     def fall_back(self, duty: float) -> None:
-        """The host is gone. Only the jobs that Slurm has suspended keep their own duty, which is below zero."""
-        suspended = [pair for pair in self._orders.duties if pair[1] < 0]
+        """Hold all jobs at this duty, since the host is gone. Those that Slurm has suspended stay so."""
+        suspended = [(id, own) for id, own in self._orders.duties if own == SUSPENDED]
         self._orders = self._orders._replace(duty=duty, duties=suspended, save=())
-        self._news.set()
-        if self._orders.cluster and not self._deputy:
-            self._deputy = threading.Thread(target=self._stand_in, args=(self._orders,), daemon=True)
-            self._deputy.start()
+        self._wakeup.set()
+        if self._orders.cluster and not self._extender:
+            self._extender = threading.Thread(target=self._extend_limits, args=(self._orders,), daemon=True)
+            self._extender.start()
 
     def report(self) -> list[tuple[int, float]]:
-        """Each job on the node, with the seconds for which it has been asleep."""
+        """Return each job on the node, with the seconds for which it has been asleep."""
         return [(id, round(job.asleep, 2)) for id, job in self._jobs.copy().items()]
 
     def sessions(self) -> set[int]:
-        return {member.session for member in self._census.members.copy().values()}
+        return {member.session for member in self._processes.members.copy().values()}
 
     def may_stop(self) -> bool:
         return set(self._jobs) <= set(self._orders.movable)
 
     def save_all(self, seconds: float) -> None:
-        """The node is about to stop at a board's word. Slurm will requeue its jobs when it misses the node."""
+        """Give the jobs time for a checkpoint before a board stops the node. Slurm requeues them when it misses it."""
         saving = [id for id in self._orders.saving if id in self._jobs]
         if saving:
             self._orders = self._orders._replace(duties=[(id, 1.0) for id in saving], save=saving)
-            self._news.set()
+            self._wakeup.set()
             time.sleep(seconds)
 
     def close(self) -> None:
         self._closed = True
-        self._news.set()
+        self._wakeup.set()
         if self._thread.ident:
             self._thread.join(5)
 
-    def _stand_in(self, last: SlurmOrders) -> None:
-        """Until orders come again."""
+    def _extend_limits(self, last: SlurmOrders) -> None:
+        """Keep raising the time limits of the jobs that sleep, until orders come again."""
         granted = dict(last.granted)
         while True:
-            time.sleep(_ALONE_SECONDS)
-            if self._closed or self._deputy is not threading.current_thread():
+            time.sleep(_EXTEND_SECONDS)
+            if self._closed or self._extender is not threading.current_thread():
                 return
-            jobs = {id: (job.pids, job.asleep) for id, job in self._jobs.copy().items()}
-            granted = {id: minutes for id, minutes in granted.items() if id in jobs}
-            reprieve(last.scontrol, jobs, granted)
+            jobs = self._jobs.copy()
+            granted = {id: granted.get(id, 0) for id in jobs}
+            for id, job in jobs.items():
+                minutes = math.ceil((job.asleep + AHEAD_SECONDS) / 60) - granted[id]
+                label = _label(job.pids) if job.asleep > granted[id] * 60 else None
+                if label and _extend(last.scontrol, label, minutes):
+                    granted[id] += minutes
 
     def _run(self) -> None:
         with spawning:
-            guard = subprocess.Popen(
-                ["/bin/sh", "-c", _GUARD], stdin=subprocess.PIPE, bufsize=0, start_new_session=True
+            watchdog = subprocess.Popen(
+                ["/bin/sh", "-c", _WATCHDOG], stdin=subprocess.PIPE, bufsize=0, start_new_session=True
             )
-        with guard:
-            paced = looked = time.monotonic() - _LOOK_SECONDS
+        with watchdog:
+            paced = scanned = time.monotonic() - _SCAN_SECONDS
             while not self._closed:
-                self._news.clear()
+                self._wakeup.clear()
                 now, orders = time.monotonic(), self._orders
-                if now - looked >= _LOOK_SECONDS / 2:
-                    looked = now
+                if now - scanned >= _SCAN_SECONDS / 2:
+                    scanned = now
                     with contextlib.suppress(OSError):  # out of files, for now
-                        self._look(orders.cluster, now, guard)
+                        self._scan(orders.cluster, now, watchdog)
                 pause, paced = self._pace(orders, now - paced), now
-                self._news.wait(pause)
+                self._wakeup.wait(pause)
 
-    def _look(self, cluster: str, now: float, guard: subprocess.Popen[bytes]) -> None:
-        if cluster != self._census.cluster:
-            self._census = JobProcesses(cluster, self._node)
-        found = self._census.take(now) if cluster else {}
+    def _scan(self, cluster: str, now: float, watchdog: subprocess.Popen[bytes]) -> None:
+        if cluster != self._processes.cluster:
+            self._processes = JobProcesses(cluster, self._node)
+        found = self._processes.scan(now) if cluster else {}
         for id in self._jobs.keys() - found.keys():
-            send(self._jobs.pop(id).stopped[::-1] * (not cluster), signal.SIGCONT)
+            job = self._jobs.pop(id)
+            if not cluster:  # the node is handed back to Slurm, so the job has not ended
+                send(reversed(job.stopped), signal.SIGCONT)
         for id, pids in found.items():
             self._jobs.setdefault(id, _Job()).pids = pids
 
-        suspended = {id for id, duty in self._orders.duties if duty < 0}
-        guarded = {pid for id, pids in found.items() if id not in suspended for pid in pids}
-        if guarded != self._guarded and guard.stdin:
-            guard.stdin.write(" ".join(map(str, guarded)).encode() + b"\n")
-            self._guarded = guarded
+        suspended = {id for id, duty in self._orders.duties if duty == SUSPENDED}
+        watched = {pid for id, pids in found.items() if id not in suspended for pid in pids}
+        if watched != self._watched and watchdog.stdin:
+            watchdog.stdin.write(" ".join(map(str, watched)).encode() + b"\n")
+            self._watched = watched
 
     def _pace(self, orders: SlurmOrders, elapsed: float) -> float:
-        """Wake and stop the jobs, and say when to come again."""
-        duties, pause = dict(orders.duties), _LOOK_SECONDS
+        """Wake and stop the jobs, and return the seconds until the next change."""
+        duties, pause = dict(orders.duties), _SCAN_SECONDS
         for place, (id, job) in enumerate(self._jobs.items()):
             duty = duties.get(id, orders.duty)
-            job.asleep += elapsed if job.stopped and duty >= 0 else 0.0
-            runs, lasting = turn(duty, id if id in orders.wide else place, time.time())
+            job.asleep += elapsed if job.stopped and duty != SUSPENDED else 0.0
+            runs, lasting = duty_phase(duty, id if id in orders.wide else place, time.time())
             pause = min(pause, lasting)
             if runs:
                 send(reversed(job.stopped), signal.SIGCONT)  # children first, so that no shell sees one stopped
@@ -180,12 +195,32 @@ class SlurmThrottle:
             else:
                 send(job.pids, signal.SIGSTOP)
                 job.stopped = job.pids
-            if id in orders.save and not job.is_asked:
-                send(filter(_answers, job.pids), signal.SIGUSR1)
-            job.is_asked = id in orders.save
+            if id in orders.save and not job.is_signalled:
+                send(filter(_takes_checkpoint_signal, job.pids), signal.SIGUSR1)
+            job.is_signalled = id in orders.save
         return pause
 
 
-def _answers(pid: int) -> bool:
-    """SIGUSR1 would kill a process that does not handle it. The runner passes it on to a command that it started."""
+def _takes_checkpoint_signal(pid: int) -> bool:
+    """Return whether to send SIGUSR1, which kills a process with no handler. The runner signals its own command."""
     return handles(pid, signal.SIGUSR1) and b"\0WATTHERD_CHECKPOINT_DIR=" not in b"\0" + read_proc(pid, "environ")
+
+
+def _label(pids: Sequence[int]) -> str | None:
+    """Return the job's name for `scontrol`, if this is its first node."""
+    for variables in map(environment, pids):
+        if variables.get("SLURM_NODEID") == "0":
+            task = variables.get("SLURM_ARRAY_TASK_ID")
+            label = f"{variables.get('SLURM_ARRAY_JOB_ID')}_{task}" if task else variables.get("SLURM_JOB_ID", "")
+            return label if re.fullmatch("[0-9]{1,10}(_[0-9]{1,10})?", label) else None
+    return None
+
+
+def _extend(scontrol: str, label: str, minutes: int) -> bool:
+    """Raise a job's limit, and return whether Slurm answered. It refuses a job with no limit, which needs no retry."""
+    command = [scontrol, "update", f"JobId={label}", f"TimeLimit+={minutes}"]
+    try:
+        done = run_command(command, _SCONTROL_SECONDS, start_lock=spawning)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return not re.search(b"contact|timed out", done.stdout + done.stderr)
