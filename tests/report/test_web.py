@@ -61,7 +61,7 @@ def test_a_wrong_form_is_refused_at_once(web, monkeypatch):
     assert "choose a file" in user.post("/report/exports").text
     for fields, cause in (({"unit": "hp"}, "must be one of"), ({"timezone": "Berlin"}, "Europe/Berlin")):
         assert cause in user.get(upload(user, office_csv(), **fields)).text
-    monkeypatch.setattr(reports, "MOST_UPLOAD_BYTES", 100)
+    monkeypatch.setattr(reports, "MAX_UPLOAD_BYTES", 100)
     assert user.post("/report/exports", {"load": (io.BytesIO(b"x" * 200), "a")}).status_code == 413
     assert user.get("/report/exports/none").status_code == 404
 

@@ -95,7 +95,7 @@ def test_a_manager_invites_resets_and_removes(web, manager):
     assert ada.get("/api/me").status_code == 401
     assert ada.post("/sign-in", {"name": "ada", "password": PASSWORD}).status_code == 401
     manager.post("/users/ada/remove")
-    assert web.accounts.holder(token, "token") is None
+    assert web.accounts.authenticate(token, "token") is None
     assert "only manager" in manager.api("DELETE", "/api/users/manager").json["error"]
     assert ("manager", "reset the password of ada") in web.host.notes
 
@@ -132,11 +132,11 @@ def test_secrets_are_stored_hashed_in_private_files(web):
 
 def test_the_hosts_token_lasts_until_its_file_is_removed(tmp_path):
     accounts = Accounts(tmp_path)
-    first = accounts.host_token()
-    assert Accounts(tmp_path).host_token() == first == (tmp_path / "token").read_text().strip()
+    first = accounts.ensure_host_token()
+    assert Accounts(tmp_path).ensure_host_token() == first == (tmp_path / "token").read_text().strip()
     (tmp_path / "token").unlink()
-    assert accounts.holder(accounts.host_token(), "token").role == "manager"
-    assert accounts.holder(first, "token") is None
+    assert accounts.authenticate(accounts.ensure_host_token(), "token").role == "manager"
+    assert accounts.authenticate(first, "token") is None
 
 
 def test_newer_or_damaged_accounts_are_refused_and_left_alone(tmp_path):
@@ -159,7 +159,7 @@ def test_sign_in_is_throttled_and_stays_on_this_site(web):
         assert visitor.post("/sign-in", right, follow=False, query_string={"next": asked}).location == given
     stolen = visitor.client.get_cookie("wattherd_session").value
     visitor.post("/sign-out")
-    assert web.accounts.holder(stolen, "session") is None
+    assert web.accounts.authenticate(stolen, "session") is None
     codes = [visitor.post("/sign-in", {"name": "ada", "password": "wrong"}).status_code for _ in range(6)]
     assert codes == [401] * 5 + [429]
     assert int(visitor.post("/sign-in", right).headers["Retry-After"]) > 0

@@ -170,10 +170,10 @@ def test_a_viewer_is_offered_nothing_and_is_refused_all_the_same(rig, visit):
         go(page, name)
         expect(page.get_by_role("heading", level=1)).to_contain_text(name)
         expect(page.get_by_role("button")).to_have_count(0)
-    Accounts(rig.data).change("viewer", "manager")
+    Accounts(rig.data).set_role("viewer", "manager")
     go(page, "Overrides")
     page.locator("#pause").wait_for()
-    Accounts(rig.data).change("viewer", "viewer")
+    Accounts(rig.data).set_role("viewer", "viewer")
     press(page, "Pause")
     expect(page.get_by_role("main")).to_contain_text("That needs the role of manager, and yours is viewer")
     assert not rig.status()["paused"]

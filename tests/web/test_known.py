@@ -33,7 +33,7 @@ def test_a_meters_timing_is_on_devices_in_the_api_and_in_the_metrics(web, manage
     found = manager.get("/api/status").json["meter_findings"][0]
     assert found["timing"] == {"delay_seconds": 20, "refresh_seconds": 60, "average_seconds": 0}
     delays = [line for line in manager.get("/metrics").text.splitlines() if line.startswith("wattherd_meter_delay")]
-    assert delays == ['wattherd_meter_delay_seconds{meter="office"} 20']
+    assert delays == ['wattherd_meter_delay_seconds{meter="office"} 20.0']
 
 
 def test_history_names_the_time_that_a_new_windows_peak_leaves_out(tmp_path):

@@ -10,8 +10,8 @@ from tests.store.fill import fill
 from tests.web.standin import NOON, SITE, Web
 from wattherd.site import parse_site
 from wattherd.site.limits import Band, Limit
-from wattherd.web.pages.limits import BLANK, RuleForm
-from wattherd.web.previews import Previews
+from wattherd.web.background import BackgroundRunner
+from wattherd.web.pages.limits import BLANK_ROWS, RuleForm
 from wattherd.web.rules import rules_of, with_rules
 
 EVERY_KEY = """
@@ -38,13 +38,13 @@ to = "6:00"
 
 @pytest.fixture
 def no_replay(monkeypatch):
-    monkeypatch.setattr(Previews, "_replay", lambda *_: None)
+    monkeypatch.setattr(BackgroundRunner, "_follow_child", lambda *_: None)
 
 
 def fields(site, **changes):
     """What a browser sends for the form that shows this site."""
     rules = rules_of(site)
-    rows = RuleForm.showing(rules, rules.revision).rows
+    rows = RuleForm.from_rules(rules, rules.revision).rows
     sent = {
         f"{kind}-{n}-{key}": value for kind in rows for n, row in enumerate(rows[kind]) for key, value in row.items()
     }
@@ -58,9 +58,9 @@ def put(visitor, **tables):
 
 def test_the_form_holds_every_key_and_an_untouched_form_changes_nothing():
     for kind, model in (("limit", Limit), ("band", Band)):
-        assert set(BLANK[kind]) == {field.alias or name for name, field in model.model_fields.items()}
+        assert set(BLANK_ROWS[kind]) == {field.alias or name for name, field in model.model_fields.items()}
     site = parse_site(SITE + EVERY_KEY)
-    form = RuleForm.posted(MultiDict(fields(site)))
+    form = RuleForm.from_fields(MultiDict(fields(site)))
     assert with_rules(SITE + EVERY_KEY, site.path, form.entries("limit"), form.entries("band"))[0] == SITE + EVERY_KEY
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.web.standin import NOON
 from wattherd.errors import UserError
-from wattherd.web.pages.overrides import period
+from wattherd.web.pages.overrides import read_period
 
 PARIS = ZoneInfo("Europe/Paris")
 
@@ -26,7 +26,7 @@ def at(text):
     ],
 )
 def test_times_are_the_sites(typed, start, end):
-    assert period(NOON, PARIS, *typed) == (at(start), at(end))
+    assert read_period(NOON, PARIS, *typed) == (at(start), at(end))
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_times_are_the_sites(typed, start, end):
 )
 def test_impossible_times_are_refused(typed, cause):
     with pytest.raises(UserError, match=cause):
-        period(NOON, PARIS, *typed)
+        read_period(NOON, PARIS, *typed)
 
 
 def test_a_cap_shows_on_every_page_until_it_is_ended(web, manager):

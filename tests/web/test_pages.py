@@ -17,8 +17,8 @@ from wattherd.model.cloud_status import CloudStatus, InstanceStatus, PoolStatus
 from wattherd.model.interfaces import BoardHealth
 from wattherd.store.recorder import Recorder
 from wattherd.store.records import AuditRecord, DecisionRecord, Sample
-from wattherd.web.api.history import cell
-from wattherd.web.pages.history import period
+from wattherd.web.api.history import safe_cell
+from wattherd.web.pages.history import calendar_period
 
 MARKUP = "<img src=x onerror=alert(1)>"
 PAGES = ["/", "/limits", "/overrides", "/history", "/history/log", "/jobs", "/devices", "/account"]
@@ -172,7 +172,7 @@ def test_a_gap_in_the_readings_is_a_gap_in_the_chart(web, manager):
 
 def test_the_days_on_which_clocks_change_have_23_and_25_hours():
     for day, hours in ((datetime.date(2024, 3, 31), 23), (datetime.date(2024, 10, 27), 25)):
-        start, end = period("day", day, ZoneInfo("Europe/Berlin")).edges
+        start, end = calendar_period("day", day, ZoneInfo("Europe/Berlin")).edges
         assert end - start == hours * 3600
 
 
@@ -184,7 +184,7 @@ def test_no_cell_is_a_formula(web, manager):
     for separator in ",;\t":
         cells = [each for line in csv.reader(io.StringIO(reply.text), delimiter=separator) for each in line]
         assert not [each for each in cells if each.strip(' "').startswith(tuple("=+-@\uff1d"))]
-    assert cell(-36.04) == -36
+    assert safe_cell(-36.04) == -36
 
 
 def test_metrics_are_well_formed_and_leave_out_the_unknown(tmp_path):
@@ -192,7 +192,8 @@ def test_metrics_are_well_formed_and_leave_out_the_unknown(tmp_path):
     viewer = web.as_("viewer")
     lines = [line for line in viewer.get("/metrics").text.splitlines() if not line.startswith("#")]
     assert all(re.fullmatch(r'wattherd_\w+(\{(\w+="([^"\\]|\\[\\"n])*",?)+\})? -?[\d.e+]+', line) for line in lines)
-    assert {"wattherd_office_watts 2000", "wattherd_control_up 1", 'wattherd_tasks{state="waiting"} 0'} <= set(lines)
+    known = {"wattherd_office_watts 2000.0", "wattherd_control_up 1.0", 'wattherd_tasks{state="waiting"} 0.0'}
+    assert known <= set(lines)
     web.host.status = web.host.status._replace(office_watts=None)
     assert "\nwattherd_office_watts " not in viewer.get("/metrics").text
 

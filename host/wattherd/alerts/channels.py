@@ -1,21 +1,18 @@
-"""Putting events into words, and sending them. An error never repeats an address, which may hold a secret."""
+"""Puts events into words, and sends them. An error never repeats an address, which may hold a secret."""
 
 import contextlib
 import datetime
 import email.utils
-import http.client
 import json
 import os
 import smtplib
 import ssl
-import urllib.error
-import urllib.request
 from collections.abc import Callable, Sequence
 from email.message import EmailMessage
 
-from wattherd import __version__
 from wattherd.alerts.state import AlertEvent
 from wattherd.common.formatting import count, duration, one_line
+from wattherd.common.http import HttpError, fetch
 from wattherd.site import Site
 from wattherd.site.alerts import Alerts, web_address
 
@@ -26,11 +23,11 @@ HEADINGS = {"raised": "Needs attention", "cleared": "Cleared", "test": "Test"}
 
 
 class SendError(Exception):
-    """With the cause, for a person."""
+    """An alert could not be sent. The message gives the cause."""
 
 
-def configured(alerts: Alerts) -> list[str]:
-    """The channels that the site file sets up."""
+def configured_channels(alerts: Alerts) -> list[str]:
+    """Return the names of the channels that the site file sets up."""
     targets = {
         "webhook": alerts.webhook_url or alerts.webhook_url_env,
         "e-mail": alerts.email_to,
@@ -40,16 +37,14 @@ def configured(alerts: Alerts) -> list[str]:
 
 
 def send(channel: str, site: Site, events: Sequence[AlertEvent]) -> None:
+    """Send the events as one message, or raise `SendError`."""
     try:
         SENDERS[channel](site, events)
-    except urllib.error.HTTPError as error:
-        raise SendError(f"its server answered with HTTP {error.code}") from None
-    except (OSError, http.client.HTTPException, UnicodeError) as error:
-        cause = error.reason if isinstance(error, urllib.error.URLError) else error
-        raise SendError(one_line(str(getattr(cause, "strerror", None) or cause))[:200]) from None
+    except (OSError, HttpError, UnicodeError) as error:
+        raise SendError(one_line(str(getattr(error, "strerror", None) or error))[:200]) from None
 
 
-def _lines(site: Site, events: Sequence[AlertEvent]) -> list[str]:
+def _event_lines(site: Site, events: Sequence[AlertEvent]) -> list[str]:
     lines = []
     for event in events[:MAX_LINES]:
         since = f"{datetime.datetime.fromtimestamp(event.since, site.settings.zone):%d %b %H:%M %Z}"
@@ -58,31 +53,25 @@ def _lines(site: Site, events: Sequence[AlertEvent]) -> list[str]:
     return lines + ([f"and {count(len(events) - MAX_LINES, 'other')}"] if len(events) > MAX_LINES else [])
 
 
-def _secret(variable: str | None) -> str:
+def _read_secret(variable: str | None) -> str:
     if not (value := os.environ.get(variable or "", "")):
         raise SendError(f"the environment variable {variable} is not set for wattherd serve")
     return value
 
 
-class _StayPut(urllib.request.HTTPRedirectHandler):
-    """Following a redirect would drop the message and report success."""
-
-    def redirect_request(self, *_: object, **__: object) -> None:
-        return None
-
-
 def _request(url: str | None, variable: str | None, body: bytes | None) -> None:
+    """Call the URL, or the one in the environment variable. A redirect is an error: it would drop the message."""
     try:
-        url = url or web_address(_secret(variable).strip())
+        url = url or web_address(_read_secret(variable).strip())
     except ValueError as error:
         raise SendError(f"the environment variable {variable} {error}") from None
-    headers = {"User-Agent": f"wattherd/{__version__}", "Content-Type": "application/json"}
-    opener = urllib.request.build_opener(_StayPut)
-    opener.open(urllib.request.Request(url, body, headers), timeout=TIMEOUT_SECONDS).close()
+    reply = fetch(url, timeout=TIMEOUT_SECONDS, max_bytes=None, headers={"Content-Type": "application/json"}, body=body)
+    if not 200 <= reply.status < 300:
+        raise SendError(f"its server answered with HTTP {reply.status}")
 
 
-def _webhook(site: Site, events: Sequence[AlertEvent]) -> None:
-    text = "\n".join([one_line(site.settings.name), *_lines(site, events)])
+def _send_webhook(site: Site, events: Sequence[AlertEvent]) -> None:
+    text = "\n".join([one_line(site.settings.name), *_event_lines(site, events)])
     message = {
         "version": 1,
         "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
@@ -93,12 +82,12 @@ def _webhook(site: Site, events: Sequence[AlertEvent]) -> None:
     _request(site.alerts.webhook_url, site.alerts.webhook_url_env, json.dumps(message).encode())
 
 
-def _heartbeat(site: Site, _: Sequence[AlertEvent]) -> None:
+def _send_heartbeat(site: Site, _: Sequence[AlertEvent]) -> None:
     _request(site.alerts.heartbeat_url, site.alerts.heartbeat_url_env, None)
 
 
-def _mail(site: Site, events: Sequence[AlertEvent]) -> None:
-    alerts, lines = site.alerts, _lines(site, events)
+def _send_mail(site: Site, events: Sequence[AlertEvent]) -> None:
+    alerts, lines = site.alerts, _event_lines(site, events)
     more = f", and {len(events) - 1:,} more" if len(events) > 1 else ""
     message = EmailMessage()
     # A mail library takes "=?" for the start of an encoded word, which could hold a line break.
@@ -113,7 +102,7 @@ def _mail(site: Site, events: Sequence[AlertEvent]) -> None:
         if alerts.smtp_security == "starttls":
             server.starttls(context=ssl.create_default_context())
         if alerts.smtp_user:
-            server.login(alerts.smtp_user, _secret(alerts.smtp_password_env))
+            server.login(alerts.smtp_user, _read_secret(alerts.smtp_password_env))
         server.send_message(message)
         with contextlib.suppress(OSError):
             server.quit()
@@ -127,7 +116,7 @@ def _mail_server(alerts: Alerts) -> smtplib.SMTP:
 
 
 SENDERS: dict[str, Callable[[Site, Sequence[AlertEvent]], None]] = {
-    "webhook": _webhook,
-    "e-mail": _mail,
-    "heartbeat": _heartbeat,
+    "webhook": _send_webhook,
+    "e-mail": _send_mail,
+    "heartbeat": _send_heartbeat,
 }

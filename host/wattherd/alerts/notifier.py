@@ -1,23 +1,25 @@
 """The thread that watches the alarms and sends the alerts. It runs beside the page, never in the control process."""
 
-import json
+import dataclasses
 import logging
-import threading
+import math
 import time
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from wattherd.alerts.channels import SendError, configured, send
-from wattherd.alerts.state import VERSION, AlertState
-from wattherd.common.files import replace_file
+from wattherd.alerts.channels import SendError, configured_channels, send
+from wattherd.alerts.state import VERSION, AlertEvent, AlertState, SavedVersion
 from wattherd.model.snapshot import Incident
 from wattherd.rpc.control_client import ControlClient
+from wattherd_scheduler.util.backoff import backoff_delay
+from wattherd_scheduler.util.files import write_atomically
+from wattherd_scheduler.util.worker import Worker
 
 log = logging.getLogger(__name__)
 TURN_SECONDS = 0.5
-RETRY_SECONDS = (5.0, 300.0)
-"""The first pause after a failure, and the longest."""
-BATCH = 2000
+FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS = 5.0, 300.0
+MAX_EVENTS_AT_ONCE = 2000
 
 
 class ChannelStatus(NamedTuple):
@@ -26,10 +28,21 @@ class ChannelStatus(NamedTuple):
     error: str = ""
     """Why the last try failed. Empty if it did not."""
     waiting: int = 0
+    """How many events are yet to be sent."""
 
 
-def standing_alarms(host: ControlClient) -> tuple[Incident, ...]:
-    """Control's alarms, after the one that it cannot raise itself."""
+@dataclasses.dataclass
+class _Delivery:
+    """How the sending on one channel has gone."""
+
+    last_sent: float | None = None
+    error: str = ""
+    failures: int = 0
+    next_try: float = -math.inf
+
+
+def current_alarms(host: ControlClient) -> tuple[Incident, ...]:
+    """Return control's alarms. If control has stopped, which it cannot report itself, that alarm comes first."""
     snapshot = host.snapshot()
     if host.healthy():
         return snapshot.alarms
@@ -38,84 +51,91 @@ def standing_alarms(host: ControlClient) -> tuple[Incident, ...]:
 
 
 class Notifier:
+    """Sends one alert when an incident begins and one when it clears, and a heartbeat while control runs."""
+
     def __init__(self, host: ControlClient, data: Path) -> None:
         self._host = host
         self._path: Path | None = data / "alerts.json"
-        self._ledger = self._load(data / "alerts.json")
-        self._channels: dict[str, ChannelStatus] = {}
-        self._due: dict[str, float] = {}
-        self._pause: dict[str, float] = {}
-        self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="alerts", daemon=True)
+        self._state = self._load_state(data / "alerts.json")
+        self._deliveries: defaultdict[str, _Delivery] = defaultdict(_Delivery)
+        self._worker = Worker(
+            "alerts", lambda: self.turn(time.monotonic()), TURN_SECONDS, delay=TURN_SECONDS, retry=FIRST_RETRY_SECONDS
+        )
 
     def start(self) -> None:
-        self._thread.start()
+        self._worker.start()
 
     def close(self) -> None:
-        self._closing.set()
-        if self._thread.is_alive():
-            self._thread.join(timeout=2)
+        self._worker.stop(timeout=2)
 
     def channels(self) -> list[ChannelStatus]:
+        """Return the status of each channel that the site file sets up."""
+        deliveries = {name: self._deliveries[name] for name in configured_channels(self._host.site.alerts)}
         return [
-            self._channels.get(name, ChannelStatus(name))._replace(waiting=len(self._ledger.waiting.get(name, ())))
-            for name in configured(self._host.site.alerts)
+            ChannelStatus(name, delivery.last_sent, delivery.error, len(self._state.waiting.get(name, ())))
+            for name, delivery in deliveries.items()
         ]
 
-    def turn(self, clock: float) -> None:
-        """Look at the alarms once, and send what is due. `clock` is a steady one, in seconds."""
-        host, alerts = self._host, self._host.site.alerts
-        names = configured(alerts)
-        listeners = [name for name in names if name != "heartbeat"]
-        if self._ledger.update(host.now(), standing_alarms(host), listeners, alerts.clear_seconds):
-            self._save()
-        if "heartbeat" in names and host.healthy() and clock >= self._due.get("heartbeat", clock):
-            self._try("heartbeat", clock)
-            self._due["heartbeat"] = clock + alerts.heartbeat_seconds
-        for name in listeners:
-            if self._ledger.waiting[name] and clock >= self._due.get(name, clock) and self._try(name, clock):
-                del self._ledger.waiting[name][:BATCH]
-                self._save()
-
-    def _run(self) -> None:
-        while not self._closing.wait(TURN_SECONDS):
+    def send_test(self, who: str) -> list[ChannelStatus]:
+        """Send a test through each channel, on the calling thread, and return how each went."""
+        now, results = self._host.now(), []
+        event = AlertEvent(incident="test", state="test", key="test", text=f"{who} sent this", since=now, time=now)
+        for channel in self.channels():
             try:
-                self.turn(time.monotonic())
-            except Exception:
-                log.exception("alerts failed, and will be tried again")
-                self._closing.wait(RETRY_SECONDS[0])
+                send(channel.name, self._host.site, [event])
+                results.append(ChannelStatus(channel.name, now))
+            except SendError as error:
+                results.append(channel._replace(error=str(error)))
+        return results
 
-    def _try(self, name: str, clock: float) -> bool:
-        before = self._channels.get(name, ChannelStatus(name))
+    def turn(self, clock: float) -> None:
+        """Look at the alarms once, and send what is due. `clock` is a monotonic time in seconds."""
+        host, alerts = self._host, self._host.site.alerts
+        names = configured_channels(alerts)
+        listeners = [name for name in names if name != "heartbeat"]
+        if self._state.update(host.now(), current_alarms(host), listeners, alerts.clear_seconds):
+            self._save_state()
+        if "heartbeat" in names and host.healthy() and clock >= self._deliveries["heartbeat"].next_try:
+            self._deliver("heartbeat", clock)
+            self._deliveries["heartbeat"].next_try = clock + alerts.heartbeat_seconds
+        for name in listeners:
+            if self._state.waiting[name] and clock >= self._deliveries[name].next_try and self._deliver(name, clock):
+                del self._state.waiting[name][:MAX_EVENTS_AT_ONCE]
+                self._save_state()
+
+    def _deliver(self, name: str, clock: float) -> bool:
+        """Send what waits for the channel, and return whether that worked. A failure puts the next try off."""
+        delivery = self._deliveries[name]
         try:
-            send(name, self._host.site, self._ledger.waiting.get(name, [])[:BATCH])
+            send(name, self._host.site, self._state.waiting.get(name, [])[:MAX_EVENTS_AT_ONCE])
         except SendError as error:
-            if str(error) != before.error:
+            if str(error) != delivery.error:
                 log.warning("the %s could not be sent: %s", name, error)
-            self._channels[name] = before._replace(error=str(error))
-            self._pause[name] = min(max(2 * self._pause.get(name, 0), RETRY_SECONDS[0]), RETRY_SECONDS[1])
-            self._due[name] = clock + self._pause[name]
+            delivery.next_try = clock + backoff_delay(delivery.failures, FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS)
+            delivery.error, delivery.failures = str(error), delivery.failures + 1
             return False
-        self._channels[name], self._pause[name] = ChannelStatus(name, self._host.now()), 0
+        self._deliveries[name] = _Delivery(last_sent=self._host.now())
         return True
 
-    def _load(self, path: Path) -> AlertState:
+    def _load_state(self, path: Path) -> AlertState:
+        """Return the saved state. A file that cannot be used is reported, and is not written from then on."""
         try:
-            stored = json.loads(path.read_bytes())
-            if stored["version"] == VERSION:
-                return AlertState.model_validate(stored)
-            cause = f"has version {stored['version']}, and this wattherd reads {VERSION}"
+            content = path.read_bytes()
+            version = SavedVersion.model_validate_json(content).version
+            if version == VERSION:
+                return AlertState.model_validate_json(content)
+            cause = f"has version {version}, and this wattherd reads {VERSION}"
         except FileNotFoundError:
             return AlertState()
-        except (OSError, ValueError, TypeError, KeyError):
+        except (OSError, ValueError):
             cause = "is damaged"
         log.error("%s %s. It is left as it is; until it is moved away, a restart repeats open alerts.", path, cause)
         self._path = None
         return AlertState()
 
-    def _save(self) -> None:
+    def _save_state(self) -> None:
         try:
             if self._path:
-                replace_file(self._path, self._ledger.model_dump_json(exclude={"quiet_since"}).encode())
+                write_atomically(self._path, self._state.model_dump_json().encode(), mode=0o600, keep_permissions=True)
         except OSError as error:
             log.warning("%s cannot be written (%s); a restart may repeat an alert", self._path, error.strerror)

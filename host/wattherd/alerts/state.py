@@ -1,20 +1,22 @@
-"""Which incidents are open, and who has yet to hear of what. No clock, socket or disk."""
+"""Which incidents are open, and what each channel has yet to send. It uses no clock, socket or disk."""
 
 from collections.abc import Collection, Iterable
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from wattherd.model.snapshot import Incident
 
 VERSION = 1
 MAX_WAITING = 20_000
-"""Events kept for a channel that is down. Past that, the oldest go."""
+"""So many events are kept for a channel that is down. Past that, the oldest go."""
 
 
 class AlertEvent(BaseModel):
+    """The beginning or the end of an incident. The webhook sends these fields."""
+
     incident: str
-    """The same when it is raised and when it clears, so that a receiver can pair them and drop repeats."""
+    """This id is the same when the incident clears, so that a receiver can pair the events and drop repeats."""
     state: Literal["raised", "cleared", "test"]
     key: str
     text: str
@@ -22,29 +24,38 @@ class AlertEvent(BaseModel):
     time: float
 
 
-class AlertState(BaseModel):
+class SavedVersion(BaseModel):
+    """The one field that alerts.json has in every version."""
+
+    version: int
+
+
+class AlertState(SavedVersion):
+    """The content of alerts.json."""
+
     version: int = VERSION
     open: dict[str, AlertEvent] = {}
-    quiet_since: dict[str, float] = {}
-    """For open incidents whose alarm has gone: since when."""
+    quiet_since: dict[str, float] = Field(default={}, exclude=True)
+    """When the alarm of an open incident went away. It is not saved, so a restart begins the wait again."""
     waiting: dict[str, list[AlertEvent]] = {}
-    """By channel."""
+    """The events that are yet to be sent, by channel."""
 
     def update(self, now: float, alarms: Iterable[Incident], channels: Collection[str], clear_seconds: float) -> bool:
-        """Take the alarms that stand now. True if the ledger has changed in a way that a restart must know."""
+        """Raise and clear incidents by the present alarms, and return whether there is a change to save."""
         standing = {alarm.key: alarm for alarm in alarms}
-        told = list(self.open.values())
+        open_before = list(self.open.values())  # a new channel is told of these too
         self.quiet_since = {key: min(self.quiet_since.get(key, now), now) for key in self.open if key not in standing}
         events = [
             self.open.pop(key).model_copy(update={"state": "cleared", "time": quiet})
             for key, quiet in self.quiet_since.items()
             if now - quiet >= clear_seconds
         ]
-        for key, (_, text, since) in standing.items():
+        for key, alarm in standing.items():
             if key not in self.open:
-                name = f"{key}@{now:.3f}"
-                self.open[key] = AlertEvent(incident=name, state="raised", key=key, text=text, since=since, time=now)
+                self.open[key] = AlertEvent(
+                    incident=f"{key}@{now:.3f}", state="raised", key=key, text=alarm.text, since=alarm.since, time=now
+                )
                 events.append(self.open[key])
         changed = bool(events) or set(channels) != set(self.waiting)
-        self.waiting = {name: [*self.waiting.get(name, told), *events][-MAX_WAITING:] for name in channels}
+        self.waiting = {name: [*self.waiting.get(name, open_before), *events][-MAX_WAITING:] for name in channels}
         return changed

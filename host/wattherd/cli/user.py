@@ -1,4 +1,4 @@
-"""Users and tokens, from the host's terminal. These work on the data folder, whether or not the host is running."""
+"""The `user` commands. They work on the data folder, whether or not the host is running."""
 
 from pathlib import Path
 
@@ -13,13 +13,13 @@ from wattherd.web.auth.accounts import ROLES, Accounts, Role, link_url
 role_type = click.Choice(ROLES)
 
 
-def _accounts(data: Path) -> Accounts:
+def _open_accounts(data: Path) -> Accounts:
     if not (data / "accounts.db").exists():
         raise UserError(f"{data} is not a host's data folder; name it with --data, or run wattherd serve first")
     return Accounts(data)
 
 
-def _say(as_json: bool, result: object, text: str) -> None:
+def _print(as_json: bool, result: object, text: str) -> None:
     if as_json:
         print_json(result)
     else:
@@ -27,8 +27,8 @@ def _say(as_json: bool, result: object, text: str) -> None:
 
 
 def _invite(data: Path, name: str, as_json: bool) -> None:
-    link = link_url(Client(data=data).url, _accounts(data).reset(name), "invitation")
-    _say(as_json, {"name": name, "link": link}, f"{name} chooses a password here, once, within 7 days:\n{link}")
+    link = link_url(Client(data=data).url, _open_accounts(data).reset_password(name), "invitation")
+    _print(as_json, {"name": name, "link": link}, f"{name} chooses a password here, once, within 7 days:\n{link}")
 
 
 @click.group()
@@ -41,14 +41,14 @@ def user() -> None:
 @json_option
 def list_users(data: Path, as_json: bool) -> None:
     """List the users and their tokens."""
-    accounts = _accounts(data)
+    accounts = _open_accounts(data)
     found, lines = [], []
     for person in accounts.users():
         tokens = accounts.tokens(person.name)
         found.append({**person._asdict(), "tokens": [token._asdict() for token in tokens]})
         lines.append(f"{person.name:<20} {person.role:<8} {'' if person.has_password else 'no password yet'}".rstrip())
         lines += [f"  token {token.id}  {token.label}".rstrip() for token in tokens]
-    _say(as_json, found, "\n".join(lines) or "There are no users yet. Add one with wattherd user add.")
+    _print(as_json, found, "\n".join(lines) or "There are no users yet. Add one with wattherd user add.")
 
 
 @user.command()
@@ -58,7 +58,7 @@ def list_users(data: Path, as_json: bool) -> None:
 @json_option
 def add(name: str, role: Role, data: Path, as_json: bool) -> None:
     """Add a user, and print the link at which they choose a password."""
-    _invite(data, _accounts(data).add(name, role).name, as_json)
+    _invite(data, _open_accounts(data).add(name, role).name, as_json)
 
 
 @user.command()
@@ -77,8 +77,8 @@ def reset(name: str, data: Path, as_json: bool) -> None:
 @json_option
 def change_role(name: str, role: Role, data: Path, as_json: bool) -> None:
     """Give a user another role."""
-    _accounts(data).change(name, role)
-    _say(as_json, {"name": name, "role": role}, f"{name} is now a {role}.")
+    _open_accounts(data).set_role(name, role)
+    _print(as_json, {"name": name, "role": role}, f"{name} is now a {role}.")
 
 
 @user.command()
@@ -87,8 +87,8 @@ def change_role(name: str, role: Role, data: Path, as_json: bool) -> None:
 @json_option
 def remove(name: str, data: Path, as_json: bool) -> None:
     """Remove a user, with their sessions and tokens."""
-    _accounts(data).change(name, None)
-    _say(as_json, {"name": name}, f"Removed {name}.")
+    _open_accounts(data).remove(name)
+    _print(as_json, {"name": name}, f"Removed {name}.")
 
 
 @user.command()
@@ -97,10 +97,10 @@ def remove(name: str, data: Path, as_json: bool) -> None:
 @json_option
 def link(name: str | None, data: Path, as_json: bool) -> None:
     """Print a one-time sign-in link for NAME, or for the first manager."""
-    accounts = _accounts(data)
+    accounts = _open_accounts(data)
     name = accounts.user(name).name if name else accounts.first_manager().name
     url = link_url(Client(data=data).url, accounts.issue(name, "link"))
-    _say(as_json, {"name": name, "link": url}, f"This signs {name} in, once, within a day:\n{url}")
+    _print(as_json, {"name": name, "link": url}, f"This signs {name} in, once, within a day:\n{url}")
 
 
 @user.command()
@@ -110,9 +110,9 @@ def link(name: str | None, data: Path, as_json: bool) -> None:
 @json_option
 def token(name: str, label: str, data: Path, as_json: bool) -> None:
     """Print a new token for NAME, to put in WATTHERD_TOKEN."""
-    accounts = _accounts(data)
+    accounts = _open_accounts(data)
     secret = accounts.issue(accounts.user(name).name, "token", label)
-    _say(as_json, {"name": name, "token": secret}, secret)
+    _print(as_json, {"name": name, "token": secret}, secret)
 
 
 @user.command()
@@ -121,5 +121,5 @@ def token(name: str, label: str, data: Path, as_json: bool) -> None:
 @json_option
 def revoke(number: int, data: Path, as_json: bool) -> None:
     """End the token that `wattherd user list` shows with this NUMBER."""
-    ended = _accounts(data).revoke(number)
-    _say(as_json, ended._asdict(), f"Revoked token {number} of {ended.user}.")
+    ended = _open_accounts(data).revoke(number)
+    _print(as_json, ended._asdict(), f"Revoked token {number} of {ended.user}.")

@@ -1,19 +1,15 @@
-"""The present in words, and as the JSON of `status`."""
+"""Puts the controller's status into words."""
 
-from dataclasses import asdict
 from datetime import datetime
-from typing import Any
 
 from wattherd.common.formatting import count, power
-from wattherd.control.messages import LimitStatus, MeterFinding, Status
-from wattherd.model.meter_timing import describe_finding
-from wattherd.model.overrides import period
+from wattherd.control.messages import LimitStatus, Status
 from wattherd.model.snapshot import Snapshot
 from wattherd.site import Site
 
 WINDOW_NAMES = {15.0: "quarter of an hour", 30.0: "half hour", 60.0: "hour"}
 TOLERANCE = 0.001
-"""Less than a billing meter can resolve."""
+"""A mean may pass its limit by this share, which is less than a billing meter can resolve."""
 
 
 def lowest_limit_in_force(site: Site, status: Status) -> LimitStatus | None:
@@ -27,7 +23,7 @@ def lowest_limit_in_force(site: Site, status: Status) -> LimitStatus | None:
 
 
 def expected_watts(limit: LimitStatus) -> float | None:
-    """The figure that counts against the limit."""
+    """Return the figure that counts against the limit: the window's forecast, or without one its mean."""
     return limit.mean_watts if limit.forecast_watts is None else limit.forecast_watts
 
 
@@ -46,7 +42,9 @@ def mean_title(site: Site, limit: LimitStatus) -> str:
     """Return what the limit's `mean_watts` is the mean of: "mean since 10:20" where the beginning was not measured."""
     if limit.measured_since is not None and limit.window_minutes:
         return f"mean since {datetime.fromtimestamp(limit.measured_since, site.settings.zone):%H:%M}"
-    return "mean so far" if limit.ends else "rolling mean" if limit.window_minutes else "last reading"
+    if limit.ends:
+        return "mean so far"
+    return "rolling mean" if limit.window_minutes else "last reading"
 
 
 def count_running(status: Status) -> int:
@@ -54,11 +52,11 @@ def count_running(status: Status) -> int:
 
 
 def summarize_status(site: Site, snapshot: Snapshot) -> str:
-    """4.1 of 6 kW; 9 of 12 nodes running; this half hour will end at 5.8 kW"""
+    """Return one line such as "4.1 of 6 kW; 9 of 12 nodes running; this half hour will end at 5.8 kW"."""
     status = snapshot.status
     limit = lowest_limit_in_force(site, status)
     parts = [
-        _draw(status.building_watts, limit),
+        _describe_draw(status.building_watts, limit),
         f"{count_running(status):,} of {count(len(status.nodes), 'node')} running",
     ]
     if limit and limit.ends and limit.forecast_watts is not None and status.building_watts is not None:
@@ -67,7 +65,7 @@ def summarize_status(site: Site, snapshot: Snapshot) -> str:
     return "; ".join(parts)
 
 
-def _draw(watts: float | None, limit: LimitStatus | None) -> str:
+def _describe_draw(watts: float | None, limit: LimitStatus | None) -> str:
     if watts is None:
         return "No reading from the meters"
     if limit is None:
@@ -77,41 +75,10 @@ def _draw(watts: float | None, limit: LimitStatus | None) -> str:
 
 
 def why_work_waits(site: Site, status: Status) -> str:
-    """The controller's reason, for a researcher who knows nothing of the site's limits and bands."""
+    """Return the controller's reason, put for a researcher who knows nothing of the site's limits and bands."""
     is_short = status.budget_watts is not None and status.budget_watts < site.full_watts
-    by_limit = is_short and any(limit.name in status.reason for limit in status.limits)
-    by_bands = bool(site.bands) and " band" in status.reason and count_running(status) < len(status.nodes)
-    is_full = status.building_watts is not None and (by_limit or by_bands)
-    return f"the building is at its limit: {status.reason}" if is_full else status.reason
-
-
-def describe(site: Site, snapshot: Snapshot) -> dict[str, Any]:
-    status = snapshot.status
-    limit = lowest_limit_in_force(site, status)
-    return {
-        "site": site.settings.name,
-        "timezone": site.settings.timezone,
-        "summary": summarize_status(site, snapshot),
-        **status._asdict(),
-        "limit_watts": limit.watts if limit else None,
-        "paused": snapshot.paused,
-        "dry_run": snapshot.dry_run,
-        "limits": [
-            {**each._asdict(), "mean_title": mean_title(site, each), "verdict": limit_verdict(each)}
-            for each in status.limits
-        ],
-        "meter_findings": [_finding(each) for each in status.meter_findings],
-        "nodes": [{**node._asdict(), "busy": snapshot.busy.get(node.name, 0.0)} for node in status.nodes],
-        "alarms": [alarm._asdict() for alarm in snapshot.alarms],
-        "overrides": [
-            {**each._asdict(), "title": each.title, "period": period(each, site, status.time)}
-            for each in snapshot.overrides
-        ],
-        "meters": [meter._asdict() for meter in snapshot.meters],
-        "boards": [{**board._asdict(), "detail": dict(board.detail)} for board in snapshot.boards],
-        "cloud": asdict(snapshot.cloud) if snapshot.cloud else None,
-    }
-
-
-def _finding(finding: MeterFinding) -> dict[str, Any]:
-    return {**finding._asdict(), "timing": finding.timing._asdict(), "text": describe_finding(finding)}
+    by_limit = status.reason_code == "limit" and is_short
+    by_bands = status.reason_code == "bands" and count_running(status) < len(status.nodes)
+    if status.building_watts is not None and (by_limit or by_bands):
+        return f"the building is at its limit: {status.reason}"
+    return status.reason

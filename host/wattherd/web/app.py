@@ -1,4 +1,4 @@
-"""The Flask application: its parts, its headers and its errors."""
+"""The Flask application: its routes, its security headers and its error pages."""
 
 import logging
 import secrets
@@ -19,15 +19,13 @@ from wattherd.web.api import boards, history, jobs, overrides, people, reports, 
 from wattherd.web.auth import access, sign_in
 from wattherd.web.auth.accounts import Accounts
 from wattherd.web.context import Services
-from wattherd.web.previews import Previews
-from wattherd.web.rules import Changes, RulesConflictError
-from wattherd.web.studies import Studies
+from wattherd.web.rules import RuleEditor, RulesConflictError
 from wattherd_scheduler.api.jobs import JobError, NoSuchJob, Unavailable
 
-BLUEPRINTS = (sign_in, jobs, status, overrides, rules, history, reports, people, boards)
-STATUSES = {RulesConflictError: 409, NoSuchJob: 404, ControlUnavailable: 503, HistoryError: 503, Unavailable: 503}
+API_MODULES = (jobs, status, overrides, rules, history, reports, people, boards)
+ERROR_STATUSES = {RulesConflictError: 409, NoSuchJob: 404, ControlUnavailable: 503, HistoryError: 503, Unavailable: 503}
 MAX_REQUEST_BYTES = 1_000_000
-HEADERS = {
+SECURITY_HEADERS = {
     "Content-Security-Policy": (
         f"default-src 'none'; script-src 'self'; style-src 'self' '{layout.STYLE_HASH}'; img-src 'self' data:;"
         " connect-src 'self'; font-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
@@ -40,7 +38,7 @@ HEADERS = {
 
 
 def create_app(host: ControlClient, data: Path, listen: str = "", notifier: Notifier | None = None) -> flask.Flask:
-    """The page and the API. Writes the token for commands on the host to the data folder."""
+    """Return the application with its pages and API, and write the token for local commands to the data folder."""
     app = flask.Flask(__name__)
     app.config.update(
         MAX_CONTENT_LENGTH=MAX_REQUEST_BYTES,
@@ -49,38 +47,32 @@ def create_app(host: ControlClient, data: Path, listen: str = "", notifier: Noti
         SESSION_COOKIE_SAMESITE="Lax",
     )
     accounts = Accounts(data)
-    accounts.host_token()
+    accounts.ensure_host_token()
     app.extensions["wattherd"] = Services(
-        host,
-        accounts,
-        Changes(host, data),
-        Previews(host),
-        Studies(host),
-        notifier or Notifier(host, data),
-        urlsplit(f"//{listen}").hostname,
+        host, accounts, RuleEditor(host, data), notifier or Notifier(host, data), urlsplit(f"//{listen}").hostname
     )
     app.view_functions["static"] = access.requires_role("viewer")(app.view_functions["static"])
-    app.before_request(access.check)
+    app.before_request(access.check_request)
     app.after_request(_add_headers)
-    app.register_error_handler(Exception, _refuse)
+    app.register_error_handler(Exception, _error_response)
     layout.install(app)
-    for module in (*BLUEPRINTS, *pages.MODULES):
+    for module in (sign_in, *API_MODULES, *pages.MODULES):
         app.register_blueprint(module.blueprint)
     return app
 
 
 def _add_headers(response: Response) -> Response:
-    response.headers.update(HEADERS)
+    response.headers.update(SECURITY_HEADERS)
     response.headers.setdefault("Cache-Control", "no-store")
     return response
 
 
-def _refuse(error: Exception) -> Response:
-    status, text = _cause(error)
+def _error_response(error: Exception) -> Response:
+    status, text = _status_and_text(error)
     if access.wants_json():
         response = flask.jsonify(error=text)
     else:
-        response = flask.make_response(flask.render_template("refusal.html", status=status, text=text))
+        response = flask.make_response(flask.render_template("error.html", status=status, text=text))
     response.status_code = status
     if isinstance(error, HTTPException):
         response.headers.update([header for header in error.get_headers() if header[0] != "Content-Type"])
@@ -89,14 +81,15 @@ def _refuse(error: Exception) -> Response:
     return response
 
 
-def _cause(error: Exception) -> tuple[int, str]:
+def _status_and_text(error: Exception) -> tuple[int, str]:
+    """Return the HTTP status and the sentence for an error. An unexpected one is logged."""
     if isinstance(error, UserError | JobError):
-        return next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 400), str(error)
+        return next((status for kind, status in ERROR_STATUSES.items() if isinstance(error, kind)), 400), str(error)
     if not isinstance(error, HTTPException):
         logging.getLogger(__name__).error("%s failed", flask.request.endpoint, exc_info=error)
         return 500, "The page failed; control is not affected. The host's log has the cause."
     if error.code == 413:
         return 413, f"The request is larger than {flask.request.max_content_length:,} bytes, which is the limit."
-    if error.description == NotFound.description:
+    if error is flask.request.routing_exception and isinstance(error, NotFound):
         return 404, "There is nothing at this address."
     return error.code or 500, str(error.description)

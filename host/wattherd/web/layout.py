@@ -1,4 +1,4 @@
-"""What every page shares: the navigation, the stylesheet, and how numbers and times are written."""
+"""What all pages share: the navigation, the stylesheet, the templates' filters, and the handling of forms."""
 
 import base64
 import datetime
@@ -23,7 +23,7 @@ from wattherd.web.context import host
 from wattherd_scheduler.api.jobs import JobError
 
 STYLE = (Path(__file__).parent / "static" / "base.css").read_text(encoding="utf-8")
-"""Strangers may fetch no file, so their pages carry this in them."""
+"""An anonymous visitor may fetch no file, so the sign-in page carries this stylesheet in it."""
 STYLE_HASH = "sha256-" + base64.b64encode(hashlib.sha256(STYLE.encode()).digest()).decode()
 
 
@@ -50,8 +50,8 @@ def local_time(time: float) -> datetime.datetime:
     return datetime.datetime.fromtimestamp(time, host().site.settings.zone)
 
 
-def when(time: float, seconds: bool = False) -> str:
-    """The site's time: "17:00" today, "Tue 3 Mar, 17:00" this year, and "3 Mar 2025, 17:00" in another."""
+def format_time(time: float, seconds: bool = False) -> str:
+    """Return the site's time as "17:00" today, "Tue 3 Mar, 17:00" this year, and "3 Mar 2025, 17:00" in another."""
     then, now = local_time(time), local_time(host().now())
     clock = f"{then:%H:%M:%S}" if seconds else f"{then:%H:%M}"
     if then.date() == now.date():
@@ -59,35 +59,32 @@ def when(time: float, seconds: bool = False) -> str:
     return f"{then:%a} {then.day} {then:%b}, {clock}" if then.year == now.year else f"{then.day} {then:%b %Y}, {clock}"
 
 
-def sentence(text: object) -> str:
-    """With a capital and a full stop, unless it starts with a name such as pc01."""
+def _as_sentence(text: object) -> str:
+    """Return the text with a full stop, and with a capital unless it starts with a name such as pc01."""
     text = str(text).strip()
     if text.partition(" ")[0].rstrip(":,").isalpha():
         text = text[0].upper() + text[1:]
     return text if not text or text.endswith((".", "?", "!")) else text + "."
 
 
-def energy(kwh: float) -> str:
-    return formatting.power(1000 * kwh) + "h"
-
-
-def here(**changes: object) -> str:
-    """This page's address with some of its query changed. None takes a part out."""
+def url_with(**changes: object) -> str:
+    """Return this page's address with some of its query changed. None takes a part out."""
     query = {key: value for key, value in {**flask.request.args.to_dict(), **changes}.items() if value is not None}
     return f"{flask.request.path}?{urlencode(query)}".rstrip("?")
 
 
-def notices() -> list[Any]:
-    """How the last action went, as tone and text. A page that is only refreshing itself leaves them for the next."""
+def _notices() -> list[Any]:
+    """Return the tone and text of how the last action went. A page that only refreshes itself leaves them unread."""
     return [] if "X-Refresh" in flask.request.headers else flask.get_flashed_messages(with_categories=True)
 
 
-def alarmed(alarms: Iterable[Incident], *kinds: str) -> set[str]:
-    """The names in alarms of these kinds: "pc03" in "node:pc03"."""
+def names_with_alarms(alarms: Iterable[Incident], *kinds: str) -> set[str]:
+    """Return the names in the keys of alarms of these kinds, such as "pc03" in "node:pc03"."""
     return {parts[1] for alarm in alarms if len(parts := alarm.key.split(":")) > 1 and parts[0] in kinds}
 
 
 def install(app: flask.Flask) -> None:
+    """Give the application's templates their functions and filters."""
     environment = app.jinja_env
     environment.undefined = jinja2.StrictUndefined
     environment.trim_blocks = environment.lstrip_blocks = True
@@ -96,21 +93,21 @@ def install(app: flask.Flask) -> None:
         csrf_token=csrf_token,
         sections=SECTIONS,
         style=Markup(STYLE),
-        here=here,
-        notices=notices,
-        once=secrets.token_hex,
+        url_with=url_with,
+        notices=_notices,
+        random_key=secrets.token_hex,
     )
     environment.filters.update(
         power=lambda watts: "–" if watts is None else formatting.power(watts),
         percent=lambda share: f"{share:.0%}",
         duration=formatting.duration,
         counted=formatting.count,
-        energy=energy,
+        energy=lambda kwh: formatting.power(1000 * kwh) + "h",
         usd=formatting.money,
         shell=shlex.join,
         strftime=lambda time, pattern: local_time(time).strftime(pattern),
-        when=when,
-        sentence=sentence,
+        when=format_time,
+        sentence=_as_sentence,
     )
 
 

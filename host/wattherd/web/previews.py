@@ -1,10 +1,7 @@
-"""Previews of new rules. Each runs in a process of its own at a low priority, one at a time."""
+"""Previews of new limits and bands: the last week's load, replayed under the old rules and under the new."""
 
 import datetime
-import logging
 import math
-import secrets
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +12,6 @@ from wattherd.report import scenarios
 from wattherd.report.costs import peak_limit
 from wattherd.report.formatting import meters_words
 from wattherd.report.tables import meters_json
-from wattherd.rpc.control_client import ControlClient
 from wattherd.simulation import Load, Outcome, summarise
 from wattherd.simulation.meters import played_meters, with_meters
 from wattherd.simulation.outcome import score_limit
@@ -24,26 +20,40 @@ from wattherd.site.limits import Limit
 from wattherd.store.history import History
 from wattherd.store.records import Point
 from wattherd.tariffs.feeds import past_market
-from wattherd.web import background
-from wattherd.web.background import carry_out, meter_findings, tell_progress
-from wattherd.web.rules import Rules, differences
+from wattherd.web.background import ReportProgress, RunKind
+from wattherd.web.rules import Rules
 
-WEEK = 7 * 86400
-KEPT = 20
+REPLAYED_SECONDS = 7 * 86400
+CHART_POINTS = 168
+MIN_STEP_SECONDS = 10.0
+"""A site that samples faster than this default is replayed in these steps, so that its preview takes no longer."""
+
+
+class PreviewTask(NamedTuple):
+    site_path: Path
+    text_before: str
+    text_after: str
+    """The site file's text with the new rules in it."""
+    rules_before: Rules
+    rules_after: Rules
+    data: Path
+    end: float
+    """The time at which the replayed week ends."""
+    meter_findings: tuple[MeterFinding, ...]
 
 
 class PreviewFigures(NamedTuple):
     peak_watts: float
     """The building's highest window mean."""
     work: float
-    """As a share of what the nodes would do if they never stopped or slowed."""
+    """The work done, as a share of what the nodes would do if they never stopped or slowed."""
     starts: int
     over: int
     """How many windows, or readings, went over a limit."""
     nodes_over: int
-    """How many did so through the nodes' doing, which is the report's `windows_over`."""
+    """How many of those the nodes caused. The report calls it `windows_over`."""
     office_over: int
-    """In how many the office and standby alone were over, which is the report's `office_windows_over`."""
+    """In how many the office and standby alone were over. The report calls it `office_windows_over`."""
 
 
 class PreviewResult(NamedTuple):
@@ -53,102 +63,70 @@ class PreviewResult(NamedTuple):
     before: PreviewFigures
     after: PreviewFigures
     points: list[Point]
-    """The week under the new rules."""
+    """The chart of the week under the new rules."""
     meters: list[dict[str, Any]]
-    """How each meter was played, as in the report's JSON."""
+    """How each meter was simulated, as in the report's JSON."""
     notes: list[str]
-    """The same in words, and any warning about prices or carbon."""
+    """How the meters were simulated, in words, and any warning about prices or carbon."""
 
 
-class Preview(NamedTuple):
-    id: str
-    who: str
-    revision: str
-    """That of the rules which the new ones were made from."""
-    rules: Rules
-    changes: list[str]
-    state: background.State = "waiting"
-    progress: float = 0.0
-    result: PreviewResult | None = None
-    error: str = ""
+def make_preview(task: PreviewTask, progress: ReportProgress) -> PreviewResult:
+    """Replay the recorded load under both versions of the site file. This runs in the child process."""
+    before, after = parse_site(task.text_before, task.site_path), parse_site(task.text_after, task.site_path)
+    times, watts = History(task.data).office_load(task.end - REPLAYED_SECONDS, task.end)
+    if not times or task.end - times[0] < 3 * _step_seconds(before):
+        raise UserError("There are no readings to replay yet. You can still save the change, and undo it later.")
+    return compare(before, after, Load(times, watts, task.end), task.meter_findings, task.data, progress)
 
 
-class Previews:
-    def __init__(self, host: ControlClient) -> None:
-        self._host = host
-        self._all: dict[str, Preview] = {}
-        self._lock, self._turn = threading.Lock(), threading.Lock()
-
-    def get(self, key: str) -> Preview | None:
-        return self._all.get(key)
-
-    def start(self, who: str, before: Rules, after: Rules, texts: tuple[str, str]) -> Preview:
-        """`texts` are the site file's, before and after. An unfinished preview of the same person gives way."""
-        preview = Preview(secrets.token_hex(8), who, before.revision, after, differences(before, after, done=False))
-        with self._lock:
-            earlier = [old.id for old in self._all.values() if old.who == who]
-            self._all = dict([*self._all.items(), (preview.id, preview)][-KEPT:])
-        for key in earlier:
-            self._update(key, state="failed", error="A newer preview took its place.")
-        threading.Thread(target=self._run, args=(preview.id, texts), name="preview", daemon=True).start()
-        return preview
-
-    def _update(self, key: str, **fields: Any) -> bool:
-        """False if the preview has ended, or is no longer kept."""
-        with self._lock:
-            going = key in self._all and self._all[key].state in background.UNFINISHED
-            if going:
-                self._all[key] = self._all[key]._replace(**fields)
-            return going
-
-    def _run(self, key: str, texts: tuple[str, str]) -> None:
-        with self._turn:
-            try:
-                if self._update(key, state="running"):
-                    self._replay(key, texts)
-            except (OSError, ValueError):
-                logging.getLogger(__name__).exception("a preview failed")
-            self._update(key, state="failed", error="The replay stopped before its end; see the host's log.")
-
-    def _replay(self, key: str, texts: tuple[str, str]) -> None:
-        host, end = self._host, self._host.now()
-        task = {"data": str(host.data), "path": str(host.site.path), "texts": texts, "start": end - WEEK, "end": end}
-        task["meter_findings"] = host.snapshot().status.meter_findings
-
-        def hear(**news: Any) -> bool:
-            if "result" in news:
-                news["result"] = _result(*news["result"])
-            return self._update(key, **news)
-
-        background.follow("wattherd.web.previews", task, hear)
+RUN_KIND = RunKind(
+    "preview",
+    make_preview,
+    max_seconds=1800,
+    timeout_cure="you can still save the change, and undo it later",
+    max_unfinished=20,
+    max_finished=20,
+)
 
 
-def _result(
-    start: float, end: float, minutes: float, before: Any, after: Any, points: Any, *rest: Any
+def compare(
+    before: Site, after: Site, load: Load, findings: Sequence[MeterFinding], data: Path, progress: ReportProgress
 ) -> PreviewResult:
-    """From the lists that JSON made of it."""
+    """Simulate both sites as the report does. Both peaks are taken over the same window, so that they compare."""
+    main = peak_limit(after if after.limits else before)
+    window = Limit(watts=0, window_minutes=main.window_minutes, rolling=main.rolling)
+    meters = played_meters(after, findings, {})
+    market, warnings = past_market(after, load.times[0], load.end or load.times[-1], data, live=True)
+    stage = scenarios.stages(2, progress)
+
+    def simulate(site: Site) -> Outcome:
+        site = scenarios.with_settings(with_meters(site, meters), sample_seconds=_step_seconds(site))
+        return scenarios.simulate_site(market._replace(site=site), load, progress=stage()).outcome
+
+    old, new = simulate(before), simulate(after)
     return PreviewResult(
-        start, end, minutes, PreviewFigures(*before), PreviewFigures(*after), list(map(Point._make, points)), *rest
+        start=new.start,
+        end=new.start + new.seconds,
+        window_minutes=window.window_minutes,
+        before=_figures(old, window),
+        after=_figures(new, window),
+        points=_chart_points(new),
+        meters=meters_json(meters),
+        notes=[meters_words(meters), *warnings],
     )
 
 
-POINTS = 168
-MAX_SECONDS = 1800
-LEAST_STEP_SECONDS = 10.0
-"""The default pace. A site that samples faster is replayed in these steps, so that its preview takes no longer."""
+def _step_seconds(site: Site) -> float:
+    return max(site.settings.sample_seconds, MIN_STEP_SECONDS)
 
 
-def _step(site: Site) -> float:
-    return max(site.settings.sample_seconds, LEAST_STEP_SECONDS)
-
-
-def _points(outcome: Outcome) -> list[Point]:
-    site, step, points = outcome.site, math.ceil(len(outcome.office) / POINTS), []
+def _chart_points(outcome: Outcome) -> list[Point]:
+    site, step, points = outcome.site, math.ceil(len(outcome.office) / CHART_POINTS), []
     for first in range(0, len(outcome.office), step):
         time, part = outcome.start + first * outcome.sample_seconds, slice(first, first + step)
-        wall = datetime.datetime.fromtimestamp(time, site.settings.zone)
+        local = datetime.datetime.fromtimestamp(time, site.settings.zone)
         free = 0.0 if outcome.free_peak is None else float(outcome.free_peak[part].max())
-        limits = [limit for limit in site.building_limits if limit.cover(wall)]
+        limits = [limit for limit in site.building_limits if limit.cover(local)]
         limit = min((max(limit.watts, free) if limit.follow_bill else limit.watts for limit in limits), default=None)
         office, cluster, running = outcome.office[part], outcome.cluster[part], outcome.running[part]
         means = (float(office.mean()), float(cluster.mean()), site.full_watts, float(running.mean()))
@@ -166,43 +144,3 @@ def _figures(outcome: Outcome, window: Limit) -> PreviewFigures:
         nodes_over=sum(score.windows_over for score in summary.limits),
         office_over=sum(score.office_windows_over for score in summary.limits),
     )
-
-
-def compare(
-    before: Site, after: Site, load: Load, findings: Sequence[MeterFinding], data: Path, progress: scenarios.Progress
-) -> PreviewResult:
-    """Play both sites as the report does. Both peaks are told by the same window, so that they can be compared."""
-    main = peak_limit(after if after.limits else before)
-    window = Limit(watts=0, window_minutes=main.window_minutes, rolling=main.rolling)
-    meters = played_meters(after, findings, {})
-    market, warnings = past_market(after, load.times[0], load.end or load.times[-1], data, live=True)
-    stage = scenarios.stages(2, progress)
-
-    def play(site: Site) -> Outcome:
-        site = scenarios.with_settings(with_meters(site, meters), sample_seconds=_step(site))
-        return scenarios.simulate_site(market._replace(site=site), load, progress=stage()).outcome
-
-    old, new = play(before), play(after)
-    return PreviewResult(
-        start=new.start,
-        end=new.start + new.seconds,
-        window_minutes=window.window_minutes,
-        before=_figures(old, window),
-        after=_figures(new, window),
-        points=_points(new),
-        meters=meters_json(meters),
-        notes=[meters_words(meters), *warnings],
-    )
-
-
-def _preview(task: dict[str, Any]) -> dict[str, PreviewResult]:
-    before, after = (parse_site(text, Path(task["path"])) for text in task["texts"])
-    times, watts = History(Path(task["data"])).office_load(task["start"], task["end"])
-    if not times or task["end"] - times[0] < 3 * _step(before):
-        raise UserError("There are no readings to replay yet. You can still save the change, and undo it later.")
-    load = Load(times, watts, task["end"])
-    return {"result": compare(before, after, load, meter_findings(task), Path(task["data"]), tell_progress)}
-
-
-if __name__ == "__main__":
-    carry_out(_preview, MAX_SECONDS, "you can still save the change, and undo it later")

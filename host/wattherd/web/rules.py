@@ -1,4 +1,4 @@
-"""A site's limits and bands as plain entries, one spelling for each meaning, and changes to them in words."""
+"""Editing a site's limits and bands: as plain entries, in words, and in the site file with a record for undo."""
 
 import hashlib
 import itertools
@@ -17,17 +17,38 @@ from wattherd.site.edit import rewrite, set_entries
 from wattherd.site.hours import DAYS
 from wattherd.site.limits import Band, Limit
 from wattherd.site.units import format_power
-from wattherd.web.auth.database import Database
+from wattherd.web.database import ThreadedDatabase
 
 RuleEntry = dict[str, Any]
+"""One limit or band under the site file's keys, with defaults left out and one spelling for each meaning."""
 MAX_ENTRIES = 200
+MAX_CHANGES = 200
+MIGRATIONS = [
+    """
+CREATE TABLE changes (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, who TEXT NOT NULL, what TEXT NOT NULL,
+    state TEXT NOT NULL, revision TEXT NOT NULL, rules_before TEXT NOT NULL, text_before TEXT NOT NULL,
+    text_after TEXT NOT NULL
+);
+"""
+]
 
 
 class Rules(NamedTuple):
     revision: str
-    """Changes whenever the limits or the bands do, by whatever means."""
+    """A hash that changes whenever the limits or the bands do, by whatever means."""
     limits: list[RuleEntry]
     bands: list[RuleEntry]
+
+
+class RuleChange(NamedTuple):
+    id: int
+    time: float
+    who: str
+    what: str
+    undone: bool
+    can_undo: bool
+    """Changes are undone newest first, and only while the rules are as the change left them."""
 
 
 class RulesConflictError(UserError):
@@ -35,38 +56,41 @@ class RulesConflictError(UserError):
 
 
 class InvalidRulesError(UserError):
-    def __init__(self, faults: Sequence[str]) -> None:
-        self.faults = faults
-        super().__init__("\n".join(faults))
+    """The new rules have errors, each of which names its limit or band."""
+
+    def __init__(self, errors: Sequence[str]) -> None:
+        self.errors = errors
+        super().__init__("\n".join(errors))
 
 
 def rules_of(site: Site) -> Rules:
-    tables = [[_entry(table) for table in tables] for tables in (site.limits, site.bands)]
-    return Rules(hashlib.sha256(json.dumps(tables, sort_keys=True).encode()).hexdigest()[:16], *tables)
+    limits, bands = list(map(_entry, site.limits)), list(map(_entry, site.bands))
+    return Rules(hashlib.sha256(json.dumps([limits, bands], sort_keys=True).encode()).hexdigest()[:16], limits, bands)
 
 
 def _entry(table: Limit | Band) -> RuleEntry:
-    spellings: Mapping[str, Any] = {"days": days_text, "from": clock_text, "to": clock_text}
-    entry = {}
-    for name, field in sorted(
-        type(table).model_fields.items(), key=lambda pair: (pair[1].alias or pair[0]) in spellings
-    ):
+    """Return the table as an entry, with its days and hours last."""
+    spellings: Mapping[str, Any] = {"days": days_text, "from": _clock_text, "to": _clock_text}
+    entry, hours = {}, {}
+    for name, field in type(table).model_fields.items():
         key, value = field.alias or name, getattr(table, name)
-        if value != field.default:
-            entry[key] = (
-                spellings[key](value) if key in spellings else ",".join(value) if type(value) is tuple else value
-            )
-    return entry
+        if value == field.default:
+            continue
+        if key in spellings:
+            hours[key] = spellings[key](value)
+        else:
+            entry[key] = ",".join(value) if type(value) is tuple else value
+    return entry | hours
 
 
 def billed_window(site: Site) -> tuple[float, bool]:
-    """Its minutes, and whether it rolls."""
+    """Return the minutes of the main limit's window, and whether it rolls."""
     limit = site.main_limit
     return (limit.window_minutes, limit.rolling) if limit else (15, False)
 
 
 def days_text(days: Collection[int]) -> str:
-    """Mon-Fri, or Sat,Sun."""
+    """Return the days as the site file spells them, such as "Mon-Fri" or "Sat,Sun"."""
     runs = []
     for _, run in itertools.groupby(enumerate(sorted(days)), lambda pair: pair[1] - pair[0]):
         names = [DAYS[day][:3].title() for _, day in run]
@@ -74,12 +98,12 @@ def days_text(days: Collection[int]) -> str:
     return ",".join(runs)
 
 
-def clock_text(minute: int) -> str:
+def _clock_text(minute: int) -> str:
     return f"{minute // 60:02}:{minute % 60:02}"
 
 
 def with_rules(text: str, path: Path, limits: Sequence[RuleEntry], bands: Sequence[RuleEntry]) -> tuple[str, Site]:
-    """The site file's text with these rules in it, and the site that it then describes."""
+    """Return the site file's text with these rules in it, and the site that it then describes."""
     old = rules_of(parse_site(text, path))
 
     def written(limits: Sequence[RuleEntry], bands: Sequence[RuleEntry]) -> str:
@@ -89,7 +113,8 @@ def with_rules(text: str, path: Path, limits: Sequence[RuleEntry], bands: Sequen
         site = parse_site(written(limits, bands), path)
     except SiteError as error:
         raise InvalidRulesError([_by_row(fault, path) for fault in error.faults]) from None
-    return written(*rules_of(site)[1:]), site
+    respelt = rules_of(site)
+    return written(respelt.limits, respelt.bands), site
 
 
 def _by_row(fault: str, path: Path) -> str:
@@ -98,7 +123,7 @@ def _by_row(fault: str, path: Path) -> str:
     return re.sub(r"^\[\[(limit|band)s\]\] no\. ", lambda found: f"{found[1].title()} ", fault)
 
 
-def limit_words(entry: RuleEntry) -> str:
+def describe_limit(entry: RuleEntry) -> str:
     minutes = entry.get("window_minutes")
     parts = [
         format_power(entry["watts"]),
@@ -113,105 +138,104 @@ def limit_words(entry: RuleEntry) -> str:
     return " ".join(part for part in parts if part)
 
 
-def band_words(entry: RuleEntry) -> str:
+def describe_band(entry: RuleEntry) -> str:
     return f"{count(entry['nodes'], 'node')} with the office up to {format_power(entry['up_to_watts'])}"
 
 
-def differences(before: Rules, after: Rules, done: bool = True) -> list[str]:
-    """What changed or, if not `done`, what would. A phrase for each entry."""
+def describe_changes(before: Rules, after: Rules, done: bool = True) -> list[str]:
+    """Return a phrase for each entry that changed or, if not `done`, that would change."""
     changed, removed, added = ("changed", "removed", "added") if done else ("change", "remove", "add")
     found = []
     for noun, words, old, new in (
-        ("limit", limit_words, before.limits, after.limits),
-        ("band", band_words, before.bands, after.bands),
+        ("limit", describe_limit, before.limits, after.limits),
+        ("band", describe_band, before.bands, after.bands),
     ):
-        gone, come = [words(e) for e in old if e not in new], [words(e) for e in new if e not in old]
-        if len(gone) == len(come):
-            found += [f"{changed} the {noun} of {was} to {now}" for was, now in zip(gone, come, strict=True)]
+        old_only, new_only = [words(e) for e in old if e not in new], [words(e) for e in new if e not in old]
+        if len(old_only) == len(new_only):
+            found += [f"{changed} the {noun} of {was} to {now}" for was, now in zip(old_only, new_only, strict=True)]
         else:
-            found += [f"{removed} the {noun} of {was}" for was in gone] + [f"{added} a {noun} of {now}" for now in come]
+            found += [f"{removed} the {noun} of {was}" for was in old_only] + [
+                f"{added} a {noun} of {now}" for now in new_only
+            ]
     return found or ([f"{changed} the order or the details of the rules"] if before != after else [])
 
 
-KEPT = 200
-SCHEMA = """
-CREATE TABLE changes (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, who TEXT NOT NULL, what TEXT NOT NULL,
-    state TEXT NOT NULL, revision TEXT NOT NULL, rules_before TEXT NOT NULL, text_before TEXT NOT NULL,
-    text_after TEXT NOT NULL
-);
-"""
+class RuleEditor:
+    """Saves limits and bands to the site file, and keeps a record from which each change can be undone.
 
+    A record's `state` is "made", then perhaps "undone". The record of an undoing has the state "undo".
+    """
 
-class Change(NamedTuple):
-    id: int
-    time: float
-    who: str
-    what: str
-    undone: bool
-    can_undo: bool
-    """Changes are undone newest first, and only while the rules are as the change left them."""
-
-
-class Changes:
     def __init__(self, host: ControlClient, data: Path) -> None:
-        self._host, self._db, self._lock = host, Database(data / "changes.db", SCHEMA), threading.Lock()
+        self._host, self._db, self._lock = host, ThreadedDatabase(data / "changes.db", MIGRATIONS), threading.Lock()
 
-    def recent(self, limit: int = KEPT) -> list[Change]:
+    def recent_changes(self) -> list[RuleChange]:
+        """Return the changes that are kept, newest first."""
         current = rules_of(self._host.site).revision
         rows = self._db.read("SELECT id, time, who, what, state, revision FROM changes ORDER BY id DESC")
-        last = next((row[0] for row in rows if row[4] == "made" and row[5] == current), None)
+        undoable = next((row["id"] for row in rows if row["state"] == "made" and row["revision"] == current), None)
         return [
-            Change(n, time, who, what, state == "undone", n == last) for n, time, who, what, state, _ in rows[:limit]
+            RuleChange(row["id"], row["time"], row["who"], row["what"], row["state"] == "undone", row["id"] == undoable)
+            for row in rows
         ]
 
-    def check(self, revision: str, current: Rules) -> None:
-        """Raises `RulesConflictError` if the rules are no longer those that the editor started from."""
+    def check_revision(self, revision: str, current: Rules) -> None:
+        """Raise `RulesConflictError` if the rules are no longer those that the person started from."""
         if revision != current.revision:
-            last = self._db.read("SELECT who, what, revision FROM changes ORDER BY id DESC LIMIT 1")
-            known = last and last[0][2] == current.revision
-            meanwhile = f"{last[0][0]} {last[0][1]}" if known else "someone changed the rules in the site file"
+            meanwhile = "someone changed the rules in the site file"
+            for last in self._db.read("SELECT who, what, revision FROM changes ORDER BY id DESC LIMIT 1"):
+                if last["revision"] == current.revision:
+                    meanwhile = f"{last['who']} {last['what']}"
             raise RulesConflictError(f"Nothing was saved, because in the meantime {meanwhile}.")
 
     def save(self, who: str, revision: str, limits: Sequence[RuleEntry], bands: Sequence[RuleEntry]) -> Rules:
+        """Replace the rules of that revision, in the site file and in control."""
         return self._apply(who, revision, lambda text: with_rules(text, self._host.site.path, limits, bands)[0])
 
     def undo(self, who: str, number: int) -> Rules:
-        query = "SELECT revision, rules_before, text_before, text_after FROM changes WHERE id = ? AND state = 'made'"
-        rows = self._db.read(query, min(number, 2**62))
+        """Put back the rules from before a change. If nothing else was edited since, the file's very text returns."""
+        rows = self._db.read("SELECT * FROM changes WHERE id = ? AND state = 'made'", min(number, 2**62))
         if not rows:
             raise UserError(f"There is no change number {number} to undo; it may have been undone already.")
-        revision, rules, before, after = rows[0]
+        (change,) = rows
 
-        def back(text: str) -> str:
-            return str(before) if text == after else with_rules(text, self._host.site.path, *json.loads(rules))[0]
+        def restore(text: str) -> str:
+            if text == change["text_after"]:
+                return str(change["text_before"])
+            limits, bands = json.loads(change["rules_before"])
+            return with_rules(text, self._host.site.path, limits, bands)[0]
 
-        return self._apply(who, revision, back, undoes=number)
+        return self._apply(who, change["revision"], restore, undoes=number)
 
     def _apply(self, who: str, revision: str, edit: Callable[[str], str], undoes: int | None = None) -> Rules:
-        """The record is begun before the file is written, so that a record that cannot be kept stops the change."""
-        path, said = self._host.site.path, ""
+        """Edit the site file. The record is begun first, so that a record that cannot be kept stops the change."""
+        path, what = self._host.site.path, ""
 
-        def change(text: str) -> str:
-            nonlocal said
+        def edit_and_record(text: str) -> str:
+            nonlocal what
             before = rules_of(parse_site(text, path))
-            self.check(revision, before)
+            self.check_revision(revision, before)
             new_text = edit(text)
             after = rules_of(parse_site(new_text, path))
             if after != before:
-                phrases = differences(after, before) if undoes else differences(before, after)
-                said = ("undid the change that " if undoes else "") + some(phrases, 6)
-                state = "undo" if undoes else "made"
-                row = (self._host.now(), who, said, state, after.revision, json.dumps(before[1:]), text, new_text)
-                number = db.execute("INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0
+                if undoes:
+                    state, what = "undo", f"undid the change that {some(describe_changes(after, before), 6)}"
+                else:
+                    state, what = "made", some(describe_changes(before, after), 6)
+                old_rules = json.dumps([before.limits, before.bands])
+                inserted = db.execute(
+                    "INSERT INTO changes (time, who, what, state, revision, rules_before, text_before, text_after)"
+                    " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                    (self._host.now(), who, what, state, after.revision, old_rules, text, new_text),
+                )
                 db.execute("UPDATE changes SET state = 'undone' WHERE id = ?", (undoes,))
-                db.execute("DELETE FROM changes WHERE id <= ?", (number - KEPT,))
+                db.execute("DELETE FROM changes WHERE id <= ?", ((inserted.lastrowid or 0) - MAX_CHANGES,))
             return new_text
 
         with self._lock:
             with self._db.write() as db:
-                site = rewrite(path, change)
-            if said:
-                self._host.audit(who, said)
+                site = rewrite(path, edit_and_record)
+            if what:
+                self._host.audit(who, what)
             self._host.reload()
         return rules_of(site)

@@ -1,4 +1,7 @@
-"""Waitress stores a request's whole body before the page sees it, so a stranger could fill the disk with large ones."""
+"""Keeps anonymous senders from filling the disk, as waitress stores a whole body before the application sees it.
+
+This subclasses waitress's internals, which is why pyproject.toml bounds its version.
+"""
 
 from collections.abc import Callable, Mapping
 
@@ -9,8 +12,8 @@ from waitress.parser import HTTPRequestParser
 from wattherd.web.app import MAX_REQUEST_BYTES
 
 
-class _Counted(OverflowableBuffer):
-    """Past the limit it only counts. The page then refuses the request by its length or its sender, in words."""
+class _CountingBuffer(OverflowableBuffer):
+    """A buffer that only counts past the limit. The application then refuses the request with a proper error."""
 
     _length = 0
 
@@ -24,14 +27,14 @@ class _Counted(OverflowableBuffer):
 
 
 def limited_channel_class(may_upload: Callable[[Mapping[str, str]], bool]) -> type[HTTPChannel]:
-    """Connections that store a large body only if `may_upload` says so of the request's headers."""
+    """Return a class of connections that store a large body only if `may_upload` accepts the request's headers."""
 
     class Parser(HTTPRequestParser):
         def parse_header(self, header_plus: bytes) -> None:
             super().parse_header(header_plus)
             is_large = self.chunked or self.content_length > MAX_REQUEST_BYTES
             if self.body_rcv is not None and is_large and not may_upload(self.headers):
-                self.body_rcv.buf = _Counted(self.adj.inbuf_overflow)
+                self.body_rcv.buf = _CountingBuffer(self.adj.inbuf_overflow)
 
     class Channel(HTTPChannel):
         parser_class = Parser

@@ -1,4 +1,4 @@
-"""What the technician's tools ask of the host."""
+"""The routes that the `wattherd board` commands use."""
 
 from typing import Any, NamedTuple
 
@@ -35,26 +35,26 @@ def _files(board: str) -> LocalAdmin:
 
 @api(blueprint, "GET /api/boards/<name>", "viewer")
 def board_health(name: str) -> BoardHealth:
-    """One board's last contact, meters, nodes and counts of refused codes."""
+    """Return one board's last contact, meters, nodes and counts of refused messages."""
     _files(name)
     return next(board for board in host().snapshot().boards if board.name == name)
 
 
 @api(blueprint, "GET /api/boards/<name>/setup", "viewer")
 def board_setup(name: str) -> dict[str, Any]:
-    """A board's configuration and first table, without its key."""
+    """Return a board's configuration and first table, without its key."""
     return _files(name).setup(name)
 
 
 @api(blueprint, "GET /api/boards/<name>/log", "viewer")
 def board_log(name: str) -> list[Line]:
-    """What a board has logged, oldest first."""
+    """List what a board has logged, oldest first."""
     return [Line(*line) for line in _files(name).log(name)]
 
 
 @api(blueprint, "POST /api/boards/<name>/key", "manager")
 def issue_key(name: str, body: Chip) -> dict[str, Any]:
-    """The key to flash on a chip. The same chip gets the same key again."""
+    """Issue the key to flash on a chip. The same chip gets the same key again."""
     issued = _files(name).issue(name, body.chip, body.replace)
     revoked = ", and revoked the key before it" if issued["revoked"] else ""
     host().audit(current_user().name, f"took the key of board {name} for chip {body.chip}{revoked}")

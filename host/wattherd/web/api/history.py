@@ -1,4 +1,4 @@
-"""The past, as JSON and as CSV."""
+"""The routes that read the history, as JSON and as CSV."""
 
 import csv
 import datetime
@@ -19,12 +19,12 @@ from wattherd.web.context import host
 
 blueprint = flask.Blueprint("history_api", __name__)
 Time = Annotated[float, Field(ge=0, le=1e11)]
-Number = Annotated[int, Field(ge=0, le=2**62)]
+RowId = Annotated[int, Field(ge=0, le=2**62)]
 MAX_ROWS = 1_000_000
-BATCH = 1000
+BATCH_ROWS = 1000
 
 
-class Period(RequestModel):
+class PeriodQuery(RequestModel):
     start: Time | None = Field(default=None, description="A day before the end, if left out.")
     end: Time | None = Field(default=None, description="Now, if left out.")
 
@@ -36,64 +36,64 @@ class Period(RequestModel):
         return start, end
 
 
-class Series(Period):
+class SeriesQuery(PeriodQuery):
     points: int = Field(default=288, ge=1, le=10_000)
 
 
-class Steps(Period):
+class StepsQuery(PeriodQuery):
     step_minutes: int = Field(default=15, ge=1, le=1440)
 
 
-class Windows(Period):
+class PeaksQuery(PeriodQuery):
     window_minutes: float = Field(
         default=15, ge=0, description="0, 15, 30, 60, or the window of one of the site's limits."
     )
     rolling: bool = False
 
 
-class Page(RequestModel):
-    before: Number | None = Field(default=None, description="For the next page: the last entry's id.")
-    limit: int = Field(default=100, ge=1, le=BATCH)
+class PagingQuery(RequestModel):
+    before: RowId | None = Field(default=None, description="For the next page: the last entry's id.")
+    limit: int = Field(default=100, ge=1, le=BATCH_ROWS)
 
 
-class Decisions(Period, Page):
+class DecisionsQuery(PeriodQuery, PagingQuery):
     node: str | None = None
     switches_only: bool = False
 
 
 @api(blueprint, "GET /api/history", "viewer")
-def series(query: Series) -> list[Point]:
-    """Mean watts in even steps. A step in which nothing was measured is left out."""
+def series(query: SeriesQuery) -> list[Point]:
+    """Return mean watts in even steps. A step in which nothing was measured is left out."""
     return host().history.series(*query.span(), query.points)
 
 
 @api(blueprint, "GET /api/history/peaks", "viewer")
-def peaks(query: Windows) -> Peaks | None:
-    """The highest window: with control, without it, and of the office alone."""
+def peaks(query: PeaksQuery) -> Peaks | None:
+    """Return the highest window: with control, without it, and of the office alone."""
     return host().history.peaks(*query.span(), query.window_minutes, query.rolling)
 
 
 @api(blueprint, "GET /api/history/energy", "viewer")
-def energy(query: Period) -> Energy:
-    """The energy that the office and the cluster used."""
+def energy(query: PeriodQuery) -> Energy:
+    """Return the energy that the office and the cluster used."""
     return host().history.energy(*query.span())
 
 
 @api(blueprint, "GET /api/decisions", "viewer")
-def decisions(query: Decisions) -> list[DecisionRecord]:
-    """Every start, stop and change of duty with its reason, newest first."""
+def decisions(query: DecisionsQuery) -> list[DecisionRecord]:
+    """List every start, stop and change of duty with its reason, newest first."""
     return host().history.decisions(*query.span(), query.before, query.limit, query.node, query.switches_only)
 
 
 @api(blueprint, "GET /api/audit", "viewer")
-def audit(query: Page) -> list[AuditRecord]:
-    """Who changed what and when, newest first."""
+def audit(query: PagingQuery) -> list[AuditRecord]:
+    """List who changed what and when, newest first."""
     return host().history.audit(query.before, query.limit)
 
 
 @api(blueprint, "GET /api/history.csv", "viewer", media="text/csv")
-def series_csv(query: Steps) -> flask.Response:
-    """Mean watts in clock-aligned steps, for a spreadsheet."""
+def series_csv(query: StepsQuery) -> flask.Response:
+    """Return mean watts in clock-aligned steps, for a spreadsheet."""
     history, (start, end), step = host().history, query.span(), 60 * query.step_minutes
     if (end - start) / step > MAX_ROWS:
         raise UserError(f"that would be more than {MAX_ROWS:,} rows, the limit; give a shorter period or a longer step")
@@ -102,31 +102,33 @@ def series_csv(query: Steps) -> flask.Response:
     edges = range(int(start - (start + offset) % step), math.ceil(end) + step, step)
     rows = (
         (p.time, p.office + p.cluster, p.office, p.cluster, p.office + p.uncontrolled, p.top, p.limit_watts, p.seconds)
-        for first in range(0, len(edges), BATCH)
-        for p in history.totals(edges[first : first + BATCH + 1])
+        for first in range(0, len(edges), BATCH_ROWS)
+        for p in history.totals(edges[first : first + BATCH_ROWS + 1])
     )
-    heads = "building_watts office_watts cluster_watts without_control_watts highest_watts limit_watts measured_seconds"
-    return _spreadsheet("power", start, heads.split(), rows)
+    headings = (
+        "building_watts office_watts cluster_watts without_control_watts highest_watts limit_watts measured_seconds"
+    )
+    return _spreadsheet("power", start, headings.split(), rows)
 
 
 @api(blueprint, "GET /api/decisions.csv", "viewer", media="text/csv")
-def decisions_csv(query: Period) -> flask.Response:
-    """Every decision of a period, newest first, for a spreadsheet."""
+def decisions_csv(query: PeriodQuery) -> flask.Response:
+    """List every decision of a period, newest first, for a spreadsheet."""
     history, (start, end) = host().history, query.span()
 
     def rows() -> Iterator[tuple[float, str, str, str, str, str]]:
         before = None
-        while batch := history.decisions(start, end, before, BATCH):
+        while batch := history.decisions(start, end, before, BATCH_ROWS):
             yield from ((e.time, e.action, e.node, e.detail, e.reason, "yes" if e.dry_run else "no") for e in batch)
             before = batch[-1].id
 
     return _spreadsheet("decisions", start, ["action", "node", "detail", "reason", "dry_run"], rows())
 
 
-def cell(value: object) -> object:
-    """Text that a spreadsheet cannot take for a formula, even one that splits lines at semicolons or tabs."""
+def safe_cell(value: object) -> object:
+    """Return the value so that no spreadsheet takes it for a formula, even one that splits at semicolons or tabs."""
     if isinstance(value, float):
-        return round(value, 1) + 0.0
+        return round(value, 1) + 0.0  # the sum turns -0.0 into 0.0
     if not isinstance(value, str):
         return value
     pieces = one_line(value).split(";")
@@ -135,9 +137,9 @@ def cell(value: object) -> object:
 
 
 def _spreadsheet(
-    name: str, start: float, heads: list[str], rows: Iterator[tuple[float, *tuple[object, ...]]]
+    name: str, start: float, headings: list[str], rows: Iterator[tuple[float, *tuple[object, ...]]]
 ) -> flask.Response:
-    """Each row begins with a time, which is written on the site's clock with its offset."""
+    """Stream the rows as a CSV file. Each begins with a time, which is written on the site's clock with its offset."""
     zone = host().site.settings.zone
 
     def text(lines: Iterable[Iterable[object]]) -> str:
@@ -146,12 +148,12 @@ def _spreadsheet(
 
     def batch() -> str:
         return text(
-            [datetime.datetime.fromtimestamp(time, zone).isoformat(timespec="seconds"), *map(cell, rest)]
-            for time, *rest in itertools.islice(rows, BATCH)
+            [datetime.datetime.fromtimestamp(time, zone).isoformat(timespec="seconds"), *map(safe_cell, rest)]
+            for time, *rest in itertools.islice(rows, BATCH_ROWS)
         )
 
     # The first rows are read now, so that a history that cannot be read is an error and not an empty file.
-    opening = "\ufeff" + text([["time", *heads]]) + batch()
+    opening = "\ufeff" + text([["time", *headings]]) + batch()
     file = f"wattherd-{name}-{datetime.datetime.fromtimestamp(max(start, 0), zone):%Y-%m-%d}.csv"
     headers = {"Content-Disposition": f'attachment; filename="{file}"'}
     return flask.Response(itertools.chain([opening], iter(batch, "")), mimetype="text/csv", headers=headers)

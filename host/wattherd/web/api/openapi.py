@@ -1,107 +1,95 @@
-"""The OpenAPI description, made from the routes' own annotations so that it cannot drift."""
+"""The OpenAPI document, which pydantic makes from the routes' own annotations, so that it cannot drift."""
 
-import dataclasses
-import enum
 import inspect
 import re
-import types
-import typing
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import flask
-from pydantic import BaseModel
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
+from pydantic_core.core_schema import NamedTupleSchema
 
 from wattherd import __version__
 from wattherd.web.api.routing import Operation
 from wattherd.web.auth.access import role_of
 
-Schema = dict[str, Any]
-SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
-PARAMETER = re.compile(r"<(?:[^>]*:)?(\w+)>")
-REFERENCE = "#/components/schemas/{model}"
-ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
+PATH_PARAMETER = re.compile(r"<(?:[^>]*:)?(\w+)>")
 
 
-def describe(app: flask.Flask) -> Schema:
-    named: dict[str, Schema] = {"Error": ERROR}
-    paths: dict[str, Schema] = {}
+class Error(NamedTuple):
+    error: str
+
+
+class _TuplesAsObjects(GenerateJsonSchema):
+    """Describes a named tuple as `to_json_value` writes it: an object that has every field."""
+
+    def named_tuple_schema(self, schema: NamedTupleSchema) -> JsonSchemaValue:
+        fields = {field["name"]: field["schema"] for field in schema["fields"]}
+        properties = {
+            name: self.generate_inner(field["schema"] if field["type"] == "default" else field)
+            for name, field in fields.items()
+        }
+        return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def build_document(app: flask.Flask) -> JsonSchemaValue:
+    """Return the OpenAPI document of every route that was declared with `@api`."""
+    views = {endpoint: view for endpoint, view in app.view_functions.items() if hasattr(view, "operation")}
+    hints = {Error, *(hint for view in views.values() for hint in vars(view)["operation"].hints.values())}
+    mode: JsonSchemaMode = "validation"
+    by_hint, definitions = TypeAdapter.json_schemas(
+        [(hint, mode, TypeAdapter(hint)) for hint in hints - {flask.Response, type(None)}],
+        ref_template="#/components/schemas/{model}",
+        schema_generator=_TuplesAsObjects,
+    )
+    schemas = {hint: schema for (hint, _), schema in by_hint.items()}
+    paths: JsonSchemaValue = {}
     for rule in sorted(app.url_map.iter_rules(), key=str):
-        view = app.view_functions[rule.endpoint]
-        if hasattr(view, "operation"):
+        if view := views.get(rule.endpoint):
             (method,) = (rule.methods or set()) - {"HEAD", "OPTIONS"}
-            operation = {"operationId": rule.endpoint, **_operation(view, PARAMETER.findall(rule.rule), named)}
-            paths.setdefault(PARAMETER.sub(r"{\1}", rule.rule), {})[method.lower()] = operation
+            operation = _describe_operation(view, PATH_PARAMETER.findall(rule.rule), schemas, definitions["$defs"])
+            path = PATH_PARAMETER.sub(r"{\1}", rule.rule)
+            paths.setdefault(path, {})[method.lower()] = {"operationId": rule.endpoint, **operation}
+    security = {"token": {"type": "http", "scheme": "bearer"}}
     return {
         "openapi": "3.1.0",
         "info": {"title": "wattherd", "version": __version__, "description": "Times are seconds since the epoch."},
         "security": [{"token": []}],
         "paths": paths,
-        "components": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}, "schemas": named},
+        "components": {"securitySchemes": security, "schemas": definitions["$defs"]},
     }
 
 
-def _operation(view: Callable[..., Any], in_path: list[str], named: dict[str, Schema]) -> Schema:
+def _describe_operation(
+    view: Callable[..., Any], in_path: list[str], schemas: dict[Any, JsonSchemaValue], definitions: JsonSchemaValue
+) -> JsonSchemaValue:
     operation: Operation = vars(view)["operation"]
     hints = operation.hints
+
+    def content(hint: object, media: str = "application/json") -> JsonSchemaValue:
+        return {"content": {media: {"schema": schemas.get(hint, {})}}}
+
     summary, _, rest = (inspect.getdoc(view) or "").partition("\n")
-    parameters = [{"name": n, "in": "path", "required": True, "schema": _schema(hints[n], named)} for n in in_path]
+    parameters = [{"name": name, "in": "path", "required": True, "schema": schemas[hints[name]]} for name in in_path]
     if "query" in hints:
-        query = _model(hints["query"], named)
+        query = definitions[schemas[hints["query"]]["$ref"].rpartition("/")[2]]
         parameters += [
             {"name": name, "in": "query", "required": name in query.get("required", ()), "schema": schema}
             for name, schema in query["properties"].items()
         ]
-    reply = {} if hints["return"] is type(None) else _schema(hints["return"], named)
-    error = {"application/json": {"schema": {"$ref": REFERENCE.format(model="Error")}}}
-    described: Schema = {
+    described: JsonSchemaValue = {
         "summary": summary,
         "description": rest.strip(),
         "x-role": role_of(view),
         "parameters": parameters,
         "responses": {
-            str(operation.status): {"description": "Done.", "content": {operation.media: {"schema": reply}}},
-            "default": {"description": "Refused, with the cause.", "content": error},
+            str(operation.status): {"description": "Done.", **content(hints["return"], operation.media)},
+            "default": {"description": "Refused, with the cause.", **content(Error)},
         },
     }
     if "body" in hints:
-        described["requestBody"] = {"content": {"application/json": {"schema": _model(hints["body"], named)}}}
+        described["requestBody"] = content(hints["body"])
     if role_of(view) == "anyone":
         described["security"] = []
     return described
-
-
-def _model(model: type[BaseModel], named: dict[str, Schema]) -> Schema:
-    schema = model.model_json_schema(ref_template=REFERENCE)
-    named.update(schema.pop("$defs", {}))
-    return schema
-
-
-def _schema(hint: Any, named: dict[str, Schema]) -> Schema:
-    origin, arguments = get_origin(hint), get_args(hint)
-    if hint in SCALARS:
-        return {"type": SCALARS[hint]}
-    if origin is Literal:
-        return {"enum": list(arguments)}
-    if origin in (typing.Union, types.UnionType):
-        return {"anyOf": [_schema(argument, named) for argument in arguments]}
-    if origin and issubclass(origin, Mapping):
-        return {"type": "object", "additionalProperties": _schema(arguments[1], named)}
-    if origin:
-        alike = set(arguments) - {...}
-        return {"type": "array", "items": _schema(alike.pop(), named) if len(alike) == 1 else {}}
-    return _class(hint, named) if isinstance(hint, type) else {}
-
-
-def _class(kind: type, named: dict[str, Schema]) -> Schema:
-    if issubclass(kind, BaseModel):
-        return _model(kind, named)
-    if issubclass(kind, enum.Enum):
-        return {"enum": [member.value for member in kind]}
-    if not (dataclasses.is_dataclass(kind) or hasattr(kind, "_fields") or typing.is_typeddict(kind)):
-        return {}
-    fields = {name: _schema(hint, named) for name, hint in get_type_hints(kind).items()}
-    schema = {"type": "object", "properties": fields}
-    if named.setdefault(kind.__name__, schema) != schema:
-        return schema
-    return {"$ref": REFERENCE.format(model=kind.__name__)}

@@ -1,4 +1,4 @@
-"""Overrides, for programs and for the page."""
+"""The routes that list, set and end overrides."""
 
 from typing import Annotated, Literal
 
@@ -32,12 +32,12 @@ class NewOverride(RequestModel):
     note: str = ""
 
 
-class Hold(RequestModel):
+class NewHold(RequestModel):
     state: Literal["on", "off", "auto"]
     minutes: Minutes = 1440
 
 
-def _nodes(text: str) -> tuple[str, ...]:
+def _expand_nodes(text: str) -> tuple[str, ...]:
     try:
         return hostlist.expand(text) if text.strip() else ()
     except ValueError as error:
@@ -46,7 +46,7 @@ def _nodes(text: str) -> tuple[str, ...]:
 
 @api(blueprint, "GET /api/overrides", "viewer")
 def overrides() -> tuple[Override, ...]:
-    """The overrides that are in force or planned."""
+    """List the overrides that are in force or planned."""
     return host().snapshot().overrides
 
 
@@ -57,7 +57,9 @@ def add_override(body: NewOverride) -> Override:
     if (body.end is None) == (body.minutes is None):
         raise UserError("an override ends by itself; give either end or minutes")
     end = start + 60 * (body.minutes or 0) if body.end is None else body.end
-    wanted = Override(body.kind, current_user().name, end, start, body.watts, _nodes(body.nodes), body.state, body.note)
+    wanted = Override(
+        body.kind, current_user().name, end, start, body.watts, _expand_nodes(body.nodes), body.state, body.note
+    )
     return host().add_override(wanted)
 
 
@@ -68,9 +70,9 @@ def end_override(number: int) -> None:
 
 
 @api(blueprint, "POST /api/nodes/<nodes>/hold", "manager")
-def hold(nodes: str, body: Hold) -> Override | None:
+def hold(nodes: str, body: NewHold) -> Override | None:
     """Hold a node or a host list on or off, in place of any hold that is in force. "auto" only ends the holds."""
-    names, now = _nodes(nodes), host().now()
+    names, now = _expand_nodes(nodes), host().now()
     if unknown := [name for name in names if name not in host().site.nodes]:
         flask.abort(404, f"the site has no node {some(unknown)}; its nodes are {some(list(host().site.nodes))}")
     before = [old for old in overrides() if old.kind == "hold" and old.active(now) and set(old.nodes) & set(names)]

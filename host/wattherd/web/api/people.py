@@ -1,4 +1,4 @@
-"""Users and tokens, for programs and for the page."""
+"""The routes that manage users and tokens."""
 
 from typing import NamedTuple
 
@@ -27,27 +27,27 @@ class NewToken(RequestModel):
 class Invitation(NamedTuple):
     name: str
     link: str
-    """Where they choose a password. It works once, within 7 days."""
+    """The address at which the user chooses a password. It works once, within 7 days."""
 
 
-class Secret(NamedTuple):
+class IssuedToken(NamedTuple):
     token: str
 
 
 def _invite(name: str) -> Invitation:
-    secret = services().accounts.reset(name)
+    secret = services().accounts.reset_password(name)
     return Invitation(name, link_url(public_url() or flask.request.host_url, secret, "invitation"))
 
 
 @api(blueprint, "GET /api/me", "viewer")
 def me() -> User:
-    """Whose credentials these are."""
+    """Return the user whose credentials these are."""
     return current_user()
 
 
 @api(blueprint, "GET /api/users", "manager")
 def users() -> list[User]:
-    """Everyone who can sign in."""
+    """List everyone who can sign in."""
     return services().accounts.users()
 
 
@@ -62,14 +62,14 @@ def add_user(body: NewUser) -> Invitation:
 @api(blueprint, "PUT /api/users/<name>", "manager")
 def change_role(name: str, body: NewRole) -> None:
     """Give a user another role."""
-    services().accounts.change(name, body.role)
+    services().accounts.set_role(name, body.role)
     host().audit(current_user().name, f"made {name} a {body.role}")
 
 
 @api(blueprint, "DELETE /api/users/<name>", "manager")
 def remove_user(name: str) -> None:
     """Remove a user, with their sessions and tokens."""
-    services().accounts.change(name, None)
+    services().accounts.remove(name)
     host().audit(current_user().name, f"removed the user {name}")
 
 
@@ -83,22 +83,22 @@ def reset_password(name: str) -> Invitation:
 
 @api(blueprint, "GET /api/tokens", "viewer")
 def tokens() -> list[Token]:
-    """Your tokens; for a manager, everybody's."""
+    """List your tokens or, for a manager, everybody's."""
     return services().accounts.tokens(None if current_user().may("manager") else current_user().name)
 
 
 @api(blueprint, "POST /api/tokens", "viewer", status=201)
-def add_token(body: NewToken) -> Secret:
+def add_token(body: NewToken) -> IssuedToken:
     """Make a token that acts as you. It is shown only this once."""
     if not any(known.name == current_user().name for known in services().accounts.users()):
         flask.abort(400, "A token belongs to a user; make one with wattherd user token NAME.")
     secret = services().accounts.issue(current_user().name, "token", body.label)
     host().audit(current_user().name, f'made the token "{body.label}"')
-    return Secret(secret)
+    return IssuedToken(secret)
 
 
 @api(blueprint, "DELETE /api/tokens/<int:number>", "viewer")
 def revoke_token(number: int) -> None:
-    """End a token of yours; for a manager, anybody's."""
+    """End a token of yours or, for a manager, anybody's."""
     ended = services().accounts.revoke(number, None if current_user().may("manager") else current_user().name)
     host().audit(current_user().name, f'revoked {ended.user}\'s token "{ended.label}"')

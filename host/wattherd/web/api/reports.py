@@ -1,9 +1,11 @@
-"""The report: on a real period at once, and with a simulation in the background."""
+"""The report's routes. One on a real period answers at once, and one with a simulation runs in the background."""
 
-import dataclasses
 import datetime
 import re
-from typing import Annotated, Any
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
 
 import flask
 from pydantic import AfterValidator, Field
@@ -18,15 +20,16 @@ from wattherd.site.meters import MAX_TIMING_SECONDS
 from wattherd.site.settings import known_timezone
 from wattherd.web.api.routing import RequestModel, api
 from wattherd.web.auth.access import current_user
+from wattherd.web.background import Run, RunState
 from wattherd.web.context import host, services
-from wattherd.web.studies import Study
+from wattherd.web.simulated_reports import FinishedReport, RecordedPeriod, ReportTask, Upload
 
 blueprint = flask.Blueprint("reports_api", __name__)
-MOST_UPLOAD_BYTES = 200_000_000
-Word = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
+MAX_UPLOAD_BYTES = 200_000_000
+ShortText = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
 
 
-class Period(RequestModel):
+class DaysQuery(RequestModel):
     first: datetime.date | None = Field(default=None, alias="from", description="30 days in all by default.")
     last: datetime.date | None = Field(default=None, alias="to", description="Today by default.")
 
@@ -39,7 +42,7 @@ def _seconds(key: str, description: str) -> Any:
 
 
 class MeterChoice(RequestModel):
-    """The meter to play. What is left out is as the site states it, or as the host has learnt it."""
+    """The meter to simulate. What is left out is as the site states it, or as the host has learnt it."""
 
     meter_delay: float | None = _seconds("delay_seconds", "Seconds until a value arrives.")
     meter_refresh: float | None = _seconds("refresh_seconds", "Seconds between new values.")
@@ -51,23 +54,23 @@ class MeterChoice(RequestModel):
         return {key: value for key, value in zip(MeterTiming._fields, seconds, strict=True) if value is not None}
 
 
-class SweepQuery(Period, MeterChoice):
-    """A real period, and the meter to play on it."""
+class SweepQuery(DaysQuery, MeterChoice):
+    """A real period, and the meter to simulate on it."""
 
 
-class Doubts(MeterChoice):
-    """The flags of `wattherd load`, and the meter to play."""
+class UploadQuery(MeterChoice):
+    """The flags of `wattherd load`, and the meter to simulate."""
 
-    timezone: Annotated[Word, AfterValidator(known_timezone)] | None = None
-    unit: Word | None = None
-    values: Word | None = None
-    stamps: Word | None = None
-    dates: Word | None = None
-    decimal: Word | None = None
-    drawn: Word | None = None
-    column: Word = Field(default="", description="Several are joined by a +.")
-    sheet: Word | None = None
-    encoding: Word | None = None
+    timezone: Annotated[ShortText, AfterValidator(known_timezone)] | None = None
+    unit: ShortText | None = None
+    values: ShortText | None = None
+    stamps: ShortText | None = None
+    dates: ShortText | None = None
+    decimal: ShortText | None = None
+    drawn: ShortText | None = None
+    column: ShortText = Field(default="", description="Several are joined by a +.")
+    sheet: ShortText | None = None
+    encoding: ShortText | None = None
 
     def options(self) -> LoadOptions:
         columns = tuple(filter(None, map(str.strip, self.column.split("+"))))
@@ -77,52 +80,83 @@ class Doubts(MeterChoice):
 
 
 def allow_upload(endpoint: str | None, values: object) -> None:
-    """Runs before the check of the form's CSRF token, which reads the whole form."""
+    """Raise an upload's size limit. This must run before the check of the CSRF token, which reads the whole form."""
     if endpoint and endpoint.endswith(".upload"):
-        flask.request.max_content_length = MOST_UPLOAD_BYTES
+        flask.request.max_content_length = MAX_UPLOAD_BYTES
 
 
 blueprint.url_value_preprocessor(allow_upload)
 
 
-def measured(period: Period) -> Report:
+class SimulatedReport(NamedTuple):
+    id: str
+    who: str
+    title: str
+    state: RunState
+    progress: float
+    result: dict[str, Any] | None
+    """What `wattherd report --json` prints."""
+    error: str
+
+
+def _reply(run: Run[ReportTask, FinishedReport]) -> SimulatedReport:
+    latest = run.latest
+    figures = latest.result.figures if latest.result else None
+    return SimulatedReport(run.id, run.who, run.task.title, latest.state, latest.progress, figures, latest.error)
+
+
+def _start(
+    title: str, source: RecordedPeriod | Upload, meter: MeterChoice, cleanup: Callable[[], None] = lambda: None
+) -> SimulatedReport:
+    findings = host().snapshot().status.meter_findings
+    task = ReportTask(title, source, host().site.path, host().data, meter.timing(), findings)
+    return _reply(services().report_runner.start(current_user().name, task, cleanup))
+
+
+def find_run(key: str) -> Run[ReportTask, FinishedReport]:
+    return services().report_runner.get(key) or flask.abort(404, "That report is gone; make it again.")
+
+
+def measured_report(period: DaysQuery) -> Report:
     return build.recorded(host().site, host().data, *period.span(), ReportOptions())
 
 
-def _name(file: FileStorage) -> str:
+def _file_name(file: FileStorage) -> str:
+    """Return the upload's name without its folders, short and printable."""
     return "".join(filter(str.isprintable, re.split(r"[/\\]", file.filename or "")[-1]))[-100:] or "upload"
 
 
 @api(blueprint, "GET /api/report", "viewer")
-def report(query: Period) -> dict[str, Any]:
-    """Peak, energy, money, CO2 and work of a real period, beside three other ways to run the cluster."""
-    return tables.report_json(measured(query))
+def report(query: DaysQuery) -> dict[str, Any]:
+    """Return peak, energy, money, CO2 and work of a real period, beside three other ways to run the cluster."""
+    return tables.report_json(measured_report(query))
 
 
 @api(blueprint, "POST /api/reports/sweep", "user", status=202)
-def sweep(query: SweepQuery) -> Study:
+def sweep(query: SweepQuery) -> SimulatedReport:
     """Try other limits on a real period, in the background."""
-    task = {"span": query.span(), "meter_timing": query.timing()}
-    return services().studies.start(current_user().name, "Other limits on a real period", task, {})
+    return _start("Other limits on a real period", RecordedPeriod(*query.span()), query)
 
 
 @api(blueprint, "POST /api/reports/upload", "user", status=202)
-def upload(query: Doubts) -> Study:
+def upload(query: UploadQuery) -> SimulatedReport:
     """Simulate the site on the meter export in the form's file `load`, with any job list in `jobs`."""
     files = {key: file for key in ("load", "jobs") if (file := flask.request.files.get(key))}
     if "load" not in files:
         raise UserError("no export came with the form; choose a file, or send one as load")
-    task = {
-        "load": _name(files["load"]),
-        "jobs": _name(files["jobs"]) if "jobs" in files else None,
-        "timezone": query.timezone,
-        "meter_timing": query.timing(),
-        "options": dataclasses.asdict(query.options()),
-    }
-    return services().studies.start(current_user().name, _name(files["load"]), task, files)
+    services().report_runner.check_room(current_user().name)
+    try:
+        folder = tempfile.TemporaryDirectory(prefix="wattherd-report-")
+        for name, file in files.items():
+            file.save(Path(folder.name) / name)
+    except OSError as error:
+        raise UserError(f"the host cannot keep the upload ({error.strerror}); check its disk") from None
+    names = {key: _file_name(file) for key, file in files.items()}
+    source = Upload(Path(folder.name), names["load"], names.get("jobs"), query.timezone, query.options())
+    return _start(source.load_name, source, query, folder.cleanup)
 
 
 @api(blueprint, "GET /api/reports/<key>", "viewer")
-def study(key: str) -> Study:
-    """A report's progress, and its result once it has one."""
-    return services().studies.get(key) or flask.abort(404, "That report is gone; make it again.")
+def study(key: str) -> SimulatedReport:
+    """Return a simulated report's progress, and its result once it has one."""
+    return _reply(find_run(key))

@@ -29,10 +29,14 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class RequestModel(BaseModel):
+    """The base of every query and body. It refuses unknown fields, and numbers that are not finite."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class Operation(NamedTuple):
+    """What the OpenAPI document needs to know of a route."""
+
     hints: dict[str, Any]
     status: int
     media: str
@@ -64,7 +68,7 @@ def api(
             reply = function(**arguments)
             if isinstance(reply, flask.Response):
                 return reply
-            return flask.make_response(flask.jsonify({} if reply is None else plain(reply)), status)
+            return flask.make_response(flask.jsonify({} if reply is None else to_json_value(reply)), status)
 
         vars(view)["operation"] = Operation(hints, status, media)
         blueprint.add_url_rule(path, view_func=requires_role(role)(view), methods=[method])
@@ -74,20 +78,20 @@ def api(
 
 
 def validate(model: type[Model], given: bytes | Mapping[str, object]) -> Model:
-    """The model, from JSON or from a query's or a form's fields. Raises `UserError` with every fault."""
+    """Return the model made from JSON, or from a query's or a form's fields. Raise `UserError` with the errors."""
     try:
         return model.model_validate_json(given) if isinstance(given, bytes) else model.model_validate(given)
     except ValidationError as invalid:
-        faults = [
+        errors = [
             f"{key_of(error)[:80] or 'The request'} "
             + ("is missing" if error["type"] == "missing" else explain(error, model))
             for error in invalid.errors()[:10]
         ]
-        raise UserError("; ".join(faults)) from None
+        raise UserError("; ".join(errors)) from None
 
 
-def plain(value: Any) -> Any:
-    """The value in JSON's own types."""
+def to_json_value(value: Any) -> Any:
+    """Return the value in JSON's own types. A named tuple becomes an object, where pydantic would write an array."""
     if value is None or type(value) in (str, int, bool):
         return value
     if isinstance(value, float):
@@ -97,9 +101,9 @@ def plain(value: Any) -> Any:
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json", by_alias=True)
     if dataclasses.is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {field.name: to_json_value(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
-    return [plain(item) for item in value]
+        return {key: to_json_value(item) for key, item in value.items()}
+    return [to_json_value(item) for item in value]

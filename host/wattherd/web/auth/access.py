@@ -18,12 +18,12 @@ from wattherd.web.context import services
 
 View = TypeVar("View", bound=Callable[..., Any])
 SESSION_COOKIE = "wattherd_session"
-STRANGER_COOKIE = "wattherd_stranger"
-"""Ties the sign-in form to one browser, as the session does for every other form."""
+ANONYMOUS_COOKIE = "wattherd_stranger"
+"""This cookie ties the sign-in form to one browser, as the session does for every other form."""
 
 
 def requires_role(role: Role | Literal["anyone"]) -> Callable[[View], View]:
-    """The least role that may use a route. Put it below the route's own decorator."""
+    """Mark the least role that may use a route. Put it below the route's own decorator."""
 
     def mark(view: View) -> View:
         vars(view)["role"] = role
@@ -37,7 +37,7 @@ def role_of(view: Callable[..., Any]) -> Role | Literal["anyone"] | None:
 
 
 def current_user() -> User:
-    """Who sent the request."""
+    """Return the user who sent the request."""
     sender: User = g.user
     return sender
 
@@ -47,6 +47,7 @@ def wants_json() -> bool:
 
 
 def csrf_token() -> str:
+    """Return the token that this browser's forms must carry."""
     return hmac.new(g.get("secret", "").encode(errors="replace"), b"csrf", hashlib.sha256).hexdigest()
 
 
@@ -61,14 +62,15 @@ def set_cookie(response: Response, name: str, value: str, seconds: float | None 
     )
 
 
-def check() -> Response | None:
-    _check_host()
-    g.user = _sender()
+def check_request() -> Response | None:
+    """Refuse the request unless it passes every check. A browser that is not signed in is sent to sign in."""
+    _check_host_header()
+    g.user = _authenticate()
     view = flask.current_app.view_functions.get(request.endpoint or "")
     role = role_of(view) if view else "viewer"
     if role != "anyone":
         if g.user is None:
-            return _turn_away()
+            return _ask_to_sign_in()
         if role is None or not current_user().may(role):
             abort(
                 403,
@@ -79,8 +81,8 @@ def check() -> Response | None:
     return None
 
 
-def _check_host() -> None:
-    """A page of another site can point its own name at this address, but it cannot borrow an address or our names."""
+def _check_host_header() -> None:
+    """Refuse a Host header that is neither an address nor one of our names, as a guard against DNS rebinding."""
     try:
         name = (urlsplit(f"//{request.host}").hostname or "").rstrip(".")
     except ValueError:
@@ -102,8 +104,9 @@ def _check_host() -> None:
 
 
 def may_upload(accounts: Accounts, headers: Mapping[str, str]) -> bool:
-    """For the server, which has only the headers so far, under names in capitals."""
-    sender = accounts.holder(*_credential(headers.get("AUTHORIZATION", ""), parse_cookie(headers.get("COOKIE", ""))))
+    """Return whether the sender may upload. The server asks when it has only the headers, under names in capitals."""
+    secret, kind = _credential(headers.get("AUTHORIZATION", ""), parse_cookie(headers.get("COOKIE", "")))
+    sender = accounts.authenticate(secret, kind)
     return sender is not None and sender.may("user")
 
 
@@ -112,17 +115,18 @@ def _credential(authorization: str, cookies: Mapping[str, str]) -> tuple[str, Cr
     return (token.strip(), "token") if scheme.lower() == "bearer" else (cookies.get(SESSION_COOKIE, ""), "session")
 
 
-def _sender() -> User | None:
+def _authenticate() -> User | None:
+    """Return the signed-in user, and note in `g` what the CSRF check needs."""
     secret, kind = _credential(request.headers.get("Authorization", ""), request.cookies)
-    sender = services().accounts.holder(secret, kind) if secret else None
+    sender = services().accounts.authenticate(secret, kind) if secret else None
     if kind == "token":
         g.by_token = sender is not None
     else:
-        g.secret = secret if sender else request.cookies.get(STRANGER_COOKIE, "")
+        g.secret = secret if sender else request.cookies.get(ANONYMOUS_COOKIE, "")
     return sender
 
 
-def _turn_away() -> Response:
+def _ask_to_sign_in() -> Response:
     if wants_json():
         abort(401, "That needs a valid token. Make one on the Account page, and put it in WATTHERD_TOKEN.")
     back = request.full_path.rstrip("?") if request.method == "GET" and request.path != "/" else None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from wattherd.common.formatting import power
 from wattherd.report.charts import Scale, area_path, line_path, round_levels, round_times
 from wattherd.store.records import Point
-from wattherd.web.layout import local_time, when
+from wattherd.web.layout import format_time, local_time
 
 BAR_SHARE = 0.68
 LABEL_ROOM = 9
@@ -149,7 +149,7 @@ def _draw(shown: Sequence[Step], start: float, end: float, ticks: Mapping[float,
 
 
 def areas(points: Sequence[Point], start: float, end: float) -> Chart | None:
-    steps = _steps(points, end, lambda time: when(time, seconds=end - start <= 3600))
+    steps = _steps(points, end, lambda time: format_time(time, seconds=end - start <= 3600))
     return _draw(steps, start, end, _clock_ticks(start, end), bars=False)
 
 

@@ -1,4 +1,4 @@
-"""Boards, meters, and where alerts go."""
+"""The Devices page, which shows meters, boards and where alerts go."""
 
 import flask
 from werkzeug import Response
@@ -7,7 +7,7 @@ from wattherd.model.meter_timing import describe_finding
 from wattherd.web.api import status
 from wattherd.web.auth.access import requires_role
 from wattherd.web.context import host
-from wattherd.web.layout import alarmed
+from wattherd.web.layout import names_with_alarms
 
 blueprint = flask.Blueprint("devices", __name__)
 
@@ -20,8 +20,8 @@ def page() -> str:
         meters=sorted(status.meters(), key=lambda meter: not meter.error),
         findings={each.name: describe_finding(each) for each in host().snapshot().status.meter_findings},
         boards=sorted(status.boards(), key=lambda board: board.silent_seconds is not None and not board.errors),
-        faulty_meters=alarmed(host().snapshot().alarms, "meter"),
-        faulty_boards=alarmed(host().snapshot().alarms, "board"),
+        meters_with_alarms=names_with_alarms(host().snapshot().alarms, "meter"),
+        boards_with_alarms=names_with_alarms(host().snapshot().alarms, "board"),
         channels=status.alerts(),
     )
 

@@ -1,4 +1,4 @@
-"""History: a day, week, month or year, with its peaks and decisions; and the log of who changed what."""
+"""The History page, with the peaks and decisions of a day, week, month or year, and the log of who changed what."""
 
 import datetime
 from typing import Literal, NamedTuple
@@ -25,22 +25,24 @@ ROWS = 30
 PARTS = ("office", "cluster", "uncontrolled")
 
 
-class Choice(RequestModel):
+class HistoryQuery(RequestModel):
     span: Span = "day"
     date: datetime.date | None = None
     node: str = ""
     switches: bool = False
-    before: api_history.Number | None = None
+    before: api_history.RowId | None = None
 
 
-class Period(NamedTuple):
+class CalendarPeriod(NamedTuple):
     title: str
     days: list[datetime.date]
     """The first day of each of its bars, and the day after its last."""
     edges: list[float]
+    """The times at which those days begin."""
 
 
-def period(span: Span, day: datetime.date, zone: ZoneInfo) -> Period:
+def calendar_period(span: Span, day: datetime.date, timezone: ZoneInfo) -> CalendarPeriod:
+    """Return the day, week, month or year in which the day lies."""
     if span == "day":
         title, days = f"{day:%a} {day.day} {day:%b %Y}", [day, day + DAY]
     elif span == "week":
@@ -51,15 +53,16 @@ def period(span: Span, day: datetime.date, zone: ZoneInfo) -> Period:
         title, days = f"{day:%B %Y}", [first + n * DAY for n in range((following - first).days + 1)]
     else:
         title, days = str(day.year), [datetime.date(day.year + n // 12, n % 12 + 1, 1) for n in range(13)]
-    return Period(title, days, [datetime.datetime.combine(day, datetime.time(), zone).timestamp() for day in days])
+    edges = [datetime.datetime.combine(day, datetime.time(), timezone).timestamp() for day in days]
+    return CalendarPeriod(title, days, edges)
 
 
 def _peaks(start: float, end: float) -> Peaks | None:
     return host().history.peaks(start, end, *billed_window(host().site))
 
 
-def _figures(span: Span, shown: Period, billed: Period) -> dict[str, object]:
-    """The chart, the energy and the peaks. Where there are bars, the last two come from them, and not from the file."""
+def _figures(span: Span, shown: CalendarPeriod, billed: CalendarPeriod) -> dict[str, object]:
+    """Return the chart, the energy and the peaks. Where there are bars, the last two come from them."""
     history, start, end = host().history, shown.edges[0], shown.edges[-1]
     if span in POINTS:
         return {
@@ -89,23 +92,23 @@ def _figures(span: Span, shown: Period, billed: Period) -> dict[str, object]:
 @blueprint.get("/history")
 @requires_role("viewer")
 def page() -> str:
-    choice = validate(Choice, {key: value for key, value in flask.request.args.items() if value})
+    choice = validate(HistoryQuery, {key: value for key, value in flask.request.args.items() if value})
     site, history, today = host().site, host().history, local_time(host().now()).date()
     day = choice.date or today
     if not 1970 < day.year < 3000:
         raise UserError(f"there is no history for the year {day.year}; choose another date")
-    shown = period(choice.span, day, site.settings.zone)
-    billed = shown if choice.span == "year" else period("month", day, site.settings.zone)
+    shown = calendar_period(choice.span, day, site.settings.zone)
+    billed = shown if choice.span == "year" else calendar_period("month", day, site.settings.zone)
     start, end = shown.edges[0], shown.edges[-1]
     try:
         found = {
             **_figures(choice.span, shown, billed),
             "decisions": history.decisions(start, end, choice.before, ROWS + 1, choice.node.strip(), choice.switches),
             "left_out": history.span_without_peaks(billed.edges[0], billed.edges[-1], *billed_window(site)),
-            "trouble": "",
+            "history_error": "",
         }
     except HistoryError as error:
-        found = {"trouble": str(error)}
+        found = {"history_error": str(error)}
     return flask.render_template(
         "history.html",
         choice=choice,
@@ -125,5 +128,5 @@ def page() -> str:
 @blueprint.get("/history/log")
 @requires_role("viewer")
 def log() -> str:
-    asked = validate(api_history.Page, flask.request.args.to_dict())
+    asked = validate(api_history.PagingQuery, flask.request.args.to_dict())
     return flask.render_template("log.html", notes=api_history.audit(asked), rows=asked.limit)

@@ -1,4 +1,4 @@
-"""Jobs: the queue, one job with its output, submit and cancel."""
+"""The Jobs pages, which show the queue and one job with its output, and submit and cancel jobs."""
 
 import base64
 import re
@@ -18,43 +18,43 @@ from wattherd_scheduler.api.jobs import JobError, JobView
 blueprint = flask.Blueprint("jobs", __name__)
 ROWS = 50
 TAIL_BYTES = 50_000
-FULL_PIECE = 1_000_000
+FULL_PIECE_BYTES = 1_000_000
 """A piece of a log that is shorter than this is its last."""
 COLOUR_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
-def _asked(*names: str) -> dict[str, object]:
+def _paging_fields(*names: str) -> dict[str, object]:
     return {"limit": ROWS + 1, **{name: flask.request.args[name] for name in names if flask.request.args.get(name)}}
 
 
-def _piece(id: str, offset: int) -> bytes:
+def _read_log(id: str, offset: int) -> bytes:
     return base64.b64decode(api_jobs.get_log(id, LogQuery(offset=offset)).base64)
 
 
-def _tail(id: str) -> tuple[str, bool]:
-    """The end of a log as a terminal would leave it, and whether more comes before. Halving finds the end."""
-    low, piece, high = 0, _piece(id, 0), None
-    while len(piece) >= FULL_PIECE and (high is None or high > low + len(piece)):
+def _log_tail(id: str) -> tuple[str, bool]:
+    """Return the log's end as a terminal would leave it, and whether more comes before. Bisection finds the end."""
+    low, piece, high = 0, _read_log(id, 0), None
+    while len(piece) >= FULL_PIECE_BYTES and (high is None or high > low + len(piece)):
         probe = 2 * low + len(piece) if high is None else (low + high) // 2
-        if found := _piece(id, probe):
+        if found := _read_log(id, probe):
             low, piece = probe, found
         else:
             high = probe
     start = max(0, low + len(piece) - TAIL_BYTES)
-    text = (piece[start - low :] if start >= low else _piece(id, start)[:TAIL_BYTES]).decode(errors="replace")
+    text = (piece[start - low :] if start >= low else _read_log(id, start)[:TAIL_BYTES]).decode(errors="replace")
     lines = COLOUR_CODES.sub("", text).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines), start > 0
 
 
-def _is_mine(job: JobView) -> bool:
+def _may_manage(job: JobView) -> bool:
     return current_user().may("manager") or (current_user().may("user") and job.owner == current_user().name)
 
 
 @blueprint.get("/jobs")
 @requires_role("viewer")
-def page(fault: str = "") -> str:
-    jobs = api_jobs.list_jobs(validate(JobsQuery, _asked("state", "mine", "before"))).jobs
-    return flask.render_template("jobs.html", jobs=jobs, rows=ROWS, is_mine=_is_mine, fault=fault)
+def page(form_error: str = "") -> str:
+    jobs = api_jobs.list_jobs(validate(JobsQuery, _paging_fields("state", "mine", "before"))).jobs
+    return flask.render_template("jobs.html", jobs=jobs, rows=ROWS, may_manage=_may_manage, form_error=form_error)
 
 
 @blueprint.post("/jobs")
@@ -77,9 +77,11 @@ def submit() -> str | Response:
 @requires_role("viewer")
 def job(id: str) -> str:
     found = api_jobs.get_job(id, WaitQuery())
-    tasks = api_jobs.list_tasks(id, validate(TasksQuery, _asked("after"))).jobs if found.tasks else []
-    log, cut = _tail(id) if _is_mine(found) and not found.tasks else ("", False)
-    return flask.render_template("job.html", job=found, tasks=tasks, rows=ROWS, is_mine=_is_mine, log=log, cut=cut)
+    tasks = api_jobs.list_tasks(id, validate(TasksQuery, _paging_fields("after"))).jobs if found.tasks else []
+    log, cut = _log_tail(id) if _may_manage(found) and not found.tasks else ("", False)
+    return flask.render_template(
+        "job.html", job=found, tasks=tasks, rows=ROWS, may_manage=_may_manage, log=log, cut=cut
+    )
 
 
 @blueprint.get("/jobs/<id>/log.txt")
@@ -90,9 +92,9 @@ def whole_log(id: str) -> Response:
         while piece:
             yield piece
             offset += len(piece)
-            piece = _piece(id, offset)
+            piece = _read_log(id, offset)
 
-    content = flask.stream_with_context(pieces(_piece(id, 0)))
+    content = flask.stream_with_context(pieces(_read_log(id, 0)))
     headers = {"Content-Disposition": f'attachment; filename="wattherd-{id}.log"'}
     return flask.Response(content, mimetype="text/plain", headers=headers)
 

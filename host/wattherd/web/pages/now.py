@@ -1,4 +1,4 @@
-"""The first page: is the building safe, and does anything need a person?"""
+"""The first page, which says whether the building is safe and whether anything needs a person."""
 
 import math
 from collections import Counter, defaultdict
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import flask
 
-from wattherd.alerts.notifier import standing_alarms
+from wattherd.alerts.notifier import current_alarms
 from wattherd.control.messages import LimitStatus, NodeStatus, Status
 from wattherd.model.describe import (
     expected_watts,
@@ -20,7 +20,7 @@ from wattherd.model.snapshot import Snapshot
 from wattherd.store.records import HistoryError
 from wattherd.web.auth.access import requires_role
 from wattherd.web.context import host, services
-from wattherd.web.layout import alarmed
+from wattherd.web.layout import names_with_alarms
 from wattherd.web.pages import chart
 
 blueprint = flask.Blueprint("now", __name__)
@@ -35,40 +35,44 @@ class Verdict(NamedTuple):
     text: str
 
 
-class Gauge(NamedTuple):
-    """The bar under the sentence, in percent of its width."""
+class PowerBar(NamedTuple):
+    """The bar under the summary. Each figure is in percent of its width."""
 
     office: float
     cluster: float
     limit: float | None
 
 
-def verdict(snapshot: Snapshot, healthy: bool, alarms: int) -> Verdict:
+def _verdict(snapshot: Snapshot, healthy: bool, alarms: int) -> Verdict:
+    """Return the badge at the top of the page."""
     status = snapshot.status
     if not healthy:
         return Verdict("bad", "Control has stopped")
     if status.building_watts is None:
         return Verdict("bad", "The load is unknown")
     active = [limit for limit in status.limits if limit.active]
+    is_uncontrolled = snapshot.paused or snapshot.dry_run
     if over := next(filter(None, map(limit_verdict, active)), None):
-        return Verdict("bad", over.capitalize() + ", and not under control" * (snapshot.paused or snapshot.dry_run))
-    state = "Within the limit" if active else "Following the bands" if host().site.bands else "No limit applies now"
-    if snapshot.paused or snapshot.dry_run:
+        return Verdict("bad", f"{over.capitalize()}, and not under control" if is_uncontrolled else over.capitalize())
+    state = "Within the limit"
+    if not active:
+        state = "Following the bands" if host().site.bands else "No limit applies now"
+    if is_uncontrolled:
         return Verdict("warn", f"{state}, but not under control")
     if alarms:
         return Verdict("warn", f"{state}, but needs attention")
     return Verdict("good", f"Safe: {state.lower()}" if active else state)
 
 
-def gauge(status: Status, limit: LimitStatus | None) -> Gauge:
+def _power_bar(status: Status, limit: LimitStatus | None) -> PowerBar:
     office = max(status.office_watts or 0, 0)
     building = max(status.building_watts or 0, office)
     full = max(building, limit.watts if limit else office + host().site.full_watts, 1)
-    return Gauge(100 * office / full, 100 * (building - office) / full, limit and 100 * limit.watts / full)
+    return PowerBar(100 * office / full, 100 * (building - office) / full, limit and 100 * limit.watts / full)
 
 
 def _chart(span: str) -> tuple[str, chart.Chart | None]:
-    """With no span chosen, the shortest one that holds all that was measured today, from its first reading."""
+    """Return the span and its chart. With none chosen, take the shortest that holds all of the last day's readings."""
     history, now = host().history, host().now()
     if fitted := span not in SPANS:
         measured = history.energy(now - 86400, now).measured_seconds
@@ -78,22 +82,22 @@ def _chart(span: str) -> tuple[str, chart.Chart | None]:
     return span, chart.areas(points, min(points[0].time, now - SPANS["10m"][1]) if fitted and points else start, now)
 
 
-def _nodes(nodes: tuple[NodeStatus, ...], troubled: set[str]) -> dict[str, object]:
-    """Nodes that are in one state for one reason stand together, so that the reason is said once."""
+def _nodes(nodes: tuple[NodeStatus, ...], with_alarms: set[str]) -> dict[str, object]:
+    """Return one page of nodes. Those in one state for one reason are grouped, so that the reason is said once."""
     asked = flask.request.args
     state, part = asked.get("state", ""), asked.get("find", "").strip().lower()
     found = [node for node in nodes if state in ("", node.state) and part in node.name.lower()]
-    found.sort(key=lambda node: (node.name not in troubled, STATES.index(node.state)))
+    found.sort(key=lambda node: (node.name not in with_alarms, STATES.index(node.state)))
     pages = max(1, math.ceil(len(found) / NODES_SHOWN))
     page = min(max(asked.get("page", 1, int), 1), pages)
     groups = defaultdict(list)
     for node in found[(page - 1) * NODES_SHOWN : page * NODES_SHOWN]:
-        groups[node.name in troubled, node.state, node.heading, node.reason].append(node)
+        groups[node.name in with_alarms, node.state, node.heading, node.reason].append(node)
     return {
         "groups": list(groups.values()),
         "counts": Counter(node.state for node in nodes),
         "many": len(nodes) > NODES_SHOWN,
-        "troubled": troubled,
+        "with_alarms": with_alarms,
         "page": page,
         "pages": pages,
     }
@@ -102,18 +106,14 @@ def _nodes(nodes: tuple[NodeStatus, ...], troubled: set[str]) -> dict[str, objec
 @blueprint.get("/")
 @requires_role("viewer")
 def page() -> str:
-    site, snapshot, alarms = host().site, host().snapshot(), standing_alarms(host())
+    site, snapshot, alarms = host().site, host().snapshot(), current_alarms(host())
     failing = [channel for channel in services().notifier.channels() if channel.error]
-    limit, span, drawn, trouble = (
-        lowest_limit_in_force(site, snapshot.status),
-        flask.request.args.get("span", ""),
-        None,
-        "",
-    )
+    limit = lowest_limit_in_force(site, snapshot.status)
+    span, drawn, history_error = flask.request.args.get("span", ""), None, ""
     try:
         span, drawn = _chart(span)
     except HistoryError as error:
-        trouble = str(error)
+        history_error = str(error)
     return flask.render_template(
         "now.html",
         status=snapshot.status,
@@ -121,16 +121,16 @@ def page() -> str:
         cloud=snapshot.cloud,
         alarms=alarms,
         failing=failing,
-        verdict=verdict(snapshot, host().healthy(), len(alarms) + len(failing)),
+        verdict=_verdict(snapshot, host().healthy(), len(alarms) + len(failing)),
         summary=summarize_status(site, snapshot),
         limit=limit,
         expected_watts=expected_watts,
         is_over=is_over,
         mean_title=mean_title,
-        gauge=gauge(snapshot.status, limit),
+        power_bar=_power_bar(snapshot.status, limit),
         spans=SPANS,
         span=span,
         chart=drawn,
-        trouble=trouble,
-        **_nodes(snapshot.status.nodes, alarmed(alarms, "node", "switch", "agent")),
+        history_error=history_error,
+        **_nodes(snapshot.status.nodes, names_with_alarms(alarms, "node", "switch", "agent")),
     )

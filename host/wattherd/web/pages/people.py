@@ -1,4 +1,4 @@
-"""One's own password and tokens and, for a manager, everyone's accounts."""
+"""The Account page, with one's own password and tokens and, for a manager, everyone's accounts."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from wattherd.web.api import people
 from wattherd.web.api.routing import validate
 from wattherd.web.auth.access import current_user, requires_role
 from wattherd.web.auth.accounts import ROLES
-from wattherd.web.auth.sign_in import new_password, start_session, verify
+from wattherd.web.auth.sign_in import new_password, start_session, verify_password
 from wattherd.web.context import host, services
 from wattherd.web.layout import form_field, run_action
 
@@ -19,15 +19,15 @@ blueprint = flask.Blueprint("people", __name__)
 
 @blueprint.get("/account")
 @requires_role("viewer")
-def page(fault: str = "", secret: object = None) -> str:
+def page(form_error: str = "", secret: object = None) -> str:
     users = people.users() if current_user().may("manager") else []
     return flask.render_template(
-        "people.html", users=users, tokens=people.tokens(), roles=ROLES, fault=fault, secret=secret
+        "people.html", users=users, tokens=people.tokens(), roles=ROLES, form_error=form_error, secret=secret
     )
 
 
-def _reveal(make: Callable[[], object]) -> str:
-    """A secret goes into this one reply, and never into an address or a cookie."""
+def _show_secret(make: Callable[[], object]) -> str:
+    """Show a new secret in this one reply, so that it never goes into an address or a cookie."""
     try:
         return page(secret=make())
     except UserError as error:
@@ -39,7 +39,7 @@ def _reveal(make: Callable[[], object]) -> str:
 def password() -> str | Response:
     if flask.g.get("by_token"):
         flask.abort(403, "A token cannot set a password; sign in to do that.")
-    if current_user().has_password and not verify(current_user().name, flask.request.form.get("current", "")):
+    if current_user().has_password and not verify_password(current_user().name, flask.request.form.get("current", "")):
         return page("That is not your present password.")
     try:
         services().accounts.set_password(current_user().name, new_password())
@@ -53,7 +53,7 @@ def password() -> str | Response:
 @blueprint.post("/account/tokens")
 @requires_role("viewer")
 def add_token() -> str:
-    return _reveal(lambda: people.add_token(people.NewToken(label=form_field("label"))))
+    return _show_secret(lambda: people.add_token(people.NewToken(label=form_field("label"))))
 
 
 @blueprint.post("/account/tokens/<int:number>/revoke")
@@ -66,13 +66,13 @@ def revoke_token(number: int) -> Response:
 @requires_role("manager")
 def add_user() -> str:
     fields = {"name": form_field("name"), "role": form_field("role")}
-    return _reveal(lambda: people.add_user(validate(people.NewUser, fields)))
+    return _show_secret(lambda: people.add_user(validate(people.NewUser, fields)))
 
 
 @blueprint.post("/users/<name>/reset")
 @requires_role("manager")
 def reset_password(name: str) -> str:
-    return _reveal(lambda: people.reset_password(name))
+    return _show_secret(lambda: people.reset_password(name))
 
 
 @blueprint.post("/users/<name>/role")
