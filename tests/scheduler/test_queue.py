@@ -2,14 +2,16 @@
 
 import contextlib
 import sqlite3
+from functools import partial
 
 import pytest
 
 from tests.helpers import until
+from wattherd_scheduler.api.job_service import QueueError
 from wattherd_scheduler.api.jobs import File, Item, JobError, JobRequest, NoSuchJob, Unavailable
 from wattherd_scheduler.builtin.engine import BuiltinEngine
-from wattherd_scheduler.builtin.store import database
-from wattherd_scheduler.builtin.store.database import Database, QueueError
+from wattherd_scheduler.builtin.store import queue
+from wattherd_scheduler.builtin.store.queue import QueueDatabase
 
 NODES = {"a": {"cores": 4, "memory_mb": 1000, "arch": "x86_64"}, "b": {"resources": {"gpu": 1}, "arch": "x86_64"}}
 
@@ -69,7 +71,7 @@ def test_a_bad_request_is_refused_with_its_cause_and_takes_its_batch_with_it(mak
 
 
 def test_a_locked_queue_refuses_jobs_still_vacates_and_recovers(make, monkeypatch):
-    monkeypatch.setattr(database, "_BUSY_SECONDS", 0.01)
+    monkeypatch.setattr(queue, "open_db", partial(queue.open_db, busy_seconds=0.01))
     cluster = make("a")
     cluster.wake()
     job = cluster.shell("echo; until [ -f go ]; do sleep 0.02; done")
@@ -109,7 +111,7 @@ def test_a_damaged_or_newer_queue_is_reported_and_left_alone(tmp_path):
 
 def test_damage_in_old_logs_is_found_before_anything_is_written(tmp_path):
     path = tmp_path / "queue.sqlite"
-    Database(path).close()
+    QueueDatabase(path).close()
     with contextlib.closing(sqlite3.connect(path)) as db:
         page = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'logs'").fetchone()[0]
     with path.open("r+b") as file:
@@ -117,10 +119,11 @@ def test_damage_in_old_logs_is_found_before_anything_is_written(tmp_path):
         file.write(b"junk" * 1024)
     content = path.read_bytes()
     with pytest.raises(QueueError, match="is damaged"):
-        Database(path)
+        QueueDatabase(path)
     assert path.read_bytes() == content
 
 
 def test_a_queue_that_is_out_of_reach_is_not_called_damaged(tmp_path):
+    (tmp_path / "no folder").touch()
     with pytest.raises(QueueError, match=r"cannot be opened .* free some space"):
-        Database(tmp_path / "no folder" / "queue.sqlite")
+        QueueDatabase(tmp_path / "no folder" / "queue.sqlite")

@@ -59,7 +59,7 @@ class Host:
             call()
         self._connect()
         self.parts.hub._round()
-        self.engine._turn()
+        self.engine.step()
         mailbox = self.core._mailbox
         if self._turned is None and now < self._first_turn and not self._awaited <= mailbox._mail.nodes.keys():
             return

@@ -138,7 +138,7 @@ class ArrayWatch(Watch):
             self.futures.clear()
 
     def _finish(self, client: JobClient, job: JobView, future: JobFuture[Any]) -> None:
-        ordered = sorted(self._results, key=lambda result: result.number)
+        ordered = sorted(self._results, key=lambda result: result.number or 0)
         failed = next((result for result in ordered if result.state == "failed"), None)
         if failed:
             future.settle(*_unpack(client, failed))

@@ -36,17 +36,17 @@ class CloudJob(NamedTuple):
     task_seconds: float = 0.0
     """The most that any one task has left. 0 for divisible work."""
     movable: bool = False
-    """It checkpoints."""
+    """Whether it checkpoints, and so can move with no loss."""
     checkpoint_cost: float | None = None
     """Seconds from `save` until the checkpoint was safe, lately."""
     home_able: bool = True
-    """Some node at home could run it, whatever that node's state."""
+    """Whether some node at home could run it, whatever that node's state."""
     home_slots: int = 0
     """How many more of its tasks the running nodes at home have room for."""
     home_speed: float = 0.0
-    """Speed times duty of the slowest of those that it would take."""
+    """The speed times the duty of the slowest node at home that has room for it."""
     home_coming: bool = False
-    """A node at home that could run it is starting."""
+    """Whether a node at home that could run it is starting."""
     refused: frozenset[str] = frozenset()
     """Nodes that lack its program, folder or Python."""
 
@@ -59,22 +59,22 @@ class Placement(NamedTuple):
 
 
 class CloudEngine(Protocol):
-    """Every method returns at once, and may be called from any thread."""
+    """The part of `Engine` that the pools use. Every method returns at once, and any thread may call it."""
 
     def rent(self, nodes: Sequence[NodeSpec]) -> None:
-        """These are all the cloud nodes now. It may come before `open`, with those that outlived the last host.
+        """Name all the present cloud nodes. This may come before `open`, with those that outlived the last host.
 
         The engine keeps trying to reach a new one, runs it at full duty with or without the host, and leaves it out of
         `Demand`. The tasks of one that is no longer named go on elsewhere from their checkpoints, and use no retry.
         """
 
     def rented_up(self) -> frozenset[str]:
-        """The cloud nodes that can take work."""
+        """Return the cloud nodes that can take work."""
 
     def cloud_jobs(self) -> Sequence[CloudJob]: ...
 
-    def steer(self, courses: Mapping[str, Placement]) -> None:
-        """By job. A cloud node takes only the jobs whose course names it. Room at home is filled first."""
+    def steer(self, placements: Mapping[str, Placement]) -> None:
+        """Say where each job may start. A cloud node takes only jobs that name it, and room at home is filled first."""
 
     def save(self, task: str) -> None:
         """Have a running task checkpoint now, and go on."""

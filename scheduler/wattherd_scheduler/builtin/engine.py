@@ -9,7 +9,7 @@ from pathlib import Path
 from wattherd_scheduler.api.cloud import CloudJob, Placement
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Engine, NodeNews
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
-from wattherd_scheduler.builtin.core import cloud, deadlines
+from wattherd_scheduler.builtin.core import planners
 from wattherd_scheduler.builtin.jobs import BuiltinJobs
 from wattherd_scheduler.builtin.loop import EngineLoop
 
@@ -44,7 +44,7 @@ class BuiltinEngine(Engine):
         """Do nothing: this engine's tasks are moved away by `vacate`."""
 
     def set_duty(self, duty: Mapping[str, float], fallback: float) -> None:
-        """Goes straight to the links, however busy the queue is."""
+        """Send the duty straight to the agents, however busy the queue is."""
         for name, line in self._loop.connections.lines.items():
             if line.spec.rented:
                 continue
@@ -77,23 +77,23 @@ class BuiltinEngine(Engine):
 
     def cloud_jobs(self) -> Sequence[CloudJob]:
         with self._loop.lock:
-            return cloud.cloud_jobs(self._loop.state, self._loop.now())
+            return planners.cloud_jobs(self._loop.state, self._loop.now())
 
-    def steer(self, courses: Mapping[str, Placement]) -> None:
-        self._loop.post(partial(cloud.steer, self._loop.state, dict(courses)))
+    def steer(self, placements: Mapping[str, Placement]) -> None:
+        self._loop.post(partial(planners.set_placements, self._loop.state, dict(placements)))
 
     def save(self, task: str) -> None:
-        self._loop.post(partial(cloud.save, self._loop.state, task))
+        self._loop.post(partial(planners.save, self._loop.state, task))
 
     def move(self, task: str) -> None:
-        self._loop.post(partial(cloud.move, self._loop.state, task))
+        self._loop.post(partial(planners.move, self._loop.state, task))
 
     def deadline_jobs(self) -> Sequence[DeadlineJob]:
         with self._loop.lock:
-            return deadlines.flexible(self._loop.state)
+            return planners.deadline_jobs(self._loop.state)
 
     def limit_concurrency(self, limits: Mapping[str, ConcurrencyLimit]) -> None:
-        self._loop.post(partial(deadlines.ration, self._loop.state, dict(limits)))
+        self._loop.post(partial(planners.limit_concurrency, self._loop.state, dict(limits)))
 
     def node_errors(self) -> dict[str, str]:
         return {

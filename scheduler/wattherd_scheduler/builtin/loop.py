@@ -19,17 +19,20 @@ from wattherd_scheduler.builtin.core.demand import demand
 from wattherd_scheduler.builtin.core.model import Job, RuntimeEstimate
 from wattherd_scheduler.builtin.core.scheduler import Scheduler
 from wattherd_scheduler.builtin.store.queue import QueueStore
+from wattherd_scheduler.util.worker import Worker
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 Event = Callable[[float], object]
 _TICK_SECONDS = 0.1
 _UPKEEP_SECONDS = 60.0
-_PATIENCE_SECONDS = 120.0
+_REPLY_TIMEOUT_SECONDS = 120.0
 _MAX_RUNTIME_ESTIMATES = 1000
 
 
 class EngineLoop:
+    """Owns the scheduler, its store and its connections. Other threads `post` events, or read under `lock`."""
+
     def __init__(self, folder: Path, nodes: Sequence[NodeSpec], options: EngineOptions, news: NodeNews) -> None:
         self._epoch = time.time() - time.monotonic()
         self.store = QueueStore(folder)
@@ -38,7 +41,7 @@ class EngineLoop:
         self.store.restore(self.scheduler, self.now())
         self.connections = AgentConnections(self.scheduler, self.store, self.post, news)
         self.lock = threading.Lock()
-        """Held while the state changes, and never while the disk syncs."""
+        """It is held while the state changes, and never while the disk syncs."""
         self.demand: Demand = demand(self.state)
         self.power_reason = ""
         self.disk_error = ""
@@ -50,12 +53,12 @@ class EngineLoop:
         self._runtimes: dict[int, RuntimeEstimate] = {}
         self._next_tick = self._next_upkeep = 0.0
         self._closed = False
-        self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
+        self._worker = Worker("engine", self.step, retry=_TICK_SECONDS)
         self.connections.configure(nodes, options)
-        self._thread.start()
+        self._worker.start()
 
     def now(self) -> float:
-        """Seconds since the epoch, on a clock that does not jump."""
+        """Return seconds since the epoch, on a clock that does not jump."""
         return self._epoch + time.monotonic()
 
     def post(self, event: Event) -> None:
@@ -65,7 +68,7 @@ class EngineLoop:
         future: Future[list[str]] = Future()
         self._submissions.put((requests, future))
         self.post(lambda now: None)
-        return self._outcome(future)
+        return self._await_reply(future)
 
     def cancel(self, id: str, by: str) -> None:
         future: Future[None] = Future()
@@ -76,9 +79,10 @@ class EngineLoop:
                 self.scheduler.cancel(id, by, now)
 
         self.post(cancel)
-        self._outcome(future)
+        self._await_reply(future)
 
     def await_commit(self, seen: int, timeout: float) -> bool:
+        """Wait until there have been more commits than `seen`. Return False on a time-out or a close."""
         with self._committed:
             has_news = timeout > 0 and self._committed.wait_for(lambda: self.commits != seen or self._closed, timeout)
         return has_news and not self._closed
@@ -87,27 +91,21 @@ class EngineLoop:
         with self._committed:
             self._closed = True
             self._committed.notify_all()
+        self._worker.stop()
         self.post(lambda now: None)
-        self._thread.join(30)
+        self._worker.stop(timeout=30)
         self.connections.close()
         self.store.database.close()
 
-    def _outcome(self, future: Future[T]) -> T:
+    def _await_reply(self, future: Future[T]) -> T:
         try:
-            return future.result(0 if self._closed else _PATIENCE_SECONDS)
+            return future.result(0 if self._closed else _REPLY_TIMEOUT_SECONDS)
         except concurrent.futures.TimeoutError:
             fate = "Nothing was changed" if future.cancel() else "It may yet be carried out"
             raise Unavailable(f"the host is stopping or too busy. {fate}.") from None
 
-    def _run(self) -> None:
-        while not self._closed:
-            try:
-                self._turn()
-            except Exception:
-                log.exception("the engine failed, and goes on")
-                time.sleep(_TICK_SECONDS)
-
-    def _turn(self) -> None:
+    def step(self) -> None:
+        """Wait for events or the next tick, apply them, place tasks, commit, and then send the orders."""
         try:
             first = self._events.get(timeout=max(0.0, self._next_tick - self.now()))
         except queue.Empty:
@@ -134,7 +132,7 @@ class EngineLoop:
             _guarded(callback)
 
     def _accept(self) -> None:
-        """Submissions that came together share a sync. They enter the state only once they are on disk."""
+        """Store the waiting submissions with one sync, and only then give them to the scheduler."""
         waiting = [self._submissions.get() for _ in range(self._submissions.qsize())]
         waiting = [(requests, future) for requests, future in waiting if future.set_running_or_notify_cancel()]
         if not waiting:
@@ -158,7 +156,7 @@ class EngineLoop:
             future.set_result([next(answers) for _ in batch])
 
     def _shared_runtime(self, request: JobRequest) -> RuntimeEstimate:
-        """Jobs that do the same thing share what is known of how long it takes."""
+        """Return the run time estimate that all jobs of this owner with this command or function share."""
         if len(self._runtimes) > _MAX_RUNTIME_ESTIMATES:
             self._runtimes.clear()
         return self._runtimes.setdefault(
@@ -166,7 +164,7 @@ class EngineLoop:
         )
 
     def _commit(self, now: float) -> None:
-        """While the disk fails, nothing new starts, and agents keep what they have finished."""
+        """Commit and send the orders. While the disk fails, nothing starts and agents keep what they finish."""
         ended: list[Job] | None = None
         try:
             if now >= self._next_upkeep:
@@ -194,7 +192,7 @@ class EngineLoop:
 
 
 def _guarded(call: Callable[..., object], *arguments: Any) -> None:
-    """One bad event or callback must not cost the others their turn."""
+    """Make the call and log any exception, so that one bad event or callback does not cost the others their turn."""
     try:
         call(*arguments)
     except Exception:

@@ -10,26 +10,26 @@ from wattherd_scheduler.builtin.core.model import Job, Node, Task
 from wattherd_scheduler.builtin.core.state import SchedulerState
 
 _WORTH_A_CORE_SECONDS = 2.0
-"""Shorter tasks ask for one core between them for so much work."""
+"""Short tasks ask for one core for each so many seconds of their work together."""
 _MOVE_SECONDS = 1.0
 
 
 def demand(state: SchedulerState) -> Demand:
-    """Of the site's own nodes.
+    """Return the demand on the site's own nodes.
 
     A node at duty 0 is given no task, but counts as busy with those that wait for it. So does one with room for a task
-    that could come back from a rented node.
+    that could come back from a cloud node.
     """
     nodes = state.home_nodes
     up = [node for node in nodes if node.state in ("up", "away")]
     wants, held = [], []
     waiting = [(*each, False) for each in _waiting(state).items()]
-    for shape, count, is_abroad in waiting + [(*each, True) for each in _abroad(state).items()]:
+    for shape, count, is_in_cloud in waiting + [(*each, True) for each in _returnable(state).items()]:
         eligible = state.eligible_nodes(shape)
         for node in eligible:
             if count and node.state == "up" and (taken := min(count, node.slots(shape))):
                 count -= taken
-                if node.duty == 0 or is_abroad:
+                if node.duty == 0 or is_in_cloud:
                     held += [(node, shape)] * taken
                     for _ in range(taken):
                         node.hold(shape, shape.cores)
@@ -44,7 +44,7 @@ def demand(state: SchedulerState) -> Demand:
         wants=(*(Want((node.name,), min(node.used_cores, node.spec.cores)) for node in frozen), *wants),
         busy=busy,
         vacate_cost={
-            node.name: sum(_at_stake(task, node) for task in node.tasks.values()) for node in up if node.tasks
+            node.name: sum(_vacate_cost(task, node) for task in node.tasks.values()) for node in up if node.tasks
         },
         pinned={node.name: node.pinned for node in up if node.pinned},
         speeds={node.name: node.speed for node in nodes if node.evidence},
@@ -52,33 +52,34 @@ def demand(state: SchedulerState) -> Demand:
 
 
 def _waiting(state: SchedulerState) -> dict[Shape, int]:
-    """How many tasks of each shape could start. Counting stops when they would fill every node."""
+    """Count the tasks of each shape that could start, up to the number that would fill every node."""
     enough = sum(node.spec.cores for node in state.nodes.values())
     counts: Counter[Shape] = Counter()
-    for lanes in state.ready_jobs.lanes.values():
-        for shape, lane in lanes.items():
-            for job in lane:
+    for by_shape in state.ready_jobs.by_owner.values():
+        for shape, jobs in by_shape.items():
+            for job in jobs:
                 if counts[shape.at_home] >= enough:
                     break
                 counts[shape.at_home] += _startable(job)
     return counts
 
 
-def _abroad(state: SchedulerState) -> dict[Shape, int]:
-    """How many tasks of each shape run on rented nodes, and could move home with no loss."""
+def _returnable(state: SchedulerState) -> dict[Shape, int]:
+    """Count the tasks of each shape that run on cloud nodes, and could move home with no loss."""
     tasks = (task for node in state.nodes.values() if node.spec.rented for task in node.tasks.values())
     return Counter(task.job.shape.at_home for task in tasks if task.job.request.checkpoint)
 
 
 def _startable(job: Job) -> int:
-    count = len(job.queue.tasks) + len(job.quarantined) + job.uncut
+    count = job.waiting
     seconds = job.unit_seconds if job.request.units else job.runtime.seconds
     if seconds is not None:
         count = min(count, math.ceil(count * seconds / _WORTH_A_CORE_SECONDS))
     return int(min(count, job.room))
 
 
-def _at_stake(task: Task, node: Node) -> float:
+def _vacate_cost(task: Task, node: Node) -> float:
+    """Return the seconds of work that stopping the task's node would cost it."""
     request = task.job.request
     can_dump = node.can_dump and request.command and request.folder and not request.prepare
     if request.checkpoint or node.spec.suspends or can_dump:
@@ -94,7 +95,7 @@ def why_waiting(state: SchedulerState, job: Job, power_reason: str, now: float) 
     if not job.is_ready:
         return f"at most {job.request.at_once} of its tasks may run at once" if job.request.at_once else ""
     eligible = state.eligible_nodes(job.shape)
-    coming = [node.name for node in eligible if node.state == "off" and node.expected_until > now]
+    coming = [node.name for node in eligible if node.is_starting(now)]
     if not eligible:
         why = "waits for a cloud node" if job.request.cloud else "no node in the site file can run it now"
     elif coming:
@@ -109,7 +110,7 @@ def why_waiting(state: SchedulerState, job: Job, power_reason: str, now: float) 
 
 
 def why_held_back(node: Node, power_reason: str) -> str:
-    """Of a task that has a node."""
+    """Return why a task that has a node does not run at full speed, or nothing if it does."""
     if node.state == "off":
         return f"frozen while {node.name} is suspended: {node.reason}"
     if node.state == "away":

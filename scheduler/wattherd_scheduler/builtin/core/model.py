@@ -3,14 +3,52 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left, insort
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from wattherd_scheduler.api.engine import ConcurrencyLimit
 from wattherd_scheduler.api.jobs import File, JobRequest, State, task_id
 from wattherd_scheduler.api.nodes import Capacity, NodeSpec, Shape, count_slots
-from wattherd_scheduler.builtin.core.task_queue import TaskQueue
+
+UNLIMITED = ConcurrencyLimit(None, "")
+_UNPLANNED = ConcurrencyLimit(0, "is being planned for its deadline")
+
+
+def _key(task: Task) -> tuple[float, int]:
+    return task.size, -task.number
+
+
+class TaskQueue:
+    """One job's waiting tasks, sorted by size."""
+
+    __slots__ = ("per_node", "size", "tasks")
+
+    def __init__(self, tasks: Iterable[Task] = ()) -> None:
+        self.tasks = sorted(tasks, key=_key)
+        """The tasks by size, so that the next to start is last."""
+        self.size = sum(task.size for task in self.tasks)
+        self.per_node: dict[str, TaskQueue] | None = None
+        """Under work stealing, the same tasks as they were dealt to the nodes."""
+
+    def add(self, task: Task) -> None:
+        insort(self.tasks, task, key=_key)
+        self.size += task.size
+
+    def discard(self, task: Task) -> bool:
+        tasks = self.tasks
+        at = len(tasks) - 1 if tasks and tasks[-1] is task else bisect_left(tasks, _key(task), key=_key)
+        if at == len(tasks) or tasks[at] is not task:
+            return False
+        del tasks[at]
+        self.size = self.size - task.size if tasks else 0.0
+        if self.per_node:
+            for dealt in self.per_node.values():
+                if dealt.discard(task):
+                    break
+        return True
 
 
 @dataclass(slots=True)
@@ -22,9 +60,11 @@ class RuntimeEstimate:
 
 @dataclass(slots=True, eq=False)
 class Job:
+    """A job that has been accepted. The fields above the blank line are stored."""
+
     number: int
     request: JobRequest
-    """Without its items, environment and pickles, which stay on disk."""
+    """The request without its items, environment and pickles, which stay on disk."""
     is_array: bool
     submitted: float
     state: State = "waiting"
@@ -33,6 +73,7 @@ class Job:
     why: str = ""
     exit_code: int = 0
     counts: dict[str, int] = field(default_factory=dict)
+    """How many of its tasks are in each state."""
     cut: int = 0
     """How many units have been made into chunks."""
     units_done: int = 0
@@ -44,17 +85,22 @@ class Job:
 
     shape: Shape = field(init=False)
     order: tuple[int, int] = field(init=False)
+    """Its place among its owner's jobs; the lowest goes first."""
     queue: TaskQueue = field(default_factory=TaskQueue)
     quarantined: list[Task] = field(default_factory=list)
     """Waiting tasks under which nodes have died. Each gets a node to itself."""
     running: dict[str, Task] = field(default_factory=dict)
     awaits: tuple[str, ...] = ()
+    """The ids of its dependencies that have not ended."""
     refusal_reason: str = ""
+    """What the last node that could not start it lacks."""
     poison_count: int = 0
+    """How many of its tasks have been failed for crashing their nodes."""
     runtime: RuntimeEstimate = field(default_factory=RuntimeEstimate)
     unit_seconds: float | None = None
     """Run time for one unit of size, at speed 1."""
     blocked_since: float | None = None
+    """Since when it has had its turn and found no room."""
     checkpoint_cost: float | None = None
     """Seconds from the last order to save until the checkpoint was here."""
     concurrency: ConcurrencyLimit = field(init=False)
@@ -63,31 +109,34 @@ class Job:
     def __post_init__(self) -> None:
         self.shape = Shape.of(self.request)
         self.order = (-self.request.priority, self.number)
-        self.concurrency = (
-            ConcurrencyLimit(0, "is being planned for its deadline")
-            if self.request.deadline
-            else ConcurrencyLimit(None, "")
-        )
+        self.concurrency = _UNPLANNED if self.request.deadline else UNLIMITED
 
     @property
     def room(self) -> float:
         """How many more of its tasks may run."""
-        rationed = math.inf if self.concurrency.tasks is None else self.concurrency.tasks
-        return min(self.request.at_once or math.inf, rationed) - len(self.running)
+        allowed = math.inf if self.concurrency.tasks is None else self.concurrency.tasks
+        return min(self.request.at_once or math.inf, allowed) - len(self.running)
 
     @property
     def uncut(self) -> int:
         return self.request.units - self.cut
 
     @property
+    def waiting(self) -> int:
+        """How many of its tasks wait, with each uncut unit counted as one."""
+        return len(self.queue.tasks) + len(self.quarantined) + self.uncut
+
+    @property
     def is_ready(self) -> bool:
-        """It has a task that may start now."""
+        """Whether it has a task that may start now."""
         has_work = bool(self.queue.tasks or self.quarantined or self.uncut)
         return has_work and not self.awaits and self.room > 0
 
 
 @dataclass(slots=True, eq=False)
 class Task:
+    """One member of a job. The fields above the blank line are stored."""
+
     job: Job
     number: int
     size: float = 1.0
@@ -107,7 +156,7 @@ class Task:
     why: str = ""
     notes: tuple[str, ...] = ()
     run_seconds: float = 0.0
-    """Of attempts that are over."""
+    """The run time of the attempts that are over."""
     joules: float = 0.0
     progress: float | None = None
     checkpoint: str = ""
@@ -117,20 +166,22 @@ class Task:
     has_outputs: bool = False
     log_size: int = 0
     log_start: int = 0
-    """Where the present attempt's output begins."""
+    """The offset in the log at which the present attempt's output begins."""
 
     id: str = field(init=False)
     cores: int = 0
-    """What it holds on its node."""
+    """The cores that it holds on its node."""
     run_mark: float = 0.0
+    """The node's `run_clock` when the attempt began."""
     joule_mark: float = 0.0
+    """The node's `joule_clock` when the task was last charged."""
     saved_mark: float = 0.0
     """The node's `run_clock` at the last checkpoint."""
     saved_gain: float = 0.0
-    """What `saved_seconds` would have been more at speed 1."""
+    """What to add to `saved_seconds` to get the saved work in seconds at speed 1."""
     save_asked: float | None = None
     hurried: bool = False
-    """It was taken off a slow node."""
+    """Whether it was taken off a slow node."""
 
     def __post_init__(self) -> None:
         self.id = task_id(self.job.number, self.number)
@@ -138,13 +189,15 @@ class Task:
 
 @dataclass(slots=True, eq=False)
 class Node:
+    """A node with its tasks, and the clocks from which their run time and energy follow."""
+
     spec: NodeSpec
     state: Literal["off", "up", "away", "leaving"] = "off"
     """A node is away when its link is broken and its tasks may yet be running."""
     deadline: float = 0.0
     """When the tasks of a node that is not up are given up."""
     announced: bool = False
-    """The host believes that it runs."""
+    """Whether the host believes that it runs."""
     expected_until: float = 0.0
     reason: str = ""
     """Why it was last vacated."""
@@ -154,7 +207,7 @@ class Node:
     standby: dict[int, float] = field(default_factory=dict)
     """The jobs for which it keeps a worker ready, and until when."""
     last_runtime: RuntimeEstimate | None = None
-    """That of the last task that it finished."""
+    """The estimate that belongs to the last task that it finished."""
     used_cores: int = 0
     used_memory_mb: int = 0
     used: Counter[str] = field(default_factory=Counter)
@@ -172,7 +225,7 @@ class Node:
     run_clock: float = 0.0
     """Seconds for which its tasks have been allowed to run."""
     joule_clock: float = 0.0
-    """Energy for each core in use."""
+    """The energy so far for each core in use."""
     clocked: float = 0.0
 
     def __post_init__(self) -> None:
@@ -200,8 +253,11 @@ class Node:
     def takes_work(self) -> bool:
         return self.state == "up" and self.duty > 0
 
+    def is_starting(self, now: float) -> bool:
+        return self.state == "off" and self.expected_until > now
+
     def advance(self, now: float) -> None:
-        """Bring the clocks up to date. Due before any change of duty, watts or tasks."""
+        """Bring the clocks up to date. Call this before any change of duty, watts or tasks."""
         if self.tasks and self.state != "off":
             seconds = max(0.0, now - self.clocked)
             self.run_clock += seconds * self.duty
@@ -209,6 +265,7 @@ class Node:
         self.clocked = now
 
     def hold(self, shape: Shape, cores: int, sign: int = 1) -> None:
+        """Take up the room of one task, or with a sign of -1 give it back."""
         self.used_cores += sign * cores
         self.used_memory_mb += sign * shape.memory_mb
         for name, count in shape.resources:
@@ -243,10 +300,10 @@ class Ending(NamedTuple):
     """How an attempt ended, as its agent tells it."""
 
     outcome: str
-    """ "exited"; "evicted", with a checkpoint just sent or not; "returned" before it began; "refused" by the node."""
+    """One of "exited", "evicted", "returned" before it began, and "refused" by the node."""
     exit_code: int = 0
     why: str = ""
     run_seconds: float = 0.0
     saved: bool = False
     final: bool = False
-    """A failure that a retry would not mend."""
+    """Whether it is a failure that a retry would not mend."""

@@ -1,32 +1,35 @@
-"""One round of placement: whose turn it is, and which node gets the task."""
+"""Placement, which decides whose turn it is and which node gets the task."""
 
 import heapq
 from collections.abc import Iterator
 
 from wattherd_scheduler.api.nodes import Shape
-from wattherd_scheduler.builtin.core.batch import Batch
+from wattherd_scheduler.builtin.core.arrays import ArrayPlanner
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
 from wattherd_scheduler.builtin.core.state import SchedulerState
 
-PATIENCE_SECONDS = 60.0
+OVERDUE_SECONDS = 60.0
 """A large job that has been first in its owner's line for this long goes before every owner's turn."""
 LONG_SECONDS = 300.0
 """A task that may take longer and cannot move goes on the node that is shed last."""
 TINY_SECONDS = 0.005
-"""The order of tasks that are shorter is not worth a thought."""
+"""Shorter tasks are started in the queue's order, since planning would cost more than it gains."""
 AHEAD_SECONDS = 0.05
 """So much work for each core is sent ahead, to hide the round trip and the sync."""
 MAX_AHEAD = 100
-_LONGEST_WAIT_SECONDS = 0.25
+_MAX_AHEAD_WAIT_SECONDS = 0.25
 """Nothing is sent ahead that would wait longer on its node."""
 
 
 class PlacementPass:
-    """A job that finds no room holds some for the rest of the round, so that those after it cannot starve it."""
+    """One pass over the ready jobs, in which the owner with the fewest cores in use goes next.
 
-    def __init__(self, state: SchedulerState, served: dict[str, float], now: float) -> None:
+    A job that finds no room reserves some for the rest of the pass, so that those after it cannot starve it.
+    """
+
+    def __init__(self, state: SchedulerState, last_served: dict[str, float], now: float) -> None:
         self._state = state
-        self._served = served
+        self._last_served = last_served
         self._now = now
         self._full: set[Shape] = set()
         self._held: list[tuple[Node, Shape, int]] = []
@@ -34,29 +37,30 @@ class PlacementPass:
 
     def run(self) -> None:
         ready_jobs = self._state.ready_jobs
-        turns = {owner: self._turns(owner) for owner in ready_jobs.lanes}
-        line = [self._overdue(ready_jobs.first(owner)) or self._rank(owner) for owner in turns]
-        heapq.heapify(line)
-        while line:
-            owner = line[0][-1]
+        turns = {owner: self._turns(owner) for owner in ready_jobs.by_owner}
+        heap = [self._overdue(ready_jobs.first(owner)) or self._rank(owner) for owner in turns]
+        heapq.heapify(heap)
+        while heap:
+            owner = heap[0][-1]
             if next(turns[owner], False):
-                heapq.heapreplace(line, self._rank(owner))
+                heapq.heapreplace(heap, self._rank(owner))
             else:
-                heapq.heappop(line)
+                heapq.heappop(heap)
         for node, shape, cores in self._held:
             node.hold(shape, cores, -1)
 
     def _rank(self, owner: str) -> tuple[int, float, str]:
-        return self._state.cores_in_use[owner], self._served.get(owner, 0.0), owner
+        return self._state.cores_in_use[owner], self._last_served.get(owner, 0.0), owner
 
     def _overdue(self, job: Job) -> tuple[int, float, str] | None:
+        """Return a rank ahead of every owner's for a large job that has been blocked for long, or else None."""
         since = job.blocked_since
-        if since is None or self._now - since < PATIENCE_SECONDS or (job.shape.cores, job.shape.memory_mb) == (1, 0):
+        if since is None or self._now - since < OVERDUE_SECONDS or (job.shape.cores, job.shape.memory_mb) == (1, 0):
             return None
         return -1, since, job.request.owner
 
     def _turns(self, owner: str) -> Iterator[bool]:
-        """Place the owner's tasks, and pause after each."""
+        """Place the owner's tasks, and yield after each."""
         for job in self._state.ready_jobs.in_order(owner, self._full):
             eligible = [node for node in self._state.eligible_nodes(job.shape) if node.takes_work]
             yield from self._place_quarantined(job, eligible)
@@ -78,39 +82,39 @@ class PlacementPass:
 
     def _place_tasks(self, job: Job, eligible: list[Node]) -> Iterator[bool]:
         offers = sorted((node for node in eligible if node.slots(job.shape)), key=lambda node: _preference(job, node))
-        batch = Batch(job, self._state.eligible_nodes(job.shape), self._state.nodes, self._now)
+        planner = ArrayPlanner(job, self._state.eligible_nodes(job.shape), self._state.nodes, self._now)
         for node in offers:
-            while _has_more(job) and node.slots(job.shape) and (task := self._choose(job, batch, node)):
+            while _has_more(job) and node.slots(job.shape) and (task := self._choose(job, planner, node)):
                 self._start(task, node)
                 yield True
         if job.runtime.seconds and not (job.shape.memory_mb or job.shape.resources or job.request.units):
-            yield from self._send_ahead(job, batch, eligible)
+            yield from self._send_ahead(job, planner, eligible)
 
-    def _send_ahead(self, job: Job, batch: Batch, eligible: list[Node]) -> Iterator[bool]:
-        """Node by node in turn, so that a short batch is spread over them all."""
+    def _send_ahead(self, job: Job, planner: ArrayPlanner, eligible: list[Node]) -> Iterator[bool]:
+        """Queue short tasks on busy nodes, one node after another, so that a small array is spread over them all."""
         while eligible:
             taking, eligible = eligible, []
             for node in taking:
                 if not _has_more(job):
                     return
-                is_open = node not in self._reserved and _takes_ahead(job, batch, node)
-                if is_open and (task := self._choose(job, batch, node)):
+                is_open = node not in self._reserved and _takes_ahead(job, planner, node)
+                if is_open and (task := self._choose(job, planner, node)):
                     self._start(task, node)
                     eligible.append(node)
                     yield True
 
-    def _choose(self, job: Job, batch: Batch, node: Node) -> Task | None:
+    def _choose(self, job: Job, planner: ArrayPlanner, node: Node) -> Task | None:
         if not job.queue.tasks:
-            return self._state.cut(job, batch.chunk_units(node))
+            return self._state.cut(job, planner.chunk_units(node))
         if _is_tiny(job) or not job.is_array or job.request.units or job.request.at_once or job.request.deadline:
             return job.queue.tasks[-1]
-        if _fears_eviction(job) and batch.is_shed_last(node):
+        if _needs_stable_node(job) and planner.is_shed_last(node):
             return job.queue.tasks[-1]
-        return batch.by_stealing(node) if self._state.options.policy == "work-stealing" else batch.from_master(node)
+        return planner.by_stealing(node) if self._state.options.policy == "work-stealing" else planner.from_master(node)
 
     def _start(self, task: Task, node: Node) -> None:
         task.job.blocked_since = None
-        self._served[task.job.request.owner] = self._now
+        self._last_served[task.job.request.owner] = self._now
         self._state.start(task, node, self._now)
 
     def _reserve(self, shape: Shape, eligible: list[Node], whole: bool) -> None:
@@ -132,8 +136,11 @@ def _is_tiny(job: Job) -> bool:
     return (job.runtime.seconds or TINY_SECONDS) < TINY_SECONDS
 
 
-def _takes_ahead(job: Job, batch: Batch, node: Node) -> bool:
-    """Only behind tasks of its own kind, and not toward the end of a batch, when it matters which node gets what."""
+def _takes_ahead(job: Job, planner: ArrayPlanner, node: Node) -> bool:
+    """Say whether the node may be sent a task that must wait there for a core.
+
+    It may only behind tasks of the same kind, and not toward an array's end, when it matters which node gets what.
+    """
     last = next(reversed(node.tasks.values()), None)
     if last is None or last.job.runtime is not job.runtime or node.last_runtime is not job.runtime:
         return False
@@ -142,12 +149,12 @@ def _takes_ahead(job: Job, batch: Batch, node: Node) -> bool:
     depth = -node.free_cores / node.spec.cores
     if depth >= min(AHEAD_SECONDS / seconds, MAX_AHEAD):
         return False
-    is_soon = seconds * job.shape.cores / node.spec.cores < _LONGEST_WAIT_SECONDS
-    return is_soon and (_is_tiny(job) or (depth + 3) * size / node.present_speed < batch.time_left())
+    is_soon = seconds * job.shape.cores / node.spec.cores < _MAX_AHEAD_WAIT_SECONDS
+    return is_soon and (_is_tiny(job) or (depth + 3) * size / node.present_speed < planner.min_time_left())
 
 
-def _fears_eviction(job: Job) -> bool:
-    """Its tasks cannot move, and nothing says that they are short or that speed matters more."""
+def _needs_stable_node(job: Job) -> bool:
+    """Say whether the job's tasks cannot move, and nothing shows that they are short or that speed matters more."""
     request, tasks = job.request, job.queue.tasks
     if request.checkpoint or request.units or (tasks and (tasks[0].size != tasks[-1].size or tasks[-1].hurried)):
         return False
@@ -156,8 +163,8 @@ def _fears_eviction(job: Job) -> bool:
 
 
 def _preference(job: Job, node: Node) -> tuple[float, ...]:
-    """Lowest first, and rented nodes last. Among equals the fullest node, so that others can go off."""
-    if _fears_eviction(job):
+    """Return a sort key: the best node first, cloud nodes last, and among equals the fullest, so others can go off."""
+    if _needs_stable_node(job):
         return node.spec.rented, -node.spec.keep, -node.present_speed, node.free_cores
     keep = node.spec.keep if job.request.checkpoint else -node.spec.keep
     return node.spec.rented, -node.present_speed, keep, node.free_cores

@@ -1,34 +1,39 @@
-"""Events in, orders out. After any events, call `settle`, store what has changed, and carry out the orders."""
+"""The pure scheduler, which takes events and gives orders.
+
+After any events, the engine calls `settle`, stores what has changed, and carries out `state.orders`.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 
 from wattherd_scheduler.api.jobs import CANNOT_RUN
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
-from wattherd_scheduler.builtin.core import deadlines
+from wattherd_scheduler.builtin.core import planners
 from wattherd_scheduler.builtin.core.model import Ending, Job, Node, Order, Task
+from wattherd_scheduler.builtin.core.moves import find_stragglers, order_standbys
 from wattherd_scheduler.builtin.core.placement import PlacementPass
 from wattherd_scheduler.builtin.core.speeds import Speeds
-from wattherd_scheduler.builtin.core.standby import order_standbys
 from wattherd_scheduler.builtin.core.state import CANCELLED, SchedulerState
-from wattherd_scheduler.builtin.core.stragglers import stragglers
 
 KILLED = 137
 EXPECT_SECONDS = 900.0
 _MOVE_GRACE_SECONDS = 30.0
 _STANDBY_SECONDS = 0.5
-_HOW_TO_CHECKPOINT = {
-    True: "To keep its work, submit it with --checkpoint and have it save into $WATTHERD_CHECKPOINT_DIR on SIGUSR1.",
-    False: "To keep its work, make the function a generator that yields its state and progress.",
-}
+_COMMAND_CURE = (
+    "To keep its work, submit it with --checkpoint and have it save into $WATTHERD_CHECKPOINT_DIR on SIGUSR1."
+)
+_FUNCTION_CURE = "To keep its work, make the function a generator that yields its state and progress."
 
 
 class Scheduler:
+    """Has a method for each event. The time is passed in, and nothing here touches a socket or a disk."""
+
     def __init__(self, specs: Sequence[NodeSpec], options: EngineOptions) -> None:
         self.state = SchedulerState(options)
         self.nodes_unsaved = False
-        """Something about a node is new, and worth storing."""
+        """Whether something new about a node has yet to be stored."""
         self._speeds = Speeds()
-        self._served: dict[str, float] = {}
+        self._last_served: dict[str, float] = {}
+        """When each owner last had a task started."""
         self._next_standby = 0.0
         self.configure(specs, options, 0.0)
 
@@ -37,7 +42,7 @@ class Scheduler:
         state.options = options
         for name in sorted(state.nodes.keys() - {spec.name for spec in specs}):
             for task in state.nodes[name].tasks.values():
-                state.orders.append(Order("kill", name, task.id, task.attempt))
+                state.order("kill", task)
             what = "was ended" if state.nodes[name].spec.rented else "was taken out of the site file"
             self._take_back(state.nodes[name], what, now)
             del state.nodes[name]
@@ -49,37 +54,40 @@ class Scheduler:
         state.nodes_changed()
 
     def restored(self, now: float) -> None:
-        """The stored jobs are in the state. Their nodes have a while to show that they still run them."""
+        """Give the nodes of restored tasks a while to show that they still run them."""
         for node in self.state.nodes.values():
             if node.tasks and node.deadline <= now:
                 node.state, node.deadline = "away", now + self.state.options.lost_seconds
 
     def settle(self, now: float) -> None:
+        """Start every task that can start now."""
         self.state.release_dependants(now)
-        PlacementPass(self.state, self._served, now).run()
+        PlacementPass(self.state, self._last_served, now).run()
 
     def tick(self, now: float) -> None:
+        """Do what is due with time: give up on silent nodes, learn speeds, and move stragglers."""
         state = self.state
         for node in state.nodes.values():
             node.advance(now)
             if now >= node.deadline:
-                self._lapse(node, now)
-        deadlines.lapse(state, now)
+                self._give_up_on(node, now)
+        planners.expire_limits(state, now)
         self.nodes_unsaved |= self._speeds.learn(state.nodes.values())
         if now >= self._next_standby:
             self._next_standby = now + _STANDBY_SECONDS
             order_standbys(state, now)
-        for task in stragglers(state, now):
+        for task in find_stragglers(state, now):
             task.hurried = True
-            grace = _MOVE_GRACE_SECONDS if task.job.request.checkpoint else 0.0
-            state.orders.append(Order("evict", task.node or "", task.id, task.attempt, grace))
+            state.order("evict", task, _MOVE_GRACE_SECONDS if task.job.request.checkpoint else 0.0)
 
     def cancel(self, id: str, by: str, now: float) -> None:
         why = f"cancelled by {by}"
         task = self.state.tasks.get(id)
         if task and not task.job.request.units:
             self.state.end_task(task, "cancelled", CANCELLED, why, now)
-        elif job := task.job if task else self.state.jobs.get(int(id)) if id.isdigit() else None:
+        elif task:  # divisible work is of no use with a chunk missing
+            self.state.end_job(task.job, "cancelled", CANCELLED, why, now)
+        elif id.isdigit() and (job := self.state.jobs.get(int(id))):
             self.state.end_job(job, "cancelled", CANCELLED, why, now)
 
     def set_duty(self, duty: Mapping[str, float], now: float) -> None:
@@ -93,18 +101,19 @@ class Scheduler:
             node.watts = watts.get(node.name, 0.0)
 
     def expect(self, node: Node, now: float) -> None:
+        """Take note that the node is being woken."""
         node.expected_until = now + EXPECT_SECONDS
         node.announced = False
 
     def agent_connected(
-        self, node: Node, attempts: Collection[tuple[str, int, float]], born: float, now: float
+        self, node: Node, attempts: Collection[tuple[str, int, float]], agent_started: float, now: float
     ) -> None:
-        """An agent that began at `born` has named the attempts that it holds, running or ended, with run times."""
+        """Reconcile the node's tasks with the attempts that its agent holds, each as id, number and run time."""
         state = self.state
         held = {(id, attempt) for id, attempt, _ in attempts}
         node.advance(now)
         for missing in [task for task in node.tasks.values() if (task.id, task.attempt) not in held]:
-            if born < (missing.started or 0):  # this agent would know it, had it arrived
+            if agent_started < (missing.started or 0):  # this agent would know it, had it arrived
                 self.ended(missing, Ending("returned"), now)
             else:
                 self._lose(missing, f"{node.name} crashed or was restarted", now)
@@ -126,12 +135,12 @@ class Scheduler:
             state.orders.append(Order("running", node.name))
 
     def set_hardware(self, node: Node, memory_mb: int, arch: str, now: float) -> None:
-        """Take what an agent found. Jobs that only this node might have suited may now suit none."""
+        """Take the memory and architecture that an agent found, and fail the jobs that now suit no node."""
         if (node.found_memory_mb, node.found_arch) != (memory_mb, arch):
             node.found_memory_mb, node.found_arch, self.nodes_unsaved = memory_mb, arch, True
             self.state.nodes_changed()
-            lanes = [lane for owned in self.state.ready_jobs.lanes.values() for lane in owned.values()]
-            unfit = [job for lane in lanes if not self.state.eligible_nodes(lane[0].shape) for job in lane]
+            groups = [jobs for by_shape in self.state.ready_jobs.by_owner.values() for jobs in by_shape.values()]
+            unfit = [job for jobs in groups if not self.state.eligible_nodes(jobs[0].shape) for job in jobs]
             for job in [job for job in unfit if not job.request.cloud]:
                 why = f"no node has the memory and architecture that it asks for; {node.name} is {arch}"
                 self.state.end_job(job, "failed", CANNOT_RUN, f"{why} with {node.memory_mb} MB", now)
@@ -141,9 +150,9 @@ class Scheduler:
             node.state, node.deadline = "away", now + self.state.options.lost_seconds
 
     def agent_gone(self, node: Node, now: float) -> None:
-        """The node has no agent."""
+        """Give up the tasks of a node that answers and has no agent."""
         if node.state != "off":
-            self._lapse(node, now)
+            self._give_up_on(node, now)
 
     def vacate(self, node: Node, reason: str, grace_seconds: float, now: float) -> None:
         node.expected_until = 0.0
@@ -156,23 +165,25 @@ class Scheduler:
         self.state.orders.append(Order("vacate", node.name, seconds=node.deadline - now))
 
     def leaving(self, node: Node, reason: str, grace_seconds: float, now: float) -> None:
-        """The node stops of its own accord, or by its board's."""
+        """Take note that the node is stopping of its own accord, or by its board's."""
         if node.state == "up":
             node.state, node.reason, node.deadline = "leaving", reason, now + grace_seconds
 
     def vacated(self, node: Node, frozen: Collection[str], now: float) -> None:
+        """Take a leaving node's tasks back, except those that are frozen on it, and count it as off."""
         if node.state == "leaving":
-            self._take_back(node, f"was stopped ({node.reason})", now, but=frozen)
+            self._take_back(node, f"was stopped ({node.reason})", now, keep=frozen)
             self._switch_off(node, now)
             self.state.orders.append(Order("vacated", node.name))
 
     def current_task(self, node: Node, id: str, attempt: int) -> Task | None:
-        """The task, unless the word comes from an attempt that has been given up."""
+        """Return the node's task of this id, or None if the attempt has been given up."""
         task = node.tasks.get(id)
         return task if task and task.attempt == attempt else None
 
     def saved(self, task: Task, checkpoint: str, run_seconds: float, now: float) -> None:
-        node = self.state.nodes[task.node or ""]
+        """Record a task's new checkpoint."""
+        node = self.state.node_of(task)
         node.advance(now)
         task.saved_gain += (run_seconds - task.saved_seconds) * (node.speed - 1)
         task.checkpoint, task.saved_seconds, task.saved_mark, task.crashes = checkpoint, run_seconds, node.run_clock, 0
@@ -181,7 +192,8 @@ class Scheduler:
         self.state.changed_tasks.add(task)
 
     def ended(self, task: Task, ending: Ending, now: float) -> None:
-        state, node = self.state, self.state.nodes[task.node or ""]
+        """Finish or requeue a task, according to how its attempt ended."""
+        state, node = self.state, self.state.node_of(task)
         seconds = state.release(task, now, ending.run_seconds)
         task.attempt += 1  # should the agent say all this again, it is not heard
         if ending.outcome == "exited":
@@ -197,7 +209,8 @@ class Scheduler:
                 state.note(task, f"{node.name} {ending.why}")
             elif node.state != "up" and not ending.saved:
                 self._explain_loss(task, f"{node.name} was stopped ({node.reason})", seconds)
-            task.hurried &= not task.job.request.checkpoint
+            if task.job.request.checkpoint:
+                task.hurried = False  # it loses nothing by another move
             state.restart(task)
 
     def _exited(self, task: Task, node: Node, ending: Ending, now: float) -> None:
@@ -225,7 +238,7 @@ class Scheduler:
             self.state.end_job(task.job, "cancelled", exit_code, f"chunk {task.id} failed", now)
 
     def _refused(self, task: Task, node: Node, why: str, now: float) -> None:
-        """Other nodes are tried, but none is woken that is like this one."""
+        """Try a task on other nodes after this one could not start it. No node that is like this one is woken."""
         state, job = self.state, task.job
         job.refusal_reason = f"{node.name} {why}"
         alike = (n for n in state.nodes.values() if n.state == "off" and n.spec.group == node.spec.group)
@@ -235,7 +248,7 @@ class Scheduler:
         if not (node.spec.rented or state.eligible_nodes(job.shape._replace(home=True))):
             state.end_job(job, "failed", CANNOT_RUN, job.refusal_reason, now)
 
-    def _lapse(self, node: Node, now: float) -> None:
+    def _give_up_on(self, node: Node, now: float) -> None:
         if node.state == "leaving":
             self.vacated(node, (), now)
         elif node.state == "away":
@@ -249,24 +262,26 @@ class Scheduler:
         node.advance(now)
         node.state, node.duty, node.pinned = "off", 0.0, ""
         node.deadline = now + self.state.options.frozen_hours * 3600 if node.tasks else 0.0
-        self.nodes_unsaved |= bool(node.tasks)
+        if node.tasks:
+            self.nodes_unsaved = True
         if node.announced:
             node.announced = False
             self.state.orders.append(Order("stopped", node.name))
 
-    def _take_back(self, node: Node, what: str, now: float, but: Collection[str] = ()) -> None:
-        for task in [task for task in node.tasks.values() if task.id not in but]:
+    def _take_back(self, node: Node, what: str, now: float, keep: Collection[str] = ()) -> None:
+        for task in [task for task in node.tasks.values() if task.id not in keep]:
             self._explain_loss(task, f"{node.name} {what}", self.state.release(task, now))
             self.state.restart(task)
 
     def _lose(self, task: Task, what: str, now: float) -> None:
-        """Only a node that died while this host watched it counts against a task."""
+        """Restart a task whose node died. The crash counts against it only if this host saw the node running."""
         if task.state != "running":
             return
-        state, node, job = self.state, self.state.nodes[task.node or ""], task.job
+        state, node, job = self.state, self.state.node_of(task), task.job
         was_alone = task.cores == node.spec.cores
         seconds = state.release(task, now)
-        task.crashes += node.announced
+        if node.announced:
+            task.crashes += 1
         if node.announced and was_alone and task.crashes >= state.options.max_crashes:
             self._fail_poison_task(task, job, node, now)
         else:
@@ -274,6 +289,7 @@ class Scheduler:
             state.restart(task)
 
     def _fail_poison_task(self, task: Task, job: Job, node: Node, now: float) -> None:
+        """Fail a task that keeps crashing its node, and cancel its job if it is the second such."""
         why = f"its node died under it {task.crashes} times, the last time {node.name} with no other task"
         self._fail(task, KILLED, f"{why}; if it uses much memory, submit it with a memory limit", now)
         job.poison_count += 1
@@ -285,8 +301,9 @@ class Scheduler:
         if task.checkpoint and (request.checkpoint or not request.prepare):
             self.state.note(task, f"{what}. It goes on from its last checkpoint, and no retry is used.")
             return
-        cure = (
-            "It had written no whole checkpoint." if request.checkpoint else _HOW_TO_CHECKPOINT[bool(request.command)]
-        )
+        if request.checkpoint:
+            cure = "It had written no whole checkpoint."
+        else:
+            cure = _COMMAND_CURE if request.command else _FUNCTION_CURE
         lost = f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.0f} s"
         self.state.note(task, f"{what}, and {lost} of work were lost. It starts again, and no retry is used. {cure}")

@@ -1,4 +1,4 @@
-"""Nodes' speeds from finished work: within one job, size over run time compares the nodes that shared it."""
+"""Learns nodes' speeds from finished work: within one job, size over run time compares the nodes that shared it."""
 
 import math
 from collections.abc import Collection
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
 
 _MIN_SECONDS = 0.02
-"""A shorter task measures the cost of starting it."""
+"""A shorter task is left out, since it measures only the cost of starting it."""
 _MAX_EVIDENCE = 30.0
 _STATED_EVIDENCE = 1.0
 """The site file's figure counts for so many tasks."""
@@ -25,7 +25,7 @@ class Speeds:
         self._tallies: dict[Job, dict[Node, _Tally]] = {}
 
     def record(self, task: Task, node: Node, seconds: float) -> None:
-        """A task ran from start to end on this node."""
+        """Count a task that ran from start to end on this node."""
         job = task.job
         if not (job.is_array and task.size and seconds):
             return
@@ -40,7 +40,7 @@ class Speeds:
             tally.seconds += seconds
 
     def learn(self, nodes: Collection[Node]) -> bool:
-        """Use what has been recorded. True if a speed changed."""
+        """Update the nodes' speeds from what has been recorded, and return whether any changed."""
         comparable = [tallies for tallies in self._tallies.values() if len(tallies) > 1]
         self._tallies = {job: t for job, t in self._tallies.items() if len(t) == 1 and job.ended is None}
         for tallies in comparable:
@@ -60,7 +60,7 @@ def _compare(tallies: dict[Node, _Tally]) -> None:
 
 
 def _keep_scale(measured: list[Node]) -> None:
-    """Only ratios can be measured. Their geometric mean stays the site file's."""
+    """Keep the speeds' geometric mean at the site file's, since only their ratios can be measured."""
     drift = sum(math.log(node.speed / node.spec.speed) for node in measured) / max(len(measured), 1)
     for node in measured:
         node.speed /= math.exp(drift)

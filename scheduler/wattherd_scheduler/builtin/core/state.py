@@ -1,20 +1,69 @@
 """Every job that has not ended, and each step in the life of its tasks."""
 
+from bisect import bisect_left, bisect_right, insort
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
+from typing import Literal
 
 from wattherd_scheduler.api.jobs import ENDED, State
 from wattherd_scheduler.api.nodes import Capacity, EngineOptions, Shape
-from wattherd_scheduler.builtin.core.model import Job, Node, Order, Task
-from wattherd_scheduler.builtin.core.ready_jobs import ReadyJobs
-from wattherd_scheduler.builtin.core.task_queue import TaskQueue
+from wattherd_scheduler.builtin.core.model import Job, Node, Order, Task, TaskQueue
 
 CANCELLED = 143
 """The exit code of a cancelled job: a shell's for SIGTERM."""
 _MAX_NOTES = 5
+_WORST_FIRST: tuple[State, ...] = ("failed", "cancelled")
+
+
+_order = attrgetter("order")
+
+
+class ReadyJobs:
+    """The jobs that have a task ready to start, by owner and shape, so that a long queue is never read through."""
+
+    def __init__(self) -> None:
+        self.by_owner: dict[str, dict[Shape, list[Job]]] = {}
+        self._shapes: dict[Job, Shape] = {}
+
+    def update(self, job: Job) -> None:
+        """File the job where it belongs now."""
+        shape = job.shape if job.is_ready else None
+        before = self._shapes.get(job)
+        if shape is before:
+            return
+        by_shape = self.by_owner.setdefault(job.request.owner, {})
+        if before:
+            del self._shapes[job], by_shape[before][bisect_left(by_shape[before], job.order, key=_order)]
+            if not by_shape[before]:
+                del by_shape[before]
+        if shape:
+            self._shapes[job] = shape
+            insort(by_shape.setdefault(shape, []), job, key=_order)
+        if not by_shape:
+            del self.by_owner[job.request.owner]
+
+    def first(self, owner: str) -> Job:
+        return min((jobs[0] for jobs in self.by_owner[owner].values()), key=_order)
+
+    def in_order(self, owner: str, full: set[Shape]) -> Iterator[Job]:
+        """Yield the owner's jobs whose shapes are not `full`. Both may change between one job and the next."""
+        last: Job | None = None
+        while True:
+            heads = []
+            for shape, jobs in self.by_owner.get(owner, {}).items():
+                at = bisect_right(jobs, last.order, key=_order) if last else 0
+                if at < len(jobs) and shape not in full:
+                    heads.append(jobs[at])
+            if not heads:
+                return
+            last = min(heads, key=_order)
+            yield last
 
 
 class SchedulerState:
+    """The scheduler's nodes, jobs and tasks, with what has changed since the last commit."""
+
     def __init__(self, options: EngineOptions) -> None:
         self.options = options
         self.nodes: dict[str, Node] = {}
@@ -22,11 +71,12 @@ class SchedulerState:
         self.deadline_jobs: dict[int, Job] = {}
         """The jobs that have a deadline."""
         self.cloud_jobs: dict[int, Job] = {}
-        """The jobs that may run on rented nodes."""
+        """The jobs that may run on cloud nodes."""
         self.tasks: dict[str, Task] = {}
         self.ready_jobs = ReadyJobs()
         self.cores_in_use: Counter[str] = Counter()
         self.orders: list[Order] = []
+        """What the engine is to carry out after the next commit."""
         self.changed_jobs: set[Job] = set()
         self.changed_tasks: set[Task] = set()
         self._dependants: dict[str, list[Job]] = {}
@@ -34,7 +84,7 @@ class SchedulerState:
         self._eligible: dict[Shape, list[Node]] = {}
 
     def eligible_nodes(self, shape: Shape) -> list[Node]:
-        """The nodes that could run a task of this shape, whatever their state."""
+        """Return the nodes that could run a task of this shape, whatever their state."""
         if shape not in self._eligible:
             if len(self._eligible) > 1000:
                 self._eligible.clear()
@@ -44,6 +94,14 @@ class SchedulerState:
     @property
     def home_nodes(self) -> list[Node]:
         return [node for node in self.nodes.values() if not node.spec.rented]
+
+    def node_of(self, task: Task) -> Node:
+        """Return the node of a running task."""
+        return self.nodes[task.node or ""]
+
+    def order(self, verb: Literal["run", "kill", "save", "evict"], task: Task, grace_seconds: float = 0.0) -> None:
+        """Add an order for the task's present attempt."""
+        self.orders.append(Order(verb, task.node or "", task.id, task.attempt, grace_seconds))
 
     def nodes_changed(self) -> None:
         """Take note that nodes have come or gone, or that more is known of their hardware."""
@@ -71,7 +129,7 @@ class SchedulerState:
         job.awaits = tuple(dict.fromkeys(job.request.after_ok + job.request.after_any))
         for other in job.awaits:
             if other in ended:
-                self._meet(job, other, ended[other], now)
+                self._dependency_ended(job, other, ended[other], now)
             else:
                 self._dependants.setdefault(other, []).append(job)
         self.ready_jobs.update(job)
@@ -90,7 +148,7 @@ class SchedulerState:
         self.resume(task, node, now)
         if node.free_cores < 0:
             node.ahead[task.id] = task
-        self.orders.append(Order("run", node.name, task.id, task.attempt))
+        self.order("run", task)
 
     def resume(self, task: Task, node: Node, now: float) -> None:
         """Count a waiting task as running on this node."""
@@ -103,7 +161,7 @@ class SchedulerState:
         self._set_state(task, "running")
 
     def readopt(self, task: Task, node: Node, now: float) -> None:
-        """A task that was given up for lost is still there, so nothing of the loss stays on its record."""
+        """Take back a task that was given up for lost and still runs, and clear the loss from its record."""
         job = task.job
         if task.notes:
             job.notes = tuple(note for note in job.notes if note != f"task {task.id}: {task.notes[-1]}")
@@ -112,8 +170,8 @@ class SchedulerState:
         self.resume(task, node, now)
 
     def release(self, task: Task, now: float, run_seconds: float | None = None) -> float:
-        """Free a running task's room and charge it. Returns the attempt's run time. `requeue` or `finish` follows."""
-        job, node = task.job, self.nodes[task.node or ""]
+        """Free a running task's room, charge it, and return the attempt's run time. `requeue` or `finish` follows."""
+        job, node = task.job, self.node_of(task)
         node.advance(now)
         seconds = node.run_clock - task.run_mark if run_seconds is None else run_seconds
         self.charge(task, node)
@@ -128,7 +186,7 @@ class SchedulerState:
         return seconds
 
     def charge(self, task: Task, node: Node) -> None:
-        """Book the energy that a running task has used since it was last charged."""
+        """Add the energy that a running task has used since it was last charged."""
         joules = (node.joule_clock - task.joule_mark) * task.cores
         task.joule_mark = node.joule_clock
         task.joules += joules
@@ -149,6 +207,7 @@ class SchedulerState:
         self.requeue(task)
 
     def finish(self, task: Task, state: State, exit_code: int, why: str, now: float) -> None:
+        """Record the end of a task that holds no room and is in no queue."""
         job = task.job
         task.rank = sum(job.counts.get(ended, 0) for ended in ENDED)
         task.ended, task.exit_code, task.why = now, exit_code, why
@@ -168,7 +227,7 @@ class SchedulerState:
         """End a task that waits or runs."""
         if task.state == "running":
             self.release(task, now)
-            self.orders.append(Order("kill", task.node or "", task.id, task.attempt))
+            self.order("kill", task)
         else:
             self._leave_queue(task)
         self.finish(task, state, exit_code, why, now)
@@ -184,17 +243,19 @@ class SchedulerState:
             self.end_task(task, state, exit_code, why, now)
 
     def note(self, task: Task, text: str) -> None:
+        """Add a note for the owner to the task, and to its job if that is an array."""
         task.notes = (*(note for note in task.notes if note != text), text)[-_MAX_NOTES:]
         job, text = task.job, f"task {task.id}: {text}"
         job.notes = (*(note for note in job.notes if note != text), text)[-_MAX_NOTES:] if job.is_array else ()
 
     def release_dependants(self, now: float) -> None:
+        """Tell the jobs that await others of all that has ended."""
         while self._endings:
             id, state = self._endings.popleft()
             for job in self._dependants.pop(id, ()):
-                self._meet(job, id, state, now)
+                self._dependency_ended(job, id, state, now)
 
-    def _meet(self, job: Job, other: str, state: State, now: float) -> None:
+    def _dependency_ended(self, job: Job, other: str, state: State, now: float) -> None:
         job.awaits = tuple(id for id in job.awaits if id != other)
         if state != "done" and other in job.request.after_ok:
             how = "failed" if state == "failed" else "was cancelled"
@@ -231,7 +292,7 @@ class SchedulerState:
     def _close_if_over(self, job: Job, now: float) -> None:
         if job.uncut or job.counts.get("waiting") or job.counts.get("running"):
             return
-        job.state = "failed" if job.counts.get("failed") else "cancelled" if job.counts.get("cancelled") else "done"
+        job.state = next((state for state in _WORST_FIRST if job.counts.get(state)), "done")
         job.ended = now
         del self.jobs[job.number]
         self.deadline_jobs.pop(job.number, None)

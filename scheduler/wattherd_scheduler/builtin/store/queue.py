@@ -1,39 +1,92 @@
-"""Gets the scheduler's changes onto the disk: all that happened since the last commit share one sync."""
+"""Stores the scheduler's state. All the changes since the last commit share one sync."""
 
+import contextlib
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from wattherd_scheduler.api.job_service import QueueError
 from wattherd_scheduler.api.jobs import ENDED, NO_INDEX, Item, JobRequest, State, parse_id
 from wattherd_scheduler.builtin.core.model import Job, Task
 from wattherd_scheduler.builtin.core.scheduler import Scheduler
 from wattherd_scheduler.builtin.store import rows
-from wattherd_scheduler.builtin.store.database import Database
 from wattherd_scheduler.transport.job_files import JobFiles
+from wattherd_scheduler.util.database import DatabaseTooNew, connect, is_damaged, open_db, transaction
 
 Accepted = tuple[Job, list[Task]]
 _PURGE_AT_ONCE = 2000
 
 
+class QueueDatabase:
+    """The queue's SQLite file. One thread writes; any may read what has been committed."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._readers: list[sqlite3.Connection] = []
+        try:
+            self.writer = open_db(path, rows.MIGRATIONS)
+            self.writer.row_factory = sqlite3.Row
+            self.id: str = self.writer.execute("SELECT id FROM queue").fetchone()[0]
+            """Tells this queue's job 1 from that of a queue that an agent served before."""
+        except sqlite3.Error as error:
+            raise self.explain(error) from error
+
+    def explain(self, error: Exception) -> QueueError:
+        """Return the error with its cure. A good queue that is out of reach must not be called damaged."""
+        if isinstance(error, DatabaseTooNew):
+            return QueueError(str(error))
+        has_bad_content = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) == sqlite3.SQLITE_ERROR
+        if has_bad_content or is_damaged(error):
+            cure = "restore it from a backup, or move its folder away to start with no jobs"
+            return QueueError(f"{self._path} is damaged ({error}); {cure}")
+        cure = "free some space on its disk, close the program that holds it, or check its owner"
+        return QueueError(f"{self._path} cannot be opened ({error}); {cure}")
+
+    def writing(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
+        """Return one transaction, which is synced to the disk when the block ends."""
+        return transaction(self.writer)
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """Yield a connection that sees one consistent state."""
+        try:
+            reader = self._readers.pop()
+        except IndexError:
+            reader = connect(self._path)
+            reader.row_factory = sqlite3.Row
+        reader.execute("BEGIN")
+        try:
+            yield reader
+        finally:
+            reader.execute("ROLLBACK")
+            self._readers.append(reader)
+
+    def close(self) -> None:
+        while self._readers:
+            self._readers.pop().close()
+        self.writer.close()
+
+
 class QueueStore:
-    """For the engine's one thread, but for `database.reading` and `files`."""
+    """The queue's database and files. Only `database.reading` and `files` may be used off the engine's thread."""
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.database = Database(folder / "queue.sqlite")
+        self.database = QueueDatabase(folder / "queue.sqlite")
         self.files = JobFiles(folder)
         self._logs: list[tuple[int, int, int, bytes]] = []
         self._results: list[tuple[int, int, bytes]] = []
         self._superseded: list[Path] = []
 
     def restore(self, scheduler: Scheduler, now: float) -> None:
+        """Load the nodes and the unfinished jobs into the scheduler."""
         try:
             rows.load_nodes(self.database.writer, scheduler.state.nodes)
             scheduler.state.nodes_changed()
             for job, tasks in list(rows.unfinished(self.database.writer)):
                 scheduler.state.add(job, tasks, self.ended_dependencies(job), now)
         except (sqlite3.Error, ValueError, TypeError, KeyError) as error:
-            raise self.database.explained(error) from error
+            raise self.database.explain(error) from error
         scheduler.restored(now)
 
     def accept(self, requests: Sequence[JobRequest], now: float) -> tuple[list[str], list[Accepted]]:
@@ -48,14 +101,14 @@ class QueueStore:
                 job = rows.new_job(db, request, now)
                 tasks = [self._task(job, item) for item in request.items] if job.is_array else [Task(job, NO_INDEX)]
                 rows.add(db, request, tasks, job)
-                if keys := {file.key for file in (*request.inputs, *(task.input for task in tasks)) if file}:
+                if keys := {file.key for file in request.input_files}:
                     self.files.claim(job.number, keys)
                 ids.append(str(job.number))
                 accepted.append((job, tasks))
         return ids, accepted
 
     def ended_dependencies(self, job: Job) -> dict[str, State]:
-        """One that has been purged ended long ago, and was not what stopped this job."""
+        """Return the state of each of the job's dependencies that has ended. A purged one counts as done."""
         ended: dict[str, State] = {}
         for id in job.request.after_ok + job.request.after_any:
             number, task = parse_id(id)
@@ -66,7 +119,7 @@ class QueueStore:
         return ended
 
     def payload(self, job: Job) -> tuple[str, bytes]:
-        """The job's environment as JSON, and its function."""
+        """Return the job's environment as JSON, and its function."""
         query = "SELECT environment, function FROM requests WHERE job = ?"
         environment, function = self.database.writer.execute(query, (job.number,)).fetchone()
         return environment, function or b""
@@ -84,11 +137,15 @@ class QueueStore:
         self._results.append((task.job.number, task.number, data))
 
     def supersede_checkpoint(self, task: Task) -> None:
+        """Have the task's checkpoint deleted after the next commit."""
         if task.checkpoint:
             self._superseded.append(self.files.checkpoint(task.job.number, task.checkpoint))
 
     def commit(self, scheduler: Scheduler) -> list[Job] | None:
-        """Returns the jobs that ended, or None if nothing had changed. If it raises, the next call tries it again."""
+        """Write all changes, and return the jobs that ended, or None if nothing had changed.
+
+        If it raises, the next call writes the same changes again.
+        """
         state = scheduler.state
         if not (state.changed_jobs or state.changed_tasks or scheduler.nodes_unsaved):
             return None
@@ -114,5 +171,7 @@ class QueueStore:
         self.files.purge(numbers, now)
 
     def _task(self, job: Job, item: Item) -> Task:
-        size = item.size if item.size is not None else self.files.size(item.input) if item.input else 1.0
+        size = item.size
+        if size is None:
+            size = self.files.size(item.input) if item.input else 1.0
         return Task(job, item.number, float(size), item.text, item.input)

@@ -1,4 +1,4 @@
-"""Jobs, tasks and nodes to rows and back."""
+"""The queue's tables, and how jobs, tasks and nodes become rows and come back."""
 
 import dataclasses
 import json
@@ -10,6 +10,33 @@ from typing import Any
 from wattherd_scheduler.api.jobs import NO_INDEX, File, JobRequest
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
 
+_FIRST_SCHEMA = """
+CREATE TABLE jobs (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, owner TEXT NOT NULL, key TEXT, is_array INTEGER NOT NULL,
+    submitted REAL NOT NULL, state TEXT NOT NULL, started REAL, ended REAL, why TEXT, exit_code INTEGER, counts TEXT,
+    cut INTEGER, units_done INTEGER, run_seconds REAL, joules REAL, restarts INTEGER, failures INTEGER, notes TEXT
+);
+CREATE UNIQUE INDEX jobs_by_key ON jobs (owner, key) WHERE key IS NOT NULL;
+CREATE INDEX jobs_by_owner ON jobs (owner, number);
+CREATE INDEX jobs_by_end ON jobs (ended);
+CREATE TABLE requests (job INTEGER PRIMARY KEY, request TEXT NOT NULL, environment TEXT NOT NULL, function BLOB);
+CREATE TABLE tasks (
+    job INTEGER, number INTEGER, size REAL NOT NULL, text TEXT, input TEXT, state TEXT DEFAULT 'waiting', node TEXT,
+    attempt INTEGER DEFAULT 0, restarts INTEGER DEFAULT 0, failures INTEGER DEFAULT 0, crashes INTEGER DEFAULT 0,
+    started REAL, ended REAL, rank INTEGER, exit_code INTEGER, why TEXT DEFAULT '', run_seconds REAL DEFAULT 0,
+    joules REAL DEFAULT 0, progress REAL, checkpoint TEXT DEFAULT '', saved_seconds REAL DEFAULT 0,
+    has_outputs INTEGER DEFAULT 0, log_size INTEGER DEFAULT 0, log_start INTEGER DEFAULT 0, notes TEXT,
+    PRIMARY KEY (job, number)
+) WITHOUT ROWID;
+CREATE INDEX tasks_by_rank ON tasks (job, rank) WHERE rank IS NOT NULL;
+CREATE TABLE arguments (job INTEGER, number INTEGER, data BLOB, PRIMARY KEY (job, number));
+CREATE TABLE results (job INTEGER, number INTEGER, data BLOB, PRIMARY KEY (job, number));
+CREATE TABLE logs (job INTEGER, number INTEGER, stop INTEGER, data BLOB, PRIMARY KEY (job, number, stop));
+CREATE TABLE nodes (name TEXT PRIMARY KEY, facts TEXT NOT NULL);
+CREATE TABLE queue (id TEXT NOT NULL);
+INSERT INTO queue VALUES (lower(hex(randomblob(16))))
+"""
+MIGRATIONS = (_FIRST_SCHEMA,)
 _JOB_FIELDS = (
     *("state", "started", "ended", "why", "exit_code", "cut", "units_done"),
     *("run_seconds", "joules", "restarts", "failures"),
@@ -26,7 +53,8 @@ _SAVE_TASK = (
     f"REPLACE INTO tasks (job, input, notes, {', '.join(_TASK_FIELDS)}) VALUES (?, ?, ?{', ?' * len(_TASK_FIELDS)})"
 )
 _BULKY: dict[str, Any] = {"items": (), "environment": {}, "function": b"", "arguments": b""}
-_DEFAULTS = {name: value for name, value in vars(JobRequest("")).items() if name not in _BULKY}
+"""The fields of a request that are stored apart and not kept in memory, each with its empty value."""
+_DEFAULTS = {name: value for name, value in vars(JobRequest()).items() if name not in _BULKY}
 JOBS = "SELECT jobs.*, request FROM jobs JOIN requests ON job = number"
 
 
@@ -113,15 +141,15 @@ def load_nodes(db: sqlite3.Connection, nodes: dict[str, Node]) -> None:
 
 
 def drop_payloads(db: sqlite3.Connection, jobs: Sequence[int]) -> None:
-    """What an ended job no longer needs. Its environment may hold secrets."""
+    """Delete what ended jobs no longer need, including their environments, which may hold secrets."""
     keys = [(number,) for number in jobs]
     db.executemany("DELETE FROM arguments WHERE job = ?", keys)
     db.executemany("UPDATE requests SET environment = '{}', function = NULL WHERE job = ?", keys)
 
 
-def purge(db: sqlite3.Connection, ended_before: float, most: int) -> list[int]:
+def purge(db: sqlite3.Connection, ended_before: float, limit: int) -> list[int]:
     """Forget old jobs, and return their numbers."""
-    numbers = [row[0] for row in db.execute("SELECT number FROM jobs WHERE ended < ? LIMIT ?", (ended_before, most))]
+    numbers = [row[0] for row in db.execute("SELECT number FROM jobs WHERE ended < ? LIMIT ?", (ended_before, limit))]
     keys = [(number,) for number in numbers]
     for table in ("requests", "tasks", "results", "logs"):
         db.executemany(f"DELETE FROM {table} WHERE job = ?", keys)
