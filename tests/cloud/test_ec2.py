@@ -7,7 +7,8 @@ import pytest
 from tests.cloud.aws import REGION
 from tests.helpers import free_port, until, wattherd
 from tests.nodes.sites import NODES, site_of
-from wattherd.cloud.ec2 import Ec2, Ec2Error
+from wattherd.cloud.ec2 import Ec2
+from wattherd.cloud.lifecycle import Ec2Error
 from wattherd.cloud.prices import PriceBook, PricePoller, probe_pool
 from wattherd.cloud.ssh import Keyring
 from wattherd.cloud.state import Instance
@@ -22,7 +23,7 @@ def pool_of(aws, **keys):
 def offers_of(pool, folder):
     book = PriceBook(pool, folder, Ec2())
     assert book.refresh() == []
-    return book.prices.offers(pool)
+    return book.offers()
 
 
 def test_both_architectures_and_markets_are_priced_launched_tagged_and_ended(bare_aws, tmp_path):
@@ -73,7 +74,7 @@ def test_each_error_is_of_its_kind_and_is_tried_once(bare_aws, tmp_path):
         bare_aws.refuse = lambda asked, code=code: code
         with pytest.raises(Ec2Error, match=code) as caught:
             ec2.launch(instance, pool, "")
-        assert caught.value.failure.kind == kind
+        assert caught.value.kind == kind
     assert len(bare_aws.asked("RunInstances")) == len(instance_types)
     with pytest.raises(Ec2Error, match="cannot be reached"):
         ec2.listing(instance.place._replace(endpoint_url=f"http://127.0.0.1:{free_port()}"))

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tests.cloud.world import HOUR, offer, pool
-from wattherd.cloud.lifecycle import Ec2Failure, Lifecycle, ListedInstance
+from wattherd.cloud.lifecycle import Ec2Error, Lifecycle, ListedInstance
 from wattherd.cloud.service import pool_alarms
 from wattherd.cloud.state import FILE, AccountRegion, CloudState, CloudStore
 
@@ -29,9 +29,9 @@ def running(now=0.0, **keys):
 
 def test_a_launch_with_no_answer_is_asked_for_again_with_its_token_and_a_refusal_then_settles_nothing():
     lifecycle, instance = ordered()
-    lifecycle.launch_failed("token", Ec2Failure("unknown", "timed out"), 30)
+    lifecycle.launch_failed("token", Ec2Error("unknown", "timed out"), 30)
     lifecycle.tick({}, (), 41)
-    lifecycle.launch_failed("token", Ec2Failure("throttled", "slow down"), 42)
+    lifecycle.launch_failed("token", Ec2Error("throttled", "slow down"), 42)
     lifecycle.tick({}, (), 53)
     assert lifecycle.orders.launch == [instance, instance]
     lifecycle.tick({}, (), 200)

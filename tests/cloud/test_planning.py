@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.cloud.world import HOME, HOUR, Job, World, offer, pool
 from wattherd.cloud.estimates import checkpoint_interval
-from wattherd.cloud.lifecycle import Ec2Failure
+from wattherd.cloud.lifecycle import Ec2Error
 from wattherd.cloud.offers import InstanceType
 from wattherd.cloud.service import pool_alarms
 from wattherd.cloud.state import CloudStore
@@ -135,14 +135,14 @@ def test_no_capacity_leads_to_the_next_choice_and_a_quota_to_the_next_region():
     for kind, tried in (("capacity", [SPOT, DEARER]), ("quota", [SPOT, abroad]), ("throttled", [SPOT, abroad])):
 
         def refuse(offer, now, kind=kind):
-            return Ec2Failure(kind, "no") if offer == SPOT else None
+            return Ec2Error(kind, "no") if offer == SPOT else None
 
         world = World([Job(HOUR)], [SPOT, DEARER, abroad], pool(regions=["eu-west-1", "us-east-1"]), refuse=refuse)
         assert world.run().tries == [(0, each) for each in tried]
 
 
 def test_throttling_is_met_with_longer_and_longer_pauses():
-    world = World([Job(HOUR)], [SPOT], pool(), refuse=lambda *_: Ec2Failure("throttled", "slow down")).run(130, step=1)
+    world = World([Job(HOUR)], [SPOT], pool(), refuse=lambda *_: Ec2Error("throttled", "slow down")).run(130, step=1)
     assert [time for time, _ in world.tries] == [0, 2, 6, 14, 30, 62, 126]
 
 
@@ -203,7 +203,7 @@ def test_spot_is_the_last_resort_where_on_demand_cannot_be_had():
 
 
 def test_a_deadline_that_has_slipped_out_of_reach_is_said_to_have():
-    world = World([Job(2 * HOUR, 3 * HOUR)], [FULL], pool(), refuse=lambda *_: Ec2Failure("capacity", "none"))
+    world = World([Job(2 * HOUR, 3 * HOUR)], [FULL], pool(), refuse=lambda *_: Ec2Error("capacity", "none"))
     assert "its deadline can no longer be met" in world.run(1.5 * HOUR).planner.why["1"]
 
 

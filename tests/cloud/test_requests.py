@@ -3,6 +3,7 @@
 import json
 import re
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -91,7 +92,7 @@ def test_a_request_is_checked_once_and_before_its_cost_is_estimated(monkeypatch)
     checked, real_check = [], validation.check
     monkeypatch.setattr(validation, "check", lambda request: (checked.append(request), real_check(request)))
     cloud = SimpleNamespace(site=site_of(NODES + POOL), offers=lambda: OFFERS)
-    jobs = CloudJobs(SimpleNamespace(submit=validation.check_all), cloud)
+    jobs = CloudJobs(Mock(submit=validation.check_all), cloud)
     request = JobRequest("ann", ("true",), cloud=True)
     assert jobs.submit([request]) == checked == [request]
     with pytest.raises(JobError, match="cores"):
@@ -101,7 +102,7 @@ def test_a_request_is_checked_once_and_before_its_cost_is_estimated(monkeypatch)
 def test_a_job_has_the_same_cost_and_reason_among_its_tasks():
     view = JobView(*[None] * len(JobView._fields))._replace(id="1", state="waiting")
     cloud = SimpleNamespace(cost=lambda id: Cost(0.25, 1.0), why={"1": "cloud1 is starting"})
-    jobs = CloudJobs(SimpleNamespace(get=lambda id: view, tasks=lambda *_: [view]), cloud)
+    jobs = CloudJobs(Mock(get=lambda id: view, tasks=lambda *_: [view]), cloud)
     assert (
         jobs.tasks("1") == [jobs.get("1")] == [view._replace(cost_usd=0.25, saved_usd=0.75, why="cloud1 is starting")]
     )

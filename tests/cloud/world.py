@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC
 
 from wattherd.cloud.job_plan import choose_markets
-from wattherd.cloud.lifecycle import Ec2Failure, Lifecycle, ListedInstance
+from wattherd.cloud.lifecycle import Ec2Error, Lifecycle, ListedInstance
 from wattherd.cloud.offers import InstanceType, Offer
 from wattherd.cloud.planner import CloudPlanner
 from wattherd.cloud.state import CloudState
@@ -128,7 +128,7 @@ class World:
         offer, id = instance.offer, f"i-{instance.token}"
         self.tries.append((self.now, offer))
         ends = self.revoked_at(offer, self.now) if offer.market == "spot" else math.inf
-        failure = self.refuse(offer, self.now) or (Ec2Failure("capacity", "none") if ends <= self.now else None)
+        failure = self.refuse(offer, self.now) or (Ec2Error("capacity", "none") if ends <= self.now else None)
         if failure:
             self.lifecycle.launch_failed(instance.token, failure, self.now)
             return

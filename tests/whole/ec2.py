@@ -6,8 +6,7 @@ from types import SimpleNamespace
 
 from tests.whole.machine import CORES, Machine
 from tests.whole.network import HOST
-from wattherd.cloud.ec2 import Ec2Error
-from wattherd.cloud.lifecycle import ListedInstance
+from wattherd.cloud.lifecycle import Ec2Error, ListedInstance
 from wattherd.cloud.offers import InstanceType, Offer
 from wattherd.cloud.ssh import MonitorReport
 

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from wattherd.cloud.lifecycle import Ec2Failure, FailureCode, Lifecycle, ListedInstance
+from wattherd.cloud.lifecycle import Ec2Error, FailureKind, Lifecycle, ListedInstance
 from wattherd.cloud.offers import BURSTABLE, InstanceType, matches_any
 from wattherd.cloud.state import AccountRegion, Instance
 from wattherd.control.messages import Alarm
@@ -27,7 +27,7 @@ LINUX_ON_DEMAND = {
     "capacitystatus": "Used",
     "marketoption": "OnDemand",
 }
-FAILURE_CODES: dict[FailureCode, tuple[str, ...]] = {
+FAILURE_CODES: dict[FailureKind, tuple[str, ...]] = {
     "capacity": (
         *("InsufficientInstanceCapacity", "InsufficientCapacity", "UnfulfillableCapacity", "Unsupported"),
         *("InsufficientFreeAddressesInSubnet", "SpotMaxPriceTooLow"),
@@ -36,7 +36,7 @@ FAILURE_CODES: dict[FailureCode, tuple[str, ...]] = {
     "throttled": ("RequestLimitExceeded", "Throttling", "ThrottlingException"),
     "unknown": ("IdempotentParameterMismatch",),
 }
-CURES: dict[FailureCode, str] = {
+CURES: dict[FailureKind, str] = {
     "quota": "; ask AWS for a higher quota, or lower max_instances",
     "refused": "; check the pool's keys, and the IAM policy in docs/cloud.md",
 }
@@ -46,12 +46,6 @@ FAILURES_FOR_ALARM = 3
 FAILURE_EXPIRY_SECONDS = 3600.0
 T = TypeVar("T")
 log = logging.getLogger(__name__)
-
-
-class Ec2Error(Exception):
-    def __init__(self, kind: FailureCode, why: str, code: str = "") -> None:
-        super().__init__(why)
-        self.failure, self.code = Ec2Failure(kind, why), code
 
 
 class Ec2:
@@ -166,7 +160,7 @@ class Ec2:
         except exceptions.ClientError as error:
             code, message = error.response["Error"].get("Code", ""), error.response["Error"].get("Message", "")
             is_theirs = error.response["ResponseMetadata"].get("HTTPStatusCode", 500) >= 500
-            other: FailureCode = "unknown" if is_theirs else "refused"
+            other: FailureKind = "unknown" if is_theirs else "refused"
             kind = next((kind for kind, codes in FAILURE_CODES.items() if code in codes), other)
             said = f"{code}: {message.partition(' Encoded authorization')[0][:300]}"
             raise Ec2Error(kind, f"AWS would not {what} ({said}){CURES.get(kind, '')}", code) from None
@@ -242,7 +236,7 @@ class Ec2Requests:
             log.info("start %s: %s is %s, for job %s", instance.name, id, instance.offer, ", ".join(instance.jobs))
             self._lifecycle.launched(instance.token, id)
 
-        def failed(failure: Ec2Failure, now: float) -> None:
+        def failed(failure: Ec2Error, now: float) -> None:
             log.info("%s", failure.why)
             self._lifecycle.launch_failed(instance.token, failure, now)
 
@@ -284,7 +278,7 @@ class Ec2Requests:
         self._listed[place] = now
         self._call(place, lambda: self._ec2.listing(place), listed, partial(self._failed, place))
 
-    def _failed(self, key: AccountRegion | str, failure: Ec2Failure, now: float) -> None:
+    def _failed(self, key: AccountRegion | str, failure: Ec2Error, now: float) -> None:
         self._failures[key] = FailureStreak(self._failures.get(key, FailureStreak()).times + 1, failure.why, now)
 
     def _call(
@@ -292,27 +286,27 @@ class Ec2Requests:
         key: AccountRegion | str,
         ask: Callable[[], T],
         answered: Callable[[T, float], None],
-        failed: Callable[[Ec2Failure, float], None],
+        failed: Callable[[Ec2Error, float], None],
     ) -> None:
         """Start the call on a new thread, unless one with the same key is under way."""
 
-        def finish(outcome: tuple[T] | Ec2Failure, now: float) -> None:
+        def finish(outcome: T | Ec2Error, now: float) -> None:
             self._under_way.discard(key)
-            if isinstance(outcome, Ec2Failure):
+            if isinstance(outcome, Ec2Error):
                 failed(outcome, now)
             else:
                 self._failures.pop(key, None)
-                answered(outcome[0], now)
+                answered(outcome, now)
 
         def run() -> None:
-            outcome: tuple[T] | Ec2Failure
+            outcome: T | Ec2Error
             try:
-                outcome = (ask(),)
+                outcome = ask()
             except Ec2Error as error:
-                outcome = error.failure
+                outcome = error
             except Exception as error:
                 log.exception("a call to EC2 failed")
-                outcome = Ec2Failure("unknown", f"AWS gave an answer that cannot be read ({error!r})")
+                outcome = Ec2Error("unknown", f"AWS gave an answer that cannot be read ({error!r})")
             self._post(lambda now: finish(outcome, now))
 
         if key not in self._under_way:

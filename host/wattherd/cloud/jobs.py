@@ -1,8 +1,8 @@
 """An engine's `Jobs`, with what the cloud adds: checks on new jobs, costs, and why a job waits."""
 
 import time
-from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Sequence
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from wattherd.cloud.estimates import OfferEstimator
@@ -11,16 +11,18 @@ from wattherd.cloud.service import CloudService
 from wattherd.cloud.state import CloudState
 from wattherd.common.formatting import duration
 from wattherd.site import Site
-from wattherd.site.nodes import NodeGroup
 from wattherd_scheduler.api import validation
 from wattherd_scheduler.api.cloud import CloudJob
-from wattherd_scheduler.api.jobs import ENDED, JobError, JobRequest, Jobs, JobView, Result, State
-from wattherd_scheduler.api.nodes import arch_name
+from wattherd_scheduler.api.jobs import ENDED, JobError, JobRequest, Jobs, JobView, State
+from wattherd_scheduler.api.nodes import Capacity, Shape, arch_name
 
 
 class CloudJobs:
     def __init__(self, jobs: Jobs, cloud: CloudService) -> None:
         self._jobs, self._cloud = jobs, cloud
+        # These return no job, so the cloud has nothing to add.
+        self.put_file, self.counts, self.collect = jobs.put_file, jobs.counts, jobs.collect
+        self.result, self.log, self.outputs = jobs.result, jobs.log, jobs.outputs
 
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:
         requests = validation.check_all(requests)
@@ -46,24 +48,6 @@ class CloudJobs:
     def tasks(self, id: str, states: Sequence[State] = (), after: str | None = None, limit: int = 100) -> list[JobView]:
         return [self._priced(task) for task in self._jobs.tasks(id, states, after, limit)]
 
-    def put_file(self, owner: str, source: Path) -> str:
-        return self._jobs.put_file(owner, source)
-
-    def counts(self) -> Mapping[str, int]:
-        return self._jobs.counts()
-
-    def collect(self, seen: Mapping[str, int], timeout: float, limit: int = 5000) -> list[Result]:
-        return self._jobs.collect(seen, timeout, limit)
-
-    def result(self, id: str) -> bytes:
-        return self._jobs.result(id)
-
-    def log(self, id: str, offset: int = 0, timeout: float = 0.0) -> tuple[bytes, bool]:
-        return self._jobs.log(id, offset, timeout)
-
-    def outputs(self, id: str) -> Path:
-        return self._jobs.outputs(id)
-
     def _priced(self, job: JobView) -> JobView:
         cost, why = self._cloud.cost(job.id), self._cloud.why.get(job.id)
         if why and job.state not in ENDED:
@@ -88,7 +72,7 @@ def check_feasible(request: JobRequest, site: Site, offers: Sequence[Offer] | No
         what = "is within the pool's caps" if estimator.fitting else "has the cores, memory, resources and architecture"
         raise JobError(f"no instance type that {what} suits the job; ask for less, or leave out --cloud")
     if request.deadline:
-        _check_deadline(request, job, _capacities(request, job, site, usable), request.deadline - now)
+        _check_deadline(request, job, _rooms(request, job, site, usable), request.deadline - now)
 
 
 def _check_pools(request: JobRequest, site: Site) -> None:
@@ -117,7 +101,7 @@ def _as_cloud_job(request: JobRequest) -> CloudJob:
     )
 
 
-class _Capacity(NamedTuple):
+class _Room(NamedTuple):
     """Room for a job's tasks on one group of nodes or in one pool."""
 
     speed: float
@@ -125,33 +109,28 @@ class _Capacity(NamedTuple):
     start_seconds: float
 
 
-def _capacities(request: JobRequest, job: CloudJob, site: Site, offers: Sequence[Offer]) -> list[_Capacity]:
-    found = []
+def _rooms(request: JobRequest, job: CloudJob, site: Site, offers: Sequence[Offer]) -> list[_Room]:
+    found, shape = [], Shape.of(request)._replace(nodes=frozenset())
     for group in site.groups:
-        names = [name for name in group.names if name in request.nodes or not request.nodes]
-        found.append(_Capacity(group.speed, len(names) * _slots(group, job), 0.0))
+        memory_mb, arch = round((group.memory_gb or 0) * 1024), arch_name(group.arch or "")
+        slots = Capacity("", group.cores, memory_mb, group.resources, arch).slots(shape)
+        nodes = sum(name in request.nodes for name in group.names) if request.nodes else len(group.names)
+        found.append(_Room(group.speed, nodes * slots, 0.0))
     for pool in site.pools:
         if mine := [offer for offer in offers if offer.pool == pool.name]:
             slots = max(offer.kind.slots(job) for offer in mine) * pool.max_instances
-            found.append(_Capacity(max(offer.speed for offer in mine), slots, pool.boot_seconds))
+            found.append(_Room(max(offer.speed for offer in mine), slots, pool.boot_seconds))
     return [each for each in found if each.slots]
 
 
-def _slots(group: NodeGroup, job: CloudJob) -> int:
-    """Return how many tasks fit on one of the nodes. What the site file does not say of a node is taken to suit."""
-    counts = [group.resources.get(name, 0) // count for name, count in job.resources.items() if count]
-    counts += [round(group.memory_gb * 1024) // job.memory_mb] if group.memory_gb and job.memory_mb else []
-    return min([group.cores // job.cores, *counts]) if job.arch in ("", arch_name(group.arch or job.arch)) else 0
-
-
-def _check_deadline(request: JobRequest, job: CloudJob, places: list[_Capacity], left: float) -> None:
-    if not places:
+def _check_deadline(request: JobRequest, job: CloudJob, rooms: list[_Room], left: float) -> None:
+    if not rooms:
         return  # the engine says what no node has
-    longest = min(start + job.task_seconds / speed for speed, _, start in places)
+    longest = min(start + job.task_seconds / speed for speed, _, start in rooms)
     rate, tasks = 0.0, job.waiting
-    for speed, slots, _ in sorted(places, reverse=True):
+    for speed, slots, _ in sorted(rooms, reverse=True):
         rate, tasks = rate + speed * min(slots, tasks), tasks - min(slots, tasks)
-    least = max(longest, min(start for _, _, start in places) + (job.seconds or 0.0) / rate)
+    least = max(longest, min(start for _, _, start in rooms) + (job.seconds or 0.0) / rate)
     if least > left:
         where = "the fastest nodes and instances" if request.cloud else "the fastest nodes"
         cure = "give a later deadline" + ("" if request.expected_seconds else ", or its likely run time with --expect")

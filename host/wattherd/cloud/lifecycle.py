@@ -28,13 +28,15 @@ BACK_OFF_SECONDS = {"throttled": (2.0, 300.0), "quota": (300.0, 3600.0), "refuse
 """The first pause and the longest after each kind of failure. The pause doubles with each failure in a row."""
 
 
-FailureCode = Literal["capacity", "quota", "throttled", "refused", "unknown"]
+FailureKind = Literal["capacity", "quota", "throttled", "refused", "unknown"]
 
 
-class Ec2Failure(NamedTuple):
-    kind: FailureCode
-    """After "unknown", the request may have been carried out."""
-    why: str
+class Ec2Error(Exception):
+    """A call to EC2 failed. If `kind` is "unknown", it may have been carried out even so. `code` is AWS's own."""
+
+    def __init__(self, kind: FailureKind, why: str, code: str = "") -> None:
+        super().__init__(why)
+        self.kind, self.why, self.code = kind, why, code
 
 
 class ListedInstance(NamedTuple):
@@ -155,7 +157,7 @@ class Lifecycle:
             for prefix in _key_prefixes(instance.offer)[1:]:
                 self.state.bars.pop(prefix, None)
 
-    def launch_failed(self, token: str, failure: Ec2Failure, now: float) -> None:
+    def launch_failed(self, token: str, failure: Ec2Error, now: float) -> None:
         instance = self._by_token(token)
         if instance is None or instance.id:
             return
@@ -296,9 +298,8 @@ class Lifecycle:
         until = min(now, max(instance.listed, instance.contact + instance.lease_seconds) + MIN_BILLED_SECONDS)
         if instance.id and until > instance.charged:
             if instance.offer.market == "spot":
-                self.state.records.setdefault(instance.offer.key, RevocationStats()).add_hours(
-                    (until - instance.charged) / 3600
-                )
+                stats = self.state.records.setdefault(instance.offer.key, RevocationStats())
+                stats.add_hours((until - instance.charged) / 3600)
             self.state.ledger.charge(instance, until, self.timezone)
 
     def _avoid(self, offer: Offer, why: str, now: float) -> None:

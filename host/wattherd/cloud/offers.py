@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from wattherd.site.pools import CloudMarket, Pool
 from wattherd_scheduler.api.cloud import CloudJob
+from wattherd_scheduler.api.nodes import count_slots
 
 BURSTABLE = ("t2.*", "t3.*", "t3a.*", "t4g.*")
 """The instance types that cannot keep their cores busy at the listed price."""
@@ -31,13 +32,8 @@ class InstanceType(NamedTuple):
         """Return how many of the job's tasks fit beside the cores, memory and GPUs that are in use."""
         if job.arch not in ("", self.arch):
             return 0
-        slots = (self.vcpus - cores) // job.cores
-        if job.memory_mb:
-            slots = min(slots, (self.usable_mb - memory_mb) // job.memory_mb)
-        for name, count in job.resources.items():
-            if count:
-                slots = min(slots, (self.gpus - gpus) // count) if name == "gpu" else 0
-        return max(0, slots)
+        free = self.vcpus - cores, self.usable_mb - memory_mb, {"gpu": self.gpus - gpus}
+        return count_slots(job.cores, job.memory_mb, job.resources.items(), *free)
 
 
 class Offer(NamedTuple):
@@ -71,12 +67,6 @@ class PriceList:
     on_demand: dict[tuple[str, str], float] = field(default_factory=dict)
     spot: dict[tuple[str, str], dict[str, float]] = field(default_factory=dict)
     revocations: dict[tuple[str, str], float] = field(default_factory=dict)
-
-    def update(self, newer: "PriceList") -> None:
-        self.instance_types |= newer.instance_types
-        self.on_demand |= newer.on_demand
-        self.spot |= newer.spot
-        self.revocations |= newer.revocations
 
     def offers(self, pool: Pool) -> list[Offer]:
         """Return every offer that the pool allows, whatever its price."""

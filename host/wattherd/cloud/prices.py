@@ -12,7 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from wattherd.cloud.ec2 import Ec2, Ec2Error
+from wattherd.cloud.ec2 import Ec2
+from wattherd.cloud.lifecycle import Ec2Error
 from wattherd.cloud.offers import BURSTABLE, InstanceType, Offer, PriceList, matches_any
 from wattherd.cloud.state import AccountRegion, Instance
 from wattherd.common.formatting import count, money
@@ -61,11 +62,10 @@ class PriceBook:
         self._types: dict[str, Sequence[str]] = {}
         self._fetched: dict[tuple[str, str], float] = {}
 
-    @property
-    def prices(self) -> PriceList:
-        merged = PriceList(on_demand=dict(self._from_files.on_demand), revocations=self._from_files.revocations)
-        merged.update(self._live)
-        return merged
+    def offers(self) -> list[Offer]:
+        live, files = self._live, self._from_files
+        on_demand = files.on_demand | live.on_demand
+        return PriceList(live.instance_types, on_demand, live.spot, files.revocations).offers(self.pool)
 
     def refresh(self) -> list[str]:
         """Fetch all that is due, and return the errors."""
@@ -132,7 +132,7 @@ class PricePoller:
         except Exception as error:
             log.exception("the prices of %s could not be read", self.pool.name)
             errors = [f"AWS gave prices that cannot be read ({error!r})"]
-        self.offers = self._book.prices.offers(self.pool)
+        self.offers = self._book.offers()
         if not errors and not self.offers:
             errors = ["its regions offer none of its types; check types, regions and subnets"]
         self.error, self._failed = errors[0] if errors and self._failed else "", bool(errors)
@@ -275,7 +275,7 @@ def _text(path: Path) -> str:
         raise UserError(f"{path}: is larger than {MAX_BYTES // 10**6} MB, the limit; keep only its newest rows")
     decoded = decode(raw)
     if decoded is None or "\0" in decoded.text:
-        raise UserError(f"{path}: is not text in UTF-8; save it as CSV")
+        raise UserError(f"{path}: is not text; save it as CSV in UTF-8")
     return decoded.text.replace("\ufeff", "").rstrip("\x1a")
 
 
@@ -286,7 +286,7 @@ def live_offers(pools: Sequence[Pool], folder: Path) -> tuple[list[Offer], list[
     for pool in pools:
         book = PriceBook(pool, folder, Ec2())
         errors += book.refresh()
-        offers += _without_burstable(book.prices.offers(pool), pool)
+        offers += _without_burstable(book.offers(), pool)
     if errors and not offers:
         raise UserError(f"{errors[0]}; or give a file of prices with --prices")
     return offers, errors
@@ -309,7 +309,7 @@ def probe_pool(pool: Pool, folder: Path) -> tuple[bool, str]:
     ec2 = Ec2("trial")
     book = PriceBook(pool, folder, ec2)
     errors = book.refresh()
-    offers = sorted(book.prices.offers(pool), key=lambda offer: offer.usd_per_hour)
+    offers = sorted(book.offers(), key=lambda offer: offer.usd_per_hour)
     if errors or not offers:
         return False, errors[0] if errors else "its regions offer none of its types; check types and subnets"
     for offer in {(each.region, each.kind.arch): each for each in reversed(offers)}.values():

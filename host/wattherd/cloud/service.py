@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from wattherd.cloud.ec2 import Ec2, Ec2Requests
-from wattherd.cloud.lifecycle import CloudOrders, Ec2Failure, Lifecycle, PoolBudget
+from wattherd.cloud.lifecycle import CloudOrders, Ec2Error, Lifecycle, PoolBudget
 from wattherd.cloud.offers import Offer
 from wattherd.cloud.planner import CloudPlanner
 from wattherd.cloud.prices import PricePoller
@@ -151,7 +151,7 @@ class CloudService:
             self._requests.launch(instance, pool, self._keyring.user_data(instance, pool))
         except OSError as error:
             why = f"the host launches nothing while its disk fails ({error})"
-            self._lifecycle.launch_failed(instance.token, Ec2Failure("throttled", why), now)
+            self._lifecycle.launch_failed(instance.token, Ec2Error("throttled", why), now)
 
     def _save_if_due(self, at_once: bool) -> bool:
         state = self._lifecycle.state

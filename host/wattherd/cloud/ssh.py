@@ -31,7 +31,7 @@ ACCOUNT = "wattherd-job"
 ANSWER_SECONDS = 30.0
 METADATA_FAILURES_FOR_ALARM = 6
 
-# The watch on the lease comes first, so that the instance ends itself whatever fails after it. sshd comes last, so that
+# The monitor of the lease comes first, so that the instance ends itself whatever fails after it. sshd comes last, so that
 # an instance that answers is ready. It is a second sshd, since each image sets up its own in another way.
 SCRIPT = """\
 #!/bin/sh
@@ -143,15 +143,11 @@ class InstanceMonitor:
     """
 
     def __init__(
-        self,
-        instance: Instance,
-        node: SshNode,
-        on_report: Callable[[MonitorReport], None],
-        may_renew: Callable[[], bool],
+        self, instance: Instance, node: SshNode, report: Callable[[MonitorReport], None], may_renew: Callable[[], bool]
     ) -> None:
-        self._instance, self._node, self._on_report, self._may_renew = instance, node, on_report, may_renew
+        self._instance, self._node, self._report, self._may_renew = instance, node, report, may_renew
         self._closed = threading.Event()
-        threading.Thread(target=self._run, name=f"watch on {instance.name}", daemon=True).start()
+        threading.Thread(target=self._run, name=f"monitor of {instance.name}", daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
@@ -163,7 +159,7 @@ class InstanceMonitor:
                 with contextlib.closing(self._node.run_module(spot.__name__, words)) as session:
                     self._watch(session)
             except (OSError, ValueError, TypeError) as error:
-                self._on_report(MonitorReport(error=str(error)))
+                self._report(MonitorReport(error=str(error)))
             self._closed.wait(self._instance.poll_seconds)
 
     def _watch(self, session: SshSession) -> None:
@@ -177,7 +173,7 @@ class InstanceMonitor:
                 cause = printable(str(reply["trouble"]))
                 error = f"cannot hear of revocations, since its metadata service fails ({cause})"
             left = min(max(float(reply["seconds_left"]), 0.0), spot.NOTICE_SECONDS) if "seconds_left" in reply else None
-            self._on_report(MonitorReport(renew, left, bool(reply.get("at_risk")), error))
+            self._report(MonitorReport(renew, left, bool(reply.get("at_risk")), error))
             if self._closed.wait(began + self._instance.poll_seconds - time.monotonic()):
                 return
 
@@ -187,7 +183,5 @@ class InstanceMonitor:
             session.sendall(json.dumps(request).encode() + b"\n")
             line = session.read_after(spot.MARK.encode())
         if line is None:
-            raise OSError(
-                f"broke off the connection that renews its lease ({session.ending()[1] or 'the connection ended'})"
-            )
+            raise OSError(f"stopped answering about its lease ({session.ending()[1] or 'the connection ended'})")
         return dict(json.loads(line))

@@ -13,6 +13,7 @@ from pydantic import Field
 
 from wattherd.common.formatting import one_line
 from wattherd.errors import UserError
+from wattherd.series.localtime import utc_offset
 from wattherd.store.records import AuditRecord, DecisionRecord, Energy, Peaks, Point
 from wattherd.web.api.routing import RequestModel, api
 from wattherd.web.context import host
@@ -98,7 +99,7 @@ def series_csv(query: StepsQuery) -> flask.Response:
     if (end - start) / step > MAX_ROWS:
         raise UserError(f"that would be more than {MAX_ROWS:,} rows, the limit; give a shorter period or a longer step")
     zone = host().site.settings.zone
-    offset = (datetime.datetime.fromtimestamp(start, zone).utcoffset() or datetime.timedelta()).total_seconds()
+    offset = utc_offset(start, zone)
     edges = range(int(start - (start + offset) % step), math.ceil(end) + step, step)
     rows = (
         (p.time, p.office + p.cluster, p.office, p.cluster, p.office + p.uncontrolled, p.top, p.limit_watts, p.seconds)
