@@ -84,7 +84,7 @@ while True:
         port.connect(boot[1])
         boards.append(BoardLoop(port, boot[1], boot[1]["name"] + "-"))
     for board in boards:
-        board.turn()
+        board.tick()
     time.sleep(0.02)
 """
 

@@ -21,8 +21,8 @@ class Backlog:
             self._pack()
         self._append(time, power)
 
-    def oldest(self, most: int) -> "list[tuple[int, int]]":
-        return [self._row(n) for n in range(self._first, min(self._end, self._first + most))]
+    def oldest(self, max_rows: int) -> "list[tuple[int, int]]":
+        return [self._row(n) for n in range(self._first, min(self._end, self._first + max_rows))]
 
     def drop_through(self, time: int) -> None:
         while self._first < self._end and self._row(self._first)[0] <= time:
@@ -42,9 +42,9 @@ class Backlog:
 
         Any two rows then span more than a grain, so three quarters of the room hold them all.
         """
-        rows, most = range(self._first + 1, self._end), self._room * 3 // 4
+        rows, max_rows = range(self._first + 1, self._end), self._room * 3 // 4
         time, power = self._row(self._first)
-        grain = 2 * (self._row(self._end - 1)[0] - time) // most if len(self) > most else 0
+        grain = 2 * (self._row(self._end - 1)[0] - time) // max_rows if len(self) > max_rows else 0
         self._first = self._end = 0
         start, energy = time, 0
         for n in rows:

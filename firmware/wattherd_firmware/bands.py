@@ -18,7 +18,7 @@ CALM_SAMPLES = 6
 
 
 def allowed(rule: "dict[str, Any]", powers: "dict[int, int]", nodes: "list[BoardNode]", busy: bool) -> int:
-    """How many of the rule's nodes may be on. `busy` takes the nodes in the meters' load to be at full power."""
+    """Return how many of the rule's nodes may be on. `busy` takes the metered nodes to be at full power."""
     if not rule["meters"] or any(meter not in powers for meter, _ in rule["meters"]):
         safe: int = rule["safe"]
         return safe
@@ -31,14 +31,16 @@ def _on(rule: "dict[str, Any]", nodes: "list[BoardNode]") -> int:
 
 
 class Fallback:
-    def __init__(self, herd: "NodeSet", rules: "list[dict[str, Any]]", wakes: bool) -> None:
-        self._herd, self._rules, self._wakes = herd, rules, wakes
+    """Holds the rules while no host does. Only a standalone board, for which `wakes` is set, also wakes nodes."""
+
+    def __init__(self, node_set: "NodeSet", rules: "list[dict[str, Any]]", wakes: bool) -> None:
+        self._node_set, self._rules, self._wakes = node_set, rules, wakes
         self._before = [len(rule["nodes"]) for rule in rules]
         self._calm = 0
 
     def sample(self, powers: "dict[int, int]", now: int, act: bool) -> None:
         """Take the meters' fresh readings. One reading alone sheds nothing, since it may be a kettle or a lift."""
-        nodes, calm = self._herd.nodes, self._calm
+        nodes, calm = self._node_set.nodes, self._calm
         self._calm = 0
         for n, rule in enumerate(self._rules):
             count = allowed(rule, powers, nodes, rule["busy"])
@@ -49,32 +51,32 @@ class Fallback:
         if node and calm + 1 < CALM_SAMPLES:
             self._calm = calm + 1
         elif node:
-            node.rested = max(node.rested, now) + DAY_MS // _half_budget(node)
-            self._herd.wake(node, now, "the bands have room")
+            node.starts_refilled = max(node.starts_refilled, now) + DAY_MS // _half_budget(node)
+            self._node_set.wake(node, now, "the bands have room")
 
     def _shed(self, rule: "dict[str, Any]", count: int, now: int) -> None:
-        nodes = self._herd.nodes
+        nodes = self._node_set.nodes
         excess = _on(rule, nodes) - count
         for n in reversed(rule["nodes"]):
             if excess > 0 and nodes[n].state == RUNNING and nodes[n].switched:
-                self._herd.stop(nodes[n], now, f"the bands allow {count}")
+                self._node_set.stop(nodes[n], now, f"the bands allow {count}")
                 excess -= 1
 
     def _candidate(self, powers: "dict[int, int]", now: int) -> "BoardNode | None":
-        """The first stopped node that has a start left, and room in every rule that covers it."""
-        nodes = self._herd.nodes
+        """Return the first stopped node that has a start left, and room in every rule that covers it."""
+        nodes = self._node_set.nodes
         if any(node.state in DOWN + UNKNOWN for node in nodes):
             return None
         full = [rule["nodes"] for rule in self._rules if _on(rule, nodes) >= allowed(rule, powers, nodes, False)]
         for n, node in enumerate(nodes):
             starts = _half_budget(node)
-            rested = node.rested - now <= (starts - 1) * (DAY_MS // starts)
-            if node.state == STOPPED and rested and not any(n in covered for covered in full):
+            has_start = node.starts_refilled - now <= (starts - 1) * (DAY_MS // starts)
+            if node.state == STOPPED and has_start and not any(n in covered for covered in full):
                 return node
         return None
 
 
 def _half_budget(node: "BoardNode") -> int:
-    """Half of a day's starts may be made at once, and they come back over a day, so no 24 hours have more than all."""
+    """Return how many starts may be made at once. They refill over a day, so no 24 hours have over twice as many."""
     starts: int = max(1, node.kind[5] // 2)
     return starts

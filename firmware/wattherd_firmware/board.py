@@ -1,4 +1,4 @@
-"""One turn of the board's loop. Nothing in it waits."""
+"""The board's loop, which joins its meters, its nodes and its link to the host. Nothing in it waits."""
 
 import gc
 from binascii import unhexlify
@@ -19,194 +19,199 @@ if TYPE_CHECKING:
 
 LOG_LINES = 32
 LOG_WIDTH = 100
-LINES_A_CALL = 3
-ROWS_A_CALL = 18
-DATAGRAMS_A_TURN = 8
+LINES_PER_CALL = 3
+ROWS_PER_CALL = 18
+DATAGRAMS_PER_TICK = 8
 GAP_MS = 100
-"""The least time between two reports, unless the host has answered and more is waiting."""
-TRIES_A_SAMPLE = 4
+"""The shortest time between two reports, unless the host has answered and more is waiting."""
+TRIES_PER_SAMPLE = 4
 """The host sheds load when two samples are missing, so a lost report is sent again well within one."""
 BLINK_MS = 200
 _LINK_WORDS = ("no link", "link, but no address", "online at ")
 
 
 class BoardLoop:
-    def __init__(self, port: "Hardware", config: "dict[str, Any]", folder: str = "") -> None:
-        self._port, self._config = port, config
-        self._now = self._born = self._host_heard = now = port.now()
-        self._log: list[tuple[int, int, str]] = []
-        self._lines = self._lines_had = self._epoch = 0
+    def __init__(self, hardware: "Hardware", config: "dict[str, Any]", folder: str = "") -> None:
+        self._hardware, self._config = hardware, config
+        self._now = self._booted = self._host_heard = now = hardware.now()
+        self._log_lines: list[tuple[int, int, str]] = []
+        self._lines = self._lines_confirmed = self._epoch = 0
         self.refused = [0] * len(protocol.REFUSAL_CAUSES)
         key = unhexlify(config["key"])
-        self._caller = Initiator(config["name"], key)
-        self._host = port.address(*config["host"]) if "host" in config else None
+        self._initiator = Initiator(config["name"], key)
+        self._host = hardware.address(*config["host"]) if "host" in config else None
         self._called = now - BEAT_MS
         self._more = self.alone = False
         self._link = NO_LINK
-        self.herd = NodeSet(port, key, self.say)
-        self.gauges = MeterSet(port, self.say)
-        self._tables = TableStore(folder + storage.TABLE_FILE, self.say)
-        self._adopt(self._tables.load())
+        self.node_set = NodeSet(hardware, key, self.log)
+        self.meters = MeterSet(hardware, self.log)
+        self._tables = TableStore(folder + storage.TABLE_FILE, self.log)
+        self._set_table(self._tables.load())
 
-    def say(self, text: str) -> None:
+    def log(self, text: str) -> None:
         """Add a line to the log, which lives in memory and goes to the host."""
         self._lines += 1
         # Nothing in it may need escaping, so that the size of a report has a bound.
         plain = bytes(c if 32 <= c < 127 and c not in (34, 92) else 39 for c in text.encode()[:LOG_WIDTH])
-        self._log.append((self._lines, self._now, plain.decode()))
-        if len(self._log) > LOG_LINES:
-            self._log.pop(0)
+        self._log_lines.append((self._lines, self._now, plain.decode()))
+        if len(self._log_lines) > LOG_LINES:
+            self._log_lines.pop(0)
 
-    def turn(self) -> None:
-        self._now = now = self._port.now()
+    def tick(self) -> None:
+        self._now = now = self._hardware.now()
         self._follow_link(now)
-        for _ in range(DATAGRAMS_A_TURN):
-            datagram = self._port.receive()
+        for _ in range(DATAGRAMS_PER_TICK):
+            datagram = self._hardware.receive()
             if datagram is None:
                 break
             self.hear(*datagram)
-        self.gauges.poll(now)
-        self.herd.turn(now)
-        self._keep_bands(now)
+        self.meters.poll(now)
+        self.node_set.tick(now)
+        self._hold_bands(now)
         if self._host and self._call_is_due(now):
             self._call(now)
-        self._tables.turn(now)
+        self._tables.tick(now)
         self._blink(now)
 
     def hear(self, data: bytes, address: object) -> None:
+        """Handle a datagram from a node or from the host, or count it as refused."""
         try:
-            code = Message(data)
-            if code.kind == protocol.BOOT:
-                self.herd.hear(code, address, self._now)
-            elif code.kind == protocol.POWER:
-                self._obey(code, self._caller.hear(code, schemas.POWER))
+            message = Message(data)
+            if message.kind == protocol.BOOT:
+                self.node_set.hear(message, address, self._now)
+            elif message.kind == protocol.POWER:
+                self._obey(message, self._initiator.hear(message, schemas.POWER))
             else:
                 raise Refused("stranger")
         except Refused as refusal:
             self.refused[protocol.REFUSAL_CAUSES.index(refusal.args[0])] += 1
 
     def status(self) -> "dict[str, Any]":
-        """For a technician on USB: a report, and what the host would know without being told."""
+        """Return a report for a technician on USB, with what the host would know without being told."""
         status = self._report()
         status.update({key: self._config[key] for key in ("name", "host") if key in self._config})
-        status.update(link=self._link, log=self._log)
-        status.update(address=self._port.own_address(), answered=self._answered(), epoch=self._epoch)
-        status.update(node_names=[node.link.name for node in self.herd.nodes])
-        status.update(meter_names=[(gauge.tag, name) for name, gauge in self.gauges.by_name.items()])
+        status.update(link=self._link, log=self._log_lines)
+        status.update(address=self._hardware.own_address(), answered=self._answered(), epoch=self._epoch)
+        status.update(node_names=[node.link.name for node in self.node_set.nodes])
+        status.update(meter_names=[(meter.tag, name) for name, meter in self.meters.by_name.items()])
         return status
 
     def _answered(self) -> bool:
-        return self._caller.known and self._caller.unanswered < protocol.WINDOW
+        return self._initiator.known and self._initiator.unanswered < protocol.WINDOW
 
-    def _adopt(self, table: "dict[str, Any]") -> None:
-        """What is made here lives long. Made among garbage, it would leave the heap in small pieces."""
-        self._patience, self._still = table["patience"], table["still"]
-        self._retry = min(RETRY_MS, max(2 * GAP_MS, table["sample"] // TRIES_A_SAMPLE))
+    def _set_table(self, table: "dict[str, Any]") -> None:
+        """Put a table into effect. Garbage is collected first, or long-lived objects would fragment the heap."""
+        self._host_timeout, self._still = table["patience"], table["still"]
+        self._retry = min(RETRY_MS, max(2 * GAP_MS, table["sample"] // TRIES_PER_SAMPLE))
         gc.collect()
-        self.gauges.adopt(table, self._now)
+        self.meters.set_table(table, self._now)
         gc.collect()
-        self.herd.adopt(table, self._now)
-        self._keeper = Fallback(self.herd, table["rules"], self._host is None)
+        self.node_set.set_table(table, self._now)
+        self._fallback = Fallback(self.node_set, table["rules"], self._host is None)
 
     def _follow_link(self, now: int) -> None:
-        self._port.look(now)
-        if self._port.state != self._link:
-            self._link = self._port.state
-            self.say(_LINK_WORDS[self._link] + self._port.own_address())
+        self._hardware.poll_link(now)
+        if self._hardware.state != self._link:
+            self._link = self._hardware.state
+            self.log(_LINK_WORDS[self._link] + self._hardware.own_address())
         if self._link != ONLINE:
-            self.herd.forget(now)
+            self.node_set.forget(now)
 
-    def _keep_bands(self, now: int) -> None:
-        if self.alone != (now - self._host_heard > self._patience):
+    def _hold_bands(self, now: int) -> None:
+        if self.alone != (now - self._host_heard > self._host_timeout):
             self.alone = not self.alone
-            self.say(
+            self.log(
                 "the host is back" if not self.alone else "no host" + ("" if self._still else ": holding the bands")
             )
-        powers = self.gauges.sample(now)
+        powers = self.meters.sample(now)
         if powers is not None:
-            self._keeper.sample(powers, now, self.alone and not self._still)
+            self._fallback.sample(powers, now, self.alone and not self._still)
 
-    def _obey(self, code: Message, power: "dict[str, Any]") -> None:
-        """Take a power code. That of a guest, who listens but is not in control, only tells the time."""
+    def _obey(self, message: Message, power: "dict[str, Any]") -> None:
+        """Act on a power message. That of a guest, who listens but is not in control, only tells the time."""
         self._epoch = power["time"] - self._now // 1000
-        greeting = code.answer == 0
+        greeting = message.answer == 0
         self._more = self._more or greeting
         if power.get("guest"):
             return
         if not greeting:
             self._host_heard = self._now
-            self._confirm(code.call, power)
+            self._confirm(message.call, power)
         if "part" in power:
             table = self._tables.take(power.get("table", ""), *power["part"])
             self._more = True
             if table:
-                self._adopt(table)
-                self.say("has table " + self._tables.digest)
+                self._set_table(table)
+                self.log("has table " + self._tables.digest)
         if power.get("table") == self._tables.digest:
-            for node, order in zip(self.herd.nodes, power.get("orders", "")):
+            for node, order in zip(self.node_set.nodes, power.get("orders", "")):
                 if order == schemas.WAKE:
-                    self.herd.wake(node, self._now, "the host's order")
+                    self.node_set.wake(node, self._now, "the host's order")
                 elif order == schemas.HALT:
-                    self.herd.stop(node, self._now, "the host's order")
+                    self.node_set.stop(node, self._now, "the host's order")
 
     def _confirm(self, call: int, power: "dict[str, Any]") -> None:
-        """Let go of what the host has had."""
-        self._lines_had = power.get("log", self._lines_had)
+        """Drop the log lines and readings that the host has confirmed."""
+        self._lines_confirmed = power.get("log", self._lines_confirmed)
         tag, through = power.get("kept", (-1, 0))
-        for gauge in self.gauges.by_name.values():
-            if 0 < gauge.sent_in <= call:
-                gauge.owed = False
-            if gauge.tag == tag:
-                gauge.backlog.drop_through(through)
-                self._more = self._more or len(gauge.backlog) > 0
+        for meter in self.meters.by_name.values():
+            if 0 < meter.sent_in <= call:
+                meter.unconfirmed = False
+            if meter.tag == tag:
+                meter.backlog.drop_through(through)
+                self._more = self._more or len(meter.backlog) > 0
 
     def _call_is_due(self, now: int) -> bool:
-        waited, unanswered = now - self._called, self._caller.unanswered
+        waited, unanswered = now - self._called, self._initiator.unanswered
         if self._more or waited >= BEAT_MS:
             return True
         if unanswered >= 4 * protocol.WINDOW:
             return False
-        if self.gauges.changed or self.herd.changed:
+        if self.meters.changed or self.node_set.changed:
             return waited >= GAP_MS
         return unanswered > 0 and waited >= self._retry
 
     def _call(self, now: int) -> None:
         report = self._report()
         counters = len(report["energy"])  # Each takes the room of a row, and all that of a line.
-        for gauge in self.gauges.by_name.values():
-            gauge.sent_in = gauge.sent_in or self._caller.calls + 1
-            if len(gauge.backlog) and "kept" not in report:
-                report["kept"] = (gauge.tag, gauge.backlog.oldest(ROWS_A_CALL - counters))
-        if self._lines_had < self._lines and "kept" not in report:
-            report["log"] = [line for line in self._log if line[0] > self._lines_had][: LINES_A_CALL - min(counters, 1)]
-        self._port.send(self._caller.call(protocol.REPORT if self._caller.known else protocol.TIME, report), self._host)
+        for meter in self.meters.by_name.values():
+            meter.sent_in = meter.sent_in or self._initiator.calls + 1
+            if len(meter.backlog) and "kept" not in report:
+                report["kept"] = (meter.tag, meter.backlog.oldest(ROWS_PER_CALL - counters))
+        if self._lines_confirmed < self._lines and "kept" not in report:
+            report["log"] = [line for line in self._log_lines if line[0] > self._lines_confirmed][
+                : LINES_PER_CALL - min(counters, 1)
+            ]
+        self._hardware.send(
+            self._initiator.call(protocol.REPORT if self._initiator.known else protocol.TIME, report), self._host
+        )
         self._called = now
-        self._more = self.gauges.changed = self.herd.changed = False
+        self._more = self.meters.changed = self.node_set.changed = False
 
     def _report(self) -> "dict[str, Any]":
-        gauges = self.gauges.by_name.values()
+        meters = self.meters.by_name.values()
         return {
             "firmware": schemas.FIRMWARE,
             "clock": self._now,
-            "up": (self._now - self._born) // 1000,
+            "up": (self._now - self._booted) // 1000,
             "table": self._tables.digest,
             "want": self._tables.want,
-            "nodes": self.herd.states(),
-            "meters": [(g.tag, g.time if g.read else -1, g.power, g.cause, g.failures) for g in gauges],
-            "energy": [(g.tag, g.energy_mwh) for g in gauges if g.energy_mwh is not None],
-            "backlog": sum(len(gauge.backlog) for gauge in gauges),
+            "nodes": self.node_set.states(),
+            "meters": [(g.tag, g.time if g.read else -1, g.power, g.cause, g.failures) for g in meters],
+            "energy": [(g.tag, g.energy_mwh) for g in meters if g.energy_mwh is not None],
+            "backlog": sum(len(meter.backlog) for meter in meters),
             "refused": self.refused,
             "alone": self.alone,
             "heap": getattr(gc, "mem_free", int)(),
         }
 
     def _blink(self, now: int) -> None:
-        """So many blinks and a pause for a fault; on, with a wink, when all is well."""
+        """Show an error as a number of blinks and a pause. When all is well the LED is on, with a wink."""
         step = now // BLINK_MS % 16
         if self._link != ONLINE:
             blinks = self._link + 1
         elif self._host and not self._answered():
             blinks = 3
         else:
-            blinks = 4 if self.gauges.faulty else 0
-        self._port.led(step < 2 * blinks and step % 2 == 0 if blinks else step > 0)
+            blinks = 4 if self.meters.has_error else 0
+        self._hardware.led(step < 2 * blinks and step % 2 == 0 if blinks else step > 0)

@@ -61,7 +61,7 @@ class Uart:
 
 
 class FakeChip:
-    """All three modules in one."""
+    """Stands in for `machine`, `network` and `time` at once."""
 
     Pin = WDT = Timer = WIZNET5K = FakePeripheral
     UART = Uart
@@ -94,7 +94,7 @@ class FakeChip:
 
 
 class EmulatedHardware(Hardware):
-    """A board has one address, and a computer may have many."""
+    """Listens on one chosen address, as a board has one and a computer may have many."""
 
     def address(self, numbers: str, port: int) -> "Any":
         return super().address(FakeChip.settings["bind"] if numbers == "0.0.0.0" else numbers, port)

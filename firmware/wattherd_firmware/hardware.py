@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 NO_LINK, NO_ADDRESS, ONLINE = 0, 1, 2
 WATCHDOG_MS = 8000
 BACKLOG_ROWS = 1440
-LOOK_MS = 250
+LINK_POLL_MS = 250
 DHCP_MS = 30_000
-DEAF_MS = 600_000
+NIC_RESET_MS = 600_000
 """After so long without a datagram the Ethernet chip is set up again: it may hang, or be on another network."""
 
 
@@ -38,21 +38,21 @@ class Serial:
 
 
 class Hardware:
-    """`pins` is an entry of `pins.BOARDS`. `machine`, `network` and `time` are MicroPython's modules, or stand-ins."""
+    """The chip. `pins` is an entry of `pins.BOARDS`; `machine`, `network` and `time` are modules or stand-ins."""
 
     def __init__(self, pins: "dict[str, Any]", machine: "Any", network: "Any", time: "Any") -> None:
         self.machine, self._network, self.time, self._pins = machine, network, time, pins
         self.led = machine.Pin(pins["led"], machine.Pin.OUT).value
         self.memory = memoryview(bytearray(BACKLOG_ROWS * ROW_BYTES))
-        """For the readings that the host has not had. It is taken first, while the heap is in one piece."""
+        """The room for the readings that the host has not had. It is taken first, while the heap is in one piece."""
         self._streams: list[TcpStream] = []
         self._ticks: int = time.ticks_ms() & TICKS
         self._now: int = self._ticks
         self.state = NO_LINK
-        self._looked = self._fine = self._heard = self._now
+        self._polled = self._dhcp_began = self._heard = self._now
 
     def now(self) -> int:
-        """Milliseconds that never wrap, and agree with `ticks_ms` in their low 30 bits."""
+        """Return milliseconds that never wrap, and agree with `ticks_ms` in their low 30 bits."""
         ticks: int = self.time.ticks_ms() & TICKS
         self._now += (ticks - self._ticks) & TICKS
         self._ticks = ticks
@@ -68,7 +68,7 @@ class Hardware:
         else:
             self._nic = network.WIZNET5K()
         self._fixed = config.get("address")
-        self._raise_nic()
+        self._start_nic()
         self._socket = self._open_socket(config["port"])
 
     def _open_socket(self, port: int) -> "Any":
@@ -78,32 +78,32 @@ class Hardware:
         udp.setblocking(False)
         return udp
 
-    def _raise_nic(self) -> None:
+    def _start_nic(self) -> None:
         self._nic.active(True)
         if self._fixed:
             # On a W5500, an address that is set with ipconfig() reads back, yet does nothing.
             own, mask, gateway = self._fixed
             self._nic.ifconfig((own, mask, gateway, gateway))
-        self._fine = self._heard = self._now
+        self._dhcp_began = self._heard = self._now
 
-    def look(self, now: int) -> None:
+    def poll_link(self, now: int) -> None:
         """Follow the cable and the address. DHCP that began before the link came up is begun again."""
-        if now - self._looked < LOOK_MS:
+        if now - self._polled < LINK_POLL_MS:
             return
-        self._looked = now
+        self._polled = now
         linked = self._nic.status() in self._pins["linked"]
         self.state = NO_LINK if not linked else ONLINE if self._nic.isconnected() else NO_ADDRESS
         if self.state != NO_ADDRESS:
-            self._fine = now
-        if now - self._fine > DHCP_MS or now - self._heard > DEAF_MS:
+            self._dhcp_began = now
+        if now - self._dhcp_began > DHCP_MS or now - self._heard > NIC_RESET_MS:
             self._nic.active(False)
-            self._raise_nic()
+            self._start_nic()
 
     def own_address(self) -> str:
         return str(self._nic.ifconfig()[0]) if self.state == ONLINE else ""
 
     def address(self, numbers: str, port: int) -> "Any":
-        """Only numeric addresses are used, since looking up a name would block."""
+        """Return the socket address for a numeric IP address. Looking up a name would block."""
         return socket.getaddrinfo(numbers, port)[0][-1]
 
     def send(self, data: bytes, address: "Any") -> None:
@@ -121,7 +121,7 @@ class Hardware:
         return datagram
 
     def port(self, config: "dict[str, Any]") -> "Serial | TcpStream":
-        """The socket of the board that a meter is wired to, or a connection to its address."""
+        """Open the serial socket that a meter is wired to, or a connection to its address."""
         if "address" in config:
             self._streams.append(TcpStream(self.address(*config["address"]), self.now))
             return self._streams[-1]
@@ -147,6 +147,6 @@ class Hardware:
         wire.irq(handler=lambda _: pulse(ticks()), trigger=pin.IRQ_FALLING)
 
     def release_meters(self) -> None:
-        """Before other meters are set up. A board has few sockets, and cannot wait for the collector to free them."""
+        """Close the meters' connections. A board has few sockets, and cannot wait for the collector to free them."""
         while self._streams:
             self._streams.pop().close()

@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-TURN_MS = 10
+TICK_MS = 10
 UNGUARDED_MS = 3000
 """The watchdog starts this long after a boot, so that any tool can get in first."""
 MAINTENANCE_SECONDS = 600
@@ -53,7 +53,7 @@ def main() -> None:
     run(__import__("machine"), __import__("network"), time)
 
 
-def run(machine: "Any", network: "Any", clock: "Any", port_type: "type[Hardware]" = Hardware) -> None:
+def run(machine: "Any", network: "Any", clock: "Any", hardware_type: "type[Hardware]" = Hardware) -> None:
     try:
         config = read_config()
     except storage.DamagedFile as damage:
@@ -61,23 +61,23 @@ def run(machine: "Any", network: "Any", clock: "Any", port_type: "type[Hardware]
         return
     pins, watchdog = BOARDS[config["model"]], None
     try:
-        port, console = port_type(pins, machine, network, clock), Console()
-        port.connect(config)
-        board, born = BoardLoop(port, config), port.now()
+        hardware, console = hardware_type(pins, machine, network, clock), Console()
+        hardware.connect(config)
+        board, booted = BoardLoop(hardware, config), hardware.now()
         restarted = machine.reset_cause() == machine.WDT_RESET  # A Pico's reset() works through its watchdog too.
-        board.say("booted" + (" after being flashed, a crash or a hang" if restarted else ""))
-        _tell_crash(board)
+        board.log("booted" + (" after being flashed, a crash or a hang" if restarted else ""))
+        _log_crash(board)
         # Collecting early keeps what lives long, such as the log's lines, together at one end of the heap.
         getattr(gc, "threshold", int)(COLLECT_BYTES)
         while True:
-            board.turn()
+            board.tick()
             if console.asked():
                 console.tell(board.status())
             if watchdog:
                 watchdog.feed()
-            elif port.now() - born > UNGUARDED_MS:
+            elif hardware.now() - booted > UNGUARDED_MS:
                 watchdog = machine.WDT(timeout=WATCHDOG_MS)
-            clock.sleep_ms(TURN_MS)
+            clock.sleep_ms(TICK_MS)
     except KeyboardInterrupt:
         if watchdog:
             _maintain(watchdog, machine.Timer(pins["timer"]))
@@ -88,7 +88,7 @@ def run(machine: "Any", network: "Any", clock: "Any", port_type: "type[Hardware]
 
 
 def _maintain(watchdog: "Any", timer: "Any") -> None:
-    """Ctrl-C gives the REPL. A watchdog cannot be stopped, so it is fed for a while; then it restarts the board."""
+    """Keep the REPL usable after Ctrl-C. A watchdog cannot be stopped, so it is fed for a while, and then resets."""
     left = MAINTENANCE_SECONDS
 
     def feed(_: object) -> None:
@@ -110,7 +110,7 @@ def _unconfigured(why: str, machine: "Any", clock: "Any") -> None:
             led.value(clock.ticks_ms() // 60 % 2)
         if console.asked():
             console.tell({"fault": why})
-        clock.sleep_ms(TURN_MS)
+        clock.sleep_ms(TICK_MS)
 
 
 def _last_crash() -> "str | None":
@@ -120,14 +120,14 @@ def _last_crash() -> "str | None":
         return None
 
 
-def _tell_crash(board: BoardLoop) -> None:
+def _log_crash(board: BoardLoop) -> None:
     crash = _last_crash()
     if crash:
-        board.say("crashed since it was flashed: " + crash)
+        board.log("crashed since it was flashed: " + crash)
 
 
 def _record_crash(text: str) -> None:
-    """Only the first crash is kept, so that a board that crashes at every boot does not wear out its flash."""
+    """Store the first crash only, so that a board that crashes at every boot does not wear out its flash."""
     print("wattherd crashed:", text)
     try:
         if _last_crash() is None:

@@ -1,6 +1,6 @@
-"""The codes that host, board and node exchange, as docs/board-protocol.md describes them.
+"""The messages that host, board and node exchange, as docs/board-protocol.md describes them.
 
-Runs under MicroPython, and under Python 3.8 in the node agent. It has no clock and no socket.
+This runs under MicroPython, and under Python 3.8 in the node agent. It has no clock and no socket.
 """
 
 import json
@@ -18,26 +18,26 @@ MAX_BYTES = 1400
 TIME, POWER, REPORT, BOOT, STOP, STAY = 1, 2, 3, 4, 5, 6
 
 BEAT_MS = 2000
-"""A caller speaks at least this often."""
+"""An initiator calls at least this often."""
 RETRY_MS = 500
-"""And this often while it has had no answer."""
+"""An initiator calls this often while it has had no answer."""
 WINDOW = 8
-"""An answer to a call older than the last so many is too late to obey."""
+"""An answer to a call older than this many calls is too late to obey."""
 REFUSAL_CAUSES = ("malformed", "version", "stranger", "forged", "replayed")
 
 _NUMBERS = ">8s8sIH"
 _NUMBERS_BYTES = 22
-_SEAL_BYTES = 32
+_SIGNATURE_BYTES = 32
 _LAST_NUMBER = 0x3FFFFFFF
 _NO_TICKET = bytes(8)
 
 
 class Refused(Exception):
-    """A datagram that must have no effect. Its one argument is one of `REFUSAL_CAUSES`."""
+    """A datagram must have no effect. The one argument is one of `REFUSAL_CAUSES`."""
 
 
 def hmac(key: bytes, message: bytes) -> bytes:
-    """HMAC-SHA256 for a key of up to 64 bytes. MicroPython has no module for it."""
+    """Return the HMAC-SHA256 for a key of up to 64 bytes. MicroPython has no module for it."""
     rest = 64 - len(key)
     inner = sha256(bytes([byte ^ 0x36 for byte in key]) + b"\x36" * rest)
     inner.update(message)
@@ -45,12 +45,12 @@ def hmac(key: bytes, message: bytes) -> bytes:
 
 
 def node_key(board_key: bytes, node: str) -> bytes:
-    """A board can work out its nodes' keys, so that none is ever sent to it. A node can work out no other."""
+    """Derive a node's key from its board's, so that none is ever sent to a board. A node can derive no other."""
     return hmac(board_key, b"node key " + node.encode())
 
 
 def fits(value: "Any", shape: "Any") -> bool:
-    """Whether parsed JSON has a shape.
+    """Return whether parsed JSON has a shape.
 
     A type stands for itself, a number for the whole numbers from 0 to it, `[shape]` for a list of any length, and a
     tuple for a list of just those. In a dict, a key that ends in "?" may be absent; keys beyond the shape are allowed.
@@ -72,7 +72,7 @@ def _has(value: "dict[str, Any]", key: str, shape: "Any") -> bool:
 
 
 def parse(text: "str | bytes", shape: "Any") -> "Any":
-    """JSON of that shape, or Refused."""
+    """Return the parsed JSON. Raise `Refused` if it does not have the shape."""
     try:
         value = json.loads(text)
     except (ValueError, RuntimeError):
@@ -83,14 +83,14 @@ def parse(text: "str | bytes", shape: "Any") -> "Any":
 
 
 def pack(key: bytes, kind: int, name: str, numbers: "tuple[bytes, bytes, int, int]", body: "dict[str, Any]") -> bytes:
-    """`numbers` are the caller's boot id, the ticket, the call's number, and the number of the answer to that call."""
+    """Build a signed datagram. `numbers` are the initiator's boot id, the ticket, and the call's and answer's numbers."""
     head = MAGIC + bytes((VERSION, kind, len(name))) + name.encode() + struct.pack(_NUMBERS, *numbers)
     data = head + json.dumps(body, separators=(",", ":")).encode()
     return data + hmac(key, data)
 
 
 def claimed_name(data: bytes) -> str:
-    """Whom a datagram says that it concerns. Every version of the protocol keeps the name in this place."""
+    """Return the unverified name in a datagram. Every version of the protocol keeps it in this place."""
     name = data[5 : 5 + data[4]] if len(data) > 5 else b""
     return name.decode() if name and max(name) < 127 else ""
 
@@ -106,19 +106,19 @@ class Message:
         start = 5 + data[4]
         self._body_start = start + _NUMBERS_BYTES
         self.name = claimed_name(data)
-        if len(data) < self._body_start + _SEAL_BYTES or not self.name:
+        if len(data) < self._body_start + _SIGNATURE_BYTES or not self.name:
             raise Refused("malformed")
         self._data = data
         self.kind = data[3]
         self.boot, self.ticket, self.call, self.answer = struct.unpack_from(_NUMBERS, data, start)
 
     def open(self, key: bytes, shape: "Any") -> "dict[str, Any]":
-        """The body, if the code was sealed with this key."""
-        seal = hmac(key, self._data[:-_SEAL_BYTES])
-        # Sealing both again keeps the time of the comparison from telling how much of a guess was right.
-        if hmac(key, seal) != hmac(key, self._data[-_SEAL_BYTES:]):
+        """Return the body. Raise `Refused` unless it was signed with this key and has the shape."""
+        signature = hmac(key, self._data[:-_SIGNATURE_BYTES])
+        # Signing both again keeps the time of the comparison from telling how much of a guess was right.
+        if hmac(key, signature) != hmac(key, self._data[-_SIGNATURE_BYTES:]):
             raise Refused("forged")
-        body: dict[str, Any] = parse(self._data[self._body_start : -_SEAL_BYTES], shape)
+        body: dict[str, Any] = parse(self._data[self._body_start : -_SIGNATURE_BYTES], shape)
         return body
 
 
@@ -148,20 +148,20 @@ class Initiator:
         self.calls += 1
         return pack(self.key, kind, self.name, (self._boot, self._ticket, self.calls, 0), body)
 
-    def hear(self, code: Message, shape: "Any") -> "dict[str, Any]":
-        """The body of an answer that is newer than any before it, to one of the last calls of this boot."""
-        if code.name != self.name:
+    def hear(self, message: Message, shape: "Any") -> "dict[str, Any]":
+        """Return an answer's body. Raise `Refused` unless it is the newest, and to a recent call of this boot."""
+        if message.name != self.name:
             raise Refused("stranger")
-        body = code.open(self.key, shape)
-        recent = self.calls - WINDOW < code.call <= self.calls
-        if code.boot != self._boot or not recent or (code.call, code.answer) <= self._answered:
+        body = message.open(self.key, shape)
+        recent = self.calls - WINDOW < message.call <= self.calls
+        if message.boot != self._boot or not recent or (message.call, message.answer) <= self._answered:
             raise Refused("replayed")
-        self._answered, self._ticket = (code.call, code.answer), code.ticket
+        self._answered, self._ticket = (message.call, message.answer), message.ticket
         return body
 
 
 class Responder:
-    """The other side. It believes a caller only once that has shown a ticket which was never used before."""
+    """The side that answers. It believes an initiator only once that has shown a ticket that was never used before."""
 
     def __init__(self, name: str, key: bytes) -> None:
         self.name, self.key = name, key
@@ -169,23 +169,24 @@ class Responder:
         self._offer = os.urandom(8)
         self._call = self._answers = 0
 
-    def admit(self, code: Message) -> bool:
-        """Take an opened code. True if it is fresh; False if it is not to be believed, but gets a `greeting`."""
-        if code.ticket == self._offer:
-            if code.boot != self.boot:
+    def admit(self, message: Message) -> bool:
+        """Return whether an opened message is fresh. One that is not must be ignored, and gets a `greeting`."""
+        if message.ticket == self._offer:
+            if message.boot != self.boot:
                 self._past_boots = self._past_boots[-56:] + self.boot
-            self.boot, self._ticket, self._offer = code.boot, self._offer, os.urandom(8)
-        elif code.call <= self._call if code.boot == self.boot else code.boot in self._past_boots:
+            self.boot, self._ticket, self._offer = message.boot, self._offer, os.urandom(8)
+        elif message.call <= self._call if message.boot == self.boot else message.boot in self._past_boots:
             raise Refused("replayed")
-        elif (code.boot, code.ticket) != (self.boot, self._ticket):
+        elif (message.boot, message.ticket) != (self.boot, self._ticket):
             return False
-        self._call, self._answers = code.call, 0
+        self._call, self._answers = message.call, 0
         return True
 
-    def greeting(self, code: Message, kind: int, body: "dict[str, Any]") -> bytes:
-        return pack(self.key, kind, self.name, (code.boot, self._offer, code.call, 0), body)
+    def greeting(self, message: Message, kind: int, body: "dict[str, Any]") -> bytes:
+        """Build the answer that offers a new ticket to an initiator that is not yet believed."""
+        return pack(self.key, kind, self.name, (message.boot, self._offer, message.call, 0), body)
 
     def answer(self, kind: int, body: "dict[str, Any]") -> bytes:
-        """An answer to the last fresh call. There may be several, and each overrides those before it."""
+        """Build an answer to the last fresh call. There may be several, and each overrides those before it."""
         self._answers = min(self._answers + 1, 0xFFFF)
         return pack(self.key, kind, self.name, (self.boot, self._ticket, self._call, self._answers), body)

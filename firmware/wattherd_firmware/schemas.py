@@ -1,4 +1,4 @@
-"""The bodies of the codes and the stored files, in the notation of `protocol.fits`, and the words in them.
+"""The bodies of the messages and the stored files, in the notation of `protocol.fits`, and the words in them.
 
 Power is in tenths of a watt, energy in milliwatt-hours and time in milliseconds, since a board's floats have only
 32 bits.

@@ -11,7 +11,7 @@ CRASH_FILE = "crash.txt"
 
 
 class DamagedFile(Exception):
-    pass
+    """A file cannot be used. The message follows the file's name."""
 
 
 def digest(text: str) -> str:
@@ -41,7 +41,7 @@ def unwrap(data: bytes) -> str:
 
 
 def load(path: str) -> "str | None":
-    """The text, or None if there is no such file."""
+    """Return the file's text, or None if there is no such file."""
     try:
         with open(path, "rb") as file:
             return unwrap(file.read())
@@ -50,7 +50,7 @@ def load(path: str) -> "str | None":
 
 
 def save(path: str, text: str) -> None:
-    """If the power fails meanwhile, the old file stays whole: littlefs renames in one step."""
+    """Store the text. If the power fails meanwhile, the old file stays whole: littlefs renames in one step."""
     with open(path + ".new", "w") as file:
         file.write(_head(text))
         file.write(text)

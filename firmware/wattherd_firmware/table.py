@@ -17,17 +17,17 @@ SAVES_AT_ONCE = 6
 
 
 def read_table(text: str) -> "dict[str, Any]":
-    """Raises Refused unless the table is whole and every reference in it holds."""
+    """Parse a table. Raise `Refused` unless it is whole and every reference in it holds."""
     table: dict[str, Any] = parse(text, schemas.TABLE)
     nodes, tags = table["nodes"], [meter["tag"] for meter in table["meters"]]
     try:
-        sound = all(len(unhexlify(mac)) in (0, 6) and kind < len(table["kinds"]) for _, mac, kind, _ in nodes)
+        valid = all(len(unhexlify(mac)) in (0, 6) and kind < len(table["kinds"]) for _, mac, kind, _ in nodes)
     except ValueError:
-        sound = False
+        valid = False
     for rule in table["rules"]:
-        sound = sound and all(n < len(nodes) for n in rule["nodes"] + rule["less"])
-        sound = sound and all(meter in tags for meter, _ in rule["meters"])
-    if not sound or len(nodes) > schemas.MAX_NODES or len(tags) > schemas.MAX_METERS:
+        valid = valid and all(n < len(nodes) for n in rule["nodes"] + rule["less"])
+        valid = valid and all(meter in tags for meter, _ in rule["meters"])
+    if not valid or len(nodes) > schemas.MAX_NODES or len(tags) > schemas.MAX_METERS:
         raise Refused("malformed")
     return table
 
@@ -37,14 +37,14 @@ def empty_table() -> "dict[str, Any]":
 
 
 class TableStore:
-    def __init__(self, path: str, say: "Callable[[str], None]") -> None:
-        self._path, self._say = path, say
+    def __init__(self, path: str, log: "Callable[[str], None]") -> None:
+        self._path, self._log = path, log
         self.digest = ""
         self._coming = self._text = self._unsaved = ""
-        self._rested = 0
+        self._saves_refilled = 0
 
     def load(self) -> "dict[str, Any]":
-        """The stored table. A damaged one is set aside, and the board then switches nothing until it has a new one."""
+        """Return the stored table. A damaged one is set aside, and nothing is switched until a new one comes."""
         try:
             text = storage.load(self._path)
             if text is not None:
@@ -52,17 +52,17 @@ class TableStore:
                 self.digest = storage.digest(text)
                 return table
         except (storage.DamagedFile, Refused):
-            self._say("the stored table cannot be read, and was set aside")
+            self._log("the stored table cannot be read, and was set aside")
             os.rename(self._path, self._path + ".bad")
         return empty_table()
 
     @property
     def want(self) -> int:
-        """Where the next part should begin."""
+        """Return the offset at which the next part should begin."""
         return len(self._text)
 
     def take(self, digest: str, size: int, offset: int, text: str) -> "dict[str, Any] | None":
-        """Add a part. Returns the table when that completes it."""
+        """Add a part, and return the table if that completes it."""
         if digest != self._coming:
             self._coming, self._text = digest, ""
         if digest == self.digest or offset != self.want:
@@ -78,12 +78,12 @@ class TableStore:
         self.digest, self._unsaved = digest, whole
         return table
 
-    def turn(self, now: int) -> None:
+    def tick(self, now: int) -> None:
         """Store a new table, but no more often than the flash can bear for decades."""
-        if self._unsaved and self._rested - now < SAVE_EVERY_MS * (SAVES_AT_ONCE - 1) + 1:
-            self._rested = max(self._rested, now) + SAVE_EVERY_MS
+        if self._unsaved and self._saves_refilled - now < SAVE_EVERY_MS * (SAVES_AT_ONCE - 1) + 1:
+            self._saves_refilled = max(self._saves_refilled, now) + SAVE_EVERY_MS
             try:
                 storage.save(self._path, self._unsaved)
                 self._unsaved = ""
             except OSError as error:
-                self._say(f"cannot store the table: {error}")
+                self._log(f"cannot store the table: {error}")

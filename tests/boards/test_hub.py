@@ -19,7 +19,7 @@ from wattherd.boards.tables import build_tables
 from wattherd.errors import UserError
 from wattherd.site import parse_site
 from wattherd_firmware import protocol, schemas
-from wattherd_firmware.board import LINES_A_CALL, LOG_WIDTH, ROWS_A_CALL
+from wattherd_firmware.board import LINES_PER_CALL, LOG_WIDTH, ROWS_PER_CALL
 from wattherd_firmware.meters.common import MAX_MWH
 from wattherd_firmware.protocol import Initiator, Message, Refused
 
@@ -134,10 +134,10 @@ def test_the_largest_report_fits_a_datagram():
     body = report(clock=long_ago, up=long_ago // 1000, nodes="r" * 64, meters=meters, refused=[10**8] * 5, want=12000)
     energy = [[65535, MAX_MWH]] * schemas.MAX_METERS
     for more in (
-        {"energy": energy, "kept": [65535, [[long_ago, -(10**9)]] * (ROWS_A_CALL - len(energy))]},
-        {"energy": energy, "log": [[10**8, long_ago, "x" * LOG_WIDTH]] * (LINES_A_CALL - 1)},
-        {"energy": [], "kept": [65535, [[long_ago, -(10**9)]] * ROWS_A_CALL]},
-        {"energy": [], "log": [[10**8, long_ago, "x" * LOG_WIDTH]] * LINES_A_CALL},
+        {"energy": energy, "kept": [65535, [[long_ago, -(10**9)]] * (ROWS_PER_CALL - len(energy))]},
+        {"energy": energy, "log": [[10**8, long_ago, "x" * LOG_WIDTH]] * (LINES_PER_CALL - 1)},
+        {"energy": [], "kept": [65535, [[long_ago, -(10**9)]] * ROWS_PER_CALL]},
+        {"energy": [], "log": [[10**8, long_ago, "x" * LOG_WIDTH]] * LINES_PER_CALL},
     ):
         assert len(Initiator("n" * 63, KEY).call(protocol.REPORT, body | more)) <= protocol.MAX_BYTES
 

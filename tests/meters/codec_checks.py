@@ -103,21 +103,21 @@ def check_each_model_asks_and_decodes_its_literal_frame():
     for model, (request, reply, watts) in FRAMES.items():
         query = PowerQuery(describe(model))
         assert query.rtu_request == unhexlify(request), model
-        assert near(query.rtu_watts(unhexlify(reply)), watts), model
-        assert near(query.rtu_watts(query.rtu_request + b"\0" + unhexlify(reply)), watts), model
+        assert near(query.rtu_value(unhexlify(reply)), watts), model
+        assert near(query.rtu_value(query.rtu_request + b"\0" + unhexlify(reply)), watts), model
 
 
 def check_export_in_a_signed_register_is_negative():
     query = PowerQuery(dict(describe(None), register=0, type="int16"))
-    assert query.rtu_watts(sealed(b"\x01\x04\x02\xff\xdc")) == -36
+    assert query.rtu_value(sealed(b"\x01\x04\x02\xff\xdc")) == -36
 
 
 def check_what_is_not_a_value_has_a_cause():
     eastron, abb = PowerQuery(describe("sdm120")), PowerQuery(describe("abb-b23"))
-    assert cause(eastron.rtu_watts, unhexlify("018402C2C1")) == "refused"
-    assert cause(eastron.rtu_watts, sealed(b"\x01\x84\x0b")) == "busy"
-    assert cause(eastron.rtu_watts, sealed(unhexlify("0104047FC00000"))) == "no-value"
-    assert cause(abb.rtu_watts, sealed(unhexlify("0103047FFFFFFF"))) == "no-value"
+    assert cause(eastron.rtu_value, unhexlify("018402C2C1")) == "refused"
+    assert cause(eastron.rtu_value, sealed(b"\x01\x84\x0b")) == "busy"
+    assert cause(eastron.rtu_value, sealed(unhexlify("0104047FC00000"))) == "no-value"
+    assert cause(abb.rtu_value, sealed(unhexlify("0103047FFFFFFF"))) == "no-value"
     assert eastron.rtu_cause(b"") == eastron.rtu_cause(eastron.rtu_request) == "silent"
     assert eastron.rtu_cause(b"\xff\x00\x7f") == "garbled"
     assert eastron.rtu_cause(unhexlify("010404449A5001F35B")) == "checksum"
@@ -127,8 +127,8 @@ def check_a_late_tcp_reply_is_not_the_next_ones():
     query = PowerQuery(describe("sdm120"))
     late, right = (struct.pack(">HHHBBBf", number, 0, 7, 1, 4, 4, 100.0 * number) for number in (7, 8))
     assert query.tcp_request(8) == unhexlify("0008000000060104000C0002")
-    assert query.tcp_watts(late + right[:-1], 8) is None
-    assert query.tcp_watts(late + right, 8) == 800
+    assert query.tcp_value(late + right[:-1], 8) is None
+    assert query.tcp_value(late + right, 8) == 800
 
 
 def check_a_dead_meter_leaves_the_others_on_its_bus_alone():
@@ -227,7 +227,7 @@ def check_every_mark_for_no_value_is_a_missing_reading():
                 for query in (PowerQuery(config), CounterQuery(config)):
                     assert cause(query.rtu_value, sealed(bytes((1, 4, len(raw))) + sent)) == "no-value", (kind, raw)
     minus_one = sealed(unhexlify("010404FFFFFFFF"))
-    assert PowerQuery(dict(describe(None), register=0, type="int32")).rtu_watts(minus_one) == -1
+    assert PowerQuery(dict(describe(None), register=0, type="int32")).rtu_value(minus_one) == -1
 
 
 def check_counters_keep_every_digit_in_whole_numbers():
@@ -330,11 +330,11 @@ def check_fuzzed_modbus_gives_the_right_watts_or_none():
         query, frame = PowerQuery(describe(model)), unhexlify(reply)
         for _ in range(400):
             data = damaged(frame)
-            read = outcome(query.rtu_watts, data)
+            read = outcome(query.rtu_value, data)
             assert read is None or near(read, watts), data
             assert query.rtu_cause(data) in CAUSES
-            outcome(query.rtu_watts, sealed(damaged(frame[:-2])))
-            outcome(query.tcp_watts, damaged(struct.pack(">HHH", 1, 0, len(frame) - 2) + frame[:-2]), 1)
+            outcome(query.rtu_value, sealed(damaged(frame[:-2])))
+            outcome(query.tcp_value, damaged(struct.pack(">HHH", 1, 0, len(frame) - 2) + frame[:-2]), 1)
 
 
 def check_fuzzed_telegrams_give_the_right_watts_or_none():

@@ -82,7 +82,7 @@ def test_the_site_file_says_whether_a_register_is_signed(type, words, data, watt
     keys = {"driver": "modbus", "port": "/dev/ttyUSB0", "register_address": 0, "type": type, "words": words}
     (meter,) = make_site(meters=[{"name": "mains", "measures": "building", **keys}], limits=[{"watts": 1}]).meters
     reply = sealed(struct.pack("BBB", 1, 4, len(data) // 2) + bytes.fromhex(data))
-    assert PowerQuery(wire_config(meter)).rtu_watts(reply) == watts
+    assert PowerQuery(wire_config(meter)).rtu_value(reply) == watts
 
 
 @pytest.mark.parametrize(

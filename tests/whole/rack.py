@@ -36,7 +36,7 @@ class Rack:
     def turn(self, watts, seconds):
         self._joules, self._seconds = self._joules + watts * seconds, self._seconds + seconds
         for _ in range(2 if self.board else 0):
-            self.board.turn()
+            self.board.tick()
 
     def now(self):
         return round((self.world.now - self._booted) * 1000)
@@ -76,7 +76,7 @@ class Rack:
         reply, self._reply = self._reply, None
         return reply
 
-    def look(self, *_):
+    def poll_link(self, *_):
         pass
 
-    led = release_meters = look
+    led = release_meters = poll_link

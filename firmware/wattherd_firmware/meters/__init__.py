@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def open_readers(
     configs: "list[Config]", wiring: "Wiring", period_ms: int, counters: "Counters | None" = None
 ) -> "list[Reader]":
-    """A reader for each wire. Meters with the same `port` or `address` share one."""
+    """Return a reader for each wire. Meters with the same `port` or `address` share one."""
     wires: dict[str, list[Config]] = {}
     for config in configs:
         wires.setdefault(str(config.get("address") or config["port"]), []).append(config)

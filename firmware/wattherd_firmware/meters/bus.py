@@ -14,7 +14,7 @@ REST_MS = 250
 
 
 def gap_ms(baud: int) -> int:
-    """The silence between two frames: 3.5 characters, and a margin for slow meters."""
+    """Return the silence between two frames: 3.5 characters, and a margin for slow meters."""
     return 38500 // baud + 10
 
 

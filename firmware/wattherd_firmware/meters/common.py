@@ -11,14 +11,14 @@ if TYPE_CHECKING:
 
     class Port(Protocol):
         def read(self) -> bytes | None:
-            """What has arrived, at once."""
+            """Return what has arrived, without waiting."""
 
         def write(self, data: bytes) -> object:
             """Send, with an RS-485 driver enabled for just as long."""
 
     class Wiring(Protocol):
         def port(self, config: Config) -> Port:
-            """A TCP stream to `address`, or else the socket `port` set to `baud`, `bits`, `parity` and `stop_bits`."""
+            """Open a TCP stream to `address`, or else the serial socket `port` with the meter's line settings."""
 
         def watch(self, config: Config, pulse: Callable[[int], None]) -> object:
             """Call `pulse(now_ms)` at each falling edge of the socket `port`. It does not allocate."""
@@ -50,16 +50,16 @@ CAUSES = {
     "port": "the port or the connection failed; check the cable and the address",
 }
 
-# The causes that are no fault: the first reading is yet to come.
+# The causes that are no error: the first reading is yet to come.
 PENDING = ("waiting", "counting")
 
 
 class MissingReading(Exception):
-    """No reading. The one argument is a key of `CAUSES`."""
+    """A meter gave no reading. The one argument is a key of `CAUSES`."""
 
 
 def since(now: int, then: int) -> int:
-    """Milliseconds between two times, across a wrap of the ticks."""
+    """Return the milliseconds between two times, across a wrap of the ticks."""
     return (now - then) & TICKS
 
 
@@ -73,7 +73,7 @@ _CRC_TABLE = tuple(_crc_of_byte(byte) for byte in range(256))
 
 
 def crc16(data: bytes, crc: int) -> int:
-    """The CRC of Modbus (which starts from 0xFFFF) and of P1 (from 0)."""
+    """Return the CRC of Modbus (which starts from 0xFFFF) or of P1 (from 0)."""
     table = _CRC_TABLE
     for byte in data:
         crc = (crc >> 8) ^ table[(crc ^ byte) & 0xFF]
@@ -81,7 +81,7 @@ def crc16(data: bytes, crc: int) -> int:
 
 
 def plausible(watts: float) -> float:
-    """The watts, unless they are NaN or beyond any building."""
+    """Return the watts. Raise `MissingReading` if they are NaN or beyond any building."""
     if not -MAX_WATTS <= watts <= MAX_WATTS:
         raise MissingReading("no-value")
     return watts
@@ -96,7 +96,7 @@ def milliwatt_hours(count: int, divisor: int, ratio: "list[int]") -> int:
 
 
 def report_reading(report: "Report", name: str, measure: "Callable[[int], float | None]", now: int) -> bool:
-    """Report a meter's watts or why they are missing. False if it has neither."""
+    """Report a meter's watts or why they are missing, and return False if it has neither."""
     try:
         watts = measure(now)
     except MissingReading as missing:

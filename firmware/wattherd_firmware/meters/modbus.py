@@ -21,11 +21,11 @@ TYPES = {
 }
 MAX_FRAME_BYTES = 300
 MAX_SKIPPED_READS = 255
-_FAULT = 0x80
+_EXCEPTION_FLAG = 0x80
 
 
 class RegisterQuery:
-    """The request for one value of a meter, and the finding of its reply."""
+    """Builds the request for one value of a meter, and finds the value in the reply."""
 
     def __init__(self, config: "Config", register: int, kind: str) -> None:
         self._format, self._width, self._no_values = TYPES[kind]
@@ -39,14 +39,14 @@ class RegisterQuery:
         self.rtu_request = self._body + struct.pack("<H", crc16(self._body, 0xFFFF))
 
     def rtu_value(self, received: bytes) -> "float | None":
-        """The value, or None while no whole reply is in. An echo of the request and stray bytes are passed over."""
+        """Return the value, or None while no whole reply is in. An echo and stray bytes are passed over."""
         for frame in self._frames(received):
             if crc16(frame, 0xFFFF) == 0:
                 return self._value(frame[:-2])
         return None
 
     def rtu_cause(self, received: bytes) -> str:
-        """Why there is no reply in all that came before the time ran out."""
+        """Return why there is no reply in all that came before the time ran out."""
         if received.startswith(self.rtu_request):
             received = received[len(self.rtu_request) :]
         if not received:
@@ -57,7 +57,7 @@ class RegisterQuery:
         return struct.pack(">HHH", transaction, 0, len(self._body)) + self._body
 
     def tcp_value(self, received: bytes, transaction: int) -> "float | None":
-        """The value, or None while no whole reply is in. Late replies to other transactions are passed over."""
+        """Return the value, or None while no whole reply is in. Replies to other transactions are passed over."""
         while len(received) >= 6:
             number, protocol, length = struct.unpack(">HHH", received[:6])
             if protocol or not 3 <= length <= 254:
@@ -70,17 +70,17 @@ class RegisterQuery:
         return None
 
     def _frames(self, received: bytes) -> "list[bytes]":
-        """Each stretch that begins like our reply, and is as long."""
+        """Return each stretch of bytes that begins like the expected reply, and is as long."""
         frames = []
         for at in range(len(received) - 4):
-            if received[at] == self._id and received[at + 1] & ~_FAULT == self._function:
-                length = 5 if received[at + 1] & _FAULT else 5 + self._size
+            if received[at] == self._id and received[at + 1] & ~_EXCEPTION_FLAG == self._function:
+                length = 5 if received[at + 1] & _EXCEPTION_FLAG else 5 + self._size
                 if at + length <= len(received) and (length == 5 or received[at + 2] == self._size):
                     frames.append(received[at : at + length])
         return frames
 
     def _value(self, reply: bytes) -> float:
-        if reply[1] == self._function | _FAULT:
+        if reply[1] == self._function | _EXCEPTION_FLAG:
             raise MissingReading("refused" if reply[2] <= 3 else "busy")
         if reply[:3] != bytes((self._id, self._function, self._size)) or len(reply) != 3 + self._size:
             raise MissingReading("garbled")
@@ -99,8 +99,6 @@ class RegisterQuery:
 
 class PowerQuery(RegisterQuery):
     """Asks for a meter's watts. `config` is as `models.describe` gives it."""
-
-    rtu_watts, tcp_watts = RegisterQuery.rtu_value, RegisterQuery.tcp_value
 
     def __init__(self, config: "Config") -> None:
         super().__init__(config, config["register"], config["type"])

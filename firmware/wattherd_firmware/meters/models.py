@@ -1,4 +1,4 @@
-"""Modbus meter models. A new one is one more entry.
+"""Modbus meter models. A new one is an entry here, and a literal frame in tests/meters/codec_checks.py.
 
 `register` holds the total active power, and `phases` each phase's; addresses are zero-based, as sent on the wire.
 `words` says which half of a 32-bit value comes first, and `factor` turns the value into watts.
@@ -92,7 +92,7 @@ MODELS: "dict[str, Config]" = {
 
 
 def describe(model: "str | None", phase: "int | None" = None) -> "Config":
-    """All that `modbus.PowerQuery` and a serial port need to read a model, or one phase of it."""
+    """Return all that `modbus.PowerQuery` and a serial port need to read a model, or one phase of it."""
     config = dict(DEFAULTS)
     config.update(MODELS[model] if model else {})
     config.pop("title", None)

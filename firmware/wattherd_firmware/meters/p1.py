@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from wattherd_firmware.meters.common import Config, Counters, Port, Report
 
 MAX_TELEGRAM_BYTES = 8192
-# The shortest silence that is a fault, and the one that is while the meter's interval is not known.
+# The shortest silence that is an error, and the limit while the meter's interval is not known.
 MIN_SILENCE_MS, FIRST_SILENCE_MS = 25_000, 75_000
 # The OBIS codes of the power drawn, fed back, and their signed sum: in total, and for each phase.
 _CODES = (
@@ -36,7 +36,7 @@ def line_settings(version: int) -> "Config":
 
 
 def telegram_watts(telegram: bytes, phase: int = 0) -> float:
-    """Net watts of one telegram, from its "/" to the end of its "!" line. The meter's own clock is not looked at."""
+    """Return the net watts of a telegram, which runs from its "/" to its "!" line. The meter's clock is ignored."""
     end = telegram.rfind(b"!")
     if end < 0:
         raise MissingReading("bad-telegram")
@@ -119,7 +119,7 @@ class TelegramSplitter:
 
 
 class TelegramAverage:
-    """What the telegrams since the last reading say of one meter."""
+    """Averages one meter's watts over the telegrams since the last reading."""
 
     def __init__(self, config: "Config") -> None:
         self.name: str = config["name"]
@@ -133,7 +133,7 @@ class TelegramAverage:
         self._sum, self._count, self._cause = 0.0, 0, ""
 
     def hear(self, telegrams: "list[bytes]", now: int) -> None:
-        """Bytes came, and completed these telegrams."""
+        """Note that bytes came, and take the telegrams that they completed."""
         self._noise = not telegrams
         for telegram in telegrams:
             self._silence.heard(now)
@@ -146,7 +146,7 @@ class TelegramAverage:
                 self._cause = missing.args[0]
 
     def watts(self, now: int) -> "float | None":
-        """The mean of the good telegrams, or None while the next is not overdue."""
+        """Return the mean of the good telegrams, or None while the next is not overdue."""
         total, count, cause = self._sum, self._count, self._cause
         self._sum, self._count, self._cause = 0.0, 0, ""
         if count:

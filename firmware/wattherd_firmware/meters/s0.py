@@ -17,8 +17,8 @@ _MS_PER_HOUR = 3600000
 class CounterRate:
     """Measures from one rise of a count to a later one, so that a coarse count still gives exact watts."""
 
-    def __init__(self, stale_ms: "int | None", least_ms: int) -> None:
-        self._silence = SilenceDetector(stale_ms, least_ms, STALE_MS)
+    def __init__(self, stale_ms: "int | None", min_ms: int) -> None:
+        self._silence = SilenceDetector(stale_ms, min_ms, STALE_MS)
         self._rose: int | None = None
         self._watts: float | None = None
 
@@ -27,7 +27,7 @@ class CounterRate:
         self._silence.restart()
 
     def rise(self, when: int, watt_hours: float, stamped_ms: int = 0) -> None:
-        """The count rose by `watt_hours`, last at `when`. A rise that ends an outage only marks a new start.
+        """Note that the count rose by `watt_hours`, last at `when`. A rise that ends an outage only marks a new start.
 
         `stamped_ms` is the time since the rise before by the source's own clock, where it tells it.
         """
@@ -40,7 +40,7 @@ class CounterRate:
         self._rose = when
 
     def watts(self, now: int) -> float:
-        """The mean between the last two rises. A count that stands still gives no reading."""
+        """Return the mean power between the last two rises. A count that stands still gives no reading."""
         if self._silence.overdue(now):
             raise MissingReading("no-pulse")
         if self._watts is None:
@@ -77,5 +77,5 @@ class S0Reader:
             if since(now, last) > TICKS // 2:  # it came after the caller looked at the clock
                 now = last
         # Once the next pulse is overdue, the load is at most what would have brought it by now.
-        most_watts = self._each * _MS_PER_HOUR / max(since(now, last), 1)
-        return plausible(min(self._rate.watts(now), most_watts)) * self._scale
+        max_watts = self._each * _MS_PER_HOUR / max(since(now, last), 1)
+        return plausible(min(self._rate.watts(now), max_watts)) * self._scale

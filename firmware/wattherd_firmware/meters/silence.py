@@ -16,11 +16,11 @@ class SilenceDetector:
 
     The usual interval is the longest of the last two spans. Once there are enough to choose from it is the second
     longest, so that one outage does not count, and a source that speaks in bursts is judged by its pauses.
-    The limit is `first_ms` until the interval is known, and never under `least_ms`. A site's `stated_ms` overrides all.
+    The limit is `first_ms` until the interval is known, and never under `min_ms`. A site's `stated_ms` overrides all.
     """
 
-    def __init__(self, stated_ms: "int | None", least_ms: int, first_ms: int) -> None:
-        self._stated, self._least, self._first = stated_ms, least_ms, first_ms
+    def __init__(self, stated_ms: "int | None", min_ms: int, first_ms: int) -> None:
+        self._stated, self._min, self._first = stated_ms, min_ms, first_ms
         self.restart()
 
     def restart(self) -> None:
@@ -63,4 +63,4 @@ class SilenceDetector:
         if self._longest_before or self._intervals >= SPAN_INTERVALS:
             longest.pop()
         if self._longest_before or (self._intervals >= 2 and self._span_ms >= LEARNING_MS):
-            self.limit_ms = max(self._least, longest[-1] * 5 // 2)
+            self.limit_ms = max(self._min, longest[-1] * 5 // 2)

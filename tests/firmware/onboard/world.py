@@ -110,14 +110,14 @@ class Host:
         self.since, self.readings = since, array("i", (-1 for _ in range(seconds)))
 
     def hear(self, data):
-        code = Message(data)
-        self.kinds.add(code.kind)
-        report = code.open(KEY, schemas.REPORT)
+        message = Message(data)
+        self.kinds.add(message.kind)
+        report = message.open(KEY, schemas.REPORT)
         power = {"time": 1_800_000_000, "table": storage.digest(self.text)}
         if report["table"] != power["table"]:
             power["part"] = (len(self.text), report["want"], self.text[report["want"] :][:500])
-        if not self.link.admit(code):
-            return self.link.greeting(code, protocol.POWER, power)
+        if not self.link.admit(message):
+            return self.link.greeting(message, protocol.POWER, power)
         self.report, power["orders"] = report, self.orders
         if "kept" in report:
             power["kept"] = (report["kept"][0], report["kept"][1][-1][0])
@@ -157,10 +157,10 @@ class Node:
         if data == self.packet and not (self.caller or self.boots or self.deaf):
             self.boots = now + 5000
         elif data[:2] == b"WH" and self.caller:
-            code = Message(data)
-            self.caller.hear(code, {})
-            self.failed = self.stubborn and code.kind == protocol.STOP
-            if code.kind == protocol.STOP and not (self.ends or self.stubborn):
+            message = Message(data)
+            self.caller.hear(message, {})
+            self.failed = self.stubborn and message.kind == protocol.STOP
+            if message.kind == protocol.STOP and not (self.ends or self.stubborn):
                 self.ends = now + 2000
 
 
@@ -245,7 +245,7 @@ class World:
             self.now += step
             for node in self.nodes:
                 node.turn(self)
-            self.board.turn()
+            self.board.tick()
         return self
 
     def order(self, orders, seconds):
@@ -254,7 +254,7 @@ class World:
         self.host.orders = ""
 
     def states(self):
-        return self.board.herd.states()
+        return self.board.node_set.states()
 
     def on(self):
         return sum(1 for node in self.nodes if node.caller)

@@ -129,9 +129,9 @@ def test_a_meter_that_speaks_once_a_minute_is_sound_until_it_falls_silent():
     Pin.levels[world.meter.enable] = 0
     for _ in range(4):
         world.meter.reply = b"/X\r\n1-0:1.7.0(1*kW)\r\n1-0:1.8.0(123456.789*kWh)\r\n!\r\n"
-        assert not world.run(60).board.gauges.faulty
+        assert not world.run(60).board.meters.has_error
     assert (world.host.report["meters"][0][3:], world.host.report["energy"]) == (["", 0], [[7, 123_456_789_000]])
-    assert world.run(95).board.gauges.faulty
+    assert world.run(95).board.meters.has_error
 
 
 def test_a_full_backlog_keeps_the_energy_of_the_whole_outage():

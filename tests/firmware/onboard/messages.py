@@ -21,12 +21,12 @@ def test_hmac_gives_the_vectors_of_rfc_4231():
 
 def meet(caller, answerer):
     """Returns the first call that was believed."""
-    code = Message(caller.call(protocol.TIME, {}))
-    assert not answerer.admit(code)
-    caller.hear(Message(answerer.greeting(code, protocol.POWER, {})), {})
-    code = Message(caller.call(protocol.REPORT, {}))
-    assert answerer.admit(code)
-    return code
+    message = Message(caller.call(protocol.TIME, {}))
+    assert not answerer.admit(message)
+    caller.hear(Message(answerer.greeting(message, protocol.POWER, {})), {})
+    message = Message(caller.call(protocol.REPORT, {}))
+    assert answerer.admit(message)
+    return message
 
 
 def test_a_call_is_believed_once_whoever_reboots():
