@@ -1,4 +1,4 @@
-"""A person's say over one node."""
+"""The commands `wattherd node …`, which hold, measure and set up nodes."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -39,13 +39,13 @@ def _hold_command(state: Literal["on", "off"], help_text: str) -> None:
             raise UserError("--hours must be above 0 and at most 8,784 (a year)")
         client, names = Client(), _names(name)
         override = hold(client, name, state, hours * 60)
-        report = client.get("/api/status")
-        if wait and not why_not_switching(report):
-            alarms = "".join(f"\n  {one_line(alarm['text'])}" for alarm in report["alarms"])
+        status = client.get("/api/status")
+        if wait and not why_not_switching(status):
+            alarms = "".join(f"\n  {one_line(alarm['text'])}" for alarm in status["alarms"])
             click.echo(f"Waiting for {some(names)} to be {GOALS[state]}.{alarms}", err=True)
-            report = await_state(client, names, GOALS[state], WAIT_SECONDS)
+            status = await_state(client, names, GOALS[state], WAIT_SECONDS)
         said = f"Holding {some(names)} {state} for {duration(hours * 3600)}; wattherd node auto ends that."
-        _show(report, names, said, {"hold": state, "end": override["end"]}, as_json)
+        _show(status, names, said, {"hold": state, "end": override["end"]}, as_json)
 
 
 _hold_command("on", "Wake a node first and keep it on. It is still throttled to hold the limits.")
@@ -63,8 +63,8 @@ def auto(name: str, as_json: bool) -> None:
     _show(client.get("/api/status"), names, said, {"hold": None, "end": None}, as_json)
 
 
-def _show(report: dict[str, Any], names: tuple[str, ...], said: str, result: dict[str, Any], as_json: bool) -> None:
-    nodes = nodes_in(report, names)
+def _show(status: dict[str, Any], names: tuple[str, ...], said: str, result: dict[str, Any], as_json: bool) -> None:
+    nodes = nodes_in(status, names)
     if as_json:
         print_json({**result, "nodes": nodes})
         return
@@ -72,7 +72,7 @@ def _show(report: dict[str, Any], names: tuple[str, ...], said: str, result: dic
     for each in nodes:
         state = {"up": "starting", "down": "stopping"}.get(each["heading"], each["state"])
         click.echo(f"  {each['name']} is {state}" + (f": {each['reason']}" if each["reason"] else ""))
-    if cause := why_not_switching(report):
+    if cause := why_not_switching(status):
         click.echo(f"Nothing is switched while {cause}.")
 
 
@@ -96,7 +96,7 @@ def calibrate(name: str, site_path: Path, seconds: float, load: str, write: bool
         raise UserError(f"calibrate one node at a time; the figures of {subject.name} serve for all that are like it")
     found = calibration.Calibration(Client(), subject, site, seconds, lambda text: click.echo(text, err=True)).run(load)
     if not as_json:
-        _offer(subject, found)
+        _print_figures(subject, found)
         alike = count(len(subject.group.names), "node")
         write = write or (sys.stdin.isatty() and click.confirm(f"Write these into {site_path}, for {alike}?"))
     if write:
@@ -107,7 +107,7 @@ def calibrate(name: str, site_path: Path, seconds: float, load: str, write: bool
         click.echo(f"Wrote them into {site_path}." if write else f"Copy them into [[nodes]] in {site_path}.")
 
 
-def _offer(subject: Node, found: NodeFigures) -> None:
+def _print_figures(subject: Node, found: NodeFigures) -> None:
     click.echo(f"\n# {subject.name}, measured to within {power(max(found.doubt_watts, 0.1))}")
     for key, value in found.keys.items():
         click.echo(f"{f'{key} = {value:g}':<24}# now {getattr(subject.group, key):g}")
@@ -117,7 +117,7 @@ def _offer(subject: Node, found: NodeFigures) -> None:
 
 
 def _table_of(name: str, text: str, path: Path) -> int:
-    """The file may have been edited during the measurement."""
+    """Return the index of the node's table in the site file, which may have been edited during the measurement."""
     site = parse_site(text, path)
     return site.groups.index(_nodes(name, site)[0].group)
 

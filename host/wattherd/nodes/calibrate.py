@@ -1,4 +1,4 @@
-"""Taking a node through off, idle and full while the meter is read.
+"""Measures a node's watts and times, by taking it through off, idle and full while the meter is read.
 
 It works by holds and an ordinary job, so the limits stay in force throughout.
 """
@@ -12,12 +12,13 @@ from typing import Any, Literal, NamedTuple
 
 from wattherd.client.http import Client
 from wattherd.common.formatting import duration, power, some
+from wattherd.control.messages import MeterTiming
 from wattherd.errors import UserError
-from wattherd.nodes.holds import StatusReply, hold, nodes_in, poll_status, why, why_not_switching
+from wattherd.nodes.holds import StatusReply, explain_state, hold, nodes_in, poll_status, why_not_switching
 from wattherd.site import Node, Site
 
-MOST_DOUBT = 0.15
-"""As a share of the step from off to full."""
+MAX_UNCERTAINTY = 0.15
+"""The largest uncertainty that is accepted, as a share of the step from off to full."""
 
 
 class PowerSample(NamedTuple):
@@ -30,12 +31,20 @@ class MeterView(NamedTuple):
 
     meters: tuple[str, ...]
     others: tuple[str, ...]
-    """The other nodes that they see."""
+    """The other nodes that those meters see."""
     only_nodes: bool
 
 
+class MeasuringPace(NamedTuple):
+    """How long each state of the node is waited for and measured."""
+
+    settle_seconds: float
+    measure_seconds: float
+    lateness_seconds: float
+
+
 class Measurements(NamedTuple):
-    """Watts with the other nodes' taken off."""
+    """The readings in each state of the node, with the other nodes' watts taken off."""
 
     off: Sequence[PowerSample]
     idle: Sequence[PowerSample]
@@ -46,6 +55,8 @@ class Measurements(NamedTuple):
     stop_ordered: float
     standby: float | None
     """The node's draw while off, where the meters can tell."""
+    lateness_seconds: float = 0.0
+    """How long the meters are known to take to show half of a step."""
 
 
 class NodeFigures(NamedTuple):
@@ -58,12 +69,12 @@ class NodeFigures(NamedTuple):
 
     @property
     def keys(self) -> dict[str, float]:
-        """For the site file."""
+        """Return the figures that go into the site file."""
         return {key: value for key, value in self._asdict().items() if value is not None and key != "doubt_watts"}
 
 
 def meter_view(node: Node, site: Site) -> MeterView:
-    """The view that holds the least beside this node."""
+    """Return the meters that see this node and the least beside it."""
     everyone = tuple(site.nodes)
     views: dict[tuple[bool, tuple[str, ...]], list[str]] = {}
     for meter in site.meters:
@@ -78,43 +89,61 @@ def meter_view(node: Node, site: Site) -> MeterView:
     return MeterView(tuple(views[shared, others]), others, not shared)
 
 
-def compute_figures(trace: Measurements, node: Node) -> NodeFigures:
-    """The two spells of being off give the drift of all else that the meters see, which is taken out."""
-    (first, before), (last, after) = _middle(trace.off), _middle(trace.off_again)
+def measuring_pace(status: StatusReply, view: MeterView, seconds: float) -> MeasuringPace:
+    """Return the times that suit the slowest of the view's meters, by what the host has found of their timing.
+
+    A step shows in full only after the meter's delay, its averaging and one refresh.
+    """
+    findings = [each for each in status.get("meter_findings", ()) if each["name"] in view.meters]
+    timings = [MeterTiming(**each["timing"]) for each in findings] or [MeterTiming()]
+    # An assumed delay is waited for, but never taken off a measured time.
+    known = [MeterTiming(**each["timing"]) for each in findings if each["source"] != "assumed"]
+    return MeasuringPace(
+        seconds / 2 + max(each.delay_seconds + each.average_seconds + each.refresh_seconds for each in timings),
+        max(seconds, MIN_READINGS * max(each.refresh_seconds for each in timings)),
+        min(each.delay_seconds + each.average_seconds / 2 for each in known) if len(known) == len(view.meters) else 0,
+    )
+
+
+def compute_figures(measured: Measurements, node: Node) -> NodeFigures:
+    """Work out the node's figures. The two spells of being off give the other load's drift, which is taken out."""
+    (first, before), (last, after) = _median(measured.off), _median(measured.off_again)
 
     def step(reading: PowerSample) -> float:
         return reading.watts - before - (after - before) * (reading.time - first) / (last - first)
 
-    idle, full = step(_middle(trace.idle)), step(_middle(trace.full))
-    doubt = max(abs(after - before) / 2, *map(_doubt, (trace.off, trace.idle, trace.full, trace.off_again)))
-    if idle <= doubt or full < idle - doubt or doubt > MOST_DOUBT * full:
+    idle, full = step(_median(measured.idle)), step(_median(measured.full))
+    uncertainty = max(
+        abs(after - before) / 2, *map(_uncertainty, (measured.off, measured.idle, measured.full, measured.off_again))
+    )
+    if idle <= uncertainty or full < idle - uncertainty or uncertainty > MAX_UNCERTAINTY * full:
         seen = f"rose by {power(idle)} when {node.name} was idle and by {power(full)} when it was busy"
         cure = "check that it is the node's meter, and try when the building is quiet"
-        raise UserError(f"the meter {seen}, give or take {power(doubt)}, which is too unsure to use; {cure}")
-    drawing = [reading.time for reading in trace.stopping if step(reading) > idle / 2]
-    dark = next((r.time for r in (*trace.stopping, *trace.off_again) if r.time > max(drawing, default=0)), last)
-    base = node.group.off_watts if trace.standby is None else max(0.0, trace.standby)
+        raise UserError(f"the meter {seen}, give or take {power(uncertainty)}, which is too unsure to use; {cure}")
+    drawing = [reading.time for reading in measured.stopping if step(reading) > idle / 2]
+    dark = next((r.time for r in (*measured.stopping, *measured.off_again) if r.time > max(drawing, default=0)), last)
+    base = node.group.off_watts if measured.standby is None else max(0.0, measured.standby)
     return NodeFigures(
-        None if trace.standby is None else round(base, 1),
+        None if measured.standby is None else round(base, 1),
         round(base + idle, 1),
         round(base + max(idle, full), 1),
-        math.ceil(trace.boot_seconds),
-        max(1, math.ceil(dark - trace.stop_ordered)),
-        round(doubt, 1),
+        math.ceil(measured.boot_seconds),
+        max(1, math.ceil(dark - measured.lateness_seconds - measured.stop_ordered)),
+        round(uncertainty, 1),
     )
 
 
-def _middle(readings: Sequence[PowerSample]) -> PowerSample:
+def _median(readings: Sequence[PowerSample]) -> PowerSample:
     return PowerSample(statistics.median(r.time for r in readings), statistics.median(r.watts for r in readings))
 
 
-def _doubt(readings: Sequence[PowerSample]) -> float:
-    """About two standard errors of the median, by a measure that one kettle does not sway."""
-    middle = _middle(readings).watts
+def _uncertainty(readings: Sequence[PowerSample]) -> float:
+    """Return about two standard errors of the median, by a measure that one kettle does not sway."""
+    middle = _median(readings).watts
     return 3.7 * statistics.median(abs(r.watts - middle) for r in readings) / math.sqrt(len(readings))
 
 
-LEAST_READINGS = 3
+MIN_READINGS = 3
 WAIT_SECONDS = 600.0
 REMIND_SECONDS = 20.0
 LOAD = "sha256sum /dev/zero"
@@ -126,13 +155,15 @@ def _is_full(node: dict[str, Any]) -> bool:
 
 class Calibration:
     def __init__(self, client: Client, node: Node, site: Site, seconds: float, say: Callable[[str], None]) -> None:
-        self._client, self._node, self._site, self._seconds, self._say = client, node, site, seconds, say
+        self._client, self._node, self._site, self._say = client, node, site, say
         self._view = meter_view(node, site)
-        self._patience = WAIT_SECONDS + 3 * max(node.group.boot_seconds, node.group.stop_seconds)
+        self._timeout = WAIT_SECONDS + 3 * max(node.group.boot_seconds, node.group.stop_seconds)
         self._standby: list[float | None] = []
+        self._pace = measuring_pace(client.get("/api/status"), self._view, seconds)
+        self._step_seconds = self._pace.settle_seconds + self._pace.measure_seconds
 
     def run(self, load: str = LOAD) -> NodeFigures:
-        with self._in_hand():
+        with self._restoring_hold():
             self._stop()
             off = self._measure("off", lambda node: node["state"] == "stopped")
             boot_seconds = self._boot()
@@ -143,22 +174,22 @@ class Calibration:
             off_again = self._measure("off again", lambda node: node["state"] == "stopped", stopping)
         known = [watts for watts in self._standby if watts is not None]
         standby = statistics.median(known) if known else None
-        return compute_figures(
-            Measurements(off, idle, full, stopping, off_again, boot_seconds, stop_ordered, standby), self._node
-        )
+        spells = (off, idle, full, stopping, off_again)
+        measured = Measurements(*spells, boot_seconds, stop_ordered, standby, self._pace.lateness_seconds)
+        return compute_figures(measured, self._node)
 
     @contextlib.contextmanager
-    def _in_hand(self) -> Iterator[None]:
-        """Afterwards the node is held as it was before."""
-        name, report = self._node.name, self._client.get("/api/status")
+    def _restoring_hold(self) -> Iterator[None]:
+        """Check that the node can be calibrated, and afterwards hold it as it was held before."""
+        name, status = self._node.name, self._client.get("/api/status")
         if self._node.group.always_on:
             raise UserError(f"{name} is always_on, and calibration must switch it off; take that out for the while")
-        if cause := why_not_switching(report):
+        if cause := why_not_switching(status):
             raise UserError(f"{name} cannot be switched, since {cause}; end that first")
-        if self._own(report)["busy"]:
+        if self._node_status(status)["busy"]:
             raise UserError(f"{name} is running jobs; calibrate it when no work waits for it")
-        now = report["time"]
-        held = [o for o in report["overrides"] if o["kind"] == "hold" and name in o["nodes"] and o["start"] <= now]
+        now = status["time"]
+        held = [o for o in status["overrides"] if o["kind"] == "hold" and name in o["nodes"] and o["start"] <= now]
         try:
             yield
         finally:
@@ -168,38 +199,40 @@ class Calibration:
 
     def _hold(self, state: Literal["on", "off"]) -> None:
         self._say(f"Switching {self._node.name} {state}")
-        hold(self._client, self._node.name, state, (2 * self._patience + 6 * self._seconds) / 60)
+        hold(self._client, self._node.name, state, (2 * self._timeout + 4 * self._step_seconds) / 60)
 
     def _watch(self, goal: str) -> Iterator[StatusReply]:
-        """Reports for as long as a step may take. Now and then it says what keeps it."""
+        """Yield the status for as long as a step may take, and say now and then what holds the node up."""
         name, began, said = self._node.name, time.monotonic(), 0
-        for report in poll_status(self._client, self._patience):
-            yield report
+        for status in poll_status(self._client, self._timeout):
+            yield status
             if (waited := time.monotonic() - began) > (said + 1) * REMIND_SECONDS:
                 said += 1
-                self._say(f"  {name} is not {goal} after {duration(round(waited))} ({why(report, self._own(report))})")
-        raise UserError(f"{name} is not {goal} after {duration(self._patience)}; see wattherd status")
+                cause = explain_state(status, self._node_status(status))
+                self._say(f"  {name} is not {goal} after {duration(round(waited))} ({cause})")
+        raise UserError(f"{name} is not {goal} after {duration(self._timeout)}; see wattherd status")
 
     def _boot(self) -> float:
-        """From the wake, which waits for room under the limit, until it can take work."""
+        """Wake the node, and return the seconds until it can take work. The wait for room is not counted."""
         woken = self._client.get("/api/status")["time"]
         self._hold("on")
-        for report in self._watch("running"):
-            if (state := self._own(report)["state"]) == "running":
+        for status in self._watch("running"):
+            if (state := self._node_status(status)["state"]) == "running":
                 break
             if state == "stopped":
-                woken = report["time"]
-        return float(report["time"] - woken)
+                woken = status["time"]
+        return float(status["time"] - woken)
 
     def _stop(self) -> tuple[float, list[PowerSample]]:
+        """Stop the node, and return the time of the order and the readings since then."""
         ordered, readings = self._client.get("/api/status")["time"], list[PowerSample]()
         self._hold("off")
-        for report in self._watch("stopped"):
-            if (state := self._own(report)["state"]) == "stopped":
+        for status in self._watch("stopped"):
+            if (state := self._node_status(status)["state"]) == "stopped":
                 break
             if state == "running":
-                ordered = report["time"]
-            self._read(report, readings, ordered)
+                ordered = status["time"]
+            self._read(status, readings, ordered)
         return ordered, readings
 
     @contextlib.contextmanager
@@ -211,14 +244,14 @@ class Calibration:
             "command": ["sh", "-c", script, "load", str(cores), load],
             "cores": cores,
             "nodes": name,
-            "time_limit": self._patience + 3 * self._seconds,
+            "time_limit": self._timeout + 2 * self._step_seconds,
         }
         job = self._client.post("/api/jobs", request)["id"]
         self._say(f"Loading {name} with job {job}")
         try:
-            for report in self._watch("at full load"):
+            for status in self._watch("at full load"):
                 self._check_load(job)
-                if _is_full(self._own(report)):
+                if _is_full(self._node_status(status)):
                     break
             yield
         except UserError:
@@ -237,54 +270,54 @@ class Calibration:
     def _measure(
         self, what: str, steady: Callable[[dict[str, Any]], bool], settling: list[PowerSample] | None = None
     ) -> list[PowerSample]:
-        """Readings over `seconds`, after half as long for the node and the meter to settle."""
+        """Wait for the node and the meters to settle, and then return the readings of one state."""
         name, readings, began = self._node.name, list[PowerSample](), None
-        self._say(f"Measuring {name} {what}, for {duration(1.5 * self._seconds)}")
-        sampling = 5 * LEAST_READINGS * self._site.settings.sample_seconds
-        for report in poll_status(self._client, 60 + 3 * self._seconds + sampling):
-            own = self._own(report)
+        self._say(f"Measuring {name} {what}, for {duration(self._step_seconds)}")
+        sampling = 5 * MIN_READINGS * self._site.settings.sample_seconds
+        for status in poll_status(self._client, 60 + 2 * self._step_seconds + sampling):
+            own = self._node_status(status)
             if not steady(own):
-                cause = "it took other work" if own["busy"] and what == "idle" else why(report, own)
+                cause = "it took other work" if own["busy"] and what == "idle" else explain_state(status, own)
                 cure = "calibrate when no work waits and the limit has room for the node"
                 raise UserError(f"{name} did not stay {what} ({cause}); {cure}")
-            began = report["time"] if began is None else began
+            began = status["time"] if began is None else began
             if settling is not None:
-                self._read(report, settling, 0)
-            if self._read(report, readings, began + self._seconds / 2) and own["state"] == "stopped":
-                self._standby.append(self._share(report))
-            if len(readings) >= LEAST_READINGS and report["time"] >= began + 1.5 * self._seconds:
+                self._read(status, settling, 0)
+            if self._read(status, readings, began + self._pace.settle_seconds) and own["state"] == "stopped":
+                self._standby.append(self._standby_watts(status))
+            if len(readings) >= MIN_READINGS and status["time"] >= began + self._step_seconds:
                 return readings
         raise UserError(f"too few readings came from {some(self._view.meters)}; see wattherd status")
 
-    def _read(self, report: StatusReply, readings: list[PowerSample], since: float) -> bool:
+    def _read(self, status: StatusReply, readings: list[PowerSample], since: float) -> bool:
         """Add the meters' reading, less the other nodes' modelled draw, if each has a new one."""
-        meters = self._meters(report)
+        meters = self._meters(status)
         taken = min(meter["last_contact"] or 0 for meter in meters)
         if taken <= max(since, readings[-1].time if readings else 0):
             return False
-        others = sum(node["watts"] for node in nodes_in(report, self._view.others))
+        others = sum(node["watts"] for node in nodes_in(status, self._view.others))
         readings.append(PowerSample(taken, sum(meter["watts"] for meter in meters) - others))
         return True
 
-    def _share(self, report: StatusReply) -> float | None:
-        """Standby shows only on a meter of nodes that are all alike and off."""
-        others = nodes_in(report, self._view.others)
+    def _standby_watts(self, status: StatusReply) -> float | None:
+        """Return the node's draw while off, which shows only on a meter of nodes that are all alike and off."""
+        others = nodes_in(status, self._view.others)
         if self._view.only_nodes and all(
             n["state"] == "stopped" and n["name"] in self._node.group.names for n in others
         ):
-            return float(sum(meter["watts"] for meter in self._meters(report)) / (1 + len(others)))
+            return float(sum(meter["watts"] for meter in self._meters(status)) / (1 + len(others)))
         return None
 
-    def _meters(self, report: StatusReply) -> list[dict[str, Any]]:
-        meters = [meter for meter in report["meters"] if meter["name"] in self._view.meters]
+    def _meters(self, status: StatusReply) -> list[dict[str, Any]]:
+        meters = [meter for meter in status["meters"] if meter["name"] in self._view.meters]
         if len(meters) < len(self._view.meters):
-            raise self._other_site()
+            raise self._wrong_site_error()
         return meters
 
-    def _own(self, report: StatusReply) -> dict[str, Any]:
-        for node in nodes_in(report, [self._node.name]):
+    def _node_status(self, status: StatusReply) -> dict[str, Any]:
+        for node in nodes_in(status, [self._node.name]):
             return node
-        raise self._other_site()
+        raise self._wrong_site_error()
 
-    def _other_site(self) -> UserError:
+    def _wrong_site_error(self) -> UserError:
         return UserError(f"the host at {self._client.url} does not run on {self._site.path}; name its file with --site")

@@ -1,4 +1,4 @@
-"""A person's say over nodes, through a running host."""
+"""Holds nodes on or off through a running host, and follows their state."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -11,16 +11,16 @@ from wattherd.errors import UserError
 
 POLL_SECONDS = 0.2
 StatusReply = dict[str, Any]
-"""What /api/status gives."""
+"""The reply of /api/status."""
 
 
 def hold(client: Client, nodes: str, state: Literal["on", "off", "auto"], minutes: float) -> Any:
-    """Returns the override, or None for "auto"."""
+    """Hold the nodes in that state, and return the override, or None for "auto"."""
     return client.post(f"/api/nodes/{quote(nodes, safe='')}/hold", {"state": state, "minutes": minutes})
 
 
 def poll_status(client: Client, seconds: float) -> Iterator[StatusReply]:
-    """The host's status again and again, for so long."""
+    """Yield the host's status again and again, for that many seconds."""
     deadline = time.monotonic() + seconds
     while True:
         yield client.get("/api/status")
@@ -29,26 +29,27 @@ def poll_status(client: Client, seconds: float) -> Iterator[StatusReply]:
         time.sleep(POLL_SECONDS)
 
 
-def nodes_in(report: StatusReply, names: Sequence[str]) -> list[dict[str, Any]]:
+def nodes_in(status: StatusReply, names: Sequence[str]) -> list[dict[str, Any]]:
     wanted = set(names)
-    return [node for node in report["nodes"] if node["name"] in wanted]
+    return [node for node in status["nodes"] if node["name"] in wanted]
 
 
 def await_state(client: Client, names: Sequence[str], state: str, seconds: float) -> StatusReply:
-    """The first report in which they all have that state."""
+    """Return the first status in which all the nodes have that state."""
     late: list[dict[str, Any]] = []
-    for report in poll_status(client, seconds):
-        if not (late := [node for node in nodes_in(report, names) if node["state"] != state]):
-            return report
-    cause = why(report, late[0])
+    for status in poll_status(client, seconds):
+        if not (late := [node for node in nodes_in(status, names) if node["state"] != state]):
+            return status
+    cause = explain_state(status, late[0])
     raise UserError(f"{late[0]['name']} is not {state} after {duration(seconds)} ({cause}); see wattherd status")
 
 
-def why(report: StatusReply, node: dict[str, Any]) -> str:
-    alarms = (alarm["text"] for alarm in report["alarms"] if alarm["key"].endswith(f":{node['name']}"))
-    return str(next(alarms, node["reason"] or report["reason"])).rstrip(".")
+def explain_state(status: StatusReply, node: dict[str, Any]) -> str:
+    """Return why the node is as it is: its alarm, or else the controller's reason."""
+    alarms = (alarm["text"] for alarm in status["alarms"] if alarm["key"].endswith(f":{node['name']}"))
+    return str(next(alarms, node["reason"] or status["reason"])).rstrip(".")
 
 
-def why_not_switching(report: StatusReply) -> str:
-    """Why the host switches nothing now, if that is so."""
-    return "the host is in a dry run" if report["dry_run"] else "control is paused" if report["paused"] else ""
+def why_not_switching(status: StatusReply) -> str:
+    """Return why the host switches nothing now, or an empty string if it does switch."""
+    return "the host is in a dry run" if status["dry_run"] else "control is paused" if status["paused"] else ""
