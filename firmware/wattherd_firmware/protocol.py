@@ -83,7 +83,7 @@ def parse(text: "str | bytes", shape: "Any") -> "Any":
 
 
 def pack(key: bytes, kind: int, name: str, numbers: "tuple[bytes, bytes, int, int]", body: "dict[str, Any]") -> bytes:
-    """Build a signed datagram. `numbers` are the initiator's boot id, the ticket, and the call's and answer's numbers."""
+    """Build a signed datagram. `numbers` are the boot id, the ticket, the call's number and the answer's."""
     head = MAGIC + bytes((VERSION, kind, len(name))) + name.encode() + struct.pack(_NUMBERS, *numbers)
     data = head + json.dumps(body, separators=(",", ":")).encode()
     return data + hmac(key, data)

@@ -78,7 +78,7 @@ class MeterSet:
             self._take(name, None, "port")
 
     def sample(self, now: int) -> "dict[int, int] | None":
-        """Return each working meter's power by tag, once all have reported or are overdue. One failed read is allowed."""
+        """Return the working meters' power by tag, once all have reported or are overdue. One failed read passes."""
         stale = max(STALE_MS, 3 * self._period)
         wait = stale // 2 if self.by_name else self._period
         if not 0 < len(self._heard) == len(self.by_name) and now - self._sampled < wait:

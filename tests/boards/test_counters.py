@@ -16,9 +16,11 @@ from tests.boards.test_hub import STATUS, TAG, Exchange
 from tests.helpers import need, until
 from wattherd.boards import flash
 from wattherd.boards.admin import LocalAdmin
+from wattherd.boards.check import diagnose
 from wattherd.boards.emulate import emulated
 from wattherd.boards.hub import BoardHub
 from wattherd.boards.tables import build_tables
+from wattherd.check import probes
 from wattherd.common.clock import Clock
 from wattherd.rpc.status_publisher import StatusPublisher
 from wattherd.server.events import EventQueue
@@ -95,27 +97,29 @@ def test_a_released_firmware_takes_todays_table_and_is_heard(tmp_path, monkeypat
 def test_a_counter_goes_only_with_its_own_fresh_reading():
     exchange = Exchange()
 
-    def tell(time, news=None, **changes):
-        return exchange.tell(news, **{"clock": time, "meters": [[TAG, time, 50, "", 0]], **changes})
+    def tell(time, updates=None, **changes):
+        return exchange.tell(updates, **{"clock": time, "meters": [[TAG, time, 50, "", 0]], **changes})
 
-    news = tell(100_000, energy=[[TAG, 812_345_678_901]])
-    assert news.energy_wh == {"office": 812_345_678.901}
+    updates = tell(100_000, energy=[[TAG, 812_345_678_901]])
+    assert updates.energy_wh == {"office": 812_345_678.901}
     assert tell(100_000, energy=[[TAG, 1]]).energy_wh == {}
-    assert tell(101_000, news).energy_wh == {}
+    assert tell(101_000, updates).energy_wh == {}
     assert tell(102_000, energy=[[TAG, 1]], table="another").energy_wh == {}
     assert tell(103_000, energy=[[TAG, 1]], clock=120_000).energy_wh == {}
 
 
-def test_a_meter_whose_first_reading_is_yet_to_come_is_not_at_fault():
+def test_a_meter_whose_first_reading_is_yet_to_come_is_not_at_fault(monkeypatch):
     exchange = Exchange()
     for cause in ("waiting", "counting"):
         exchange.tell(meters=[[TAG, -1, 0, cause, 0]])
         assert exchange.health().errors == ()
+        monkeypatch.setattr(probes, "probe_board", lambda *_: diagnose(exchange.health()))
+        assert probes._board("rack1", None, None).result == "note"
 
 
 def test_a_table_that_fits_only_without_counters_is_sent_without(monkeypatch):
     site = parse_site(site_text())
     monkeypatch.setattr(schemas, "MAX_TABLE_BYTES", len(build_tables(site)["rack1"].text) - 1)
-    sheet = build_tables(site)["rack1"]
-    assert sheet.fits
-    assert "counter" not in json.loads(sheet.text)["meters"][0]
+    board_table = build_tables(site)["rack1"]
+    assert board_table.fits
+    assert "counter" not in json.loads(board_table.text)["meters"][0]

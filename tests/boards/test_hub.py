@@ -24,14 +24,14 @@ from wattherd_firmware.meters.common import MAX_MWH
 from wattherd_firmware.protocol import Initiator, Message, Refused
 
 SITE = parse_site(site_text())
-SHEET = build_tables(SITE)["rack1"]
-TAG = next(iter(SHEET.meters))
+TABLE = build_tables(SITE)["rack1"]
+TAG = next(iter(TABLE.meters))
 KEY = bytes(32)
 STATUS = types.SimpleNamespace(nodes=(), office_peak_watts=None)
 
 
 def report(**changes):
-    body = {"firmware": "1", "clock": 100_000, "up": 99, "table": SHEET.digest, "want": 0, "nodes": "ss", "heap": 9}
+    body = {"firmware": "1", "clock": 100_000, "up": 99, "table": TABLE.digest, "want": 0, "nodes": "ss", "heap": 9}
     return {
         **body,
         "meters": [[TAG, 100_000, 4321, "", 0]],
@@ -44,21 +44,21 @@ def report(**changes):
 
 class Exchange:
     def __init__(self):
-        self.contact, self.board, self.now = BoardSession("rack1", KEY, SHEET), Initiator("rack1", KEY), 0.0
+        self.session, self.board, self.now = BoardSession("rack1", KEY, TABLE), Initiator("rack1", KEY), 0.0
         self.tell()
 
-    def tell(self, news=None, **changes):
+    def tell(self, updates=None, **changes):
         """What a report brings. `power` is then its answer."""
-        news, code = (
-            news or BoardUpdates({}, [], [], [], {}),
+        updates, code = (
+            updates or BoardUpdates({}, [], [], [], {}),
             Message(self.board.call(protocol.REPORT, report(**changes))),
         )
-        answer = self.contact.hear(code, ("127.0.0.1", 1), self.now, 1e9, news)
+        answer = self.session.hear(code, ("127.0.0.1", 1), self.now, 1e9, updates)
         self.power = self.board.hear(Message(answer), schemas.POWER)
-        return news
+        return updates
 
     def health(self, unheard=()):
-        return board_health(self.contact, SITE.boards[0], self.now, set(unheard))
+        return board_health(self.session, SITE.boards[0], self.now, set(unheard))
 
 
 def test_a_reading_is_passed_on_once_and_an_old_one_only_as_history():
@@ -77,8 +77,8 @@ def test_a_reading_is_passed_on_once_and_an_old_one_only_as_history():
 
 def test_of_two_readings_in_one_batch_the_first_is_history():
     exchange = Exchange()
-    news = exchange.tell(exchange.tell(), clock=101_000, meters=[[TAG, 101_000, 50, "", 0]])
-    assert news[:2] == ({"office": 5.0}, [(1.0, "office", 432.1)])
+    updates = exchange.tell(exchange.tell(), clock=101_000, meters=[[TAG, 101_000, 50, "", 0]])
+    assert updates[:2] == ({"office": 5.0}, [(1.0, "office", 432.1)])
 
 
 def test_a_meter_that_never_gave_a_reading_gives_no_zero():
@@ -89,11 +89,11 @@ def test_a_meter_that_never_gave_a_reading_gives_no_zero():
 
 def test_an_order_stands_until_the_board_has_acted_or_it_lapses():
     exchange = Exchange()
-    exchange.contact.order("pc2", schemas.WAKE, 0)
+    exchange.session.order("pc2", schemas.WAKE, 0)
     for states, orders in (("??", ".+"), ("sd", ".+"), ("su", None)):
         exchange.tell(nodes=states)
         assert exchange.power.get("orders") == orders
-    exchange.contact.order("pc1", schemas.WAKE, 0)
+    exchange.session.order("pc1", schemas.WAKE, 0)
     exchange.now = 31
     exchange.tell()
     assert "orders" not in exchange.power
@@ -101,7 +101,7 @@ def test_an_order_stands_until_the_board_has_acted_or_it_lapses():
 
 def test_an_order_to_stop_waits_for_a_node_that_the_board_has_yet_to_hear():
     exchange = Exchange()
-    exchange.contact.order("pc1", schemas.HALT, 0)
+    exchange.session.order("pc1", schemas.HALT, 0)
     for states, orders in (("ss", "-."), ("rs", "-."), ("ds", None)):
         exchange.tell(nodes=states)
         assert exchange.power.get("orders") == orders
@@ -114,7 +114,7 @@ def test_an_order_to_stop_waits_for_a_node_that_the_board_has_yet_to_hear():
 def test_a_node_is_off_only_if_it_was_heard_and_then_told_to_stop(states, ordered, stopped):
     exchange, told = Exchange(), []
     if ordered:
-        exchange.contact.order("pc1", schemas.HALT, 0)
+        exchange.session.order("pc1", schemas.HALT, 0)
     for state in states + "s":
         told += exchange.tell(nodes=state + "s").stopped
     assert told == ["pc1"] * stopped
@@ -122,10 +122,10 @@ def test_a_node_is_off_only_if_it_was_heard_and_then_told_to_stop(states, ordere
 
 def test_a_board_with_another_table_is_sent_this_one_and_its_states_mean_nothing():
     exchange, text = Exchange(), ""
-    while len(text) < len(SHEET.text):
+    while len(text) < len(TABLE.text):
         exchange.tell(table="old", want=len(text), nodes="rr")
         text += exchange.power["part"][2]
-    assert (text, exchange.contact.states) == (SHEET.text, {})
+    assert (text, exchange.session.states) == (TABLE.text, {})
 
 
 def test_the_largest_report_fits_a_datagram():
@@ -180,7 +180,7 @@ USB = report(link=2, address="10.0.0.5", host=["10.0.0.1", 7411], answered=False
 def test_the_first_failure_of_the_chain_is_named(usb, refusal, step, words):
     exchange = Exchange()
     if refusal:
-        exchange.contact.refuse(refusal, 0)
+        exchange.session.refuse(refusal, 0)
     steps = diagnose(exchange.health(), usb)
     assert [found.name for found in steps] == ["link", "address", "host", "key"]
     assert [(found.name, words in found.text) for found in steps if found.ok is False] == [(step, True)]

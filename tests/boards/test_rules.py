@@ -95,10 +95,10 @@ def test_the_firmware_reads_the_largest_table_and_sheds_low_priority_first():
     text = "".join(meter(name=f"m{n}", unit=n + 1) for n in range(8)) + LIMIT + BANDS
     text += '[[nodes]]\nname = "spare"\nidle_watts = 1\nfull_watts = 2\nlow_priority = true\n'
     text += f'[[nodes]]\nname = "compute-node-[01-63]"\nidle_watts = 60\nfull_watts = 100\nmac = {macs}\n'
-    sheet = build_tables(parse_site(text + '[[boards]]\nname = "a"\nnodes = "spare,compute-node-[01-63]"\n'))["a"]
-    assert sheet.fits
-    assert read_table(sheet.text)["nodes"][-1][0] == "spare"
-    assert sheet.faults == ("it cannot wake spare without a MAC address; add mac = […] to [[nodes]]",)
+    board_table = build_tables(parse_site(text + '[[boards]]\nname = "a"\nnodes = "spare,compute-node-[01-63]"\n'))["a"]
+    assert board_table.fits
+    assert read_table(board_table.text)["nodes"][-1][0] == "spare"
+    assert board_table.errors == ("it cannot wake spare without a MAC address; add mac = […] to [[nodes]]",)
 
 
 def test_a_fixed_address_is_given_with_its_mask():

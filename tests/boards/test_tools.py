@@ -8,6 +8,8 @@ import random
 import select
 import subprocess
 import types
+import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +26,7 @@ from wattherd.meters.wiring import wire_config
 from wattherd.site import parse_site, read_site
 from wattherd.web.auth.accounts import Accounts
 from wattherd_firmware.pins import BOARDS
+from wattherd_firmware.schemas import FIRMWARE
 
 PICO = "w5500-evb-pico"
 
@@ -107,6 +110,25 @@ def test_a_standalone_board_is_flashed_and_checked_with_no_host(tmp_path, plug):
 
 
 @pytest.mark.firmware
+def test_flashing_over_a_released_firmware_leaves_none_of_its_modules(tmp_path, plug, monkeypatch):
+    with zipfile.ZipFile(Path(__file__).with_name("samples") / "firmware-1.zip") as archive:
+        archive.extractall(tmp_path / "released")
+    board, admin = plug(b"\x05"), LocalAdmin(parse_site(site_text("standalone = true")), tmp_path)
+
+    def flash_it():
+        flash.flash(admin, flash.FlashRequest("rack1", board.port, PICO), print)
+        files = (path for path in (board.flash / flash.PACKAGE).rglob("*") if path.is_file())
+        return {str(path.relative_to(board.flash)): path.read_bytes() for path in files}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(flash, "SOURCE", tmp_path / "released" / flash.PACKAGE)
+        assert "wattherd_firmware/herd.mpy" in flash_it()
+    until(lambda: usb.ask_status(board.port, 30)["firmware"] == "1", "the released firmware")
+    assert flash_it() == flash.compile_firmware()
+    until(lambda: usb.ask_status(board.port, 30)["firmware"] == FIRMWARE, "today's firmware")
+
+
+@pytest.mark.firmware
 def test_micropython_for_another_board_is_refused(tmp_path, plug):
     with pytest.raises(UserError, match=r'(?s)MicroPython for "linux.*W5500_EVB_PICO'):
         flash.flash(
@@ -146,8 +168,8 @@ def test_a_site_file_on_a_laptop_never_stands_in_for_the_named_host(tmp_path, mo
     monkeypatch.setenv("WATTHERD_URL", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("WATTHERD_TOKEN", "token")
     (tmp_path / "site.toml").write_text(site_text())
-    with pytest.raises(UserError, match="cannot reach"), open_admin(tmp_path / "site.toml", tmp_path) as papers:
-        papers.issue("rack1", "01", False)
+    with pytest.raises(UserError, match="cannot reach"), open_admin(tmp_path / "site.toml", tmp_path) as admin:
+        admin.issue("rack1", "01", False)
     assert keys.read_keys(tmp_path) == {}
 
 

@@ -4,8 +4,9 @@ import subprocess
 
 import pytest
 
-from tests.helpers import ROOT, SHARED, need
+from tests.helpers import SHARED, need
 from tests.meters import codec_checks
+from wattherd.boards.flash import compile_firmware
 from wattherd_firmware.meters.p1 import TelegramSplitter, telegram_energy, telegram_watts
 
 
@@ -15,9 +16,13 @@ def test_under_cpython(name):
 
 
 @pytest.mark.firmware
-def test_under_micropython_with_a_picos_heap():
+def test_under_micropython_with_a_picos_heap(tmp_path):
+    """From the bytecode that is flashed. Compiling the source would fragment the heap, which a board never does."""
+    for name, bytecode in compile_firmware().items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(bytecode)
     command = [need("micropython"), "-X", "heapsize=160k", codec_checks.__file__]
-    environment = os.environ | {"MICROPYPATH": f"{ROOT / 'firmware'}:.frozen"}
+    environment = os.environ | {"MICROPYPATH": f"{tmp_path}:.frozen"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     interpreter, checks, growth = done.stdout.split()

@@ -98,7 +98,7 @@ def test_a_counter_that_restarts_is_a_gap_and_never_negative():
     outcomes = []
     for total in (812.2, 812.3, 812.4, 0.0, 0.1, 0.2, 0.2, 0.2):
         try:
-            outcomes.append(round(converter.watts(total)))
+            outcomes.append(round(converter.to_watts(total)))
         except NoReading as missing:
             outcomes.append(str(missing)[:21])
     wait = "the count must rise t"

@@ -9,7 +9,7 @@ import pytest
 from tests.helpers import until
 from tests.nodes.lab import HOST_ADDRESS
 from tests.nodes.sites import NODES, site_of
-from wattherd.nodes.power import run_command, send_wake
+from wattherd.nodes.power import run_switch_command, send_wake
 from wattherd.nodes.specs import policy
 from wattherd.nodes.switch import HostSwitch, SwitchTimeouts, answers
 from wattherd_scheduler.ssh import session
@@ -21,8 +21,8 @@ class Bench:
     def __init__(self, lab, pc, **keys):
         self.site = site_of(lab.site_table([pc], **{"stop_seconds": 0, **keys}), lab.folder)
         self.heard = []
-        patience = SwitchTimeouts(probe_seconds=0.3, slack_seconds=1, watch_seconds=0.1)
-        self.switch = HostSwitch(self.site, self, lambda _: self.heard.append("given back"), patience)
+        timeouts = SwitchTimeouts(probe_seconds=0.3, slack_seconds=1, watch_seconds=0.1)
+        self.switch = HostSwitch(self.site, self, lambda _: self.heard.append("given back"), timeouts)
 
     def node_state(self, node, state):
         self.heard.append(state)
@@ -148,7 +148,7 @@ def test_a_refusal_from_a_tunnel_is_not_an_answer_from_the_node():
 
 def test_a_switch_command_gets_the_nodes_own_words(tmp_path):
     site = site_of(NODES + "outlet = [7, 8]\non_command = 'echo {name} {address} \"{outlet}\" > said'")
-    run_command("on_command", site.nodes["pc2"], tmp_path)
+    run_switch_command("on_command", site.nodes["pc2"], tmp_path)
     assert (tmp_path / "said").read_text() == "pc2 pc2 8\n"
 
 
@@ -161,7 +161,7 @@ def test_a_switch_command_gets_the_nodes_own_words(tmp_path):
 )
 def test_a_switch_command_that_fails_says_how(tmp_path, command, seconds, words):
     with pytest.raises(OSError, match=words):
-        run_command("on_command", site_of(NODES + f"on_command = '{command}'").nodes["pc1"], tmp_path, seconds)
+        run_switch_command("on_command", site_of(NODES + f"on_command = '{command}'").nodes["pc1"], tmp_path, seconds)
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ class Host:
         for _, call in due:
             call()
         self._connect()
-        self.parts.hub._round()
+        self.parts.hub.step()
         self.engine.step()
         mailbox = self.core._mailbox
         if self._turned is None and now < self._first_turn and not self._awaited <= mailbox._mail.nodes.keys():

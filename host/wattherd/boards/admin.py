@@ -1,12 +1,14 @@
-"""What the technician's tools ask for, from a running host or else from a site file and a data folder."""
+"""Gives the technician's tools a board's setup, key, health and log: from a running host, or else from its files."""
 
 import contextlib
 import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 from urllib.parse import quote, urlsplit
+
+from typing_extensions import TypedDict
 
 from wattherd.boards import keys, logs
 from wattherd.boards.hub import BoardHub
@@ -20,21 +22,22 @@ from wattherd.site.faults import suggest
 from wattherd_firmware import protocol
 
 
-class BoardAdmin(Protocol):
-    hostname: str
-    """Where this machine finds the host."""
+class BoardSetup(TypedDict):
+    """All that is flashed on a board, but for the firmware and the key."""
 
-    def setup(self, board: str) -> dict[str, Any]:
-        """The `protocol`'s version, the board's `config` without a key, its `table`, and the site's `faults`."""
+    protocol: int
+    config: dict[str, Any]
+    table: dict[str, Any]
+    faults: list[str]
+    """The errors in the site file that keep the board from working."""
 
-    def issue(self, board: str, chip: str, replace: bool) -> dict[str, Any]:
-        """The `key` for this chip, and whether that `revoked` another's."""
 
-    def revoke(self, board: str) -> None: ...
+class IssuedKey(TypedDict):
+    """The key for one chip."""
 
-    def health(self, board: str) -> BoardHealth: ...
-
-    def log(self, board: str) -> list[tuple[float, str]]: ...
+    key: str
+    revoked: bool
+    """Whether another chip's key was revoked to make room for it."""
 
 
 def find_board(site: Site, name: str) -> Board:
@@ -46,24 +49,30 @@ def find_board(site: Site, name: str) -> Board:
 
 
 class LocalAdmin:
-    """With no host running. For `health`, it listens for boards itself, and gives them no orders."""
+    """Works on the site file and the data folder. For `health`, it listens for boards, and gives no orders."""
 
     hostname = keys.LOOPBACK
+    """Where this machine finds the host."""
 
     def __init__(self, site: Site, data: Path) -> None:
         self._site, self._data = site, data
         self._hub: BoardHub | None = None
 
-    def setup(self, board: str) -> dict[str, Any]:
-        """Until a host gives it another table, only a standalone board switches nodes."""
+    def setup(self, board: str) -> BoardSetup:
+        """Return the board's setup. Until a host gives it another table, only a standalone board switches nodes."""
         found = find_board(self._site, board)
-        sheet = build_tables(self._site, still=not found.standalone)[board]
-        if not sheet.fits:
-            raise UserError(f"{self._site.path}: board {board}: {sheet.faults[-1]}")
+        table = build_tables(self._site, still=not found.standalone)[board]
+        if not table.fits:
+            raise UserError(f"{self._site.path}: board {board}: {table.errors[-1]}")
         config = network_config(found)
-        return {"protocol": protocol.VERSION, "config": config, "table": json.loads(sheet.text), "faults": sheet.faults}
+        return {
+            "protocol": protocol.VERSION,
+            "config": config,
+            "table": json.loads(table.text),
+            "faults": list(table.errors),
+        }
 
-    def issue(self, board: str, chip: str, replace: bool) -> dict[str, Any]:
+    def issue(self, board: str, chip: str, replace: bool) -> IssuedKey:
         key, revoked = keys.issue(self._data, find_board(self._site, board).name, chip, replace)
         return {"key": key.secret, "revoked": revoked}
 
@@ -84,6 +93,8 @@ class LocalAdmin:
 
 
 class RemoteAdmin:
+    """Does what `LocalAdmin` does, through a running host's API."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self.hostname = urlsplit(client.url).hostname or ""
@@ -91,14 +102,15 @@ class RemoteAdmin:
     def _path(self, board: str, rest: str = "") -> str:
         return f"/api/boards/{quote(board, safe='')}{rest}"
 
-    def setup(self, board: str) -> dict[str, Any]:
-        setup: dict[str, Any] = self._client.get(self._path(board, "/setup"))
+    def setup(self, board: str) -> BoardSetup:
+        setup: BoardSetup = self._client.get(self._path(board, "/setup"))
         if setup["protocol"] != protocol.VERSION:
             raise UserError("the host speaks another version of the boards' protocol; install its wattherd here")
         return setup
 
-    def issue(self, board: str, chip: str, replace: bool) -> dict[str, Any]:
-        return dict(self._client.post(self._path(board, "/key"), {"chip": chip, "replace": replace}))
+    def issue(self, board: str, chip: str, replace: bool) -> IssuedKey:
+        issued: IssuedKey = self._client.post(self._path(board, "/key"), {"chip": chip, "replace": replace})
+        return issued
 
     def revoke(self, board: str) -> None:
         self._client.delete(self._path(board, "/key"))
@@ -111,8 +123,11 @@ class RemoteAdmin:
         return [(line["time"], line["text"]) for line in self._client.get(self._path(board, "/log"))]
 
 
+BoardAdmin = LocalAdmin | RemoteAdmin
+
+
 def running_host(data: Path) -> RemoteAdmin | None:
-    """The host that serves this data folder, if it answers."""
+    """Return the admin of the host that serves this data folder, or None if it does not answer."""
     try:
         client = Client(url=(data / URL_FILE).read_text(), token=(data / "token").read_text(), data=data)
         client.get("/api/boards", timeout=5)
@@ -123,7 +138,7 @@ def running_host(data: Path) -> RemoteAdmin | None:
 
 @contextlib.contextmanager
 def open_admin(site_path: Path | None, data: Path | None) -> Iterator[BoardAdmin]:
-    """With a host named, the site file is never used: a key made beside it would be one that the host does not know."""
+    """Use a host if one is named or runs, and else the files. A key made beside a host would be unknown to it."""
     if site_path is None or os.environ.get("WATTHERD_URL"):
         yield RemoteAdmin(Client(data=data))
     elif host := running_host(data or Path(DEFAULT_DATA)):

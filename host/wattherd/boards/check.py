@@ -1,4 +1,4 @@
-"""Going down a board's chain, from its cable to its nodes, and naming the likely cause of the first failure."""
+"""Checks a board step by step, from its cable to its nodes, and names the likely cause of the first failure."""
 
 import contextlib
 import threading
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from wattherd.boards.admin import LocalAdmin, running_host
-from wattherd.boards.health import NODE_CURES, REFUSALS, cause_text, describe_report, is_silent
+from wattherd.boards.health import NODE_CURES, REFUSALS, BoardNodeState, cause_text, describe_report, is_silent
 from wattherd.common.formatting import count, power
 from wattherd.errors import UserError
 from wattherd.model.interfaces import BoardHealth
@@ -17,62 +17,66 @@ from wattherd_firmware.hardware import NO_ADDRESS, NO_LINK
 from wattherd_firmware.meters.common import PENDING
 
 CHAIN = ("link", "address", "host", "key")
-AGAIN_SECONDS = 0.25
+RETRY_SECONDS = 0.25
 _listening = threading.Lock()
 
 
 class CheckStep(NamedTuple):
     name: str
     ok: bool | None
-    """None if it was not tried."""
+    """Whether the step passed, or None if that is not known."""
     text: str
-    early: bool = False
-    """It may yet change by itself, as just after a boot."""
+    may_change: bool = False
+    """Whether the result may yet change by itself, as just after a boot."""
+    awaits_reading: bool = False
+    """Whether the step is a meter whose first reading is yet to come."""
 
 
 def diagnose(health: BoardHealth | UserError, usb: Mapping[str, Any] | None = None) -> list[CheckStep]:
-    """`health` is what the host knows, or why it could not be asked. `usb` is what the board says of itself."""
+    """Return the steps. `health` is what the host knows, or why it could not be asked; `usb` is the board's status."""
     if usb and "fault" in usb:
         return [CheckStep("firmware", False, f"{usb['fault']}; run wattherd board flash")]
-    steps = list(_network(health, usb))
+    steps = list(_network_steps(health, usb))
     if steps[-1].ok is False:
         return steps + [CheckStep(name, None, "not tried") for name in CHAIN[len(steps) :]]
     if isinstance(health, BoardHealth) and not is_silent(health):
-        return [*steps, *_parts(health.detail)]
+        return [*steps, *_device_steps(health.detail)]
     assert usb
     states = dict(zip(usb["node_names"], usb["nodes"], strict=False))
-    return [*steps, *_parts(describe_report(usb, dict(usb["meter_names"]), states))]
+    return [*steps, *_device_steps(describe_report(usb, dict(usb["meter_names"]), states))]
 
 
-def _network(health: BoardHealth | UserError, usb: Mapping[str, Any] | None) -> Iterator[CheckStep]:
+def _network_steps(health: BoardHealth | UserError, usb: Mapping[str, Any] | None) -> Iterator[CheckStep]:
     known = health if isinstance(health, BoardHealth) else None
     heard = known is not None and not is_silent(known)
     refusal = known.detail["refusal"] if known and not heard else ""
     if not (usb or heard or refusal):
-        yield CheckStep("link", False, _unheard(health), early=known is not None and not known.detail["standalone"])
+        yield CheckStep(
+            "link", False, _why_unheard(health), may_change=known is not None and not known.detail["standalone"]
+        )
         return
     if usb and usb["link"] == NO_LINK:
-        yield CheckStep("link", False, "there is none; check the Ethernet cable and the switch's port", early=True)
+        yield CheckStep("link", False, "there is none; check the Ethernet cable and the switch's port", may_change=True)
         return
     yield CheckStep("link", True, "the cable is in")
     if usb and usb["link"] == NO_ADDRESS:
         cure = "have the board's MAC address admitted, or give it a fixed address in [[boards]]"
-        yield CheckStep("address", False, f"no DHCP server answers; {cure}", early=True)
+        yield CheckStep("address", False, f"no DHCP server answers; {cure}", may_change=True)
         return
     yield CheckStep("address", True, usb["address"] if usb else (known and known.address) or "it has one")
     if usb and "host" not in usb:
         yield CheckStep("host", None, "a standalone board has none")
     elif refusal:
-        yield CheckStep("host", True, "the board's codes reach it")
-        yield CheckStep("key", False, REFUSALS[refusal], early=True)
+        yield CheckStep("host", True, "the board's messages reach it")
+        yield CheckStep("key", False, REFUSALS[refusal], may_change=True)
     elif usb and not usb["answered"]:
-        yield CheckStep("host", False, _unanswered(health, usb), early=True)
+        yield CheckStep("host", False, _why_unanswered(health, usb), may_change=True)
     else:
         yield CheckStep("host", True, "it answers the board")
         yield CheckStep("key", True, "the host accepts it" + (_refused(known.detail) if known else ""))
 
 
-def _unheard(health: BoardHealth | UserError) -> str:
+def _why_unheard(health: BoardHealth | UserError) -> str:
     usb = "plug the board into this machine and add --usb"
     if isinstance(health, UserError):
         return f"unknown, since {health}. Or {usb}"
@@ -83,7 +87,7 @@ def _unheard(health: BoardHealth | UserError) -> str:
     return f"the host does not hear the board. Its LED tells why: {blinks}. Or {usb}"
 
 
-def _unanswered(health: BoardHealth | UserError, usb: Mapping[str, Any]) -> str:
+def _why_unanswered(health: BoardHealth | UserError, usb: Mapping[str, Any]) -> str:
     address, port = usb["host"]
     silent = f"nothing answers the board at {address}, UDP port {port}"
     if isinstance(health, UserError):
@@ -94,40 +98,43 @@ def _unanswered(health: BoardHealth | UserError, usb: Mapping[str, Any]) -> str:
 
 def _refused(detail: Mapping[str, Any]) -> str:
     forged = sum(detail.get(side, {}).get("forged", 0) for side in ("refused_by_host", "refused_by_board"))
-    return f"; refused so far: {count(forged, 'forged code')}" if forged else ""
+    return f"; refused so far: {count(forged, 'forged message')}" if forged else ""
 
 
-def _parts(detail: Mapping[str, Any]) -> Iterator[CheckStep]:
+def _device_steps(detail: Mapping[str, Any]) -> Iterator[CheckStep]:
     for fault in detail.get("faults", ()):
         yield CheckStep("site file", False, fault)
     if detail.get("awaits_table"):
-        yield CheckStep("table", False, "the board does not have the host's table yet", early=True)
+        yield CheckStep("table", False, "the board does not have the host's table yet", may_change=True)
     for name, meter in detail["meters"].items():
-        if meter["cause"]:
-            yield CheckStep(f"meter {name}", False, cause_text(meter["cause"]), meter["cause"] in PENDING)
+        if meter["cause"] in PENDING:
+            yield CheckStep(f"meter {name}", None, cause_text(meter["cause"]), may_change=True, awaits_reading=True)
+        elif meter["cause"]:
+            yield CheckStep(f"meter {name}", False, cause_text(meter["cause"]))
         else:
             yield CheckStep(f"meter {name}", True, power(meter["watts"]))
     for name, state in detail["nodes"].items():
         if state in NODE_CURES:
             yield CheckStep(f"node {name}", False, f"{state}: {NODE_CURES[state]}")
-        elif state == "stopped":
+        elif state == BoardNodeState.STOPPED:
             yield CheckStep(f"node {name}", None, f"stopped; to try its wake, run wattherd node on {name}")
         else:
-            yield CheckStep(f"node {name}", True if state == "running" else None, state, early=state == "unknown")
+            ok = True if state == BoardNodeState.RUNNING else None
+            yield CheckStep(f"node {name}", ok, state, may_change=state == BoardNodeState.UNKNOWN)
 
 
-def await_settled(look: Callable[[], list[CheckStep]], seconds: float) -> list[CheckStep]:
-    """Look again, for up to so long, while a step may yet change by itself."""
+def await_settled(run_check: Callable[[], list[CheckStep]], seconds: float) -> list[CheckStep]:
+    """Run the check again, for up to `seconds`, while a step may yet change by itself."""
     deadline = time.monotonic() + seconds
-    steps = look()
-    while any(step.early for step in steps) and time.monotonic() < deadline:
-        time.sleep(AGAIN_SECONDS)
-        steps = look()
+    steps = run_check()
+    while any(step.may_change for step in steps) and time.monotonic() < deadline:
+        time.sleep(RETRY_SECONDS)
+        steps = run_check()
     return steps
 
 
 def probe_board(site: Site, board: str, data: Path, seconds: float = 8.0) -> list[CheckStep]:
-    """Ask the host that serves `data`, or else listen for the board. Safe from several threads."""
+    """Check a board through the host that serves `data`, or else by listening for it. It is thread-safe."""
     if next(b for b in site.boards if b.name == board).standalone:
         return [
             CheckStep("link", None, f"a standalone board is checked on USB, with wattherd board check {board} --usb")

@@ -1,4 +1,4 @@
-"""The real firmware as a process on this machine, with stand-ins for the chip."""
+"""Runs the real firmware as a process on this machine, with stand-ins for the chip and the meters."""
 
 import contextlib
 import ipaddress
@@ -29,7 +29,7 @@ from wattherd_firmware.meters.modbus import TYPES, CounterQuery, PowerQuery, swa
 from wattherd_firmware.pins import BOARDS
 
 Config = Mapping[str, Any]
-TURN_SECONDS = 0.01
+TICK_SECONDS = 0.01
 TELEGRAM_SECONDS = 1.0
 
 
@@ -38,10 +38,11 @@ def modbus_reply(config: Config, watts: float, energy_wh: float = 0.0, for_count
     values = [(config["register"], config["type"], watts / config["scale"] / config["factor"])]
     if counter := config.get("counter"):
         values.append((counter["register"], counter["type"], _counts(counter, energy_wh)))
-    asked, kind, _ = values[for_counter]
+    wanted = values[1 if for_counter else 0]
+    asked, kind, _ = wanted
     first, count = config.get("block") or (asked, TYPES[kind][1])
     registers = bytearray(2 * count)
-    for register, kind, value in values if "block" in config else [values[for_counter]]:
+    for register, kind, value in values if "block" in config else [wanted]:
         form, width, no_values = TYPES[kind]
         try:
             data = struct.pack(form, value if form == ">f" else round(value))
@@ -64,13 +65,13 @@ def p1_telegram(configs: Sequence[Config], watts: Mapping[str, float], energy_wh
         lines += [f"1-0:{first + n}.7.0({max(0.0, kw):06.3f}*kW)" for n, kw in enumerate((kilowatts, -kilowatts))]
         if counter := config.get("counter"):
             kilowatt_hours = _counts(counter, energy_wh[config["name"]]) / 1000
-            lines.append(f"1-0:{1 + counter['export']}.8.0({kilowatt_hours:010.3f}*kWh)")
+            lines.append(f"1-0:{2 if counter['export'] else 1}.8.0({kilowatt_hours:010.3f}*kWh)")
     text = "\r\n".join([*lines, "!"]).encode()
     return text + b"%04X\r\n" % crc16(text, 0)
 
 
 class FakeMeters:
-    """`ends` has the board's end of each serial socket's wire, and under "pulses" that of the S0 inputs."""
+    """Meters that show whatever they are told to. `ends` has the board's end of each wire, by socket or "pulses"."""
 
     def __init__(self, configs: Sequence[Config], pins: Mapping[str, Any]) -> None:
         self._configs, self._s0_pins = configs, pins["s0"]
@@ -83,13 +84,13 @@ class FakeMeters:
         for end in (*self._wires.values(), *self.ends.values()):
             end.setblocking(False)
         self._pulsed = dict.fromkeys(self._watts, 0.0)
-        self._told = 0.0
+        self._telegram_sent = 0.0
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="meters", daemon=True)
         self._thread.start()
 
     def show(self, meter: str | None, watts: float) -> None:
-        """None stands for every meter."""
+        """Make the meter show these watts. None stands for every meter."""
         if meter and meter not in self._watts:
             raise UserError(
                 f"the board reads no meter named {meter[:70]!r}; it reads {', '.join(self._watts) or 'none'}"
@@ -107,14 +108,14 @@ class FakeMeters:
 
     def _run(self) -> None:
         while not self._closing.is_set():
-            asked = select.select(list(self._wires.values()), [], [], TURN_SECONDS)[0]
+            asked = select.select(list(self._wires.values()), [], [], TICK_SECONDS)[0]
             now = time.monotonic()
             self._count(now)
             with contextlib.suppress(BlockingIOError):
                 for port, wire in self._wires.items():
                     if wire in asked:
                         self._answer(port, wire)
-                self._speak(now)
+                self._send_unasked(now)
 
     def _count(self, now: float) -> None:
         for name in self._energy_wh:
@@ -130,14 +131,14 @@ class FakeMeters:
                 wire.send(modbus_reply(config, self._watts[name], self._energy_wh[name], for_counter))
                 return
 
-    def _speak(self, now: float) -> None:
+    def _send_unasked(self, now: float) -> None:
         for config in self._of("s0"):
             pulses = abs(self._watts[config["name"]] / config["scale"]) * config["pulses_per_kwh"] / 3.6e6
             if (now - self._pulsed[config["name"]]) * pulses >= 1:
                 self._pulsed[config["name"]] = now
                 self._wires["pulses"].send(bytes([self._s0_pins[config["port"]]]))
-        if now - self._told >= TELEGRAM_SECONDS:
-            self._told = now
+        if now - self._telegram_sent >= TELEGRAM_SECONDS:
+            self._telegram_sent = now
             for port, wire in self._wires.items():
                 if configs := self._of("p1", port):
                     wire.send(p1_telegram(configs, self._watts, self._energy_wh))
@@ -157,7 +158,7 @@ class EmulatedBoard:
         self._meters.show(meter, watts)
 
     def status(self) -> dict[str, Any]:
-        """As a board tells it on USB."""
+        """Return the status that a real board gives on USB."""
         assert self.process.stdin
         assert self.process.stdout
         with contextlib.suppress(BrokenPipeError):
@@ -170,7 +171,7 @@ class EmulatedBoard:
 
 
 def _bind_address(config: Mapping[str, Any]) -> str:
-    """A board whose host is this machine is not opened to the network."""
+    """Return the address to listen on. A board whose host is this machine is not opened to the network."""
     near = "host" in config and ipaddress.IPv4Address(config["host"][0]).is_loopback
     address = keys.LOOPBACK if near else "0.0.0.0"
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
@@ -194,7 +195,7 @@ def _real_port(name: str, device: str, configs: Sequence[Mapping[str, Any]]) -> 
         raise UserError(str(port_error(device, error))) from None
 
 
-def _lay_out(folder: Path, files: Mapping[str, bytes]) -> None:
+def _write_flash(folder: Path, files: Mapping[str, bytes]) -> None:
     shutil.copytree(flash.SOURCE, folder / flash.PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))
     for name, content in files.items():
         (folder / name).write_bytes(content)
@@ -204,15 +205,15 @@ def _lay_out(folder: Path, files: Mapping[str, bytes]) -> None:
 
 @contextlib.contextmanager
 def emulated(
-    papers: BoardAdmin,
+    admin: BoardAdmin,
     board: str,
     watts: Mapping[str | None, float],
     devices: Mapping[str, str],
     host: str | None = None,
 ) -> Iterator[EmulatedBoard]:
-    """`watts` is what each pretend meter shows, with None first for all. `devices` has real serial ports by socket."""
-    setup, pins = papers.setup(board), BOARDS[MODEL]
-    config = flash.place_host(setup, host, lambda: flash.host_address(papers.hostname, loopback=True))
+    """Run the board. `watts` is by meter, with None first for all; `devices` has real serial ports by socket."""
+    setup, pins = admin.setup(board), BOARDS[MODEL]
+    config = flash.place_host(setup, host, lambda: flash.host_address(admin.hostname, loopback=True))
     configs = setup["table"]["meters"]
     settings: dict[str, Any] = {"bind": _bind_address(config)}
     micropython = shutil.which("micropython")
@@ -225,9 +226,9 @@ def emulated(
             name: stack.enter_context(_real_port(name, device, configs)).fileno() for name, device in devices.items()
         }
         settings |= {"pulses": ends["pulses"], "uarts": {wires["id"]: ends[s] for s, wires in pins["uarts"].items()}}
-        config |= {"model": MODEL, "key": papers.issue(board, keys.EMULATED, False)["key"]}
+        config |= {"model": MODEL, "key": admin.issue(board, keys.EMULATED, False)["key"]}
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="wattherd-board-")))
-        _lay_out(
+        _write_flash(
             folder, (flash.compile_firmware() if micropython else {}) | flash.settings_files(config, setup["table"])
         )
         command = [micropython, "-X", f"heapsize={HEAP}"] if micropython else [sys.executable, "-u"]

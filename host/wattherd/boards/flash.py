@@ -1,4 +1,4 @@
-"""Putting the firmware, its configuration and its first table on a board."""
+"""Puts the firmware, its configuration and its first table on a board."""
 
 import fcntl
 import hashlib
@@ -30,7 +30,7 @@ SOURCE = Path(wattherd_firmware.__file__).parent
 NOT_FOR_BOARDS = ("emulator.py",)
 MAIN = "main.py"
 MAIN_TEXT = b"from wattherd_firmware.main import main\nmain()\n"
-OLDEST_MICROPYTHON = (1, 26)
+MIN_MICROPYTHON = (1, 26)
 MPY_VERSION = 6
 CHUNK_BYTES = 512
 _GET_ADDRESS = 0x8915  # Linux's SIOCGIFADDR
@@ -70,7 +70,7 @@ class Flashed(NamedTuple):
     model: str
     chip: str
     copied: int
-    """How many files differed. All were verified."""
+    """How many files differed and were copied. All were verified."""
     files: int
     revoked: bool
     host: str | None
@@ -83,11 +83,11 @@ class FlashRequest(NamedTuple):
     host: str | None = None
     replace: bool = False
     firmware: bool = True
-    """False writes the configuration and the table alone."""
+    """Whether to write the firmware too, and not only the configuration and the table."""
 
 
 def compile_firmware() -> dict[str, bytes]:
-    """Bytecode by its path on the board. A board has too little memory to compile the source itself."""
+    """Return the bytecode by its path on the board, which has too little memory to compile the source itself."""
     files = {}
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "out.mpy")
@@ -103,7 +103,7 @@ def compile_firmware() -> dict[str, bytes]:
 
 
 def own_addresses() -> list[str]:
-    """This machine's IPv4 addresses on its networks."""
+    """Return this machine's IPv4 addresses on its networks."""
     addresses = []
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         for _, name in socket.if_nameindex() if sys.platform == "linux" else ():
@@ -116,7 +116,7 @@ def own_addresses() -> list[str]:
 
 
 def host_address(hostname: str, loopback: bool = False) -> str:
-    """Where a board finds the host that this machine knows by that name. `loopback` suits an emulated board."""
+    """Return where a board finds the host that this machine knows by that name. `loopback` suits an emulator."""
     cure = 'give the address that the board reaches it at with --host, or as host = "…" in [[boards]]'
     try:
         address = socket.gethostbyname(hostname)
@@ -131,7 +131,7 @@ def host_address(hostname: str, loopback: bool = False) -> str:
 
 
 def place_host(setup: Mapping[str, Any], given: str | None, find: Callable[[], str]) -> dict[str, Any]:
-    """The configuration, with the host's address from the command line, the site file or `find`, in that order."""
+    """Return the configuration, with the host's address from `given`, the site file or `find`, in that order."""
     config = dict(setup["config"])
     if "host" in config:
         config["host"] = [given or config["host"][0] or find(), config["host"][1]]
@@ -142,17 +142,17 @@ def settings_files(config: Mapping[str, Any], table: Mapping[str, Any]) -> dict[
     return {storage.CONFIG_FILE: storage.wrap(json.dumps(config)), storage.TABLE_FILE: storage.wrap(table_text(table))}
 
 
-def flash(papers: BoardAdmin, request: FlashRequest, say: Callable[[str], None]) -> Flashed:
-    """main.py is removed first and written last, so that a board whose flash was cut short runs nothing."""
-    setup = papers.setup(request.board)
-    config = place_host(setup, request.host, lambda: host_address(papers.hostname))
+def flash(admin: BoardAdmin, request: FlashRequest, say: Callable[[str], None]) -> Flashed:
+    """Flash the board on USB, and restart it."""
+    setup = admin.setup(request.board)
+    config = place_host(setup, request.host, lambda: host_address(admin.hostname))
     files = compile_firmware() if request.firmware else {}
     port = request.port or usb.find_port()
     with usb.repl(port) as board:
         board.exec(_TOOLS)
         try:
             model, chip = _identify(board, port, request)
-            issued = papers.issue(request.board, chip, request.replace)
+            issued = admin.issue(request.board, chip, request.replace)
         except UserError:
             _restart(board)
             raise
@@ -170,10 +170,10 @@ def _restart(board: SerialTransport) -> None:
 
 
 def _identify(board: SerialTransport, port: str, request: FlashRequest) -> tuple[str, str]:
-    """The model and the chip's id, once it is clear that this board can be the one that was asked for."""
+    """Return the model and the chip's id, once it is clear that this board can be the one that was asked for."""
     fields = "[getattr(sys.implementation, name, 0) for name in ('version', '_machine', '_mpy')]"
     version, built_for, mpy = board.eval(fields)
-    if version[:2] < OLDEST_MICROPYTHON:
+    if version[:2] < MIN_MICROPYTHON:
         raise UserError(f"{port} has MicroPython {version[0]}.{version[1]}, which is too old.\n{usb.how_to_install()}")
     if mpy & 0xFF != MPY_VERSION:
         raise UserError(f"the MicroPython on {port} reads other bytecode than this wattherd makes; upgrade wattherd")
@@ -200,6 +200,10 @@ def _flashed_as(board: SerialTransport) -> str | None:
 
 
 def _install(board: SerialTransport, files: Mapping[str, bytes], firmware: bool) -> int:
+    """Write the files, remove the modules that they do not include, and return how many were copied.
+
+    main.py is removed first and written last, so that a board whose flash was cut short runs nothing.
+    """
     main = board.eval(f"_quietly(_read, {MAIN!r})")
     if main is not None:
         board.exec(f"os.remove({MAIN!r})" if main == MAIN_TEXT else f"os.rename({MAIN!r}, 'main.before-wattherd')")
@@ -211,7 +215,7 @@ def _install(board: SerialTransport, files: Mapping[str, bytes], firmware: bool)
 
 
 def _put(board: SerialTransport, path: str, content: bytes) -> bool:
-    """Whether it had to be copied. It gets its name only once the board has read it back right."""
+    """Copy a file if it differs, and return whether it did. It gets its name once the board has read it back."""
     wanted = hashlib.sha256(content).hexdigest()
     if board.eval(f"_sha({path!r})") == wanted:
         return False

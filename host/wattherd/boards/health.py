@@ -1,6 +1,7 @@
 """A board's state in words, for the page, the alarms and the technician."""
 
 from collections.abc import Iterator, Mapping, Set
+from enum import StrEnum
 from typing import Any
 
 from wattherd.boards.session import BoardSession, printable
@@ -12,25 +13,39 @@ from wattherd_firmware import protocol, schemas
 from wattherd_firmware.meters.common import CAUSES, PENDING
 
 SILENT_SECONDS = 15.0
+
+
+class BoardNodeState(StrEnum):
+    """A node's state as its board sees it. The values are part of the API."""
+
+    UNKNOWN = "unknown"
+    STOPPED = "stopped"
+    WAKING = "waking"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    WAKE_FAILED = "did not wake"
+    STOP_FAILED = "did not stop"
+    UNHEARD = "not heard"
+
+
 STATES = {
-    schemas.UNKNOWN: "unknown",
-    schemas.STOPPED: "stopped",
-    schemas.UP: "waking",
-    schemas.RUNNING: "running",
-    schemas.DOWN: "stopping",
-    schemas.ASLEEP: "did not wake",
-    schemas.STUCK: "did not stop",
+    schemas.STOPPED: BoardNodeState.STOPPED,
+    schemas.UP: BoardNodeState.WAKING,
+    schemas.RUNNING: BoardNodeState.RUNNING,
+    schemas.DOWN: BoardNodeState.STOPPING,
+    schemas.ASLEEP: BoardNodeState.WAKE_FAILED,
+    schemas.STUCK: BoardNodeState.STOP_FAILED,
 }
-UNHEARD = "not heard"
 REFUSALS = {
-    "forged": "codes arrive under its name with a wrong key; flash it again, or unplug the board that it replaced",
-    "version": "codes arrive in another version of the protocol; flash it again with the host's version of wattherd",
+    "forged": "messages arrive under its name with a wrong key; flash it again, or unplug the board that it replaced",
+    "version": "messages arrive in another version of the protocol; flash it again with the host's version of wattherd",
 }
-NODE_CURES = {
-    "did not wake": "check the MAC address, Wake-on-LAN in the BIOS and in the system, and that the agent starts",
-    "did not stop": "someone may be logged in at it, or its stop command failed; see the agent's log",
-    UNHEARD: "it is up, but its boot codes do not reach the board; check that both are on one network segment, "
-    "and that no firewall drops the board's UDP port",
+NODE_CURES: dict[str, str] = {
+    BoardNodeState.WAKE_FAILED: "check the MAC address, Wake-on-LAN in the BIOS and in the system, "
+    "and that the agent starts",
+    BoardNodeState.STOP_FAILED: "someone may be logged in at it, or its stop command failed; see the agent's log",
+    BoardNodeState.UNHEARD: "it is up, but its boot messages do not reach the board; "
+    "check that both are on one network segment, and that no firewall drops the board's UDP port",
 }
 
 
@@ -41,12 +56,12 @@ def cause_text(cause: str) -> str:
 
 
 def meter_error_text(cause: str) -> str:
-    """Put a meter's fault into words. It has none if it reads, or if its first reading is yet to come."""
+    """Put a meter's error into words. It has none if it reads, or if its first reading is yet to come."""
     return cause_text(cause) if cause and cause not in PENDING else ""
 
 
 def describe_report(report: Mapping[str, Any], meters: Mapping[int, str], states: Mapping[str, str]) -> BoardReport:
-    """What a report says, with names in place of numbers."""
+    """Return what a report says, with names in place of numbers."""
     return {
         "up_seconds": report["up"],
         "free_bytes": report["heap"],
@@ -57,43 +72,43 @@ def describe_report(report: Mapping[str, Any], meters: Mapping[int, str], states
             for tag, _, power, cause, failures in report["meters"]
             if tag in meters
         },
-        "nodes": {node: STATES.get(state, "unknown") for node, state in states.items()},
+        "nodes": {node: STATES.get(state, BoardNodeState.UNKNOWN).value for node, state in states.items()},
     }
 
 
-def board_health(contact: BoardSession, board: Board, now: float, unheard: Set[str]) -> BoardHealth:
-    """`unheard` are the nodes that the host has known to be running for a while."""
-    refusal = contact.last_refusal
+def board_health(session: BoardSession, board: Board, now: float, unheard: Set[str]) -> BoardHealth:
+    """Return the board's state. `unheard` are the nodes that the host has known to be running for a while."""
+    refusal = session.last_refusal
     detail: BoardDetail = {
         "standalone": board.standalone,
         "host_port": board.host_port,
         "refusal": refusal[1] if refusal and now - refusal[0] < SILENT_SECONDS else "",
-        "refused_by_host": dict(contact.refused),
-        "faults": list(contact.sheet.faults),
+        "refused_by_host": dict(session.refused),
+        "faults": list(session.table.errors),
     }
-    if contact.report:
-        detail = {**detail, **describe_report(contact.report, contact.sheet.meters, contact.states)}
-        detail["awaits_table"] = contact.awaits_table
-        for node, state in contact.states.items():
+    if session.report:
+        detail = {**detail, **describe_report(session.report, session.table.meters, session.states)}
+        detail["awaits_table"] = session.awaits_table
+        for node, state in session.states.items():
             if state in schemas.OFF and node in unheard:
-                detail["nodes"][node] = UNHEARD
-    silent = None if contact.heard is None else round(now - contact.heard, 1)
+                detail["nodes"][node] = BoardNodeState.UNHEARD.value
+    silent = None if session.heard is None else round(now - session.heard, 1)
     health = BoardHealth(
-        board.name, silent, printable(contact.report.get("firmware", "")), contact.address[0], (), detail
+        board.name, silent, printable(session.report.get("firmware", "")), session.address[0], (), detail
     )
-    faults = {name: meter_error_text(meter["cause"]) for name, meter in detail.get("meters", {}).items()}
-    meters = [f"meter {name}: {fault}" for name, fault in faults.items() if fault]
-    return health._replace(errors=(*(text for _, text in _troubles(health)), *meters))
+    errors = {name: meter_error_text(meter["cause"]) for name, meter in detail.get("meters", {}).items()}
+    meters = [f"meter {name}: {error}" for name, error in errors.items() if error]
+    return health._replace(errors=(*(text for _, text in _errors(health)), *meters))
 
 
 def is_silent(health: BoardHealth) -> bool:
     return health.silent_seconds is None or health.silent_seconds > SILENT_SECONDS
 
 
-def _troubles(health: BoardHealth) -> Iterator[tuple[str, str]]:
+def _errors(health: BoardHealth) -> Iterator[tuple[str, str]]:
     detail = health.detail
-    for fault in detail["faults"]:
-        yield "site", fault
+    for error in detail["faults"]:
+        yield "site", error
     if detail["refusal"]:
         yield "key", REFUSALS[detail["refusal"]]
     elif is_silent(health) and not detail["standalone"]:
@@ -104,6 +119,6 @@ def _troubles(health: BoardHealth) -> Iterator[tuple[str, str]]:
 
 
 def alarms_of(health: BoardHealth) -> Iterator[Alarm]:
-    """The controller raises its own for a silent meter."""
-    for kind, text in _troubles(health):
+    """Yield the board's alarms. The controller raises its own for a silent meter."""
+    for kind, text in _errors(health):
         yield Alarm(f"board:{health.name}:{kind}", f"Board {health.name}: {text}.")

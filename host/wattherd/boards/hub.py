@@ -2,7 +2,6 @@
 
 import contextlib
 import ipaddress
-import logging
 import selectors
 import socket
 import threading
@@ -24,26 +23,26 @@ from wattherd.site.boards import Board
 from wattherd_firmware import protocol
 from wattherd_firmware.protocol import Message, Refused
 from wattherd_firmware.schemas import HALT, WAKE
+from wattherd_scheduler.util.worker import Worker
 
 GATHER_SECONDS = 0.05
-"""The thread rests so long between rounds."""
-BATCH_SECONDS_A_BOARD = 0.00125
-LONGEST_BATCH_SECONDS = 0.25
+"""The thread rests this long between steps."""
+BATCH_SECONDS_PER_BOARD = 0.00125
+MAX_BATCH_SECONDS = 0.25
 """Each batch of readings turns the control loop, whose cost grows with the site. So a large site gets fewer."""
-DATAGRAMS_A_ROUND = 2000
+DATAGRAMS_PER_STEP = 2000
 RECEIVE_BUFFER_BYTES = 1 << 20
 HEALTH_SECONDS = 1.0
 STALL_SECONDS = 10.0
 UNHEARD_SECONDS = 30.0
 PEAK_SECONDS = 60.0
-"""A new office peak changes the safe counts at most so often."""
+"""A new office peak changes the safe counts at most this often."""
 
 Address = tuple[str, int]
-log = logging.getLogger(__name__)
 
 
 def _listen_addresses(boards: Sequence[Board]) -> dict[str, Address]:
-    """A port that only boards on this machine use is not opened to the network."""
+    """Return where to listen for each board. A port that only boards on this machine use stays on loopback."""
     wide = {b.host_port for b in boards if not (b.host and ipaddress.IPv4Address(b.host).is_loopback)}
     return {b.name: ("0.0.0.0" if b.host_port in wide else str(b.host), b.host_port) for b in boards}
 
@@ -67,33 +66,35 @@ def _listen(address: Address, same_port: Sequence[socket.socket]) -> socket.sock
 
 
 class BoardHub:
-    """While `follow` is not being called, it answers as a guest, and so the boards hold their bands by themselves."""
+    """The switch of the boards' nodes, and the source of their meters' readings.
+
+    While `follow` is not being called, it answers as a guest, and so the boards hold their bands by themselves.
+    """
 
     def __init__(self, site: Site, data: Path, inbox: Inbox | None) -> None:
         self._data, self._inbox = data, inbox
         self._lock = threading.Lock()
         self._selector = selectors.DefaultSelector()
         self._sockets: dict[Address, socket.socket] = {}
-        self._contacts: dict[str, BoardSession] = {}
-        self._hands_off = False
+        self._sessions: dict[str, BoardSession] = {}
+        self._dry_run = False
         self._peak: float | None = None
-        self._in_control_until = self._examined = self._next_peak = self._next_batch = 0.0
+        self._in_control_until = self._health_updated = self._next_peak = self._next_batch = 0.0
         self._batch: dict[str, float] = {}
         self._batch_energy_wh: dict[str, float] = {}
         self._running: dict[str, float] = {}
         self._began = time.monotonic()
-        self._closing = threading.Event()
         self._disk = ThreadPoolExecutor(1, "board logs")
         with contextlib.ExitStack() as rollback:
             self.prepare(site, rollback)()
             rollback.pop_all()
-        self._thread = threading.Thread(target=self._run, name="boards", daemon=True)
-        self._thread.start()
+        self._worker = Worker("boards", self.step, GATHER_SECONDS, delay=GATHER_SECONDS)
+        self._worker.start()
 
     def prepare(self, site: Site, rollback: contextlib.ExitStack) -> Commit:
         """Make the new boards' keys and bind the new ports. The old ports stay open until the commit."""
         keys = keys_for(self._data, (board.name for board in site.boards))
-        made_for = (self._hands_off, self._peak)
+        made_for = (self._dry_run, self._peak)
         prepared = build_tables(site, *made_for)
         addresses = _listen_addresses(site.boards)
         opened = {}
@@ -108,16 +109,16 @@ class BoardHub:
                 for address, udp in opened.items():
                     self._sockets[address] = udp
                     self._selector.register(udp, selectors.EVENT_READ)
-                needed = (self._hands_off, self._peak)
-                contacts = {}
-                for name, sheet in (prepared if needed == made_for else build_tables(site, *needed)).items():
+                needed = (self._dry_run, self._peak)
+                sessions = {}
+                for name, table in (prepared if needed == made_for else build_tables(site, *needed)).items():
                     key = bytes.fromhex(keys[name].secret)
-                    contact = contacts[name] = self._contacts.get(name) or BoardSession(name, key, sheet)
-                    contact.rekey(key)
-                    contact.sheet = sheet
-                self._site, self._contacts, self._addresses = site, contacts, addresses
-                self._contact_of = {node: contacts[board.name] for board in site.boards for node in board.nodes}
-                self._examine(time.monotonic())
+                    session = sessions[name] = self._sessions.get(name) or BoardSession(name, key, table)
+                    session.rekey(key)
+                    session.table = table
+                self._site, self._sessions, self._addresses = site, sessions, addresses
+                self._session_of = {node: sessions[board.name] for board in site.boards for node in board.nodes}
+                self._update_health(time.monotonic())
 
         return commit
 
@@ -135,21 +136,22 @@ class BoardHub:
         now = time.monotonic()
         with self._lock:
             self._running.pop(node, None)
-            if (contact := self._contact_of.get(node)) and not self._hands_off:
-                contact.order(node, order, now)
-                if code := contact.urge(now, time.time()):
-                    self._send(self._sockets[self._addresses[contact.name]], code, contact.address)
+            if (session := self._session_of.get(node)) and not self._dry_run:
+                session.order(node, order, now)
+                if message := session.push_orders(now, time.time()):
+                    self._send(self._sockets[self._addresses[session.name]], message, session.address)
 
-    def follow(self, status: Status, hands_off: bool) -> None:
+    def follow(self, status: Status, dry_run: bool) -> None:
+        """Take the controller's state after a turn of the loop. In a dry run, no board may switch."""
         now = time.monotonic()
         with self._lock:
             new_peak = status.office_peak_watts != self._peak and now >= self._next_peak
-            if new_peak or hands_off != self._hands_off:
-                self._hands_off, self._peak, self._next_peak = hands_off, status.office_peak_watts, now + PEAK_SECONDS
-                for name, sheet in build_tables(self._site, hands_off, self._peak).items():
-                    self._contacts[name].sheet = sheet
-                    if hands_off:
-                        self._contacts[name].cancel_orders()
+            if new_peak or dry_run != self._dry_run:
+                self._dry_run, self._peak, self._next_peak = dry_run, status.office_peak_watts, now + PEAK_SECONDS
+                for name, table in build_tables(self._site, dry_run, self._peak).items():
+                    self._sessions[name].table = table
+                    if dry_run:
+                        self._sessions[name].cancel_orders()
             self._running = {n.name: self._running.get(n.name, now) for n in status.nodes if n.state == "running"}
             self._in_control_until = now + STALL_SECONDS + 2 * self._site.settings.sample_seconds
 
@@ -160,76 +162,70 @@ class BoardHub:
         return self._alarms
 
     def meter_errors(self) -> Mapping[str, tuple[str, int]]:
+        """Return, for each board's meter, why its last read failed (or "") and how many reads have."""
         return self._meter_errors
 
     def close(self) -> None:
-        self._closing.set()
-        self._thread.join(timeout=3)
+        self._worker.stop(timeout=3)
         with self._lock:
             for address in list(self._sockets):
                 self._unbind(address)
         self._selector.close()
         self._disk.shutdown(wait=False)
 
-    def _run(self) -> None:
-        while not self._closing.wait(GATHER_SECONDS):
-            try:
-                self._round()
-            except Exception:
-                log.exception("The boards' hub failed on a datagram, and goes on.")
-
-    def _round(self) -> None:
+    def step(self) -> None:
+        """Answer the datagrams that have come, and pass on what they bring."""
         ready = self._selector.select(timeout=0 if self._batch else 0.25)
-        now, news = time.monotonic(), BoardUpdates(self._batch, [], [], [], self._batch_energy_wh)
+        now, updates = time.monotonic(), BoardUpdates(self._batch, [], [], [], self._batch_energy_wh)
         with self._lock:
             in_control = self._inbox is not None and now < self._in_control_until
             for key, _ in ready:
                 if isinstance(key.fileobj, socket.socket):
-                    self._drain(key.fileobj, now, news if in_control else None)
-            if now - self._examined >= HEALTH_SECONDS:
-                self._examine(now)
+                    self._drain(key.fileobj, now, updates if in_control else None)
+            if now - self._health_updated >= HEALTH_SECONDS:
+                self._update_health(now)
         if self._inbox is not None:
-            self._pass_on(news, self._inbox, now)
+            self._pass_on(updates, self._inbox, now)
 
-    def _pass_on(self, news: BoardUpdates, inbox: Inbox, now: float) -> None:
-        if news.late:
-            inbox.late_readings(news.late)
-        if news.readings and now >= self._next_batch:
-            longest = min(LONGEST_BATCH_SECONDS, self._site.settings.sample_seconds / 4)
+    def _pass_on(self, updates: BoardUpdates, inbox: Inbox, now: float) -> None:
+        if updates.late:
+            inbox.late_readings(updates.late)
+        if updates.readings and now >= self._next_batch:
+            longest = min(MAX_BATCH_SECONDS, self._site.settings.sample_seconds / 4)
             self._batch, self._batch_energy_wh = {}, {}
-            self._next_batch = now + min(longest, BATCH_SECONDS_A_BOARD * len(self._contacts))
-            inbox.readings(news.readings, news.energy_wh)
-        for node in news.stopped:
+            self._next_batch = now + min(longest, BATCH_SECONDS_PER_BOARD * len(self._sessions))
+            inbox.readings(updates.readings, updates.energy_wh)
+        for node in updates.stopped:
             inbox.node_state(node, "stopped")
-        if news.lines:
-            self._disk.submit(logs.append, self._data, news.lines)
+        if updates.lines:
+            self._disk.submit(logs.append, self._data, updates.lines)
 
-    def _drain(self, udp: socket.socket, now: float, news: BoardUpdates | None) -> None:
+    def _drain(self, udp: socket.socket, now: float, updates: BoardUpdates | None) -> None:
         wall = time.time()
-        for _ in range(DATAGRAMS_A_ROUND):
+        for _ in range(DATAGRAMS_PER_STEP):
             try:
                 data, sender = udp.recvfrom(protocol.MAX_BYTES + 1)
             except OSError:
                 return
-            contact = self._contacts.get(protocol.claimed_name(data))
-            if contact is None:
+            session = self._sessions.get(protocol.claimed_name(data))
+            if session is None:
                 continue
             try:
-                code = Message(data)
-                if code.kind not in (protocol.TIME, protocol.REPORT):
+                message = Message(data)
+                if message.kind not in (protocol.TIME, protocol.REPORT):
                     raise Refused("stranger")
-                self._send(udp, contact.hear(code, sender, now, wall, news), sender)
+                self._send(udp, session.hear(message, sender, now, wall, updates), sender)
             except Refused as refusal:
-                contact.refuse(refusal.args[0], now)
+                session.refuse(refusal.args[0], now)
 
-    def _send(self, udp: socket.socket, code: bytes, address: Address) -> None:
+    def _send(self, udp: socket.socket, message: bytes, address: Address) -> None:
         with contextlib.suppress(OSError):  # The board calls again.
-            udp.sendto(code, address)
+            udp.sendto(message, address)
 
-    def _examine(self, now: float) -> None:
-        self._examined = now
+    def _update_health(self, now: float) -> None:
+        self._health_updated = now
         unheard = {node for node, since in self._running.items() if now - since > UNHEARD_SECONDS}
-        health = tuple(board_health(self._contacts[board.name], board, now, unheard) for board in self._site.boards)
+        health = tuple(board_health(self._sessions[board.name], board, now, unheard) for board in self._site.boards)
         settled = now - self._began > SILENT_SECONDS
         self._health = health
         self._alarms = [alarm for board in health if settled for alarm in alarms_of(board)]

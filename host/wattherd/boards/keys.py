@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import ipaddress
 import json
-import os
 import re
 import secrets
 from collections.abc import Iterable, Iterator
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 from wattherd.errors import UserError
 from wattherd.site import Site
 from wattherd_firmware.protocol import fits, node_key
+from wattherd_scheduler.util.files import write_atomically
 
 FILE = "board-keys.json"
 VERSION = 1
@@ -25,10 +25,11 @@ EMULATED = "emulated"
 class BoardKey(NamedTuple):
     secret: str
     chip: str = ""
-    """The id of the chip that it was flashed on. Empty if it has not been."""
+    """The id of the chip that the key was flashed on, or empty if it has not been flashed."""
 
 
 def read_keys(data: Path) -> dict[str, BoardKey]:
+    """Return the stored keys by board. A damaged file is an error, since starting afresh would lock every board out."""
     path = data / FILE
     damaged = UserError(f"{path} is damaged; restore it from a backup, or remove it and flash every board again")
     try:
@@ -53,19 +54,15 @@ def read_keys(data: Path) -> dict[str, BoardKey]:
 
 @contextlib.contextmanager
 def _editing(data: Path) -> Iterator[dict[str, BoardKey]]:
-    """Other processes wait meanwhile. The file is replaced in one step, and only its owner can read it."""
+    """Yield the keys under a lock, and then store them in one step, in a file that only its owner can read."""
     try:
         data.mkdir(parents=True, exist_ok=True, mode=0o700)
         with (data / f"{FILE}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             keys = read_keys(data)
             yield keys
-            new = data / f"{FILE}.new"
-            with open(new, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                json.dump({"version": VERSION, "boards": {name: key._asdict() for name, key in keys.items()}}, file)
-                file.flush()
-                os.fsync(file.fileno())
-            new.replace(data / FILE)
+            stored = {"version": VERSION, "boards": {name: key._asdict() for name, key in keys.items()}}
+            write_atomically(data / FILE, json.dumps(stored).encode(), mode=0o600, durable=True)
     except OSError as error:
         raise UserError(f"cannot store the boards' keys in {data} ({error.strerror}); check the disk") from None
 
@@ -75,7 +72,7 @@ def _new_key(chip: str = "") -> BoardKey:
 
 
 def keys_for(data: Path, boards: Iterable[str]) -> dict[str, BoardKey]:
-    """These boards' keys. A board that has none gets one."""
+    """Return these boards' keys. A board that has none gets one."""
     names, keys = list(boards), read_keys(data)
     if not keys.keys() >= set(names):
         with _editing(data) as keys:
@@ -84,7 +81,7 @@ def keys_for(data: Path, boards: Iterable[str]) -> dict[str, BoardKey]:
 
 
 def issue(data: Path, board: str, chip: str, replace: bool) -> tuple[BoardKey, bool]:
-    """The key for this chip, and whether that revoked another's. The same chip gets the same key again."""
+    """Return the key for this chip, and whether that revoked another's. The same chip gets the same key again."""
     with _editing(data) as keys:
         old = keys.get(board) or _new_key()
         revoked = old.chip not in ("", chip)
@@ -103,7 +100,7 @@ def revoke(data: Path, board: str) -> None:
 
 
 def node_settings(site: Site, data: Path, node: str) -> dict[str, Any] | None:
-    """What a node's agent needs to talk to its board. None for a node on no board."""
+    """Return what a node's agent needs to talk to its board, or None for a node on no board."""
     board = next((board for board in site.boards if node in board.nodes), None)
     if board is None:
         return None

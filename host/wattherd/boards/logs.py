@@ -29,7 +29,7 @@ def append(data: Path, lines: Iterable[tuple[str, float, str]]) -> None:
 
 
 def read(data: Path, board: str) -> list[tuple[float, str]]:
-    """Oldest first. A line that a crash cut short is passed over."""
+    """Return a board's lines, oldest first. A line that a crash cut short is passed over."""
     lines = []
     for path in (data / FOLDER / f"{board}.old", data / FOLDER / f"{board}.log"):
         for line in path.read_bytes().splitlines() if path.exists() else ():

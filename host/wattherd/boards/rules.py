@@ -15,12 +15,12 @@ from wattherd.site.meters import Meter
 
 
 class BandRule(NamedTuple):
-    """See `wattherd_firmware.bands`."""
+    """How many of some nodes may be on at each load. `wattherd_firmware.bands` applies it."""
 
     nodes: tuple[str, ...]
     safe: int
     meters: tuple[tuple[str, int], ...] = ()
-    """Each with its sign."""
+    """The meters whose sum is the load, each with its sign."""
     less: tuple[str, ...] = ()
     busy: bool = False
     bands: tuple[tuple[float, int], ...] = ()
@@ -36,7 +36,7 @@ class MeterScope(NamedTuple):
 
 
 def derive_rules(site: Site, office_peak: float | None = None) -> dict[str, list[BandRule]]:
-    """Each board's rules. `office_peak` is the highest office load so far, for a site that states none."""
+    """Return each board's rules. `office_peak` is the highest office load so far, for a site that states none."""
     if site.settings.office_max_watts is not None:
         office_peak = site.settings.office_max_watts
     rules: dict[str, list[BandRule]] = {board.name: [] for board in site.boards}
@@ -48,7 +48,7 @@ def derive_rules(site: Site, office_peak: float | None = None) -> dict[str, list
     return rules
 
 
-def _sight(meters: Sequence[Meter], with_nodes: bool, taken_off: Sequence[Meter] = ()) -> MeterScope | None:
+def _scope(meters: Sequence[Meter], with_nodes: bool, taken_off: Sequence[Meter] = ()) -> MeterScope | None:
     boards = {meter.board if meter.driver else None for meter in meters}
     board = boards.pop() if len(boards) == 1 else None
     if board is None:
@@ -63,11 +63,11 @@ def _measuring(site: Site, what: str) -> list[Meter]:
 
 
 def _office(site: Site) -> MeterScope | None:
-    return _sight(_measuring(site, "office"), False, _measuring(site, "solar"))
+    return _scope(_measuring(site, "office"), False, _measuring(site, "solar"))
 
 
 def _building(site: Site) -> MeterScope | None:
-    return _sight(_measuring(site, "building"), True)
+    return _scope(_measuring(site, "building"), True)
 
 
 def _switched(site: Site, board: Board, among: set[str]) -> tuple[str, ...]:
@@ -75,7 +75,7 @@ def _switched(site: Site, board: Board, among: set[str]) -> tuple[str, ...]:
 
 
 def _share(total: int, site: Site, nodes: dict[str, tuple[str, ...]]) -> dict[str, int]:
-    """Safe counts: those that are stated, and the rest of `total` in proportion to the boards' sizes."""
+    """Return each board's safe count: the stated one, or else a share of what is left of `total`, by its size."""
     safe = {b.name: min(b.safe_nodes, len(nodes[b.name])) for b in site.boards if b.safe_nodes is not None}
     rest = max(0, total - sum(safe.values()))
     size = sum(len(names) for board, names in nodes.items() if board not in safe)
@@ -87,7 +87,7 @@ def _share(total: int, site: Site, nodes: dict[str, tuple[str, ...]]) -> dict[st
 
 
 def _by_bands(site: Site, office_peak: float | None) -> Iterator[tuple[str, BandRule]]:
-    sight, everyone = _office(site) or _building(site), set(site.nodes)
+    scope, everyone = _office(site) or _building(site), set(site.nodes)
     nodes = {board.name: _switched(site, board, everyone) for board in site.boards}
     out_of_reach = len(everyone) - sum(map(len, nodes.values()))
     peak = math.inf if office_peak is None else office_peak
@@ -95,15 +95,15 @@ def _by_bands(site: Site, office_peak: float | None) -> Iterator[tuple[str, Band
     safe = _share(at_peak - out_of_reach, site, nodes)
     for board in site.boards:
         rule = BandRule(nodes[board.name], safe[board.name])
-        if sight and sight.board == board.name:
+        if scope and scope.board == board.name:
             others = out_of_reach + sum(safe.values()) - rule.safe
             bands = tuple((band.up_to_watts, min(len(rule.nodes), max(0, band.nodes - others))) for band in site.bands)
-            rule = rule._replace(meters=sight.meters, less=board.nodes if sight.with_nodes else (), bands=bands)
+            rule = rule._replace(meters=scope.meters, less=board.nodes if scope.with_nodes else (), bands=bands)
         yield board.name, rule
 
 
 def _by_limits(site: Site, office_peak: float | None) -> list[Iterator[tuple[str, BandRule]]]:
-    """The lowest limit on the building and on each circuit, at every hour and for every reading."""
+    """Return the rules for the lowest limit on the building and on each circuit, whatever its hours and window."""
     lowest: dict[tuple[str | None, tuple[str, ...]], float] = {}
     meters = {meter.name: meter for meter in site.meters}
     for limit in site.limits:
@@ -115,32 +115,37 @@ def _by_limits(site: Site, office_peak: float | None) -> list[Iterator[tuple[str
             found.append(_by_limit(site, watts, set(behind), _building(site) or _office(site), office_peak))
         else:
             meter = meters[name]
-            beside = 0.0 if meter.measures == "nodes" else office_peak
-            found.append(_by_limit(site, watts, set(behind), _sight([meter], meter.measures != "office"), beside))
+            other_load = 0.0 if meter.measures == "nodes" else office_peak
+            found.append(_by_limit(site, watts, set(behind), _scope([meter], meter.measures != "office"), other_load))
     return found
 
 
-def _step(node: Node) -> float:
+def _switched_watts(node: Node) -> float:
     return node.group.full_watts - node.group.off_watts
 
 
 def _by_limit(
-    site: Site, watts: float, behind: set[str], sight: MeterScope | None, beside: float | None
+    site: Site, watts: float, behind: set[str], scope: MeterScope | None, other_load: float | None
 ) -> Iterator[tuple[str, BandRule]]:
-    """`beside` is the most that all but the nodes draw. A count holds even if it falls on the hungriest nodes."""
+    """Yield each board's rule for one limit. A count holds even if it falls on the hungriest nodes.
+
+    `other_load` is the most that all but the nodes draw.
+    """
     nodes = {board.name: _switched(site, board, behind) for board in site.boards}
-    steps = {board: sorted((_step(site.nodes[n]) for n in names), reverse=True) for board, names in nodes.items()}
+    steps = {
+        board: sorted((_switched_watts(site.nodes[n]) for n in names), reverse=True) for board, names in nodes.items()
+    }
     room = watts - sum(site.nodes[name].group.full_watts for name in behind) + sum(map(sum, steps.values()))
     hungriest = max((max(own) for own in steps.values() if own), default=1.0)
-    safe = _share(0 if beside is None else math.floor((room - beside) / hungriest), site, nodes)
+    safe = _share(0 if other_load is None else math.floor((room - other_load) / hungriest), site, nodes)
     for board in site.boards:
         rule = BandRule(nodes[board.name], safe[board.name])
-        if sight and sight.board == board.name:
-            if sight.with_nodes:  # The meter shows what the others really draw.
+        if scope and scope.board == board.name:
+            if scope.with_nodes:  # The meter shows what the others really draw.
                 top = watts - sum(site.nodes[name].group.off_watts for name in rule.nodes)
             else:
                 top = room - sum(sum(own[: safe[other]]) for other, own in steps.items() if other != board.name)
             bands = tuple((top - used, n) for n, used in enumerate(itertools.accumulate(steps[board.name]), 1))
-            less = rule.nodes if sight.with_nodes else ()
-            rule = rule._replace(meters=sight.meters, less=less, busy=True, bands=bands)
+            less = rule.nodes if scope.with_nodes else ()
+            rule = rule._replace(meters=scope.meters, less=less, busy=True, bands=bands)
         yield board.name, rule

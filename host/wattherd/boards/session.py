@@ -11,7 +11,7 @@ from wattherd_firmware.protocol import Message, Responder
 from wattherd_firmware.schemas import DOWN, HALT, NO_ORDER, OFF, ON, UP, WAKE
 
 PART_BYTES = 550
-"""So that a part fits a datagram even if every character must be escaped."""
+"""The size of one part of a table, which fits a datagram even if every character must be escaped."""
 ORDER_SECONDS = {WAKE: 30.0, HALT: 300.0}
 FRESH_MS = 5000
 """A reading that is older when it arrives is history, and control does not see it."""
@@ -19,11 +19,11 @@ REMEMBERED_READINGS = 64
 
 
 class BoardUpdates(NamedTuple):
-    """What reports bring. Many may be gathered in one."""
+    """What the boards' reports bring. Many reports may be gathered in one."""
 
     readings: dict[str, float]
     late: list[tuple[float, str, float]]
-    """Each as (age in seconds, meter, watts)."""
+    """The readings that came too late for control, each as (age in seconds, meter, watts)."""
     stopped: list[str]
     lines: list[tuple[str, float, str]]
     """New lines of the log, each as (board, time, text)."""
@@ -32,8 +32,8 @@ class BoardUpdates(NamedTuple):
 
 
 class BoardSession:
-    def __init__(self, name: str, key: bytes, sheet: BoardTable) -> None:
-        self.name, self.sheet = name, sheet
+    def __init__(self, name: str, key: bytes, table: BoardTable) -> None:
+        self.name, self.table = name, table
         self.link = Responder(name, key)
         self.refused = dict.fromkeys(protocol.REFUSAL_CAUSES, 0)
         self.last_refusal: tuple[float, str] | None = None
@@ -55,7 +55,7 @@ class BoardSession:
             self.link, self.heard, self.report, self.states = Responder(self.name, key), None, {}, {}
 
     def order(self, node: str, order: str, now: float) -> None:
-        """The order goes with every power code until the board reports that it has acted, or until it lapses."""
+        """Send the order with every power message until the board reports that it has acted, or until it lapses."""
         self._orders[node] = (order, now + ORDER_SECONDS[order])
         if order == WAKE:
             self._going.discard(node)
@@ -69,50 +69,54 @@ class BoardSession:
         if cause in ("forged", "version"):
             self.last_refusal = (now, cause)
 
-    def hear(self, code: Message, sender: tuple[str, int], now: float, wall: float, news: BoardUpdates | None) -> bytes:
-        """Take a time code or a report, and return the power code. With no `news` to add to, the host is a guest."""
-        report = code.open(self.link.key, schemas.REPORT)
-        if not self.link.admit(code):
-            return self.link.greeting(code, protocol.POWER, self._power(report, now, wall, news is None))
+    def hear(
+        self, message: Message, sender: tuple[str, int], now: float, wall: float, updates: BoardUpdates | None
+    ) -> bytes:
+        """Take a time message or a report, and return the answer. With no `updates` to add to, the host is a guest."""
+        report = message.open(self.link.key, schemas.REPORT)
+        if not self.link.admit(message):
+            return self.link.greeting(message, protocol.POWER, self._power_body(report, now, wall, updates is None))
         if self.link.boot != self._boot:
             self._boot, self._lines, self._live, self._late = self.link.boot, 0, {}, {}
         self.heard, self.address, self.report = now, sender, report
-        self.awaits_table = news is not None and report["table"] != self.sheet.digest
-        self.states = {} if self.awaits_table else dict(zip(self.sheet.nodes, report["nodes"], strict=False))
-        if news is not None:
-            self._take_readings(report, news)
-            self._take_states(news)
-            self._take_log(report, wall, news)
-        power = self._power(report, now, wall, news is None)
-        if news is not None and report.get("kept", (0, ()))[1]:
+        self.awaits_table = updates is not None and report["table"] != self.table.digest
+        self.states = {} if self.awaits_table else dict(zip(self.table.nodes, report["nodes"], strict=False))
+        if updates is not None:
+            self._take_readings(report, updates)
+            self._take_states(updates)
+            self._take_log(report, wall, updates)
+        power = self._power_body(report, now, wall, updates is None)
+        if updates is not None and report.get("kept", (0, ()))[1]:
             power["kept"] = (report["kept"][0], report["kept"][1][-1][0])
         return self.link.answer(protocol.POWER, power)
 
-    def urge(self, now: float, wall: float) -> bytes | None:
-        """A further answer to the last report, so that a new order need not wait for the next."""
-        return self.link.answer(protocol.POWER, self._power(self.report, now, wall, False)) if self.report else None
+    def push_orders(self, now: float, wall: float) -> bytes | None:
+        """Return a further answer to the last report, so that a new order need not wait for the next."""
+        return (
+            self.link.answer(protocol.POWER, self._power_body(self.report, now, wall, False)) if self.report else None
+        )
 
-    def _power(self, report: Mapping[str, Any], now: float, wall: float, guest: bool) -> dict[str, Any]:
+    def _power_body(self, report: Mapping[str, Any], now: float, wall: float, guest: bool) -> dict[str, Any]:
         if guest:
             return {"time": int(wall), "guest": True}
-        sheet = self.sheet
-        power = {"time": int(wall), "table": sheet.digest, "log": self._lines}
-        if report["table"] != sheet.digest and sheet.fits and not report["backlog"]:
-            start = report["want"] if report["want"] < len(sheet.text) else 0
-            power["part"] = (len(sheet.text), start, sheet.text[start : start + PART_BYTES])
+        table = self.table
+        power = {"time": int(wall), "table": table.digest, "log": self._lines}
+        if report["table"] != table.digest and table.fits and not report["backlog"]:
+            start = report["want"] if report["want"] < len(table.text) else 0
+            power["part"] = (len(table.text), start, table.text[start : start + PART_BYTES])
         self._orders = {node: order for node, order in self._orders.items() if now < order[1]}
         if self._orders:
-            power["orders"] = "".join(self._orders.get(node, (NO_ORDER,))[0] for node in sheet.nodes)
+            power["orders"] = "".join(self._orders.get(node, (NO_ORDER,))[0] for node in table.nodes)
         return power
 
-    def _take_readings(self, report: Mapping[str, Any], news: BoardUpdates) -> None:
-        """A reading comes again whenever its confirmation was lost, and is passed on once."""
-        clock, names = report["clock"], self.sheet.meters
+    def _take_readings(self, report: Mapping[str, Any], updates: BoardUpdates) -> None:
+        """Pass each reading on once, though it comes again whenever its confirmation was lost."""
+        clock, names = report["clock"], self.table.meters
         tag, rows = report.get("kept", (0, ()))
         for time, power in rows if tag in names else ():
             if time > self._late.get(tag, -1) and time not in self._live.get(tag, ()):
                 self._late[tag] = time
-                news.late.append(((clock - time) / 1000, names[tag], power / 10))
+                updates.late.append(((clock - time) / 1000, names[tag], power / 10))
         # A board with another table may be reading another counter, or scaling it otherwise.
         energy_mwh = {} if self.awaits_table else dict(report.get("energy", ()))
         for tag, time, power, _, _ in report["meters"]:
@@ -122,40 +126,42 @@ class BoardSession:
             if live and time <= live[-1]:
                 continue
             if clock - time <= FRESH_MS:
-                if live and names[tag] in news.readings:  # Overtaken before control saw it.
-                    news.late.append(((clock - live[-1]) / 1000, names[tag], news.readings[names[tag]]))
-                news.readings[names[tag]] = power / 10
-                news.energy_wh.pop(names[tag], None)
+                if live and names[tag] in updates.readings:  # Overtaken before control saw it.
+                    updates.late.append(((clock - live[-1]) / 1000, names[tag], updates.readings[names[tag]]))
+                updates.readings[names[tag]] = power / 10
+                updates.energy_wh.pop(names[tag], None)
                 if tag in energy_mwh:
-                    news.energy_wh[names[tag]] = energy_mwh[tag] / 1000
+                    updates.energy_wh[names[tag]] = energy_mwh[tag] / 1000
             else:
-                news.late.append(((clock - time) / 1000, names[tag], power / 10))
+                updates.late.append(((clock - time) / 1000, names[tag], power / 10))
             live.append(time)
 
-    def _take_states(self, news: BoardUpdates) -> None:
-        """A silent node counts as off only if it was heard before: one whose codes never arrive may well be on."""
+    def _take_states(self, updates: BoardUpdates) -> None:
+        """Follow the nodes' states. A silent node counts as off only if it was heard before, as it may be on."""
         for node, state in self.states.items():
             order = self._orders.get(node, (NO_ORDER,))[0]
             if state in ON + DOWN:
                 self._seen_up.add(node)
-            if state in (UP + ON if order == WAKE else DOWN + OFF * (node in self._seen_up)):
+            has_stopped = state in OFF and node in self._seen_up
+            obeyed = state in UP + ON if order == WAKE else state == DOWN or has_stopped
+            if obeyed:
                 self._orders.pop(node, None)
             if state == DOWN:
                 self._going.add(node)
             elif state in ON:
                 self._going.discard(node)
-            elif state in OFF and node in self._seen_up and (order == HALT or node in self._going):
-                news.stopped.append(node)
+            elif has_stopped and (order == HALT or node in self._going):
+                updates.stopped.append(node)
                 self._going.discard(node)
                 self._seen_up.discard(node)
 
-    def _take_log(self, report: Mapping[str, Any], wall: float, news: BoardUpdates) -> None:
+    def _take_log(self, report: Mapping[str, Any], wall: float, updates: BoardUpdates) -> None:
         for number, time, text in report.get("log", ()):
             if number > self._lines:
                 self._lines = number
-                news.lines.append((self.name, wall - (report["clock"] - time) / 1000, printable(text)))
+                updates.lines.append((self.name, wall - (report["clock"] - time) / 1000, printable(text)))
 
 
 def printable(text: str) -> str:
-    """A board's words, fit for a terminal."""
+    """Return a board's words, made fit for a terminal."""
     return one_line(text[:200])

@@ -15,7 +15,7 @@ from wattherd.site.boards import Board
 from wattherd.site.meters import Meter
 from wattherd_firmware import schemas, storage
 
-SHORTEST_SAMPLE_MS = 200
+MIN_SAMPLE_MS = 200
 
 
 class BoardTable(NamedTuple):
@@ -25,9 +25,9 @@ class BoardTable(NamedTuple):
     digest: str
     nodes: tuple[str, ...]
     meters: dict[int, str]
-    """By tag."""
-    faults: tuple[str, ...]
-    """What in the site file keeps the board from working."""
+    """The meters' names, by tag."""
+    errors: tuple[str, ...]
+    """The errors in the site file that keep the board from working."""
 
     @property
     def fits(self) -> bool:
@@ -35,17 +35,17 @@ class BoardTable(NamedTuple):
 
 
 def build_tables(site: Site, still: bool = False, office_peak: float | None = None) -> dict[str, BoardTable]:
-    """Every board's table. A board whose table is `still` switches nothing by itself."""
+    """Return every board's table. A board whose table is `still` switches nothing by itself."""
     rules = derive_rules(site, office_peak)
     meters: dict[str | None, list[Meter]] = {}
     for meter in site.meters:
         if meter.driver:
             meters.setdefault(meter.board, []).append(meter)
-    return {b.name: _sheet(site, b, meters.get(b.name, []), rules[b.name], still) for b in site.boards}
+    return {b.name: _build_table(site, b, meters.get(b.name, []), rules[b.name], still) for b in site.boards}
 
 
 def table_text(table: Mapping[str, Any]) -> str:
-    """The same text for the same table, since its digest names it."""
+    """Serialise a table. The same table always gives the same text, since its digest names it."""
     return json.dumps(table, separators=(",", ":"), sort_keys=True)
 
 
@@ -61,7 +61,7 @@ def _kind(node: Node) -> tuple[int | str, ...]:
 
 
 def _tags(meters: Sequence[Meter]) -> dict[str, int]:
-    """A short number for each meter that does not change with the table, so that kept readings still find theirs."""
+    """Give each meter a short number that does not change with the table, so that kept readings still find theirs."""
     tags: dict[str, int] = {}
     for meter in meters:
         tag = zlib.crc32(meter.name.encode()) & 0xFFFF
@@ -71,14 +71,16 @@ def _tags(meters: Sequence[Meter]) -> dict[str, int]:
     return tags
 
 
-def _sheet(site: Site, board: Board, meters: Sequence[Meter], rules: Sequence[BandRule], still: bool) -> BoardTable:
+def _build_table(
+    site: Site, board: Board, meters: Sequence[Meter], rules: Sequence[BandRule], still: bool
+) -> BoardTable:
     nodes = sorted((site.nodes[name] for name in board.nodes), key=lambda node: node.group.low_priority)
     place = {node.name: n for n, node in enumerate(nodes)}
     kinds = list(dict.fromkeys(map(_kind, nodes)))
     tags = _tags(meters)
     configs = [wire_config(meter) | {"tag": tags[meter.name]} for meter in meters]
     table = {
-        "sample": max(SHORTEST_SAMPLE_MS, round(site.settings.sample_seconds * 1000)),
+        "sample": max(MIN_SAMPLE_MS, round(site.settings.sample_seconds * 1000)),
         "patience": round(board.host_timeout_seconds * 1000),
         "still": still,
         "kinds": kinds,
@@ -105,10 +107,10 @@ def _sheet(site: Site, board: Board, meters: Sequence[Meter], rules: Sequence[Ba
             config.pop("counter", None)
     text = table_text(table)
     by_tag = {tag: name for name, tag in tags.items()}
-    return BoardTable(text, storage.digest(text), tuple(place), by_tag, tuple(_faults(nodes, meters, text)))
+    return BoardTable(text, storage.digest(text), tuple(place), by_tag, tuple(_site_errors(nodes, meters, text)))
 
 
-def _faults(nodes: Sequence[Node], meters: Sequence[Meter], text: str) -> Iterator[str]:
+def _site_errors(nodes: Sequence[Node], meters: Sequence[Meter], text: str) -> Iterator[str]:
     if bare := [n.name for n in nodes if not (n.mac or n.group.always_on or n.group.driver == "local")]:
         yield f"it cannot wake {some(bare)} without a MAC address; add mac = […] to [[nodes]]"
     if len(meters) > schemas.MAX_METERS:
@@ -118,7 +120,7 @@ def _faults(nodes: Sequence[Node], meters: Sequence[Meter], text: str) -> Iterat
 
 
 def network_config(board: Board) -> dict[str, Any]:
-    """A board's configuration but for its key and model. The host's address is None if the site does not say."""
+    """Return a board's configuration, without key and model. The host's address is None if the site has none."""
     config: dict[str, Any] = {"name": board.name, "port": board.port}
     if not board.standalone:
         config["host"] = [board.host, board.host_port]
@@ -129,6 +131,7 @@ def network_config(board: Board) -> dict[str, Any]:
 
 
 def describe_setup(setup: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the lines that show a board's configuration and table to a person."""
     config, table = setup["config"], setup["table"]
     address = "{}, mask {}, gateway {}".format(*config["address"]) if "address" in config else "from DHCP"
     yield f"Address   {address}; nodes call it on UDP port {config['port']}"
@@ -136,7 +139,7 @@ def describe_setup(setup: Mapping[str, Any]) -> Iterator[str]:
         host, port = config["host"]
         yield f"Host      {host or 'found when it is flashed'}, UDP port {port}"
     for meter in table["meters"]:
-        yield f"Meter     {meter['name']}: {_wiring(meter)}, every {duration(table['sample'] / 1000)}"
+        yield f"Meter     {meter['name']}: {_describe_wiring(meter)}, every {duration(table['sample'] / 1000)}"
     for name, mac, _, switched in table["nodes"]:
         pairs = ":".join(mac[n : n + 2] for n in range(0, len(mac), 2))
         yield f"Node      {name}: {pairs or 'no MAC address'}{'' if switched else ', always on'}"
@@ -144,11 +147,11 @@ def describe_setup(setup: Mapping[str, Any]) -> Iterator[str]:
     if table["rules"]:
         yield f"{alone if 'host' in config else 'It runs with no host, and keeps at most'}:"
     for rule in table["rules"]:
-        yield from _rule(rule, table)
+        yield from _describe_rule(rule, table)
     yield from (f"Fault     {fault}" for fault in setup["faults"])
 
 
-def _wiring(meter: Mapping[str, Any]) -> str:
+def _describe_wiring(meter: Mapping[str, Any]) -> str:
     unit = f" id {meter['id']}" if meter["driver"] == "modbus" else ""
     if "address" in meter:
         return "{}{} at {}:{}".format(meter["driver"], unit, *meter["address"])
@@ -156,7 +159,7 @@ def _wiring(meter: Mapping[str, Any]) -> str:
     return f"{meter['driver']}{unit} on {meter['port']}{line}"
 
 
-def _rule(rule: Mapping[str, Any], table: Mapping[str, Any]) -> Iterator[str]:
+def _describe_rule(rule: Mapping[str, Any], table: Mapping[str, Any]) -> Iterator[str]:
     names = {meter["tag"]: meter["name"] for meter in table["meters"]}
     nodes = some([table["nodes"][n][0] for n in rule["nodes"]])
     if not rule["meters"]:

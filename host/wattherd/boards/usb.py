@@ -56,7 +56,7 @@ def how_to_install() -> str:
 
 
 def find_port() -> str:
-    """The one serial port that has a board's USB id. Some RS-485 adapters have the Olimex's."""
+    """Return the one serial port that has a board's USB id. Some RS-485 adapters have the Olimex's too."""
     ids = {pins["usb"] for pins in BOARDS.values()}
     ports = sorted(port.device for port in list_ports.comports() if (port.vid, port.pid) in ids)
     if len(ports) > 1:
@@ -77,7 +77,10 @@ def _open(port: str) -> serial.Serial:
 
 
 def _enter_repl(transport: SerialTransport, port: str) -> None:
-    """Without a soft reset, which would end the timer that feeds the watchdog. An ESP32 may still be booting."""
+    """Enter the raw REPL, with retries, since an ESP32 may still be booting.
+
+    There is no soft reset, which would end the timer that feeds the watchdog.
+    """
     for _ in range(REPL_TRIES):
         with contextlib.suppress(TransportError), contextlib.redirect_stdout(io.StringIO()):
             transport.serial.write(b"\x03")
@@ -106,7 +109,7 @@ def repl(port: str) -> Iterator[SerialTransport]:
 
 
 def read_status(text: bytes) -> dict[str, Any] | None:
-    """None for a line that was garbled on the cable, or is from another version of the firmware."""
+    """Parse a status line. Return None if it was garbled on the cable, or is from another version of the firmware."""
     for shape in (_STATUS, {"fault": str}):
         with contextlib.suppress(Refused):
             return dict(parse(text, shape))
@@ -114,7 +117,7 @@ def read_status(text: bytes) -> dict[str, Any] | None:
 
 
 def ask_status(port: str, seconds: float = STATUS_SECONDS) -> dict[str, Any]:
-    """What the firmware says of itself. It is not interrupted."""
+    """Return what the firmware says of itself, without interrupting it."""
     deadline, heard = time.monotonic() + seconds, b""
     with contextlib.suppress(OSError), _open(port) as line:
         while time.monotonic() < deadline:

@@ -2,15 +2,15 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from wattherd.boards.check import probe_board
 from wattherd.check.slurm import examine
 from wattherd.cloud.prices import probe_pool
-from wattherd.common.formatting import power, some
+from wattherd.common.formatting import duration, power, some
 from wattherd.control import Controller
 from wattherd.control.messages import MeterFinding
 from wattherd.errors import UserError
@@ -20,42 +20,51 @@ from wattherd.nodes import probe_node
 from wattherd.site import Node, Site
 from wattherd.site.meters import Meter
 from wattherd.site.pools import Pool
+from wattherd.site.tariffs import Feed
 from wattherd.store.controller_state import learnt_meters
 from wattherd.tariffs.feeds import probe_feed
 
-AT_ONCE = 64
+MAX_THREADS = 64
+METER_SECONDS = 200.0
+"""How long a meter may take. A total that is published every minute needs three messages to give watts."""
+NOTICE_SECONDS = 12.0
+"""After this long, the user is told which meters keep the check waiting."""
 
 
 class CheckResult(NamedTuple):
+    """One line of the output of `wattherd check`."""
+
     subject: str
     result: Literal["ok", "failed", "note"]
     text: str
 
 
-def probe_site(site: Site, data: Path) -> list[CheckResult]:
-    # Meters may share a wire, so they take turns. Local nodes of one group are all the same machine.
-    meters = [meter for meter in site.meters if meter.driver and not meter.board]
+def probe_site(site: Site, data: Path, say: Callable[[str], None]) -> list[CheckResult]:
+    """Try every part of the site. `say` is told if slow meters keep the check waiting."""
+    polled = [meter for meter in site.meters if meter.driver and not meter.board]
+    # Local nodes of one group are all the same machine, so one of them stands for the rest.
     alike = {
         node.name: node.group.names[0] if node.group.driver != "ssh" else node.name for node in site.nodes.values()
     }
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        wired = pool.submit(lambda: [_meter(meter, site) for meter in meters if meter.port])
-        networked = [pool.submit(_meter, meter, site) for meter in meters if not meter.port]
-        boards = [pool.submit(_board, board.name, site, data) for board in site.boards]
-        feeds = [
-            pool.submit(lambda feed: CheckResult(f"{feed.signal} feed", *probe_feed(feed, site, time.time())), feed)
-            for feed in site.feeds
-        ]
+    with ThreadPoolExecutor(MAX_THREADS) as pool, ThreadPoolExecutor(1) as bus:
+        # Modbus meters may share a serial line, so they take turns.
+        meters = {
+            meter.name: (bus if meter.port and meter.driver == "modbus" else pool).submit(_meter, meter, site)
+            for meter in sorted(polled, key=lambda meter: not meter.port)
+        }
+        others = [pool.submit(_board, board.name, site, data) for board in site.boards]
+        others += [pool.submit(_feed, feed, site) for feed in site.feeds]
+        others += [pool.submit(_cloud, each, site) for each in site.pools]
         slurm = pool.submit(examine if site.settings.engine == "slurm" else lambda _: [], site)
-        clouds = [pool.submit(_cloud, each, site) for each in site.pools]
         nodes = {name: pool.submit(_node, site.nodes[name], site) for name in dict.fromkeys(alike.values())}
-        found = ((name, finding) for name, first in alike.items() for finding in nodes[first].result())
-        trials = [
-            *wired.result(),
-            *(trial.result() for trial in (*networked, *boards, *feeds, *clouds)),
-            *_grouped(found),
+        unfinished = wait(meters.values(), NOTICE_SECONDS).not_done
+        if slow := [name for name, probe in meters.items() if probe in unfinished]:
+            say(f"Waiting up to {duration(METER_SECONDS)} for a reading from {some(slow)}…")
+        return [
+            *(probe.result() for probe in (*meters.values(), *others)),
+            *_grouped((name, result) for name, first in alike.items() for result in nodes[first].result()),
+            *(CheckResult("Slurm", *finding) for finding in slurm.result()),
         ]
-        return trials + [CheckResult("Slurm", *finding) for finding in slurm.result()]
 
 
 def look_up_timings(site: Site, data: Path) -> tuple[Sequence[MeterFinding], list[CheckResult]]:
@@ -76,9 +85,9 @@ def look_up_timings(site: Site, data: Path) -> tuple[Sequence[MeterFinding], lis
 
 
 def _meter(meter: Meter, site: Site) -> CheckResult:
-    reading = probe_meter(meter, site)
+    reading = probe_meter(meter, site, METER_SECONDS)
     if reading.watts is None:
-        return CheckResult(f"meter {meter.name}", "failed", str(reading.cause))
+        return CheckResult(f"meter {meter.name}", "note" if reading.pending else "failed", reading.cause)
     return CheckResult(f"meter {meter.name}", "ok", f"reads {power(reading.watts)}")
 
 
@@ -86,9 +95,15 @@ def _board(name: str, site: Site, data: Path) -> CheckResult:
     steps = probe_board(site, name, data)
     if failed := next((step for step in steps if step.ok is False), None):
         return CheckResult(f"board {name}", "failed", f"{failed.name}: {failed.text}")
+    if waiting := next((step for step in steps if step.awaits_reading), None):
+        return CheckResult(f"board {name}", "note", f"{waiting.name}: {waiting.text}")
     if passed := [step.name for step in steps if step.ok]:
         return CheckResult(f"board {name}", "ok", ", ".join(passed))
     return CheckResult(f"board {name}", "note", steps[0].text)
+
+
+def _feed(feed: Feed, site: Site) -> CheckResult:
+    return CheckResult(f"{feed.signal} feed", *probe_feed(feed, site, time.time()))
 
 
 def _cloud(pool: Pool, site: Site) -> CheckResult:
@@ -105,9 +120,12 @@ def _node(node: Node, site: Site) -> list[CheckResult]:
     ]
 
 
-def _grouped(findings: Iterable[tuple[str, CheckResult]]) -> list[CheckResult]:
-    """One line for all the nodes of which the same is to be said."""
-    names: dict[CheckResult, list[str]] = defaultdict(list)
-    for name, trial in findings:
-        names[trial].append(name)
-    return [trial._replace(subject=f"node{'s' * (len(them) > 1)} {some(them)}") for trial, them in names.items()]
+def _grouped(results: Iterable[tuple[str, CheckResult]]) -> list[CheckResult]:
+    """Return one line for all the nodes of which the same is to be said."""
+    nodes: dict[CheckResult, list[str]] = defaultdict(list)
+    for name, result in results:
+        nodes[result].append(name)
+    return [
+        result._replace(subject=f"{'nodes' if len(names) > 1 else 'node'} {some(names)}")
+        for result, names in nodes.items()
+    ]

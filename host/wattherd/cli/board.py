@@ -1,4 +1,4 @@
-"""The technician's tools."""
+"""The commands `wattherd board …`, with which a technician flashes, checks and emulates boards."""
 
 import datetime
 import json
@@ -95,8 +95,8 @@ def replace(**options: Any) -> None:
 @common
 def revoke(name: str, site_path: Path | None, data: Path | None, as_json: bool) -> None:
     """Revoke the key of a board that is lost."""
-    with open_admin(site_path, data) as papers:
-        papers.revoke(name)
+    with open_admin(site_path, data) as admin:
+        admin.revoke(name)
     if as_json:
         print_json({"board": name, "revoked": True})
     else:
@@ -119,8 +119,8 @@ def config(write: bool, **options: Any) -> None:
         return
     if any(options[name] for name in ("port", "host", "model")):
         raise UserError("--port, --host and --model are for writing to a board; add --write")
-    with open_admin(options["site_path"], options["data"]) as papers:
-        setup = papers.setup(options["name"])
+    with open_admin(options["site_path"], options["data"]) as admin:
+        setup = admin.setup(options["name"])
     if options["as_json"]:
         print_json(setup)
     else:
@@ -132,27 +132,27 @@ def _write(name: str, site_path: Path | None, data: Path | None, as_json: bool, 
         click.echo(text, err=as_json)
 
     steps: list[CheckStep] = []
-    with open_admin(site_path, data) as papers:
-        done = flash(papers, FlashRequest(name, **request), say)
+    with open_admin(site_path, data) as admin:
+        done = flash(admin, FlashRequest(name, **request), say)
         restarted = time.monotonic()
         if done.revoked:
             say(f"The key of the board that was {name} before is revoked.")
         if wait:
             say(f"Waiting for {name} to reach the host at {done.host}…" if done.host else f"Waiting for {name}…")
-            steps = await_settled(lambda: _since_restart(papers, name, done.port, restarted), wait)
+            steps = await_settled(lambda: _since_restart(admin, name, done.port, restarted), wait)
     _report(steps, as_json, done._asdict())
 
 
-def _health(papers: BoardAdmin, name: str) -> BoardHealth | UserError:
+def _health(admin: BoardAdmin, name: str) -> BoardHealth | UserError:
     try:
-        return papers.health(name)
+        return admin.health(name)
     except HostUnreachable as error:
         return error
 
 
-def _since_restart(papers: BoardAdmin, name: str, port: str, restarted: float) -> list[CheckStep]:
-    """What the host heard before the flash does not count. Until it hears more, the board is asked on USB."""
-    health = _health(papers, name)
+def _since_restart(admin: BoardAdmin, name: str, port: str, restarted: float) -> list[CheckStep]:
+    """Check the board, ignoring what the host heard before the flash. Until it hears more, ask on USB."""
+    health = _health(admin, name)
     if isinstance(health, BoardHealth):
         if health.detail.get("up_seconds", math.inf) + (health.silent_seconds or 0) < time.monotonic() - restarted + 1:
             return diagnose(health)
@@ -160,7 +160,7 @@ def _since_restart(papers: BoardAdmin, name: str, port: str, restarted: float) -
     try:
         status = usb.ask_status(port, FOLLOW_SECONDS)
     except UserError:
-        return [step._replace(early=True) for step in diagnose(health)]
+        return [step._replace(may_change=True) for step in diagnose(health)]
     return diagnose(health, status)
 
 
@@ -197,20 +197,20 @@ def check(name: str, site_path: Path | None, data: Path | None, as_json: bool, b
 
     def look() -> list[CheckStep]:
         if not (by_usb or port):
-            return diagnose(papers.health(name))
+            return diagnose(admin.health(name))
         status = _usb_status(name, port)
         try:
-            return diagnose(_health(papers, name), status)
+            return diagnose(_health(admin, name), status)
         except HostRefused as refusal:
             return diagnose(refusal, status)
 
-    with open_admin(site_path, data) as papers:
+    with open_admin(site_path, data) as admin:
         steps = await_settled(look, CHECK_SECONDS)
     _report(steps, as_json, {"board": name})
 
 
 def _lines_of(status: Mapping[str, Any]) -> list[tuple[float, str]]:
-    """Dated by this machine's clock, since no host may have told the board the time."""
+    """Return a status' log lines, dated by this machine's clock, since no host may have told the board the time."""
     return [(time.time() - (status["clock"] - when) / 1000, printable(text)) for _, when, text in status.get("log", ())]
 
 
@@ -222,8 +222,8 @@ def _print_lines(lines: Sequence[tuple[float, str]], as_json: bool) -> None:
             click.echo(f"{datetime.datetime.fromtimestamp(when):%Y-%m-%d %H:%M:%S}  {printable(text)}")
 
 
-class _Tail:
-    """The lines of a board's status that it had not told before."""
+class _LogTail:
+    """Picks from a board's status the log lines that it had not told before."""
 
     def __init__(self) -> None:
         self._last = self._up = 0
@@ -247,16 +247,16 @@ def log(name: str, site_path: Path | None, data: Path | None, as_json: bool, **o
     \b
         wattherd board log rack1 --follow
     """
-    tail, seen = _Tail(), set[tuple[float, str]]()
+    tail, seen = _LogTail(), set[tuple[float, str]]()
 
     def new_lines() -> list[tuple[float, str]]:
         if options["by_usb"] or options["port"]:
             return tail(_usb_status(name, options["port"]))
-        lines = [line for line in papers.log(name) if line not in seen]
+        lines = [line for line in admin.log(name) if line not in seen]
         seen.update(lines)
         return lines
 
-    with open_admin(site_path, data) as papers:
+    with open_admin(site_path, data) as admin:
         lines = new_lines()[-options["lines"] :]
         if as_json and not options["follow"]:
             print_json([{"time": when, "text": text} for when, text in lines])
@@ -285,7 +285,7 @@ def _watts(text: str) -> tuple[str | None, float]:
 def emulate(name: str, site_path: Path | None, data: Path | None, as_json: bool, **options: Any) -> None:
     """Run the real firmware on this machine, with pretend meters, until Ctrl-C.
 
-    Type a number to change the load. Its wake packets and stop codes are real.
+    Type a number to change the load. Its wake packets and stop messages are real.
 
     \b
         wattherd board emulate rack1 --watts 800
@@ -294,16 +294,16 @@ def emulate(name: str, site_path: Path | None, data: Path | None, as_json: bool,
     watts = {None: 500.0} | dict(map(_watts, options["watts"]))
     devices = {socket: device for socket, _, device in (pair.partition("=") for pair in options["serial"])}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with open_admin(site_path, data) as papers, emulated(papers, name, watts, devices, options["host"]) as running:
+    with open_admin(site_path, data) as admin, emulated(admin, name, watts, devices, options["host"]) as running:
         click.echo(f"{name} runs under {running.interpreter}. Type watts to change the load; Ctrl-C ends it.", err=True)
         try:
-            _attend(running, as_json)
+            _run_interactively(running, as_json)
         except KeyboardInterrupt:
             return
 
 
-def _attend(running: EmulatedBoard, as_json: bool) -> None:
-    tail, keyboard = _Tail(), [sys.stdin]
+def _run_interactively(running: EmulatedBoard, as_json: bool) -> None:
+    tail, keyboard = _LogTail(), [sys.stdin]
     while True:
         _print_lines(tail(running.status()), as_json)
         if not select.select(keyboard, [], [], FOLLOW_SECONDS / 2)[0]:

@@ -63,7 +63,7 @@ def check(site_path: Path, data: Path, file_only: bool, as_json: bool) -> None:
         raise
     findings, timings = look_up_timings(site, data)
     warnings = site_warnings(site, findings)
-    trials = [] if file_only else [*probe_site(site, data), *timings]
+    trials = [] if file_only else [*probe_site(site, data, lambda text: click.echo(text, err=True)), *timings]
     failed = sum(trial.result == "failed" for trial in trials)
     if as_json:
         print_json({"ok": not failed, "faults": [], "warnings": warnings, "trials": [t._asdict() for t in trials]})

@@ -9,23 +9,23 @@ from wattherd.errors import UserError
 from wattherd.meters.interfaces import Meter
 from wattherd.site import Site, meters
 
-# driver: (module in this package, what makes the meter from its table and the site)
+# driver: (module in this package, the class that makes the meter from its table and the site)
 DRIVERS = {
     "http": ("http_devices", "JsonMeter"),
     "shelly": ("http_devices", "Shelly"),
     "tasmota": ("http_devices", "Tasmota"),
     "homewizard": ("http_devices", "HomeWizard"),
     "home-assistant": ("http_devices", "HomeAssistant"),
-    "mqtt": ("mqtt", "Mqtt"),
-    "command": ("command", "Command"),
-    "modbus": ("modbus", "Modbus"),
-    "p1": ("streams", "P1"),
-    "s0": ("streams", "S0"),
+    "mqtt": ("mqtt", "MqttMeter"),
+    "command": ("command", "CommandMeter"),
+    "modbus": ("modbus", "ModbusMeter"),
+    "p1": ("streams", "P1Meter"),
+    "s0": ("streams", "S0Meter"),
 }
 
 
 def open_meter(spec: meters.Meter, site: Site, clock: Callable[[], float] = time.time) -> Meter:
-    """The meter, which waits for no device until it is read. A replayed file plays by `clock`.
+    """Return the meter's driver, which waits for no device until it is read. A replayed file plays by `clock`.
 
     Raises UserError for what no retry can mend, such as a missing file or secret.
     """
@@ -34,14 +34,14 @@ def open_meter(spec: meters.Meter, site: Site, clock: Callable[[], float] = time
     if spec.driver is None:
         raise UserError(f'{site.path}: meter {spec.name} has no driver; add one, such as driver = "http"')
     if spec.driver == "replay":
-        return Replay(spec, site, clock)
+        return ReplayMeter(spec, site, clock)
     module, maker = DRIVERS[spec.driver]
     meter: Meter = getattr(importlib.import_module(f"wattherd.meters.{module}"), maker)(spec, site)
     return meter
 
 
-class Replay:
-    """Plays the file from its start, beginning with the first read, and again when it ends."""
+class ReplayMeter:
+    """Plays a recorded load from its start, beginning with the first read, and again when it ends."""
 
     energy_wh = None
 

@@ -1,4 +1,4 @@
-"""Meters that answer HTTP with JSON."""
+"""Meters that answer HTTP with JSON: any URL, HomeWizard, Tasmota, Home Assistant and Shelly."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -18,7 +18,7 @@ from wattherd.meters.values import (
     number,
     parse_json,
     pick,
-    secret,
+    read_secret,
     stale_ms,
 )
 from wattherd.site import Site, meters
@@ -67,33 +67,25 @@ class Endpoint:
             raise NoReading(f"{where}: {error}; check url") from None
 
 
-class JsonMeter:
+class JsonMeter(Converter):
     """Any URL that gives JSON, with the number at `field`. The devices below know their own path and field."""
 
     default_user: str | None = None
 
     def __init__(self, spec: meters.Meter, site: Site) -> None:
-        self.spec = spec
-        self.secret = secret(spec, site)
+        super().__init__(spec)
+        self.secret = read_secret(spec, site)
         self.endpoint = Endpoint(str(spec.url), spec.timeout_seconds, spec.user or self.default_user, self.secret)
-        self.converter = Converter(spec)
-
-    @property
-    def energy_wh(self) -> float | None:
-        return self.converter.energy_wh
 
     def read(self) -> float:
-        return self.converter.watts(pick(self.endpoint.json(), self.spec.field))
-
-    def close(self) -> None:
-        pass
+        return self.to_watts(pick(self.endpoint.json(), self.spec.field))
 
 
 class HomeWizard(JsonMeter):
     def read(self) -> float:
         field = f"active_power_l{self.spec.phase}_w" if self.spec.phase else "active_power_w"
         reply = self.endpoint.json("/api/v1/data")
-        return self.converter.watts(pick(reply, field), counter_wh=None if self.spec.phase else self._counter_wh(reply))
+        return self.to_watts(pick(reply, field), counter_wh=None if self.spec.phase else self._counter_wh(reply))
 
     def _counter_wh(self, reply: object) -> float | None:
         """Return the total, or the sum of the tariffs, which is all that older firmware gives."""
@@ -118,17 +110,17 @@ class Tasmota(JsonMeter):
                 field = f"StatusSNS.ENERGY.Power.{'*' if self.spec.channel is None else self.spec.channel}"
             case _:
                 field = "StatusSNS.ENERGY.Power" + (f".{self.spec.channel}" if self.spec.channel else "")
-        return self.converter.watts(pick(reply, self.spec.field or field))
+        return self.to_watts(pick(reply, self.spec.field or field))
 
 
 class HomeAssistant(JsonMeter):
-    """Home Assistant keeps a sensor's last state for ever, so its age is checked."""
+    """A sensor of Home Assistant, which keeps a sensor's last state for ever, so its age is checked."""
 
-    LEAST_SILENCE_MS, FIRST_SILENCE_MS = 15_000, 300_000
+    MIN_SILENCE_MS, FIRST_SILENCE_MS = 15_000, 300_000
 
     def __init__(self, spec: meters.Meter, site: Site) -> None:
         super().__init__(spec, site)
-        self._silence = SilenceDetector(stale_ms(spec), self.LEAST_SILENCE_MS, self.FIRST_SILENCE_MS)
+        self._silence = SilenceDetector(stale_ms(spec), self.MIN_SILENCE_MS, self.FIRST_SILENCE_MS)
         self._stamp: object = None
 
     def read(self) -> float:
@@ -142,7 +134,7 @@ class HomeAssistant(JsonMeter):
         unit = self.spec.unit or (attributes.get("unit_of_measurement") if isinstance(attributes, dict) else None)
         if not isinstance(unit, str) or unit not in UNITS:
             raise NoReading(f"{entity} has the unit {excerpt(unit)}; name a sensor of power or energy, or set unit")
-        return self.converter.watts(value, unit, changed=_time(reply.get("last_changed") or reply.get("last_updated")))
+        return self.to_watts(value, unit, changed=_time(reply.get("last_changed") or reply.get("last_updated")))
 
     def _check_age(self, stamp: object) -> None:
         """Time the reports by our own clock. The stamp's age counts only when it is great, as the clocks may differ."""
@@ -152,11 +144,11 @@ class HomeAssistant(JsonMeter):
         if stamp != self._stamp:
             self._stamp = stamp
             self._silence.heard(now_ms())
-        most = self._silence.limit_ms / 1000
-        oldest = self.spec.stale_seconds or max(most, self.FIRST_SILENCE_MS / 1000)
+        limit = self._silence.limit_ms / 1000
+        oldest = self.spec.stale_seconds or max(limit, self.FIRST_SILENCE_MS / 1000)
         if age > oldest or self._silence.overdue(now_ms()):
             cure = "check its device and both clocks, or raise stale_seconds"
-            raise NoReading(f"{self.spec.entity} has not reported for over {duration(most)}; {cure}")
+            raise NoReading(f"{self.spec.entity} has not reported for over {duration(limit)}; {cure}")
 
 
 def _time(stamp: object) -> datetime | None:
@@ -199,7 +191,7 @@ class NetCounter:
 
 
 class Shelly(JsonMeter):
-    """Adds up all channels, unless `channel` or `phase` picks one."""
+    """A Shelly of either generation. All its channels are added up, unless `channel` or `phase` picks one."""
 
     default_user = "admin"
 
@@ -217,7 +209,7 @@ class Shelly(JsonMeter):
         channels = self._chosen((self._components if modern else _meters)(status if isinstance(status, dict) else {}))
         watts = sum(map(_watts, channels))
         self._modern = modern
-        return self.converter.watts(watts, counter_wh=self._counter_wh(channels))
+        return self.to_watts(watts, counter_wh=self._counter_wh(channels))
 
     def _components(self, status: dict[str, object]) -> list[Channel]:
         for kind, field in COMPONENTS.items():

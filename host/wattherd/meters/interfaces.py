@@ -14,10 +14,10 @@ class Pending(NoReading):
 class Meter(Protocol):
     @property
     def energy_wh(self) -> float | None:
-        """The scaled counter of imported energy that came with the watts last read, or None if none did."""
+        """Return the scaled counter of imported energy that came with the last watts, or None if none did."""
 
     def read(self) -> float | None:
-        """Fresh watts, scaled, within the meter's time-out; or raises `NoReading`. Export is negative.
+        """Return fresh, scaled watts within the meter's time-out, or raise `NoReading`. Export is negative.
 
         A meter that sends of its own accord gives None if it is well but has sent nothing since the last call.
         """
@@ -28,12 +28,12 @@ class Meter(Protocol):
 class Reading(NamedTuple):
     meter: str
     time: float
-    """When it arrived, in seconds since the epoch."""
+    """When the reading arrived, in seconds since the epoch."""
     watts: float | None
-    """None for a missing reading."""
+    """The power, or None if the reading is missing."""
     cause: str = ""
-    """Why it is missing."""
+    """Why the reading is missing."""
     energy_wh: float | None = None
     """The meter's counter of imported energy, scaled, if one came with the watts."""
     pending: bool = False
-    """It is missing through no fault: the meter needs more time."""
+    """Whether the reading is missing only because the meter needs more time."""

@@ -20,12 +20,14 @@ from wattherd_firmware.meters.common import MissingReading
 from wattherd_firmware.meters.modbus import MAX_FRAME_BYTES, CounterQuery, PowerQuery, RegisterQuery
 
 TCP_TIMEOUT_MS = 2000
-TURN_SECONDS = 30
+LOCK_SECONDS = 30
 
 
-class Rtu:
+class RtuWire:
+    """A serial line, which is opened at the first request and again after an error."""
+
     def __init__(self, config: Mapping[str, Any]) -> None:
-        self.turn = threading.Lock()
+        self.lock = threading.Lock()
         self._config = config
         self._port: serial.Serial | None = None
         self._quiet_until = 0.0
@@ -63,11 +65,11 @@ class Rtu:
                 port.close()
 
 
-class Tcp:
-    """Any failure drops the connection, so that no late reply can pass for the next."""
+class TcpWire:
+    """A Modbus TCP connection. Any failure drops it, so that no late reply can pass for the next."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
-        self.turn = threading.Lock()
+        self.lock = threading.Lock()
         self._address: tuple[str, int] = tuple(config["address"])
         self._socket: socket.socket | None = None
         self._transaction = 0
@@ -110,22 +112,22 @@ class Tcp:
         self._socket = None
 
 
-_wires: SharedPorts[Rtu | Tcp] = SharedPorts()
+_wires: SharedPorts[RtuWire | TcpWire] = SharedPorts()
 
 
-class Modbus:
+class ModbusMeter:
     def __init__(self, spec: meters.Meter, site: Site) -> None:
         self._config = wire_config(spec)
         self._query = PowerQuery(self._config)
         self._counter = CounterQuery(self._config) if "counter" in self._config else None
         self.energy_wh: float | None = None
         self._key = spec.address or (os.path.realpath(str(spec.port)), *spec.line.values())
-        self._wire: Rtu | Tcp | None = None
+        self._wire: RtuWire | TcpWire | None = None
 
     def read(self) -> float:
-        kind = Tcp if "address" in self._config else Rtu
-        self._wire = wire = self._wire or _wires.take(self._key, lambda: kind(self._config))
-        if not wire.turn.acquire(timeout=TURN_SECONDS):
+        kind = TcpWire if "address" in self._config else RtuWire
+        self._wire = wire = self._wire or _wires.acquire(self._key, lambda: kind(self._config))
+        if not wire.lock.acquire(timeout=LOCK_SECONDS):
             raise NoReading("other meters keep the wire busy; mend those that do not answer")
         try:
             watts = wire.ask(self._query, self._config.get("timeout_ms"))
@@ -134,9 +136,9 @@ class Modbus:
         except MissingReading as missing:
             raise explain(missing) from None
         finally:
-            wire.turn.release()
+            wire.lock.release()
 
-    def _read_counter(self, wire: Rtu | Tcp) -> float | None:
+    def _read_counter(self, wire: RtuWire | TcpWire) -> float | None:
         if self._counter and self._counter.due():
             try:
                 return wire.ask(self._counter, self._config.get("timeout_ms")) / 1000
@@ -147,4 +149,4 @@ class Modbus:
     def close(self) -> None:
         if self._wire:
             self._wire = None
-            _wires.give_back(self._key)
+            _wires.release(self._key)

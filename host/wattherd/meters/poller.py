@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def take_reading(name: str, meter: Meter, clock: Callable[[], float]) -> Reading | None:
-    """One reading, good or missing, whatever the driver does. None if the meter has no news."""
+    """Return one reading, good or missing, whatever the driver does, or None if the meter has nothing new."""
     try:
         watts = meter.read()
     except NoReading as missing:
@@ -63,7 +63,7 @@ class Poller:
             threading.Thread(target=self._run, args=(name, meter, began), name=f"meter {name}", daemon=True).start()
 
     def close(self) -> None:
-        """Returns at once. A read under way is dropped, and each thread then closes its meter."""
+        """Stop polling, and return at once. A read under way is dropped, and each thread then closes its meter."""
         self._stopped.set()
         self._unstarted.close()
 
@@ -78,17 +78,23 @@ class Poller:
 
 
 def probe_meter(spec: meters.Meter, site: Site, patience: float = 12.0) -> Reading:
-    """One reading, or why there is none. Waits up to `patience` seconds for a meter that sends or counts."""
+    """Return one reading, or why there is none.
+
+    A meter that sends or counts gets up to `patience` seconds, unless its driver finds it silent sooner. If the time
+    runs out first, the reading is `pending`.
+    """
     try:
         meter = open_meter(spec, site)
     except UserError as error:
         return Reading(spec.name, time.time(), None, str(error))
-    deadline = time.monotonic() + patience
+    began = time.monotonic()
     with contextlib.closing(meter):
         while True:
             reading = take_reading(spec.name, meter, time.time)
-            early = reading is None or reading.pending
-            if not early or time.monotonic() > deadline:
+            if reading and not reading.pending:
+                return reading
+            if (waited := time.monotonic() - began) >= patience:
                 silence = f"it sent nothing in {patience:g} s; check that it is on, and how often it sends"
-                return reading or Reading(spec.name, time.time(), None, silence)
-            time.sleep(0.25)
+                return reading or Reading(spec.name, time.time(), None, silence, pending=True)
+            # The pause grows towards the host's own, so that a long wait does not flood a device with requests.
+            time.sleep(min(max(0.25, waited / 20), site.settings.sample_seconds))

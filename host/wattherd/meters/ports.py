@@ -19,7 +19,7 @@ _CURES = {
 
 
 def open_port(name: str, line: Mapping[str, Any], timeout: float) -> serial.Serial:
-    """A device, or one of pyserial's URLs such as socket://host:port."""
+    """Open a serial device, or one of pyserial's URLs such as socket://host:port."""
     settings = {"bytesize": line["bits"], "parity": line["parity"], "stopbits": line["stop_bits"]}
     port: serial.Serial = serial.serial_for_url(
         name, line["baud"], **settings, timeout=timeout, write_timeout=2, exclusive=True
@@ -40,22 +40,22 @@ T = TypeVar("T", bound=Closable)
 
 
 class SharedPorts(Generic[T]):
-    """One of a thing for each key, made for its first user and closed after its last."""
+    """Keeps one port for each key, opened for its first user and closed after its last."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._things: dict[Hashable, tuple[T, int]] = {}
+        self._ports: dict[Hashable, tuple[T, int]] = {}
 
-    def take(self, key: Hashable, make: Callable[[], T]) -> T:
+    def acquire(self, key: Hashable, opener: Callable[[], T]) -> T:
         with self._lock:
-            thing, users = self._things.get(key) or (make(), 0)
-            self._things[key] = thing, users + 1
-            return thing
+            port, users = self._ports.get(key) or (opener(), 0)
+            self._ports[key] = port, users + 1
+            return port
 
-    def give_back(self, key: Hashable) -> None:
+    def release(self, key: Hashable) -> None:
         with self._lock:
-            thing, users = self._things.pop(key)
+            port, users = self._ports.pop(key)
             if users > 1:
-                self._things[key] = thing, users - 1
+                self._ports[key] = port, users - 1
                 return
-        thing.close()
+        port.close()

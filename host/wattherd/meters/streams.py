@@ -16,18 +16,18 @@ from wattherd_firmware.meters.silence import SilenceDetector
 
 RETRY_SECONDS = 1.0
 # A connection whose other end has lost its power never says so. So a port that falls silent is opened again.
-LEAST_SILENCE_MS, FIRST_SILENCE_MS = 30_000, 75_000
+MIN_SILENCE_MS, FIRST_SILENCE_MS = 30_000, 75_000
 # A pulse that pulls RX low for 30 ms or more reads as one byte at this speed.
 S0_LINE = {"baud": 300, "bits": 8, "parity": "N", "stop_bits": 1}
 
 
-class Stream:
-    """Reads a port in a thread, hands what comes to its listeners, and opens the port again after a fault."""
+class PortReader:
+    """Reads a port in a thread, hands what comes to its listeners, and opens the port again after an error."""
 
     def __init__(self, name: str, line: Mapping[str, Any], chunk: int) -> None:
         self.lock = threading.Lock()
         self.listeners: list[Callable[[bytes], None]] = []
-        self.fault: str | None = None
+        self.error: str | None = None
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, args=(name, line, chunk), name=name, daemon=True)
         self._thread.start()
@@ -37,11 +37,11 @@ class Stream:
         self._thread.join(1)
 
     def _run(self, name: str, line: Mapping[str, Any], chunk: int) -> None:
-        silence = SilenceDetector(None, LEAST_SILENCE_MS, FIRST_SILENCE_MS)
+        silence = SilenceDetector(None, MIN_SILENCE_MS, FIRST_SILENCE_MS)
         while not self._closed.is_set():
             try:
                 with open_port(name, line, 0.2) as port:
-                    self.fault, heard = None, now_ms()
+                    self.error, heard = None, now_ms()
                     while not self._closed.is_set() and now_ms() - heard < silence.limit_ms:
                         if data := port.read(chunk):
                             heard = now_ms()
@@ -50,20 +50,20 @@ class Stream:
                                 for listener in self.listeners:
                                     listener(data)
             except PORT_ERRORS as error:
-                self.fault = str(port_error(name, error))
+                self.error = str(port_error(name, error))
                 self._closed.wait(RETRY_SECONDS)
 
 
-_streams: SharedPorts[Stream] = SharedPorts()
+_streams: SharedPorts[PortReader] = SharedPorts()
 
 
-class Listener:
+class StreamMeter:
     """A meter on a stream, which it joins at its first read. The three phases of a P1 port share one."""
 
     def __init__(self, name: str, line: Mapping[str, Any], chunk: int) -> None:
         self._key = (name, *line.values())
-        self._open = lambda: Stream(name, line, chunk)
-        self._stream: Stream | None = None
+        self._open = lambda: PortReader(name, line, chunk)
+        self._stream: PortReader | None = None
         self.energy_wh: float | None = None
 
     def hear(self, data: bytes) -> None:
@@ -74,16 +74,16 @@ class Listener:
 
     def read(self) -> float | None:
         joining = self._stream is None
-        self._stream = stream = self._stream or _streams.take(self._key, self._open)
+        self._stream = stream = self._stream or _streams.acquire(self._key, self._open)
         with stream.lock:
             if joining:
                 stream.listeners.append(self.hear)
             try:
                 watts = self.watts(now_ms())
             except MissingReading as missing:
-                raise NoReading(stream.fault) if stream.fault else explain(missing) from None
-        if stream.fault:
-            raise NoReading(stream.fault)
+                raise NoReading(stream.error) if stream.error else explain(missing) from None
+        if stream.error:
+            raise NoReading(stream.error)
         return watts
 
     def close(self) -> None:
@@ -91,24 +91,24 @@ class Listener:
         if stream:
             with stream.lock:
                 stream.listeners.remove(self.hear)
-            _streams.give_back(self._key)
+            _streams.release(self._key)
 
 
-class P1(Listener):
+class P1Meter(StreamMeter):
     def __init__(self, spec: meters.Meter, site: Site) -> None:
         super().__init__(spec.port or f"socket://{spec.address}", spec.line, 4096)
-        self._telegrams, self._tally = TelegramSplitter(), TelegramAverage(wire_config(spec))
+        self._telegrams, self._average = TelegramSplitter(), TelegramAverage(wire_config(spec))
 
     def hear(self, data: bytes) -> None:
-        self._tally.hear(self._telegrams.feed(data), now_ms())
+        self._average.hear(self._telegrams.feed(data), now_ms())
 
     def watts(self, now: int) -> float | None:
-        energy_mwh = self._tally.energy_mwh
+        energy_mwh = self._average.energy_mwh
         self.energy_wh = None if energy_mwh is None else energy_mwh / 1000
-        return self._tally.watts(now)
+        return self._average.watts(now)
 
 
-class S0(Listener):
+class S0Meter(StreamMeter):
     def __init__(self, spec: meters.Meter, site: Site) -> None:
         super().__init__(str(spec.port), S0_LINE, 1)
         self._reader = S0Reader(wire_config(spec), 0)

@@ -1,4 +1,4 @@
-"""From what a device said to watts."""
+"""Turns what a device said into watts: JSON paths, units and running totals."""
 
 import json
 import math
@@ -30,7 +30,7 @@ UNITS = {
 # What a bridge passes on when a register says "no value". The positive marks of 16 bits may well be real watts.
 NO_VALUES = frozenset({-0x8000, -0x80000000, 0x80000000, 0x7FFFFFFF, 0xFFFFFFFF})
 MIN_STANDSTILL_MS = 30_000
-"""A running total may stand still for so long, however often it usually rises."""
+"""A running total may stand still for this long, however often it usually rises."""
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
@@ -39,6 +39,7 @@ def now_ms() -> int:
 
 
 def explain(missing: MissingReading) -> NoReading:
+    """Turn a codec's cause into the error that a person reads."""
     cause = missing.args[0]
     return (Pending if cause in PENDING else NoReading)(CAUSES[cause])
 
@@ -48,12 +49,12 @@ def stale_ms(spec: meters.Meter) -> int | None:
 
 
 def excerpt(value: object) -> str:
-    """A little of what a device said, safe to print."""
+    """Return the start of what a device said, safe to print."""
     return json.dumps(value)[:60]
 
 
-def secret(spec: meters.Meter, site: Site) -> str | None:
-    """The meter's password or token, from the place that its table names."""
+def read_secret(spec: meters.Meter, site: Site) -> str | None:
+    """Return the meter's password or token, from the place that its table names."""
     where = f"{site.path}: meter {spec.name}"
     if spec.secret_env:
         text, place = os.environ.get(spec.secret_env, ""), "the environment variable that secret_env names"
@@ -81,6 +82,7 @@ def parse_json(raw: bytes) -> object:
 
 
 def number(value: object, what: str = "the reply") -> float:
+    """Return the value as a float. Raise `NoReading`, which names `what`, if it is no usable number."""
     if isinstance(value, str) and _NUMBER.fullmatch(value.strip()[:100]):
         value = float(value.strip()[:100])
     if not isinstance(value, float) or not math.isfinite(value):
@@ -91,14 +93,14 @@ def number(value: object, what: str = "the reply") -> float:
 
 
 def pick(document: object, field: str | None) -> float:
-    """The number at a path such as "emeters.0.power". A "*" adds up all the items at its place."""
+    """Return the number at a path such as "emeters.0.power". A "*" adds up all the items at its place."""
     if field is None and not isinstance(document, dict | list):
         return number(document)
     found = list(_walk(document, field)) if field else []
     if not found:
         paths = some([excerpt(path) for path in _number_paths(document, "")], 8) or "no place"
-        lack = f"the reply has no {field}" if field else "field is not set"
-        raise NoReading(f"{lack}; set field to where the watts are: there are numbers at {paths}")
+        problem = f"the reply has no {field}" if field else "field is not set"
+        raise NoReading(f"{problem}; set field to where the watts are: there are numbers at {paths}")
     return sum(number(value, str(field)) for value in found)
 
 
@@ -134,7 +136,7 @@ def _walk(document: object, path: str) -> Iterator[object]:
 
 
 def _number_paths(document: object, prefix: str) -> list[str]:
-    """Where the numbers are, the likeliest first."""
+    """Return the paths of the document's numbers, with the likeliest to be watts first."""
     paths = []
     for key, item in _items(document).items():
         if isinstance(item, float):
@@ -145,30 +147,33 @@ def _number_paths(document: object, prefix: str) -> list[str]:
 
 
 class Converter:
-    """Turns a device's numbers into scaled watts. A running total is followed from rise to rise."""
+    """Turns a device's numbers into scaled watts, and follows a total from rise to rise. Polled drivers extend it."""
 
     def __init__(self, spec: meters.Meter, clock_ms: Callable[[], int] = now_ms) -> None:
-        self._spec, self._clock_ms = spec, clock_ms
+        self.spec, self._clock_ms = spec, clock_ms
         self._rate = CounterRate(stale_ms(spec), MIN_STANDSTILL_MS)
         self._total: float | None = None
         self._changed: datetime | None = None
         self.energy_wh: float | None = None
         """The scaled counter of imported energy that came with the last watts."""
 
-    def watts(
+    def close(self) -> None:
+        pass
+
+    def to_watts(
         self, value: float, unit: str = "W", counter_wh: float | None = None, changed: datetime | None = None
     ) -> float:
         """Scale a value, and the device's counter for the direction that `scale` makes the import.
 
         `changed` is when the value last changed, if the source says so. It times a total better than the polls do.
         """
-        factor, counts = UNITS[self._spec.unit or unit]
-        if counts and self._spec.scale > 0:
+        factor, is_total = UNITS[self.spec.unit or unit]
+        if is_total and self.spec.scale > 0:
             counter_wh = value * factor
-        energy_wh = None if counter_wh is None else counter_wh * abs(self._spec.scale)
+        energy_wh = None if counter_wh is None else counter_wh * abs(self.spec.scale)
         self.energy_wh = energy_wh if energy_wh is not None and 0 <= 1000 * energy_wh <= MAX_MWH else None
         try:
-            return (self._follow(value * factor, changed) if counts else value * factor) * self._spec.scale
+            return (self._follow(value * factor, changed) if is_total else value * factor) * self.spec.scale
         except MissingReading as missing:
             raise explain(missing) from None
 

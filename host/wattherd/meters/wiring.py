@@ -1,4 +1,4 @@
-"""From a wired meter's table to the settings of its codec."""
+"""Turns a wired meter's table in the site file into the settings of its codec."""
 
 from fractions import Fraction
 from typing import Any
@@ -11,7 +11,7 @@ MODBUS_PORT = 502
 
 
 def wire_config(spec: Meter) -> dict[str, Any]:
-    """What `wattherd_firmware.meters` needs for a Modbus, P1 or S0 meter, on a board or here. It is plain JSON."""
+    """Return what `wattherd_firmware.meters` needs to read a Modbus, P1 or S0 meter, as plain JSON."""
     config: dict[str, Any] = describe(spec.model, spec.phase) if spec.driver == "modbus" else {"phase": spec.phase}
     config |= {"name": spec.name, "driver": spec.driver, "scale": spec.scale, "port": spec.wire}
     if spec.driver != "s0":

@@ -77,7 +77,7 @@ class BoardReport(TypedDict, total=False):
     """How many messages the board has refused, by cause."""
     meters: dict[str, BoardMeter]
     nodes: dict[str, str]
-    """Each node's state, as one of the values of `wattherd.boards.health.NodeState`."""
+    """Each node's state, as one of the values of `wattherd.boards.health.BoardNodeState`."""
     awaits_table: bool
     """Whether the board's table differs from the host's."""
 

@@ -12,7 +12,7 @@ from wattherd.nodes.specs import local_folder
 from wattherd.site import Site
 from wattherd_scheduler.transport.local import LocalNode
 
-AT_ONCE = 8
+MAX_THREADS = 8
 
 
 def local_nodes(site: Site, data: Path) -> dict[str, LocalNode]:
@@ -24,8 +24,8 @@ class LocalSwitch:
     def __init__(self, site: Site, data: Path, inbox: Inbox) -> None:
         self._data, self._inbox = data, inbox
         self._nodes = local_nodes(site, data)
-        self._trouble: dict[str, str] = {}
-        self._workers = ThreadPoolExecutor(AT_ONCE, "local switch")
+        self._errors: dict[str, str] = {}
+        self._workers = ThreadPoolExecutor(MAX_THREADS, "local switch")
 
     def wake(self, node: str) -> None:
         self._workers.submit(self._try, node, "started", self._nodes[node].wake)
@@ -34,13 +34,13 @@ class LocalSwitch:
         self._workers.submit(self._stop, node, self._nodes[node])
 
     def alarms(self) -> Sequence[Alarm]:
-        return [Alarm(f"switch:{name}", text) for name, text in self._trouble.copy().items() if name in self._nodes]
+        return [Alarm(f"switch:{name}", text) for name, text in self._errors.copy().items() if name in self._nodes]
 
     def prepare(self, site: Site, rollback: ExitStack) -> Commit:
         return partial(self._set_nodes, local_nodes(site, self._data))
 
     def _set_nodes(self, nodes: dict[str, LocalNode]) -> None:
-        """The agent of a node that has left the site is ended, since nothing else would ever end it."""
+        """Take the new nodes, and end the agents of those that have left the site, as nothing else would."""
         before, self._nodes = self._nodes, nodes
         for name in before.keys() - self._nodes.keys():
             self._workers.submit(self._stop, name, before[name])
@@ -56,7 +56,7 @@ class LocalSwitch:
         try:
             action()
         except OSError as error:
-            self._trouble[name] = f"The agent of {name} cannot be {done}: {error}"
+            self._errors[name] = f"The agent of {name} cannot be {done}: {error}"
             return False
-        self._trouble.pop(name, None)
+        self._errors.pop(name, None)
         return True

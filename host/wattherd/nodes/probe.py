@@ -12,7 +12,7 @@ from wattherd_scheduler.system.errors import IS_HOST, NodeError
 
 
 class Finding(NamedTuple):
-    """Every text follows the node's name."""
+    """What a probe found out about a node. Every text follows the node's name."""
 
     answers: bool
     summary: str
@@ -24,10 +24,10 @@ class Finding(NamedTuple):
 
 
 def probe_node(node: Node, site: Site) -> Finding:
-    """Wakes nothing and starts no agent. It may take some seconds, and may be called from several threads."""
+    """Ask a node about itself, without waking it or starting an agent. It takes seconds, and is thread-safe."""
     if node.group.driver is None:
         return Finding(False, 'has no driver; add driver = "ssh" or "local" to run jobs on it')
-    faults = tuple(_switch_faults(node))
+    faults = tuple(_switch_errors(node))
     try:
         facts = _describe(node, site)
     except Unreachable as error:
@@ -39,7 +39,7 @@ def probe_node(node: Node, site: Site) -> Finding:
     criu = not facts["criu_trouble"]
     summary = f"answers: Python {facts['python']}, {facts['arch']}, {count(facts['cores'], 'core')}, "
     summary += f"{facts['memory_gb']:g} GB, " + ("CRIU works" if criu else "no CRIU")
-    return Finding(True, summary, facts["python"], criu, (*faults, *_faults(node, facts)), tuple(_notes(node, facts)))
+    return Finding(True, summary, facts["python"], criu, (*faults, *_errors(node, facts)), tuple(_notes(node, facts)))
 
 
 def _describe(node: Node, site: Site) -> Mapping[str, Any]:
@@ -51,12 +51,12 @@ def _describe(node: Node, site: Site) -> Mapping[str, Any]:
     return machine.answer("describe", {})
 
 
-def _switch_faults(node: Node) -> Iterator[str]:
+def _switch_errors(node: Node) -> Iterator[str]:
     if node.group.driver == "ssh" and not (node.mac or node.group.on_command or node.group.always_on):
         yield "cannot be woken; give it mac, on_command or always_on = true"
 
 
-def _faults(node: Node, facts: Mapping[str, Any]) -> Iterator[str]:
+def _errors(node: Node, facts: Mapping[str, Any]) -> Iterator[str]:
     yield from facts["account_trouble"]
     if node.group.driver != "ssh":
         return

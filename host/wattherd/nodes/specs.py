@@ -1,4 +1,4 @@
-"""From the site file's nodes to the engine's."""
+"""Turns the site file's nodes into what the engine and the agents need, and installs an agent as a service."""
 
 import os
 from pathlib import Path
@@ -20,7 +20,7 @@ NEVER_SHED = 1e18
 
 
 def node_specs(site: Site, data: Path) -> list[NodeSpec]:
-    """Every node that has a driver. Call it again after the site file or a board has changed."""
+    """Return every node that has a driver. Call it again after the site file or a board has changed."""
     return [_spec(node, site, data) for node in site.nodes.values() if node.group.driver]
 
 
@@ -38,6 +38,7 @@ def ssh_node(node: Node, site: Site) -> SshNode:
 
 
 def policy(node: Node, site: Site, data: Path | None = None) -> NodePolicy:
+    """Return what the node's agent may do on its machine."""
     group = node.group
     local = group.driver != "ssh"
     usual = "systemctl suspend" if group.suspend else "systemctl poweroff"
@@ -57,7 +58,7 @@ def policy(node: Node, site: Site, data: Path | None = None) -> NodePolicy:
 
 
 def agent_settings(node: Node, site: Site, data: Path) -> dict[str, object]:
-    """All that the agent is told about its machine. It holds the node's key."""
+    """Return all that the agent is told about its machine, which includes the node's key."""
     return {**policy(node, site, data).to_json(), "board": node_settings(site, data, node.name)}
 
 
@@ -86,7 +87,7 @@ def _file(name: str | None, site: Site) -> Path | None:
 
 
 def install(node: Node, site: Site, data: Path) -> str:
-    """Returns the unit's path on the node. The agent is left its settings, so that it can report to a board."""
+    """Install the agent as a systemd service, and return the unit's path. It keeps its settings, to reach a board."""
     if node.group.driver != "ssh":
         raise UserError(f'{node.name} is not reached over SSH; only a node with driver = "ssh" takes a service')
     if any(node.name in board.nodes for board in site.boards) and not data.is_dir():

@@ -11,23 +11,23 @@ from typing import NamedTuple
 from wattherd.common.formatting import duration
 from wattherd.control.messages import Alarm
 from wattherd.model.interfaces import Commit, Inbox, Switch
-from wattherd.nodes.power import run_command, send_wake
+from wattherd.nodes.power import run_switch_command, send_wake
 from wattherd.nodes.specs import policy, ssh_node
 from wattherd.site import Node, Site
 from wattherd_scheduler.ssh import NoAnswer, Unreachable
 from wattherd_scheduler.system.errors import IS_HOST, InUseError, NodeError
 
 ANSWER_SECONDS = 8.0
-"""A node that suspends in mid-sentence does not even close the connection."""
-AT_ONCE = 32
-"""SSH logins or commands."""
+"""How long a node has to answer a stop. One that suspends meanwhile does not even close the connection."""
+MAX_CONCURRENT = 32
+"""The most SSH logins and commands that run at once."""
 
 
 class SwitchTimeouts(NamedTuple):
     probe_seconds: float = 1.0
     """How long one look at a stopping node waits for an answer. It takes two in a row with none."""
     slack_seconds: float = 30.0
-    """A stop has failed after twice `stop_seconds`, and this."""
+    """A stop has failed after twice `stop_seconds` plus this."""
     watch_seconds: float = 30.0
     """How long a node that failed to stop is still watched, before it goes back to work."""
     alarm_seconds: float = 3600.0
@@ -40,21 +40,21 @@ class SwitchOperation(NamedTuple):
 
 
 def open_switch(site: Site, inbox: Inbox, give_back: Callable[[str], None]) -> Switch:
-    """`give_back` hears, from any thread, of a vacated node that stays on."""
+    """Return the switch of the site's SSH nodes. `give_back` is told, from any thread, of a node that stays on."""
     return HostSwitch(site, inbox, give_back, SwitchTimeouts())
 
 
 class HostSwitch:
-    """Each order runs on a thread of its own, and a later order for the same node ends it."""
+    """Wakes and stops SSH nodes. Each order runs on its own thread, and a later order for the node ends it."""
 
-    def __init__(self, site: Site, inbox: Inbox, give_back: Callable[[str], None], patience: SwitchTimeouts) -> None:
-        self._site, self._inbox, self._give_back, self._patience = site, inbox, give_back, patience
-        self._errands: dict[str, SwitchOperation] = {}
-        self._trouble: dict[str, tuple[float, str]] = {}
-        self._turns = threading.Semaphore(AT_ONCE)
+    def __init__(self, site: Site, inbox: Inbox, give_back: Callable[[str], None], timeouts: SwitchTimeouts) -> None:
+        self._site, self._inbox, self._give_back, self._timeouts = site, inbox, give_back, timeouts
+        self._operations: dict[str, SwitchOperation] = {}
+        self._errors: dict[str, tuple[float, str]] = {}
+        self._slots = threading.Semaphore(MAX_CONCURRENT)
 
     def wake(self, node: str) -> None:
-        running = self._errands.get(node)
+        running = self._operations.get(node)
         if not (running and running.waking and running.thread.is_alive()):
             self._begin(node, True, self._wake)
 
@@ -62,8 +62,8 @@ class HostSwitch:
         self._begin(node, False, self._stop)
 
     def alarms(self) -> Sequence[Alarm]:
-        now, nodes, trouble = time.monotonic(), self._site.nodes, self._trouble.copy()
-        return [Alarm(f"switch:{name}", text) for name, (end, text) in trouble.items() if now < end and name in nodes]
+        now, nodes, errors = time.monotonic(), self._site.nodes, self._errors.copy()
+        return [Alarm(f"switch:{name}", text) for name, (end, text) in errors.items() if now < end and name in nodes]
 
     def prepare(self, site: Site, rollback: contextlib.ExitStack) -> Commit:
         def commit() -> None:
@@ -72,11 +72,11 @@ class HostSwitch:
         return commit
 
     def close(self) -> None:
-        for errand in self._errands.values():
-            errand.cancelled.set()
+        for operation in self._operations.values():
+            operation.cancelled.set()
 
     def _begin(self, name: str, waking: bool, work: Callable[[Node, threading.Event], None]) -> None:
-        node, earlier, cancelled = self._site.nodes[name], self._errands.get(name), threading.Event()
+        node, earlier, cancelled = self._site.nodes[name], self._operations.get(name), threading.Event()
 
         def run() -> None:
             if earlier:  # or its command might land after this one's
@@ -85,8 +85,10 @@ class HostSwitch:
             if not cancelled.is_set():
                 work(node, cancelled)
 
-        self._errands[name] = SwitchOperation(waking, cancelled, threading.Thread(target=run, name=name, daemon=True))
-        self._errands[name].thread.start()
+        self._operations[name] = SwitchOperation(
+            waking, cancelled, threading.Thread(target=run, name=name, daemon=True)
+        )
+        self._operations[name].thread.start()
 
     def _wake(self, node: Node, cancelled: threading.Event) -> None:
         try:
@@ -94,9 +96,9 @@ class HostSwitch:
                 self._command("on_command", node)
             elif node.mac or not node.group.always_on:
                 send_wake(node)
-            self._trouble.pop(node.name, None)
+            self._errors.pop(node.name, None)
         except OSError as error:
-            self._complain(node, str(error))
+            self._raise_alarm(node, str(error))
 
     def _stop(self, node: Node, cancelled: threading.Event) -> None:
         try:
@@ -104,18 +106,18 @@ class HostSwitch:
             off = True
         except (OSError, NodeError) as error:
             if not cancelled.is_set() and not isinstance(error, InUseError):
-                self._complain(node, f"was not stopped: it {error}")
-            off = self._falls_silent(node, cancelled, self._patience.watch_seconds)
+                self._raise_alarm(node, f"was not stopped: it {error}")
+            off = self._falls_silent(node, cancelled, self._timeouts.watch_seconds)
         if cancelled.is_set():
             return
         if off:
-            self._trouble.pop(node.name, None)
+            self._errors.pop(node.name, None)
             self._inbox.node_state(node.name, "stopped")
         else:
             self._give_back(node.name)
 
-    def _complain(self, node: Node, words: str) -> None:
-        self._trouble[node.name] = (time.monotonic() + self._patience.alarm_seconds, f"{node.name} {words}")
+    def _raise_alarm(self, node: Node, words: str) -> None:
+        self._errors[node.name] = (time.monotonic() + self._timeouts.alarm_seconds, f"{node.name} {words}")
 
     def _switch_off(self, node: Node, cancelled: threading.Event) -> None:
         group, began = node.group, time.monotonic()
@@ -124,7 +126,7 @@ class HostSwitch:
         settings = policy(node, self._site).to_json()
         by_itself = bool(group.stop_command or not group.off_command)
         try:
-            with self._turns:
+            with self._slots:
                 ssh_node(node, self._site).ask("power_off" if by_itself else "may_stop", settings, ANSWER_SECONDS)
         except NoAnswer:
             if not by_itself:
@@ -140,18 +142,18 @@ class HostSwitch:
             self._await_off(node, cancelled, began)
 
     def _command(self, key: str, node: Node) -> None:
-        with self._turns:
-            run_command(key, node, self._site.path.absolute().parent)
+        with self._slots:
+            run_switch_command(key, node, self._site.path.absolute().parent)
 
     def _await_off(self, node: Node, cancelled: threading.Event, began: float) -> None:
-        """A machine leaves the network before its power goes, so `stop_seconds` must have passed as well."""
-        seconds = 2 * node.group.stop_seconds + self._patience.slack_seconds
+        """Wait until the node is silent and `stop_seconds` have passed, as its network goes before its power."""
+        seconds = 2 * node.group.stop_seconds + self._timeouts.slack_seconds
         if not self._falls_silent(node, cancelled, seconds):
             raise OSError(f"still answers after {duration(seconds)}; check its stop_command or off_command")
         cancelled.wait(began + node.group.stop_seconds - time.monotonic())
 
     def _falls_silent(self, node: Node, cancelled: threading.Event, seconds: float) -> bool:
-        began, misses, probe = time.monotonic(), 0, self._patience.probe_seconds
+        began, misses, probe = time.monotonic(), 0, self._timeouts.probe_seconds
         while not cancelled.is_set() and (misses or time.monotonic() - began < seconds):
             looked = time.monotonic()
             misses = 0 if answers(node, probe) else misses + 1
@@ -162,7 +164,7 @@ class HostSwitch:
 
 
 def answers(node: Node, seconds: float) -> bool:
-    """Whether the machine is on. sshd ends early in a shutdown, so a refusal counts, unless it is a tunnel's."""
+    """Return whether the machine is on. sshd ends early in a shutdown, so a refusal counts, unless a tunnel's."""
     try:
         socket.create_connection((node.address, node.group.ssh_port), seconds).close()
     except ConnectionRefusedError:
@@ -175,7 +177,7 @@ def answers(node: Node, seconds: float) -> bool:
 
 
 def _route(address: str) -> tuple[str, str] | None:
-    """The IP addresses at this end and at the other."""
+    """Return the IP addresses at this end and at the other, or None if there is no route."""
     with contextlib.suppress(OSError):
         family, kind, _, _, place = socket.getaddrinfo(address, 9, type=socket.SOCK_DGRAM)[0]
         with socket.socket(family, kind) as probe:

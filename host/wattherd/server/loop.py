@@ -140,7 +140,7 @@ class ControlLoop:
         decision, status = self._rehearse(seen) if dry_run else self._decide(seen)
         self._record(seen, decision, status, dry_run)
         self._parts.account(status)
-        self._parts.hub.follow(status, hands_off=dry_run)
+        self._parts.hub.follow(status, dry_run=dry_run)
         self._parts.pause_cloud(dry_run or orders.paused)
         self._show(status, standing, seen, dry_run)
         self._status, self._demand, self._new = status, seen.demand, False

@@ -1,11 +1,11 @@
 """The routes that the `wattherd board` commands use."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flask
 from pydantic import Field
 
-from wattherd.boards.admin import LocalAdmin, find_board
+from wattherd.boards.admin import BoardSetup, IssuedKey, LocalAdmin, find_board
 from wattherd.errors import UserError
 from wattherd.model.interfaces import BoardHealth
 from wattherd.web.api.routing import RequestModel, api
@@ -41,7 +41,7 @@ def board_health(name: str) -> BoardHealth:
 
 
 @api(blueprint, "GET /api/boards/<name>/setup", "viewer")
-def board_setup(name: str) -> dict[str, Any]:
+def board_setup(name: str) -> BoardSetup:
     """Return a board's configuration and first table, without its key."""
     return _files(name).setup(name)
 
@@ -53,7 +53,7 @@ def board_log(name: str) -> list[Line]:
 
 
 @api(blueprint, "POST /api/boards/<name>/key", "manager")
-def issue_key(name: str, body: Chip) -> dict[str, Any]:
+def issue_key(name: str, body: Chip) -> IssuedKey:
     """Issue the key to flash on a chip. The same chip gets the same key again."""
     issued = _files(name).issue(name, body.chip, body.replace)
     revoked = ", and revoked the key before it" if issued["revoked"] else ""
