@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from tests.scheduler.model import Model
 from wattherd_scheduler.api.nodes import EngineOptions
+from wattherd_scheduler.builtin.core.planners import cloud_jobs, deadline_jobs
 
 
 def vacate(model, name, frozen=()):
@@ -208,3 +209,15 @@ def test_whatever_happens_every_task_ends_once(steps, policy):
         assert job.state != "done" or (ranks == list(range(job.counts["done"])) and job.units_done == job.request.units)
     assert not model.state.tasks
     assert not +model.state.cores_in_use
+
+
+def test_work_that_was_lost_after_a_checkpoint_is_left_to_do_for_both_planners():
+    model = Model({"a": {}})
+    job = model.submit(work=1000, checkpoint=True, cloud=True, deadline=2e9, expected_seconds=1000)
+    model.run(40)  # with no word from the planner, it is freed
+    task = model.task(job)
+    model.run(200)
+    model.scheduler.saved(task, "state", 200.0, model.now)
+    model.run(300)
+    model.crash("a")
+    assert deadline_jobs(model.state)[0].seconds == cloud_jobs(model.state, model.now)[0].seconds == 800

@@ -36,7 +36,10 @@ def read(path: str, max_bytes: int, cure: str) -> bytes:
 
 
 def task_lines(path: str) -> list[tuple[int, str]]:
-    """Return each line that is not blank, with its number, so that task 12_7 is line 7."""
+    """Return each line that is not blank, with its number, so that task 12_7 is line 7.
+
+    The lines become commands and their arguments, so the encoding is never guessed: it is UTF-8, or a marked UTF-16.
+    """
     raw = read(path, MAX_LIST_BYTES, "split it")
     decoded = decode(raw)
     # The lines become commands, so a code page, whose letters are only a guess, is not good enough.

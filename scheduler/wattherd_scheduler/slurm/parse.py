@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from functools import lru_cache
 
+from wattherd_scheduler.util.durations import slurm_seconds
+
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40, "P": 1 << 50}
 
 
@@ -33,11 +35,7 @@ def megabytes(resources: str) -> int:
 
 def seconds(text: str) -> int | None:
     """Parse `1-02:03:04` or `3:04`. Return None for no limit, which Slurm shows as a year once the job runs."""
-    found = re.fullmatch(r"(?:(?:([0-9]+)-)?([0-9]+):)?([0-9]+):([0-9]+)", text)
-    if not found or text == "365-00:00:00":
-        return None
-    days, hours, minutes, rest = (int(part or 0) for part in found.groups())
-    return ((days * 24 + hours) * 60 + minutes) * 60 + rest
+    return None if text == "365-00:00:00" else slurm_seconds(text)
 
 
 def indices(text: str) -> tuple[range, ...]:
