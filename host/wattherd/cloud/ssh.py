@@ -31,7 +31,7 @@ ACCOUNT = "wattherd-job"
 ANSWER_SECONDS = 30.0
 METADATA_FAILURES_FOR_ALARM = 6
 
-# The monitor of the lease comes first, so that the instance ends itself whatever fails after it. sshd comes last, so that
+# The watch on the lease comes first, so that the instance ends itself whatever fails after it. sshd comes last, so that
 # an instance that answers is ready. It is a second sshd, since each image sets up its own in another way.
 SCRIPT = """\
 #!/bin/sh
