@@ -41,7 +41,7 @@ class Host:
         for machine, _, theirs in self._pipes.values():
             if machine.end is theirs:
                 machine.hang_up()
-        self.world.ec2.sentries.clear()
+        self.world.ec2.monitors.clear()
         self.core = self.dies = None
 
     def later(self, call):
