@@ -210,7 +210,7 @@ def test_the_phases_of_one_p1_port_and_each_telegram_only_once(meter, wire):
 
 
 def test_a_p1_gateway_that_hangs_up_is_called_again(meter, monkeypatch):
-    monkeypatch.setattr("wattherd.meters.streams.RETRY_SECONDS", 0.05)
+    monkeypatch.setattr("wattherd.meters.wired.RETRY_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.settimeout(30)
         opened = meter("p1", address=f"127.0.0.1:{server.getsockname()[1]}")

@@ -9,9 +9,8 @@ import pytest
 from tests.helpers import until
 from tests.nodes.lab import HOST_ADDRESS
 from tests.nodes.sites import NODES, site_of
-from wattherd.nodes.power import run_switch_command, send_wake
 from wattherd.nodes.specs import policy
-from wattherd.nodes.switch import HostSwitch, SwitchTimeouts, answers
+from wattherd.nodes.switch import HostSwitch, SwitchTimeouts, answers, run_switch_command, send_wake
 from wattherd_scheduler.ssh import session
 
 

@@ -22,7 +22,7 @@ import serial
 from wattherd.boards import flash, keys
 from wattherd.boards.admin import BoardAdmin
 from wattherd.errors import UserError
-from wattherd.meters.ports import PORT_ERRORS, open_port, port_error
+from wattherd.meters.wired import PORT_ERRORS, open_port, port_error
 from wattherd_firmware.main import STATUS_PREFIX
 from wattherd_firmware.meters.common import crc16
 from wattherd_firmware.meters.modbus import TYPES, CounterQuery, PowerQuery, swap_words

@@ -18,9 +18,9 @@ DRIVERS = {
     "home-assistant": ("http_devices", "HomeAssistant"),
     "mqtt": ("mqtt", "MqttMeter"),
     "command": ("command", "CommandMeter"),
-    "modbus": ("modbus", "ModbusMeter"),
-    "p1": ("streams", "P1Meter"),
-    "s0": ("streams", "S0Meter"),
+    "modbus": ("wired", "ModbusMeter"),
+    "p1": ("wired", "P1Meter"),
+    "s0": ("wired", "S0Meter"),
 }
 
 
