@@ -6,8 +6,9 @@ from dataclasses import replace
 from wattherd_scheduler.api.jobs import NO_INDEX, JobRequest
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.builtin.core.demand import demand, why_waiting
-from wattherd_scheduler.builtin.core.model import Ending, Job, Task
+from wattherd_scheduler.builtin.core.model import Job, Task
 from wattherd_scheduler.builtin.core.scheduler import Scheduler
+from wattherd_scheduler.protocol.messages import Ending
 
 
 class Model:

@@ -8,7 +8,7 @@ from tests.whole.network import HOST, End
 from wattherd.common.clock import Clock
 from wattherd.server.control_process import ControlProcess
 from wattherd.server.loop import FIND_NODES_SECONDS
-from wattherd_scheduler.protocol.framing import Frame
+from wattherd_scheduler.transport.connection import Disconnected
 
 
 class Killed(BaseException):
@@ -105,13 +105,13 @@ class Host:
                     machine.hear(message)
                 if messages := theirs.carry(line._spool):
                     ours.heard = now
-                    line._heard(ours, messages)
+                    line._receive(ours, messages)
             if ours.closed or (joined and theirs.closed):
                 if joined and machine.end is theirs:
                     machine.hang_up()
                 del self._pipes[line]
                 line.channel = None
-                line._deliver(line, ours, [Frame("unlinked")])
+                line._deliver(line, ours, [Disconnected()])
 
     def _dial(self, line):
         world, spec = self.world, line.spec

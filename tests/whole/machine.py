@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from wattherd_scheduler.agent.board_client import BoardClient
 from wattherd_scheduler.protocol.channel import LEASE_SECONDS, fresh_path
 from wattherd_scheduler.protocol.framing import Frame
+from wattherd_scheduler.protocol.messages import Checkpoint, Ended, Ending, Heartbeat, Hello, Leaving, Vacated
+from wattherd_scheduler.transport import bundle
 
 OFF_WATTS, IDLE_WATTS, FULL_WATTS = 2, 80, 150
 CORES = 2
@@ -60,8 +62,7 @@ class Machine:
     def connect(self, end):
         self.end, self._jobs, self._open = end, {}, True
         attempts = [(*key, attempt.ran) for key, attempt in self.attempts.items()]
-        facts = {"memory_mb": 4096, "arch": "x86_64", "age": self.world.now - self.born}
-        end.send([Frame("hello", {"attempts": attempts, **facts})])
+        end.send([Hello(attempts, 4096, "x86_64", self.world.now - self.born, bundle.build_id())])
         end.send([message for attempt in self.attempts.values() for message in attempt.told.values()])
 
     def hang_up(self):
@@ -101,7 +102,7 @@ class Machine:
         if self.end and now - self.end.heard > LEASE_SECONDS:
             self.hang_up()
         if self.end and now % 2 < seconds:
-            self.end.send_first(Frame("news", {"pinned": "", "can_dump": False, "progress": []}))
+            self.end.send_first(Heartbeat("", False, []))
         for attempt in self.running[: self.settings.get("cores", CORES)]:
             self._work(attempt, seconds * self.duty)
         if talk := self.codes and self.codes._talk:
@@ -139,7 +140,7 @@ class Machine:
         if attempt.job["checkpoint"]:
             file = fresh_path(self.world.scratch)
             file.write_text(str(attempt.done))
-            self._tell(attempt, "checkpoint", {"kind": "folder", "seconds": attempt.done, "progress": None}, file=file)
+            self._tell(attempt, Checkpoint(*attempt.key, "folder", attempt.done, None, file))
 
     def _evict(self, attempt):
         self._save(attempt)
@@ -147,11 +148,11 @@ class Machine:
 
     def _end(self, attempt, outcome, result=b""):
         saved = outcome == "evicted" and attempt.job["checkpoint"]
-        self._tell(attempt, "ended", {"ending": (outcome, 0, "", attempt.ran, saved, False)}, data=result)
+        self._tell(attempt, Ended(*attempt.key, Ending(outcome, 0, "", attempt.ran, saved), result))
 
-    def _tell(self, attempt, kind, fields, **more):
-        attempt.told[kind] = Frame(kind, {"task": attempt.key[0], "attempt": attempt.key[1], **fields}, **more)
-        self._say(attempt.told[kind])
+    def _tell(self, attempt, message):
+        attempt.told[message.KIND] = message
+        self._say(message)
 
     def _say(self, message):
         if self.end:
@@ -161,9 +162,9 @@ class Machine:
         self._open = False
         for attempt in self.running:
             self._evict(attempt)
-        self._say(Frame("vacated", {"frozen": []}))
+        self._say(Vacated([]))
 
     def _obey_stop_code(self):
-        self._say(Frame("leaving", {"reason": "its board said so", "grace": 25}))
+        self._say(Leaving("its board said so", 25))
         self._vacate()
         self.state, self.due = "halting", self.world.now + HALT_SECONDS

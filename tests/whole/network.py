@@ -76,10 +76,12 @@ class End:
         self.heard, self.closed, self._first, self._rest = now, False, [], []
 
     def send(self, messages):
-        self._rest += [(message.encode(), message.file and message.file.read_bytes()) for message in messages]
+        self._rest += [
+            (message.to_frame().encode(), message.file and message.file.read_bytes()) for message in messages
+        ]
 
     def send_first(self, message):
-        self._first.append((message.encode(), None))
+        self._first.append((message.to_frame().encode(), None))
 
     def close(self):
         self.closed = True

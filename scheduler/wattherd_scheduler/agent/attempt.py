@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from wattherd_scheduler.agent.launch import chown_tree, environment_of
-from wattherd_scheduler.agent.outbox import AttemptKey, Outbox, OutputLimiter
+from wattherd_scheduler.agent.outbox import Outbox, OutputLimiter
 from wattherd_scheduler.protocol.channel import MAX_FILE, fresh_path
-from wattherd_scheduler.protocol.framing import Frame
+from wattherd_scheduler.protocol.messages import Checkpoint, Ended, Ending, RunTask, Settings
 from wattherd_scheduler.system import Machine
 from wattherd_scheduler.system.accounts import Account
 from wattherd_scheduler.system.agent_dir import AgentDir
@@ -31,7 +31,7 @@ from wattherd_scheduler.util import archive
 log = logging.getLogger(__name__)
 TIMED_OUT, KILLED = 124, 137
 _WATCH_SECONDS = 0.1
-_WEIGH_SECONDS = 0.5
+_MEMORY_CHECK_SECONDS = 0.5
 
 
 @dataclass
@@ -41,34 +41,37 @@ class AgentContext:
     name: str
     home: AgentDir
     throttle: Throttle
-    system: Machine
+    machine: Machine
     outbox: Outbox
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: Settings = field(default_factory=Settings)
     can_dump: bool = False
 
 
 @dataclass(eq=False)
 class AgentJob:
+    """A job as the host described it."""
+
     fields: dict[str, Any]
+    """The options of `JobRequest` that are marked `for_node`, by name."""
     function: bytes
     files: dict[str, Path]
     is_over: bool = False
     identity: tuple[Account, dict[str, str]] | None = None
     """Its account and environment, once they have been worked out."""
 
-    def identify(self, site: AgentContext) -> tuple[Account, dict[str, str]]:
-        """Raises Refusal."""
+    def identify(self, context: AgentContext) -> tuple[Account, dict[str, str]]:
+        """Return the account and the environment that the job runs with, or raise NodeError."""
         if self.identity is None:
-            account = site.system.account(self.fields["owner"])
-            self.identity = account, environment_of(self.fields, account, site.name)
-        if self.identity[0].uid == 0 and not site.settings["allow_root"]:
+            account = context.machine.account(self.fields["owner"])
+            self.identity = account, environment_of(self.fields, account, context.name)
+        if self.identity[0].uid == 0 and not context.settings.allow_root:
             cure = "map its owner to an account, or set allow_root_jobs = true under [site]"
             raise NodeError(f"would run the job as root; {cure}")
         return self.identity
 
 
 class AttemptEnd(NamedTuple):
-    """As the host's `Ending`."""
+    """How an attempt ended: the fields of the protocol's `Ending` but for the run time, and a function's result."""
 
     outcome: str
     exit_code: int = 0
@@ -79,11 +82,11 @@ class AttemptEnd(NamedTuple):
 
 
 PREPARED = AttemptEnd("prepared")
-"""Not the attempt's end: its first process has made way for the next."""
+"""Marks the end of the --prepare step, after which the attempt goes on with its command."""
 
 
 def exited(status: int) -> AttemptEnd:
-    """From a `Popen.returncode`."""
+    """Return the end of an attempt whose process has this `Popen.returncode`."""
     if status >= 0:
         return AttemptEnd("exited", status)
     hint = ", as when memory runs out" if status == -signal.SIGKILL else ""
@@ -91,34 +94,37 @@ def exited(status: int) -> AttemptEnd:
 
 
 class Attempt(ABC):
-    """`run` has a thread to itself. `save`, `evict`, `stay` and `cancel` come from others, and only leave word."""
+    """One run of a task on this node.
+
+    `run` has a thread to itself. `save`, `evict`, `stay` and `cancel` are called from others, and only set flags.
+    """
 
     account: Account
     environment: dict[str, str]
     poll: select.poll
 
-    def __init__(self, site: AgentContext, job: AgentJob, order: Frame, checkpoint: Path | None) -> None:
-        self.site, self.job, self.order, self.checkpoint = site, job, order, checkpoint
-        self.report = site.outbox.open(AttemptKey(order["task"], order["attempt"]))
-        self.output = OutputLimiter(site.settings["log_bytes"], lambda data: site.outbox.log(self.report, data))
+    def __init__(self, context: AgentContext, job: AgentJob, order: RunTask, checkpoint: Path | None) -> None:
+        self.context, self.job, self.order, self.checkpoint = context, job, order, checkpoint
+        self.report = context.outbox.open(order.key)
+        self.output = OutputLimiter(context.settings.log_bytes, lambda data: context.outbox.log(self.report, data))
         self.arrived = time.monotonic()
         self.settled = threading.Event()
-        """It has ended, or is frozen."""
+        """Set when the attempt has ended, or is frozen."""
         self.tree: Tree | None = None
         self.pid = 0
         self.progress: float | None = None
         self.is_frozen = False
         self.deadline: float | None = None
-        """When it must be off the node."""
+        """When the attempt must be off the node, if it is being evicted."""
         self.watch_seconds = _WATCH_SECONDS
         self.last_saved = 0.0
         self.must_save = False
-        self._freeze = self._is_patient = self._is_cancelled = self._is_hurried = False
+        self._freeze = self._may_finish = self._is_cancelled = self._is_unthrottled = False
         self._clock_start = 0.0
-        self._weighed = self.arrived
+        self._memory_checked = self.arrived
         self._own_folder: Path | None = None
-        self._bell: tuple[int, int] | None = None
-        self._bell_lock = threading.Lock()
+        self._wakeup: tuple[int, int] | None = None
+        self._wakeup_lock = threading.Lock()
 
     @abstractmethod
     def begin(self, folder: str, variables: dict[str, str]) -> Tree:
@@ -130,10 +136,10 @@ class Attempt(ABC):
 
     @abstractmethod
     def release(self, end: AttemptEnd) -> None:
-        """End the process, or put it by for another task."""
+        """End the process, or keep it for another task."""
 
-    def last_rescue(self) -> None:  # noqa: B027
-        """Time is up."""
+    def flush_state(self) -> None:  # noqa: B027
+        """Send whatever state has not been sent yet, since the process is about to be ended or frozen."""
 
     @property
     def can_save(self) -> bool:
@@ -141,21 +147,21 @@ class Attempt(ABC):
 
     def save(self) -> None:
         self.must_save = True
-        self._ring()
+        self._wake()
 
-    def evict(self, deadline: float, freeze: bool, is_patient: bool) -> None:
-        """With `is_patient`, a task that cannot save its work may use the time to finish."""
-        self._freeze, self._is_patient = freeze, is_patient
+    def evict(self, deadline: float, freeze: bool, may_finish: bool) -> None:
+        """Leave the node by the deadline. With `may_finish`, a task that cannot save may use the time to finish."""
+        self._freeze, self._may_finish = freeze, may_finish
         self.deadline = min(deadline, self.deadline or deadline)
-        self._ring()
+        self._wake()
 
     def stay(self) -> None:
         self.deadline = None
-        self._ring()
+        self._wake()
 
     def cancel(self) -> None:
         self._is_cancelled = True
-        self._ring()
+        self._wake()
 
     def run(self) -> None:
         outputs = None
@@ -163,8 +169,8 @@ class Attempt(ABC):
             end = self._supervise()
             if end.outcome == "exited" and self.job.fields["outputs"]:
                 end, outputs = self._pack_outputs(end)
-        except NodeError as refusal:
-            end = AttemptEnd("refused", why=str(refusal))
+        except NodeError as error:
+            end = AttemptEnd("refused", why=str(error))
         except Exception as error:  # a full disk, say: another node may do better
             log.exception("task %s could not be run", self.report.key.task)
             end = AttemptEnd("refused", why=f"could not run it: {error}")
@@ -172,8 +178,8 @@ class Attempt(ABC):
 
     def finish(self, end: AttemptEnd, outputs: Path | None = None) -> None:
         self.output.close()
-        ending = end.outcome, end.exit_code, end.why, self.report.run_seconds, end.saved, end.final
-        self.site.outbox.tell(self.report, self.report.message("ended", {"ending": ending}, end.result, outputs))
+        ending = Ending(end.outcome, end.exit_code, end.why, self.report.run_seconds, end.saved, end.final)
+        self.context.outbox.record(self.report, Ended(*self.report.key, ending, end.result, outputs))
         self.is_frozen = False
         self.settled.set()
         for file in (self.checkpoint, self.order.file):
@@ -183,16 +189,16 @@ class Attempt(ABC):
             shutil.rmtree(self._own_folder, ignore_errors=True)
 
     def new_folder(self, name: str) -> Path:
-        """A folder for the task alone. Its parent stays the agent's, so the task cannot swap it for a link."""
+        """Make a folder for the task alone. Its parent stays the agent's, so the task cannot swap it for a link."""
         if not self._own_folder:
-            self._own_folder = fresh_path(self.site.home.work)
+            self._own_folder = fresh_path(self.context.home.work)
             self._own_folder.mkdir()
             self._own_folder.chmod(0o711)
         (self._own_folder / name).mkdir(0o700)
         return self._own_folder / name
 
     def pack(self, folder: Path, patterns: list[str], owner: int | None) -> tuple[Path, set[str]]:
-        path = fresh_path(self.site.home.spool)
+        path = fresh_path(self.context.home.spool)
         try:
             with path.open("wb") as file:
                 unmatched = archive.pack(folder, file, patterns, owner, MAX_FILE)
@@ -201,30 +207,30 @@ class Attempt(ABC):
             raise
         return path, unmatched
 
-    def tell_checkpoint(self, kind: str, file: Path) -> None:
+    def send_checkpoint(self, kind: str, file: Path) -> None:
         self.last_saved, self.must_save = self.report.run_seconds, False
-        fields = {"kind": kind, "seconds": self.order["seconds"] + self.last_saved, "progress": self.progress}
-        self.site.outbox.tell(self.report, self.report.message("checkpoint", fields, file=file))
+        seconds = self.order.seconds + self.last_saved
+        self.context.outbox.record(self.report, Checkpoint(*self.report.key, kind, seconds, self.progress, file))
 
-    def say(self, text: str) -> None:
+    def note(self, text: str) -> None:
         """Add a line to the task's log."""
-        self.site.outbox.log(self.report, f"[wattherd: {text}]\n".encode(errors="replace"))
+        self.context.outbox.log(self.report, f"[wattherd: {text}]\n".encode(errors="replace"))
 
-    def _ring(self) -> None:
-        with self._bell_lock:
-            if self._bell:
-                os.write(self._bell[1], b"!")
+    def _wake(self) -> None:
+        with self._wakeup_lock:
+            if self._wakeup:
+                os.write(self._wakeup[1], b"!")
 
     def _supervise(self) -> AttemptEnd:
-        self.account, self.environment = self.job.identify(self.site)
+        self.account, self.environment = self.job.identify(self.context)
         folder, end = self.job.fields["folder"] or str(self._lay_out_inputs()), PREPARED
         while end is PREPARED:
             self.poll = select.poll()
             self.tree = self.begin(folder, self._variables())
-            end = self._see_through(self.tree)
+            end = self._follow_process(self.tree)
         return end
 
-    def _see_through(self, tree: Tree) -> AttemptEnd:
+    def _follow_process(self, tree: Tree) -> AttemptEnd:
         self._clock_start = tree.run_seconds() - self.report.run_seconds
         end: AttemptEnd | None = None
         try:
@@ -233,35 +239,35 @@ class Attempt(ABC):
             return end
         finally:
             self.report.run_seconds = tree.run_seconds() - self._clock_start
-            if self._is_hurried or self.is_frozen:
+            if self._is_unthrottled or self.is_frozen:
                 tree.hold_at(None)
             self.release(end or AttemptEnd("refused"))
-            with self._bell_lock:
-                for descriptor in self._bell or ():
+            with self._wakeup_lock:
+                for descriptor in self._wakeup or ():
                     os.close(descriptor)
-                self._bell = None
+                self._wakeup = None
 
     def _wait_and_step(self, tree: Tree) -> AttemptEnd | None:
-        """Most short tasks end within the first wait, and are spared the bell."""
-        ready = dict(self.poll.poll(self.watch_seconds * 1000 if self._bell else 2))
-        if self._bell and self._bell[0] in ready:
-            os.read(self._bell[0], 4096)
+        """Wait for an event and serve it. Most short tasks end in the first wait, and never need the wake-up pipe."""
+        ready = dict(self.poll.poll(self.watch_seconds * 1000 if self._wakeup else 2))
+        if self._wakeup and self._wakeup[0] in ready:
+            os.read(self._wakeup[0], 4096)
         self.report.run_seconds = tree.run_seconds() - self._clock_start
         end = self.step(ready)
-        if not end and not self._bell:
-            self._bell = os.pipe()
-            self.poll.register(self._bell[0], select.POLLIN)
+        if not end and not self._wakeup:
+            self._wakeup = os.pipe()
+            self.poll.register(self._wakeup[0], select.POLLIN)
         return end
 
     def _watch(self, tree: Tree) -> AttemptEnd | None:
         if self._is_cancelled:
             return AttemptEnd("cancelled")
         limit = self.job.fields["time_limit"]
-        if limit and self.order["seconds"] + self.report.run_seconds > limit:
+        if limit and self.order.seconds + self.report.run_seconds > limit:
             return AttemptEnd("exited", TIMED_OUT, f"reached its time limit of {limit:g} s of run time", final=True)
-        if time.monotonic() - self._weighed > _WEIGH_SECONDS:
-            self._weighed = time.monotonic()
-            used, allowed = _weigh(tree.pids(), self.job.fields["memory_mb"]), self.job.fields["memory_mb"]
+        if time.monotonic() - self._memory_checked > _MEMORY_CHECK_SECONDS:
+            self._memory_checked = time.monotonic()
+            used, allowed = _memory_mb(tree.pids(), self.job.fields["memory_mb"]), self.job.fields["memory_mb"]
             if used > allowed:
                 return AttemptEnd(
                     "exited", KILLED, f"used {used} MB of memory, and had asked for {allowed} MB", final=True
@@ -271,23 +277,23 @@ class Attempt(ABC):
     def _follow_eviction(self, tree: Tree) -> AttemptEnd | None:
         deadline = self.deadline
         if deadline is None:
-            if self._is_hurried or self.is_frozen:
-                self._is_hurried = self.is_frozen = False
+            if self._is_unthrottled or self.is_frozen:
+                self._is_unthrottled = self.is_frozen = False
                 self.settled.clear()
                 tree.hold_at(None)
             return None
         if self.is_frozen and self._freeze:
             return None
-        if self.can_save and not self._is_hurried:
-            self._is_hurried, self.watch_seconds = True, 0.0
+        if self.can_save and not self._is_unthrottled:
+            self._is_unthrottled, self.watch_seconds = True, 0.0
             tree.hold_at(1.0)
-        elif self._is_hurried:
+        elif self._is_unthrottled:
             self.watch_seconds = 0.01
-        may_finish = self._is_patient and self.site.throttle.duty > 0
-        if time.monotonic() < deadline and (self.can_save or may_finish):
+        can_finish = self._may_finish and self.context.throttle.duty > 0
+        if time.monotonic() < deadline and (self.can_save or can_finish):
             return None
-        self.last_rescue()
-        if not self._freeze or "stop" in self.order.fields:
+        self.flush_state()
+        if not self._freeze or self.order.stop is not None:
             return AttemptEnd("evicted")
         tree.hold_at(0.0)
         self.is_frozen, self.watch_seconds = True, _WATCH_SECONDS
@@ -296,18 +302,18 @@ class Attempt(ABC):
 
     def _variables(self) -> dict[str, str]:
         order = self.order
-        values = {"JOB_ID": order["job"], "TASK_ID": order["task"], "RESTART_COUNT": order["restarts"]}
-        if "stop" in order.fields:
-            values.update(START=order["number"], STOP=order["stop"])
-        elif order["number"] >= 0:
-            values.update(ARRAY_INDEX=order["number"], ITEM=order["text"])
+        values: dict[str, object] = {"JOB_ID": order.job, "TASK_ID": order.task, "RESTART_COUNT": order.restarts}
+        if order.stop is not None:
+            values.update(START=order.number, STOP=order.stop)
+        elif order.number >= 0:
+            values.update(ARRAY_INDEX=order.number, ITEM=order.text)
         return {f"WATTHERD_{name}": str(value) for name, value in values.items() if value is not None}
 
     def _lay_out_inputs(self) -> Path:
         folder = self.new_folder("task")
         inputs = [(name, self.job.files.get(key), mode) for name, key, mode in self.job.fields["inputs"]]
-        if self.order["input"]:
-            inputs.append((self.order["input"][0], self.order.file, self.order["input"][2]))
+        if self.order.input:
+            inputs.append((self.order.input[0], self.order.file, self.order.input[2]))
         for name, source, is_executable in inputs:
             if source is None:
                 raise NodeError(f"was not sent the input file {name}, which the host has lost")
@@ -326,12 +332,12 @@ class Attempt(ABC):
                 "exited", end.exit_code or 1, end.why or f"its outputs could not be packed: {error}"
             ), None
         if unmatched:
-            self.say(f"the task wrote no file named {', '.join(sorted(unmatched))}")
+            self.note(f"the task wrote no file named {', '.join(sorted(unmatched))}")
         return end, path
 
 
-def _weigh(pids: list[int], limit_mb: int) -> int:
-    """The processes' memory in MB, if there is a limit. They also become the kernel's first choice to kill."""
+def _memory_mb(pids: list[int], limit_mb: int) -> int:
+    """Return the processes' memory if there is a limit, and make them the kernel's first choice to kill."""
     for pid in pids:
         with contextlib.suppress(OSError):
             write(f"/proc/{pid}/oom_score_adj", b"500")

@@ -25,9 +25,11 @@ _ANSWER_SECONDS = 300.0
 
 
 class CommandAttempt(Attempt):
+    """Runs a command, after its --prepare step if it has one."""
+
     _process: subprocess.Popen[bytes]
     _pipe: IO[bytes]
-    _exit_bell: int | None = None
+    _pidfd: int | None = None
     _folder: CheckpointFolder | None = None
     _kept: Path | None = None
     """The folder that moves with the task."""
@@ -37,8 +39,8 @@ class CommandAttempt(Attempt):
 
     @property
     def can_save(self) -> bool:
-        """CRIU needs the same folder on the next node, so a task with a folder of its own cannot use it."""
-        can_dump = self.site.can_dump and self.job.fields["folder"] and not (self._kept or self._dump_failed)
+        """Whether it can save. CRIU needs the same folder on the next node, so not a task's own folder."""
+        can_dump = self.context.can_dump and self.job.fields["folder"] and not (self._kept or self._dump_failed)
         return bool(self._folder or can_dump)
 
     def begin(self, folder: str, variables: dict[str, str]) -> Tree:
@@ -50,13 +52,13 @@ class CommandAttempt(Attempt):
                 variables["WATTHERD_PREPARED_DIR"] = str(kept / _PREPARED_FOLDER)
             if fields["checkpoint"] and not self._is_preparing:
                 variables["WATTHERD_CHECKPOINT_DIR"], self._folder = str(kept), CheckpointFolder(kept)
-        is_image = self.order.fields.get("checkpoint", "").endswith(".image")
+        is_image = (self.order.checkpoint or "").endswith(".image")
         tree = (self._restore(folder) if is_image else None) or self._spawn(folder, variables)
         os.set_blocking(self._pipe.fileno(), False)
         self.poll.register(self._pipe, select.POLLIN)
         with contextlib.suppress(AttributeError, OSError):  # before Python 3.9 or Linux 5.3, the next look finds it
-            self._exit_bell = os.pidfd_open(self._process.pid)
-            self.poll.register(self._exit_bell, select.POLLIN)
+            self._pidfd = os.pidfd_open(self._process.pid)
+            self.poll.register(self._pidfd, select.POLLIN)
         return tree
 
     def step(self, ready: dict[int, int]) -> AttemptEnd | None:
@@ -64,7 +66,7 @@ class CommandAttempt(Attempt):
             self.poll.unregister(self._pipe)
         status = self._process.poll()
         if self._folder:
-            return self._tend(self._folder) if status is None else self._after_exit(self._folder, status)
+            return self._manage_checkpoint(self._folder) if status is None else self._after_exit(self._folder, status)
         if status is not None:
             return self._after_preparing(status) if self._is_preparing else exited(status)
         return self._dump() if self.deadline and self.can_save else None
@@ -83,18 +85,18 @@ class CommandAttempt(Attempt):
                 process.wait(_TERM_SECONDS)
         self.output.drain(self._pipe.fileno())
         self._pipe.close()
-        if self._exit_bell is not None:
-            os.close(self._exit_bell)
-            self._exit_bell = None
+        if self._pidfd is not None:
+            os.close(self._pidfd)
+            self._pidfd = None
 
     def _spawn(self, folder: str, variables: dict[str, str]) -> Tree:
         if self._is_preparing:
             command = ["sh", "-c", self.job.fields["prepare"]]
         else:
-            command = command_for(self.job.fields["command"], self.order["text"])
+            command = command_for(self.job.fields["command"], self.order.text)
         environment = {**self.environment, **variables, "PWD": folder}
-        low_priority = self.site.settings["low_priority"]
-        tree = spawn(self.site.throttle, self.account, command, folder, env=environment, low_priority=low_priority)
+        low_priority = self.context.settings.low_priority
+        tree = spawn(self.context.throttle, self.account, command, folder, env=environment, low_priority=low_priority)
         assert tree.process.stdout
         self._process, self._pipe, self.pid = tree.process, tree.process.stdout, tree.process.pid
         return tree
@@ -110,22 +112,23 @@ class CommandAttempt(Attempt):
         return path
 
     def _after_preparing(self, status: int) -> AttemptEnd:
-        """Nothing is saved before this, so an attempt that has a checkpoint is prepared."""
+        """Save what --prepare made. Nothing is saved earlier, so an attempt with a checkpoint is a prepared one."""
         if status:
             end = exited(status)
             return end._replace(why=f"its --prepare step {end.why or f'exited with {status}'}")
         assert self._kept
         try:
-            self.tell_checkpoint("folder", self.pack(self._kept, ["*"], self.account.uid)[0])
+            self.send_checkpoint("folder", self.pack(self._kept, ["*"], self.account.uid)[0])
         except OSError as error:
-            self.say(f"what was prepared could not be copied: {error}")
+            self.note(f"what was prepared could not be copied: {error}")
             return AttemptEnd("evicted") if self.deadline else PREPARED
         return AttemptEnd("evicted", saved=True) if self.deadline else PREPARED
 
-    def _tend(self, folder: CheckpointFolder) -> AttemptEnd | None:
+    def _manage_checkpoint(self, folder: CheckpointFolder) -> AttemptEnd | None:
         assert self.tree
         now, is_leaving = self.report.run_seconds, self.deadline is not None
-        self._asked_to_leave &= is_leaving
+        if not is_leaving:
+            self._asked_to_leave = False
         if folder.asked_at is None:
             if is_leaving or self.must_save or now - self.last_saved >= self.job.fields["checkpoint_seconds"]:
                 folder.ask(self.tree.pids(), now)
@@ -138,7 +141,7 @@ class CommandAttempt(Attempt):
         return None
 
     def _after_exit(self, folder: CheckpointFolder, status: int) -> AttemptEnd:
-        """A wrapper that was not signalled ends when its program does, so the first process speaks for all."""
+        """Judge the exit. A wrapper that was not signalled ends with its program, so its status speaks for all."""
         if folder.left_whole(status, self.report.run_seconds):
             return AttemptEnd("evicted", saved=self._save(folder))
         if status and self.deadline and folder.asked_at is not None:
@@ -151,14 +154,14 @@ class CommandAttempt(Attempt):
         try:
             path = self.pack(folder.path, ["*"], self.account.uid)[0]
         except OSError as error:
-            self.say(f"the checkpoint could not be copied: {error}")
+            self.note(f"the checkpoint could not be copied: {error}")
             folder.asked_at, self.last_saved, self.must_save = None, self.report.run_seconds, False
             return False
         if not folder.is_unchanged():
             path.unlink()
             return False
         folder.asked_at = None
-        self.tell_checkpoint("folder", path)
+        self.send_checkpoint("folder", path)
         return True
 
     def _dump(self) -> AttemptEnd | None:
@@ -166,39 +169,42 @@ class CommandAttempt(Attempt):
         self.tree.hold_at(1.0)
         try:
             image = self.new_folder(f"image-{os.urandom(4).hex()}")
-            self.site.system.dump(self.pid, image, max(1.0, (self.deadline or 0) - time.monotonic()))
-        except (NodeError, OSError) as refusal:
+            self.context.machine.dump(self.pid, image, max(1.0, (self.deadline or 0) - time.monotonic()))
+        except (NodeError, OSError) as error:
             self._dump_failed = True
             self.tree.hold_at(None)
             if self._process.poll() is None:
-                self.say(f"{self.site.name} {refusal}")
+                self.note(f"{self.context.name} {error}")
             return None
         self.output.drain(self._pipe.fileno())
         try:
-            self.tell_checkpoint("image", self.pack(image, ["*"], None)[0])
+            self.send_checkpoint("image", self.pack(image, ["*"], None)[0])
         except OSError as error:
             return AttemptEnd("evicted", why=f"could not copy the saved process: {error}")
         return AttemptEnd("evicted", saved=True)
 
     def _restore(self, folder: str) -> Tree | None:
-        """None if the command must begin again. The throttle holds only what it starts, so a sleeper stands in."""
+        """Restore a CRIU image, or return None if the command must begin again.
+
+        The throttle holds only what it starts, so it is given a `sleep` that adopts the restored processes.
+        """
         if not os.path.isdir(folder):
             raise NodeError(explain_missing_folder(folder))
-        site, (reader, writer) = self.site, os.pipe()
+        context, (reader, writer) = self.context, os.pipe()
         try:
             image = self.new_folder("image")
             with (self.checkpoint or image / "lost").open("rb") as file:
                 archive.unpack(file, image)
-            with site.throttle.spawning:
-                self.pid, self._process = site.system.restore(image, writer)
-        except (NodeError, OSError) as refusal:
+            with context.throttle.spawning:
+                self.pid, self._process = context.machine.restore(image, writer)
+        except (NodeError, OSError) as error:
             os.close(reader)
-            self.say(f"{site.name} {refusal}; the command starts from its beginning")
-            self.order.fields["seconds"] = 0.0
+            self.note(f"{context.name} {error}; the command starts from its beginning")
+            self.order.seconds = 0.0
             return None
         finally:
             os.close(writer)
         self._pipe = open(reader, "rb", buffering=0)  # noqa: SIM115
-        tree = site.throttle.start(["sleep", "infinity"], stdin=subprocess.DEVNULL, start_new_session=True)
+        tree = context.throttle.start(["sleep", "infinity"], stdin=subprocess.DEVNULL, start_new_session=True)
         tree.adopt(self.pid)
         return tree

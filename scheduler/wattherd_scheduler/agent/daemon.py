@@ -17,15 +17,17 @@ from wattherd_scheduler.agent.board_client import BoardClient
 from wattherd_scheduler.agent.outbox import Outbox
 from wattherd_scheduler.agent.slurm.throttle import SlurmThrottle
 from wattherd_scheduler.agent.task_runner import TaskRunner
+from wattherd_scheduler.protocol import messages
 from wattherd_scheduler.protocol.channel import LEASE_SECONDS, Channel
-from wattherd_scheduler.protocol.framing import VERSION, Frame
-from wattherd_scheduler.system import Machine
+from wattherd_scheduler.protocol.framing import Frame
+from wattherd_scheduler.protocol.messages import VERSION, Settings, Welcome
 from wattherd_scheduler.system.agent_dir import AgentDir
+from wattherd_scheduler.system.machine import Machine, memory_bytes
 from wattherd_scheduler.throttle import Throttle, ThrottleError
 
 log = logging.getLogger(__name__)
-_LEAST_FALLBACK = 0.01
-_BEAT_SECONDS = 0.25
+_MIN_FALLBACK = 0.01
+_HEARTBEAT_SECONDS = 0.25
 _SURVEY_SECONDS = 3.0
 _STOP_GRACE_SECONDS = 25.0
 _SIGNAL_GRACE_SECONDS = 10.0
@@ -33,7 +35,8 @@ _THAW_SECONDS = 300.0
 """Tasks that were frozen for a suspend go on after so long awake with no host."""
 
 
-def serve(node: str, home: AgentDir) -> None:
+def serve(node: str, home: AgentDir, build: str) -> None:
+    """Be the folder's agent until a signal or a board ends it."""
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.raiseExceptions = False  # a full disk is no cause to write more
     home.make()
@@ -48,7 +51,7 @@ def serve(node: str, home: AgentDir) -> None:
     except ThrottleError as error:
         raise OSError(str(error)) from error
     with lock, throttle:
-        Daemon(AgentContext(node, home, throttle, Machine(), Outbox(home))).run()
+        Daemon(AgentContext(node, home, throttle, Machine(), Outbox(home)), build).run()
 
 
 def _in_background(target: Callable[..., object], *arguments: Any) -> None:
@@ -56,175 +59,177 @@ def _in_background(target: Callable[..., object], *arguments: Any) -> None:
 
 
 class Daemon:
-    def __init__(self, site: AgentContext) -> None:
-        self._site = site
-        self._shop = TaskRunner(site)
-        self._warden = SlurmThrottle(site.name)
-        self._codes = BoardClient(
-            stop=self._obey_stop_code, may_stop=lambda: not self._pinned and self._warden.may_stop()
-        )
-        self._born = self._host_seen = time.monotonic()
-        self._fallback = _LEAST_FALLBACK
+    """Serves one host at a time, and passes its messages on to the task runner and the throttles."""
+
+    def __init__(self, context: AgentContext, build: str) -> None:
+        self._context = context
+        self._build = build
+        self._runner = TaskRunner(context)
+        self._slurm = SlurmThrottle(context.name)
+        self._board = BoardClient(self._obey_board, may_stop=lambda: not self._pinned and self._slurm.may_stop())
+        self._started = self._host_seen = time.monotonic()
+        self._fallback = _MIN_FALLBACK
         self._pinned = ""
-        self._link: Channel | None = None
+        self._channel: Channel | None = None
         self._lock = threading.RLock()
-        self._is_stopping = False
-        self._must_end = False
-        self._handlers: dict[str, Callable[[Frame], object]] = {
-            "settings": self._settings,
-            "duty": self._duty,
-            "file": self._shop.take_file,
-            "job": self._shop.take_job,
-            "run": self._shop.take_task,
-            "standby": self._shop.stand_by,
-            "save": self._shop.save,
-            "evict": self._shop.evict,
-            "drop": self._shop.drop,
-            "vacate": self._vacate,
-            "slurm": lambda message: self._warden.obey(message.fields),
+        self._is_configured = self._is_stopping = self._must_end = False
+        self._handlers: dict[type[messages.Message], Callable[[Any], object]] = {
+            Settings: self._take_settings,
+            messages.SetDuty: self._set_duty,
+            messages.JobFile: self._runner.take_file,
+            messages.DescribeJob: self._runner.take_job,
+            messages.RunTask: self._runner.take_task,
+            messages.Standby: self._runner.stand_by,
+            messages.Save: self._runner.save,
+            messages.Evict: self._runner.evict,
+            messages.Drop: self._runner.drop,
+            messages.Vacate: self._vacate,
+            messages.ControlSlurm: lambda message: self._slurm.obey(message.fields),
         }
 
     def run(self) -> None:
-        home = self._site.home
+        home = self._context.home
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "_must_end", True))
-        self._configure(home.settings())
+        if stored := home.settings():
+            self._configure(Settings.from_header(stored))
         _in_background(self._survey)
         _in_background(self._accept, home.listen())
-        beat = 0.0
+        next_tick = 0.0
         while not self._must_end and home.lock.exists():
             time.sleep(0.02)
-            if time.monotonic() >= beat:
-                beat = time.monotonic() + _BEAT_SECONDS
-                self._beat()
-        self._hand_over("its agent was told to end", _SIGNAL_GRACE_SECONDS, is_patient=False)
-        self._shop.close()
-        self._warden.close()
-        self._codes.close()
+            if time.monotonic() >= next_tick:
+                next_tick = time.monotonic() + _HEARTBEAT_SECONDS
+                self._tick()
+        self._hand_over("its agent was told to end", _SIGNAL_GRACE_SECONDS, may_finish=False)
+        self._runner.close()
+        self._slurm.close()
+        self._board.close()
 
     def _accept(self, server: socket.socket) -> None:
         while True:
             try:
-                _in_background(self._talk, Channel(server.accept()[0], self._site.home.spool))
+                _in_background(self._serve_host, Channel(server.accept()[0], self._context.home.spool))
             except OSError:  # out of files, for now
-                time.sleep(_BEAT_SECONDS)
+                time.sleep(_HEARTBEAT_SECONDS)
 
-    def _talk(self, link: Channel) -> None:
+    def _serve_host(self, channel: Channel) -> None:
         try:
-            link.read(lambda messages: self._hear(link, messages))
+            channel.read(lambda frames: self._receive(channel, frames))
         except OSError as error:
-            log.warning("the link to the host broke: %s", error)
+            log.warning("the connection to the host broke: %s", error)
         except Exception:
             log.exception("a message from the host could not be taken")
         with self._lock:
-            if self._link is link:
-                self._link = self._site.outbox.link = None
-                self._site.throttle.set_duty(self._fallback)
-                self._warden.fall_back(self._fallback)
-                self._shop.start_more()
+            if self._channel is channel:
+                self._channel = self._context.outbox.channel = None
+                self._context.throttle.set_duty(self._fallback)
+                self._slurm.fall_back(self._fallback)
+                self._runner.start_more()
 
-    def _hear(self, link: Channel, messages: list[Frame]) -> None:
+    def _receive(self, channel: Channel, frames: list[Frame]) -> None:
         with self._lock:
-            for message in messages:
-                if message.kind == "welcome":
-                    self._welcome(link, message)
-                elif link is self._link:
-                    self._handlers[message.kind](message)
-            self._shop.start_more()
+            for frame in frames:
+                if frame.kind == Welcome.KIND:
+                    self._welcome(channel, Welcome.from_header(frame.fields))
+                elif channel is self._channel and (message := messages.parse(frame)):
+                    self._handlers[type(message)](message)
+            self._runner.start_more()
 
-    def _welcome(self, link: Channel, message: Frame) -> None:
-        site = self._site
+    def _welcome(self, channel: Channel, message: Welcome) -> None:
+        context = self._context
         why = "is stopping" if self._is_stopping else ""
-        if message["version"] != VERSION:
-            why = f"speaks version {VERSION} of the protocol, not {message['version']}; restart the node"
-        elif message["node"] != site.name:
-            why = f"belongs to the node {site.name}; give each node its own address or folder"
+        if message.version != VERSION:
+            why = f"speaks version {VERSION} of the protocol, not {message.version}; restart the node"
+        elif message.node != context.name:
+            why = f"belongs to the node {context.name}; give each node its own address or folder"
         if why:
-            link.send([Frame("refused", {"why": why})])
-            threading.Timer(_BEAT_SECONDS, link.close).start()
+            channel.send([messages.Refused(why, VERSION)])
+            threading.Timer(_HEARTBEAT_SECONDS, channel.close).start()
             return
-        if self._link:
-            self._link.close()
-        self._link = link
-        if site.home.settings().get("queue") != message["queue"]:
-            self._shop.forget_all()
-            self._remember({"queue": message["queue"]})
-        self._shop.reopen()
-        memory_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
-        facts = {"memory_mb": memory_mb, "arch": os.uname().machine, "age": time.monotonic() - self._born}
-        site.outbox.connect(link, facts)
+        if self._channel:
+            self._channel.close()
+        self._channel = channel
+        if context.home.settings().get("queue") != message.queue:
+            self._runner.forget_all()
+            self._save_settings({"queue": message.queue})
+        self._runner.reopen()
+        age = time.monotonic() - self._started
+        context.outbox.connect(channel, messages.Hello((), memory_bytes() >> 20, os.uname().machine, age, self._build))
 
-    def _settings(self, message: Frame) -> None:
-        self._configure(message.fields)
-        self._remember(message.fields)
+    def _take_settings(self, settings: Settings) -> None:
+        self._configure(settings)
+        self._save_settings(settings.header())
 
-    def _remember(self, settings: dict[str, Any]) -> None:
+    def _save_settings(self, changes: dict[str, Any]) -> None:
         try:
-            self._site.home.save_settings(settings)
+            self._context.home.save_settings(changes)
         except OSError as error:
             log.warning("the settings cannot be saved: %s", error)
 
-    def _configure(self, settings: dict[str, Any]) -> None:
-        self._site.settings = settings
-        self._site.system.configure(settings.get("system", {}))
-        self._codes.configure(settings.get("system", {}).get("board"))
+    def _configure(self, settings: Settings) -> None:
+        self._context.settings = settings
+        self._context.machine.configure(settings.system)
+        self._board.configure(settings.system.get("board"))
+        self._is_configured = True
 
-    def _duty(self, message: Frame) -> None:
-        """A host that has just started knows no fallback yet."""
-        self._fallback = max(message["fallback"] or self._fallback, _LEAST_FALLBACK)
-        self._site.throttle.set_duty(message["duty"])
+    def _set_duty(self, message: messages.SetDuty) -> None:
+        self._fallback = max(message.fallback or self._fallback, _MIN_FALLBACK)
+        self._context.throttle.set_duty(message.duty)
 
-    def _vacate(self, message: Frame) -> None:
-        _in_background(self._shop.vacate(message["grace"], message["freeze"], is_patient=True))
+    def _vacate(self, message: messages.Vacate) -> None:
+        _in_background(self._runner.vacate(message.grace, message.freeze, may_finish=True))
 
-    def _beat(self) -> None:
-        link, now = self._link, time.monotonic()
-        if link:
+    def _tick(self) -> None:
+        context, channel, now = self._context, self._channel, time.monotonic()
+        if channel:
             self._host_seen = now
-            if now - link.heard > LEASE_SECONDS:
-                link.close()
-            news = {"pinned": self._pinned, "can_dump": self._site.can_dump, "progress": self._shop.progress()}
-            link.send_first(Frame("news", {**news, "slurm": self._warden.report()}))
+            if now - channel.heard > LEASE_SECONDS:
+                channel.close()
+            progress = self._runner.progress()
+            channel.send_first(messages.Heartbeat(self._pinned, context.can_dump, progress, self._slurm.report()))
         elif now - self._host_seen > _THAW_SECONDS and not self._is_stopping:
-            self._shop.reopen()
-        self._shop.tend(has_host=link is not None)
-        self._site.outbox.keep(older_than=2.0)
-        self._site.home.trim_log()
+            self._runner.reopen()
+        self._runner.tick(has_host=channel is not None)
+        context.outbox.persist(older_than=2.0)
+        context.home.trim_log()
 
     def _survey(self) -> None:
-        site = self._site
+        """Keep finding out whether the machine is in use and whether CRIU works, both of which are slow to ask."""
+        context = self._context
         while True:
             try:
-                if site.settings:
-                    self._pinned = site.system.pinned([*self._shop.pids(), *self._warden.sessions()]) or ""
-                    with site.throttle.spawning:
-                        site.can_dump = site.system.can_dump()
+                if self._is_configured:
+                    self._pinned = context.machine.pinned([*self._runner.pids(), *self._slurm.sessions()]) or ""
+                    with context.throttle.spawning:
+                        context.can_dump = context.machine.can_dump()
             except Exception:
                 log.exception("the machine could not be surveyed")
-            time.sleep(_SURVEY_SECONDS if site.settings else _BEAT_SECONDS)
+            time.sleep(_SURVEY_SECONDS if self._is_configured else _HEARTBEAT_SECONDS)
 
-    def _hand_over(self, reason: str, grace_seconds: float, is_patient: bool) -> None:
+    def _hand_over(self, reason: str, grace_seconds: float, may_finish: bool) -> None:
         """Give every task to the host, or to the disk."""
-        outbox = self._site.outbox
+        outbox = self._context.outbox
         with self._lock:
             self._is_stopping = True
-            outbox.send(Frame("leaving", {"reason": reason, "grace": grace_seconds}))
-            finish = self._shop.vacate(grace_seconds, freeze=False, is_patient=is_patient)
+            outbox.send(messages.Leaving(reason, grace_seconds))
+            finish = self._runner.vacate(grace_seconds, freeze=False, may_finish=may_finish)
         finish()
         outbox.await_empty(timeout=2.0)
-        outbox.keep(older_than=0.0)
+        outbox.persist(older_than=0.0)
 
-    def _obey_stop_code(self) -> None:
-        if self._site.settings.get("system", {}).get("local"):  # such a node is its agent, and no machine goes off
+    def _obey_board(self) -> None:
+        """Hand the tasks over and switch the node off, at its board's order."""
+        if self._context.settings.system.get("local"):  # such a node is its agent, and no machine goes off
             self._must_end = True
             return
-        self._site.system.answer("may_stop", {})
+        self._context.machine.answer("may_stop", {})
         try:
-            self._warden.save_all(_SIGNAL_GRACE_SECONDS)
-            self._hand_over("its board said so", _STOP_GRACE_SECONDS, is_patient=True)
-            self._site.system.answer("power_off", {})
+            self._slurm.save_all(_SIGNAL_GRACE_SECONDS)
+            self._hand_over("its board said so", _STOP_GRACE_SECONDS, may_finish=True)
+            self._context.machine.answer("power_off", {})
         finally:
             with self._lock:
                 self._is_stopping = False
-                if self._link:
-                    self._link.close()
+                if self._channel:
+                    self._channel.close()

@@ -15,39 +15,46 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wattherd_scheduler.agent.attempt import AgentContext, AgentJob, Attempt, AttemptEnd, exited
-from wattherd_scheduler.agent.cli import PROGRAM
+from wattherd_scheduler.agent.cli import ZIPAPP
 from wattherd_scheduler.agent.launch import TASK_VARIABLES, explain_missing_folder, spawn
 from wattherd_scheduler.protocol.channel import fresh_path
 from wattherd_scheduler.protocol.framing import Decoder, Frame
+from wattherd_scheduler.protocol.messages import RunTask
 from wattherd_scheduler.system.accounts import Account
 from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.throttle import Tree
 
+_IDLE_SECONDS = 60.0
+_START_SECONDS = 60.0
+_BOOT = "import sys; sys.path[0] = sys.argv[1]; from wattherd_scheduler.agent.worker import main; main()"
+
 
 class FunctionAttempt(Attempt):
+    """Has a worker process call the function, and passes on the states that a generator yields."""
+
     _worker: WorkerProcess
 
     def __init__(
-        self, site: AgentContext, job: AgentJob, order: Frame, checkpoint: Path | None, workers: WorkerPool
+        self, context: AgentContext, job: AgentJob, order: RunTask, checkpoint: Path | None, workers: WorkerPool
     ) -> None:
-        super().__init__(site, job, order, checkpoint)
+        super().__init__(context, job, order, checkpoint)
         self._workers = workers
         self._unsent = bytearray()
         self._state: bytes | None = None
-        """The last that the generator yielded, if the host does not have it."""
+        """The last state that the generator yielded, if the host does not have it."""
         self._asked_to_leave = False
         self._worker_is_free = False
 
     def begin(self, folder: str, variables: dict[str, str]) -> Tree:
         job, order = self.job, self.order
         state = Frame("state", data=self.checkpoint.read_bytes()).encode() if self.checkpoint else b""
-        worker = self._worker = self._workers.hire(job, self.account, self.environment)
+        worker = self._worker = self._workers.acquire(job, self.account, self.environment)
         if worker.job is not job or not worker.has_function:
             fields = {"import_path": job.fields["import_path"], "variables": TASK_VARIABLES}
             fields["seconds"] = job.fields["checkpoint_seconds"]
             self._unsent += Frame("function", fields, job.function).encode()
             worker.job, worker.has_function = job, True
-        units = (order["number"], order["stop"]) if "stop" in order.fields else None
+        units = (order.number, order.stop) if order.stop is not None else None
         call = {"folder": folder, "variables": variables, "units": units}
         self._unsent += state + Frame("call", call, order.data).encode()
         self.pid = worker.tree.process.pid
@@ -74,27 +81,27 @@ class FunctionAttempt(Attempt):
         except ConnectionError:
             received = b""
         for message in worker.decoder.feed(received):
-            end = self._hear(message)
+            end = self._receive(message)
             if end:
                 self._worker_is_free = not self._unsent
                 return end
         return None if received else self._died()
 
-    def last_rescue(self) -> None:
+    def flush_state(self) -> None:
         if self._state is not None:
-            path, state, self._state = fresh_path(self.site.home.spool), self._state, None
+            path, state, self._state = fresh_path(self.context.home.spool), self._state, None
             try:
                 path.write_bytes(state)
             except OSError as error:
                 path.unlink(missing_ok=True)
-                self.say(f"the state could not be saved: {error}")
+                self.note(f"the state could not be saved: {error}")
             else:
-                self.tell_checkpoint("state", path)
+                self.send_checkpoint("state", path)
 
     def release(self, end: AttemptEnd) -> None:
         self.output.drain(self._worker.output.fileno())
         if self._worker_is_free and end.outcome != "refused":
-            self._workers.put_by(self._worker)
+            self._workers.release(self._worker)
         else:
             self._worker.end()
 
@@ -107,7 +114,7 @@ class FunctionAttempt(Attempt):
             self._unsent.clear()
         self.poll.register(self._worker.channel, select.POLLIN | (select.POLLOUT if self._unsent else 0))
 
-    def _hear(self, message: Frame) -> AttemptEnd | None:
+    def _receive(self, message: Frame) -> AttemptEnd | None:
         if message.kind == "result":
             why = str(message.fields.get("error", ""))[:1000]
             return AttemptEnd("exited", 1 if why else 0, why, result=message.data)
@@ -122,11 +129,11 @@ class FunctionAttempt(Attempt):
         self._state, self.progress = message.data, float(message["progress"])
         is_due = self.report.run_seconds - self.last_saved >= self.job.fields["checkpoint_seconds"]
         if is_due or message.kind != "state":
-            self.last_rescue()
+            self.flush_state()
         return AttemptEnd("evicted", saved=True) if message.kind == "left" else None
 
     def _died(self) -> AttemptEnd:
-        self.last_rescue()
+        self.flush_state()
         process = self._worker.tree.process
         self._worker.tree.hold_at(1.0)
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -135,12 +142,9 @@ class FunctionAttempt(Attempt):
         return end._replace(why=f"its Python process {end.why or f'exited with {process.returncode}'}")
 
 
-_IDLE_SECONDS = 60.0
-_START_SECONDS = 60.0
-_BOOT = "import sys; sys.path[0] = sys.argv[1]; from wattherd_scheduler.agent.worker import main; main()"
-
-
 class WorkerProcess:
+    """The agent's end of one process that runs `worker.py`."""
+
     def __init__(self, tree: Tree, channel: socket.socket, job: AgentJob) -> None:
         assert tree.process.stdout
         self.tree = tree
@@ -149,12 +153,12 @@ class WorkerProcess:
         self.decoder = Decoder()
         self.job = job
         self.has_function = False
-        """That of `job`."""
+        """Whether the process has been sent the function of `job`."""
         self.idle_since = 0.0
         os.set_blocking(self.output.fileno(), False)
 
-    def greeting(self) -> str | None:
-        """Its version of Python, or None if it did not start."""
+    def await_ready(self) -> str | None:
+        """Wait for the process to start, and return its Python version, or None if it failed."""
         self.tree.hold_at(1.0)
         self.channel.settimeout(_START_SECONDS)
         with contextlib.suppress(OSError):
@@ -174,15 +178,17 @@ class WorkerProcess:
 
 
 class WorkerPool:
-    def __init__(self, site: AgentContext) -> None:
-        self._site = site
+    """The worker processes. Each serves one account and environment, and is kept warm for a while."""
+
+    def __init__(self, context: AgentContext) -> None:
+        self._context = context
         self._idle: list[WorkerProcess] = []
         self._lock = threading.Lock()
 
-    def hire(self, job: AgentJob, account: Account, environment: dict[str, str]) -> WorkerProcess:
+    def acquire(self, job: AgentJob, account: Account, environment: dict[str, str]) -> WorkerProcess:
         while True:
             with self._lock:
-                worker = next((worker for worker in reversed(self._idle) if _suits(worker.job, job)), None)
+                worker = next((worker for worker in reversed(self._idle) if _can_share_worker(worker.job, job)), None)
                 if worker is None:
                     break
                 self._idle.remove(worker)
@@ -192,19 +198,19 @@ class WorkerPool:
         return self._start(job, account, environment)
 
     def keep_ready(self, job: AgentJob) -> None:
-        """Have a worker for a task that may come. What stands in its way is told if it does come."""
+        """Have a worker ready for a task that may come. An error is reported only if the task does come."""
         with contextlib.suppress(NodeError, OSError):
-            self.put_by(self.hire(job, *job.identify(self._site)))
+            self.release(self.acquire(job, *job.identify(self._context)))
 
-    def put_by(self, worker: WorkerProcess) -> None:
+    def release(self, worker: WorkerProcess) -> None:
         worker.idle_since = time.monotonic()
         with self._lock:
             self._idle.append(worker)
-            spare = self._idle.pop(0) if len(self._idle) > self._site.settings["cores"] else None
+            spare = self._idle.pop(0) if len(self._idle) > self._context.settings.cores else None
         if spare:
             spare.end()
 
-    def dismiss_idle(self, after_seconds: float = _IDLE_SECONDS) -> None:
+    def reap_idle(self, after_seconds: float = _IDLE_SECONDS) -> None:
         with self._lock:
             due = [worker for worker in self._idle if time.monotonic() - worker.idle_since >= after_seconds]
             self._idle = [worker for worker in self._idle if worker not in due]
@@ -215,17 +221,17 @@ class WorkerPool:
         wanted, found, failure = job.fields["python"], set(), ""
         for interpreter in _interpreters(job, environment):
             ours, theirs = socket.socketpair()
-            command = [interpreter, "-c", _BOOT, str(PROGRAM), str(theirs.fileno())]
-            options = {"env": environment, "low_priority": self._site.settings["low_priority"]}
+            command = [interpreter, "-c", _BOOT, str(ZIPAPP), str(theirs.fileno())]
+            options = {"env": environment, "low_priority": self._context.settings.low_priority}
             try:
                 with theirs:
-                    tree = spawn(self._site.throttle, account, command, "/", pass_fds=[theirs.fileno()], **options)
-            except NodeError as refusal:
+                    tree = spawn(self._context.throttle, account, command, "/", pass_fds=[theirs.fileno()], **options)
+            except NodeError as error:
                 ours.close()
-                failure = str(refusal)
+                failure = str(error)
                 continue
             worker = WorkerProcess(tree, ours, job)
-            version = worker.greeting()
+            version = worker.await_ready()
             if version and wanted in ("", version):
                 return worker
             if version:
@@ -240,7 +246,7 @@ class WorkerPool:
         raise NodeError(failure)
 
 
-def _suits(served: AgentJob, job: AgentJob) -> bool:
+def _can_share_worker(served: AgentJob, job: AgentJob) -> bool:
     if served is job:
         return True
     same = ("owner", "python", "interpreter", "import_path", "folder")
@@ -248,7 +254,7 @@ def _suits(served: AgentJob, job: AgentJob) -> bool:
 
 
 def _interpreters(job: AgentJob, environment: dict[str, str]) -> Iterator[str]:
-    """The submitter's own first, since it has the submitter's packages."""
+    """Yield the Pythons to try, the submitter's own first, since it has the submitter's packages."""
     by_version = shutil.which(f"python{job.fields['python'] or 3}", path=environment["PATH"])
     for path in dict.fromkeys((job.fields["interpreter"], by_version, sys.executable)):
         if path and os.path.isabs(path) and os.path.exists(path):

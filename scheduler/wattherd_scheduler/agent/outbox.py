@@ -1,4 +1,4 @@
-"""All that the agent has to tell of each attempt. It is kept, and told again, until the host has it on disk."""
+"""The agent's reports on its attempts. They are kept, and sent again, until the host has them on its disk."""
 
 from __future__ import annotations
 
@@ -10,66 +10,69 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from wattherd_scheduler.protocol.channel import Channel, fresh_path
-from wattherd_scheduler.protocol.framing import VERSION, Decoder, Frame
+from wattherd_scheduler.protocol.framing import Decoder, Frame
+from wattherd_scheduler.protocol.messages import AttemptKey, Checkpoint, Ended, Hello, Log, Message, parse
 from wattherd_scheduler.system.agent_dir import AgentDir
-from wattherd_scheduler.util.files import write_atomically
+from wattherd_scheduler.util.files import sync_path, write_atomically
 
 log = logging.getLogger(__name__)
+_REPORT_VERSION = 1
+"""The version of stored reports. It is not the protocol's, since a new agent must read what the old one left."""
+_REPORT_FILE = "story"
 _LOG_PIECE = 1 << 18
-
-
-class AttemptKey(NamedTuple):
-    task: str
-    attempt: int
+_TAIL_BYTES = 64 << 10
+_READ_BYTES = 1 << 16
+_FLOOD_BYTES_A_SECOND = 50e6
 
 
 class AttemptReport:
+    """All that the host must learn of one attempt."""
+
     def __init__(self, key: AttemptKey) -> None:
         self.key = key
         self.output = bytearray()
         self.run_seconds = 0.0
-        self.latest: dict[str, Frame] = {}
-        """The newest "checkpoint", and then "ended"."""
+        self.latest: dict[str, Message] = {}
+        """The newest `Checkpoint`, and then the `Ended`, by kind."""
         self.ended_at: float | None = None
-        self.is_kept = False
+        self.is_persisted = False
 
-    def message(self, kind: str, fields: dict[str, Any], data: bytes = b"", file: Path | None = None) -> Frame:
-        return Frame(kind, {"task": self.key[0], "attempt": self.key[1], **fields}, data, file)
-
-    def story(self) -> list[Frame]:
+    def replay(self) -> list[Message]:
+        """Return the messages that bring a host up to date."""
         offsets = range(0, len(self.output), _LOG_PIECE)
-        pieces = [self.message("log", {"offset": at}, bytes(self.output[at : at + _LOG_PIECE])) for at in offsets]
-        return pieces + list(self.latest.values())
+        pieces = [Log(*self.key, at, bytes(self.output[at : at + _LOG_PIECE])) for at in offsets]
+        return [*pieces, *self.latest.values()]
 
 
 class Outbox:
+    """Holds the reports, including those that an earlier agent left on the disk."""
+
     def __init__(self, home: AgentDir) -> None:
-        self.link: Channel | None = None
+        self.channel: Channel | None = None
         self._home = home
         self._reports: dict[AttemptKey, AttemptReport] = {}
         self._lock = threading.Lock()
         for folder in list(home.kept.glob("*")):
             try:
-                self._load(folder / "story")
+                self._load(folder)
             except (OSError, LookupError, ValueError) as error:
                 log.warning("%s cannot be read, so its task will run again: %s", folder, error)
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def connect(self, link: Channel, facts: dict[str, Any]) -> None:
+    def connect(self, channel: Channel, hello: Hello) -> None:
+        """Send a new host the hello, with the attempts filled in, and then every report."""
         with self._lock:
-            self.link = link
-            attempts = [(*report.key, report.run_seconds) for report in self._reports.values()]
-            link.send([Frame("hello", {"attempts": attempts, **facts})])
+            self.channel = channel
+            hello.attempts = [(*report.key, report.run_seconds) for report in self._reports.values()]
+            channel.send([hello])
             for report in self._reports.values():
-                link.send(report.story())
+                channel.send(report.replay())
 
-    def send(self, message: Frame) -> None:
-        link = self.link
-        if link:
-            link.send([message])
+    def send(self, message: Message) -> None:
+        if channel := self.channel:
+            channel.send([message])
 
     def open(self, key: AttemptKey) -> AttemptReport:
         with self._lock:
@@ -81,16 +84,16 @@ class Outbox:
 
     def log(self, report: AttemptReport, data: bytes) -> None:
         with self._lock:
-            self.send(report.message("log", {"offset": len(report.output)}, data))
+            self.send(Log(*report.key, len(report.output), data))
             report.output += data
 
-    def tell(self, report: AttemptReport, message: Frame) -> None:
-        """A checkpoint or the end. Its file is the outbox's from now on."""
+    def record(self, report: AttemptReport, message: Checkpoint | Ended) -> None:
+        """Keep the message and send it. Its file belongs to the outbox from now on."""
         with self._lock:
-            unneeded: Frame | None = message
+            unneeded: Message | None = message
             if self._reports.get(report.key) is report:
-                unneeded, report.latest[message.kind] = report.latest.get(message.kind), message
-                report.ended_at = time.monotonic() if message.kind == "ended" else None
+                unneeded, report.latest[message.KIND] = report.latest.get(message.KIND), message
+                report.ended_at = time.monotonic() if isinstance(message, Ended) else None
                 self.send(message)
         if unneeded and unneeded.file:
             unneeded.file.unlink(missing_ok=True)
@@ -102,21 +105,21 @@ class Outbox:
             for message in report.latest.values():
                 if message.file:
                     message.file.unlink(missing_ok=True)
-            if report.is_kept:
+            if report.is_persisted:
                 shutil.rmtree(self._folder(key), ignore_errors=True)
 
     def await_empty(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
-        while self.link and (self._reports or self.link.is_busy) and time.monotonic() < deadline:
+        while (channel := self.channel) and (self._reports or channel.is_busy) and time.monotonic() < deadline:
             time.sleep(0.005)
 
-    def keep(self, older_than: float) -> None:
+    def persist(self, older_than: float) -> None:
         """Put on the disk what has ended and is not acknowledged, so that it outlasts the agent."""
         before = time.monotonic() - older_than
         with self._lock:
-            due = [r for r in self._reports.values() if r.ended_at and r.ended_at <= before and not r.is_kept]
+            due = [r for r in self._reports.values() if r.ended_at and r.ended_at <= before and not r.is_persisted]
         for report in due:
-            report.is_kept = True
+            report.is_persisted = True
             try:
                 self._save(report)
             except OSError as error:
@@ -132,45 +135,41 @@ class Outbox:
         folder.mkdir(exist_ok=True)
         for message in report.latest.values():
             if message.file:
-                with message.file.open("rb") as file:
-                    os.fsync(file.fileno())
-                os.link(message.file, folder / message.kind)
-        head = report.message("story", {"version": VERSION, "seconds": report.run_seconds})
-        write_atomically(folder / "story", b"".join(message.encode() for message in (head, *report.story())))
+                sync_path(message.file)
+                os.link(message.file, folder / message.KIND)
+        head = Frame("story", {**report.key._asdict(), "version": _REPORT_VERSION, "seconds": report.run_seconds})
+        frames = (head, *(message.to_frame() for message in report.replay()))
+        write_atomically(folder / _REPORT_FILE, b"".join(frame.encode() for frame in frames), durable=True)
 
-    def _load(self, path: Path) -> None:
-        head, *story = Decoder().feed(path.read_bytes())
-        if head["version"] != VERSION or story[-1].kind != "ended":
+    def _load(self, folder: Path) -> None:
+        head, *frames = Decoder().feed((folder / _REPORT_FILE).read_bytes())
+        if head["version"] != _REPORT_VERSION or frames[-1].kind != Ended.KIND:
             raise ValueError("it is cut short, or of another version")
+        messages = [message for message in map(parse, frames) if message]
         report = self.open(AttemptKey(head["task"], head["attempt"]))
-        report.run_seconds, report.is_kept = head["seconds"], True
-        for message in story:
-            if message.kind == "log":
+        report.run_seconds, report.is_persisted = head["seconds"], True
+        for message in messages:
+            if isinstance(message, Log):
                 report.output += message.data
                 continue
-            report.latest[message.kind] = message
+            report.latest[message.KIND] = message
             with contextlib.suppress(FileNotFoundError):
                 file = fresh_path(self._home.spool)
-                os.link(path.with_name(message.kind), file)
+                os.link(folder / message.KIND, file)
                 message.file = file
 
 
-_TAIL_BYTES = 64 << 10
-_READ_BYTES = 1 << 16
-_FLOOD_BYTES_A_SECOND = 50e6
-
-
 class OutputLimiter:
-    """Keeps the first `most` bytes and the very end. What lies between is read at a bounded rate, and dropped."""
+    """Cuts a task's output to its first `max_bytes` and its very end, so that a flood harms neither node nor host."""
 
-    def __init__(self, most: int, keep: Callable[[bytes], None]) -> None:
-        self._room = most
+    def __init__(self, max_bytes: int, keep: Callable[[bytes], None]) -> None:
+        self._room = max_bytes
         self._keep = keep
         self._tail = b""
-        self._past = 0
+        self._overflow = 0
 
     def read(self, pipe: int) -> bool | None:
-        """From a pipe that does not block. False at its end, None if it is empty for now."""
+        """Read from a pipe that does not block. Return False at its end, and None if it is empty for now."""
         try:
             data = os.read(pipe, _READ_BYTES)
         except BlockingIOError:
@@ -180,19 +179,19 @@ class OutputLimiter:
             self._room -= len(kept)
             self._keep(kept)
         if rest:
-            if not self._past:
+            if not self._overflow:
                 self._keep(b"\n[wattherd: the log is full. Its end will follow when the task ends.]\n")
-            self._past += len(rest)
+            self._overflow += len(rest)
             self._tail = (self._tail + rest)[-_TAIL_BYTES:]
             time.sleep(len(rest) / _FLOOD_BYTES_A_SECOND)
         return bool(data)
 
     def drain(self, pipe: int) -> None:
-        """What a pipe can hold at most, and no more: a child that outlived the task may write on."""
+        """Read what a pipe can hold and no more, since a child that outlived the task may write on."""
         for _ in range(32):
             if not self.read(pipe):
                 return
 
     def close(self) -> None:
-        if self._past:
-            self._keep(f"[wattherd: {self._past - len(self._tail):,} bytes left out]\n".encode() + self._tail)
+        if self._overflow:
+            self._keep(f"[wattherd: {self._overflow - len(self._tail):,} bytes left out]\n".encode() + self._tail)

@@ -11,17 +11,28 @@ from pathlib import Path
 from wattherd_scheduler.agent.attempt import AgentContext, AgentJob, Attempt, AttemptEnd
 from wattherd_scheduler.agent.command import CommandAttempt
 from wattherd_scheduler.agent.function import FunctionAttempt, WorkerPool
-from wattherd_scheduler.agent.outbox import AttemptKey
-from wattherd_scheduler.protocol.framing import Frame
+from wattherd_scheduler.protocol.messages import (
+    AttemptKey,
+    DescribeJob,
+    Drop,
+    Evict,
+    JobFile,
+    RunTask,
+    Save,
+    Standby,
+    Vacated,
+)
 
 _QUEUE_SECONDS = 0.5
 """A task that has not begun by then goes back to the host, which may have a better place for it."""
 
 
 class TaskRunner:
-    def __init__(self, site: AgentContext) -> None:
-        self._site = site
-        self._workers = WorkerPool(site)
+    """Starts the host's tasks as cores come free. Any thread may call any method."""
+
+    def __init__(self, context: AgentContext) -> None:
+        self._context = context
+        self._workers = WorkerPool(context)
         self._jobs: dict[int, AgentJob] = {}
         self._files: dict[str, Path] = {}
         """Files that came ahead of their job or task."""
@@ -31,27 +42,27 @@ class TaskRunner:
         self._is_open = True
         self._lock = threading.RLock()
 
-    def take_file(self, message: Frame) -> None:
+    def take_file(self, message: JobFile) -> None:
         if message.file:
-            self._files[message["key"]] = message.file
+            self._files[message.key] = message.file
 
-    def take_job(self, message: Frame) -> None:
-        files, self._files = self._files, {}
+    def take_job(self, message: DescribeJob) -> None:
+        number, files, self._files = message.fields["job"], self._files, {}
         with self._lock:
-            if message["job"] in self._jobs:
-                self._jobs[message["job"]].is_over = False
+            if number in self._jobs:
+                self._jobs[number].is_over = False
                 _delete(files)
             else:
-                self._jobs[message["job"]] = AgentJob(message.fields, message.data, files)
+                self._jobs[number] = AgentJob(message.fields, message.data, files)
 
-    def take_task(self, message: Frame) -> None:
-        checkpoint = self._files.pop(message.fields.get("checkpoint", ""), None)
+    def take_task(self, message: RunTask) -> None:
+        checkpoint = self._files.pop(message.checkpoint or "", None)
         with self._lock:
-            job = self._jobs[message["job"]]
+            job = self._jobs[message.job]
             if job.fields["command"]:
-                self._queue.append(CommandAttempt(self._site, job, message, checkpoint))
+                self._queue.append(CommandAttempt(self._context, job, message, checkpoint))
             else:
-                self._queue.append(FunctionAttempt(self._site, job, message, checkpoint, self._workers))
+                self._queue.append(FunctionAttempt(self._context, job, message, checkpoint, self._workers))
             if not self._is_open:
                 self._give_back()
 
@@ -60,41 +71,39 @@ class TaskRunner:
             for attempt in iter(self._next, None):
                 threading.Thread(target=self._work, args=(attempt,), daemon=True).start()
 
-    def stand_by(self, message: Frame) -> None:
-        threading.Thread(target=self._workers.keep_ready, args=(self._jobs[message["job"]],), daemon=True).start()
+    def stand_by(self, message: Standby) -> None:
+        threading.Thread(target=self._workers.keep_ready, args=(self._jobs[message.job],), daemon=True).start()
 
-    def save(self, message: Frame) -> None:
-        attempt = self._running.get(AttemptKey(message["task"], message["attempt"]))
-        if attempt:
+    def save(self, message: Save) -> None:
+        if attempt := self._running.get(message.key):
             attempt.save()
 
-    def evict(self, message: Frame) -> None:
-        attempt = self._running.get(AttemptKey(message["task"], message["attempt"]))
-        if attempt:
-            attempt.evict(time.monotonic() + message["grace"], freeze=False, is_patient=False)
+    def evict(self, message: Evict) -> None:
+        if attempt := self._running.get(message.key):
+            attempt.evict(time.monotonic() + message.grace, freeze=False, may_finish=False)
 
-    def drop(self, message: Frame) -> None:
-        """The host has what it needs of these attempts and jobs, or wants no more of them."""
-        keys = {AttemptKey(*pair) for pair in message["attempts"]}
+    def drop(self, message: Drop) -> None:
+        """Forget these attempts and jobs, and kill those that still run."""
+        keys = {AttemptKey(*pair) for pair in message.attempts}
         with self._lock:
             for key in keys:
-                self._site.outbox.drop(key)
+                self._context.outbox.drop(key)
                 if key in self._running:
                     self._running[key].cancel()
             for attempt in [attempt for attempt in self._queue if attempt.report.key in keys]:
                 self._queue.remove(attempt)
                 attempt.finish(AttemptEnd("returned"))
-            for number in self._jobs.keys() & set(message["jobs"]):
+            for number in self._jobs.keys() & set(message.jobs):
                 self._jobs[number].is_over = True
 
     def forget_all(self) -> None:
         with self._lock:
-            self.drop(Frame("drop", {"attempts": self._site.outbox.keys(), "jobs": ()}))
+            self.drop(Drop(self._context.outbox.keys(), jobs=()))
             while self._jobs:
                 _delete(self._jobs.popitem()[1].files)
 
     def reopen(self) -> None:
-        """A host that connects sends each job again, so those that are not in use can go."""
+        """Take tasks again, and thaw frozen ones. Unused jobs may go, since a new connection sends each again."""
         with self._lock:
             self._is_open = True
             for attempt in self._running.values():
@@ -103,33 +112,33 @@ class TaskRunner:
                 job.is_over = True
             _delete(self._files)
 
-    def vacate(self, grace_seconds: float, freeze: bool, is_patient: bool) -> Callable[[], None]:
-        """Take no more tasks, and tell those that run. What it returns waits for them, and then tells the host."""
+    def vacate(self, grace_seconds: float, freeze: bool, may_finish: bool) -> Callable[[], None]:
+        """Take no more tasks, and evict those that run. Return a function that waits for them and tells the host."""
         last = time.monotonic() + grace_seconds
         with self._lock:
             self._is_open = False
             self._give_back()
             attempts = list(self._running.values())
             for attempt in attempts:
-                attempt.evict(last - min(3.0, grace_seconds / 5), freeze, is_patient)
+                attempt.evict(last - min(3.0, grace_seconds / 5), freeze, may_finish)
 
         def finish() -> None:
             for attempt in attempts:
                 attempt.settled.wait(max(0.0, last - time.monotonic()))
             if not self._is_open:
                 frozen = [attempt.report.key.task for attempt in attempts if attempt.is_frozen]
-                self._site.outbox.send(Frame("vacated", {"frozen": frozen}))
+                self._context.outbox.send(Vacated(frozen))
 
         return finish
 
-    def tend(self, has_host: bool) -> None:
+    def tick(self, has_host: bool) -> None:
         with self._lock:
             if has_host and self._queue and time.monotonic() - self._queue[0].arrived > _QUEUE_SECONDS:
                 self._give_back()
             in_use = {attempt.job for attempt in (*self._queue, *self._running.values())}
             for number in [number for number, job in self._jobs.items() if job.is_over and job not in in_use]:
                 _delete(self._jobs.pop(number).files)
-        self._workers.dismiss_idle()
+        self._workers.reap_idle()
 
     def progress(self) -> list[tuple[str, int, float]]:
         with self._lock:
@@ -144,17 +153,17 @@ class TaskRunner:
             for attempt in self._running.values():
                 if attempt.tree:
                     attempt.tree.kill()
-        self._workers.dismiss_idle(after_seconds=0.0)
+        self._workers.reap_idle(after_seconds=0.0)
 
     def _give_back(self) -> None:
         while self._queue:
             self._queue.popleft().finish(AttemptEnd("returned"))
 
     def _next(self) -> Attempt | None:
-        if not self._queue or self._site.throttle.duty == 0:
+        if not self._queue or self._context.throttle.duty == 0:
             return None
         cores = self._queue[0].job.fields["cores"]
-        if self._busy_cores and self._busy_cores + cores > self._site.settings["cores"]:
+        if self._busy_cores and self._busy_cores + cores > self._context.settings.cores:
             return None
         attempt = self._queue.popleft()
         self._running[attempt.report.key] = attempt

@@ -25,6 +25,12 @@ class Transport(Protocol):
         and then while it is stopped.
         """
 
+    def replace_agent(self, only_if_idle: bool) -> bool:
+        """End the node's agent and wait until this host's has started, or raise OSError.
+
+        With `only_if_idle`, leave an agent that has tasks alone, and return False.
+        """
+
 
 @dataclass(frozen=True)
 class NodeSpec:
@@ -49,7 +55,7 @@ class NodeSpec:
     rented: bool = False
     """It is a cloud node: it runs at full duty, and takes only the jobs whose `Placement` names it."""
     system: Mapping[str, Any] = field(default_factory=dict)
-    """JSON for the agent's `System.configure`; under "board", for its board client."""
+    """JSON for the agent's `Machine.configure`; under "board", for its board client."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.builtin.core import planners
 from wattherd_scheduler.builtin.jobs import BuiltinJobs
 from wattherd_scheduler.builtin.loop import EngineLoop
+from wattherd_scheduler.transport.connection import agent_alarms
 
 
 class BuiltinEngine(Engine):
@@ -49,8 +50,7 @@ class BuiltinEngine(Engine):
             if line.spec.rented:
                 continue
             if name in duty or line.fallback != fallback:
-                line.duty, line.fallback = duty.get(name, line.duty), fallback
-                line.renew_lease()
+                line.set_duty(duty.get(name), fallback)
         self._loop.post(partial(self._loop.scheduler.set_duty, dict(duty)))
 
     def account(self, watts: Mapping[str, float], why_work_waits: str) -> None:
@@ -102,7 +102,8 @@ class BuiltinEngine(Engine):
 
     def alarms(self) -> dict[str, str]:
         error = self._loop.disk_error
-        return {"jobs": f"No job starts or is accepted, and control goes on: {error}"} if error else {}
+        alarms = {"jobs": f"No job starts or is accepted, and control goes on: {error}"} if error else {}
+        return alarms | agent_alarms(self._loop.connections.lines.values())
 
     def _configure(self) -> None:
         if self._is_open:

@@ -9,55 +9,77 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, TYPE_CHECKING, Protocol
 
 from wattherd_scheduler.protocol.framing import Decoder, Frame, WireError
 
+if TYPE_CHECKING:
+    from wattherd_scheduler.protocol.messages import Message
+
 MAX_FILE = 64 << 30
 LEASE_SECONDS = 10.0
-"""An end that has heard nothing for this long takes the link for broken."""
+"""An end that has heard nothing for this long takes the channel for broken."""
 _PIECE = 256 << 10
 
 
 def fresh_path(folder: Path) -> Path:
+    """Return a random name in the folder."""
     return folder / os.urandom(12).hex()
 
 
+class Stream(Protocol):
+    """A socket or a paramiko channel, blocking. One thread reads while another writes."""
+
+    def recv(self, size: int, /) -> bytes: ...
+
+    def sendall(self, data: bytes, /) -> None: ...
+
+    def shutdown(self, how: int, /) -> None:
+        """Shut both directions down. This and `close` must end a `recv` or `sendall` in another thread."""
+
+    def close(self) -> None: ...
+
+
 class Channel:
-    """A message's file travels before it in pieces, and arrives in `spool`. The receiver moves or deletes it."""
+    """Sends messages and reads frames.
+
+    A message's file travels before it in pieces, and arrives in `spool`. The receiver moves or deletes it.
+    """
 
     def __init__(self, stream: Stream, spool: Path) -> None:
         self.heard = time.monotonic()
+        """When bytes last arrived."""
         self.closed = False
         self._stream = stream
         self._spool = spool
         self._incoming: IO[bytes] | None = None
-        self._urgent: deque[Frame] = deque()
-        self._ordered: deque[Frame] = deque()
+        self._urgent: deque[Message] = deque()
+        self._ordered: deque[Message] = deque()
         self._is_writing = False
-        self._news = threading.Event()
-        threading.Thread(target=self._write, name="link writer", daemon=True).start()
+        self._has_work = threading.Event()
+        threading.Thread(target=self._write, name="channel writer", daemon=True).start()
 
     @property
     def is_busy(self) -> bool:
         return not self.closed and (self._is_writing or bool(self._ordered))
 
-    def send(self, messages: Iterable[Frame]) -> None:
+    def send(self, messages: Iterable[Message]) -> None:
         self._ordered.extend(messages)
-        self._news.set()
+        self._has_work.set()
 
-    def send_first(self, message: Frame) -> None:
+    def send_first(self, message: Message) -> None:
+        """Send a small message ahead of all that wait."""
         self._urgent.append(message)
-        self._news.set()
+        self._has_work.set()
 
     def close(self) -> None:
         self.closed = True
-        self._news.set()
+        self._has_work.set()
         with contextlib.suppress(OSError, EOFError):
             self._stream.shutdown(2)
 
     def read(self, deliver: Callable[[list[Frame]], None]) -> None:
-        """Deliver messages until the link ends, and close it. Raises OSError if it broke."""
+        """Deliver frames until the stream ends, and close it. Raise OSError if it broke."""
         decoder = Decoder()
         try:
             while not self.closed:
@@ -65,9 +87,8 @@ class Channel:
                 if not received:
                     return
                 self.heard = time.monotonic()
-                messages = [message for message in decoder.feed(received) if self._is_whole(message)]
-                if messages:
-                    deliver(messages)
+                if frames := [frame for frame in decoder.feed(received) if self._is_whole(frame)]:
+                    deliver(frames)
         finally:
             self.close()
             with contextlib.suppress(OSError, EOFError):
@@ -76,23 +97,24 @@ class Channel:
                 os.unlink(self._incoming.name)
                 self._incoming.close()
 
-    def _is_whole(self, message: Frame) -> bool:
-        if message.kind == "piece":
+    def _is_whole(self, frame: Frame) -> bool:
+        """Store a piece of a file and return False, or give any other frame its file and return True."""
+        if frame.kind == "piece":
             self._incoming = self._incoming or fresh_path(self._spool).open("wb")
-            self._incoming.write(message.data)
+            self._incoming.write(frame.data)
             if self._incoming.tell() > MAX_FILE:
                 raise WireError(f"sent a file of more than {MAX_FILE >> 30} GB")
             return False
-        if message.fields.pop("has_file", False) and self._incoming:
+        if frame.fields.pop("has_file", False) and self._incoming:
             self._incoming.close()
-            message.file, self._incoming = Path(self._incoming.name), None
+            frame.file, self._incoming = Path(self._incoming.name), None
         return True
 
     def _write(self) -> None:
         try:
             while not self.closed:
-                self._news.wait(60)
-                self._news.clear()
+                self._has_work.wait(60)
+                self._has_work.clear()
                 self._is_writing = True
                 self._flush()
                 self._is_writing = False
@@ -102,40 +124,27 @@ class Channel:
     def _flush(self) -> None:
         batch = bytearray()
         while self._ordered:
-            for frame in _frames(self._ordered.popleft()):
-                batch += frame
+            for encoded in _encode(self._ordered.popleft().to_frame()):
+                batch += encoded
                 if len(batch) >= _PIECE:
                     self._put(batch)
         self._put(batch)
 
     def _put(self, batch: bytearray) -> None:
-        batch[:0] = b"".join(self._urgent.popleft().encode() for _ in range(len(self._urgent)))
+        batch[:0] = b"".join(self._urgent.popleft().to_frame().encode() for _ in range(len(self._urgent)))
         if batch:
             self._stream.sendall(bytes(batch))
             batch.clear()
 
 
-def _frames(message: Frame) -> Iterator[bytes]:
-    """A file that has been replaced or dropped since is left out."""
-    if message.file:
-        with contextlib.suppress(FileNotFoundError), message.file.open("rb") as file:
+def _encode(frame: Frame) -> Iterator[bytes]:
+    """Yield the frame's file in pieces, and then the frame. A file that has been deleted since is left out."""
+    if frame.file:
+        with contextlib.suppress(FileNotFoundError), frame.file.open("rb") as file:
             while True:
                 piece = file.read(_PIECE)
                 yield Frame("piece", data=piece).encode()
                 if not piece:
                     break
-            message = Frame(message.kind, {**message.fields, "has_file": True}, message.data)
-    yield message.encode()
-
-
-class Stream(Protocol):
-    """A socket or a paramiko channel, blocking. One thread reads while another writes."""
-
-    def recv(self, most: int, /) -> bytes: ...
-
-    def sendall(self, data: bytes, /) -> None: ...
-
-    def shutdown(self, how: int, /) -> None:
-        """Called with 2, before `close`. Between them they must end a `recv` or `sendall` in another thread."""
-
-    def close(self) -> None: ...
+            frame = Frame(frame.kind, {**frame.fields, "has_file": True}, frame.data)
+    yield frame.encode()

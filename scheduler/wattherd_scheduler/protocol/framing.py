@@ -1,4 +1,4 @@
-"""Messages between host, agent and worker: two lengths, a JSON header, and bytes that only a worker unpickles."""
+"""The frames that host, agent and worker exchange: two lengths, a JSON header, and opaque bytes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from pathlib import Path
     from typing import Any
 
-VERSION = 1
 MAX_HEADER = 16 << 20
 MAX_DATA = 256 << 20
 _LENGTHS = struct.Struct(">II")
@@ -22,6 +21,8 @@ class WireError(OSError):
 
 
 class Frame:
+    """A message as it travels: its kind, its JSON fields, its bytes, and the file that is sent ahead of it."""
+
     __slots__ = ("data", "fields", "file", "kind")
 
     def __init__(self, kind: str, fields: dict[str, Any] | None = None, data: bytes = b"", file: Path | None = None):
@@ -39,12 +40,14 @@ class Frame:
 
 
 class Decoder:
+    """Cuts a stream of bytes into frames."""
+
     def __init__(self) -> None:
         self._buffer = bytearray()
 
     def feed(self, received: bytes) -> list[Frame]:
-        """The messages that these bytes complete."""
-        buffer, at, messages = self._buffer, 0, []
+        """Return the frames that these bytes complete."""
+        buffer, at, frames = self._buffer, 0, []
         buffer += received
         while len(buffer) - at >= _LENGTHS.size:
             header, data = _LENGTHS.unpack_from(buffer, at)
@@ -55,9 +58,9 @@ class Decoder:
                 break
             try:
                 kind, fields = json.loads(buffer[middle - header : middle].decode())
-                messages.append(Frame(str(kind), dict(fields), bytes(buffer[middle : middle + data])))
+                frames.append(Frame(str(kind), dict(fields), bytes(buffer[middle : middle + data])))
             except (ValueError, TypeError, RecursionError):
                 raise WireError("sent a damaged message") from None
             at = middle + data
         del buffer[:at]
-        return messages
+        return frames

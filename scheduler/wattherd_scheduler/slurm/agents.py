@@ -1,17 +1,15 @@
 """The connections to the nodes' agents. Duty is sent through these, so it does not depend on slurmctld."""
 
-import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
 
 from wattherd_scheduler.agent.slurm.throttle import SlurmOrders
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
-from wattherd_scheduler.protocol.framing import Frame
+from wattherd_scheduler.protocol.messages import ControlSlurm, Heartbeat, Hello, Leaving, Message
 from wattherd_scheduler.slurm.lifecycle import ManagedNode, NodeLifecycle
-from wattherd_scheduler.transport.connection import AgentConnection, Deliver
+from wattherd_scheduler.transport.connection import AgentConnection, Deliver, Disconnected, NoAgent
 
-log = logging.getLogger(__name__)
 EXPECT_SECONDS = 1800.0
 
 
@@ -61,7 +59,7 @@ class SlurmAgents:
         """Send the orders, unless the agent has them already."""
         if orders != self._sent.get(connection.spec.name) and (channel := connection.channel):
             self._sent[connection.spec.name] = orders
-            channel.send_first(Frame("slurm", orders._asdict()))
+            channel.send_first(ControlSlurm(orders._asdict()))
 
     def renew_leases(self, fallback: float, now: float) -> None:
         """Renew each agent's lease, with the duty that it is to keep if the lease runs out."""
@@ -77,31 +75,23 @@ class SlurmAgents:
             connection.close_if_silent()
             connection.renew_lease()
 
-    def receive(self, connection: AgentConnection, message: Frame, now: float) -> bool:
-        """Take a message, which may be malformed, and return whether it changed more than the time asleep."""
+    def receive(self, connection: AgentConnection, message: Message, now: float) -> bool:
+        """Take a message and return whether it changed more than the time asleep."""
         name, lifecycle = connection.spec.name, self._lifecycle
         if self.connections.get(name) is not connection:
             return False
         node = lifecycle.nodes[name]
         before = _summary(node)
-        try:
-            if message.kind == "hello":
-                self._sent.pop(name, None)
-                lifecycle.agent_connected(name, now)
-            elif message.kind in ("unlinked", "gone"):
-                lifecycle.agent_disconnected(name, now, is_gone=message.kind == "gone")
-            elif message.kind == "refused":
-                connection.error = f"its agent {str(message['why'])[:300]}"
-            elif message.kind == "news":
-                node.pinned = str(message["pinned"])[:300]
-                lifecycle.agent_reported(
-                    name, {int(id): min(max(0.0, float(s)), 1e9) for id, s in message["slurm"]}, now
-                )
-            elif message.kind == "leaving" and node.is_up:
-                lifecycle.agent_stopping(name, str(message["reason"])[:100])
-        except (KeyError, TypeError, ValueError, OverflowError):
-            log.warning("%s: cannot take its %r message", name, message.kind[:20], exc_info=True)
-            connection.error = "its agent is of another version; restart the node"
+        if isinstance(message, Hello):
+            self._sent.pop(name, None)
+            lifecycle.agent_connected(name, now)
+        elif isinstance(message, Disconnected | NoAgent):
+            lifecycle.agent_disconnected(name, now, is_gone=isinstance(message, NoAgent))
+        elif isinstance(message, Heartbeat):
+            node.pinned = message.pinned[:300]
+            lifecycle.agent_reported(name, dict(message.slurm), now)
+        elif isinstance(message, Leaving) and node.is_up:
+            lifecycle.agent_stopping(name, message.reason[:100])
         return before != _summary(node)
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from wattherd_scheduler.api.cloud import CloudJob, Placement
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Engine, NodeNews
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.protocol.channel import Channel
-from wattherd_scheduler.protocol.framing import Frame
+from wattherd_scheduler.protocol.messages import Message
 from wattherd_scheduler.slurm.agents import SlurmAgents
 from wattherd_scheduler.slurm.demand import current_demand
 from wattherd_scheduler.slurm.jobs import SlurmJobs
@@ -18,7 +18,7 @@ from wattherd_scheduler.slurm.orders import agent_orders
 from wattherd_scheduler.slurm.poller import SlurmPoller
 from wattherd_scheduler.slurm.snapshot import SlurmJob
 from wattherd_scheduler.slurm.store import SlurmStore
-from wattherd_scheduler.transport.connection import AgentConnection
+from wattherd_scheduler.transport.connection import AgentConnection, agent_alarms
 from wattherd_scheduler.util.worker import Worker
 
 _RENEW_SECONDS = 1.0
@@ -140,7 +140,8 @@ class SlurmEngine(Engine):
         return {name: each.error for name, each in self._agents.connections.items() if each.is_wanted and each.error}
 
     def alarms(self) -> dict[str, str]:
-        return {"slurm": error} if (error := self._poller.alarm) else {}
+        alarms = {"slurm": error} if (error := self._poller.alarm) else {}
+        return alarms | agent_alarms(self._agents.connections.values())
 
     def close(self) -> None:
         with self._lock:
@@ -157,7 +158,7 @@ class SlurmEngine(Engine):
                     act(job, self._lifecycle.checkpoint_seconds or _CHECKPOINT_SECONDS, time.monotonic())
         self._worker.wake()
 
-    def _deliver(self, connection: AgentConnection, channel: Channel | None, messages: list[Frame]) -> None:
+    def _deliver(self, connection: AgentConnection, channel: Channel | None, messages: list[Message]) -> None:
         with self._lock:
             changes = [self._agents.receive(connection, message, time.monotonic()) for message in messages]
         if any(changes):

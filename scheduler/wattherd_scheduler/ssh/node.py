@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from wattherd_scheduler.agent.cli import NO_AGENT
+from wattherd_scheduler.agent.cli import EXIT_BUSY, EXIT_NO_AGENT
 from wattherd_scheduler.api.nodes import AgentGone
 from wattherd_scheduler.protocol.channel import Stream
 from wattherd_scheduler.ssh import bootstrap
@@ -41,9 +41,18 @@ class SshNode:
     python: str = "python3"
 
     def connect(self) -> Stream:
-        """Where the agent is a service, only systemd starts it."""
-        arguments = ["-IS", "@ZIPAPP", "attach", "--node", self.name, "--folder", f"@FOLDER/{self.name}"]
-        return _Relay(self._run(arguments, ["--no-launch"]), self.name)
+        """Return a stream to the agent, which is launched if none runs, unless it is a systemd service."""
+        return _Relay(self._run_agent("attach"), self.name)
+
+    def replace_agent(self, only_if_idle: bool) -> bool:
+        session = self._run_agent("replace", "--if-idle") if only_if_idle else self._run_agent("replace")
+        with contextlib.closing(session), session.deadline(ANSWER_SECONDS, "replace its agent"):
+            while session.recv(1 << 16):
+                pass
+            status, said = session.ending()
+        if status not in (0, EXIT_BUSY):
+            raise OSError(said or "broke off the SSH connection")
+        return status == 0
 
     def ask(self, question: str, settings: Mapping[str, Any], seconds: float = ANSWER_SECONDS) -> dict[str, Any]:
         """What `Machine.answer` says on the node."""
@@ -71,6 +80,10 @@ class SshNode:
     def run_module(self, module: str, words: Sequence[str] = ()) -> SshSession:
         """The `main` of one of the zipapp's modules, which finds the words from `sys.argv[2]` on."""
         return self._run(["-ISc", RUN_MODULE.format(module), "@ZIPAPP", *words])
+
+    def _run_agent(self, *words: str) -> SshSession:
+        place = ["--node", self.name, "--folder", f"@FOLDER/{self.name}"]
+        return self._run(["-IS", "@ZIPAPP", *words, *place], with_service=["--no-launch"])
 
     def _run(self, arguments: Sequence[str], with_service: Sequence[str] = ()) -> SshSession:
         """Python on the node with these arguments, once the zipapp is there."""
@@ -117,7 +130,7 @@ class _Relay:
         if data := self._session.recv(most):
             return data
         status, said = self._session.ending()
-        if status == NO_AGENT:
+        if status == EXIT_NO_AGENT:
             raise AgentGone(f"has no agent running; see systemctl status {service.unit_name(self._node)} there")
         if status:
             raise OSError(f"has an agent that failed ({said or f'status {status}'})")

@@ -11,15 +11,21 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from wattherd_scheduler.throttle.marks import has_jobs
 from wattherd_scheduler.util.files import write_atomically
 
 SETTINGS_VERSION = 1
-_MOST_LOG_BYTES = 1 << 20
+_MAX_LOG_BYTES = 1 << 20
+_START_SECONDS = 30.0
 _STOP_SECONDS = 20.0
+
+
+def _peer_pid(client: socket.socket) -> int:
+    return client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
 
 
 class AgentDir:
@@ -67,6 +73,7 @@ class AgentDir:
         return None
 
     def pid(self) -> int | None:
+        """Return the process id of the agent that holds the lock, if one does."""
         with contextlib.suppress(FileNotFoundError), self.lock.open() as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -99,15 +106,42 @@ class AgentDir:
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", start_new_session=True
             )
 
+    def await_agent(self, process: subprocess.Popen[bytes] | None) -> socket.socket:
+        """Connect to an agent that is starting, as `process` or, with None, as a service."""
+        deadline = time.monotonic() + _START_SECONDS
+        while time.monotonic() < deadline and (process is None or process.poll() is None or self.pid()):
+            with contextlib.suppress(FileNotFoundError, ConnectionRefusedError):
+                client = self.connect()
+                if _peer_pid(client) == self.pid():  # an agent that is ending listens a moment longer than it locks
+                    return client
+                client.close()
+            time.sleep(0.01)
+        last_line = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise OSError(f"it did not start ({last_line}); its log is {self.log}")
+
+    def replace(self, launch: Callable[[], subprocess.Popen[bytes]] | None, only_if_idle: bool) -> bool:
+        """End the agent, wait for its successor, and return True. Without `launch`, systemd starts the successor.
+
+        With `only_if_idle`, return False instead if a task has a process or a folder, which is seen without the agent's
+        help. The old agent leaves its results on the disk for the new one.
+        """
+        if pid := self.pid():
+            if only_if_idle and (has_jobs(pid) or any(self.work.iterdir())):
+                return False
+            self.stop()
+            self.await_agent(launch() if launch else None).close()
+        return True
+
     def trim_log(self) -> None:
         """Keep the newer half of a long log."""
         with contextlib.suppress(OSError):
-            if self.log.stat().st_size > _MOST_LOG_BYTES:
+            if self.log.stat().st_size > _MAX_LOG_BYTES:
                 with self.log.open("rb") as log:
-                    log.seek(-_MOST_LOG_BYTES // 2, os.SEEK_END)
+                    log.seek(-_MAX_LOG_BYTES // 2, os.SEEK_END)
                     self.log.write_bytes(log.read())
 
     def stop(self) -> None:
+        """End the agent and wait for that, killing it if it takes too long."""
         for number in (signal.SIGTERM, signal.SIGKILL):
             pid, deadline = self.pid(), time.monotonic() + _STOP_SECONDS
             if pid:

@@ -21,6 +21,10 @@ from wattherd_scheduler.system.policy import NodePolicy
 RESTORE_SECONDS = 600.0
 
 
+def memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 class Machine:
     def __init__(self) -> None:
         self._settings: Mapping[str, Any] = {}
@@ -86,7 +90,7 @@ class Machine:
             "python": platform.python_version(),
             "arch": platform.machine(),
             "cores": len(os.sched_getaffinity(0)),
-            "memory_gb": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30, 1),
+            "memory_gb": round(memory_bytes() / 2**30, 1),
             "macs": [path.read_text().strip() for path in Path("/sys/class/net").glob("*/address")],
             "root": os.geteuid() == 0,
             "is_host": power.may_be_host(policy),

@@ -45,6 +45,16 @@ def wearing(mark: int) -> Iterator[None]:
             resource.setrlimit(RLIMIT_LOCKS, before)
 
 
+def has_jobs(throttle_pid: int) -> bool:
+    """Return whether any process bears a mark that a throttle in this process gave out."""
+    return any(_marker_of(_mark_of(pid)) == throttle_pid for pid in all_pids())
+
+
+def _marker_of(mark: int) -> int:
+    size: int = 10 ** (_RANDOM_DIGITS + SERIAL_DIGITS)
+    return mark // size
+
+
 def _mark_of(pid: int) -> int:
     try:
         return resource.prlimit(pid, RLIMIT_LOCKS)[0]
@@ -122,7 +132,7 @@ class ProcessTracker:
         if mark == self.mark:
             return True
         # A member may be a throttle itself, whose jobs bear its own marks.
-        marker = mark // 10 ** (_RANDOM_DIGITS + SERIAL_DIGITS)
+        marker = _marker_of(mark)
         if marker <= 0 or marker not in self._members:
             return False
         child, parent = stat(pid), stat(marker)

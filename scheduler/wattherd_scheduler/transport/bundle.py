@@ -1,6 +1,7 @@
 """The agent as one file, for a node that has only Python."""
 
 import functools
+import hashlib
 import importlib.util
 import io
 import marshal
@@ -15,14 +16,13 @@ _PARTS = {
     "wattherd_firmware": ("__init__.py", "protocol.py", "protocol/*.py"),
     "cloudpickle": ("*.py",),
 }
-_MAIN = b"from wattherd_scheduler.agent.cli import main\n\nmain()\n"
+_MAIN = "from wattherd_scheduler.agent.cli import main\n\nmain(build={!r})\n"
 _UNCHECKED = (1).to_bytes(4, "little")
 
 
 @functools.cache
-def zipapp() -> bytes:
-    """The same bytes for the same code. The byte code inside is for a quick start; another Python ignores it."""
-    sources = {"__main__.py": _MAIN}
+def _sources() -> dict[str, bytes]:
+    sources = {}
     for package, patterns in _PARTS.items():
         spec = importlib.util.find_spec(package)
         assert spec
@@ -30,6 +30,19 @@ def zipapp() -> bytes:
         folder = Path(spec.origin).parent
         for path in (path for pattern in patterns for path in folder.glob(pattern)):
             sources[f"{package}/{path.relative_to(folder)}"] = path.read_bytes()
+    return sources
+
+
+@functools.cache
+def build_id() -> str:
+    """Return a digest of the agent's code, by which a host knows an agent of another version."""
+    return hashlib.sha256(repr(sorted(_sources().items())).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def zipapp() -> bytes:
+    """Return the agent, as the same bytes for the same code. Its byte code speeds the start on this Python version."""
+    sources = {**_sources(), "__main__.py": _MAIN.format(build_id()).encode()}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, source in sorted(sources.items()):

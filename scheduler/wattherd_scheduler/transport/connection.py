@@ -1,42 +1,73 @@
-"""The host's line to one node: a thread that connects, reads, and connects again."""
+"""The host's connection to one node's agent: a thread that connects, reads, and connects again."""
 
+import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from wattherd_scheduler.api.nodes import AgentGone, EngineOptions, NodeSpec
 from wattherd_scheduler.protocol.channel import LEASE_SECONDS, Channel
-from wattherd_scheduler.protocol.framing import VERSION, Frame
+from wattherd_scheduler.protocol.framing import Frame, WireError
+from wattherd_scheduler.protocol.messages import VERSION, Hello, Message, Refused, SetDuty, Settings, Welcome, parse
+from wattherd_scheduler.transport import bundle
+from wattherd_scheduler.util.backoff import backoff_delay
 from wattherd_scheduler.util.files import sync_path
 
-_SOONEST, _EAGER, _SELDOM = 0.02, 1.0, 60.0
+log = logging.getLogger(__name__)
+_FIRST_RETRY_SECONDS = 0.02
+_WANTED_RETRY_SECONDS = 1.0
+_INCOMPATIBLE_RETRY_SECONDS = 10.0
+_UNWANTED_RETRY_SECONDS = 60.0
 _AFTER_STOP_SECONDS = 120.0
-"""A node on its way down must not be taken for one that has come up."""
+"""A node is left alone for so long after its stop, or on its way down it would be taken for one that has come up."""
 
-Deliver = Callable[["AgentConnection", Channel | None, list[Frame]], None]
+Deliver = Callable[["AgentConnection", Channel | None, list[Message]], None]
+
+
+class Disconnected(Message):
+    """Tells the engine that a channel has ended."""
+
+
+class NoAgent(Message):
+    """Tells the engine that the node answers and no agent runs on it."""
+
+
+class IncompatibleAgent(Message):
+    """Tells the engine that the agent is alive, and may be running tasks, but speaks another protocol version."""
 
 
 class AgentConnection:
-    """Besides the agent's messages it delivers "unlinked" when a link ends, and "gone" when there is no agent."""
+    """Keeps one agent connected, holds its duty, and replaces it if it is of another version than the host.
+
+    `deliver` gets the agent's messages and the three above, on this connection's own thread.
+    """
 
     def __init__(self, spec: NodeSpec, options: EngineOptions, queue_id: str, spool: Path, deliver: Deliver) -> None:
         self.spec = spec
         self.options = options
         self.channel: Channel | None = None
         self.error = ""
+        """Why the agent was not reached at the last try."""
+        self.alarm = ""
+        """A sentence for the operator while the agent cannot be used."""
         self.is_wanted = False
-        """The node is expected or should be running, so it is tried often."""
-        self.duty = self.fallback = float(spec.rented)
+        """Whether the node is expected or should be running, and so is tried often."""
+        self.is_outdated = False
+        """Whether the agent works, but runs other code than this host would give it."""
+        self.duty = self.fallback = 1.0 if spec.rented else 0.0
         self._queue_id = queue_id
         self._spool = spool
         self._deliver = deliver
         self._quiet_until = 0.0
-        self._pause = _SOONEST
+        self._retries = 0
+        self._refusal: Refused | None = None
+        self._must_replace = self._has_replaced = False
+        self._takes_duty = True
         self._closed = False
         self._wake = threading.Event()
-        self._pulsing = threading.Lock()
-        self._thread = threading.Thread(target=self._run, name=f"line to {spec.name}", daemon=True)
+        self._duty_lock = threading.RLock()
+        self._thread = threading.Thread(target=self._run, name=f"connection to {spec.name}", daemon=True)
 
     def open(self) -> None:
         self._thread.start()
@@ -44,74 +75,162 @@ class AgentConnection:
     def close(self) -> None:
         self._closed = True
         self._wake.set()
-        if link := self.channel:
-            link.close()
+        self.disconnect()
 
     def close_soon(self) -> None:
-        timer = threading.Timer(_EAGER, self.close)
+        """Close once the messages that are waiting have had a second to leave."""
+        timer = threading.Timer(1.0, self.close)
         timer.daemon = True
         timer.start()
 
+    def disconnect(self) -> None:
+        """End the present channel, so that the agent says hello again on the next."""
+        if channel := self.channel:
+            channel.close()
+
     def expect(self) -> None:
-        self.is_wanted, self._quiet_until, self._pause = True, 0.0, _SOONEST
+        """Try the node at once and often, since it is being woken."""
+        self.is_wanted, self._quiet_until, self._retries = True, 0.0, 0
         self._wake.set()
 
     def expect_stop(self) -> None:
-        """The node is being switched off."""
+        """Leave the node alone while it is being switched off."""
         self.is_wanted = False
         self._quiet_until = time.monotonic() + _AFTER_STOP_SECONDS
 
+    def set_duty(self, duty: float | None, fallback: float) -> None:
+        """Send the fallback duty, and the duty unless it is None."""
+        with self._duty_lock:
+            if duty is not None and self._takes_duty:
+                self.duty = duty
+            self.fallback = fallback
+            self.renew_lease()
+
+    def lock_duty_at_zero(self) -> None:
+        """Ignore duties until `unlock_duty`, so that one decided before the node went off is not its next boot's."""
+        with self._duty_lock:
+            self.duty, self._takes_duty = 0.0, False
+
+    def unlock_duty(self) -> None:
+        self._takes_duty = True
+
     def renew_lease(self) -> None:
-        """Renew the agent's lease on its duty."""
-        with self._pulsing:
-            if link := self.channel:
-                link.send_first(Frame("duty", {"duty": self.duty, "fallback": self.fallback}))
+        with self._duty_lock:
+            if channel := self.channel:
+                channel.send_first(SetDuty(self.duty, self.fallback))
 
     def close_if_silent(self) -> None:
-        link = self.channel
-        if link and time.monotonic() - link.heard > LEASE_SECONDS:
+        channel = self.channel
+        if channel and time.monotonic() - channel.heard > LEASE_SECONDS:
             self.error = f"its agent was silent for {LEASE_SECONDS:g} s"
-            link.close()
+            channel.close()
 
-    def settings(self) -> Frame:
+    def settings(self) -> Settings:
         spec, options = self.spec, self.options
-        fields = {"cores": spec.cores, "low_priority": spec.low_priority, "system": dict(spec.system)}
-        fields |= {"allow_root": options.allow_root_jobs, "log_bytes": int(options.log_mb * (1 << 20))}
-        return Frame("settings", fields)
+        log_bytes = int(options.log_mb * (1 << 20))
+        return Settings(spec.cores, spec.low_priority, dict(spec.system), options.allow_root_jobs, log_bytes)
+
+    def replace_agent(self) -> None:
+        """Start this host's agent in place of an outdated one. The caller sees to it that the node has no tasks."""
+        self.is_outdated, self._must_replace = False, True
+        self.disconnect()
 
     def _run(self) -> None:
         while not self._closed:
             self._wake.clear()
             if time.monotonic() >= self._quiet_until:
                 self._connect()
-            self._wake.wait(self._pause if self.is_wanted else _SELDOM)
-            self._pause = min(self._pause * 1.3, _EAGER)
+            longest = _INCOMPATIBLE_RETRY_SECONDS if self.alarm else _WANTED_RETRY_SECONDS
+            delay = backoff_delay(self._retries, _FIRST_RETRY_SECONDS, longest, factor=1.3)
+            self._retries += 1
+            self._wake.wait(delay if self.is_wanted else _UNWANTED_RETRY_SECONDS)
 
     def _connect(self) -> None:
+        self._refusal = None
         try:
-            self._talk(Channel(self.spec.transport.connect(), self._spool))
+            self._converse(Channel(self.spec.transport.connect(), self._spool))
         except Exception as error:  # whatever a transport raises, the node must be tried again
             self.error = str(error) or repr(error)
             if isinstance(error, AgentGone):
-                self._deliver(self, None, [Frame("gone")])
+                self._deliver(self, None, [NoAgent()])
+        if self._refusal and self._refusal.version != VERSION:
+            self._handle_incompatible(self._refusal.version)
+            return
+        self.alarm = ""
+        if self._must_replace:
+            self._replace(only_if_idle=False)
+            self._must_replace, self._has_replaced = False, True
 
-    def _talk(self, link: Channel) -> None:
-        link.send_first(Frame("welcome", {"version": VERSION, "queue": self._queue_id, "node": self.spec.name}))
-        link.send_first(self.settings())
-        self.channel = link
+    def _converse(self, channel: Channel) -> None:
+        channel.send_first(Welcome(VERSION, self._queue_id, self.spec.name))
+        channel.send_first(self.settings())
+        self.channel = channel
         self.renew_lease()
         try:
             if self._closed:
-                link.close()
-            link.read(lambda messages: self._heard(link, messages))
+                channel.close()
+            channel.read(lambda frames: self._receive(channel, frames))
         finally:
             self.channel = None
-            self._deliver(self, link, [Frame("unlinked")])
+            self._deliver(self, channel, [Disconnected()])
 
-    def _heard(self, link: Channel, messages: list[Frame]) -> None:
-        for message in messages:
-            if message.file:
-                sync_path(message.file)
-            if message.kind == "hello":
-                self.error, self._pause = "", _SOONEST
-        self._deliver(self, link, messages)
+    def _receive(self, channel: Channel, frames: list[Frame]) -> None:
+        """Deliver the frames' messages. A malformed one ends the channel, and the agent then says the rest again."""
+        messages: list[Message] = []
+        for position, frame in enumerate(frames):
+            try:
+                message = parse(frame)
+            except WireError as error:
+                log.warning("The agent on %s %s.", self.spec.name, error)
+                self.error = f"its agent {error}"
+                channel.close()
+                for file in filter(None, (rest.file for rest in frames[position:])):
+                    file.unlink(missing_ok=True)
+                break
+            if isinstance(message, Hello):
+                self._note_hello(message)
+            elif isinstance(message, Refused):
+                self._refusal, self.error = message, f"its agent {message.why}"
+            if message:
+                if message.file:
+                    sync_path(message.file)
+                messages.append(message)
+        self._deliver(self, channel, messages)
+
+    def _note_hello(self, hello: Hello) -> None:
+        """Clear the errors. An outdated agent is replaced only once, or a stubborn one would be restarted for ever."""
+        self.error, self.alarm, self._retries, self._must_replace = "", "", 0, False
+        if hello.build == bundle.build_id():
+            self._has_replaced = self.is_outdated = False
+        else:
+            self.is_outdated = not self._has_replaced
+
+    def _handle_incompatible(self, version: int) -> None:
+        """Replace the agent if the node shows that it has no task. The new agent hands in the old one's results."""
+        cause = f"speaks version {version} of the protocol, and this host speaks version {VERSION}"
+        self.error = f"its agent {cause}"
+        cannot_use = f"The agent on {self.spec.name} cannot be used: it {cause}."
+        self._deliver(self, None, [IncompatibleAgent()])
+        if failure := self._replace(only_if_idle=True):
+            self.alarm = f"{cannot_use} It could not be replaced ({failure}). Restart the node."
+        else:
+            self.alarm = f"{cannot_use} Its jobs run on at the fallback duty, and it is replaced when they have ended."
+
+    def _replace(self, only_if_idle: bool) -> str:
+        """Have the node replace its agent, and return what went wrong, if anything did."""
+        try:
+            if not self._closed and self.spec.transport.replace_agent(only_if_idle):
+                log.info("The agent on %s was of another version, and has been replaced.", self.spec.name)
+                if not self._has_replaced:  # a replacement that did not help is not repeated in a hurry
+                    self._wake.set()
+                self._has_replaced = True
+        except Exception as error:  # as in `_connect`
+            if not self.alarm:
+                log.warning("The agent on %s could not be replaced: %s", self.spec.name, error)
+            return str(error) or repr(error)
+        return ""
+
+
+def agent_alarms(connections: Iterable[AgentConnection]) -> dict[str, str]:
+    """Return an alarm for each agent that cannot be used, by the alarm's key."""
+    return {f"agent:{each.spec.name}": each.alarm for each in connections if each.alarm}

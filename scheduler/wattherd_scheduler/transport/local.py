@@ -2,13 +2,14 @@
 
 import hashlib
 import socket
+import subprocess
 import threading
 from pathlib import Path
 
 from wattherd_scheduler.api.nodes import AgentGone
-from wattherd_scheduler.protocol.channel import fresh_path
 from wattherd_scheduler.system.agent_dir import AgentDir
 from wattherd_scheduler.transport import bundle
+from wattherd_scheduler.util.files import write_atomically
 
 
 class LocalNode:
@@ -24,13 +25,15 @@ class LocalNode:
         except (FileNotFoundError, ConnectionRefusedError):
             raise AgentGone(f"no agent runs in {self._home.folder}; its log is {self._home.log}") from None
 
+    def replace_agent(self, only_if_idle: bool) -> bool:
+        return self._home.replace(self._launch, only_if_idle)
+
     def wake(self) -> None:
         if not self.alive():
-            process = self._home.launch(self._program(), self.name)
-            threading.Thread(target=process.wait, name=f"parent of {self.name}", daemon=True).start()
+            self._launch()
 
     def stop(self) -> None:
-        """Returns when the agent and its tasks have ended."""
+        """End the agent, and return when it and its tasks have ended."""
         self._home.stop()
 
     def alive(self) -> bool:
@@ -39,15 +42,14 @@ class LocalNode:
     def pid(self) -> int | None:
         return self._home.pid()
 
-    def _program(self) -> Path:
+    def _launch(self) -> subprocess.Popen[bytes]:
         content = bundle.zipapp()
-        path = self._home.folder / f"agent-{hashlib.sha256(content).hexdigest()[:12]}.pyz"
-        if not path.exists():
+        program = self._home.folder / f"agent-{hashlib.sha256(content).hexdigest()[:12]}.pyz"
+        if not program.exists():
             self._home.make()
             for old in self._home.folder.glob("agent-*.pyz"):
-                old.unlink()
-            partial = fresh_path(self._home.folder)
-            partial.write_bytes(content)
-            partial.chmod(0o644)
-            partial.replace(path)
-        return path
+                old.unlink(missing_ok=True)
+            write_atomically(program, content, mode=0o644)
+        process = self._home.launch(program, self.name)
+        threading.Thread(target=process.wait, name=f"parent of {self.name}", daemon=True).start()
+        return process

@@ -294,16 +294,3 @@ class Order(NamedTuple):
     task: str = ""
     attempt: int = 0
     seconds: float = 0.0
-
-
-class Ending(NamedTuple):
-    """How an attempt ended, as its agent tells it."""
-
-    outcome: str
-    """One of "exited", "evicted", "returned" before it began, and "refused" by the node."""
-    exit_code: int = 0
-    why: str = ""
-    run_seconds: float = 0.0
-    saved: bool = False
-    final: bool = False
-    """Whether it is a failure that a retry would not mend."""

@@ -8,11 +8,12 @@ from collections.abc import Collection, Mapping, Sequence
 from wattherd_scheduler.api.jobs import CANNOT_RUN
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.builtin.core import planners
-from wattherd_scheduler.builtin.core.model import Ending, Job, Node, Order, Task
+from wattherd_scheduler.builtin.core.model import Job, Node, Order, Task
 from wattherd_scheduler.builtin.core.moves import find_stragglers, order_standbys
 from wattherd_scheduler.builtin.core.placement import PlacementPass
 from wattherd_scheduler.builtin.core.speeds import Speeds
 from wattherd_scheduler.builtin.core.state import CANCELLED, SchedulerState
+from wattherd_scheduler.protocol.messages import Ending
 
 KILLED = 137
 EXPECT_SECONDS = 900.0
@@ -148,6 +149,11 @@ class Scheduler:
     def agent_disconnected(self, node: Node, now: float) -> None:
         if node.state == "up":
             node.state, node.deadline = "away", now + self.state.options.lost_seconds
+
+    def keep_waiting(self, node: Node, seconds: float, now: float) -> None:
+        """Leave a disconnected node its tasks for at least so much longer, since it is known to be running them."""
+        if node.state == "away":
+            node.deadline = max(node.deadline, now + seconds)
 
     def agent_gone(self, node: Node, now: float) -> None:
         """Give up the tasks of a node that answers and has no agent."""
