@@ -1,4 +1,4 @@
-"""Slurm's words, in the spellings of its versions."""
+"""Parsing what Slurm prints, in the spellings of its versions."""
 
 import os
 
@@ -10,7 +10,13 @@ from tests.slurm.snapshots import node, running
 from wattherd.check.slurm import check_settings
 from wattherd_scheduler.api.nodes import SlurmOptions
 from wattherd_scheduler.slurm import batch, parse
-from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError, SlurmUnreachable
+from wattherd_scheduler.slurm.commands import (
+    SlurmArrayError,
+    SlurmClient,
+    SlurmError,
+    SlurmPermissionError,
+    SlurmUnreachable,
+)
 from wattherd_scheduler.slurm.snapshot import parse_state, reclaim, take_snapshot
 from wattherd_scheduler.slurm.store import output_path
 from wattherd_scheduler.util.hostlist import compress, expand
@@ -106,6 +112,9 @@ def test_only_an_owners_own_plain_file_is_read(tmp_path):
     [
         ("exec sleep 60", SlurmUnreachable, "no answer within"),
         ("echo 'Unable to contact slurm controller' >&2; exit 1", SlurmUnreachable, "Unable to contact"),
+        ("echo 'sinfo: error: Access/permission denied' >&2; exit 1", SlurmPermissionError, "said: Access"),
+        ("echo 'Invalid job array specification' >&2; exit 1", SlurmArrayError, "array"),
+        ("exit 3", SlurmError, "status 3"),
         ("echo PARTITION AVAIL", SlurmError, "cannot read"),
         (None, SlurmUnreachable, r"bin under \[slurm\]"),
     ],

@@ -15,13 +15,13 @@ class Want(NamedTuple):
     """Waiting work of one shape, for which the running nodes have no room."""
 
     nodes: tuple[str, ...]
-    """The nodes that could run it, whatever their state."""
+    """These nodes could run it, whatever their state."""
     cores: int
     """All of it together asks for so many cores."""
     task_cores: int = 1
-    """The cores of one task. A node holds only whole tasks."""
+    """One task asks for so many cores. A node holds only whole tasks."""
     width: int = 1
-    """Above 1: each job has one task on each of so many different nodes at once, and gets all of them or none.
+    """If this is above 1, each job needs so many nodes at once, with one task on each, and gets all or none.
     Idle nodes and those on their way up count towards it."""
 
 
@@ -30,17 +30,17 @@ class Demand(NamedTuple):
 
     wants: tuple[Want, ...] = ()
     busy: Mapping[str, float] = MappingProxyType({})
-    """The share of each running node's cores that has a task, from 0 to 1. A node that is left out is idle."""
+    """This share of each running node's cores has a task, from 0 to 1. A node that is left out is idle."""
     vacate_cost: Mapping[str, float] = MappingProxyType({})
-    """Seconds of work that stopping each node now would lose. A node that is left out loses none."""
+    """Stopping each node now would lose so many seconds of work. A node that is left out loses none."""
     pinned: Mapping[str, str] = MappingProxyType({})
-    """Nodes that must not be stopped, each with the cause, such as a person logged in at it."""
+    """These nodes must not be stopped, each for the cause given, such as a person logged in at it."""
     speeds: Mapping[str, float] = MappingProxyType({})
-    """Speeds measured from finished work, on the scale of the site file's."""
+    """These nodes' speeds were measured from finished work, on the scale of the site file's."""
     gangs: tuple[tuple[str, ...], ...] = ()
-    """Nodes that a running job spans. It runs at the lowest of their duties, and leaves them all if one stops."""
+    """Each is the nodes that one running job spans. It runs at the lowest of their duties, and leaves them all if one stops."""
     ends_in: Mapping[str, float] = MappingProxyType({})
-    """Nodes whose work ends soon, each with the most seconds of run time that it has left."""
+    """These nodes' work ends soon, after at most so many seconds of run time."""
 
 
 class DeadlineJob(NamedTuple):
@@ -50,17 +50,17 @@ class DeadlineJob(NamedTuple):
     deadline: float
     task_cores: int
     tasks: int
-    """The most that could run at once."""
+    """At most so many of its tasks could run at once."""
     running: int
     seconds: float
-    """The run time that is left, summed over its tasks."""
+    """This much run time is left, summed over its tasks."""
     pausable: bool
     task_seconds: float
-    """The most run time that any one task has left. 0 for divisible work."""
+    """No one task has more run time left than this. It is 0 for divisible work."""
 
 
 class ConcurrencyLimit(NamedTuple):
-    """How many of a job's tasks may run now. None sets no bound."""
+    """How many of a job's tasks may run now, with the reason to show. None sets no bound."""
 
     tasks: int | None
     why: str
