@@ -58,7 +58,7 @@ def test_the_later_of_two_holds_counts_and_a_node_that_has_left_the_site_does_no
         Override("hold", "ada", NOW, nodes=("pc1", "pc2", "gone"), state="on"),
         Override("hold", "bob", NOW, nodes=("pc2",), state="off"),
     ]
-    assert overrides.orders(holds, LAB).holds == {"pc1": "on", "pc2": "off"}
+    assert overrides.override_orders(holds, LAB, NOW - 1).holds == {"pc1": "on", "pc2": "off"}
 
 
 def test_a_saved_value_that_changed_on_disk_is_set_aside_and_a_newer_one_is_refused(tmp_path):
@@ -77,12 +77,12 @@ def test_a_saved_value_that_changed_on_disk_is_set_aside_and_a_newer_one_is_refu
 
 
 def test_a_full_disk_is_an_alarm_until_a_save_goes_through(tmp_path, monkeypatch):
-    def full(*_):
+    def full(*_, **__):
         raise OSError(28, "No space left on device")
 
     state = StateFile(tmp_path / "state.json", "the overrides")
     with monkeypatch.context() as patch:
-        patch.setattr(state_file, "replace_file", full)
+        patch.setattr(state_file, "write_atomically", full)
         assert not state.save(1)
     assert "a restart would lose the overrides" in state.alarms()[0].text
     assert state.save(1)
@@ -90,10 +90,10 @@ def test_a_full_disk_is_an_alarm_until_a_save_goes_through(tmp_path, monkeypatch
 
 
 def test_a_node_that_went_down_and_came_up_between_turns_is_told_in_that_order():
-    mailbox = EventQueue(LAB, Clock(), StatusPublisher())
+    events = EventQueue(LAB, Clock(), StatusPublisher())
     for node, state in [("pc1", "stopped"), ("pc1", "running"), ("pc2", "running"), ("pc1", "stopped")]:
-        mailbox.node_state(node, state)
-    told = [mailbox.take(0).nodes for _ in range(4)]
+        events.node_state(node, state)
+    told = [events.take(0).nodes for _ in range(4)]
     assert told == [{"pc1": "stopped", "pc2": "running"}, {"pc1": "running"}, {"pc1": "stopped"}, {}]
 
 
@@ -133,12 +133,12 @@ def test_a_dry_run_puts_its_nodes_behind_the_meters_that_the_controller_does(met
     tables = "".join(f'[[meters]]\nname = "{name}"\n{keys}\n' for name, keys in meters.items())
     site = parse_site(f"{tables}[[limits]]\nwatts = 1000\n{limit}\n{TEXT[TEXT.index('[[nodes]]') :]}")
     real = Controller(site)
-    shadow = DryRun(site, real, None)
+    dry_run = DryRun(site, real, None)
     for n in range(30):
         seen = Observation(NOW + 10 * n, dict.fromkeys(meters, (500.0 + n % 2) / len(meters)), {})
         real.decide(seen._replace(orders=Orders(paused=True)))
-        shadow.decide(seen, real.status())
-    status = shadow.annotate(real.status())
+        dry_run.decide(seen, real.status())
+    status = dry_run.annotate(real.status())
     assert all("would be running at 100%" in node.reason for node in status.nodes)
     assert status.budget_watts == pytest.approx(real.status().budget_watts, abs=5)
 
@@ -146,13 +146,13 @@ def test_a_dry_run_puts_its_nodes_behind_the_meters_that_the_controller_does(met
 def test_a_dry_run_on_a_building_meter_sees_the_effect_of_its_own_decisions():
     site = parse_site(TEXT.replace('measures = "office"', 'measures = "building"'))
     real = Controller(site)
-    shadow = DryRun(site, real, None)
+    dry_run = DryRun(site, real, None)
     starts = []
     for n in range(100):
         seen = Observation(NOW + 10 * n, {"office": 830.0 + n % 2}, {})
         real.decide(seen._replace(orders=Orders(paused=True)))
-        starts += shadow.decide(seen, real.status()).start
-    status = shadow.annotate(real.status())
+        starts += dry_run.decide(seen, real.status()).start
+    status = dry_run.annotate(real.status())
     assert 0 < len(starts) == len(set(starts))
     assert status.building_watts == 831
     assert 100 < status.budget_watts <= 170
@@ -182,10 +182,10 @@ def test_text_from_outside_cannot_forge_a_line_of_the_log(capfd):
 
 
 def test_duty_gets_an_entry_at_most_once_a_sample_and_only_for_a_whole_percent():
-    diary = DecisionLog()
+    decision_log = DecisionLog()
     turns = [(0, {"pc1": 0.471}), (1, {"pc1": 0.3}), (2, {"pc1": 0.2}), (10, {}), (20, {"pc1": 0.201}), (21, {})]
     decisions = [(time, SimpleNamespace(stop=(), start=(), duty=duty, reason="why")) for time, duty in turns]
-    entries = [entry for time, decision in decisions for entry in diary.entries(time, decision, False, 10)]
+    entries = [entry for time, decision in decisions for entry in decision_log.records(time, decision, False, 10)]
     assert [(entry.time, entry.detail) for entry in entries] == [(0, "pc1 to 47%"), (10, "pc1 to 20%")]
 
 
@@ -195,5 +195,5 @@ def test_a_sample_has_the_mean_of_nodes_that_only_the_model_sees(measures, clust
     for time, watts, has_reading in [(100, 120, True), (102, 20, False), (110, 20, True)]:
         node = NodeStatus("pc1", "running", None, 1.0, watts, 0, "")
         status = Status(time, 500 + watts, 500, watts, None, "", 1, (), (node,), ())
-        sample = sampler.turn(site, status, None, has_reading)
+        sample = sampler.step(site, status, None, has_reading)
     assert (sample.time, sample.seconds, sample.office, sample.cluster) == (100, 10, 500, pytest.approx(cluster))

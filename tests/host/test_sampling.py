@@ -14,7 +14,7 @@ def play(sampler, readings, turns=None, unknown=(), findings=()):
     for time in turns or range(readings[0], readings[-1] + 1):
         building, office = (None, None) if time in unknown else (700, 500)
         status = Status(time, building, office, 200, None, "", 1, (), (), (), meter_findings=findings)
-        samples.append(sampler.turn(SITE, status, None, time in readings))
+        samples.append(sampler.step(SITE, status, None, time in readings))
     return [(sample.time, sample.seconds) for sample in samples if sample]
 
 
@@ -43,7 +43,7 @@ def test_the_energy_is_right_behind_the_real_controller(every):
     for time in range(3601):
         watts = {} if time % every else {"mains": 2000 + time % 7}
         controller.decide(Observation(time, watts, {}, orders=Orders(paused=True)))
-        samples.append(sampler.turn(SITE, controller.status(), None, bool(watts)))
+        samples.append(sampler.step(SITE, controller.status(), None, bool(watts)))
     hour = [sample for sample in samples if sample and sample.time >= 0]
     assert sum(sample.seconds for sample in hour) == 3600
     assert sum(sample.seconds * (sample.office + sample.cluster) for sample in hour) / 3600 == pytest.approx(

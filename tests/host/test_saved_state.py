@@ -3,15 +3,14 @@ import pytest
 from tests.tariffs.lab import site
 from wattherd.control import Controller
 from wattherd.errors import UserError
-from wattherd.server.loop import ControlState
-from wattherd.store.controller_state import STATE_FILE, learnt_meters
+from wattherd.store.controller_state import STATE_FILE, ControlState, learnt_meters
 from wattherd.store.state_file import StateFile
 
 
 def test_the_findings_come_from_the_saved_state_and_a_write_in_progress_is_left_alone(tmp_path):
     assert learnt_meters(site(), tmp_path / "none") == ()
     controller = Controller(site())
-    StateFile(tmp_path / STATE_FILE, "").save(ControlState(controller.memory())._asdict())
+    StateFile(tmp_path / STATE_FILE, "").save(dict(ControlState(controller=controller.memory())))
     (unfinished := tmp_path / f".{STATE_FILE}.1").touch()
     assert learnt_meters(site(), tmp_path) == controller.meter_findings() != ()
     assert unfinished.exists()

@@ -112,15 +112,15 @@ def hears(manager):
 def test_a_manager_on_an_abstract_socket_is_told_and_one_that_is_gone_does_no_harm(monkeypatch):
     name = f"wattherd-test-{os.getpid()}"
     monkeypatch.setenv("NOTIFY_SOCKET", f"@{name}")
-    manager = systemd.Manager()
+    manager = systemd.SystemdNotifier()
     assert "NOTIFY_SOCKET" not in os.environ
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
         listener.bind(f"\0{name}")
         assert manager.is_due()
-        manager.alive("all is well")
+        manager.notify("all is well")
         assert listener.recv(4096).endswith(b"STATUS=all is well")
-    manager.alive("nobody hears this")
-    assert not systemd.Manager().is_due()
+    manager.notify("nobody hears this")
+    assert not systemd.SystemdNotifier().is_due()
 
 
 def test_the_journal_gets_a_priority_for_each_line_and_no_second_time(capfd, monkeypatch):
@@ -134,7 +134,8 @@ def test_the_journal_gets_a_priority_for_each_line_and_no_second_time(capfd, mon
 
 def test_only_what_a_crash_left_half_written_is_swept(tmp_path):
     kept = {".bashrc", ".git", "token", "memory.json", ".site.toml.swp"}
-    for name in (*kept, folder.RESERVE, ".upload-k3j_x9ab", ".memory.json.0a1b2c3d", ".token.abcdefgh"):
+    drafts = (".token.abcdefgh", ".url.0123456789ab.part")
+    for name in (*kept, folder.RESERVE, ".upload-k3j_x9ab", ".memory.json.0a1b2c3d", *drafts):
         (tmp_path / name).touch()
     folder.sweep(tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == kept
@@ -143,8 +144,8 @@ def test_only_what_a_crash_left_half_written_is_swept(tmp_path):
 @pytest.mark.parametrize(("total", "free", "is_low"), [(8e9, 3e8, True), (8e9, 5e8, False), (4e12, 2e9, False)])
 def test_a_disk_that_runs_low_is_an_alarm(tmp_path, monkeypatch, total, free, is_low):
     monkeypatch.setattr(folder.shutil, "disk_usage", lambda _: (total, total - free, free))
-    watch = folder.DiskWatch(tmp_path)
-    watch.tend()
+    watch = folder.DiskMonitor(tmp_path)
+    watch.tick()
     assert [f"has {free / 1e6:.0f} MB left" in alarm.text for alarm in watch.alarms()] == [True] * is_low
 
 

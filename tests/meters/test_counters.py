@@ -13,9 +13,9 @@ from tests.helpers import free_port, until
 from tests.meters.codec_checks import telegram
 from tests.meters.test_wired import PATIENT, pty, serving
 from wattherd.common.clock import Clock
+from wattherd.meters import Poller
 from wattherd.rpc.status_publisher import StatusPublisher
 from wattherd.server.events import EventQueue
-from wattherd.server.metering import Metering
 from wattherd.site.meters import Meter
 
 
@@ -151,12 +151,12 @@ def test_a_running_total_reaches_the_loop_as_a_counter_and_its_start_is_no_error
     spec = Meter(name="m", measures="building", driver="http", url=device.url, unit="kWh", scale=2.0)
     site = dataclasses.replace(site, meters=[spec], settings=site.settings.model_copy(update={"sample_seconds": 0.05}))
     mailbox = EventQueue(site, Clock(), StatusPublisher())
-    with contextlib.closing(Metering(site, Clock(), mailbox)) as metering:
-        metering.start()
+    with contextlib.closing(Poller(site, mailbox.polled_reading)) as poller:
+        poller.start()
         mail = mailbox.take(time.monotonic() + 60)
     assert mail.watts["m"] > 0
     assert 6 <= mail.energy_wh["m"] <= 2 * len(device.asked)
-    assert metering.states(mailbox.last, {})[0][-2:] == ("", 0)
+    assert mailbox.meter_states({})[0][-2:] == ("", 0)
 
 
 def test_a_counter_does_not_outlive_its_reading_in_the_mailbox(site):

@@ -56,9 +56,9 @@ def test_a_damaged_file_is_reported_and_left_as_it_is(path, damage):
     before = path.read_bytes()
     writing = HistoryWriter(path.parent, lambda: SITE)
     writing.put([AuditRecord(T0, "ada", "hello")])
-    until(lambda: writing.trouble)
+    until(lambda: writing.error)
     writing.close(10)
-    assert f"{path} is damaged" in writing.trouble
+    assert f"{path} is damaged" in writing.error
     assert path.read_bytes() == before
 
 
@@ -73,17 +73,17 @@ def test_a_newer_file_is_refused(path):
 def test_an_older_file_takes_each_missing_step_or_none(path, monkeypatch):
     with closing(Recorder(path.parent)) as recorder:
         recorder.write([AuditRecord(T0, "ada", "kept")], SITE)
-    first = schema.STEPS
+    first = schema.MIGRATIONS
 
     def add_column(db):
-        db["readings"].add_column("volts", float)
+        db.execute("ALTER TABLE readings ADD COLUMN volts REAL")
 
-    monkeypatch.setattr(schema, "STEPS", (*first, add_column, lambda db: db.execute("SELECT * FROM nowhere")))
+    monkeypatch.setattr(schema, "MIGRATIONS", (*first, add_column, lambda db: db.execute("SELECT * FROM nowhere")))
     with pytest.raises(HistoryError):
         Recorder(path.parent)
     assert run(path, "PRAGMA user_version") == [(len(first),)]
 
-    monkeypatch.setattr(schema, "STEPS", (*first, add_column))
+    monkeypatch.setattr(schema, "MIGRATIONS", (*first, add_column))
     Recorder(path.parent).close()
     assert run(path, "SELECT count(volts) FROM readings") == [(0,)]
     assert run(path, "PRAGMA user_version") == [(len(first) + 1,)]
@@ -97,10 +97,10 @@ def test_records_wait_while_another_program_holds_the_file_and_both_writes_land(
         other.execute("INSERT INTO audit VALUES (1, 'other', 'first', NULL)")
         writing = HistoryWriter(path.parent, lambda: SITE)
         writing.put([AuditRecord(T0, "ada", "second")])
-        assert "locked" in until(lambda: writing.trouble)
+        assert "locked" in until(lambda: writing.error)
         assert History(path.parent).audit() == []
         other.execute("COMMIT")
-    until(lambda: not writing.trouble)
+    until(lambda: not writing.error)
     writing.close(10)
     assert [note.what for note in History(path.parent).audit()] == ["second", "first"]
 
@@ -117,11 +117,11 @@ def test_a_full_disk_keeps_the_newest_records_and_every_note(path, monkeypatch):
     monkeypatch.setattr(Recorder, "write", cramped)
     writing = HistoryWriter(path.parent, lambda: SITE)
     writing.put([AuditRecord(T0, "ada", "kept"), *(ReadingRecord(T0 + n, "mains", n) for n in range(1000))])
-    assert "free some space" in until(lambda: writing.trouble)
+    assert "free some space" in until(lambda: writing.error)
     for first in range(1000, 20_000, 1000):
         writing.put(ReadingRecord(T0 + n, "mains", n) for n in range(first, first + 1000))
     room[0] = 10**6
-    until(lambda: not writing.trouble)
+    until(lambda: not writing.error)
     writing.close(10)
     history = History(path.parent)
     readings = list(history.readings(0, 2 * T0))

@@ -87,7 +87,7 @@ class Checks:
     def _find_strays(self, seconds):
         world = self.world
         if world.host.core and not world.ec2.trouble and not world.network.cut_off["host"]:
-            known = {instance.token for instance in world.host.parts._cloud._lifecycle.state.instances.values()}
+            known = {instance.token for instance in world.host.parts.cloud._lifecycle.state.instances.values()}
             for instance in world.ec2.alive:
                 self._stray_seconds[instance.id] += seconds * (instance.token not in known)
                 demand(self._stray_seconds[instance.id] < STRAY_SECONDS, f"the instance {instance.id} has leaked")

@@ -26,15 +26,14 @@ class Host:
         world = self.world
         world.network.maker = HOST
         self.core = ControlProcess(world.site, world.data, Clock(), dry_run=False)
-        self.parts, self.loop = self.core._parts, self.core._loop
+        self.parts, self.loop = self.core.drivers, self.core.loop
         self.parts.open()
-        self.engine = self.parts._engine._loop
+        self.engine = self.parts.engine._loop
         self._guard_disk(self.engine.store.database)
         world.checks.watch(self.parts)
         self._calls, self._pipes, self._dialled = [], {}, {}
-        self._awaited = set(self.loop.memory.running)
+        self._awaited = self.loop.resume()
         self._first_turn, self._turned = world.now + FIND_NODES_SECONDS, None
-        self.parts.set_duty(dict.fromkeys(self._awaited, self.loop._fallback), self.loop._fallback)
 
     def kill(self):
         self.engine.store.database.close()
@@ -60,17 +59,16 @@ class Host:
         self._connect()
         self.parts.hub.step()
         self.engine.step()
-        mailbox = self.core._mailbox
-        if self._turned is None and now < self._first_turn and not self._awaited <= mailbox._mail.nodes.keys():
+        if self._turned is None and now < self._first_turn and not self.core.events.wait_for_nodes(self._awaited, 0):
             return
-        mail = mailbox.take(now)
-        if any(mail) or self._turned is None or now >= self._turned + 2:
+        events = self.core.events.take(now)
+        if any(events) or self._turned is None or now >= self._turned + 2:
             self._turned = now
-            self.loop._turn(mail)
+            self.loop.step(events)
         if not self.disk_fails:
-            self.core._save_memory()
+            self.core.save_state()
         if world.site.pools and not now % 2:
-            self.parts._cloud.step()
+            self.parts.cloud.step()
 
     def _guard_disk(self, database):
         writing = database.writing

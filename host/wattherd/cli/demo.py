@@ -1,4 +1,4 @@
-"""`demo`."""
+"""The `demo` command."""
 
 import contextlib
 import signal
@@ -43,12 +43,12 @@ def demo(seconds: int, listen: str, no_browser: bool, as_json: bool) -> None:
             day.show(console, day.link())
         else:
             console.print(f"The web page: {day.link()}")
-            day.tell(console)
+            day.print_hours(console)
         result = day.finish()
         if as_json:
-            print_json(result)
+            print_json(result._asdict())
         else:
-            console.print(f"\n{view.verdict(result)}")
+            console.print(f"\n{view.describe_result(result)}")
         if watched and sys.stdin.isatty():
             with contextlib.suppress(KeyboardInterrupt, EOFError):
                 input(f"\nThe page stays up at {day.url}. Press Enter to end the demo. ")

@@ -1,4 +1,4 @@
-"""`serve` and `status`."""
+"""The `serve` and `status` commands."""
 
 import sys
 from pathlib import Path
@@ -10,7 +10,7 @@ from wattherd.cli.options import json_option, print_json, site_option
 from wattherd.client.http import DEFAULT_DATA, DEFAULT_LISTEN, Client
 from wattherd.common.formatting import count, money, one_line, power
 
-MOST_NODES_SHOWN = 50
+MAX_NODES_SHOWN = 50
 
 data_option = click.option(
     "--data",
@@ -41,33 +41,33 @@ def serve(site_path: Path, data: Path, listen: str, dry_run: bool, verbose: bool
 
 @click.command()
 @data_option
-@click.option("--all", "every_node", is_flag=True, help=f"List every node, also past the first {MOST_NODES_SHOWN}.")
+@click.option("--all", "every_node", is_flag=True, help=f"List every node, also past the first {MAX_NODES_SHOWN}.")
 @json_option
 def status(data: Path, every_node: bool, as_json: bool) -> None:
     """Show the watts, the limits, each node's state and duty, and why.
 
     Example: wattherd status --json
     """
-    now = Client(data=data).get("/api/status")
+    reply = Client(data=data).get("/api/status")
     if as_json:
-        print_json(now)
+        print_json(reply)
         return
-    nodes = _nodes(now["nodes"], None if every_node else MOST_NODES_SHOWN)
-    for line in [*_overview(now), "", *nodes, *(_cloud(now["cloud"]) if now["cloud"] else [])]:
+    nodes = _nodes(reply["nodes"], None if every_node else MAX_NODES_SHOWN)
+    for line in [*_overview(reply), "", *nodes, *(_cloud(reply["cloud"]) if reply["cloud"] else [])]:
         click.echo(one_line(line).rstrip())
 
 
-def _overview(now: dict[str, Any]) -> list[str]:
-    lines = [f"{now['site']}: {now['summary']}"]
-    lines += [f"! {alarm['text']}" for alarm in now["alarms"]]
-    if now["dry_run"]:
+def _overview(reply: dict[str, Any]) -> list[str]:
+    lines = [f"{reply['site']}: {reply['summary']}"]
+    lines += [f"! {alarm['text']}" for alarm in reply["alarms"]]
+    if reply["dry_run"]:
         lines.append("Dry run: nothing is switched or throttled.")
-    lines += [f"Override by {each['who']}: {each['title']} {each['period']}" for each in now["overrides"]]
-    watts = {"Office": now["office_watts"], "cluster": now["cluster_watts"], "allowed": now["budget_watts"]}
+    lines += [f"Override by {each['who']}: {each['title']} {each['period']}" for each in reply["overrides"]]
+    watts = {"Office": reply["office_watts"], "cluster": reply["cluster_watts"], "allowed": reply["budget_watts"]}
     lines += ["", ", ".join(f"{name} {power(value)}" for name, value in watts.items() if value is not None)]
-    lines.append(f"Why: {now['reason']}")
-    lines += [_limit(limit) for limit in now["limits"]]
-    return lines + [f"Meter {each['name']}: {each['text']}" for each in now.get("meter_findings", ())]
+    lines.append(f"Why: {reply['reason']}")
+    lines += [_limit(limit) for limit in reply["limits"]]
+    return lines + [f"Meter {each['name']}: {each['text']}" for each in reply.get("meter_findings", ())]
 
 
 def _limit(limit: dict[str, Any]) -> str:
@@ -82,16 +82,16 @@ def _limit(limit: dict[str, Any]) -> str:
     return f"{limit['name'][:1].upper()}{limit['name'][1:]}: {', '.join(facts) if limit['active'] else 'not in force'}"
 
 
-def _nodes(nodes: list[dict[str, Any]], most: int | None) -> list[str]:
-    width = max(len("NODE"), *(len(node["name"]) for node in nodes[:most]))
+def _nodes(nodes: list[dict[str, Any]], max_nodes: int | None) -> list[str]:
+    width = max(len("NODE"), *(len(node["name"]) for node in nodes[:max_nodes]))
     lines = [f"{'NODE':{width}}  STATE     DUTY     POWER  WHY"]
-    for node in nodes[:most]:
+    for node in nodes[:max_nodes]:
         duty = f"{node['duty']:.0%}" if node["state"] == "running" else ""
         lines.append(
             f"{node['name']:{width}}  {_state(node):8}  {duty:>4}  {power(node['watts']):>8}  {node['reason']}"
         )
-    if most and len(nodes) > most:
-        lines.append(f"and {count(len(nodes) - most, 'more node')}; --all lists them")
+    if max_nodes and len(nodes) > max_nodes:
+        lines.append(f"and {count(len(nodes) - max_nodes, 'more node')}; --all lists them")
     return lines
 
 

@@ -1,4 +1,4 @@
-"""`wattherd learn`."""
+"""The `learn` command."""
 
 import contextlib
 import os
@@ -19,10 +19,11 @@ from wattherd.loads.profile import PROFILE_FILE, move_to_present, quarter_means,
 from wattherd.series.localtime import HOUR, QUARTER
 from wattherd.site import read_site
 from wattherd.store import folder
+from wattherd.store.controller_state import ExportedProfile
 from wattherd.store.state_file import write_state
 
 SAME_SEASON_WEEKS = 6
-LONGEST_STEP_SECONDS = 2 * HOUR
+MAX_STEP_SECONDS = 2 * HOUR
 
 
 @click.command()
@@ -42,14 +43,14 @@ def learn(file: Path, site_path: Path, data: Path, zone: ZoneInfo | None, option
     """
     site_zone = read_site(site_path).settings.zone
     recording = read_load(file, zone or site_zone, options)
-    if recording.step_seconds > LONGEST_STEP_SECONDS:
+    if recording.step_seconds > MAX_STEP_SECONDS:
         step = duration(recording.step_seconds)
         raise UserError(f"{file} has one value for {step}, which hides the time of day; export hours or less")
     quarters = quarter_means(recording.times, recording.watts, recording.end, recording.gaps)
     moved = move_to_present(quarters, time.time(), site_zone)
     if moved is None:
         raise UserError(f"{file} has no quarter of an hour that is past; see how it is read with wattherd load")
-    _leave_for_host(data, {"name": file.name, "quarters": moved.quarters.rows()})
+    _leave_for_host(data, ExportedProfile(name=file.name, quarters=moved.quarters.rows()))
 
     means, warnings = moved.quarters.values, list(recording.warnings)
     first, last = (datetime.fromtimestamp(edge, site_zone).isoformat() for edge in (moved.start, moved.end))
@@ -69,11 +70,11 @@ def learn(file: Path, site_path: Path, data: Path, zone: ZoneInfo | None, option
         click.echo(f"Warning: {warning}", err=True)
 
 
-def _leave_for_host(data: Path, value: object) -> None:
+def _leave_for_host(data: Path, profile: ExportedProfile) -> None:
     """Write the file so that the folder's owner can read it, even when root runs the command."""
     try:
         data.mkdir(mode=folder.MODE, parents=True, exist_ok=True)
-        write_state(data / PROFILE_FILE, value)
+        write_state(data / PROFILE_FILE, profile.model_dump())
         if os.geteuid() == 0:
             owner = data.stat()
             with contextlib.suppress(FileNotFoundError):  # a running host has taken it already

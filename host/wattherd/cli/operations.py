@@ -1,4 +1,4 @@
-"""`service`, `backup`, `restore` and `completion`."""
+"""The `service`, `backup`, `restore` and `completion` commands."""
 
 import os
 import re

@@ -20,7 +20,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 
 
 def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    """Several options as one decorator. The help lists them in this order."""
+    """Return one decorator for several options. The help lists them in this order."""
 
     def decorate(command: Command) -> Command:
         for option in reversed(options):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Clock(NamedTuple):
-    """The real one by default. The demo's showed `origin` at the real time `began`, and runs `speed` times as fast."""
+    """A clock that showed `origin` at the real time `began` and runs `speed` times as fast. The default is real."""
 
     origin: float = 0.0
     began: float = 0.0
@@ -15,5 +15,5 @@ class Clock(NamedTuple):
         return self.origin + (time.time() - self.began) * self.speed
 
     def real(self, seconds: float) -> float:
-        """How long so many of the site's seconds take."""
+        """Return how many real seconds these seconds of the site take."""
         return seconds / self.speed

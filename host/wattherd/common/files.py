@@ -1,9 +1,8 @@
-"""Writing a file so that a crash or a full disk leaves the old one whole, and seeing that one has changed."""
+"""Writes the host's files in one step, and notices when one has changed."""
 
-import contextlib
-import os
-import tempfile
 from pathlib import Path
+
+from wattherd_scheduler.util.files import write_atomically
 
 
 def file_stamp(path: Path) -> object:
@@ -16,18 +15,5 @@ def file_stamp(path: Path) -> object:
 
 
 def replace_file(path: Path, content: bytes, private: bool = False) -> None:
-    """A file that exists keeps its owner and mode, unless `private`. A new one is for its owner alone."""
-    handle, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with open(handle, "wb") as file:
-            file.write(content)
-            file.flush()
-            if path.exists() and not private:
-                old = path.stat()
-                os.fchmod(handle, old.st_mode & 0o777)
-                with contextlib.suppress(PermissionError):
-                    os.fchown(handle, old.st_uid, old.st_gid)
-            os.fsync(handle)
-        os.replace(name, path)
-    finally:
-        Path(name).unlink(missing_ok=True)
+    """Write a file in one step. It is for its owner alone, but one that exists keeps its mode unless `private`."""
+    write_atomically(path, content, mode=0o600, keep_permissions=not private)

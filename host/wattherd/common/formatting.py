@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 def power(watts: float) -> str:
-    """950 W, 4.1 kW, 55.7 kW, 1.2 MW."""
+    """Return watts as text such as 950 W, 4.1 kW, 55.7 kW, 1.2 MW."""
     for size, unit in ((1e6, "MW"), (1e3, "kW")):
         if abs(watts) >= size - 0.5:
             digits = 2 if abs(watts) < 10 * size else 1
@@ -13,7 +13,7 @@ def power(watts: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    """45 s, 12 min, 3.5 h, 7 days."""
+    """Return seconds as text such as 45 s, 12 min, 3.5 h, 7 days."""
     for least, size, unit in ((2 * 86400, 86400, "days"), (5400, 3600, "h"), (120, 60, "min")):
         if seconds >= least:
             return f"{round(seconds / size, 1):g} {unit}"
@@ -36,16 +36,16 @@ def money(amount: float | None, currency: str = "$") -> str:
 
 
 def count(number: int, noun: str) -> str:
-    """1 node, 3 nodes."""
+    """Return text such as "1 node" or "3 nodes"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def one_line(text: str) -> str:
-    """With a space for whatever could break the line or steer a terminal."""
+    """Return the text with a space for whatever could break the line or steer a terminal."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def some(names: Sequence[str], most: int = 4) -> str:
-    """The first few names, and how many more there are."""
+    """Return the first few names, and how many more there are."""
     rest = len(names) - most
     return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")

@@ -12,16 +12,16 @@ MAX_WAITING = 10_000
 PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3}
 
 
-class _Lines(logging.Formatter):
+class _LineFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        """The journal has the time already, and takes each line's priority from its start."""
+        """Begin with the time and the level, or for the journal, which has the time, with each line's priority."""
         lines = super().format(record).split("\n")
         if _goes_to_journal():
             return "\n".join(f"<{PRIORITIES.get(record.levelno, 2)}>{line}" for line in lines)
         return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {record.levelname.lower():7} " + "\n    ".join(lines)
 
     def formatMessage(self, record: logging.LogRecord) -> str:
-        """Users' text cannot forge a line or steer the terminal."""
+        """Escape what is not printable, so that users' text cannot forge a line or steer the terminal."""
         return "".join(c if c.isprintable() else repr(c)[1:-1] for c in record.message)
 
 
@@ -32,7 +32,7 @@ def _goes_to_journal() -> bool:
     return False
 
 
-class _Background(logging.Handler):
+class _BackgroundHandler(logging.Handler):
     """Writes on its own thread, and drops lines before it would let a stuck terminal or pipe hold up control."""
 
     def __init__(self) -> None:
@@ -58,8 +58,9 @@ class _Background(logging.Handler):
 
 @contextlib.contextmanager
 def logged(verbose: bool) -> Iterator[None]:
-    handler = _Background()
-    handler.setFormatter(_Lines())
+    """Write the log to standard error while the block runs."""
+    handler = _BackgroundHandler()
+    handler.setFormatter(_LineFormatter())
     logging.getLogger().addHandler(handler)
     for package in ("wattherd", "wattherd_scheduler"):
         logging.getLogger(package).setLevel(logging.DEBUG if verbose else logging.INFO)

@@ -52,6 +52,8 @@ class Controller:
         self._lookahead_s = max(map(start_lead_s, classes)) + settings.sample_seconds
         self._now, self._listening_since = 0.0, math.inf
         self._reason = NO_READING
+        self._carried: set[str] = set()
+        """The meters whose value in use came from `Observation.carried`."""
         if memory is not None:
             state.load_state(memory, self._nodes, self._model, self._topology, self._limits)
         self._refresh(0.0)
@@ -168,7 +170,10 @@ class Controller:
             zone.read(now)
             if zone.sources:
                 is_fresh, is_stale = is_fresh or zone.is_fresh, is_stale or zone.is_stale
-        return is_fresh and not is_stale
+        if self._carried or observation.carried:
+            self._carried = (self._carried - observation.watts.keys()).union(observation.carried)
+            self._carried &= {meter.name for meter in self._topology.meters if now <= meter.usable_until}
+        return is_fresh and not is_stale and not self._carried
 
     def _retry_wakes(self, now: float, may_start: bool) -> None:
         may_wake = may_start and all(rule.budget_w >= rule.zone.zero_duty_w for rule in self._rules)

@@ -1,6 +1,6 @@
 """What goes into the controller and what comes out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
@@ -54,6 +54,9 @@ class Observation(NamedTuple):
     orders: Orders = Orders()
     energy_wh: Mapping[str, float] = MappingProxyType({})
     """The counters of imported energy that came with the readings, by meter. A counter may restart at any value."""
+    carried: Collection[str] = ()
+    """The meters whose value in `watts` is an old one, handed on from an earlier controller. It keeps nodes from being
+    shed, but no node starts while it is in use."""
 
 
 class PastLoad(NamedTuple):

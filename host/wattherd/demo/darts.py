@@ -11,11 +11,11 @@ ROUND_SECONDS = 0.02
 
 
 def throw(seed: int, speeds: Mapping[str, float]) -> int:
-    """How many of DARTS hit. It rests between rounds, so that a dozen nodes of unequal speed fit on two real cores."""
-    chance = random.Random(seed).random
+    """Return how many of DARTS hit. It rests between rounds, so that a dozen unequal nodes fit on two real cores."""
+    uniform = random.Random(seed).random
     per_round = int(DARTS_PER_ROUND * speeds[os.environ["WATTHERD_NODE"]])
     hits = 0
     for thrown in range(0, DARTS, per_round):
-        hits += sum(chance() ** 2 + chance() ** 2 < 1 for _ in range(min(per_round, DARTS - thrown)))
+        hits += sum(uniform() ** 2 + uniform() ** 2 < 1 for _ in range(min(per_round, DARTS - thrown)))
         time.sleep(ROUND_SECONDS)
     return hits

@@ -5,7 +5,8 @@ import random
 from datetime import UTC, datetime
 from pathlib import Path
 
-HOUR = 3600
+from wattherd.series.localtime import HOUR
+
 OPENS, CLOSES = 6 * HOUR, 20 * HOUR
 STEP_SECONDS = 120
 OFFICE_MAX_WATTS = 5100
@@ -49,19 +50,19 @@ driver = "local"
 GROUPS = (("server[1-3]", 2.5, 110, 480), ("tower[1-4]", 1.2, 70, 290), ("desk[1-5]", 0.5, 95, 170))
 
 
-def office_watts(seconds: float, chance: random.Random) -> float:
+def office_watts(seconds: float, generator: random.Random) -> float:
     hour = seconds / HOUR % 24
     (since, low), (until, high) = next(pair for pair in itertools.pairwise(SHAPE) if hour < pair[1][0])
     usual = low + (high - low) * (hour - since) / (until - since)
-    kettle = 450 if usual > 2400 and chance.random() < 0.06 else 0
-    return min(OFFICE_MAX_WATTS, usual * chance.gauss(1, 0.02) + kettle)
+    kettle = 450 if usual > 2400 and generator.random() < 0.06 else 0
+    return min(OFFICE_MAX_WATTS, usual * generator.gauss(1, 0.02) + kettle)
 
 
 def write_site(folder: Path, start: float) -> Path:
-    """A site file, and 24 hours of office load from `start`."""
-    chance = random.Random(1)
+    """Write a site file, and 24 hours of office load from `start`. Return the site file's path."""
+    generator = random.Random(1)
     times = range(int(start), int(start) + 24 * HOUR, STEP_SECONDS)
-    rows = (f"{datetime.fromtimestamp(time, UTC).isoformat()},{office_watts(time, chance):.0f}\n" for time in times)
+    rows = (f"{datetime.fromtimestamp(time, UTC).isoformat()},{office_watts(time, generator):.0f}\n" for time in times)
     (folder / "office.csv").write_text("time,watts\n" + "".join(rows))
     path = folder / "site.toml"
     path.write_text(SITE + "".join(NODES.format(*group) for group in GROUPS))

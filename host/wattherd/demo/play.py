@@ -17,22 +17,24 @@ from rich.live import Live
 from wattherd.client.http import Client, HostUnreachable
 from wattherd.common.clock import Clock
 from wattherd.demo import view
-from wattherd.demo.office import CLOSES, HOUR, OPENS, write_site
-from wattherd.demo.temp_host import hosted, last_words
+from wattherd.demo.office import CLOSES, OPENS, write_site
+from wattherd.demo.temp_host import hosted, last_log_line
 from wattherd.demo.work import PiJob
 from wattherd.errors import UserError
+from wattherd.series.localtime import DAY, HOUR
 from wattherd.server.serve import Setup
 from wattherd.site import read_site
 from wattherd.store.history import History
-from wattherd.store.schema import DAY
 
-SHORTEST_DAY_SECONDS = 120
-"""Any faster, and real processes could not keep up with the clock."""
-LOOK_SECONDS = 0.25
+MIN_DAY_SECONDS = 120
+"""In a shorter day, real processes could not keep up with the clock."""
+POLL_SECONDS = 0.25
 WINDOW_MINUTES = 30
 
 
 class Day:
+    """The demo while it plays."""
+
     def __init__(self, setup: Setup, client: Client, seconds: float) -> None:
         self.url, self._setup, self._client = client.url, setup, client
         self._history = History(setup.data)
@@ -42,27 +44,28 @@ class Day:
         self._status: dict[str, Any] = {}
 
     def link(self) -> str:
-        """Signs in once, as a manager."""
+        """Return a link that signs in once, as a manager."""
         from wattherd.web import sign_in_link  # after the fork, which need not carry the web
 
         return sign_in_link(self._setup.data, self.url, always=True) or self.url
 
-    def _looks(self) -> Iterator[dict[str, Any]]:
+    def _poll(self) -> Iterator[dict[str, Any]]:
         while self._status.get("time", 0) < self._end:
             self._status = self._client.get("/api/status")
-            self._job.gather()
+            self._job.collect()
             yield self._status
-            time.sleep(LOOK_SECONDS)
+            time.sleep(POLL_SECONDS)
 
-    def tell(self, console: Console) -> None:
-        """A line for each of the day's hours."""
-        for _, looks in itertools.groupby(self._looks(), key=lambda status: status["time"] // HOUR):
-            status = next(looks)
+    def print_hours(self, console: Console) -> None:
+        """Play the day, and print a line for each of its hours."""
+        for _, statuses in itertools.groupby(self._poll(), key=lambda status: status["time"] // HOUR):
+            status = next(statuses)
             console.print(f"{view.clock(status['time'])}  {status['summary']}")
 
     def show(self, console: Console, link: str) -> None:
+        """Play the day as a live chart."""
         with Live(console=console, auto_refresh=False) as live:
-            for status in self._looks():
+            for status in self._poll():
                 columns, (start, end) = view.chart_columns(console.width), self._span
                 edges = [start + (end - start) * n / columns for n in range(columns + 1)]
                 points = {point.time: point for point in self._history.totals(edges)}
@@ -71,40 +74,40 @@ class Day:
                 picture = view.chart([points.get(edge) for edge in edges[:-1]], self._span, limit, height)
                 live.update(view.screen(status, picture, self._job, link, console.width), refresh=True)
 
-    def finish(self) -> dict[str, Any]:
-        self._job.gather()
+    def finish(self) -> view.DemoResult:
+        self._job.collect()
         self._job.cancel()
         peaks = self._history.peaks(self._span[0], self._end, WINDOW_MINUTES)
         work = sum(point.work for point in self._history.totals([self._span[0], self._end]))
-        return {
-            "limit_watts": self._status["limit_watts"],
-            "peak_watts": peaks.building.watts if peaks else 0.0,
-            "uncontrolled_peak_watts": peaks.uncontrolled.watts if peaks else 0.0,
-            "work_pct": 100 * work / sum(node.group.speed for node in self._setup.site.nodes.values()),
-            "tasks": self._job.tasks,
-            "darts": self._job.darts,
-            "pi": self._job.pi,
-            "pi_error": self._job.error,
-        }
+        return view.DemoResult(
+            limit_watts=self._status["limit_watts"],
+            peak_watts=peaks.building.watts if peaks else 0.0,
+            uncontrolled_peak_watts=peaks.uncontrolled.watts if peaks else 0.0,
+            work_pct=100 * work / sum(node.group.speed for node in self._setup.site.nodes.values()),
+            tasks=self._job.tasks,
+            darts=self._job.darts,
+            pi=self._job.pi,
+            pi_error=self._job.error,
+        )
 
 
 @contextlib.contextmanager
 def day(seconds: float, listen: str) -> Iterator[Day]:
-    """A day that lasts `seconds`, or as much of the shortest day as fits in them."""
+    """Start a day that lasts `seconds`, or as much of the shortest day as fits in them."""
     start = time.time() // DAY * DAY + OPENS
     folder = Path(tempfile.mkdtemp(prefix="wattherd-demo-"))
     site = read_site(write_site(folder, start))
-    clock = Clock(start, time.time(), (CLOSES - OPENS) / max(seconds, SHORTEST_DAY_SECONDS))
+    clock = Clock(start, time.time(), (CLOSES - OPENS) / max(seconds, MIN_DAY_SECONDS))
     setup = Setup(site, folder / "data", listen, clock=clock)
     with hosted(setup, folder) as client:
         try:
             yield Day(setup, client, seconds)
         except HostUnreachable:
-            raise UserError(f"the demo's host has stopped: {last_words(folder)}") from None
+            raise UserError(f"the demo's host has stopped: {last_log_line(folder)}") from None
 
 
 def open_browser(link: str) -> None:
-    """Only where there is a display, or a text browser would take over the terminal."""
+    """Open the link if there is a display. Without one, a text browser would take over the terminal."""
     if sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
         quiet = subprocess.DEVNULL
         command = [sys.executable, "-m", "webbrowser", "-t", link]

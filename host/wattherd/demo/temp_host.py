@@ -22,30 +22,32 @@ LOG_FILE = "serve.log"
 
 @contextlib.contextmanager
 def hosted(setup: Setup, folder: Path) -> Iterator[Client]:
-    """`folder` holds the site file and the data, and is removed at the end."""
+    """Run a host while the block runs. `folder` holds the site file and the data, and is removed at the end."""
     host = multiprocessing.get_context("fork").Process(target=_host, args=(setup, folder, os.getpid()))
     host.start()
     try:
         deadline = time.monotonic() + START_SECONDS
         while not (setup.data / URL_FILE).exists():
             if not host.is_alive() or time.monotonic() > deadline:
-                raise UserError(f"the demo's host did not start: {last_words(folder)}")
+                raise UserError(f"the demo's host did not start: {last_log_line(folder)}")
             time.sleep(0.02)
         yield Client((setup.data / URL_FILE).read_text(), (setup.data / TOKEN_FILE).read_text())
     finally:
         host.terminate()
         host.join(END_SECONDS)
         host.kill()
-        _clear(setup, folder)
+        _end_agents(setup)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-def last_words(folder: Path) -> str:
+def last_log_line(folder: Path) -> str:
     with contextlib.suppress(OSError, IndexError):
         return (folder / LOG_FILE).read_text(errors="replace").splitlines()[-1]
     return "it gave no reason"
 
 
 def _host(setup: Setup, folder: Path, demo: int) -> None:
+    """Serve for as long as the process `demo` lives, and clear up if that was killed."""
     os.setsid()
     with (folder / LOG_FILE).open("w") as log:
         for stream in (1, 2):
@@ -64,8 +66,3 @@ def _end_agents(setup: Setup) -> None:
     nodes = local_nodes(setup.site, setup.data).values()
     with ThreadPoolExecutor(len(nodes)) as pool:
         list(pool.map(lambda node: node.stop(), nodes))
-
-
-def _clear(setup: Setup, folder: Path) -> None:
-    _end_agents(setup)
-    shutil.rmtree(folder, ignore_errors=True)

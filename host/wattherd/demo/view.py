@@ -1,9 +1,10 @@
-"""The demo in a terminal."""
+"""Draws the demo in a terminal."""
 
+import math
 import textwrap
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -18,22 +19,36 @@ MARGIN = 8
 LINES_BESIDE_CHART = 14
 
 
+class DemoResult(NamedTuple):
+    """What the day came to. The fields are the keys of `demo --json`."""
+
+    limit_watts: float | None
+    peak_watts: float
+    uncontrolled_peak_watts: float
+    work_pct: float
+    tasks: int
+    darts: int
+    pi: float | None
+    pi_error: float | None
+
+
 def clock(seconds: float) -> str:
     return time.strftime("%H:%M", time.gmtime(seconds))
 
 
 def chart_columns(width: int) -> int:
-    """As many as fit, such that each is a whole number of the day's quarters or half hours, or a part of one."""
+    """Return as many columns as fit, such that the day's half hours begin on them or they on half hours."""
     return max((columns for columns in (28, 56, 84, 112, 168) if columns <= width - MARGIN), default=14)
 
 
 def chart(points: Sequence[Point | None], span: tuple[float, float], limit: float, height: int) -> Text:
-    """The office with the cluster stacked on it. Their letters differ too, for a terminal without colour."""
+    """Draw the office with the cluster stacked on it. Their letters differ too, for a terminal without colour."""
     step = limit / (height - 1)
     text = Text(no_wrap=True, overflow="crop")
     for row in reversed(range(height)):
         at_limit, middle = row == height - 1, (row + 0.5) * step
-        text.append(f"{power(limit) if at_limit else '' if row else '0':>{MARGIN - 1}} ", LIMIT if at_limit else "dim")
+        label = {0: "0", height - 1: power(limit)}.get(row, "")
+        text.append(f"{label:>{MARGIN - 1}} ", LIMIT if at_limit else "dim")
         for point in points:
             if point and middle <= point.office:
                 text.append("█", OFFICE)
@@ -59,7 +74,7 @@ def _node(node: dict[str, Any]) -> list[RenderableType]:
 
 def nodes(every: Sequence[dict[str, Any]], across: int) -> Table:
     table = Table.grid(padding=(0, 2))
-    rows = -(-len(every) // across)
+    rows = math.ceil(len(every) / across)
     for row in range(rows):
         table.add_row(*(cell for node in every[row::rows] for cell in _node(node)))
     return table
@@ -77,13 +92,13 @@ def screen(status: dict[str, Any], picture: Text, job: PiJob, link: str, width: 
     return Group(headline, why, picture, "", nodes(status["nodes"], 3 if width >= 70 else 2), "", estimate, page)
 
 
-def verdict(result: dict[str, Any]) -> str:
+def describe_result(result: DemoResult) -> str:
     rows = {
-        "Limit": f"{power(result['limit_watts'])} on half-hour means" if result["limit_watts"] else "none",
-        "Peak without control": power(result["uncontrolled_peak_watts"]),
-        "Peak with control": power(result["peak_watts"]),
-        "Work done": f"{result['work_pct']:.0f}% of what the nodes could do with no limit",
-        "Darts thrown": f"{result['darts']:,} in {count(result['tasks'], 'task')}",
-        "π": f"{result['pi']:.5f} ± {result['pi_error']:.5f}" if result["pi"] else "no task has ended",
+        "Limit": f"{power(result.limit_watts)} on half-hour means" if result.limit_watts else "none",
+        "Peak without control": power(result.uncontrolled_peak_watts),
+        "Peak with control": power(result.peak_watts),
+        "Work done": f"{result.work_pct:.0f}% of what the nodes could do with no limit",
+        "Darts thrown": f"{result.darts:,} in {count(result.tasks, 'task')}",
+        "π": f"{result.pi:.5f} ± {result.pi_error:.5f}" if result.pi else "no task has ended",
     }
     return "\n".join(f"{name:22}{value}" for name, value in rows.items())

@@ -1,4 +1,4 @@
-"""The demo as a researcher: one array job, and the sum of its results."""
+"""Submits the demo's array job as a researcher would, and sums its results."""
 
 import base64
 import functools
@@ -11,18 +11,20 @@ from wattherd.site import Site
 from wattherd_scheduler.protocol import serialization
 
 TASKS_PER_SECOND = 30
-"""More than the nodes can do, so that work waits all day."""
+"""This is more than the nodes can do, so that work waits all day."""
 
 
 class PiJob:
+    """The job that estimates π. Making one submits it."""
+
     def __init__(self, client: Client, site: Site, seconds: float) -> None:
         self._client = client
         self._ended = self.tasks = self._hits = 0
         speeds = {name: node.group.speed for name, node in site.nodes.items()}
         seeds = range(100 + int(seconds * TASKS_PER_SECOND))
         function = {
-            "function": _text(serialization.pack_function(functools.partial(darts.throw, speeds=speeds))),
-            "items": [_text(serialization.pack_arguments([seed])) for seed in seeds],
+            "function": _base64(serialization.pack_function(functools.partial(darts.throw, speeds=speeds))),
+            "items": [_base64(serialization.pack_arguments([seed])) for seed in seeds],
         }
         python = {"python": "{}.{}".format(*sys.version_info), "interpreter": sys.executable, "import_path": sys.path}
         [self._id] = client.post("/api/jobs/calls", {"name": "pi", "functions": [function], **python})["ids"]
@@ -37,10 +39,11 @@ class PiJob:
 
     @property
     def error(self) -> float | None:
-        """The estimate's standard error."""
+        """Return the estimate's standard error."""
         return math.sqrt(self.pi * (4 - self.pi) / self.darts) if self.pi else None
 
-    def gather(self) -> None:
+    def collect(self) -> None:
+        """Add the results that have come since the last call."""
         for result in self._client.post("/api/jobs/results", {"seen": {self._id: self._ended}})["results"]:
             self._ended += 1
             if result["state"] == "done":
@@ -51,5 +54,5 @@ class PiJob:
         self._client.post(f"/api/jobs/{self._id}/cancel")
 
 
-def _text(packed: bytes) -> str:
+def _base64(packed: bytes) -> str:
     return base64.b64encode(packed).decode()

@@ -1,4 +1,4 @@
-"""A person's say over control. Each override ends by itself."""
+"""Overrides: a person's orders to control, each of which ends by itself."""
 
 import datetime
 import math
@@ -19,19 +19,21 @@ MAX_NOTE = 200
 
 
 class Override(NamedTuple):
+    """A cap, a hold, a pause or a dry run. The fields are keys of the API and of overrides.json."""
+
     kind: OverrideKind
     who: str
     end: float
     start: float = 0.0
-    """A time in the past means now."""
+    """When it begins. A time in the past means now."""
     watts: float | None = None
-    """For a cap: the most that the cluster may draw."""
+    """The most that the cluster may draw under a cap."""
     nodes: tuple[str, ...] = ()
     state: Literal["on", "off"] | None = None
-    """For a hold: how its nodes are held."""
+    """Whether a hold keeps its nodes on or off."""
     note: str = ""
     id: int = 0
-    """Given by the host."""
+    """The number that the host gives it."""
 
     def active(self, now: float) -> bool:
         return self.start <= now < self.end
@@ -46,7 +48,7 @@ class Override(NamedTuple):
 
 
 def period(override: Override, site: Site, now: float) -> str:
-    """On the site's wall clock: "until 17:00", "from 14 Jul 15:00 until 14 Jul 17:00"."""
+    """Return when it holds, on the site's wall clock: "until 17:00", or "from 14 Jul 15:00 until 14 Jul 17:00"."""
     zone = site.settings.zone
     start, end, today = (datetime.datetime.fromtimestamp(t, zone) for t in (override.start, override.end, now))
     since, until = (f"{t:%H:%M}" if t.date() == today.date() else f"{t.day} {t:%b %H:%M}" for t in (start, end))
@@ -54,7 +56,7 @@ def period(override: Override, site: Site, now: float) -> str:
 
 
 def check(override: Override, site: Site, now: float) -> None:
-    """Raises UserError for an override that cannot be carried out."""
+    """Raise UserError for an override that cannot be carried out."""
     if override.kind not in get_args(OverrideKind):
         raise UserError(f"an override is one of {', '.join(get_args(OverrideKind))}")
     if not (math.isfinite(override.start) and math.isfinite(override.end)) or override.end > now + MAX_DAYS * 86400:
@@ -78,24 +80,24 @@ def _check_hold(hold: Override, site: Site) -> None:
         raise UserError(f"{some(fixed)} is always_on and cannot be held off; take always_on out of the site file")
 
 
-def orders(active: Iterable[Override], site: Site) -> Orders:
-    """What the overrides ask of the controller. Of two holds on one node, the one made later counts."""
-    caps = []
+def override_orders(overrides: Iterable[Override], site: Site, now: float) -> Orders:
+    """Return what the overrides ask of the controller now, with the caps that begin within the next hour.
+
+    Of two holds on one node, the one made later counts.
+    """
+    caps, planned_caps, paused = [], [], False
     holds: dict[str, Literal["on", "off"]] = {}
-    paused = False
-    for override in active:
-        if override.kind == "cap":
+    for override in overrides:
+        if not override.active(now):
+            if override.kind == "cap" and now < override.start <= now + HOUR:
+                planned_caps.append(PlannedCap(override.start, _cap(override)))
+        elif override.kind == "cap":
             caps.append(_cap(override))
         elif override.kind == "hold" and override.state:
             holds.update((name, override.state) for name in override.nodes if name in site.nodes)
-        paused |= override.kind == "pause"
-    return Orders(tuple(caps), holds, paused)
-
-
-def planned_caps(standing: Iterable[Override], now: float) -> tuple[PlannedCap, ...]:
-    """Return the caps that begin within the next hour, the earliest first."""
-    coming = (each for each in standing if each.kind == "cap" and now < each.start <= now + HOUR)
-    return tuple(sorted(PlannedCap(each.start, _cap(each)) for each in coming))
+        elif override.kind == "pause":
+            paused = True
+    return Orders(tuple(caps), holds, paused, planned_caps=tuple(sorted(planned_caps)))
 
 
 def _cap(override: Override) -> Cap:

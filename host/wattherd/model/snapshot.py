@@ -18,29 +18,33 @@ class Incident(NamedTuple):
 
 
 class MeterState(NamedTuple):
+    """How the reading of one meter is going."""
+
     name: str
     measures: str
     watts: float | None
     """The last good reading, however old."""
     last_contact: float | None
     error: str
-    """Why the last read failed. Empty if it did not."""
+    """Why the last read failed. It is empty if it did not."""
     errors: int
 
 
 class Snapshot(NamedTuple):
+    """The whole site after one turn of the control loop."""
+
     status: Status
     alarms: tuple[Incident, ...]
-    """Those of `status` and of every other part."""
+    """The alarms of the controller and of every other part."""
     overrides: tuple[Override, ...]
-    """In force or planned."""
+    """The overrides that are in force or planned."""
     paused: bool
     dry_run: bool
     dry_run_fixed: bool
-    """The host was started with --dry-run, which only a restart ends."""
+    """Whether the host was started with --dry-run, which only a restart ends."""
     meters: tuple[MeterState, ...]
     boards: tuple[BoardHealth, ...]
     busy: Mapping[str, float]
     """The share of each running node's cores that has a task. A node that is left out is idle."""
     cloud: CloudStatus | None = None
-    """The pools and their instances. None for a site with no pools."""
+    """The pools and their instances, or None for a site with no pools."""

@@ -1,19 +1,17 @@
-"""The host as the web page and the alerts see it. It lives in the web process."""
+"""The control process as the pages, the API and the alerts see it from the web process."""
 
-import functools
 import logging
 import threading
 import time
-from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, cast
+from typing import Protocol
 
 from wattherd.common.clock import Clock
 from wattherd.model.overrides import Override
 from wattherd.model.snapshot import Incident, Snapshot
-from wattherd.rpc.channel import RpcClient
-from wattherd.rpc.status_publisher import Update
+from wattherd.rpc.channel import RpcClient, remote
+from wattherd.rpc.status_publisher import StatusUpdate
 from wattherd.site import Site
 from wattherd.store.history import History
 from wattherd.store.records import AuditRecord
@@ -26,23 +24,60 @@ HEALTHY_SECONDS = 15.0
 log = logging.getLogger(__name__)
 
 
-class ControlClient:
-    """Safe to use from any thread. What goes to the control process raises ControlGone if that does not answer."""
+class ControlService(Protocol):
+    """What the control process does on request. A method that raises UserError has changed nothing."""
+
+    def reload(self) -> None:
+        """Read the site file again, and return when it is in effect."""
+
+    def add_override(self, override: Override) -> Override:
+        """Return the override with its id, when it is in effect."""
+
+    def end_override(self, id: int, who: str) -> None:
+        """End an override, and return when it is no longer in effect."""
+
+
+class _RemoteControl(RpcClient):
+    reload = remote(ControlService.reload)
+    add_override = remote(ControlService.add_override)
+    end_override = remote(ControlService.end_override)
+
+
+class _RemoteJobs(RpcClient):
+    submit = remote(Jobs.submit)
+    put_file = remote(Jobs.put_file)
+    get = remote(Jobs.get)
+    find = remote(Jobs.find)
+    tasks = remote(Jobs.tasks)
+    counts = remote(Jobs.counts)
+    wait = remote(Jobs.wait)
+    collect = remote(Jobs.collect)
+    result = remote(Jobs.result)
+    log = remote(Jobs.log)
+    outputs = remote(Jobs.outputs)
+    cancel = remote(Jobs.cancel)
+
+
+class ControlClient(ControlService):
+    """Keeps the latest snapshot, writes the history, and passes requests on. Any thread may use it.
+
+    A request raises ControlUnavailable if the control process does not answer.
+    """
 
     def __init__(self, site: Site, data: Path, clock: Clock, control: Connection, jobs: Connection) -> None:
         self.site, self.data, self._clock = site, data, clock
         self.history = History(data)
-        self.jobs = cast(Jobs, _RemoteJobs(RpcClient(jobs)))
+        self.jobs: Jobs = _RemoteJobs(jobs, JOB_CALL_SECONDS)
         self._writer = HistoryWriter(data, lambda: self.site)
         self._history_alarm: Incident | None = None
-        self._heard = time.monotonic()
+        self._updated = time.monotonic()
         self._ready = threading.Event()
-        self._control = RpcClient(control, self._hear)
+        self._control = _RemoteControl(control, CALL_SECONDS, self._take_update)
         self.gone = self._control.closed
-        """Set when the control process has ended."""
+        """It is set when the control process has ended."""
 
     def wait_until_ready(self) -> bool:
-        """False if the control process ended before its first turn."""
+        """Wait for the loop's first turn. Return False if the control process ends before it."""
         while not self._ready.wait(0.05):
             if self.gone.is_set():
                 return False
@@ -56,57 +91,46 @@ class ControlClient:
         return self._clock.now()
 
     def snapshot(self) -> Snapshot:
-        """From memory: the same object until there is a newer one."""
+        """Return the latest snapshot without waiting. It is the same object until a newer one comes."""
         return self._snapshot
 
     def healthy(self) -> bool:
-        """Whether the control loop has turned lately."""
-        return time.monotonic() - self._heard < HEALTHY_SECONDS
+        """Return whether the control loop has turned lately."""
+        return time.monotonic() - self._updated < HEALTHY_SECONDS
 
     def reload(self) -> None:
-        """Read the site file again, and return when it is in effect. Raises UserError, and then nothing changed."""
-        self._control.call("reload", CALL_SECONDS)
+        self._control.reload()
 
     def add_override(self, override: Override) -> Override:
-        """Returns it with its id, when it is in effect. Raises UserError."""
-        added: Override = self._control.call("add_override", CALL_SECONDS, override)
+        added = self._control.add_override(override)
         self._writer.flush(1.0)
         return added
 
     def end_override(self, id: int, who: str) -> None:
-        self._control.call("end_override", CALL_SECONDS, id, who)
+        self._control.end_override(id, who)
         self._writer.flush(1.0)
 
     def audit(self, who: str, what: str) -> None:
+        """Add a line to the audit log."""
         log.info("%s: %s", who, what)
         self._writer.put([AuditRecord(self.now(), who, what)])
         self._writer.flush(1.0)
 
-    def _hear(self, update: Update) -> None:
+    def _take_update(self, update: StatusUpdate) -> None:
         self._writer.put(update.records)
         snapshot = update.snapshot
-        if alarm := self._watch_history():
+        if alarm := self._update_history_alarm():
             snapshot = snapshot._replace(alarms=(*snapshot.alarms, alarm))
         self.site, self._snapshot = update.site or self.site, snapshot
-        self._heard = time.monotonic()
+        self._updated = time.monotonic()
         self._ready.set()
 
-    def _watch_history(self) -> Incident | None:
-        trouble, alarm = self._writer.trouble, self._history_alarm
-        text = f"History is not being recorded, and control goes on: {trouble}."
-        if trouble and not alarm:
+    def _update_history_alarm(self) -> Incident | None:
+        error, alarm = self._writer.error, self._history_alarm
+        text = f"History is not being recorded, and control goes on: {error}."
+        if error and not alarm:
             log.warning("%s", text)
-        elif alarm and not trouble:
+        elif alarm and not error:
             log.info("History is being recorded again.")
-        self._history_alarm = Incident("history", text, alarm.since if alarm else self.now()) if trouble else None
+        self._history_alarm = Incident("history", text, alarm.since if alarm else self.now()) if error else None
         return self._history_alarm
-
-
-class _RemoteJobs:
-    """Forwards each method of `Jobs` to the engine."""
-
-    def __init__(self, caller: RpcClient) -> None:
-        self._caller = caller
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        return functools.partial(self._caller.call, name, JOB_CALL_SECONDS)

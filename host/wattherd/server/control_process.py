@@ -1,99 +1,107 @@
-"""The control process, put together."""
+"""The control process: the loop, its drivers, and the background work beside them."""
 
 import contextlib
-import functools
-import logging
 import threading
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from wattherd.common.clock import Clock
+from wattherd.model.overrides import Override
 from wattherd.rpc.channel import RpcServer
+from wattherd.rpc.control_client import ControlService
 from wattherd.rpc.status_publisher import StatusPublisher
 from wattherd.server.drivers import Drivers
 from wattherd.server.events import EventQueue
-from wattherd.server.export_watch import ExportWatch
-from wattherd.server.loop import ControlLoop, ControlState
-from wattherd.server.reload import Desk, OverrideBook, SiteWatch
+from wattherd.server.loop import ControlLoop
+from wattherd.server.overrides import OverrideStore
+from wattherd.server.reload import ExportLoader, SiteReloader
 from wattherd.site import Site
-from wattherd.store.controller_state import STATE_FILE
-from wattherd.store.folder import DiskWatch
+from wattherd.store.controller_state import STATE_FILE, ControlState
+from wattherd.store.folder import DiskMonitor
 from wattherd.store.history import read_past
 from wattherd.store.state_file import StateFile
+from wattherd_scheduler.util.worker import Worker
 
-ROUND_SECONDS = 0.25
-PARTING_SECONDS = 2.0
+TICK_SECONDS, RETRY_SECONDS = 0.25, 10.0
+SHUTDOWN_SECONDS = 2.0
+"""At the end, the last save and the last status may each take this long."""
 BACKFILL_SECONDS = 1.0
-"""How long the start waits for the history. What comes later is taken in then."""
-log = logging.getLogger(__name__)
+"""The start waits this long for the history. What comes later is taken in then."""
 
 
-class ControlProcess:
-    """Making one raises UserError if the site cannot be served."""
+class ControlProcess(ControlService):
+    """Puts the control process together, and answers the web process. Making one may raise UserError."""
 
     def __init__(self, site: Site, data: Path, clock: Clock, dry_run: bool) -> None:
         # A dry run sees running nodes as office load, which a real run must not learn from it.
         name = "memory-dry-run.json" if dry_run else STATE_FILE
-        self._saved_memory = StateFile(data / name, "what the controller has counted and learnt")
-        saved_overrides = StateFile(data / "overrides.json", "the overrides")
-        self._on_disk = ControlState(**self._saved_memory.load() or {})
-        self._feed = StatusPublisher()
-        self._mailbox = EventQueue(site, clock, self._feed)
-        self._parts = Drivers(site, data, clock, self._mailbox, hands_off=dry_run)
-        self._loop = ControlLoop(self._parts, self._mailbox, self._feed, clock, self._on_disk)
-        desk = Desk(self._loop, self._mailbox, self._feed, clock)
-        self._book = OverrideBook(desk, self._loop, saved_overrides)
-        self._watch = SiteWatch(desk, self._loop, self._parts, data)
+        self._state_file = StateFile(data / name, "what the controller has counted and learnt")
+        self._saved_state, self._save_lock = self._state_file.load_model(ControlState), threading.Lock()
+        self._data, self._publisher = data, StatusPublisher()
+        self.events = EventQueue(site, clock, self._publisher)
+        self.drivers = Drivers(site, data, clock, self.events, dry_run)
+        self.loop = ControlLoop(self.drivers, self.events, self._publisher, clock, self._saved_state)
+        self._overrides = OverrideStore(self.loop, data)
+        self._reloader = SiteReloader(self.loop, self.drivers, data)
         # What a dry run learns is kept apart, so it leaves an export for the real run.
-        self._exports = ExportWatch(desk, self._loop, data, keep_file=dry_run, save_state=self._save_memory)
-        self._data, self._clock = data, clock
-        self._disk = DiskWatch(data)
-        watched = (self._saved_memory, saved_overrides, self._watch, self._exports, self._disk)
-        self._loop.incidents.sources += [each.alarms for each in watched]
-        self._ended, self._saving = threading.Event(), threading.Lock()
+        self._exports = ExportLoader(self.loop, data, keep_file=dry_run, save_state=self.save_state)
+        self._disk = DiskMonitor(data)
+        sources = (self._state_file, self._overrides, self._reloader, self._exports, self._disk)
+        self.loop.incidents.sources += [each.alarms for each in sources]
 
     def run(self, control: Connection, jobs: Connection, stopping: Callable[[], bool]) -> None:
-        """Until `stopping()`, or the end of the web process."""
-        calls: dict[str, Callable[..., object]] = {
-            "reload": self._watch.reload,
-            "add_override": self._book.add_override,
-            "end_override": self._book.end_override,
+        """Control the site until `stopping()`, or until the web process ends."""
+        ticks = {
+            "saving the state": self._save_tick,
+            "ending overrides": self._overrides.tick,
+            "watching the site file": self._reloader.tick,
+            "loading an export": self._exports.tick,
+            "watching the disk": self._disk.tick,
         }
-        with contextlib.closing(self._parts):
-            backfill = threading.Thread(target=self._backfill, name="backfill", daemon=True)
-            backfill.start()
-            backfill.join(BACKFILL_SECONDS)
-            self._parts.open()
-            web = RpcServer(control, calls.__getitem__)
-            RpcServer(jobs, functools.partial(getattr, self._parts.jobs))
-            self._feed.start(web.tell)
-            for chore in (self._save_memory, self._book.tend, self._watch.tend, self._exports.tend, self._disk.tend):
-                threading.Thread(target=self._repeat, args=(chore,), name="chore", daemon=True).start()
+        workers = [Worker(name, tick, TICK_SECONDS, retry=RETRY_SECONDS) for name, tick in ticks.items()]
+        with contextlib.closing(self.drivers):
+            _wait_briefly(self._backfill, BACKFILL_SECONDS)
+            self.drivers.open()
+            web = RpcServer(control, self)
+            RpcServer(jobs, self.drivers.jobs)
+            self._publisher.start(web.notify)
+            for worker in workers:
+                worker.start()
             try:
-                self._loop.run(lambda: stopping() or web.closed.is_set())
+                self.loop.run(lambda: stopping() or web.closed.is_set())
             finally:
-                self._ended.set()
-                for chore in (self._save_memory, self._feed.flush):
-                    parting = threading.Thread(target=chore, daemon=True)
-                    parting.start()
-                    parting.join(PARTING_SECONDS)
+                for worker in workers:
+                    worker.stop()
+                _wait_briefly(self.save_state, SHUTDOWN_SECONDS)
+                _wait_briefly(self._publisher.flush, SHUTDOWN_SECONDS)
+
+    def reload(self) -> None:
+        self._reloader.reload()
+
+    def add_override(self, override: Override) -> Override:
+        return self._overrides.add(override)
+
+    def end_override(self, id: int, who: str) -> None:
+        self._overrides.end(id, who)
+
+    def save_state(self) -> bool:
+        """Save the loop's state if it is new, and return whether it is on disk."""
+        with self._save_lock:
+            state = self.loop.state
+            if state is not self._saved_state and self._state_file.save(dict(state)):
+                self._saved_state = state
+            return state is self._saved_state
+
+    def _save_tick(self) -> None:
+        self.save_state()
 
     def _backfill(self) -> None:
-        self._loop.backfill(read_past(self._loop.site, self._data, self._clock.now()))
+        self.loop.backfill(read_past(self.loop.site, self._data, self.loop.clock.now()))
 
-    def _save_memory(self) -> bool:
-        """Save the loop's memory if it is new, and return whether it is on disk."""
-        with self._saving:
-            memory = self._loop.memory
-            if memory is not self._on_disk and self._saved_memory.save(memory._asdict()):
-                self._on_disk = memory
-            return memory is self._on_disk
 
-    def _repeat(self, chore: Callable[[], object]) -> None:
-        while not self._ended.wait(ROUND_SECONDS):
-            try:
-                chore()
-            except Exception:
-                log.exception("%s failed, and will be tried again", chore.__qualname__)
-                self._ended.wait(10.0)
+def _wait_briefly(work: Callable[[], object], seconds: float) -> None:
+    """Run `work` on a thread of its own, and go on without it after `seconds`, as when a disk hangs."""
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    thread.join(seconds)

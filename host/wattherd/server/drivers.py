@@ -1,7 +1,8 @@
-"""Everything that the control loop hears from and acts through, chosen by the site file."""
+"""Builds the meters, engine, switches, tariffs and cloud that a site file names, and starts and stops nodes."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,15 +12,13 @@ from wattherd.cloud.service import CloudService
 from wattherd.common.clock import Clock
 from wattherd.common.formatting import some
 from wattherd.control.messages import Alarm, Orders, Status
-from wattherd.control.profile import LoadProfile
 from wattherd.errors import UserError
-from wattherd.model.cloud_status import CloudStatus
+from wattherd.meters import Poller
 from wattherd.model.describe import why_work_waits
 from wattherd.model.interfaces import Commit, Driver, Switch
 from wattherd.nodes import node_specs, open_switch
 from wattherd.nodes.local import LocalSwitch
-from wattherd.server.events import EventQueue
-from wattherd.server.metering import Metering
+from wattherd.server.events import EventQueue, call_guarded
 from wattherd.server.null_engine import NullEngine
 from wattherd.site import Site
 from wattherd.tariffs.service import TariffService
@@ -31,74 +30,87 @@ from wattherd_scheduler.builtin.engine import BuiltinEngine
 from wattherd_scheduler.slurm.engine import SlurmEngine
 
 ENGINE_FOLDER = "jobs"
+TARIFFS_FAILED = Alarm("rules", "The price and CO2 rules have failed, and only the limits hold; see the host's log.")
+log = logging.getLogger(__name__)
 
 
 class Drivers:
-    """With `hands_off`, the meters are read and no node is reached. Making one may raise UserError."""
+    """Everything that the control loop hears from and acts through. Making one may raise UserError.
 
-    def __init__(self, site: Site, data: Path, clock: Clock, inbox: EventQueue, hands_off: bool) -> None:
-        self.hands_off = hands_off
-        self._data, self._clock, self._inbox = data, clock, inbox
-        self._adopt(site)
-        self.meters = Metering(site, clock, inbox)
-        self._engine: Engine = NullEngine() if hands_off else open_engine(site, data, self._specs(site))
-        self.hub = BoardHub(site, data, inbox)
+    With `dry_run`, the meters are read and no node is reached.
+    """
+
+    def __init__(self, site: Site, data: Path, clock: Clock, events: EventQueue, dry_run: bool) -> None:
+        self.dry_run = dry_run
+        self._data, self._clock, self._events = data, clock, events
+        self._set_site(site)
+        self._poller = self._open_meters(site)
+        self.engine: Engine = NullEngine() if dry_run else open_engine(site, data, self._node_specs(site))
+        self.hub = BoardHub(site, data, events)
         self._switches: Mapping[str | None, Switch] = {
-            "local": LocalSwitch(site, data, inbox),
-            "ssh": open_switch(site, inbox, give_back=self.expect),
+            "local": LocalSwitch(site, data, events),
+            "ssh": open_switch(site, events, give_back=self.engine.expect),
         }
-        self._tariffs = TariffService(site, data, clock, self._engine)
-        self._all: Sequence[Driver] = (self.hub, *self._switches.values(), self._tariffs)
-        self._cloud = CloudService(site, data, self._engine) if not hands_off else None
-        self._all = (*self._all, self._cloud) if self._cloud else self._all
-        self._vacating: dict[str, object] = {}
-        self._due: dict[str, float] = {}
+        self.tariffs = TariffService(site, data, clock, self.engine)
+        self.cloud = None if dry_run else CloudService(site, data, self.engine)
+        self._all: list[Driver] = [self.hub, *self._switches.values(), self.tariffs]
+        if self.cloud:
+            self._all.append(self.cloud)
+        self._stop_orders: dict[str, object] = {}
+        self._boot_deadlines: dict[str, float] = {}
+        self._tariffs_failed = False
 
     def open(self) -> None:
+        """Open the engine, and then start all that needs it."""
         try:
-            self._engine.open(self._inbox.node_state)
+            self.engine.open(self._events.node_state)
         except QueueError as error:
-            self._engine = NullEngine()  # there is nothing for `close` to close
+            self.engine = NullEngine()  # there is nothing for `close` to close
             raise UserError(str(error)) from None
-        if self._cloud:
-            self._cloud.open()
-        self._tariffs.open()
-        self.meters.start()
+        if self.cloud:
+            self.cloud.open()
+        self.tariffs.open()
+        self._poller.start()
 
     def close(self) -> None:
-        self.meters.close()
-        self._engine.close()
-        for part in self._all:
-            part.close()
+        for each in (self._poller, self.engine, *self._all):
+            each.close()
 
     def prepare(self, site: Site, rollback: ExitStack) -> Commit:
-        """Do all that may wait or fail for a changed site file. What is returned puts it into effect at once."""
-        if site.settings.engine != self._site.settings.engine:
+        """Prepare a changed site in every driver, as `Driver.prepare` does in one."""
+        old = self._site
+        if site.settings.engine != old.settings.engine:
             raise UserError(f"{site.path}: engine has changed, which takes effect only when the host is restarted")
-        specs = self._specs(site)
-        meters = self.meters if self.meters.serves(site) else Metering(site, self._clock, self._inbox)
-        if meters is not self.meters:
-            rollback.callback(meters.close)
-        commits = [part.prepare(site, rollback) for part in self._all]
+        specs, options = self._node_specs(site), _engine_options(site)
+        commits = [lambda: self.engine.reconfigure(specs, options)]
+        if (site.meters, site.settings.sample_seconds) != (old.meters, old.settings.sample_seconds):
+            poller = rollback.enter_context(closing(self._open_meters(site)))
+            commits.append(lambda: self._replace_poller(poller))
+        commits += [driver.prepare(site, rollback) for driver in self._all]
 
         def commit() -> None:
-            self._adopt(site)
-            if meters is not self.meters:
-                self.meters.close()
-                self.meters = meters
-                meters.start()
-            self._engine.reconfigure(specs, _options(site))
+            self._set_site(site)
             for each in commits:
-                each()
+                call_guarded(each)  # a bug in one must not leave the others on the old site
 
         return commit
 
-    def _adopt(self, site: Site) -> None:
+    def _set_site(self, site: Site) -> None:
         self._site = site
         self._on_boards = {name for board in site.boards for name in board.nodes}
 
-    def _specs(self, site: Site) -> list[NodeSpec]:
-        if self.hands_off:
+    def _open_meters(self, site: Site) -> Poller:
+        period = self._clock.real(site.settings.sample_seconds)
+        return Poller(site, self._events.polled_reading, self._clock.now, period)
+
+    def _replace_poller(self, poller: Poller) -> None:
+        self._poller.close()
+        self._events.meter_errors.clear()
+        self._poller = poller
+        poller.start()
+
+    def _node_specs(self, site: Site) -> list[NodeSpec]:
+        if self.dry_run:
             return []
         if bare := [name for name, node in site.nodes.items() if not node.group.driver]:
             cure = 'add driver = "ssh" or "local" to its [[nodes]] table, or serve with --dry-run'
@@ -107,78 +119,74 @@ class Drivers:
 
     @property
     def jobs(self) -> Jobs:
-        return CloudJobs(self._engine.jobs, self._cloud) if self._cloud else self._engine.jobs
+        return CloudJobs(self.engine.jobs, self.cloud) if self.cloud else self.engine.jobs
 
     def demand(self) -> Demand | None:
-        return None if self.hands_off else self._engine.demand()
+        """Return the engine's demand. In a dry run it is None, which stands for work without end."""
+        return None if self.dry_run else self.engine.demand()
 
-    def advised(self, orders: Orders, now: float, status: Status | None) -> Orders:
-        advice = self._tariffs.advise(now, status)
-        return orders._replace(
-            caps=orders.caps + advice.caps,
-            free_peak_watts=max(orders.free_peak_watts, advice.free_peak_watts),
-            planned_caps=tuple(sorted(orders.planned_caps + advice.planned_caps)),
-        )
-
-    def use_profile(self, profile: LoadProfile) -> None:
-        """Give the rules and the deadline planner the controller's load profile, when it is new or was filled."""
-        self._tariffs.use_profile(profile)
+    def tariff_orders(self, now: float, status: Status | None) -> Orders:
+        """Return what the price and CO2 rules order. If they fail, that is nothing, and an alarm stands."""
+        try:
+            orders = self.tariffs.advise(now, status)
+        except Exception:
+            if not self._tariffs_failed:
+                log.exception("the price and CO2 rules failed")
+            self._tariffs_failed = True
+            return Orders()
+        self._tariffs_failed = False
+        return orders
 
     def alarms(self) -> Iterator[Alarm]:
-        for part in self._all:
-            yield from part.alarms()
-        for key, message in self._engine.alarms().items():
+        for driver in self._all:
+            yield from driver.alarms()
+        for key, message in self.engine.alarms().items():
             yield Alarm(key, message)
-
-    def cloud_status(self) -> CloudStatus | None:
-        return self._cloud.status if self._cloud else None
-
-    def pause_cloud(self, paused: bool) -> None:
-        if self._cloud:
-            self._cloud.paused = paused
+        if self._tariffs_failed:
+            yield TARIFFS_FAILED
 
     def node_errors(self) -> Mapping[str, str]:
         """Return why each node that should have booted by now does not answer."""
-        found = self._engine.node_errors()
-        return {name: words for name, words in found.items() if self._clock.now() > self._due.get(name, 0.0)}
+        now, errors = self._clock.now(), self.engine.node_errors()
+        return {name: error for name, error in errors.items() if now > self._boot_deadlines.get(name, 0.0)}
 
     def start(self, name: str) -> None:
-        self._vacating.pop(name, None)
+        """Wake a node, and call off a stop that still waits for it to be vacated."""
+        self._stop_orders.pop(name, None)
         group = self._site.nodes[name].group
-        self._due.setdefault(name, self._clock.now() + group.boot_seconds)
+        self._boot_deadlines.setdefault(name, self._clock.now() + group.boot_seconds)
         if name in self._on_boards:
             self.hub.wake(name)
         if name not in self._on_boards or group.driver == "local":  # no packet can start a process
             self._switches[group.driver].wake(name)
-        self.expect(name)
-
-    def expect(self, name: str) -> None:
-        self._engine.expect(name)
+        self.engine.expect(name)
 
     def stop(self, name: str, reason: str, grace_seconds: float) -> None:
-        order = self._vacating[name] = object()
-        self._due.pop(name, None)
+        """Have the engine vacate a node, and then switch it off unless a later order has come."""
+        order = self._stop_orders[name] = object()
+        self._boot_deadlines.pop(name, None)
 
         def switch_off() -> None:
-            if self._vacating.get(name) is order and name in self._site.nodes:
+            if self._stop_orders.get(name) is order and name in self._site.nodes:
                 switch = self.hub if name in self._on_boards else self._switches[self._site.nodes[name].group.driver]
                 switch.stop(name)
 
-        self._engine.vacate(name, reason, grace_seconds, lambda: self._inbox.errand(switch_off))
+        self.engine.vacate(name, reason, grace_seconds, lambda: self._events.call_soon(switch_off))
 
-    def set_duty(self, duty: Mapping[str, float], fallback: float) -> None:
-        self._engine.set_duty(duty, fallback)
-
-    def account(self, status: Status) -> None:
+    def follow(self, status: Status, dry_run: bool, paused: bool) -> None:
+        """Tell the engine, the boards and the cloud how things stand after a decision."""
         watts = {node.name: node.watts for node in status.nodes if node.state == "running"}
-        self._engine.account(watts, why_work_waits(self._site, status))
-        self._engine.drain(status.surplus)
+        self.engine.account(watts, why_work_waits(self._site, status))
+        self.engine.drain(status.surplus)
+        self.hub.follow(status, dry_run)
+        if self.cloud:
+            self.cloud.paused = dry_run or paused
 
 
 def open_engine(site: Site, data: Path, specs: Sequence[NodeSpec]) -> Engine:
     engine = SlurmEngine if site.settings.engine == "slurm" else BuiltinEngine
-    return engine(data / ENGINE_FOLDER, specs, _options(site))
+    return engine(data / ENGINE_FOLDER, specs, _engine_options(site))
 
 
-def _options(site: Site) -> EngineOptions:
+def _engine_options(site: Site) -> EngineOptions:
     return replace(site.scheduler.options(site.settings.allow_root_jobs), slurm=site.slurm.options())

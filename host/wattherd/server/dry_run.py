@@ -12,31 +12,36 @@ class DryRun:
         self._site = site
         self._controller = Controller(site, controller.memory())
         self._shares = {meter.name: site.shares_seen_by(meter) for meter in site.meters}
-        self._due: dict[str, tuple[float, str]] = {}
+        self._transitions: dict[str, tuple[float, str]] = {}
+        """For each node that is switching, when it will be running or stopped."""
         self._status: Status | None = None
         for node in real.nodes if real else ():
-            self._due[node.name] = (0.0, "running" if node.state == "running" or node.heading == "up" else "stopped")
-        self._due.update((name, (0.0, "running")) for name, node in site.nodes.items() if node.group.always_on)
+            self._transitions[node.name] = (
+                0.0,
+                "running" if node.state == "running" or node.heading == "up" else "stopped",
+            )
+        self._transitions.update((name, (0.0, "running")) for name, node in site.nodes.items() if node.group.always_on)
 
     def decide(self, seen: Observation, real: Status) -> Decision:
-        news = {name: state for name, (time, state) in self._due.items() if time <= seen.time}
-        self._due = {name: due for name, due in self._due.items() if name not in news}
-        more = {a.name: a.watts - b.watts for a, b in zip((self._status or real).nodes, real.nodes, strict=True)}
+        """Return what would be ordered, given the real observation and the real controller's status."""
+        states = {name: state for name, (time, state) in self._transitions.items() if time <= seen.time}
+        self._transitions = {name: each for name, each in self._transitions.items() if name not in states}
+        extra_watts = {a.name: a.watts - b.watts for a, b in zip((self._status or real).nodes, real.nodes, strict=True)}
         watts = {
-            meter: value + sum(share * more[name] for name, share in self._shares[meter].items())
+            meter: value + sum(share * extra_watts[name] for name, share in self._shares[meter].items())
             for meter, value in seen.watts.items()
         }
         demand = None if seen.demand is None or seen.demand.wants else seen.demand
-        decision = self._controller.decide(Observation(seen.time, watts, news, demand, seen.orders))
+        decision = self._controller.decide(seen._replace(watts=watts, nodes=states, demand=demand, energy_wh={}))
         for name in decision.stop:
-            self._due[name] = (seen.time + self._site.nodes[name].group.stop_seconds, "stopped")
+            self._transitions[name] = (seen.time + self._site.nodes[name].group.stop_seconds, "stopped")
         for name in decision.start:
-            self._due.setdefault(name, (seen.time + self._site.nodes[name].group.boot_seconds, "running"))
+            self._transitions.setdefault(name, (seen.time + self._site.nodes[name].group.boot_seconds, "running"))
         self._status = self._controller.status()
         return decision
 
     def annotate(self, real: Status) -> Status:
-        """The real watts and states, with what would be done as the reasons."""
+        """Return the real watts and states, with what would be done as the reasons."""
         would = self._status or real
         nodes = tuple(node._replace(reason=_would(twin)) for node, twin in zip(real.nodes, would.nodes, strict=True))
         return real._replace(budget_watts=would.budget_watts, reason=f"Dry run: {would.reason}", nodes=nodes)

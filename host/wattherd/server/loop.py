@@ -2,252 +2,310 @@
 
 import logging
 import math
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from concurrent.futures import Future
+from typing import TypeVar
 
 from wattherd.common.clock import Clock
 from wattherd.common.formatting import count
 from wattherd.control import Controller
 from wattherd.control.messages import Decision, NodeStatus, Observation, Orders, PastLoad, Status
 from wattherd.control.profile import LoadProfile
-from wattherd.model import overrides
-from wattherd.model.overrides import Override
+from wattherd.model.interfaces import Commit
+from wattherd.model.overrides import Override, override_orders
 from wattherd.model.snapshot import Snapshot
+from wattherd.rpc.channel import ControlUnavailable
 from wattherd.rpc.status_publisher import StatusPublisher
 from wattherd.server.drivers import Drivers
 from wattherd.server.dry_run import DryRun
-from wattherd.server.events import EventQueue, Mail
-from wattherd.server.incidents import Incidents
-from wattherd.server.recording import DecisionLog, Sampler, reading_seconds
+from wattherd.server.events import EventQueue, Events, call_guarded
+from wattherd.server.recording import DecisionLog, IncidentLog, Sampler, reading_seconds
 from wattherd.site import Site
+from wattherd.store.controller_state import ControlState
+from wattherd.store.records import AuditRecord
 from wattherd_scheduler.api.engine import Demand
 
-LONGEST_PAUSE = 1.0
-GLANCE_SECONDS = 0.05
-"""How often the loop looks for a change in the waiting work. A large site's does so less often."""
-REMEMBER_SECONDS = 1.0
+MAX_TURN_GAP_SECONDS = 1.0
+DEMAND_POLL_SECONDS = 0.05
+"""The loop looks this often for a change in the waiting work, or less often where a turn takes long."""
+STATE_SECONDS = 1.0
 FIND_NODES_SECONDS = 5.0
-LEAST_GRACE_SECONDS, MOST_GRACE_SECONDS = 5.0, 25.0
+CALL_SECONDS = 15.0
+MIN_GRACE_SECONDS, MAX_GRACE_SECONDS = 5.0, 25.0
+SYSTEM = "wattherd"
+"""The audit log gives this name for what the host does by itself."""
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-class ControlState(NamedTuple):
-    """What a restart needs."""
-
-    controller: dict[str, Any] | None = None
-    running: Sequence[str] = ()
-    fallback_duty: float = 0.0
-
-
 class ControlLoop:
+    """Passes events to the controller, carries out its decisions, and publishes the status.
+
+    Other threads may use `call`, `audit` and `backfill`. They change anything else only inside a `call`.
+    """
+
     def __init__(
-        self, parts: Drivers, mailbox: EventQueue, feed: StatusPublisher, clock: Clock, memory: ControlState
+        self, drivers: Drivers, events: EventQueue, publisher: StatusPublisher, clock: Clock, state: ControlState
     ) -> None:
-        self.site = mailbox.site
+        self.site, self.clock = events.site, clock
         self.overrides: tuple[Override, ...] = ()
-        self.incidents = Incidents()
-        self.memory = memory
-        """Renewed after each switch and each sample, for another thread to save."""
-        self._parts, self._mailbox, self._feed, self._clock = parts, mailbox, feed, clock
-        self._controller = Controller(self.site, memory.controller)
-        self._diary, self._sampler = DecisionLog(), Sampler()
-        self._shadow: DryRun | None = None
+        self.incidents = IncidentLog()
+        self.state = state
+        """What a restart needs. It is replaced after each switch and each sample, for another thread to save."""
+        self._drivers, self._events, self._publisher = drivers, events, publisher
+        self._controller = Controller(self.site, state.controller)
+        self._controller_is_new = True
+        self._decision_log, self._sampler = DecisionLog(), Sampler()
+        self._dry_run: DryRun | None = None
         self._status: Status | None = None
         self._running: set[str] = set()
         self._demand: Demand | None = None
-        self._new = True
-        self._carried: dict[str, float] = {}
-        self._fallback = memory.fallback_duty
-        self._remembered = 0.0
-        self._after_turn: list[Callable[[], None]] = []
+        self._carried_watts: dict[str, float] = {}
+        self._fallback_duty = state.fallback_duty
+        self._state_time = 0.0
+        self._awaiting_turn: list[threading.Event] = []
         self._backfills: deque[Sequence[PastLoad]] = deque()
         self._next_change = math.inf
         """When, on the site's clock, an override next begins or ends, or a planned cap begins."""
-        parts.use_profile(self._controller.load_profile())
+        drivers.tariffs.use_profile(self._controller.load_profile())
+
+    def resume(self) -> set[str]:
+        """Put the nodes that were running before the restart at the fallback duty, and return them."""
+        running = self.site.nodes.keys() & self.state.running
+        self._drivers.engine.set_duty(dict.fromkeys(running, self._fallback_duty), self._fallback_duty)
+        return running
 
     def run(self, stopping: Callable[[], bool]) -> None:
-        known = self.site.nodes.keys() & self.memory.running
-        self._parts.set_duty(dict.fromkeys(known, self._fallback), self._fallback)
+        """Take turns until `stopping()`: when events come, when the waiting work changes, and once a second."""
         # A running node that the first decision did not know of would count as office load.
-        self._mailbox.wait_for_nodes(known, FIND_NODES_SECONDS)
-        deadline, glance = time.monotonic() + min(LONGEST_PAUSE, self._period), GLANCE_SECONDS
+        self._events.wait_for_nodes(self.resume(), FIND_NODES_SECONDS)
+        deadline, poll_seconds = time.monotonic() + self._period, DEMAND_POLL_SECONDS
         try:
             while not stopping():
-                mail = self._mailbox.take(min(deadline, time.monotonic() + glance))
+                events = self._events.take(min(deadline, time.monotonic() + poll_seconds))
                 began = time.monotonic()
-                if any(mail) or began >= deadline or (self._status and self._parts.demand() != self._demand):
-                    self._turn(mail)
+                if any(events) or began >= deadline or (self._status and self._drivers.demand() != self._demand):
+                    self.step(events)
                     # The next reading is awaited a little past its time, so that no turn falls just before it.
-                    deadline = began + min(LONGEST_PAUSE, self._period) * (1.1 if mail.watts else 1.0)
-                    deadline = min(deadline, time.monotonic() + self._clock.real(self._next_change - self._clock.now()))
-                    glance = max(GLANCE_SECONDS, 10 * (time.monotonic() - began))
+                    deadline = began + self._period * (1.1 if events.watts else 1.0)
+                    deadline = min(deadline, time.monotonic() + self.clock.real(self._next_change - self.clock.now()))
+                    poll_seconds = max(DEMAND_POLL_SECONDS, 10 * (time.monotonic() - began))
         finally:
-            self._let_go()
+            self._leave_at_fallback_duty()
 
     @property
     def _period(self) -> float:
-        return self._clock.real(self.site.settings.sample_seconds)
+        return min(MAX_TURN_GAP_SECONDS, self.clock.real(self.site.settings.sample_seconds))
 
-    def after_turn(self, call: Callable[[], None]) -> None:
-        """For an errand: call this when the turn's decision is carried out and shown."""
-        self._after_turn.append(call)
+    def call(self, change: Callable[[], T]) -> T:
+        """Run `change` on the loop's thread, and return its result once the web process has been sent its effect.
+
+        If the loop does not come to it in time, raise ControlUnavailable. The change is then never made.
+        """
+        result: Future[T] = Future()
+        turned = threading.Event()
+
+        def callback() -> None:
+            if result.set_running_or_notify_cancel():
+                self._awaiting_turn.append(turned)
+                try:
+                    result.set_result(change())
+                except Exception as error:
+                    result.set_exception(error)
+
+        self._events.call_soon(callback)
+        if not turned.wait(CALL_SECONDS) and result.cancel():
+            raise ControlUnavailable("the control loop does not respond, and nothing was changed; see the host's log")
+        self._publisher.flush()
+        return result.result()
+
+    def audit(self, who: str, what: str) -> None:
+        """Add a line to the audit log. It waits for the web process, so it is not for the loop's thread."""
+        log.info("%s: %s", who, what)
+        self._publisher.record([AuditRecord(self.clock.now(), who, what)])
+        self._publisher.flush()
 
     def backfill(self, past: Sequence[PastLoad]) -> None:
-        """Give the controller what the history has, before its next decision. Any thread may call this."""
+        """Give the controller what the history has, before its next decision."""
         self._backfills.append(past)
 
     def fill_profile(self, other: LoadProfile) -> int:
-        """For an errand: fill the load profile's gaps, and no window's. Returns how many quarters were filled."""
+        """Fill the gaps of the load profile, and of no window. Return how many quarters of an hour were filled."""
         self._take_backfills()  # what was measured here comes first
         profile = self._controller.load_profile()
         before = len(profile.series().starts)
         profile.fill_gaps(other)
-        self._parts.use_profile(profile)
-        self._shadow = None
-        self.memory = self.memory._replace(controller=self._controller.memory())
+        self._use_profile()
+        self.state = self.state.model_copy(update={"controller": self._controller.memory()})
         return len(profile.series().starts) - before
 
-    def change_site(self, site: Site) -> None:
-        """For an errand. The last readings go to the new controller, which would shed load until the next ones."""
-        now, findings = self._clock.now(), self._controller.meter_findings()
-        last = (self._mailbox.last.get(meter.name) for meter in site.meters if meter in self.site.meters)
-        self._carried = {
+    def change_site(self, site: Site, past: Sequence[PastLoad], commit_drivers: Commit) -> None:
+        """Put a site into effect in the controller and the drivers. If this raises, nothing has changed."""
+        if site != self.site:
+            controller = Controller(site, self._controller.memory())
+            self._carried_watts = self._recent_watts(site)
+            self._controller, self._controller_is_new = controller, True
+            self.site = self._events.site = site
+            self._running &= site.nodes.keys()
+            self.backfill(past)
+        commit_drivers()
+
+    def _recent_watts(self, site: Site) -> dict[str, float]:
+        """Return the last readings of the meters that stay. Without them a new controller would shed load."""
+        now, findings = self.clock.now(), self._controller.meter_findings()
+        last = (self._events.last_readings.get(meter.name) for meter in site.meters if meter in self.site.meters)
+        return {
             reading.meter: reading.watts
             for reading in last
             if reading and now - reading.time <= 1.5 * reading_seconds(self.site, findings, reading.meter)
         }
-        self._controller = Controller(site, self._controller.memory())
-        self._parts.use_profile(self._controller.load_profile())
-        self.site = self._mailbox.site = site
-        self._running &= site.nodes.keys()
-        self._shadow, self._new = None, True
 
-    def _turn(self, mail: Mail) -> None:
-        for errand in mail.errands:
-            errand()
+    def step(self, events: Events) -> None:
+        """Take one turn: take in the events, decide, carry the decision out, and publish the status."""
+        for callback in events.callbacks:
+            call_guarded(callback)
         self._take_backfills()
-        now = self._clock.now()
-        standing = tuple(override for override in self.overrides if override.end > now)
-        active = [override for override in standing if override.active(now)]
-        dry_run = self._parts.hands_off or any(override.kind == "dry_run" for override in active)
-        orders = overrides.orders(active, self.site)._replace(planned_caps=overrides.planned_caps(standing, now))
-        orders = self._parts.advised(orders, now, self._status)
-        changes = [each.start if each.start > now else each.end for each in standing]
+        now = self.clock.now()
+        overrides = tuple(override for override in self.overrides if override.end > now)
+        dry_run = self._drivers.dry_run or any(each.kind == "dry_run" and each.active(now) for each in overrides)
+        orders = _join(override_orders(overrides, self.site, now), self._drivers.tariff_orders(now, self._status))
+        changes = [each.start if each.start > now else each.end for each in overrides]
         self._next_change = min([*changes, *(each.start for each in orders.planned_caps)], default=math.inf)
-        seen = self._observe(now, mail, orders)
-        decision, status = self._rehearse(seen) if dry_run else self._decide(seen)
+        seen = self._observe(now, events, orders)
+        decision, status = self._decide_dry_run(seen) if dry_run else self._decide(seen)
         self._record(seen, decision, status, dry_run)
-        self._parts.account(status)
-        self._parts.hub.follow(status, dry_run=dry_run)
-        self._parts.pause_cloud(dry_run or orders.paused)
-        self._show(status, standing, seen, dry_run)
-        self._status, self._demand, self._new = status, seen.demand, False
-        due = seen.watts and time.monotonic() >= self._remembered + REMEMBER_SECONDS
-        if due or decision.start or decision.stop or seen.nodes:
-            self._remember()
-        while self._after_turn:
-            self._after_turn.pop()()
+        self._drivers.follow(status, dry_run, orders.paused)
+        self._publish(status, overrides, seen, dry_run)
+        self._status, self._demand, self._controller_is_new = status, seen.demand, False
+        is_due = seen.watts and time.monotonic() >= self._state_time + STATE_SECONDS
+        if is_due or decision.start or decision.stop or seen.nodes:
+            self._update_state()
+        while self._awaiting_turn:
+            self._awaiting_turn.pop().set()
 
     def _take_backfills(self) -> None:
         while self._backfills:
             self._controller.backfill(self._sampler.bring_up_to_date(self._backfills.popleft()))
-            self._parts.use_profile(self._controller.load_profile())
-            self._shadow = None
+            self._use_profile()
 
-    def _observe(self, now: float, mail: Mail, orders: Orders) -> Observation:
-        known = {meter.name for meter in self.site.meters}
-        watts = {meter: value for meter, value in mail.watts.items() if meter in known}
-        news = {name: state for name, state in mail.nodes.items() if name in self.site.nodes}
-        for name, state in news.items():
+    def _use_profile(self) -> None:
+        """Have the tariffs and a dry run start again from the controller's load profile, which is new or was filled."""
+        call_guarded(lambda: self._drivers.tariffs.use_profile(self._controller.load_profile()))
+        self._dry_run = None
+
+    def _observe(self, now: float, events: Events, orders: Orders) -> Observation:
+        meters = {meter.name for meter in self.site.meters}
+        watts = {meter: value for meter, value in events.watts.items() if meter in meters}
+        energy_wh = {meter: value for meter, value in events.energy_wh.items() if meter in meters}
+        states = {name: state for name, state in events.nodes.items() if name in self.site.nodes}
+        for name, state in states.items():
             if (state == "running") != (name in self._running):
                 log.info("%s is %s", name, state)
-            (self._running.add if state == "running" else self._running.discard)(name)
-        if self._new:
-            news, watts = {**dict.fromkeys(sorted(self._running), "running"), **news}, {**self._carried, **watts}
-            # A reading is taken in before the news beside it, and would count the running nodes as office load.
-            self._controller.decide(Observation(now, {}, news, self._parts.demand(), orders._replace(paused=True)))
-        energy_wh = {meter: value for meter, value in mail.energy_wh.items() if meter in known}
-        return Observation(now, watts, news, self._parts.demand(), orders, energy_wh)
+            if state == "running":
+                self._running.add(name)
+            else:
+                self._running.discard(name)
+        seen = Observation(now, watts, states, self._drivers.demand(), orders, energy_wh)
+        if not self._controller_is_new:
+            return seen
+        states = {**dict.fromkeys(sorted(self._running), "running"), **states}
+        # The controller must know of the running nodes before its first reading, or they would count as office load.
+        self._controller.decide(Observation(now, {}, states, seen.demand, orders._replace(paused=True)))
+        carried = self._carried_watts.keys() - watts.keys()
+        return seen._replace(watts={**self._carried_watts, **watts}, nodes=states, carried=carried)
 
     def _decide(self, seen: Observation) -> tuple[Decision, Status]:
-        self._shadow = None
+        self._dry_run = None
         decision = self._controller.decide(seen)
         self._running.difference_update(decision.stop)
         for name in decision.stop:
-            self._parts.stop(name, decision.reasons.get(name) or decision.reason, self._grace(name, seen.orders))
+            reason = decision.reasons.get(name) or decision.reason
+            self._drivers.stop(name, reason, self._grace_seconds(name, seen.orders))
         for name in decision.start:
-            self._parts.start(name)
-        if decision.duty and not self._new:
-            self._parts.set_duty(decision.duty, self._fallback)
-        return decision, self._settle()
+            self._drivers.start(name)
+        if decision.duty and not self._controller_is_new:
+            self._drivers.engine.set_duty(decision.duty, self._fallback_duty)
+        return decision, self._sync_engine()
 
-    def _grace(self, name: str, orders: Orders) -> float:
-        """For tasks to write checkpoints. No limit presses when a person asks for the stop."""
-        if orders.holds.get(name) == "off":
-            return MOST_GRACE_SECONDS
-        planned = self._clock.real(max(LEAST_GRACE_SECONDS, self.site.nodes[name].group.stop_seconds))
-        return min(planned, MOST_GRACE_SECONDS)
+    def _grace_seconds(self, name: str, orders: Orders) -> float:
+        """Return the time that a stopping node's tasks get to write checkpoints."""
+        if orders.holds.get(name) == "off":  # no limit presses when a person asks for the stop
+            return MAX_GRACE_SECONDS
+        planned = self.clock.real(max(MIN_GRACE_SECONDS, self.site.nodes[name].group.stop_seconds))
+        return min(planned, MAX_GRACE_SECONDS)
 
-    def _rehearse(self, seen: Observation) -> tuple[Decision, Status]:
-        """The real controller keeps count of the windows, and changes nothing."""
-        self._shadow = self._shadow or DryRun(self.site, self._controller, self._status)
+    def _decide_dry_run(self, seen: Observation) -> tuple[Decision, Status]:
+        """Let the dry run decide. The real controller keeps count of the windows, and changes nothing."""
+        self._dry_run = self._dry_run or DryRun(self.site, self._controller, self._status)
         self._controller.decide(seen._replace(orders=seen.orders._replace(paused=True)))
-        status = self._settle()
-        return self._shadow.decide(seen, status), self._shadow.annotate(status)
+        status = self._sync_engine()
+        return self._dry_run.decide(seen, status), self._dry_run.annotate(status)
 
-    def _settle(self) -> Status:
-        """Tell the engine what a decision does not: the fallback duty, and at first every duty and awaited node."""
-        status = self._controller.status()
-        if self._new or status.fallback_duty != self._fallback:
-            self._fallback = status.fallback_duty
-            self._parts.set_duty(_duties(status) if self._new else {}, self._fallback)
-        for node in status.nodes if self._new else ():
-            if node.heading == "up":
-                self._parts.expect(node.name)
+    def _sync_engine(self) -> Status:
+        """Tell the engine the fallback duty, and all duties and waking nodes of a new controller. Return the status."""
+        status, engine, is_new = self._controller.status(), self._drivers.engine, self._controller_is_new
+        if is_new or status.fallback_duty != self._fallback_duty:
+            self._fallback_duty = status.fallback_duty
+            engine.set_duty(_duties(status) if is_new else {}, self._fallback_duty)
+        if is_new:
+            for node in status.nodes:
+                if node.heading == "up":
+                    engine.expect(node.name)
         return status
 
     def _record(self, seen: Observation, decision: Decision, status: Status, dry_run: bool) -> None:
-        if sample := self._sampler.turn(self.site, status, seen.demand, bool(seen.watts)):
-            self._feed.record([sample])
-        entries = list(self._diary.entries(seen.time, decision, dry_run, self.site.settings.sample_seconds))
-        self._feed.record(entries)
-        for entry in entries:
-            level = logging.INFO if entry.node else logging.DEBUG
-            words = f"{entry.action} {entry.node}" if entry.node else f"set {entry.detail}"
-            log.log(level, "%s%s: %s", "dry run: would " * dry_run, words, entry.reason)
+        has_reading = len(seen.watts) > len(seen.carried)
+        if sample := self._sampler.step(self.site, status, seen.demand, has_reading):
+            self._publisher.record([sample])
+        records = list(self._decision_log.records(seen.time, decision, dry_run, self.site.settings.sample_seconds))
+        self._publisher.record(records)
+        for record in records:
+            level = logging.INFO if record.node else logging.DEBUG
+            action = f"{record.action} {record.node}" if record.node else f"set {record.detail}"
+            log.log(level, "%s%s: %s", "dry run: would " if dry_run else "", action, record.reason)
 
-    def _show(self, status: Status, standing: tuple[Override, ...], seen: Observation, dry_run: bool) -> None:
-        meters = self._parts.meters.states(self._mailbox.last, self._parts.hub.meter_errors())
-        trouble = self._parts.node_errors()
+    def _publish(self, status: Status, overrides: tuple[Override, ...], seen: Observation, dry_run: bool) -> None:
+        drivers = self._drivers
+        meters, errors = self._events.meter_states(drivers.hub.meter_errors()), drivers.node_errors()
         causes = {f"meter:{meter.name}": f"The last read failed: {meter.error}" for meter in meters if meter.error}
-        causes |= {f"node:{name}": f"The last try to reach it: {words}" for name, words in trouble.items()}
-        alarms = self.incidents.update(seen.time, [*status.alarms, *self._parts.alarms()], causes)
-        if trouble:
-            status = status._replace(nodes=tuple(_troubled(node, trouble.get(node.name)) for node in status.nodes))
-        busy = dict((seen.demand or Demand()).busy)
-        fixed, boards = self._parts.hands_off, tuple(self._parts.hub.boards())
-        snapshot = Snapshot(status, alarms, standing, seen.orders.paused, dry_run, fixed, meters, boards, busy)
-        self._feed.show(self.site, snapshot._replace(cloud=self._parts.cloud_status()))
+        causes |= {f"node:{name}": f"The last try to reach it: {error}" for name, error in errors.items()}
+        alarms = self.incidents.update(seen.time, [*status.alarms, *drivers.alarms()], causes)
+        if errors:
+            status = status._replace(nodes=tuple(_with_error(node, errors.get(node.name)) for node in status.nodes))
+        boards, busy = tuple(drivers.hub.boards()), dict(seen.demand.busy) if seen.demand else {}
+        paused, cloud = seen.orders.paused, drivers.cloud.status if drivers.cloud else None
+        snapshot = Snapshot(status, alarms, overrides, paused, dry_run, drivers.dry_run, meters, boards, busy, cloud)
+        self._publisher.publish(self.site, snapshot)
 
-    def _remember(self) -> None:
-        self.memory = ControlState(self._controller.memory(), sorted(self._running), self._fallback)
-        self._remembered = time.monotonic()
+    def _update_state(self) -> None:
+        controller, running = self._controller.memory(), sorted(self._running)
+        self.state = ControlState(controller=controller, running=running, fallback_duty=self._fallback_duty)
+        self._state_time = time.monotonic()
 
-    def _let_go(self) -> None:
-        """Nothing will watch the meters now, so no node may run faster than is safe at the office's peak."""
+    def _leave_at_fallback_duty(self) -> None:
+        """Slow the nodes to what is safe at the office's peak, since nothing will watch the meters now."""
         if self._status is None:
             return
-        self._remember()
-        duties = _duties(self._status)
-        if duties:
-            self._parts.set_duty(dict.fromkeys(duties, self._fallback), self._fallback)
-            log.info("leaving %s at the fallback duty of %.0f%%", count(len(duties), "node"), 100 * self._fallback)
+        self._update_state()
+        if running := _duties(self._status):
+            duty = self._fallback_duty
+            self._drivers.engine.set_duty(dict.fromkeys(running, duty), duty)
+            log.info("leaving %s at the fallback duty of %.0f%%", count(len(running), "node"), 100 * duty)
 
 
-def _troubled(node: NodeStatus, words: str | None) -> NodeStatus:
-    return node._replace(reason=f"{node.reason} (no answer so far: {words})") if words else node
+def _join(overrides: Orders, tariffs: Orders) -> Orders:
+    return overrides._replace(
+        caps=overrides.caps + tariffs.caps,
+        free_peak_watts=tariffs.free_peak_watts,
+        planned_caps=tuple(sorted(overrides.planned_caps + tariffs.planned_caps)),
+    )
+
+
+def _with_error(node: NodeStatus, error: str | None) -> NodeStatus:
+    return node._replace(reason=f"{node.reason} (no answer so far: {error})") if error else node
 
 
 def _duties(status: Status) -> Mapping[str, float]:

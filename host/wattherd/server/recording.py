@@ -1,22 +1,26 @@
-"""From what the loop sees and does to the history's records."""
+"""Turns what the loop sees and does into the history's samples and decisions, and into incidents."""
 
+import logging
 import math
 from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from wattherd.common.formatting import count, some
-from wattherd.control.messages import Decision, MeterFinding, PastLoad, Status
+from wattherd.control.messages import Alarm, Decision, MeterFinding, PastLoad, Status
 from wattherd.model.describe import count_running, lowest_limit_in_force
+from wattherd.model.snapshot import Incident
 from wattherd.site import Site
 from wattherd.store.recorder import HELD_SAMPLES
 from wattherd.store.records import DecisionRecord, ReadingRecord, Sample
 from wattherd_scheduler.api.engine import Demand
 
-LATE_HELD_SECONDS = 6 * 3600.0
-MOST_LATE_READINGS = 10_000
+MAX_LATE_GAP_SECONDS = 6 * 3600.0
+MAX_LATE_READINGS = 10_000
 RECENT_SAMPLES = 1000
-"""So many are kept at hand, which is more than can be on their way to the history."""
+"""This many are kept in memory, which is more than can be on their way to the history."""
+MAX_DUTY_GROUPS = 4
+log = logging.getLogger(__name__)
 
 
 def reading_seconds(site: Site, findings: Sequence[MeterFinding], meter: str | None = None) -> float:
@@ -26,7 +30,7 @@ def reading_seconds(site: Site, findings: Sequence[MeterFinding], meter: str | N
 
 
 class Sampler:
-    """A reading is the mean of the time since the one before. Nodes with no meter are modelled over that same time."""
+    """Makes a sample of each reading, for the time since the one before. Nodes with no meter are modelled over it."""
 
     def __init__(self) -> None:
         self._sampled = self._turned = self._watts = self._joules = 0.0
@@ -34,8 +38,8 @@ class Sampler:
         """Since the last sample, the controller has given up on the meters or the loop has stood still."""
         self._recent: deque[PastLoad] = deque(maxlen=RECENT_SAMPLES)
 
-    def turn(self, site: Site, status: Status, demand: Demand | None, has_reading: bool) -> Sample | None:
-        """To be called after every decision, since each may change what the nodes draw."""
+    def step(self, site: Site, status: Status, demand: Demand | None, has_reading: bool) -> Sample | None:
+        """Return a sample if the turn has a reading. Call it after every decision, since each may change the draw."""
         stalled = not 0 <= status.time - self._turned <= HELD_SAMPLES * site.settings.sample_seconds
         self._interrupted |= stalled or status.building_watts is None
         self._joules += self._watts * (status.time - self._turned)
@@ -68,7 +72,7 @@ def _work(site: Site, status: Status, demand: Demand | None) -> float:
 
 
 def uncontrolled_watts(site: Site, demand: Demand | None) -> float:
-    """The draw with every node on and at full duty, and the waiting work on every free core that could run it."""
+    """Return the draw with every node on at full duty, and the waiting work on every free core that could run it."""
     if demand is None:
         return site.full_watts
     nodes = site.nodes
@@ -88,13 +92,13 @@ def uncontrolled_watts(site: Site, demand: Demand | None) -> float:
 
 
 class LateSamples:
-    """Joins the readings that boards kept while the host was away, which come meter by meter."""
+    """Makes samples of the readings that boards kept while the host was away, which come meter by meter."""
 
     def __init__(self) -> None:
         self._kept: dict[str, list[ReadingRecord]] = defaultdict(list)
 
     def add(self, site: Site, readings: Sequence[ReadingRecord]) -> list[Sample]:
-        """The samples that these readings complete. Without meters of their own, the nodes count as on standby."""
+        """Return the samples that these readings complete. Nodes with no meter of their own count as on standby."""
         by_kind = defaultdict(list)
         for meter in site.meters:
             by_kind[meter.measures].append(meter.name)
@@ -103,13 +107,13 @@ class LateSamples:
             return []
         for name in {reading.meter for reading in readings}:
             fresh = (reading for reading in readings if reading.meter == name)
-            self._kept[name] = sorted([*self._kept[name], *fresh])[-MOST_LATE_READINGS:]
+            self._kept[name] = sorted([*self._kept[name], *fresh])[-MAX_LATE_READINGS:]
         times = [reading.time for reading in self._kept[main[0]]]
-        first = max(1, bisect_left(times, min(readings).time - LATE_HELD_SECONDS))
+        first = max(1, bisect_left(times, min(readings).time - MAX_LATE_GAP_SECONDS))
         samples = []
         for before, time in zip(times[first - 1 :], times[first:], strict=False):
             total = self._sum(main, time)
-            if total is None or not 0 < time - before <= LATE_HELD_SECONDS:
+            if total is None or not 0 < time - before <= MAX_LATE_GAP_SECONDS:
                 continue
             cluster = self._sum(by_kind["nodes"], time) or site.standby_watts
             solar = sum(abs(self._sum([name], time) or 0.0) for name in by_kind["solar"])
@@ -123,20 +127,14 @@ class LateSamples:
             kept = self._kept[meter]
             index = bisect_left(kept, time - 1.0, key=lambda reading: reading.time)
             nearest = min(kept[index : index + 3], key=lambda reading: abs(reading.time - time), default=None)
-            if nearest is None or nearest.time - time > LATE_HELD_SECONDS:
+            if nearest is None or nearest.time - time > MAX_LATE_GAP_SECONDS:
                 return None
             total += nearest.watts
         return total
 
 
-# JOINED: From decisions to the history's entries.
-
-
-MOST_DUTY_GROUPS = 4
-
-
 class DecisionLog:
-    """Duty moves a little at every turn. It gets an entry at most once a sample, and only for whole percents."""
+    """Makes records of decisions. Duty moves at every turn, so it gets one a sample at most, in whole percents."""
 
     def __init__(self) -> None:
         self._written: dict[str, int] = {}
@@ -144,7 +142,7 @@ class DecisionLog:
         self._last = -math.inf
         self._dry_run = False
 
-    def entries(
+    def records(
         self, time: float, decision: Decision, dry_run: bool, sample_seconds: float
     ) -> Iterator[DecisionRecord]:
         if dry_run != self._dry_run:
@@ -169,6 +167,31 @@ def _duties(percents: Mapping[str, int]) -> str:
     groups = defaultdict(list)
     for name, percent in percents.items():
         groups[percent].append(name)
-    if len(groups) > MOST_DUTY_GROUPS:
+    if len(groups) > MAX_DUTY_GROUPS:
         return f"{count(len(percents), 'node')} to between {min(groups)}% and {max(groups)}%"
     return "; ".join(f"{some(names)} to {percent}%" for percent, names in sorted(groups.items()))
+
+
+class IncidentLog:
+    """Gathers the alarms of all parts, and logs each when it begins and when it ends."""
+
+    def __init__(self) -> None:
+        self.sources: list[Callable[[], Iterable[Alarm]]] = []
+        self._open: dict[str, Incident] = {}
+
+    def update(self, now: float, alarms: Iterable[Alarm], causes: Mapping[str, str]) -> tuple[Incident, ...]:
+        """Return the incidents that stand. `causes` adds to the controller's alarms, by key, what a driver knows."""
+        texts: dict[str, list[str]] = {}
+        for alarm in (*alarms, *(alarm for source in self.sources for alarm in source())):
+            texts.setdefault(alarm.key, []).append(alarm.text)
+        for key in texts.keys() & causes.keys():
+            texts[key].append(causes[key])
+        before, self._open = self._open, {}
+        for key, parts in texts.items():
+            text = " ".join(part if part.endswith((".", "?")) else f"{part}." for part in parts)
+            self._open[key] = Incident(key, text, before[key].since if key in before else now)
+            if key not in before:
+                log.warning("%s", text)
+        for key in sorted(before.keys() - texts.keys()):
+            log.info("cleared: %s", before[key].text)
+        return tuple(self._open.values())

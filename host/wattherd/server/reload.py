@@ -1,160 +1,123 @@
-"""What the control process does beside its loop: it takes overrides and site files, and saves its state."""
+"""Takes in the files that change under a running host: the site file, and the load profile of `wattherd learn`."""
 
 import logging
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
-from wattherd.common.clock import Clock
 from wattherd.common.files import file_stamp
-from wattherd.common.formatting import count
+from wattherd.common.formatting import count, duration, one_line
 from wattherd.control.messages import Alarm
+from wattherd.control.profile import LoadProfile
 from wattherd.errors import UserError
-from wattherd.model import overrides
-from wattherd.model.overrides import MAX_OVERRIDES, Override
+from wattherd.loads.profile import PROFILE_FILE, move_to_present
 from wattherd.rpc.channel import ControlUnavailable
-from wattherd.rpc.status_publisher import StatusPublisher
+from wattherd.series.intervals import IntervalSeries
+from wattherd.series.localtime import QUARTER
 from wattherd.server.drivers import Drivers
-from wattherd.server.events import EventQueue
-from wattherd.server.loop import ControlLoop
+from wattherd.server.loop import SYSTEM, ControlLoop
 from wattherd.site import Site, SiteError, read_site
+from wattherd.store.controller_state import ExportedProfile
 from wattherd.store.history import read_past
-from wattherd.store.records import AuditRecord
-from wattherd.store.state_file import StateFile
+from wattherd.store.state_file import DamagedFileError, read_model
 
-TURN_SECONDS = 15.0
-SYSTEM = "wattherd"
 log = logging.getLogger(__name__)
 
 
-class Desk:
-    """Its methods may wait for the disk and for the loop, and so never run on the loop's thread."""
+class SiteReloader:
+    """Puts a changed site file into effect, all of it or none. While the file is refused, the last good one holds."""
 
-    def __init__(self, loop: ControlLoop, mailbox: EventQueue, feed: StatusPublisher, clock: Clock) -> None:
-        self._loop, self._mailbox, self._feed, self._clock = loop, mailbox, feed, clock
-        self.now = clock.now
-
-    def note(self, who: str, what: str) -> None:
-        log.info("%s: %s", who, what)
-        self._feed.record([AuditRecord(self._clock.now(), who, what)])
-
-    def in_turn(self, change: Callable[[], None] = lambda: None) -> None:
-        """Make the change on the loop's thread, and return when the web process has been shown its effect."""
-        turned: Future[None] = Future()
-
-        def errand() -> None:
-            try:
-                change()
-            except Exception as error:
-                turned.set_exception(error)
-            else:
-                self._loop.after_turn(lambda: turned.set_result(None))
-
-        self._mailbox.errand(errand)
-        try:
-            turned.result(TURN_SECONDS)
-        except TimeoutError:
-            raise ControlUnavailable("the control loop is not turning; see the host's log") from None
-        self._feed.flush()
-
-
-class OverrideBook:
-    def __init__(self, desk: Desk, loop: ControlLoop, saved: StateFile) -> None:
-        self._desk, self._loop, self._saved = desk, loop, saved
-        self._changing = threading.Lock()
-        stored: dict[str, Any] = saved.load() or {"last_id": 0, "overrides": []}
-        self._last_id: int = stored["last_id"]
-        loop.overrides = tuple(Override(**{**each, "nodes": tuple(each["nodes"])}) for each in stored["overrides"])
-        self._on_disk = True
-
-    def add_override(self, override: Override) -> Override:
-        now, site = self._desk.now(), self._loop.site
-        overrides.check(override, site, now)
-        with self._changing:
-            if len(self._loop.overrides) >= MAX_OVERRIDES:
-                raise UserError(f"there are {MAX_OVERRIDES:,} overrides already, which is the limit; end some first")
-            self._last_id += 1
-            added = override._replace(id=self._last_id, start=max(now, override.start), nodes=tuple(override.nodes))
-            self._keep((*self._loop.overrides, added))
-        remark = f" ({added.note})" if added.note else ""
-        self._desk.note(added.who, f"Set an override: {added.title} {overrides.period(added, site, now)}{remark}")
-        self._desk.in_turn()
-        return added
-
-    def end_override(self, id: int, who: str) -> None:
-        ended = self._drop(lambda override: override.id == id)
-        if not ended:
-            raise UserError(f"there is no override {id}; it may have ended already")
-        self._desk.note(who, f"Ended an override: {ended[0].title}")
-        self._desk.in_turn()
-
-    def tend(self) -> None:
-        for override in self._drop(lambda override: override.end <= self._desk.now()):
-            self._desk.note(SYSTEM, f"An override of {override.who} ran out: {override.title}")
-
-    def _drop(self, chosen: Callable[[Override], bool]) -> list[Override]:
-        with self._changing:
-            dropped = list(filter(chosen, self._loop.overrides))
-            if dropped or not self._on_disk:
-                self._keep(tuple(override for override in self._loop.overrides if override not in dropped))
-            return dropped
-
-    def _keep(self, standing: tuple[Override, ...]) -> None:
-        self._loop.overrides = standing
-        self._on_disk = self._saved.save({"last_id": self._last_id, "overrides": [each._asdict() for each in standing]})
-
-
-class SiteWatch:
-    """Puts a changed site file into effect. While the file has a fault, the last good one holds."""
-
-    def __init__(self, desk: Desk, loop: ControlLoop, parts: Drivers, data: Path) -> None:
-        self._desk, self._loop, self._parts, self._data = desk, loop, parts, data
-        self._path = loop.site.path
-        self._changing = threading.Lock()
-        self._seen: object = None
-        self._read: object = None
-        self._fault = ""
+    def __init__(self, loop: ControlLoop, drivers: Drivers, data: Path) -> None:
+        self._loop, self._drivers, self._data = loop, drivers, data
+        self._path, self._lock = loop.site.path, threading.Lock()
+        self._seen_stamp: object = None
+        self._read_stamp: object = None
+        self._error = ""
 
     def alarms(self) -> list[Alarm]:
-        text = f"The changed site file is not in effect, and the last good one holds. {self._fault}"
-        return [Alarm("site", text)] if self._fault else []
+        text = f"The changed site file is not in effect, and the last good one holds. {self._error}"
+        return [Alarm("site", text)] if self._error else []
 
     def reload(self) -> None:
-        with self._changing:
+        """Read the site file and put it into effect now, or raise UserError."""
+        with self._lock:
             self._apply(read_site(self._path))
 
-    def tend(self) -> None:
-        """An editor may be halfway through saving, so the file is read once it has been still for a round."""
-        with self._changing:
-            before, self._seen = self._seen, file_stamp(self._path)
-            if self._seen != before or self._seen == self._read:
+    def tick(self) -> None:
+        """Reload a changed file once it has been still for a tick, since an editor may be halfway through saving."""
+        with self._lock:
+            before, self._seen_stamp = self._seen_stamp, file_stamp(self._path)
+            if self._seen_stamp != before or self._seen_stamp == self._read_stamp:
                 return
-            self._read = self._seen
+            self._read_stamp = self._seen_stamp
             try:
                 if (site := read_site(self._path)) != self._loop.site:
                     self._apply(site)
-                    self._desk.note(SYSTEM, f"Took up a change that was made to {self._path.name} outside the page")
-                self._fault = ""
+                    self._loop.audit(SYSTEM, f"Took up a change that was made to {self._path.name} outside the page")
+                self._error = ""
             except SiteError as error:
-                more = len(error.faults) - 1
-                self._fault = error.faults[0] + (f" (wattherd check lists {count(more, 'more fault')})" * (more > 0))
+                first, *others = error.faults
+                self._error = f"{first} (wattherd check lists {count(len(others), 'more fault')})" if others else first
+            except ControlUnavailable as error:
+                self._error, self._read_stamp = str(error), None  # the file is not at fault, so it is tried again
             except UserError as error:
-                self._fault = str(error)
+                self._error = str(error)
+            except Exception:
+                log.exception("the site file could not be reloaded")
+                self._error = "The host failed to take it up; see its log."
 
     def _apply(self, site: Site) -> None:
-        past = read_past(site, self._data, self._desk.now(), days=0)
+        """Do all that can wait or fail on this thread, and only then change anything, on the loop's."""
+        past = read_past(site, self._data, self._loop.clock.now(), days=0)
         with ExitStack() as rollback:
-            commit = self._parts.prepare(site, rollback)
-            rollback.pop_all()
+            commit = self._drivers.prepare(site, rollback)
 
-        def change() -> None:
-            if site != self._loop.site:
-                self._loop.change_site(site)
-                self._loop.backfill(past)
-            commit()
-            self._fault = ""
+            def change() -> None:
+                self._loop.change_site(site, past, commit)
+                rollback.pop_all()
+                self._error = ""
 
-        self._desk.in_turn(change)
+            self._loop.call(change)
+
+
+class ExportLoader:
+    """Fills the load profile from the file that `wattherd learn` leaves in the data folder.
+
+    The file is removed once `save_state` has put the profile on disk, unless `keep_file`.
+    """
+
+    def __init__(self, loop: ControlLoop, data: Path, keep_file: bool, save_state: Callable[[], bool]) -> None:
+        self._loop, self._path = loop, data / PROFILE_FILE
+        self._keep_file, self._save_state = keep_file, save_state
+        self._read_stamp: object = None
+        self._error = ""
+
+    def alarms(self) -> list[Alarm]:
+        return [Alarm("export", f"The export is not in the load profile: {self._error}")] if self._error else []
+
+    def tick(self) -> None:
+        stamp = file_stamp(self._path)
+        if stamp == self._read_stamp:
+            return
+        try:
+            export, self._error = read_model(self._path, ExportedProfile), ""
+        except DamagedFileError:
+            export, self._error = None, f"{self._path} is damaged; run wattherd learn again"
+        except UserError as error:
+            export, self._error = None, str(error)
+        if export:
+            seconds = self._fill_profile(export) * QUARTER
+            self._loop.audit(SYSTEM, f"Filled {duration(seconds)} of the load profile from {one_line(export.name)}")
+            if not self._keep_file and self._save_state() and file_stamp(self._path) == stamp:
+                self._path.unlink()
+        self._read_stamp = stamp
+
+    def _fill_profile(self, export: ExportedProfile) -> int:
+        """Return how many quarters were filled. The file may have waited for weeks, so it is moved to the present."""
+        loop = self._loop
+        moved = move_to_present(IntervalSeries.of(export.quarters), loop.clock.now(), loop.site.settings.zone)
+        if not moved:
+            return 0
+        profile = LoadProfile((start // QUARTER, watts * QUARTER, QUARTER) for start, _, watts in moved.quarters.rows())
+        return loop.call(lambda: loop.fill_profile(profile))

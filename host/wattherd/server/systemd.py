@@ -46,26 +46,26 @@ WantedBy=multi-user.target
 
 
 def unit(site: Path, data: Path, listen: str, user: str) -> str:
-    """The paths are absolute. The site file's folder stays writable, since the page saves limits into it."""
+    """Return the unit for these absolute paths. The site file's folder stays writable, for the page to save limits."""
     command = [sys.executable, "-m", "wattherd", "serve", "--site", site, "--data", data, "--listen", listen]
     is_state = data.parent == Path("/var/lib")
     return UNIT.format(
         user=user,
-        command=" ".join(_word(word).replace("$", "$$") for word in command),
-        state=f"StateDirectory={_word(data.name)}\nStateDirectoryMode=0711\n" if is_state else "",
-        writable=" ".join(map(_word, [site.parent] if is_state else [site.parent, data])),
+        command=" ".join(_quote(word).replace("$", "$$") for word in command),
+        state=f"StateDirectory={_quote(data.name)}\nStateDirectoryMode=0711\n" if is_state else "",
+        writable=" ".join(map(_quote, [site.parent] if is_state else [site.parent, data])),
     )
 
 
-def _word(value: object) -> str:
+def _quote(value: object) -> str:
     text = str(value).replace("%", "%%")
     if text and all(c.isalnum() or c in "/._-:@+[]" for c in text):
         return text
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
-class Manager:
-    """The service manager, if there is one. It is taken out of the environment, so that no job speaks to it."""
+class SystemdNotifier:
+    """Tells systemd, if it runs the host, that all is well. No job can, as the socket leaves the environment."""
 
     def __init__(self) -> None:
         address = os.environ.pop("NOTIFY_SOCKET", "")
@@ -78,8 +78,8 @@ class Manager:
     def is_due(self) -> bool:
         return bool(self._address) and time.monotonic() >= self._next
 
-    def alive(self, status: str) -> None:
-        """The first call ends the service's start. `systemctl status` shows the words."""
+    def notify(self, status: str) -> None:
+        """Feed the watchdog. The first call ends the service's start, and `systemctl status` shows `status`."""
         self._next = time.monotonic() + self._period
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notices:
             try:

@@ -14,12 +14,12 @@ from waitress.server import BaseWSGIServer, create_server
 
 from wattherd.alerts import Notifier
 from wattherd.client.http import URL_FILE
-from wattherd.common.address import Address
+from wattherd.common.address import Listener
 from wattherd.common.files import replace_file
 from wattherd.errors import UserError
 from wattherd.model.describe import summarize_status
 from wattherd.rpc.control_client import ControlClient
-from wattherd.server.systemd import Manager
+from wattherd.server.systemd import SystemdNotifier
 from wattherd.web import create_app, sign_in_link
 from wattherd.web.auth import access
 from wattherd.web.auth.accounts import Accounts
@@ -33,30 +33,30 @@ RETRY_SECONDS = 5.0
 log = logging.getLogger(__name__)
 
 
-def run_front(host: ControlClient, address: Address, manager: Manager) -> None:
-    """Returns when the control process has ended, in whatever way, or the web server has failed."""
+def run_web_process(host: ControlClient, listener: Listener, systemd: SystemdNotifier) -> None:
+    """Serve until the control process has ended, in whatever way, or the web server has failed."""
     with contextlib.closing(host):
         if not host.wait_until_ready():
             return
         with contextlib.closing(Notifier(host, host.data)) as notifier:
             notifier.start()
-            page = _Page(host, address, notifier)
-            server = threading.Thread(target=_serve, args=(page, address), name="web", daemon=True)
+            page = _RetryingApp(host, listener, notifier)
+            server = threading.Thread(target=_serve, args=(page, listener), name="web", daemon=True)
             server.start()
             while server.is_alive() and not host.gone.wait(0.2):
-                if manager.is_due() and page.tried and host.healthy():
-                    manager.alive(summarize_status(host.site, host.snapshot()))
+                if systemd.is_due() and page.tried and host.healthy():
+                    systemd.notify(summarize_status(host.site, host.snapshot()))
             for child in multiprocessing.active_children():
                 child.kill()
 
 
-def _serve(page: "_Page", address: Address) -> None:
+def _serve(page: "_RetryingApp", listener: Listener) -> None:
     if not page.start():
         threading.Thread(target=page.keep_trying, name="page", daemon=True).start()
     page.tried = True
     server = create_server(
         page,
-        sockets=[address.listener],
+        sockets=[listener.socket],
         threads=THREADS,
         connection_limit=MAX_CONNECTIONS,
         max_request_body_size=MAX_BODY_BYTES,
@@ -70,14 +70,14 @@ def _serve(page: "_Page", address: Address) -> None:
     server.run()
 
 
-class _Page:
-    """A full disk or damaged accounts keep the page away until they are mended, and control goes on."""
+class _RetryingApp:
+    """The web application. While a full disk or damaged accounts keep it from starting, it answers 503."""
 
-    def __init__(self, host: ControlClient, address: Address, notifier: Notifier) -> None:
-        self._host, self._address, self._notifier = host, address, notifier
+    def __init__(self, host: ControlClient, listener: Listener, notifier: Notifier) -> None:
+        self._host, self._listener, self._notifier = host, listener, notifier
         self._app: WSGIApplication = _not_started
         self._accounts: Accounts | None = None
-        self._trouble = ""
+        self._error = ""
         self.tried = False
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
@@ -87,16 +87,17 @@ class _Page:
         return self._accounts is not None and access.may_upload(self._accounts, headers)
 
     def start(self) -> bool:
-        listen = self._address.url().removeprefix("http://")
+        """Try to create the application, and return whether that worked."""
+        listen = self._listener.url().removeprefix("http://")
         try:
             app = create_app(self._host, self._host.data, listen=listen, notifier=self._notifier)
         except (UserError, OSError, sqlite3.Error) as error:
-            if str(error) != self._trouble:
+            if str(error) != self._error:
                 log.error("The page cannot start, and control goes on: %s", error)
-            self._trouble = str(error)
+            self._error = str(error)
             return False
         self._accounts, self._app = app.extensions["wattherd"].accounts, app
-        _announce(self._host, self._address)
+        _announce(self._host, self._listener)
         return True
 
     def keep_trying(self) -> None:
@@ -109,11 +110,12 @@ def _not_started(environ: WSGIEnvironment, start_response: StartResponse) -> Ite
     return [b'{"error": "The page cannot start, and control goes on. The log of the host has the cause."}']
 
 
-def _announce(host: ControlClient, address: Address) -> None:
-    url = host.site.settings.url or address.url(wildcard=socket.gethostname())
+def _announce(host: ControlClient, listener: Listener) -> None:
+    """Print the page's address, and leave it in the data folder for commands on the host."""
+    url = host.site.settings.url or listener.url(wildcard=socket.gethostname())
     try:
         link = sign_in_link(host.data, url)
         print(f"The page is at {url}" + (f"\nSign in with this one-time link: {link}" if link else ""), flush=True)
-        replace_file(host.data / URL_FILE, f"{address.url()}\n".encode())
+        replace_file(host.data / URL_FILE, f"{listener.url()}\n".encode())
     except (UserError, OSError, sqlite3.Error) as error:
         log.warning("The page is at %s, but the data folder cannot be written: %s", url, error)

@@ -1,18 +1,20 @@
-"""Means over any stretch of time, from the coarsest tables that fit it."""
+"""Works out the history's aggregates: the means over any stretch of time, and the highest window means."""
 
 import math
+import sqlite3
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from sqlite_utils import Database
-
 from wattherd.control.calendar import window_around
+from wattherd.series.localtime import HOUR, MINUTE, QUARTER
 from wattherd.store.records import Point, WindowMean
-from wattherd.store.schema import HOUR, MINUTE, QUARTER, ROLL_UPS
+from wattherd.store.schema import ROLL_UPS
 
+EPSILON_SECONDS = 1e-4
+"""Two times that are this close are the same."""
 _MEANS = ("office", "cluster", "uncontrolled", "running", "work")
 _SUMS = f"sum(w), {', '.join(f'sum(w * {column})' for column in _MEANS)}, min(limit_watts), max(top)"
 _ROLLED = f"SELECT {_SUMS} FROM (SELECT *, seconds AS w FROM {{}} WHERE time >= ?1 AND time < ?2)"
@@ -36,6 +38,7 @@ def ceil(time: float, step: float) -> float:
 
 
 def _pieces(start: float, end: float, steps: tuple[int, ...]) -> Iterator[tuple[str, float, float]]:
+    """Cover the period with queries, each on the coarsest table that fits its piece."""
     if start >= end:
         return
     if not steps:
@@ -50,9 +53,9 @@ def _pieces(start: float, end: float, steps: tuple[int, ...]) -> Iterator[tuple[
         yield from _pieces(start, end, steps[1:])
 
 
-def mean(db: Database, start: float, end: float, steps: tuple[int, ...] = (QUARTER, MINUTE)) -> Point | None:
-    """None if nothing was measured. `steps` names the roll-ups that may be used."""
-    rows = [db.conn.execute(sql, span).fetchone() for sql, *span in _pieces(start, end, steps)]
+def mean(db: sqlite3.Connection, start: float, end: float, steps: tuple[int, ...] = (QUARTER, MINUTE)) -> Point | None:
+    """Return the period's means, or None if nothing was measured. `steps` names the roll-ups that may be used."""
+    rows = [db.execute(sql, span).fetchone() for sql, *span in _pieces(start, end, steps)]
     rows = [row for row in rows if row[0]]
     if not rows:
         return None
@@ -63,13 +66,6 @@ def mean(db: Database, start: float, end: float, steps: tuple[int, ...] = (QUART
     return Point(start, measured, office, cluster, uncontrolled, running, limit, max(tops), work)
 
 
-# JOINED: The highest window means of a stepped load. Time that was not measured counts as no draw.
-
-
-SLACK = 1e-4
-"""Seconds within which two times are the same."""
-
-
 class WindowSpec(NamedTuple):
     """A kind of window. One of 0 minutes is a single reading."""
 
@@ -78,22 +74,22 @@ class WindowSpec(NamedTuple):
 
     @property
     def longest_seconds(self) -> float:
-        """How long such a window can be, even in the night on which clocks go back."""
+        """Return how long such a window can be, even in the night on which clocks go back."""
         return self.minutes * 60 + (HOUR if self.minutes > 60 else 0)
 
 
-def quarters_without_peaks(db: Database, shape: WindowSpec, start: float, end: float) -> list[float]:
-    """Return the measured quarters of an hour that no stored window of this shape reaches, in order."""
+def quarters_without_peaks(db: sqlite3.Connection, spec: WindowSpec, start: float, end: float) -> list[float]:
+    """Return the measured quarters of an hour that no stored window of this kind reaches, in order."""
     sql = (
         "SELECT time FROM quarters WHERE time >= ? AND time < ? AND NOT EXISTS (SELECT 1 FROM peaks"
         " WHERE series = 'building' AND minutes = ? AND rolling = ? AND quarter > time - ? AND quarter <= time)"
         " ORDER BY time"
     )
-    return [time for (time,) in db.execute(sql, (start, end, *shape, shape.longest_seconds + QUARTER))]
+    return [time for (time,) in db.execute(sql, (start, end, *spec, spec.longest_seconds + QUARTER))]
 
 
-class Steps:
-    """A load as (start, seconds, watts), in order and without overlap."""
+class SteppedLoad:
+    """A load as (start, seconds, watts), in order and without overlap. Time between the steps counts as no draw."""
 
     def __init__(self, steps: Sequence[tuple[float, float, float]]) -> None:
         self._steps = steps
@@ -107,31 +103,31 @@ class Steps:
         start, seconds, watts = self._steps[index]
         return self._before[index] + min(seconds, time - start) * watts
 
-    def _spans(self, shape: WindowSpec, zone: ZoneInfo) -> Iterator[tuple[float, float]]:
-        length = shape.minutes * 60
+    def _spans(self, spec: WindowSpec, zone: ZoneInfo) -> Iterator[tuple[float, float]]:
+        length = spec.minutes * 60
         covered = -math.inf
         for start, seconds, _ in self._steps:
             end = start + seconds
-            if shape.rolling:
+            if spec.rolling:
                 # A rolling mean turns only where one of the window's ends meets the edge of a step.
                 yield from ((start, start + length), (end - length, end))
                 continue
-            while covered < end - SLACK:
-                first, covered = window_around(max(start, covered) + SLACK, length, zone)
+            while covered < end - EPSILON_SECONDS:
+                first, covered = window_around(max(start, covered) + EPSILON_SECONDS, length, zone)
                 yield first, covered
 
-    def _windows(self, shape: WindowSpec, zone: ZoneInfo) -> Iterator[WindowMean]:
-        if not shape.minutes:
+    def _windows(self, spec: WindowSpec, zone: ZoneInfo) -> Iterator[WindowMean]:
+        if not spec.minutes:
             return (WindowMean(start, watts) for start, _, watts in self._steps)
         return (
             WindowMean(start, (self._joules_until(end) - self._joules_until(start)) / (end - start))
-            for start, end in self._spans(shape, zone)
+            for start, end in self._spans(spec, zone)
         )
 
-    def highest(self, shape: WindowSpec, zone: ZoneInfo) -> dict[float, WindowMean]:
-        """For each quarter of an hour, the highest window that begins in it."""
+    def highest(self, spec: WindowSpec, zone: ZoneInfo) -> dict[float, WindowMean]:
+        """Return, for each quarter of an hour, the highest window that begins in it."""
         best: dict[float, WindowMean] = {}
-        for window in self._windows(shape, zone):
+        for window in self._windows(spec, zone):
             quarter = floor(window.start, QUARTER)
             if quarter not in best or window.watts > best[quarter].watts:
                 best[quarter] = window

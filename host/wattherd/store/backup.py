@@ -1,4 +1,4 @@
-"""A backup: the data folder and the site file in one zip file, taken while the host runs or not."""
+"""Makes a backup: the data folder and the site file in one zip file, whether the host runs or not."""
 
 import contextlib
 import errno
@@ -17,52 +17,53 @@ from wattherd import __version__
 from wattherd.client.http import URL_FILE
 from wattherd.errors import UserError
 from wattherd.store import folder, schema
+from wattherd_scheduler.util.database import connect
+from wattherd_scheduler.util.files import atomic_writer
 
 VERSION = 1
 MANIFEST, SITE, DATA = "wattherd-backup.json", "site.toml", "data"
-"""The names in the zip file."""
+"""These are the names in the zip file."""
 QUEUE = Path("jobs", "queue.sqlite")
 AGENTS, SET_ASIDE, STAGE = "agents", "before-restore-", ".backup"
 LEFT_OUT = (Path(URL_FILE), Path(AGENTS), Path("jobs", "spool"))
-"""They describe running processes, and mean nothing to a later host."""
+"""These describe running processes, and mean nothing to a later host."""
 DATABASE_SUFFIXES = (".db", ".sqlite")
-PASSING_SUFFIXES = ("-wal", "-shm", "-journal")
+JOURNAL_SUFFIXES = ("-wal", "-shm", "-journal")
 LOCK_SECONDS = 30.0
 
 
-class Taken(NamedTuple):
+class BackupResult(NamedTuple):
+    """What `back_up` wrote. The fields are the keys of `backup --json`."""
+
     file: str
     bytes: int
     files: int
     site: str | None
 
 
-def back_up(data: Path, site: Path | None, target: Path) -> Taken:
-    """A backup that is at `target` already is replaced only by a whole and sound one."""
-    _check(data, target)
+def back_up(data: Path, site: Path | None, target: Path) -> BackupResult:
+    """Write a backup to `target`. One that is there already is replaced only by a whole and sound one."""
+    _check_paths(data, target)
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as name, _stage(data) as stage:
-            draft = Path(name, "draft")
-            draft.touch(0o600)
-            with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
-                archive.writestr(
-                    MANIFEST, json.dumps({"version": VERSION, "wattherd": __version__, "time": time.time()})
-                )
-                if site:
-                    archive.write(site, SITE)
-                for path, source in _snapshot(data, stage, Path(name, "database")):
-                    archive.write(source, DATA / path)
-                files = len(archive.namelist()) - 1
-            with draft.open("rb") as file:
-                os.fsync(file.fileno())
-            draft.replace(target)
+        with (
+            tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as scratch,
+            _stage(data) as stage,
+            atomic_writer(target, mode=0o600) as draft,
+            zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive,
+        ):
+            archive.writestr(MANIFEST, json.dumps({"version": VERSION, "wattherd": __version__, "time": time.time()}))
+            if site:
+                archive.write(site, SITE)
+            for path, source in _snapshot(data, stage, Path(scratch, "database")):
+                archive.write(source, DATA / path)
+            files = len(archive.namelist()) - 1
     except OSError as error:
         cure = "free some space" if error.errno == errno.ENOSPC else "run this as the data folder's owner"
         raise UserError(f"no backup was made: {error.filename or target}: {error.strerror}; {cure}") from None
-    return Taken(str(target), target.stat().st_size, files, str(site) if site else None)
+    return BackupResult(str(target), target.stat().st_size, files, str(site) if site else None)
 
 
-def _check(data: Path, target: Path) -> None:
+def _check_paths(data: Path, target: Path) -> None:
     if not os.path.isdir(data) or not any(os.path.exists(data / name) for name in (schema.FILE, QUEUE.parent)):
         raise UserError(f"{data} is not a host's data folder; name the one that serve uses with --data")
     if not os.path.isdir(target.parent) or os.path.isdir(target):
@@ -81,7 +82,7 @@ def _is_backup(path: Path) -> bool:
 
 @contextlib.contextmanager
 def _stage(data: Path) -> Iterator[Path]:
-    """A folder for hard links, which keep a file that the host replaces or removes meanwhile."""
+    """Give a folder for hard links, which keep a file that the host replaces or removes meanwhile."""
     stage = data / STAGE
     with contextlib.ExitStack() as stack:
         stage.mkdir(0o700, exist_ok=True)
@@ -94,7 +95,7 @@ def _stage(data: Path) -> Iterator[Path]:
 
 
 def _snapshot(data: Path, stage: Path, scratch: Path) -> Iterator[tuple[Path, Path]]:
-    """Each file's place in the data folder, and where to read it until the next is asked for.
+    """Yield each file's place in the data folder, and where to read it until the next is asked for.
 
     The engine removes a checkpoint or an input only after a commit. So the links that are made while its queue is
     locked are of all the files that this state of the queue names. Most are made before, to keep the lock short.
@@ -103,7 +104,7 @@ def _snapshot(data: Path, stage: Path, scratch: Path) -> Iterator[tuple[Path, Pa
     _link(data, stage, links)
     with contextlib.ExitStack() as stack:
         databases = [path for path in _files(data) if path.suffix in DATABASE_SUFFIXES]
-        with _locked(data / QUEUE):
+        with _write_locked(data / QUEUE):
             kept = _link(data, stage, links)
             views = {path: stack.enter_context(_view(data / path)) for path in databases}
         for path, view in views.items():
@@ -117,7 +118,7 @@ def _files(data: Path, below: Path = Path()) -> Iterator[Path]:
     with contextlib.suppress(FileNotFoundError):
         for entry in list(os.scandir(data / below)):
             path = below / entry.name
-            if path in LEFT_OUT or entry.name.startswith((".", SET_ASIDE)) or entry.name.endswith(PASSING_SUFFIXES):
+            if path in LEFT_OUT or entry.name.startswith((".", SET_ASIDE)) or entry.name.endswith(JOURNAL_SUFFIXES):
                 continue
             if entry.is_file():
                 yield path
@@ -141,40 +142,36 @@ def _link(data: Path, stage: Path, links: dict[Path, Path]) -> list[Path]:
 
 
 @contextlib.contextmanager
-def _locked(path: Path) -> Iterator[None]:
+def _write_locked(path: Path) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if path.exists():
-            with _explained(path):
-                writer = stack.enter_context(contextlib.closing(_connect(path, "rw")))
+            with _backup_errors(path):
+                writer = stack.enter_context(contextlib.closing(connect(path, "rw", LOCK_SECONDS)))
                 writer.execute("BEGIN IMMEDIATE")
         yield
 
 
 @contextlib.contextmanager
 def _view(path: Path) -> Iterator[sqlite3.Connection]:
-    """The database as it is now, whatever is written later."""
+    """Give the database as it is now, whatever is written later."""
     with contextlib.ExitStack() as stack:
-        with _explained(path):
-            reader = stack.enter_context(contextlib.closing(_connect(path, "ro")))
+        with _backup_errors(path):
+            reader = stack.enter_context(contextlib.closing(connect(path, "ro", LOCK_SECONDS)))
             reader.execute("BEGIN")
             reader.execute("SELECT count(*) FROM sqlite_master").fetchone()
         yield reader
 
 
 def _copy(view: sqlite3.Connection, path: Path, scratch: Path) -> None:
-    with _explained(path), contextlib.closing(sqlite3.connect(scratch)) as copy:
+    with _backup_errors(path), contextlib.closing(sqlite3.connect(scratch)) as copy:
         copy.execute("PRAGMA synchronous = OFF")
         view.backup(copy)
         if (verdict := copy.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise sqlite3.DatabaseError(verdict.splitlines()[-1])
 
 
-def _connect(path: Path, mode: str) -> sqlite3.Connection:
-    return sqlite3.connect(f"{path.resolve().as_uri()}?mode={mode}", LOCK_SECONDS, isolation_level=None, uri=True)
-
-
 @contextlib.contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _backup_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.OperationalError as error:

@@ -1,4 +1,4 @@
-"""The data folder as a whole: its lock, what a crash leaves in it, and the room on its disk."""
+"""Looks after the data folder as a whole: its lock, what a crash leaves in it, and the room on its disk."""
 
 import contextlib
 import fcntl
@@ -15,18 +15,21 @@ from wattherd.errors import UserError
 MODE = 0o711
 """Local nodes' jobs pass through the folder as their owners."""
 LOCK_SECONDS = 4.0
-"""Long enough for the web process of a killed host to write its last history and end."""
-LEFTOVER = re.compile(r"\.(upload-|url\.|token\.|[\w-]+\.json\.)\w{8}")
-"""The names that uploads and `replace_file` write under."""
+"""This is long enough for the web process of a killed host to write its last history and end."""
+LEFTOVER = re.compile(r"\.(upload-|url\.|token\.|[\w-]+\.json\.)(\w{8}|[0-9a-f]{12}\.part)")
+"""It matches the drafts of uploads and of atomic writes."""
 LOW_SHARE, LOW_BYTES = 0.05, 1_000_000_000
 """A disk is low when it has less than both."""
 RESERVE, RESERVE_BYTES = ".reserve", 2_000_000
-"""Room that is kept for a start on a full disk, where SQLite could not even open the queue."""
+"""This file keeps room for a start on a full disk, where SQLite could not even open the queue."""
 
 
 @contextlib.contextmanager
 def locked(data: Path, cure: str) -> Iterator[None]:
-    """The lock is on the folder itself, so it needs no room on the disk and ends with the processes."""
+    """Hold the data folder's lock, or raise UserError with `cure` if a host has it.
+
+    The lock is on the folder itself, so it needs no room on the disk and ends with the processes.
+    """
     try:
         data.mkdir(mode=MODE, parents=True, exist_ok=True)
         folder = os.open(data, os.O_RDONLY | os.O_DIRECTORY)
@@ -43,6 +46,7 @@ def locked(data: Path, cure: str) -> Iterator[None]:
 
 
 def try_lock(descriptor: int, seconds: float) -> bool:
+    """Return whether an exclusive lock on the open file was had within `seconds`."""
     deadline = time.monotonic() + seconds
     while True:
         with contextlib.suppress(BlockingIOError):
@@ -54,15 +58,15 @@ def try_lock(descriptor: int, seconds: float) -> bool:
 
 
 def sweep(data: Path) -> None:
-    """Make room for a start: remove the reserve, and what a killed host left half written. For the lock's holder."""
+    """Remove the reserve, and what a killed host left half written. Only the holder of the lock may call this."""
     for path in data.iterdir():
         if path.name == RESERVE or LEFTOVER.fullmatch(path.name):
             with contextlib.suppress(OSError):
                 path.unlink()
 
 
-class DiskWatch:
-    """Warns while there is still time, and lays the reserve by."""
+class DiskMonitor:
+    """Raises an alarm before the disk is full, and writes the reserve file."""
 
     def __init__(self, data: Path) -> None:
         self._data = data
@@ -71,7 +75,7 @@ class DiskWatch:
     def alarms(self) -> list[Alarm]:
         return self._alarms
 
-    def tend(self) -> None:
+    def tick(self) -> None:
         total, _, free = shutil.disk_usage(self._data)
         if free > 4 * RESERVE_BYTES and not (self._data / RESERVE).exists():
             with contextlib.suppress(OSError):

@@ -1,16 +1,15 @@
-"""Questions about the past. Any thread or process may ask them, while the host runs or not."""
+"""Reads the history. Any thread or process may do so, while the host runs or not."""
 
 import logging
+import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-from sqlite_utils import Database
-
 from wattherd.control.messages import PastLoad
 from wattherd.series.intervals import DAYS_BACK
-from wattherd.series.localtime import DAY
+from wattherd.series.localtime import DAY, MINUTE, QUARTER
 from wattherd.site import Site
 from wattherd.store import schema
 from wattherd.store.aggregates import TOUCHING, WindowSpec, ceil, floor, mean, quarters_without_peaks
@@ -24,45 +23,35 @@ from wattherd.store.records import (
     ReadingRecord,
     WindowMean,
 )
-from wattherd.store.schema import MINUTE, QUARTER
 
 MAX_POINTS = 100_000
 MAX_PAST_SAMPLES = 5000
 JOULES_PER_KWH = 3.6e6
+log = logging.getLogger(__name__)
 
 
 class History:
-    """A period runs from `start` up to, and not including, `end`. Every method may raise HistoryError."""
+    """Answers questions about the past. A period includes `start` and not `end`. Any method may raise HistoryError."""
 
     def __init__(self, data: Path) -> None:
-        self._path = data / schema.FILE
-
-    @contextmanager
-    def _open(self) -> Iterator[Database]:
-        if not self._path.exists():
-            raise HistoryError(f"there is no history yet: {self._path} does not exist; wattherd serve writes it")
-        with schema.explained(self._path), closing(schema.connect(self._path, "ro")) as db:
-            db.conn.execute("BEGIN")
-            if schema.version_of(db, self._path) < len(schema.STEPS):
-                raise HistoryError(f"{self._path} is not ready; wattherd serve brings it up to date when it starts")
-            yield db
+        self._open = partial(schema.open_for_reading, data / schema.FILE)
 
     def totals(self, edges: Sequence[float]) -> list[Point]:
-        """The means between each edge and the next. A stretch in which nothing was measured is left out."""
+        """Return the means between each edge and the next. A stretch in which nothing was measured is left out."""
         steps = {end - start for start, end in pairwise(edges)}
         with self._open() as db:
             for step, table in schema.ROLL_UPS.items():
                 if steps == {step} and edges[0] % step == 0:
                     sql = f"SELECT * FROM {table} WHERE time >= ? AND time < ? ORDER BY time"
-                    return list(map(Point._make, db.conn.execute(sql, (edges[0], edges[-1]))))
+                    return list(map(Point._make, db.execute(sql, (edges[0], edges[-1]))))
             return [point for start, end in pairwise(edges) if (point := mean(db, start, end))]
 
     def series(self, start: float, end: float, points: int) -> list[Point]:
-        """At most `points` even steps, and one more where the period does not begin on a step."""
+        """Return the means of at most `points` even steps, and one more where the period does not begin on a step."""
         if end <= start:
             return []
         step = (end - start) / max(1, min(points, MAX_POINTS))
-        step = ceil(step, QUARTER if step > QUARTER / 2 else MINUTE if step > MINUTE / 2 else 1)
+        step = ceil(step, next((unit for unit in (QUARTER, MINUTE) if step > unit / 2), 1))
         inner = range(int(floor(start, step) + step), int(ceil(end, step)), int(step))
         return self.totals([start, *inner, end])
 
@@ -73,9 +62,9 @@ class History:
         return Energy(0.0, 0.0, 0.0, 0.0)
 
     def peaks(self, start: float, end: float, window_minutes: float, rolling: bool = False) -> Peaks | None:
-        """Of the windows that begin in the period, which should begin and end on a quarter of an hour.
+        """Return the highest windows that begin in the period, which should begin and end on a quarter of an hour.
 
-        Kept for windows of 0, 15, 30 and 60 minutes, and for those of the site's limits.
+        Peaks are kept for windows of 0, 15, 30 and 60 minutes, and for those of the site's limits.
         """
         with self._open() as db:
             found = [_peak(db, series, window_minutes, rolling, start, end) for series in Peaks._fields]
@@ -86,18 +75,18 @@ class History:
     ) -> tuple[float, float] | None:
         """Return from when to when the period has measured time that `peaks` leaves out for this window, if any."""
         with self._open() as db:
-            lacking = quarters_without_peaks(db, WindowSpec(window_minutes, rolling), start, end)
-        return (lacking[0], lacking[-1] + QUARTER) if lacking else None
+            missing = quarters_without_peaks(db, WindowSpec(window_minutes, rolling), start, end)
+        return (missing[0], missing[-1] + QUARTER) if missing else None
 
     def meter_peak(
         self, meter: str, start: float, end: float, window_minutes: float, rolling: bool = False
     ) -> WindowMean | None:
-        """The same for a limit on one phase or circuit."""
+        """Return the highest window of one meter, for a limit on a phase or a circuit."""
         with self._open() as db:
             return _peak(db, f"meter:{meter}", window_minutes, rolling, start, end)
 
     def office_load(self, start: float, end: float) -> tuple[list[float], list[float]]:
-        """Times and watts, each value holding until the next: as sampled, or by the minute where that is too much."""
+        """Return times and watts, each holding until the next: as sampled, or by the minute if that is too many."""
         with self._open() as db:
             sql = f"SELECT time, office FROM samples WHERE {TOUCHING} ORDER BY time LIMIT {MAX_POINTS + 1}"
             rows = db.execute(sql, (start, end)).fetchall()
@@ -138,13 +127,15 @@ class History:
         node: str | None = None,
         switches_only: bool = False,
     ) -> list[DecisionRecord]:
-        """Newest first. For the next page, give the last entry's id as `before_id`."""
+        """Return decisions, the newest first. For the next page, give the last one's id as `before_id`."""
         with self._open() as db:
             last = db.execute("SELECT time FROM decisions WHERE id = ?", (before_id,)).fetchone()
             if before_id is not None and not last:
                 return []
             until, below = min((end, 0), (last[0], before_id or 0)) if last else (end, 0)
-            which = "node = :node" if node else "node != ''" if switches_only else "true"
+            which = "node != ''" if switches_only else "true"
+            if node:
+                which = "node = :node"
             sql = (
                 f"SELECT * FROM decisions WHERE {which} AND time >= :start AND time <= :until"
                 " AND (time < :until OR id < :below) ORDER BY time DESC, id DESC LIMIT :limit"
@@ -153,25 +144,21 @@ class History:
             return [entry._replace(dry_run=bool(entry.dry_run)) for entry in map(DecisionRecord._make, rows)]
 
     def audit(self, before_id: int | None = None, limit: int = 100) -> list[AuditRecord]:
-        """Who changed what, newest first."""
+        """Return who changed what, the newest first."""
         sql = "SELECT * FROM audit WHERE ?1 IS NULL OR id < ?1 ORDER BY id DESC LIMIT ?2"
         with self._open() as db:
             return list(map(AuditRecord._make, db.execute(sql, (before_id, limit))))
 
 
-def _peak(db: Database, series: str, minutes: float, rolling: bool, start: float, end: float) -> WindowMean | None:
+def _peak(
+    db: sqlite3.Connection, series: str, minutes: float, rolling: bool, start: float, end: float
+) -> WindowMean | None:
     sql = (
         "SELECT start, max(watts) FROM peaks WHERE series = ? AND minutes = ? AND rolling = ?"
         " AND quarter > ? AND quarter < ? AND start >= ? AND start < ?"
     )
     found = db.execute(sql, (series, minutes, rolling, start - QUARTER, end, start, end)).fetchone()
     return None if found[1] is None else WindowMean(*found)
-
-
-# JOINED: What the history can tell a controller about the time before it looked.
-
-
-log = logging.getLogger(__name__)
 
 
 def read_past(site: Site, data: Path, now: float, days: int = DAYS_BACK) -> list[PastLoad]:

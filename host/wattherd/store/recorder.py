@@ -4,25 +4,35 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 
+from wattherd.series.localtime import DAY, HOUR, MINUTE, QUARTER
 from wattherd.site import Site
 from wattherd.store import schema
-from wattherd.store.aggregates import SLACK, TOUCHING, Steps, WindowSpec, ceil, floor, mean, quarters_without_peaks
-from wattherd.store.records import AuditRecord, DecisionRecord, ReadingRecord, Sample
-from wattherd.store.schema import DAY, HOUR, MINUTE, QUARTER, ROLL_UPS
-
-Record = ReadingRecord | Sample | DecisionRecord | AuditRecord
+from wattherd.store.aggregates import (
+    EPSILON_SECONDS,
+    TOUCHING,
+    SteppedLoad,
+    WindowSpec,
+    ceil,
+    floor,
+    mean,
+    quarters_without_peaks,
+)
+from wattherd.store.records import AuditRecord, DecisionRecord, ReadingRecord, Record, Sample
+from wattherd.store.schema import ROLL_UPS
+from wattherd_scheduler.util.database import transaction
 
 USUAL_WINDOWS = frozenset(map(WindowSpec, (0, 15, 30, 60)))
 MAX_TEXT = 4000
 HELD_SAMPLES = 3
-"""A reading stands for the time since the one before it, if that is at most so many times the usual."""
+"""A reading stands for the time since the one before it, if that is at most this many times the usual."""
 SLOWEST_METER_SECONDS = 60.0
 """A meter that speaks less often than this is taken to have gaps, unless the site file states its refresh."""
 
-# By rows and not by age, so that a wrong clock cannot empty the history.
+# The history is bounded by rows and not by age, so that a wrong clock cannot empty the history.
 MAX_ROWS: Mapping[str, int] = {
     "readings": 1_000_000,
     "samples": 400_000,
@@ -33,7 +43,7 @@ MAX_ROWS: Mapping[str, int] = {
     "audit": 100_000,
 }
 # Windows are up to a day long, and are worked out again from the samples on either side of a new one.
-LEAST_SAMPLE_SECONDS = 3 * DAY
+MIN_SAMPLE_SECONDS = 3 * DAY
 # A peak that was stored while the oldest samples were still there must not be lowered.
 RAISE_PEAK = (
     "INSERT INTO peaks VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (series, minutes, rolling, quarter)"
@@ -42,7 +52,7 @@ RAISE_PEAK = (
 
 
 class Recorder:
-    """For one thread. Raises HistoryError, and then has written nothing."""
+    """Writes the history from one thread. A method that raises HistoryError has written nothing."""
 
     def __init__(self, data: Path) -> None:
         self._path = data / schema.FILE
@@ -53,9 +63,14 @@ class Recorder:
     def close(self) -> None:
         self._db.close()
 
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with schema.history_errors(self._path), transaction(self._db):
+            yield
+
     def write(self, records: Iterable[Record], site: Site) -> None:
         records = list(records)
-        with schema.explained(self._path), schema.transaction(self._db):
+        with self._writing():
             self._insert("readings", [record for record in records if isinstance(record, ReadingRecord)])
             self._insert("decisions", [_row(record) for record in records if isinstance(record, DecisionRecord)])
             self._insert("audit", [_row(record) for record in records if isinstance(record, AuditRecord)])
@@ -66,34 +81,34 @@ class Recorder:
     def catch_up(self, site: Site) -> bool:
         """Work out one earlier day's peaks for a window that is new to the site, and return whether there was one."""
         wanted = {WindowSpec(limit.window_minutes, limit.rolling) for limit in site.limits if not limit.meter}
-        self._caught_up_to = {shape: self._caught_up_to.get(shape, math.inf) for shape in wanted - USUAL_WINDOWS}
-        for shape, before in self._caught_up_to.items():
+        self._caught_up_to = {spec: self._caught_up_to.get(spec, math.inf) for spec in wanted - USUAL_WINDOWS}
+        for spec, before in self._caught_up_to.items():
             if before == -math.inf:
                 continue
-            with schema.explained(self._path), schema.transaction(self._db):
+            with self._writing():
                 (oldest,) = self._db.execute("SELECT coalesce(min(time), 0) FROM samples").fetchone()
-                lacking = quarters_without_peaks(self._db, shape, floor(oldest, QUARTER), before)
-                if lacking:
-                    since, until = max(oldest, lacking[-1] - DAY), lacking[-1] + QUARTER
-                    self._db.conn.executemany(RAISE_PEAK, self._peak_rows(None, {shape}, since, until, site))
-            self._caught_up_to[shape] = floor(since, QUARTER) if lacking else -math.inf
-            if lacking:
+                missing = quarters_without_peaks(self._db, spec, floor(oldest, QUARTER), before)
+                if missing:
+                    since, until = max(oldest, missing[-1] - DAY), missing[-1] + QUARTER
+                    self._db.executemany(RAISE_PEAK, self._peak_rows(None, {spec}, since, until, site))
+            self._caught_up_to[spec] = floor(since, QUARTER) if missing else -math.inf
+            if missing:
                 return True
         return False
 
     def _insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
         if rows:
-            self._db.conn.executemany(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+            self._db.executemany(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
 
     def _add_samples(self, samples: Iterable[Sample]) -> Iterator[Sample]:
-        """Time counts once: what the history holds already stands, after late readings or a clock set back."""
+        """Store and yield the samples whose time is new. Late readings or a clock set back must not count twice."""
         oldest, rolled = self._db.execute(
             "SELECT (SELECT min(time) FROM samples), (SELECT min(time) FROM quarters)"
         ).fetchone()
         closed = oldest + DAY + 2 * HOUR if oldest is not None and rolled + QUARTER <= oldest else 0.0
         for sample in sorted(samples, key=lambda sample: sample.time):
-            span = (sample.time + SLACK, sample.time + sample.seconds - SLACK)
-            taken = self._db.conn.execute(f"SELECT 1 FROM samples WHERE {TOUCHING}", span).fetchone()
+            span = (sample.time + EPSILON_SECONDS, sample.time + sample.seconds - EPSILON_SECONDS)
+            taken = self._db.execute(f"SELECT 1 FROM samples WHERE {TOUCHING}", span).fetchone()
             if sample.time >= closed and not taken:
                 self._insert("samples", [sample])
                 yield sample
@@ -105,32 +120,32 @@ class Recorder:
             self._insert(ROLL_UPS[step], [point for point in points if point])
 
     def _find_peaks(self, since: float, until: float, site: Site) -> None:
-        shapes: dict[str | None, set[WindowSpec]] = defaultdict(set, {None: set(USUAL_WINDOWS)})
+        specs: dict[str | None, set[WindowSpec]] = defaultdict(set, {None: set(USUAL_WINDOWS)})
         for limit in site.limits:
-            shapes[limit.meter].add(WindowSpec(limit.window_minutes, limit.rolling))
-        for meter, wanted in shapes.items():
+            specs[limit.meter].add(WindowSpec(limit.window_minutes, limit.rolling))
+        for meter, wanted in specs.items():
             self._insert("peaks", self._peak_rows(meter, wanted, since, until, site))
 
     def _peak_rows(
-        self, meter: str | None, shapes: set[WindowSpec], since: float, until: float, site: Site
+        self, meter: str | None, specs: set[WindowSpec], since: float, until: float, site: Site
     ) -> list[tuple[object, ...]]:
-        longest = max(shape.longest_seconds for shape in shapes)
+        longest = max(spec.longest_seconds for spec in specs)
         first, last = floor(since - longest, QUARTER), ceil(until, QUARTER)
         return [
-            (series, *shape, quarter, *window)
+            (series, *spec, quarter, *window)
             for series, steps in self._loads(meter, first, last + longest, site).items()
-            for shape in shapes
-            for quarter, window in steps.highest(shape, site.settings.zone).items()
+            for spec in specs
+            for quarter, window in steps.highest(spec, site.settings.zone).items()
             if first <= quarter < last
         ]
 
-    def _loads(self, meter: str | None, start: float, end: float, site: Site) -> dict[str, Steps]:
+    def _loads(self, meter: str | None, start: float, end: float, site: Site) -> dict[str, SteppedLoad]:
         if meter is None:
             columns = "time, seconds, office + cluster, office + uncontrolled, office"
             rows = self._db.execute(f"SELECT {columns} FROM samples WHERE {TOUCHING} ORDER BY time", (start, end))
             samples = rows.fetchall()
             return {
-                series: Steps([(row[0], row[1], row[column]) for row in samples])
+                series: SteppedLoad([(row[0], row[1], row[column]) for row in samples])
                 for column, series in enumerate(("building", "uncontrolled", "office"), 2)
             }
         stated = (each.refresh_seconds or 0.0 for each in site.meters if each.name == meter)
@@ -141,14 +156,14 @@ class Recorder:
         usual = statistics.median([t1 - t0 for (t0, _), (t1, _) in pairwise(readings)] or [0.0])
         held = HELD_SAMPLES * max(expected, min(usual, SLOWEST_METER_SECONDS))
         steps = [(t0, t1 - t0, watts) for (t0, _), (t1, watts) in pairwise(readings) if t1 - t0 <= held]
-        return {f"meter:{meter}": Steps(steps)}
+        return {f"meter:{meter}": SteppedLoad(steps)}
 
-    def prune(self, most: Mapping[str, int] = MAX_ROWS) -> None:
+    def prune(self, max_rows: Mapping[str, int] = MAX_ROWS) -> None:
         """Drop the oldest rows. SQLite uses their space again."""
-        recent = f"(SELECT max(time) FROM samples) - {LEAST_SAMPLE_SECONDS}"
+        recent = f"(SELECT max(time) FROM samples) - {MIN_SAMPLE_SECONDS}"
         places = {"duties": ("decisions", "node = ''"), "switches": ("decisions", "node != ''")}
-        with schema.explained(self._path), schema.transaction(self._db):
-            for kind, rows in most.items():
+        with self._writing():
+            for kind, rows in max_rows.items():
                 table, which = places.get(kind, (kind, "true"))
                 edge = f"(SELECT time FROM {table} WHERE {which} ORDER BY time DESC LIMIT 1 OFFSET {rows - 1})"
                 edge = f"min({edge}, {recent})" if table == "samples" else edge
@@ -157,13 +172,13 @@ class Recorder:
 
 
 def _row(record: DecisionRecord | AuditRecord) -> list[object]:
-    """With its id left to SQLite, and its text cut to size and fit for UTF-8."""
+    """Return the record's row, with its id left to SQLite and its text cut to size and fit for UTF-8."""
     fields = (f[:MAX_TEXT].encode(errors="replace").decode() if isinstance(f, str) else f for f in record[:-1])
     return [*fields, None]
 
 
 def _runs(samples: Iterable[Sample]) -> list[tuple[float, float]]:
-    """The stretches of time that the samples cover, small gaps aside."""
+    """Return the stretches of time that the samples cover, small gaps aside."""
     runs: list[tuple[float, float]] = []
     for sample in samples:
         joined = runs and sample.time - runs[-1][1] < QUARTER

@@ -10,6 +10,8 @@ class HistoryError(UserError):
 
 
 class ReadingRecord(NamedTuple):
+    """One value from a meter."""
+
     time: float
     meter: str
     watts: float
@@ -21,7 +23,7 @@ class Sample(NamedTuple):
     time: float
     seconds: float
     office: float
-    """All but the nodes, less solar."""
+    """The watts of all but the nodes, less solar."""
     cluster: float
     uncontrolled: float
     """What the cluster would have drawn with every node on and its work at full speed."""
@@ -29,7 +31,7 @@ class Sample(NamedTuple):
     limit_watts: float | None = None
     """The lowest limit on the whole building that was in force."""
     work: float = 0.0
-    """Work a second, on the scale of the nodes' `speed`."""
+    """The work done in a second, on the scale of the nodes' `speed`."""
 
 
 class Point(NamedTuple):
@@ -49,6 +51,8 @@ class Point(NamedTuple):
 
 
 class WindowMean(NamedTuple):
+    """The mean draw over the window that begins at `start`."""
+
     start: float
     watts: float
 
@@ -69,14 +73,14 @@ class Energy(NamedTuple):
 
 
 class DecisionRecord(NamedTuple):
-    """One decision."""
+    """One start, stop or change of duty."""
 
     time: float
     action: Literal["start", "stop", "duty"]
     node: str
-    """Empty for a change of duty, which is one entry for all its nodes."""
+    """The node's name. It is empty for a change of duty, which is one record for all its nodes."""
     detail: str
-    """For a change of duty: "pc01, pc02 to 40%"."""
+    """What a change of duty set, such as "pc01, pc02 to 40%"."""
     reason: str
     dry_run: bool = False
     id: int = 0
@@ -89,3 +93,6 @@ class AuditRecord(NamedTuple):
     who: str
     what: str
     id: int = 0
+
+
+Record = ReadingRecord | Sample | DecisionRecord | AuditRecord

@@ -1,4 +1,4 @@
-"""Putting a backup back. Nothing is touched until all of it has been read and found sound, and nothing is deleted."""
+"""Restores a backup. Nothing is touched until all of it has been read and found sound, and nothing is deleted."""
 
 import contextlib
 import json
@@ -17,17 +17,19 @@ from typing import NamedTuple
 from wattherd.common.formatting import some
 from wattherd.errors import UserError
 from wattherd.store import folder
-from wattherd.store.backup import AGENTS, DATA, MANIFEST, PASSING_SUFFIXES, QUEUE, SET_ASIDE, SITE, VERSION
+from wattherd.store.backup import AGENTS, DATA, JOURNAL_SUFFIXES, MANIFEST, QUEUE, SET_ASIDE, SITE, VERSION
 
 DRAFT = ".restore"
 SPARE_SITE = "site-from-backup.toml"
 MAX_SMALL_BYTES = 16_000_000
-"""For the manifest and the site file, which are read into memory."""
+"""This bounds the manifest and the site file, which are read into memory."""
 SKIPPED_JOB_IDS = 100_000
 UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, sqlite3.Error)
 
 
-class Restored(NamedTuple):
+class RestoreResult(NamedTuple):
+    """What `restore` did. The fields are the keys of `restore --json`."""
+
     taken: float
     """When the backup was made."""
     parts: list[str]
@@ -37,11 +39,11 @@ class Restored(NamedTuple):
     """Where the backup's site file was written, unless it is the same as the present one."""
 
 
-def restore(source: Path, data: Path, site: Path, only: Collection[str] = ()) -> Restored:
-    """`only` names files and folders at the top of the data folder. With none, all of it is replaced."""
+def restore(source: Path, data: Path, site: Path, only: Collection[str] = ()) -> RestoreResult:
+    """Replace the data folder's content with the backup's, or `only` these files and folders at its top."""
     with _opened(source) as archive:
-        taken, members = _taken(archive, source), _members(archive, source, only)
-        site_text = _small(archive, SITE) if SITE in archive.namelist() and not only else None
+        taken, members = _backup_time(archive, source), _members(archive, source, only)
+        site_text = _read_small(archive, SITE) if SITE in archive.namelist() and not only else None
         with folder.locked(data, "stop it first"):
             shutil.rmtree(data / DRAFT, ignore_errors=True)
             try:
@@ -50,8 +52,8 @@ def restore(source: Path, data: Path, site: Path, only: Collection[str] = ()) ->
                 aside = _swap(data, parts, site, whole=not only)
             finally:
                 shutil.rmtree(data / DRAFT, ignore_errors=True)
-            written = _offer_site(site_text, site, data) if site_text else None
-    return Restored(taken, parts, str(aside) if aside else None, str(written) if written else None)
+            written = _restore_site(site_text, site, data) if site_text else None
+    return RestoreResult(taken, parts, str(aside) if aside else None, str(written) if written else None)
 
 
 @contextlib.contextmanager
@@ -68,15 +70,15 @@ def _opened(source: Path) -> Iterator[zipfile.ZipFile]:
         raise UserError(f"cannot restore: {error.filename or source}: {error.strerror}; {cure}") from None
 
 
-def _small(archive: zipfile.ZipFile, name: str) -> bytes:
+def _read_small(archive: zipfile.ZipFile, name: str) -> bytes:
     if archive.getinfo(name).file_size > MAX_SMALL_BYTES:
         raise zipfile.BadZipFile(f"its {name} is larger than {MAX_SMALL_BYTES // 1_000_000} MB")
     return archive.read(name)
 
 
-def _taken(archive: zipfile.ZipFile, source: Path) -> float:
+def _backup_time(archive: zipfile.ZipFile, source: Path) -> float:
     try:
-        manifest = json.loads(_small(archive, MANIFEST))
+        manifest = json.loads(_read_small(archive, MANIFEST))
         if manifest["version"] > VERSION:
             newer = f"is of version {manifest['version']}, and this wattherd reads {VERSION}"
             raise UserError(f"{source} {newer}; upgrade wattherd")
@@ -102,7 +104,7 @@ def _members(archive: zipfile.ZipFile, source: Path, only: Collection[str]) -> d
 
 
 def _unpack(archive: zipfile.ZipFile, members: dict[Path, zipfile.ZipInfo], draft: Path) -> None:
-    """Reading checks each file's checksum. All is for the data folder's owner alone, also when root restores."""
+    """Unpack the files into `draft`, which also checks each one's checksum."""
     size, free = sum(member.file_size for member in members.values()), shutil.disk_usage(draft.parent).free
     if size > free:
         raise UserError(f"the backup needs {size / 1e6:,.0f} MB, and {draft.parent} has {free / 1e6:,.0f}; free more")
@@ -114,22 +116,23 @@ def _unpack(archive: zipfile.ZipFile, members: dict[Path, zipfile.ZipInfo], draf
             file.flush()
             os.fsync(file.fileno())
     if QUEUE in members:
-        _start_anew(draft / QUEUE)
+        _renew_queue_id(draft / QUEUE)
     for path in draft.rglob("*"):
-        _hand_over(path, draft.parent)
+        _give_to_owner(path, draft.parent)
 
 
-def _hand_over(path: Path, parent: Path) -> None:
+def _give_to_owner(path: Path, parent: Path) -> None:
+    """Make the file private to the owner of `parent`, also when root restores."""
     path.chmod(0o700 if path.is_dir() else 0o600)
     if os.geteuid() == 0:
         owner = parent.stat()
         os.chown(path, owner.st_uid, owner.st_gid)
 
 
-def _start_anew(queue: Path) -> None:
-    """Agents and people know of jobs that came after the backup, and must not take a new job for one of those.
+def _renew_queue_id(queue: Path) -> None:
+    """Give the queue a new id, under which agents forget all that they hold, and skip some job ids.
 
-    Under a new id of the queue, agents forget all that they hold.
+    Agents and people know of jobs that came after the backup, and must not take a new job for one of those.
     """
     with contextlib.closing(sqlite3.connect(queue)) as db, db:
         db.execute("UPDATE queue SET id = ?", (uuid.uuid4().hex,))
@@ -139,14 +142,15 @@ def _start_anew(queue: Path) -> None:
 
 
 def _swap(data: Path, parts: list[str], site: Path, whole: bool) -> Path | None:
-    """An old write-ahead log must go with its database, or SQLite would apply it to the restored one."""
-    names = {part + suffix for part in parts for suffix in ("", *PASSING_SUFFIXES)}
+    """Move the unpacked parts into place, and return the folder into which the old ones went."""
+    # An old write-ahead log must go with its database, or SQLite would apply it to the restored one.
+    names = {part + suffix for part in parts for suffix in ("", *JOURNAL_SUFFIXES)}
     if whole:
         names |= {path.name for path in data.iterdir() if _is_state(path) and path.resolve() != site.resolve()}
     old = [data / name for name in names if os.path.lexists(data / name)]
     aside = Path(tempfile.mkdtemp(dir=data, prefix=time.strftime(f"{SET_ASIDE}%Y-%m-%d-"))) if old else None
     if aside:
-        _hand_over(aside, data)
+        _give_to_owner(aside, data)
         for path in old:
             path.rename(aside / path.name)
     for part in parts:
@@ -155,20 +159,20 @@ def _swap(data: Path, parts: list[str], site: Path, whole: bool) -> Path | None:
 
 
 def _is_state(path: Path) -> bool:
-    """Whatever else someone keeps in the folder stays where it is."""
-    return path.name == QUEUE.parts[0] or path.name.endswith((".json", ".db", *PASSING_SUFFIXES))
+    """Return whether this is the host's. Whatever else someone keeps in the folder stays where it is."""
+    return path.name == QUEUE.parts[0] or path.name.endswith((".json", ".db", *JOURNAL_SUFFIXES))
 
 
-def _offer_site(text: bytes, site: Path, data: Path) -> Path | None:
-    """A site file that is there stays, since it may hold a newer and lower limit."""
+def _restore_site(text: bytes, site: Path, data: Path) -> Path | None:
+    """Write the site file and return where. One that is there stays, since it may hold a newer and lower limit."""
     with contextlib.suppress(OSError):
         if os.path.exists(site) and site.read_bytes() == text:
             return None
         with site.open("xb") as file:
             file.write(text)
-        _hand_over(site, site.absolute().parent)
+        _give_to_owner(site, site.absolute().parent)
         site.chmod(0o644)
         return site
     (data / SPARE_SITE).write_bytes(text)
-    _hand_over(data / SPARE_SITE, data)
+    _give_to_owner(data / SPARE_SITE, data)
     return data / SPARE_SITE

@@ -4,20 +4,25 @@ import json
 import threading
 import time
 import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from wattherd.common.files import replace_file
+from pydantic import BaseModel, ValidationError
+
 from wattherd.control.messages import Alarm
 from wattherd.errors import UserError
+from wattherd_scheduler.util.files import write_atomically
 
 VERSION = 1
 MAX_BYTES = 200_000_000
 DAMAGE_SHOWN_SECONDS = 86400
+Model = TypeVar("Model", bound=BaseModel)
+T = TypeVar("T")
 
 
 class DamagedFileError(UserError):
-    """A saved file is not JSON, or its checksum is wrong."""
+    """A saved file is not JSON, has a wrong checksum, or does not fit its model."""
 
 
 def read_state(path: Path) -> Any:
@@ -36,12 +41,26 @@ def read_state(path: Path) -> Any:
         raise _unreadable(path, error) from None
     except (ValueError, TypeError, KeyError, RecursionError):
         pass
-    raise DamagedFileError(f"{path} is damaged; restore it from a backup, or start the host, which sets it aside")
+    raise _damaged(path)
+
+
+def read_model(path: Path, model: type[Model]) -> Model | None:
+    """Return `read_state` as a model. Keys that the model lacks are ignored, and missing ones take their defaults."""
+    value = read_state(path)
+    try:
+        return None if value is None else model.model_validate(value)
+    except ValidationError:
+        raise _damaged(path) from None
 
 
 def write_state(path: Path, value: object) -> None:
     """Write a value as `read_state` reads it, or raise OSError."""
-    replace_file(path, json.dumps({"version": VERSION, "crc32": _checksum(value), "value": value}).encode())
+    content = json.dumps({"version": VERSION, "crc32": _checksum(value), "value": value}).encode()
+    write_atomically(path, content, mode=0o600, keep_permissions=True)
+
+
+def _damaged(path: Path) -> DamagedFileError:
+    return DamagedFileError(f"{path} is damaged; restore it from a backup, or start the host, which sets it aside")
 
 
 def _unreadable(path: Path, error: OSError) -> UserError:
@@ -49,23 +68,31 @@ def _unreadable(path: Path, error: OSError) -> UserError:
 
 
 class StateFile:
-    """One JSON value with a version and a checksum. A disk that fails raises an alarm, not an error."""
+    """Keeps one JSON value, with a version and a checksum. A failed save is an alarm, not an exception."""
 
     def __init__(self, path: Path, what: str) -> None:
+        """`what` names the content in alarms, as in "the overrides"."""
         self._path, self._what = path, what
         self._writing = threading.Lock()
         self._unsaved = ""
         self._damage = ("", 0.0)
 
     def load(self) -> Any:
-        """None if there is no file. A damaged one is kept under another name."""
+        """Return the saved value, or None if there is no file. A damaged file is kept under another name."""
+        return self._load(read_state)
+
+    def load_model(self, model: type[Model]) -> Model:
+        """Return the saved value as a model, or the model's defaults where `load` would return None."""
+        return self._load(lambda path: read_model(path, model)) or model()
+
+    def _load(self, read: Callable[[Path], T]) -> T | None:
         try:
             for unfinished in self._path.parent.glob(f".{self._path.name}.*"):
                 unfinished.unlink()
         except OSError as error:
             raise _unreadable(self._path, error) from None
         try:
-            return read_state(self._path)
+            return read(self._path)
         except DamagedFileError:
             self._set_aside()
             return None
@@ -80,6 +107,7 @@ class StateFile:
         self._damage = (text, time.monotonic() + DAMAGE_SHOWN_SECONDS)
 
     def save(self, value: object) -> bool:
+        """Write the value, and return whether that worked."""
         with self._writing:
             try:
                 write_state(self._path, value)

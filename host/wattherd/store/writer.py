@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from wattherd.site import Site
-from wattherd.store.recorder import Record, Recorder
-from wattherd.store.records import AuditRecord, HistoryError
+from wattherd.store.recorder import Recorder
+from wattherd.store.records import AuditRecord, HistoryError, Record
 from wattherd.store.schema import HistoryDamaged
 
 MAX_WAITING = 200_000
@@ -18,15 +18,15 @@ log = logging.getLogger(__name__)
 
 
 class HistoryWriter:
-    """Records that cannot be written wait in memory, and the oldest give way."""
+    """Writes records in batches. Those that cannot be written wait in memory, and the oldest are dropped first."""
 
     def __init__(self, data: Path, site: Callable[[], Site]) -> None:
-        self.trouble = ""
-        """Why the history is not being written. Empty while it is."""
+        self.error = ""
+        """It says why the history is not being written, and is empty while it is."""
         self._data, self._site = data, site
         self._recorder: Recorder | None = None
         self._waiting: list[Record] = []
-        self._handed = self._written = 0
+        self._put_count = self._written_count = 0
         self._hurry = self._closing = False
         self._changed = threading.Condition()
         self._next_prune = 0.0
@@ -34,9 +34,10 @@ class HistoryWriter:
         self._thread.start()
 
     def put(self, records: Iterable[Record]) -> None:
+        """Queue records. When too many wait, the audit log's are the last to be dropped."""
         with self._changed:
             self._waiting += records
-            self._handed += 1
+            self._put_count += 1
             if len(self._waiting) > MAX_WAITING:
                 half = MAX_WAITING // 2
                 notes = [record for record in self._waiting[:-half] if isinstance(record, AuditRecord)]
@@ -45,9 +46,9 @@ class HistoryWriter:
     def flush(self, timeout: float) -> None:
         """Wait until all that was put is written, or cannot be."""
         with self._changed:
-            wanted, self._hurry = self._handed, not self.trouble
+            wanted, self._hurry = self._put_count, not self.error
             self._changed.notify_all()
-            self._changed.wait_for(lambda: self._written >= wanted or self.trouble, timeout)
+            self._changed.wait_for(lambda: self._written_count >= wanted or self.error, timeout)
 
     def close(self, timeout: float) -> None:
         with self._changed:
@@ -60,7 +61,7 @@ class HistoryWriter:
         while not last:
             with self._changed:
                 self._changed.wait_for(lambda: self._hurry or self._closing, pause)
-                records, handed, last = self._waiting, self._handed, self._closing
+                records, put_count, last = self._waiting, self._put_count, self._closing
                 self._waiting, self._hurry = [], False
             began = time.thread_time()
             try:
@@ -77,9 +78,9 @@ class HistoryWriter:
                 pause = RETRY_SECONDS
                 continue
             # Roll-ups cost more where samples are dense; writing less often keeps them to a small share of a core.
-            pause = min(10.0, max(0.25, 20 * (time.thread_time() - began))) if self._written else 0.25
+            pause = min(10.0, max(0.25, 20 * (time.thread_time() - began))) if self._written_count else 0.25
             with self._changed:
-                self.trouble, self._written = "", handed
+                self.error, self._written_count = "", put_count
                 self._changed.notify_all()
         if self._recorder:
             self._recorder.close()
@@ -95,8 +96,8 @@ class HistoryWriter:
             self._next_prune = time.monotonic() + PRUNE_SECONDS
             self._recorder.prune()
 
-    def _fail(self, trouble: str, records: list[Record]) -> None:
+    def _fail(self, error: str, records: list[Record]) -> None:
         with self._changed:
             self._waiting[:0] = records
-            self.trouble = trouble
+            self.error = error
             self._changed.notify_all()

@@ -1,0 +1,84 @@
+"""Adds and ends overrides, and keeps them over a restart."""
+
+import threading
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, field_validator
+
+from wattherd.errors import UserError
+from wattherd.model.overrides import MAX_OVERRIDES, Override, check, period
+from wattherd.server.loop import SYSTEM, ControlLoop
+from wattherd.store.state_file import StateFile
+
+
+class SavedOverrides(BaseModel):
+    """The content of overrides.json."""
+
+    last_id: int = 0
+    overrides: tuple[Override, ...] = ()
+
+    @field_validator("overrides", mode="before")
+    @classmethod
+    def _drop_unknown_fields(cls, stored: Any) -> Any:
+        """Ignore the fields that a later release may have added, which pydantic would refuse in a NamedTuple."""
+        try:
+            return [{key: each[key] for key in Override._fields if key in each} for each in stored]
+        except TypeError:
+            return stored  # pydantic then names what is wrong with it
+
+
+class OverrideStore:
+    """Owns the loop's overrides. Its methods wait for the disk and the loop, so they are not for the loop's thread."""
+
+    def __init__(self, loop: ControlLoop, data: Path) -> None:
+        self._loop, self._lock = loop, threading.Lock()
+        self._file = StateFile(data / "overrides.json", "the overrides")
+        self.alarms = self._file.alarms
+        saved = self._file.load_model(SavedOverrides)
+        self._last_id, loop.overrides = saved.last_id, saved.overrides
+        self._is_saved = True
+
+    def add(self, override: Override) -> Override:
+        """Put an override into effect, and return it with its id."""
+        now, site = self._loop.clock.now(), self._loop.site
+        check(override, site, now)
+        with self._lock:
+            if len(self._loop.overrides) >= MAX_OVERRIDES:
+                raise UserError(f"there are {MAX_OVERRIDES:,} overrides already, which is the limit; end some first")
+            self._last_id += 1
+            added = override._replace(id=self._last_id, start=max(now, override.start), nodes=tuple(override.nodes))
+            self._set((*self._loop.overrides, added))
+        remark = f" ({added.note})" if added.note else ""
+        self._loop.audit(added.who, f"Set an override: {added.title} {period(added, site, now)}{remark}")
+        return added
+
+    def end(self, id: int, who: str) -> None:
+        with self._lock:
+            ended = next((override for override in self._loop.overrides if override.id == id), None)
+            if ended is None:
+                raise UserError(f"there is no override {id}; it may have ended already")
+            self._set(tuple(override for override in self._loop.overrides if override is not ended))
+        self._loop.audit(who, f"Ended an override: {ended.title}")
+
+    def tick(self) -> None:
+        """Drop the overrides that have run out, and try again a save that failed."""
+        now = self._loop.clock.now()
+        with self._lock:
+            if expired := [override for override in self._loop.overrides if override.end <= now]:
+                self._set(tuple(override for override in self._loop.overrides if override.end > now))
+            elif not self._is_saved:
+                self._save()
+        for override in expired:
+            self._loop.audit(SYSTEM, f"An override of {override.who} ran out: {override.title}")
+
+    def _set(self, overrides: tuple[Override, ...]) -> None:
+        def change() -> None:
+            self._loop.overrides = overrides
+
+        self._loop.call(change)
+        self._save()
+
+    def _save(self) -> None:
+        overrides = [override._asdict() for override in self._loop.overrides]
+        self._is_saved = self._file.save({"last_id": self._last_id, "overrides": overrides})
