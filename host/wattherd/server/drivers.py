@@ -73,8 +73,10 @@ class Drivers:
         self._poller.start()
 
     def close(self) -> None:
-        for each in (self._poller, self.engine, *self._all):
-            each.close()
+        self._poller.close()
+        self.engine.close()
+        for driver in self._all:
+            driver.close()
 
     def prepare(self, site: Site, rollback: ExitStack) -> Commit:
         """Prepare a changed site in every driver, as `Driver.prepare` does in one."""

@@ -80,7 +80,7 @@ def _refuse_newer_history(data: Path) -> None:
         pass
 
 
-@contextlib.contextsystemd
+@contextlib.contextmanager
 def _web_process(setup: Setup, systemd: SystemdNotifier) -> Iterator[Sequence[Connection]]:
     """Fork the web process, and give this end of its connections for control and for jobs."""
     listener = listen_on(setup.listen)

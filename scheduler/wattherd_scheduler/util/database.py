@@ -51,7 +51,6 @@ def transaction(db: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
 
 def read_version(db: sqlite3.Connection, path: Path, latest: int, application_id: int = 0) -> int:
     """Return the file's version, which is 0 for a new file. Raise for one that this wattherd must not touch."""
-    version: int
     version, owner, has_tables = db.execute(
         "SELECT *, EXISTS (SELECT 1 FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
     ).fetchone()
@@ -63,7 +62,7 @@ def read_version(db: sqlite3.Connection, path: Path, latest: int, application_id
             f"{path} was written by a newer wattherd (it has version {version}, and this one reads {latest});"
             " upgrade wattherd"
         )
-    return version
+    return int(version)
 
 
 def inspect_db(path: Path, latest: int, application_id: int = 0, verify: bool = True) -> None:
