@@ -206,7 +206,9 @@ def test_bad_settings_name_the_cure(keys, cause):
 
 
 def test_a_real_host_tells_of_a_silent_meter(tmp_path, hook):
-    with rig.Rig(tmp_path, f'{rig.SITE}[alerts]\nwebhook_url = "{hook.url}"\nclear_seconds = 0\n') as host:
+    # A meter of unknown pace may be silent for minutes before that is an alarm.
+    site = rig.SITE.replace("[[meters]]", "[[meters]]\nrefresh_seconds = 1")
+    with rig.Rig(tmp_path, f'{site}[alerts]\nwebhook_url = "{hook.url}"\nclear_seconds = 0\n') as host:
         host.meter.watts = None
         until(lambda: ("raised", "meter:office") in hook.events(), "the alert")
         host.meter.watts = 100

@@ -14,6 +14,7 @@ from tests.store.fill import fill
 from tests.web.standin import NOON, SITE, Web
 from wattherd.common.formatting import power
 from wattherd.model.cloud_status import CloudStatus, InstanceStatus, PoolStatus
+from wattherd.model.describe import why_work_waits
 from wattherd.model.interfaces import BoardHealth
 from wattherd.store.recorder import Recorder
 from wattherd.store.records import AuditRecord, DecisionRecord, Sample
@@ -218,6 +219,24 @@ def test_openapi_describes_every_api_route(web, manager):
     assert set(described["components"]["schemas"]["MeterState"]["properties"]) == set(
         manager.get("/api/meters").json[0]
     )
+
+
+def test_openapi_has_every_field_of_the_status(manager):
+    manager.api("POST", "/api/overrides", {"kind": "pause", "minutes": 5})
+    schemas, status = manager.get("/api/openapi.json").json["components"]["schemas"], manager.get("/api/status").json
+    assert set(schemas["StatusReply"]["required"]) == set(status)
+    for key in ("limits", "nodes", "overrides", "meters", "meter_findings"):
+        name = schemas["StatusReply"]["properties"][key]["items"]["$ref"].rpartition("/")[2]
+        assert set(schemas[name]["required"]) == set(status[key][0]), key
+    report = schemas["ReportReply"]
+    assert ("work_pct" in report["properties"], "work_pct" in report["required"]) == (True, False)
+
+
+@pytest.mark.parametrize(("code", "is_at_limit"), [("limit", True), ("bands", True), ("cap", False), ("room", False)])
+def test_the_code_and_not_the_words_say_that_the_building_is_at_its_limit(web, code, is_at_limit):
+    reason = "" if is_at_limit else f"a band and {web.host.status.limits[0].name}"
+    status = web.host.status._replace(reason=reason, reason_code=code, budget_watts=500)
+    assert why_work_waits(web.host.site, status).startswith("the building is at its limit") == is_at_limit
 
 
 def test_bad_requests_get_a_sentence(manager):

@@ -17,6 +17,7 @@ from rich.progress import Progress
 from wattherd.cli.load import load_options
 from wattherd.cli.options import json_option, print_json, site_option, together
 from wattherd.client.http import DEFAULT_DATA
+from wattherd.common.json_values import to_json_value
 from wattherd.errors import UserError
 from wattherd.loads import LoadOptions, read_load
 from wattherd.report import build, notes, page, tables
@@ -132,7 +133,7 @@ def check_output(path: Path | None, *inputs: Path | None) -> None:
 
 def deliver(report: Report, lines: list[str], path: Path | None, as_json: bool) -> None:
     if as_json:
-        print_json(tables.report_json(report))
+        print_json(to_json_value(tables.report_reply(report)))
     else:
         if sweep := report.sweep:
             lines = [*lines, "", *columns(tables.trials(report, sweep)), notes.on_sweep(sweep), ""]

@@ -5,12 +5,13 @@ from pathlib import Path
 import click
 
 from wattherd.cli.host import data_option
-from wattherd.cli.options import json_option, print_json
+from wattherd.cli.options import json_option, print_json, together
 from wattherd.client.http import Client
 from wattherd.errors import UserError
 from wattherd.web.auth.accounts import ROLES, Accounts, Role, link_url
 
 role_type = click.Choice(ROLES)
+common_options = together(data_option, json_option)
 
 
 def _open_accounts(data: Path) -> Accounts:
@@ -37,8 +38,7 @@ def user() -> None:
 
 
 @user.command("list")
-@data_option
-@json_option
+@common_options
 def list_users(data: Path, as_json: bool) -> None:
     """List the users and their tokens."""
     accounts = _open_accounts(data)
@@ -54,8 +54,7 @@ def list_users(data: Path, as_json: bool) -> None:
 @user.command()
 @click.argument("name")
 @click.option("--role", type=role_type, default="user", show_default=True, help="What they may do.")
-@data_option
-@json_option
+@common_options
 def add(name: str, role: Role, data: Path, as_json: bool) -> None:
     """Add a user, and print the link at which they choose a password."""
     _invite(data, _open_accounts(data).add(name, role).name, as_json)
@@ -63,8 +62,7 @@ def add(name: str, role: Role, data: Path, as_json: bool) -> None:
 
 @user.command()
 @click.argument("name")
-@data_option
-@json_option
+@common_options
 def reset(name: str, data: Path, as_json: bool) -> None:
     """End a user's password and sessions, and print a link to choose a new one."""
     _invite(data, name, as_json)
@@ -73,8 +71,7 @@ def reset(name: str, data: Path, as_json: bool) -> None:
 @user.command("role")
 @click.argument("name")
 @click.argument("role", type=role_type)
-@data_option
-@json_option
+@common_options
 def change_role(name: str, role: Role, data: Path, as_json: bool) -> None:
     """Give a user another role."""
     _open_accounts(data).set_role(name, role)
@@ -83,8 +80,7 @@ def change_role(name: str, role: Role, data: Path, as_json: bool) -> None:
 
 @user.command()
 @click.argument("name")
-@data_option
-@json_option
+@common_options
 def remove(name: str, data: Path, as_json: bool) -> None:
     """Remove a user, with their sessions and tokens."""
     _open_accounts(data).remove(name)
@@ -93,8 +89,7 @@ def remove(name: str, data: Path, as_json: bool) -> None:
 
 @user.command()
 @click.argument("name", required=False)
-@data_option
-@json_option
+@common_options
 def link(name: str | None, data: Path, as_json: bool) -> None:
     """Print a one-time sign-in link for NAME, or for the first manager."""
     accounts = _open_accounts(data)
@@ -106,8 +101,7 @@ def link(name: str | None, data: Path, as_json: bool) -> None:
 @user.command()
 @click.argument("name")
 @click.option("--label", default="", help="What it is for.")
-@data_option
-@json_option
+@common_options
 def token(name: str, label: str, data: Path, as_json: bool) -> None:
     """Print a new token for NAME, to put in WATTHERD_TOKEN."""
     accounts = _open_accounts(data)
@@ -117,8 +111,7 @@ def token(name: str, label: str, data: Path, as_json: bool) -> None:
 
 @user.command()
 @click.argument("number", type=int)
-@data_option
-@json_option
+@common_options
 def revoke(number: int, data: Path, as_json: bool) -> None:
     """End the token that `wattherd user list` shows with this NUMBER."""
     ended = _open_accounts(data).revoke(number)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from wattherd.common.formatting import count, duration, money, power
+from wattherd.control.messages import MeterTiming
 from wattherd.report import notes
 from wattherd.report.build import Report
 from wattherd.report.costs import Figures, peak_limit
@@ -12,7 +13,7 @@ from wattherd.report.formatting import TITLES, UNKNOWN, meters_words, number, wi
 from wattherd.report.scenarios import Estimate
 from wattherd.report.sweep import Sweep, SweepPoint
 from wattherd.simulation import Summary
-from wattherd.simulation.meters import PlayedMeter
+from wattherd.simulation.meters import PlayedMeter, Source
 
 Column = tuple[str, Callable[[Figures], str]]
 
@@ -122,52 +123,76 @@ def findings(report: Report) -> Iterator[str]:
         )
 
 
-def summary_json(summary: Summary) -> dict[str, Any]:
-    first = summary.limits[0] if summary.limits else None
-    return summary._asdict() | {
-        "limits": [score._asdict() for score in summary.limits],
-        "worst_excess_pct": first.worst_excess_pct if first else 0.0,
-        "windows_over_pct": round(100 * first.windows_over / max(1, first.windows), 3) if first else 0.0,
-    }
+class SummaryReply(NamedTuple):
+    base: Summary
+    worst_excess_pct: float
+    windows_over_pct: float
 
 
-def _figures_json(figures: Figures) -> dict[str, Any]:
-    return figures._asdict() | {"waits": figures.waits._asdict() if figures.waits else None}
+class SweepReply(NamedTuple):
+    base: Sweep
+    recommended_watts: float
 
 
-def _estimate_json(estimate: Estimate | None) -> dict[str, Any] | None:
-    return estimate._asdict() if estimate else None
+class PlayedMeterReply(NamedTuple):
+    base: MeterTiming
+    name: str
+    sources: dict[str, Source]
 
 
-def _sweep_json(sweep: Sweep) -> dict[str, Any]:
-    tried = [
-        trial._asdict() | {"figures": _figures_json(trial.figures), "estimate": _estimate_json(trial.estimate)}
-        for trial in sweep.trials
-    ]
-    return sweep._asdict() | {"trials": tried, "recommended_watts": sweep.best.limit_watts}
+class OfficeReply(NamedTuple):
+    peak_watts: float
+    kwh: float
 
 
-def meters_json(meters: Sequence[PlayedMeter]) -> list[dict[str, Any]]:
-    """Return each played meter's name, the fields of its timing, and their `sources`."""
-    return [{"name": meter.name, **meter.timing._asdict(), "sources": meter.sources} for meter in meters]
+class ReportReply(NamedTuple):
+    """The report's JSON, in which `to_json_value` merges each `base` with the fields beside it."""
+
+    base: SummaryReply | None
+    site: str
+    simulated: bool
+    estimate: Estimate | None
+    load: str | None
+    first: str
+    last: str
+    currency: str
+    office: OfficeReply
+    ways: dict[str, Figures]
+    without_guarantee: SummaryReply | None
+    sweep: SweepReply | None
+    meters: list[PlayedMeterReply]
+    warnings: list[str]
+    assumptions: list[str]
 
 
-def report_json(report: Report) -> dict[str, Any]:
+def _summary_reply(summary: Summary) -> SummaryReply:
+    if not summary.limits:
+        return SummaryReply(summary, 0.0, 0.0)
+    first = summary.limits[0]
+    return SummaryReply(summary, first.worst_excess_pct, round(100 * first.windows_over / max(1, first.windows), 3))
+
+
+def meters_reply(meters: Sequence[PlayedMeter]) -> list[PlayedMeterReply]:
+    return [PlayedMeterReply(meter.timing, meter.name, meter.sources) for meter in meters]
+
+
+def report_reply(report: Report) -> ReportReply:
     site, sweep = report.site, report.sweep
     first, last = (datetime.fromtimestamp(time, site.settings.zone) for time in (report.start, report.end))
-    return (summary_json(report.summary) if report.summary else {}) | {
-        "site": site.settings.name,
-        "simulated": bool(report.source),
-        "estimate": _estimate_json(report.estimate),
-        "load": report.source or None,
-        "first": first.isoformat(timespec="seconds"),
-        "last": last.isoformat(timespec="seconds"),
-        "currency": site.tariff.currency if site.tariff else "",
-        "office": {"peak_watts": report.office_peak_watts, "kwh": report.office_kwh},
-        "ways": {way: _figures_json(figures) for way, figures in report.ways.items()},
-        "without_guarantee": summary_json(report.unguaranteed) if report.unguaranteed else None,
-        "sweep": _sweep_json(sweep) if sweep else None,
-        "meters": meters_json(report.meters),
-        "warnings": report.warnings,
-        "assumptions": report.assumptions,
-    }
+    return ReportReply(
+        base=_summary_reply(report.summary) if report.summary else None,
+        site=site.settings.name,
+        simulated=bool(report.source),
+        estimate=report.estimate,
+        load=report.source or None,
+        first=first.isoformat(timespec="seconds"),
+        last=last.isoformat(timespec="seconds"),
+        currency=site.tariff.currency if site.tariff else "",
+        office=OfficeReply(report.office_peak_watts, report.office_kwh),
+        ways=report.ways,
+        without_guarantee=_summary_reply(report.unguaranteed) if report.unguaranteed else None,
+        sweep=SweepReply(sweep, sweep.best.limit_watts) if sweep else None,
+        meters=meters_reply(report.meters),
+        warnings=report.warnings,
+        assumptions=report.assumptions,
+    )

@@ -25,8 +25,9 @@ MAX_BYTES = 8_000_000
 class SiteError(UserError):
     """Every fault of a site file. Each of `faults` is one line: file, line, place, what is wrong, and the cure."""
 
-    def __init__(self, path: Path, faults: Sequence[str]) -> None:
-        self.path, self.faults = path, tuple(faults)
+    def __init__(self, path: Path, faults: Sequence[str], located: Sequence[Fault] = ()) -> None:
+        """`located` has the errors of tables and keys once more, for a caller that words their places itself."""
+        self.path, self.faults, self.located = path, tuple(faults), tuple(located)
         many = f"{path} has {count(len(faults), 'fault')}:\n  " if len(faults) > 1 else ""
         super().__init__(many + "\n  ".join(faults))
 
@@ -74,7 +75,7 @@ def parse_site(text: str, path: Path = Path("site.toml")) -> Site:
         line = lines.find(fault.place)
         if line not in unread:
             found.append((line or 0, _sentence(path, line, fault)))
-    raise SiteError(path, [message for _, message in sorted(found, key=lambda pair: pair[0])])
+    raise SiteError(path, [message for _, message in sorted(found, key=lambda pair: pair[0])], faults)
 
 
 def _sentence(path: Path, line: int | None, fault: Fault) -> str:

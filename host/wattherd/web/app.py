@@ -14,10 +14,11 @@ from wattherd.errors import UserError
 from wattherd.rpc.channel import ControlUnavailable
 from wattherd.rpc.control_client import ControlClient
 from wattherd.store.records import HistoryError
-from wattherd.web import layout, pages
+from wattherd.web import layout, pages, previews, simulated_reports
 from wattherd.web.api import boards, history, jobs, overrides, people, reports, rules, status
 from wattherd.web.auth import access, sign_in
-from wattherd.web.auth.accounts import Accounts
+from wattherd.web.auth.accounts import Accounts, LoginLimiter
+from wattherd.web.background import BackgroundRunner
 from wattherd.web.context import Services
 from wattherd.web.rules import RuleEditor, RulesConflictError
 from wattherd_scheduler.api.jobs import JobError, NoSuchJob, Unavailable
@@ -49,7 +50,14 @@ def create_app(host: ControlClient, data: Path, listen: str = "", notifier: Noti
     accounts = Accounts(data)
     accounts.ensure_host_token()
     app.extensions["wattherd"] = Services(
-        host, accounts, RuleEditor(host, data), notifier or Notifier(host, data), urlsplit(f"//{listen}").hostname
+        host,
+        accounts,
+        RuleEditor(host, data),
+        notifier or Notifier(host, data),
+        urlsplit(f"//{listen}").hostname,
+        LoginLimiter(),
+        BackgroundRunner(previews.RUN_KIND),
+        BackgroundRunner(simulated_reports.RUN_KIND),
     )
     app.view_functions["static"] = access.requires_role("viewer")(app.view_functions["static"])
     app.before_request(access.check_request)

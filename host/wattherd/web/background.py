@@ -144,7 +144,8 @@ class BackgroundRunner(Generic[Task, Result]):
 def _codecs(kind: RunKind[Task, Result]) -> tuple[TypeAdapter[Task], type[Update[Result]]]:
     """Return what turns the kind's tasks, and its updates, into JSON and back."""
     hints = get_type_hints(kind.work)
-    return TypeAdapter(hints["task"]), Update[hints["return"]]  # type: ignore[misc, name-defined]
+    result = hints["return"]
+    return TypeAdapter(hints["task"]), Update[result]  # type: ignore[valid-type]
 
 
 def run_child(module: str) -> None:

@@ -1,32 +1,28 @@
 """The objects that all views share."""
 
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import flask
 
 from wattherd.alerts import Notifier
 from wattherd.rpc.control_client import ControlClient
-from wattherd.web import previews, simulated_reports
 from wattherd.web.auth.accounts import Accounts, LoginLimiter
 from wattherd.web.background import BackgroundRunner
+from wattherd.web.previews import PreviewResult, PreviewTask
 from wattherd.web.rules import RuleEditor
+from wattherd.web.simulated_reports import FinishedReport, ReportTask
 
 
-@dataclass(frozen=True)
-class Services:
+class Services(NamedTuple):
     host: ControlClient
     accounts: Accounts
     rule_editor: RuleEditor
     notifier: Notifier
     listen_name: str | None
     """The host name in the address on which the server listens."""
-    login_limiter: LoginLimiter = field(default_factory=LoginLimiter)
-    preview_runner: BackgroundRunner[previews.PreviewTask, previews.PreviewResult] = field(
-        default_factory=lambda: BackgroundRunner(previews.RUN_KIND)
-    )
-    report_runner: BackgroundRunner[simulated_reports.ReportTask, simulated_reports.FinishedReport] = field(
-        default_factory=lambda: BackgroundRunner(simulated_reports.RUN_KIND)
-    )
+    login_limiter: LoginLimiter
+    preview_runner: BackgroundRunner[PreviewTask, PreviewResult]
+    report_runner: BackgroundRunner[ReportTask, FinishedReport]
 
 
 def services() -> Services:

@@ -4,14 +4,14 @@ import datetime
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from wattherd.control.messages import MeterFinding
 from wattherd.errors import UserError
 from wattherd.report import scenarios
 from wattherd.report.costs import peak_limit
 from wattherd.report.formatting import meters_words
-from wattherd.report.tables import meters_json
+from wattherd.report.tables import PlayedMeterReply, meters_reply
 from wattherd.simulation import Load, Outcome, summarise
 from wattherd.simulation.meters import played_meters, with_meters
 from wattherd.simulation.outcome import score_limit
@@ -64,8 +64,7 @@ class PreviewResult(NamedTuple):
     after: PreviewFigures
     points: list[Point]
     """The chart of the week under the new rules."""
-    meters: list[dict[str, Any]]
-    """How each meter was simulated, as in the report's JSON."""
+    meters: list[PlayedMeterReply]
     notes: list[str]
     """How the meters were simulated, in words, and any warning about prices or carbon."""
 
@@ -111,7 +110,7 @@ def compare(
         before=_figures(old, window),
         after=_figures(new, window),
         points=_chart_points(new),
-        meters=meters_json(meters),
+        meters=meters_reply(meters),
         notes=[meters_words(meters), *warnings],
     )
 

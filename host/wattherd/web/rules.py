@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import json
-import re
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from wattherd.errors import UserError
 from wattherd.rpc.control_client import ControlClient
 from wattherd.site import Site, SiteError, parse_site
 from wattherd.site.edit import rewrite, set_entries
+from wattherd.site.faults import Fault
 from wattherd.site.hours import DAYS
 from wattherd.site.limits import Band, Limit
 from wattherd.site.units import format_power
@@ -112,15 +112,16 @@ def with_rules(text: str, path: Path, limits: Sequence[RuleEntry], bands: Sequen
     try:
         site = parse_site(written(limits, bands), path)
     except SiteError as error:
-        raise InvalidRulesError([_by_row(fault, path) for fault in error.faults]) from None
+        raise InvalidRulesError(list(map(_by_row, error.located)) or error.faults) from None
     respelt = rules_of(site)
     return written(respelt.limits, respelt.bands), site
 
 
-def _by_row(fault: str, path: Path) -> str:
-    """Whoever sent the rules knows them by their number, and not by a line of a file that was never written."""
-    fault = re.sub(rf"^{re.escape(str(path))}(:\d+)?: ", "", fault)
-    return re.sub(r"^\[\[(limit|band)s\]\] no\. ", lambda found: f"{found[1].title()} ", fault)
+def _by_row(fault: Fault) -> str:
+    """Word an error by its rule's number, since the sender knows no line of a file that was never written."""
+    place, noun = fault.place, {"limits": "Limit", "bands": "Band"}.get(fault.place.table)
+    where = f"{noun} {place.entry + 1}" if noun and place.entry is not None else str(place)
+    return ": ".join(filter(None, [where, f"{place.key} {fault.text}".strip()]))
 
 
 def describe_limit(entry: RuleEntry) -> str:

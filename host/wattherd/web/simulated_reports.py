@@ -1,7 +1,7 @@
 """Reports that need a simulation, and so are made in the background."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from wattherd.control.messages import MeterFinding
@@ -42,8 +42,7 @@ class ReportTask(NamedTuple):
 
 
 class FinishedReport(NamedTuple):
-    figures: dict[str, Any]
-    """What `wattherd report --json` prints."""
+    figures: tables.ReportReply
     html: str
 
 
@@ -59,7 +58,7 @@ def make_report(task: ReportTask, progress: ReportProgress) -> FinishedReport:
         if source.jobs_name:
             options = options._replace(jobs=parse_jobs((source.folder / "jobs").read_bytes(), source.jobs_name))
         report = build.simulated(site, recording, source.load_name, options, task.data / CACHE_FOLDER, progress)
-    return FinishedReport(tables.report_json(report), page.body(report))
+    return FinishedReport(tables.report_reply(report), page.body(report))
 
 
 RUN_KIND = RunKind(

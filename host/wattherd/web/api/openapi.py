@@ -11,6 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaV
 from pydantic_core.core_schema import NamedTupleSchema
 
 from wattherd import __version__
+from wattherd.common.json_values import BASE_FIELD
 from wattherd.web.api.routing import Operation
 from wattherd.web.auth.access import role_of
 
@@ -26,11 +27,14 @@ class _TuplesAsObjects(GenerateJsonSchema):
 
     def named_tuple_schema(self, schema: NamedTupleSchema) -> JsonSchemaValue:
         fields = {field["name"]: field["schema"] for field in schema["fields"]}
-        properties = {
+        own = {
             name: self.generate_inner(field["schema"] if field["type"] == "default" else field)
             for name, field in fields.items()
         }
-        return {"type": "object", "properties": properties, "required": list(properties)}
+        base = own.pop(BASE_FIELD, {})
+        inherited = self.resolve_ref_schema(base.get("anyOf", [base])[0]).get("properties", {})
+        required = own if "anyOf" in base else inherited | own  # a base that may be None may be missing
+        return {"type": "object", "properties": inherited | own, "required": list(required)}
 
 
 def build_document(app: flask.Flask) -> JsonSchemaValue:

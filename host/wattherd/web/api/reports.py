@@ -94,8 +94,7 @@ class SimulatedReport(NamedTuple):
     title: str
     state: RunState
     progress: float
-    result: dict[str, Any] | None
-    """What `wattherd report --json` prints."""
+    result: tables.ReportReply | None
     error: str
 
 
@@ -127,9 +126,9 @@ def _file_name(file: FileStorage) -> str:
 
 
 @api(blueprint, "GET /api/report", "viewer")
-def report(query: DaysQuery) -> dict[str, Any]:
+def report(query: DaysQuery) -> tables.ReportReply:
     """Return peak, energy, money, CO2 and work of a real period, beside three other ways to run the cluster."""
-    return tables.report_json(measured_report(query))
+    return tables.report_reply(measured_report(query))
 
 
 @api(blueprint, "POST /api/reports/sweep", "user", status=202)

@@ -9,16 +9,14 @@ dataclasses, models, dicts and lists, or be a `flask.Response` of the given `med
 `UserError` (400) or call `flask.abort(404, "A sentence.")`; the caller gets `{"error": "A sentence."}`.
 """
 
-import dataclasses
-import enum
 import functools
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar, get_type_hints
 
 import flask
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from wattherd.common.json_values import to_json_value
 from wattherd.errors import UserError
 from wattherd.site.faults import explain, key_of
 from wattherd.web.auth.access import requires_role
@@ -88,22 +86,3 @@ def validate(model: type[Model], given: bytes | Mapping[str, object]) -> Model:
             for error in invalid.errors()[:10]
         ]
         raise UserError("; ".join(errors)) from None
-
-
-def to_json_value(value: Any) -> Any:
-    """Return the value in JSON's own types. A named tuple becomes an object, where pydantic would write an array."""
-    if value is None or type(value) in (str, int, bool):
-        return value
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, enum.Enum):
-        return value.value
-    if isinstance(value, BaseModel):
-        return value.model_dump(mode="json", by_alias=True)
-    if dataclasses.is_dataclass(value):
-        return {field.name: to_json_value(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    if hasattr(value, "_asdict"):
-        value = value._asdict()
-    if isinstance(value, Mapping):
-        return {key: to_json_value(item) for key, item in value.items()}
-    return [to_json_value(item) for item in value]

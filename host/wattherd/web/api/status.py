@@ -8,13 +8,17 @@ import flask
 from prometheus_client import generate_latest
 
 from wattherd.alerts.notifier import ChannelStatus
+from wattherd.control.messages import LimitStatus, MeterFinding, NodeStatus, Status
 from wattherd.errors import UserError
+from wattherd.model.cloud_status import CloudStatus
+from wattherd.model.describe import limit_verdict, lowest_limit_in_force, mean_title, summarize_status
 from wattherd.model.interfaces import BoardHealth
-from wattherd.model.snapshot import MeterState
+from wattherd.model.meter_timing import describe_finding
+from wattherd.model.overrides import Override, period
+from wattherd.model.snapshot import Incident, MeterState
 from wattherd.web.api import openapi
 from wattherd.web.api.metrics import SnapshotCollector
 from wattherd.web.api.routing import api
-from wattherd.web.api.status_reply import StatusReply, status_reply
 from wattherd.web.auth.access import current_user
 from wattherd.web.context import host, services
 from wattherd_scheduler.api.jobs import JobError
@@ -24,6 +28,48 @@ blueprint = flask.Blueprint("state", __name__)
 
 class Health(NamedTuple):
     ok: bool
+
+
+class LimitReply(NamedTuple):
+    base: LimitStatus
+    mean_title: str
+    verdict: str | None
+
+
+class NodeReply(NamedTuple):
+    base: NodeStatus
+    busy: float
+
+
+class MeterFindingReply(NamedTuple):
+    base: MeterFinding
+    text: str
+
+
+class OverrideReply(NamedTuple):
+    base: Override
+    title: str
+    period: str
+
+
+class StatusReply(NamedTuple):
+    """The controller's status with the rest of the snapshot. In JSON, a `base` is merged with the fields beside it."""
+
+    base: Status
+    site: str
+    timezone: str
+    summary: str
+    limit_watts: float | None
+    paused: bool
+    dry_run: bool
+    limits: list[LimitReply]
+    nodes: list[NodeReply]
+    meter_findings: list[MeterFindingReply]
+    overrides: list[OverrideReply]
+    alarms: tuple[Incident, ...]
+    meters: tuple[MeterState, ...]
+    boards: tuple[BoardHealth, ...]
+    cloud: CloudStatus | None
 
 
 @api(blueprint, "GET /healthz", "anyone")
@@ -37,7 +83,25 @@ def health() -> Health:
 @api(blueprint, "GET /api/status", "viewer")
 def status() -> StatusReply:
     """Return watts, limits, nodes, meters, boards, alarms and overrides, with reasons."""
-    return status_reply(host().site, host().snapshot())
+    site, snapshot = host().site, host().snapshot()
+    base, limit = snapshot.status, lowest_limit_in_force(site, snapshot.status)
+    return StatusReply(
+        base,
+        site=site.settings.name,
+        timezone=site.settings.timezone,
+        summary=summarize_status(site, snapshot),
+        limit_watts=limit.watts if limit else None,
+        paused=snapshot.paused,
+        dry_run=snapshot.dry_run,
+        limits=[LimitReply(each, mean_title(site, each), limit_verdict(each)) for each in base.limits],
+        nodes=[NodeReply(node, snapshot.busy.get(node.name, 0.0)) for node in base.nodes],
+        meter_findings=[MeterFindingReply(each, describe_finding(each)) for each in base.meter_findings],
+        overrides=[OverrideReply(each, each.title, period(each, site, base.time)) for each in snapshot.overrides],
+        alarms=snapshot.alarms,
+        meters=snapshot.meters,
+        boards=snapshot.boards,
+        cloud=snapshot.cloud,
+    )
 
 
 @api(blueprint, "GET /api/meters", "viewer")
