@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wattherd_scheduler.agent.launch import chown_tree, environment_of
+from wattherd_scheduler.agent.launch import chown_tree, copy_input, environment_of, task_variables
 from wattherd_scheduler.agent.outbox import Outbox, OutputLimiter
 from wattherd_scheduler.protocol.channel import MAX_FILE, fresh_path
 from wattherd_scheduler.protocol.messages import Checkpoint, Ended, Ending, RunTask, Settings
@@ -302,12 +302,8 @@ class Attempt(ABC):
 
     def _variables(self) -> dict[str, str]:
         order = self.order
-        values: dict[str, object] = {"JOB_ID": order.job, "TASK_ID": order.task, "RESTART_COUNT": order.restarts}
-        if order.stop is not None:
-            values.update(START=order.number, STOP=order.stop)
-        elif order.number >= 0:
-            values.update(ARRAY_INDEX=order.number, ITEM=order.text)
-        return {f"WATTHERD_{name}": str(value) for name, value in values.items() if value is not None}
+        units = (order.number, order.stop) if order.stop is not None else None
+        return task_variables(order.job, order.task, order.restarts, order.number, order.text, units)
 
     def _lay_out_inputs(self) -> Path:
         folder = self.new_folder("task")
@@ -317,9 +313,7 @@ class Attempt(ABC):
         for name, source, is_executable in inputs:
             if source is None:
                 raise NodeError(f"was not sent the input file {name}, which the host has lost")
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, folder / name)
-            (folder / name).chmod(0o755 if is_executable else 0o644)
+            copy_input(source, folder / name, is_executable)
         chown_tree(self.account, folder)
         return folder
 

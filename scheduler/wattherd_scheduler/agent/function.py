@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from wattherd_scheduler.agent.attempt import AgentContext, AgentJob, Attempt, AttemptEnd, exited
@@ -26,7 +26,39 @@ from wattherd_scheduler.throttle import Tree
 
 _IDLE_SECONDS = 60.0
 _START_SECONDS = 60.0
-_BOOT = "import sys; sys.path[0] = sys.argv[1]; from wattherd_scheduler.agent.worker import main; main()"
+WORKER_SCRIPT = "import sys; sys.path[0] = sys.argv[1]; from wattherd_scheduler.agent.worker import main; main()"
+
+
+def encode_function(function: bytes, import_path: Sequence[str], checkpoint_seconds: float) -> bytes:
+    """Return the frame that gives a worker a job's function. The Slurm runner talks to its worker in the same way."""
+    fields = {"import_path": import_path, "variables": TASK_VARIABLES, "seconds": checkpoint_seconds}
+    return Frame("function", fields, function).encode()
+
+
+def encode_call(
+    folder: str, variables: dict[str, str], units: Sequence[int] | None, arguments: bytes, checkpoint: Path | None
+) -> bytes:
+    """Return the frames that have a worker call its function, from the saved state if there is one."""
+    state = Frame("state", data=checkpoint.read_bytes()).encode() if checkpoint else b""
+    return state + Frame("call", {"folder": folder, "variables": variables, "units": units}, arguments).encode()
+
+
+def read_end(frame: Frame) -> AttemptEnd | None:
+    """Return how the call ended, or None if the worker's frame only holds a state."""
+    if frame.kind == "result":
+        why = str(frame.fields.get("error", ""))[:1000]
+        return AttemptEnd("exited", 1 if why else 0, why, result=frame.data)
+    if frame.kind != "lack":
+        return None
+    if module := frame.fields.get("module"):
+        return AttemptEnd("refused", why=f"has no Python module {module}; install it there")
+    return AttemptEnd("refused", why=explain_missing_folder(frame["folder"]))
+
+
+def worker_died(status: int | None) -> AttemptEnd:
+    """Return the end of a call whose worker exited, with this `Popen.returncode`, before it answered."""
+    end = exited(status or 1)
+    return end._replace(why=f"its Python process {end.why or f'exited with {status}'}")
 
 
 class FunctionAttempt(Attempt):
@@ -47,16 +79,12 @@ class FunctionAttempt(Attempt):
 
     def begin(self, folder: str, variables: dict[str, str]) -> Tree:
         job, order = self.job, self.order
-        state = Frame("state", data=self.checkpoint.read_bytes()).encode() if self.checkpoint else b""
         worker = self._worker = self._workers.acquire(job, self.account, self.environment)
         if worker.job is not job or not worker.has_function:
-            fields = {"import_path": job.fields["import_path"], "variables": TASK_VARIABLES}
-            fields["seconds"] = job.fields["checkpoint_seconds"]
-            self._unsent += Frame("function", fields, job.function).encode()
+            self._unsent += encode_function(job.function, job.fields["import_path"], job.fields["checkpoint_seconds"])
             worker.job, worker.has_function = job, True
         units = (order.number, order.stop) if order.stop is not None else None
-        call = {"folder": folder, "variables": variables, "units": units}
-        self._unsent += state + Frame("call", call, order.data).encode()
+        self._unsent += encode_call(folder, variables, units, order.data, self.checkpoint)
         self.pid = worker.tree.process.pid
         self.poll.register(worker.output, select.POLLIN)
         self._write()
@@ -115,17 +143,8 @@ class FunctionAttempt(Attempt):
         self.poll.register(self._worker.channel, select.POLLIN | (select.POLLOUT if self._unsent else 0))
 
     def _receive(self, message: Frame) -> AttemptEnd | None:
-        if message.kind == "result":
-            why = str(message.fields.get("error", ""))[:1000]
-            return AttemptEnd("exited", 1 if why else 0, why, result=message.data)
-        if message.kind == "lack":
-            module = message.fields.get("module")
-            why = (
-                f"has no Python module {module}; install it there"
-                if module
-                else explain_missing_folder(message["folder"])
-            )
-            return AttemptEnd("refused", why=why)
+        if end := read_end(message):
+            return end
         self._state, self.progress = message.data, float(message["progress"])
         is_due = self.report.run_seconds - self.last_saved >= self.job.fields["checkpoint_seconds"]
         if is_due or message.kind != "state":
@@ -138,8 +157,7 @@ class FunctionAttempt(Attempt):
         self._worker.tree.hold_at(1.0)
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(3)
-        end = exited(process.returncode or 1)
-        return end._replace(why=f"its Python process {end.why or f'exited with {process.returncode}'}")
+        return worker_died(process.returncode)
 
 
 class WorkerProcess:
@@ -221,7 +239,7 @@ class WorkerPool:
         wanted, found, failure = job.fields["python"], set(), ""
         for interpreter in _interpreters(job, environment):
             ours, theirs = socket.socketpair()
-            command = [interpreter, "-c", _BOOT, str(ZIPAPP), str(theirs.fileno())]
+            command = [interpreter, "-c", WORKER_SCRIPT, str(ZIPAPP), str(theirs.fileno())]
             options = {"env": environment, "low_priority": self._context.settings.low_priority}
             try:
                 with theirs:

@@ -30,6 +30,24 @@ def environment_of(job: Mapping[str, Any], account: Account, node: str) -> dict[
     return environment
 
 
+def task_variables(
+    job: object, task: str, restarts: int, number: int, item: str | None, units: Sequence[int] | None
+) -> dict[str, str]:
+    """Return the variables that tell a task which it is. `units` are the start and the stop of its chunk."""
+    values = {"JOB_ID": job, "TASK_ID": task, "RESTART_COUNT": restarts}
+    if units:
+        values["START"], values["STOP"] = units
+    elif number >= 0:
+        values.update(ARRAY_INDEX=number, ITEM=item)
+    return {f"WATTHERD_{name}": str(value) for name, value in values.items() if value is not None}
+
+
+def copy_input(source: Path, target: Path, is_executable: bool) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, target)
+    target.chmod(0o755 if is_executable else 0o644)
+
+
 def command_for(command: Sequence[str], item: str | None) -> list[str]:
     """An array's item replaces each `{}`, or else is added at the end."""
     if item is None:

@@ -8,7 +8,7 @@ from wattherd_scheduler.api.cloud import CloudEngine
 from wattherd_scheduler.api.jobs import Jobs
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 
-NodeNews = Callable[[str, Literal["running", "stopped"]], None]
+NodeStateCallback = Callable[[str, Literal["running", "stopped"]], None]
 
 
 class Want(NamedTuple):
@@ -38,7 +38,7 @@ class Demand(NamedTuple):
     speeds: Mapping[str, float] = MappingProxyType({})
     """These nodes' speeds were measured from finished work, on the scale of the site file's."""
     gangs: tuple[tuple[str, ...], ...] = ()
-    """Each is the nodes that one running job spans. It runs at the lowest of their duties, and leaves them all if one stops."""
+    """Each is the nodes of one running job, which runs at the lowest of their duties, and leaves all if one stops."""
     ends_in: Mapping[str, float] = MappingProxyType({})
     """These nodes' work ends soon, after at most so many seconds of run time."""
 
@@ -72,7 +72,7 @@ class Engine(CloudEngine, Protocol):
     jobs: Jobs
     """The service that takes and shows jobs. It exists once `open` has returned."""
 
-    def open(self, on_node_state: NodeNews) -> None:
+    def open(self, on_node_state: NodeStateCallback) -> None:
         """Start, and look for nodes that are already up. Raise `QueueError` if the stored jobs cannot be used.
 
         `on_node_state` is told "running" when a node can take work, and "stopped" when a running one is lost.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal
 
-from wattherd_scheduler.api.engine import NodeNews
+from wattherd_scheduler.api.engine import NodeStateCallback
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.builtin.core.model import Job
 from wattherd_scheduler.builtin.core.scheduler import Scheduler
@@ -23,7 +23,7 @@ _INCOMPATIBLE_SECONDS = 150.0
 class AgentConnections:
     """All the connections. Only `lines`, `configure` and `close` may be used off the engine's thread."""
 
-    def __init__(self, scheduler: Scheduler, store: QueueStore, post: Post, on_node_state: NodeNews) -> None:
+    def __init__(self, scheduler: Scheduler, store: QueueStore, post: Post, on_node_state: NodeStateCallback) -> None:
         self.lines: dict[str, AgentConnection] = {}
         self._scheduler = scheduler
         self._nodes = scheduler.state.nodes

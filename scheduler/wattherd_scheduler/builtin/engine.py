@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from wattherd_scheduler.api.cloud import CloudJob, Placement
-from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Engine, NodeNews
+from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Engine, NodeStateCallback
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.builtin.core import planners
 from wattherd_scheduler.builtin.jobs import BuiltinJobs
@@ -26,7 +26,7 @@ class BuiltinEngine(Engine):
         self._is_open = False
         self._configuring = threading.Lock()
 
-    def open(self, on_node_state: NodeNews) -> None:
+    def open(self, on_node_state: NodeStateCallback) -> None:
         with self._configuring:
             self._loop = EngineLoop(self._folder, [*self._nodes, *self._rented], self._options, on_node_state)
             self.jobs = BuiltinJobs(self._loop)

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, TypeVar
 
-from wattherd_scheduler.api.engine import Demand, NodeNews
+from wattherd_scheduler.api.engine import Demand, NodeStateCallback
 from wattherd_scheduler.api.jobs import JobRequest, Unavailable
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.builtin.connections import AgentConnections
@@ -33,7 +33,9 @@ _MAX_RUNTIME_ESTIMATES = 1000
 class EngineLoop:
     """Owns the scheduler, its store and its connections. Other threads `post` events, or read under `lock`."""
 
-    def __init__(self, folder: Path, nodes: Sequence[NodeSpec], options: EngineOptions, news: NodeNews) -> None:
+    def __init__(
+        self, folder: Path, nodes: Sequence[NodeSpec], options: EngineOptions, news: NodeStateCallback
+    ) -> None:
         self._epoch = time.time() - time.monotonic()
         self.store = QueueStore(folder)
         self.scheduler = Scheduler(nodes, options)

@@ -25,18 +25,16 @@ class SlurmAgents:
     def configure(self, specs: Sequence[NodeSpec], options: EngineOptions) -> None:
         before, self.connections = self.connections, {}
         for spec in specs:
-            connection = before.pop(spec.name, None)
-            self.connections[spec.name] = connection or AgentConnection(
-                spec, options, "slurm", self._spool, self._deliver
-            )
-            if connection:
+            if connection := before.pop(spec.name, None):
                 connection.spec, connection.options = spec, options
                 if channel := connection.channel:
                     channel.send_first(connection.settings())
             else:
                 self._lifecycle.nodes[spec.name] = ManagedNode(is_rented=spec.rented)
                 self._lifecycle.ended_instances.discard(spec.name)
-                self.connections[spec.name].open()
+                connection = AgentConnection(spec, options, "slurm", self._spool, self._deliver)
+                connection.open()
+            self.connections[spec.name] = connection
         for name, connection in before.items():
             self.send(connection, SlurmOrders())
             connection.close_soon()

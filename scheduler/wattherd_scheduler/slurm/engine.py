@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from wattherd_scheduler.api.cloud import CloudJob, Placement
-from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Engine, NodeNews
+from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Engine, NodeStateCallback
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.protocol.channel import Channel
 from wattherd_scheduler.protocol.messages import Message
@@ -41,7 +41,7 @@ class SlurmEngine(Engine):
         self._rented: Sequence[NodeSpec] = ()
         self._is_open = False
 
-    def open(self, on_node_state: NodeNews) -> None:
+    def open(self, on_node_state: NodeStateCallback) -> None:
         self._lifecycle.on_node_state = on_node_state
         self._poller.store = SlurmStore(self._folder)
         self.jobs = SlurmJobs(self._poller, self._folder)
@@ -184,9 +184,8 @@ class SlurmEngine(Engine):
                     agents.expect(name, now)
             if lifecycle.callbacks or lifecycle.requeues(now):
                 poller.poll_soon()
-            is_busy = (
-                lifecycle.checkpointing or lifecycle.evictions or any(n.departure for n in lifecycle.nodes.values())
-            )
+            is_vacating = any(node.departure for node in lifecycle.nodes.values())
+            is_busy = is_vacating or lifecycle.checkpointing or lifecycle.evictions
             callbacks, lifecycle.callbacks = lifecycle.callbacks, []
         for callback in callbacks:
             callback()

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from wattherd_scheduler.api.engine import NodeNews
+from wattherd_scheduler.api.engine import NodeStateCallback
 from wattherd_scheduler.slurm.reconcile import DesiredState
 from wattherd_scheduler.slurm.snapshot import ON_NODES, ClusterSnapshot, SlurmJob
 from wattherd_scheduler.util.backoff import backoff_delay
@@ -74,7 +74,7 @@ class ManagedNode:
 class NodeLifecycle:
     """Follows every node. Callbacks are gathered in `callbacks`, for the caller to make outside its lock."""
 
-    def __init__(self, on_node_state: NodeNews, lost_seconds: float, checkpoint_seconds: float | None) -> None:
+    def __init__(self, on_node_state: NodeStateCallback, lost_seconds: float, checkpoint_seconds: float | None) -> None:
         self.on_node_state, self.lost_seconds, self.checkpoint_seconds = on_node_state, lost_seconds, checkpoint_seconds
         self.nodes: dict[str, ManagedNode] = {}
         self.snapshot = ClusterSnapshot()

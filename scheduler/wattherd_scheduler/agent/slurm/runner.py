@@ -1,11 +1,13 @@
-"""The batch script of a job that wattherd submits. It gives the task what the built-in engine's agent would."""
+"""The batch script of a job that wattherd submits. It gives the task what the built-in engine's agent would.
+
+Each job's script names the copy of this code that wrote its job.json, so queued jobs are not affected by an upgrade.
+"""
 
 from __future__ import annotations
 
 import json
 import os
 import pwd
-import shutil
 import signal
 import socket
 import subprocess
@@ -15,19 +17,21 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from wattherd_scheduler.agent import launch
 from wattherd_scheduler.agent.attempt import TIMED_OUT, AttemptEnd, exited
 from wattherd_scheduler.agent.checkpoint import CheckpointFolder
-from wattherd_scheduler.agent.launch import command_for, environment_of, explain_missing_folder, explain_start_error
+from wattherd_scheduler.agent.function import WORKER_SCRIPT, encode_call, encode_function, read_end, worker_died
 from wattherd_scheduler.protocol.framing import Decoder, Frame
 from wattherd_scheduler.system.accounts import Account
 from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.throttle.proc import send, with_descendants
 from wattherd_scheduler.util import archive
-from wattherd_scheduler.util.files import write_atomically
+from wattherd_scheduler.util.files import atomic_writer, write_atomically
 
 VERSION = 1
 _TICK_SECONDS = 0.02
-_WORKER = "import sys; sys.path.insert(0, sys.argv[1]); from wattherd_scheduler.agent.worker import main; main()"
+_NEVER_SECONDS = 1e9
+"""The runner asks for each checkpoint itself, since only it knows for how long the task has been awake."""
 
 
 class ExitReport(NamedTuple):
@@ -38,21 +42,31 @@ class ExitReport(NamedTuple):
     failures: int
 
 
+class TaskSpec(NamedTuple):
+    """One entry under "tasks" in job.json: an array's item and its input file, or a chunk's start and stop."""
+
+    text: str | None = None
+    input: tuple[str, str, bool] | None = None
+    units: tuple[int, int] | None = None
+
+
 def main() -> None:
     folder = Path(sys.argv[2])
     with tempfile.TemporaryDirectory(prefix="wattherd-") as scratch:
-        code = Task(folder, json.loads((folder / "job.json").read_bytes()), Path(scratch)).run()
+        code = BatchTask(folder, json.loads((folder / "job.json").read_bytes()), Path(scratch)).run()
     sys.exit(code)
 
 
-class Task:
+class BatchTask:
+    """Runs one task with its retries. `job` holds `JobRequest.for_node`, and its files are in `folder`."""
+
     def __init__(self, folder: Path, job: dict[str, Any], scratch: Path) -> None:
         self._folder, self._job, self._scratch = folder, job, scratch
         self._number = int(os.environ.get("SLURM_ARRAY_TASK_ID", -1))
-        self._task = job["tasks"][str(self._number)]
-        self._is_asked = False
+        self._task = TaskSpec(**job["tasks"][str(self._number)])
+        self._save_requested = False
         self._saved_at = self._awake = 0.0
-        signal.signal(signal.SIGUSR1, lambda *_: setattr(self, "_is_asked", True))
+        signal.signal(signal.SIGUSR1, lambda *_: setattr(self, "_save_requested", True))
         signal.signal(signal.SIGTERM, self._terminated)
 
     def run(self) -> int:
@@ -61,9 +75,10 @@ class Task:
         while True:
             try:
                 end = self._attempt(node, failures)
-            except NodeError as refusal:
-                end = AttemptEnd("exited", 127, f"{node} {refusal}", final=True)
-            failures += bool(end.exit_code)
+            except NodeError as error:
+                end = AttemptEnd("exited", 127, f"{node} {error}", final=True)
+            if end.exit_code:
+                failures += 1
             if not end.exit_code or end.final or failures > self._job["retries"]:
                 break
         if end.result:
@@ -73,7 +88,7 @@ class Task:
         return end.exit_code
 
     def _terminated(self, *_: object) -> None:
-        """Slurm has signalled the command too. Leaving first would take it from Slurm's sight."""
+        """Wait for the command, which Slurm has signalled too. Exiting first would take it from Slurm's sight."""
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         try:
             while True:
@@ -86,50 +101,47 @@ class Task:
 
     def _attempt(self, node: str, failures: int) -> AttemptEnd:
         own = Path(tempfile.mkdtemp(dir=self._scratch))
-        cwd = self._job["folder"] or self._lay_out(own / "task")
+        cwd = self._job["folder"] or self._copy_inputs(own / "task")
         if not os.path.isdir(cwd):
-            raise NodeError(explain_missing_folder(cwd))
-        environment = self._environment(node, failures)
-        environment["PWD"], self._awake, self._saved_at = cwd, 0.0, 0.0
-        end = self._command(cwd, environment, own / "kept") if self._job["command"] else self._call(cwd, environment)
+            raise NodeError(launch.explain_missing_folder(cwd))
+        variables = self._variables(failures)
+        environment = {**self._environment(node), **variables, "PWD": cwd}
+        self._awake = self._saved_at = 0.0
+        if self._job["command"]:
+            end = self._run_command(cwd, environment, own / "kept")
+        else:
+            end = self._run_function(cwd, environment, variables)
         if self._job["outputs"]:
             for pattern in sorted(self._pack(Path(cwd), "tar", self._job["outputs"])):
                 print(f"[wattherd: the task wrote no file named {pattern}]", flush=True)
         return end
 
-    def _environment(self, node: str, failures: int) -> dict[str, str]:
+    def _variables(self, failures: int) -> dict[str, str]:
+        job = os.environ.get("SLURM_ARRAY_JOB_ID") or os.environ["SLURM_JOB_ID"]
+        task = job if self._number < 0 else f"{job}_{self._number}"
+        restarts = int(os.environ.get("SLURM_RESTART_COUNT", 0)) + failures
+        return launch.task_variables(job, task, restarts, self._number, self._task.text, self._task.units)
+
+    def _environment(self, node: str) -> dict[str, str]:
+        """Return the submitter's environment, with Slurm's variables for this run in place of any in it."""
         person = pwd.getpwuid(os.geteuid())
         account = Account(person.pw_name, person.pw_uid, person.pw_gid, (), person.pw_dir)
-        theirs = environment_of(self._job, account, node)
+        theirs = launch.environment_of(self._job, account, node)
         slurms = {name: value for name, value in os.environ.items() if name not in ("PATH", "HOME", "LD_LIBRARY_PATH")}
-        job = os.environ.get("SLURM_ARRAY_JOB_ID") or os.environ["SLURM_JOB_ID"]
-        values = {"JOB_ID": job, "TASK_ID": job if self._number < 0 else f"{job}_{self._number}"}
-        values["RESTART_COUNT"] = str(int(os.environ.get("SLURM_RESTART_COUNT", 0)) + failures)
-        if "units" in self._task:
-            values.update(START=self._task["units"][0], STOP=self._task["units"][1])
-        elif self._number >= 0:
-            values.update(ARRAY_INDEX=str(self._number), ITEM=self._task["text"])
-        ours = {f"WATTHERD_{name}": str(value) for name, value in values.items() if value is not None}
-        return {**{name: value for name, value in theirs.items() if not name.startswith("SLURM")}, **slurms, **ours}
+        return {**{name: value for name, value in theirs.items() if not name.startswith("SLURM")}, **slurms}
 
-    def _lay_out(self, folder: Path) -> str:
+    def _copy_inputs(self, folder: Path) -> str:
         folder.mkdir()
-        for name, key, is_executable in filter(None, (*self._job["inputs"], self._task.get("input"))):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(self._folder / f"{key}.input", folder / name)
-            (folder / name).chmod(0o755 if is_executable else 0o644)
+        for name, key, is_executable in filter(None, (*self._job["inputs"], self._task.input)):
+            launch.copy_input(self._folder / f"{key}.input", folder / name, is_executable)
         return str(folder)
 
     def _pack(self, folder: Path, kind: str, patterns: list[str]) -> set[str]:
-        with self._file("part").open("wb") as file:
-            unmatched = archive.pack(folder, file, patterns)
-            file.flush()
-            os.fsync(file.fileno())
-        self._file("part").replace(self._file(kind))
-        return unmatched
+        with atomic_writer(self._file(kind)) as file:
+            return archive.pack(folder, file, patterns)
 
     def _tick(self, process: subprocess.Popen[bytes]) -> AttemptEnd | None:
-        """The runner sleeps when the task does, so a tick that was interrupted counts for no more than a whole one."""
+        """Wait a tick, and enforce the time limit. The runner sleeps with the task, so a long tick counts as one."""
         began = time.monotonic()
         time.sleep(_TICK_SECONDS)
         self._awake += min(time.monotonic() - began, 1.25 * _TICK_SECONDS)
@@ -141,12 +153,12 @@ class Task:
         return AttemptEnd("exited", TIMED_OUT, f"reached its time limit of {limit:g} s of run time", final=True)
 
     def _must_save(self) -> bool:
-        is_due = self._is_asked or self._awake - self._saved_at >= self._job["checkpoint_seconds"]
+        is_due = self._save_requested or self._awake - self._saved_at >= self._job["checkpoint_seconds"]
         if is_due:
-            self._is_asked, self._saved_at = False, self._awake
+            self._save_requested, self._saved_at = False, self._awake
         return is_due
 
-    def _command(self, cwd: str, environment: dict[str, str], kept: Path) -> AttemptEnd:
+    def _run_command(self, cwd: str, environment: dict[str, str], kept: Path) -> AttemptEnd:
         job = self._job
         kept.mkdir()
         if self._file("saved").exists():
@@ -160,7 +172,7 @@ class Task:
                 if end.exit_code:
                     return end._replace(why=end.why or "the step that prepares it failed")
                 self._pack(kept, "saved", ["*"])
-        command = command_for(job["command"], self._task.get("text"))
+        command = launch.command_for(job["command"], self._task.text)
         if job["checkpoint"]:
             environment["WATTHERD_CHECKPOINT_DIR"] = str(kept)
         while True:
@@ -174,46 +186,43 @@ class Task:
         try:
             process = subprocess.Popen(command, cwd=cwd, env=environment, stdin=subprocess.DEVNULL)
         except OSError as error:
-            raise NodeError(explain_start_error(error, command[0], cwd, environment["PATH"])) from None
+            raise NodeError(launch.explain_start_error(error, command[0], cwd, environment["PATH"])) from None
         while process.poll() is None:
             if saves and self._must_save():
                 saves.ask(with_descendants(process.pid), self._awake)
             elif saves and saves.asked_at is not None and saves.is_whole(with_descendants(process.pid), self._awake):
-                self._keep(saves)
-            end = self._tick(process)
-            if end:
+                self._store_checkpoint(saves)
+            if end := self._tick(process):
                 return end
         if saves and saves.left_whole(process.returncode, self._awake):
-            self._keep(saves)
+            self._store_checkpoint(saves)
             return AttemptEnd("evicted", saved=True)
         return exited(process.returncode)
 
-    def _keep(self, saves: CheckpointFolder) -> None:
+    def _store_checkpoint(self, saves: CheckpointFolder) -> None:
         self._pack(saves.path, "saving", ["*"])
         if saves.is_unchanged():
             self._file("saving").replace(self._file("saved"))
             saves.asked_at = None
 
-    def _call(self, cwd: str, environment: dict[str, str]) -> AttemptEnd:
+    def _run_function(self, cwd: str, environment: dict[str, str], variables: dict[str, str]) -> AttemptEnd:
         if self._job["python"] not in ("", "{}.{}".format(*sys.version_info)):
             raise NodeError(f"has no Python {self._job['python']}; install it there")
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            command = [sys.executable, "-c", _WORKER, sys.argv[1], str(theirs.fileno())]
+            command = [sys.executable, "-c", WORKER_SCRIPT, sys.argv[1], str(theirs.fileno())]
             process = subprocess.Popen(command, env=environment, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL)
             theirs.close()
-            fields = {"import_path": self._job["import_path"], "variables": (), "seconds": 1e9}
-            call = {"folder": cwd, "variables": {}, "units": self._task.get("units")}
-            arguments = [path for path in (self._file("arguments"), self._folder / "arguments") if path.exists()]
-            ours.sendall(Frame("function", fields, (self._folder / "function").read_bytes()).encode())
-            if self._file("saved").exists():
-                ours.sendall(Frame("state", data=self._file("saved").read_bytes()).encode())
-            ours.sendall(Frame("call", call, arguments[0].read_bytes() if arguments else b"").encode())
-            end = self._converse(ours, process)
+            function, saved = (self._folder / "function").read_bytes(), self._file("saved")
+            files = (self._file("arguments"), self._folder / "arguments")
+            arguments = next((path.read_bytes() for path in files if path.exists()), b"")
+            ours.sendall(encode_function(function, self._job["import_path"], _NEVER_SECONDS))
+            ours.sendall(encode_call(cwd, variables, self._task.units, arguments, saved if saved.exists() else None))
+            end = self._await_result(ours, process)
         process.wait()
         return end
 
-    def _converse(self, channel: socket.socket, process: subprocess.Popen[bytes]) -> AttemptEnd:
+    def _await_result(self, channel: socket.socket, process: subprocess.Popen[bytes]) -> AttemptEnd:
         decoder = Decoder()
         while True:
             try:
@@ -221,20 +230,17 @@ class Task:
                     channel.sendall(Frame("save").encode())
                 received = channel.recv(1 << 20, socket.MSG_DONTWAIT)
             except BlockingIOError:
-                end = self._tick(process)
-                if end:
+                if end := self._tick(process):
                     return end
                 continue
             except ConnectionError:
                 received = b""
             if not received:
-                end = exited(process.wait() or 1)
-                return end._replace(why=f"its Python process {end.why or f'exited with {process.returncode}'}")
-            for message in decoder.feed(received):
-                if message.kind == "saved":
-                    write_atomically(self._file("saved"), message.data)
-                elif message.kind == "lack":
-                    raise NodeError(f"has no Python module {message.fields.get('module')}; install it there")
-                elif message.kind == "result":
-                    why = str(message.fields.get("error", ""))
-                    return AttemptEnd("exited", 1 if why else 0, why, result=message.data)
+                return worker_died(process.wait())
+            for frame in decoder.feed(received):
+                if frame.kind == "saved":
+                    write_atomically(self._file("saved"), frame.data)
+                elif end := read_end(frame):
+                    if end.outcome == "refused":
+                        raise NodeError(end.why)
+                    return end
