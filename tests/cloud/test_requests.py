@@ -45,7 +45,7 @@ def check(tables=POOL, offers=OFFERS, **fields):
         (POOL + POOL, "repeats cloud"),
         (POOL + 'markets = ["ondemand"]', "on-demand"),
         (POOL + 'subnets = { us-east-1a = "subnet-12345678" }', "subnets names us-east-1"),
-        (POOL + "lease_seconds = 60", "would end itself"),
+        (POOL + "lease_seconds = 60", "would shut itself down"),
         (POOL + "max_instance = 2", "max_instances"),
         (POOL + f'setup = "{"x" * 13000}"', "12,000 bytes"),
     ],

@@ -8,10 +8,10 @@ import pytest
 from pydantic import TypeAdapter
 
 from tests.docs import manual
-from wattherd.site.model import REPEATED, SINGLE
+from wattherd.site.model import REPEATED_TABLES, SINGLE_TABLES
 from wattherd.site.table import Table
 
-TABLES = {heading: model for heading, (_, model) in (SINGLE | REPEATED).items()}
+TABLES = {heading: model for heading, (_, model) in (SINGLE_TABLES | REPEATED_TABLES).items()}
 INDEX = "docs/site-file.md"
 EXAMPLES = [
     pytest.param(block, id=f"{page}-{number}")
@@ -63,5 +63,5 @@ def test_an_example_is_valid(block):
     if document.keys().isdisjoint(TABLES):
         document = {"nodes": [{"name": "pc[1-2]", "idle_watts": 60, "full_watts": 80, "driver": "ssh"} | document]}
     for heading, value in document.items():
-        entries = TypeAdapter(list[TABLES[heading]]).validate_python(value if heading in REPEATED else [value])
+        entries = TypeAdapter(list[TABLES[heading]]).validate_python(value if heading in REPEATED_TABLES else [value])
         assert [fault for entry in entries for fault in entry.faults()] == []

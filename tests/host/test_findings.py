@@ -33,7 +33,7 @@ def test_the_words_tell_learnt_from_stated_and_assumed(finding, words):
     ("window", "timing", "source", "words"),
     [
         (0, SLOW, "learnt", "can hide a jump of the load for 79.9 s, and the 1 kW limit on every reading can be"),
-        (5, SLOW, "stated", "too much of a window of the 1 kW limit on 5-minute means"),
+        (5, SLOW, "stated", "so the 1 kW limit on 5-minute means may be exceeded"),
         (15, SLOW, "learnt", None),
         (0, MeterTiming(delay_seconds=30), "assumed", None),
         (0, MeterTiming(), "learnt", None),

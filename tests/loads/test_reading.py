@@ -65,7 +65,7 @@ def test_the_user_can_name_an_encoding_that_is_not_detected(encoding, name):
 
 @pytest.mark.parametrize("name", ["klingon", "hex", "idna", "", "a\0b"])
 def test_an_unknown_encoding_is_refused(name):
-    with pytest.raises(UserError, match="encoding must be the name of one, such as utf-8"):
+    with pytest.raises(UserError, match="encoding is not known; name one such as utf-8"):
         read(watts(), encoding=name)
 
 
@@ -245,7 +245,7 @@ def test_a_counter_of_the_day_so_far():
 
 @pytest.mark.parametrize("odd", ["", "\n", "page 2\n", ",,\npage 2\n", '"a\nnote"\n'])
 def test_a_file_of_many_pieces(odd, monkeypatch):
-    monkeypatch.setattr("wattherd.loads.tables.CHUNK_LETTERS", 500)
+    monkeypatch.setattr("wattherd.loads.tables.CHUNK_CHARACTERS", 500)
     text = watts().replace("2024-01-22 12:00:00", odd + "2024-01-22 12:00:00")
     assert_same(read(text), ROWS)
     assert_same(read(text.rstrip()), ROWS)
@@ -256,6 +256,22 @@ def test_green_button_readings_that_are_not_plain():
     assert_same(read(text.replace("<espi:value>", "<espi:value> ", 1)), ROWS)
     assert_same(read(text.replace("<espi:cost>", "<!-- estimated --><espi:cost>", 1)), ROWS)
     assert_same(read(re.sub("<espi:value>.*?</espi:value>", "", text, count=1)), ROWS[1:])
+
+
+def test_a_web_page_is_read_as_a_browser_shows_it():
+    rows = (f'<tr><td title="a > b">{naive(r.start)}<!-- <td>9 --><td><td><b>{r.kw}</b>' for r in ROWS)
+    script = '<script>document.write("<tr><td>2024-01-01 00:00<td><td>99</tr>")</script>'
+    recording = read(f"<html><table><tr><th colspan=2>time<th>Load<br/>(kW){''.join(rows)}</table>{script}</html>")
+    assert_same(recording, ROWS)
+    assert '"Load (kW)" as kW' in recording.understood
+
+
+def test_cells_of_an_excel_2003_sheet_keep_their_places():
+    def row(first, index, last):
+        return f'<Row><Cell><Data>{first}</Data></Cell><Cell/><Cell ss:Index="{index}"><Data>{last}</Data></Cell></Row>'
+
+    rows = row("time", 5, "kW") + "".join(row(naive(r.start), 5, r.kw) for r in ROWS)
+    assert_same(read(f'<?xml version="1.0"?><Workbook><Table>{rows}</Table></Workbook>', columns=("5",)), ROWS)
 
 
 def zipped(**members):
@@ -287,13 +303,14 @@ def test_an_export_in_an_archive():
         ("time,kW\n20/01/2024 00:00,1\n01/21/2024 00:00,2\n", "day first and with the month first"),
         (zipped(a_csv=watts(), b_csv=watts()), "an archive of 2 files"),
         (workbook(Data=[["time", "kW"]])[:-200], "damaged"),
-        (LAYOUTS["green_button"](ROWS)[:-100], "not whole XML"),
-        (LAYOUTS["json_of_an_api"](ROWS)[:-100], "not whole JSON"),
+        (LAYOUTS["green_button"](ROWS)[:-100], "not complete XML"),
+        (LAYOUTS["json_of_an_api"](ROWS)[:-100], "not complete JSON"),
         ('<?xml version="1.0"?><!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>', "DOCTYPE"),
+        ("<table><tr><td>time<td>kW</tr><![?]></table>", "damaged HTML or XML"),
         ("," * 4000, "more than 3,000 columns"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 60 else "",
 )
-def test_a_refusal_names_the_file_and_the_cause(data, cause):
+def test_an_error_names_the_file_and_the_cause(data, cause):
     with pytest.raises(UserError, match=f"^export: .*{re.escape(cause)}"):
         read(data)

@@ -7,7 +7,7 @@ import pytest
 from tests.helpers import ROOT
 from wattherd.meters import wire_config
 from wattherd.site import SiteError, parse_site
-from wattherd.site.meters import KEYS, Meter
+from wattherd.site.meters import DRIVER_KEYS, Meter
 from wattherd_firmware.meters.common import CAUSES
 from wattherd_firmware.meters.models import MODELS
 
@@ -65,4 +65,4 @@ def test_a_board_gets_the_factory_line_unless_the_table_says_otherwise():
 
 def test_the_page_has_every_key_driver_model_and_cause():
     page = (ROOT / "docs" / "meters.md").read_text()
-    assert [word for word in (*Meter.model_fields, *KEYS, *MODELS, *CAUSES) if f"`{word}`" not in page] == []
+    assert [word for word in (*Meter.model_fields, *DRIVER_KEYS, *MODELS, *CAUSES) if f"`{word}`" not in page] == []

@@ -38,7 +38,7 @@ def test_a_shell_variable_is_no_placeholder():
         ('on_command = "plug {outlet}"', "no outlet is given"),
         ('on_command = "plug \'on"', "never closed"),
         ('stop_command = " "', "must be a command"),
-        ('off_command = "plug off"', "has no counterpart"),
+        ('off_command = "plug off"', "leaves no way to switch the node on again"),
         ('on_command = "a"\noff_command = "b"\nsuspend = true', "cuts the power"),
         ('agent_folder = "my agent"', "must be a full path"),
         ("resources = { gpu = -1 }", "at least 0"),

@@ -8,17 +8,20 @@ from wattherd.model.meter_timing import describe_timing
 from wattherd.site.limits import Limit, guaranteed_seconds
 from wattherd.site.model import Site
 
-LEAST_READINGS_A_WINDOW = 6
+MIN_READINGS_PER_WINDOW = 6
 
 
 def site_warnings(site: Site, findings: Sequence[MeterFinding] = ()) -> list[str]:
     """Return the warnings. `findings` are what is known of the meters' timing."""
-    warnings = [*_site(site), *(warning for limit in site.limits for warning in _limit(site, limit))]
+    warnings = [
+        *_general_warnings(site),
+        *(warning for limit in site.limits for warning in _limit_warnings(site, limit)),
+    ]
     warnings += [warning for limit in site.limits for warning in _slow_meters(site, limit, findings)]
     return [warning[0].upper() + warning[1:] for warning in warnings]
 
 
-def _site(site: Site) -> Iterator[str]:
+def _general_warnings(site: Site) -> Iterator[str]:
     if not site.limits and not site.bands and not site.rules:
         yield "there are no [[limits]] and no [[bands]], so nothing holds the nodes back; add one"
     if "timezone" not in site.settings.model_fields_set and not all(limit.always for limit in site.limits):
@@ -26,7 +29,7 @@ def _site(site: Site) -> Iterator[str]:
     spans = [limit.window_minutes for limit in site.limits if not limit.meter]
     if spans and site.tariff and site.tariff.demand and min(spans) > (billed := site.tariff.demand.window_minutes):
         yield (
-            f"the bill's windows of {billed:g} minutes are shorter than any limit's, so its peak can pass the limit; "
+            f"the bill's windows of {billed:g} minutes are shorter than any limit's, so its peak can exceed the limit; "
             f"write window_minutes = {billed:g} in [[limits]]"
         )
     if site.bands and not any(band.nodes for band in site.bands):
@@ -43,7 +46,7 @@ def _site(site: Site) -> Iterator[str]:
         yield f"serve cannot read {some(driverless)} (simulate and decide can do without); add a driver or a board"
 
 
-def _limit(site: Site, limit: Limit) -> Iterator[str]:
+def _limit_warnings(site: Site, limit: Limit) -> Iterator[str]:
     meter = next((meter for meter in site.meters if meter.name == limit.meter), None)
     names = limit.nodes or (meter.nodes if meter else None) or site.nodes
     groups = [site.nodes[name].group for name in names]
@@ -57,20 +60,21 @@ def _limit(site: Site, limit: Limit) -> Iterator[str]:
         yield f"{limit.title} leaves no room to boot a node, which takes {power(standby + smallest)}; {cure}"
     elif site.settings.office_max_watts is not None and limit.meter is None:
         shed = sum((g.full_watts - g.off_watts) * (g.stop_seconds + sample) for g in groups if not g.always_on)
-        yield from _promise(limit, site.settings.office_max_watts + standby, smallest, shed, sample)
-    if 0 < span < LEAST_READINGS_A_WINDOW * sample:
-        cure = f"lower sample_seconds to {duration(span / LEAST_READINGS_A_WINDOW)} or less"
-        yield f"{limit.title} has under {LEAST_READINGS_A_WINDOW} readings a window; {cure}"
+        yield from _guarantee_warnings(limit, site.settings.office_max_watts + standby, smallest, shed, sample)
+    if 0 < span < MIN_READINGS_PER_WINDOW * sample:
+        cure = f"lower sample_seconds to {duration(span / MIN_READINGS_PER_WINDOW)} or less"
+        yield f"{limit.title} has under {MIN_READINGS_PER_WINDOW} readings a window; {cure}"
 
 
 def _slow_meters(site: Site, limit: Limit, findings: Sequence[MeterFinding]) -> Iterator[str]:
     """Yield a warning for each meter that shows a jump of the load too late for this limit."""
     mains = {meter.name for meter in site.meters if meter.measures in ("building", "office")}
     span, sample = limit.window_minutes * 60, site.settings.sample_seconds
-    for name, timing, source, *_ in findings:
+    for finding in findings:
+        name, timing = finding.name, finding.timing
         if name not in ({limit.meter} if limit.meter else mains):
             continue
-        if source == "assumed":
+        if finding.source == "assumed":
             timing = timing._replace(delay_seconds=0.0, average_seconds=0.0)
         # A jump may just miss a value, and is half shown when it fills half of the span that is averaged.
         unseen = timing.delay_seconds + max(sample, timing.refresh_seconds) + timing.average_seconds / 2
@@ -78,25 +82,27 @@ def _slow_meters(site: Site, limit: Limit, findings: Sequence[MeterFinding]) -> 
             continue
         cause = f"meter {name} ({describe_timing(timing)}) can hide a jump of the load for {duration(round(unseen, 1))}"
         if span <= sample and site.settings.office_max_watts is None:
-            yield f"{cause}, and {limit.title} can be passed for so long; use a faster meter, or set office_max_watts"
-        elif sample < span < LEAST_READINGS_A_WINDOW * unseen:
-            yield f"{cause}, too much of a window of {limit.title}, which costs work or the limit; use a faster meter"
+            yield f"{cause}, and {limit.title} can be exceeded meanwhile; use a faster meter, or set office_max_watts"
+        elif sample < span < MIN_READINGS_PER_WINDOW * unseen:
+            yield f"{cause}, so {limit.title} may be exceeded, or work be held back; use a faster meter"
 
 
-def _promise(limit: Limit, least: float, smallest: float, shed_joules: float, sample: float) -> Iterator[str]:
-    """What `office_max_watts` can promise under this limit. `least` is the office at its most with every node off."""
-    span, room = limit.window_minutes * 60, limit.watts - least
+def _guarantee_warnings(
+    limit: Limit, floor_w: float, smallest: float, shed_joules: float, sample: float
+) -> Iterator[str]:
+    """Yield what limits the guarantee of `office_max_watts`. `floor_w` is that maximum plus the nodes' standby."""
+    span, room = limit.window_minutes * 60, limit.watts - floor_w
     if span <= sample and room < smallest:
         yield f"{limit.title} leaves no room for a node above office_max_watts, so none will start; take that key out"
     elif span > sample and room < 0:
-        seconds = guaranteed_seconds(limit.watts, span, least, shed_joules)
+        seconds = guaranteed_seconds(limit.watts, span, floor_w, shed_joules)
         part = "the second half" if seconds == span / 2 else f"the last {duration(int(seconds))}"
         yield (
-            f"office_max_watts and standby come to {power(least)}, so the office alone can break {limit.title}. "
-            f"The limit is sure to hold only against a jump in {part} of a window; to be sure of all, raise it"
+            f"office_max_watts and standby come to {power(floor_w)}, so the office alone can break {limit.title}. "
+            f"It is guaranteed only if the office's load jumps in {part} of a window; for a full guarantee, raise it"
         )
     elif span > sample and room * span < shed_joules:
         yield (
             f"{limit.title} is so close to office_max_watts that not every node could be stopped within it, so only "
-            f"some will run; for all, raise it to about {power(least + 1.5 * shed_joules / span)}"
+            f"some will run; for all, raise it to about {power(floor_w + 1.5 * shed_joules / span)}"
         )

@@ -26,7 +26,7 @@ _HELP = {
 }
 
 
-def _zone(context: click.Context, parameter: click.Parameter, name: str | None) -> ZoneInfo | None:
+def _timezone(context: click.Context, parameter: click.Parameter, name: str | None) -> ZoneInfo | None:
     with contextlib.suppress(KeyError, ValueError, OSError):
         return None if name is None else ZoneInfo(name)
     from wattherd.site.settings import known_timezone  # slow to import, and needed only for its advice
@@ -38,7 +38,7 @@ def _zone(context: click.Context, parameter: click.Parameter, name: str | None) 
 
 
 def load_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the flags that settle an export's doubts. The command gets `zone`, which may be None, and `options`."""
+    """Add the flags for reading an export. The command gets `options`, and `zone`, which may be None."""
 
     @functools.wraps(command)
     def with_options(*arguments: Any, **named: Any) -> None:
@@ -46,8 +46,10 @@ def load_options(command: Callable[..., None]) -> Callable[..., None]:
         command(*arguments, options=options, **named)
 
     flags = [
-        click.option("--timezone", "zone", metavar="ZONE", callback=_zone, help="The zone of times that name none."),
-        *(click.option(f"--{name}", type=_Choice(CHOICES[name]), help=text) for name, text in _HELP.items()),
+        click.option(
+            "--timezone", "zone", metavar="ZONE", callback=_timezone, help="The zone of times that state none."
+        ),
+        *(click.option(f"--{name}", type=_AnyCaseChoice(CHOICES[name]), help=text) for name, text in _HELP.items()),
         click.option("--column", "columns", multiple=True, help="A column to read, by name or number. Several add up."),
         click.option("--sheet", help="The sheet of a workbook, by name or number."),
         click.option("--scale", type=float, help="Multiplies the values, as by a current transformer's ratio."),
@@ -56,8 +58,8 @@ def load_options(command: Callable[..., None]) -> Callable[..., None]:
     return together(*flags)(with_options)
 
 
-class _Choice(click.Choice[str]):
-    """Takes kwh for kWh, and still shows kWh in the help."""
+class _AnyCaseChoice(click.Choice[str]):
+    """A choice that accepts kwh for kWh, and still shows kWh in the help."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
         spelt = next((choice for choice in self.choices if choice.lower() == str(value).lower()), value)

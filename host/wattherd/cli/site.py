@@ -53,7 +53,7 @@ def init(site_path: Path, is_slurm: bool, as_json: bool) -> None:
 def check(site_path: Path, data: Path, file_only: bool, as_json: bool) -> None:
     """Find the faults in a site file, and try each meter, board and node.
 
-    Nothing is woken or stopped. Exits with 2 for a fault in the file, and with 1 if a trial fails.
+    Nothing is woken or stopped. Exits with 2 for a fault in the file, and with 1 if a meter, board or node fails.
     """
     try:
         site = read_site(site_path)
@@ -63,10 +63,10 @@ def check(site_path: Path, data: Path, file_only: bool, as_json: bool) -> None:
         raise
     findings, timings = look_up_timings(site, data)
     warnings = site_warnings(site, findings)
-    trials = [] if file_only else [*probe_site(site, data, lambda text: click.echo(text, err=True)), *timings]
-    failed = sum(trial.result == "failed" for trial in trials)
+    checks = [] if file_only else [*probe_site(site, data, lambda text: click.echo(text, err=True)), *timings]
+    failed = any(each.result == "failed" for each in checks)
     if as_json:
-        print_json({"ok": not failed, "faults": [], "warnings": warnings, "trials": [t._asdict() for t in trials]})
+        print_json({"ok": not failed, "faults": [], "warnings": warnings, "trials": [c._asdict() for c in checks]})
     else:
         parts = {
             "meter": site.meters,
@@ -78,9 +78,9 @@ def check(site_path: Path, data: Path, file_only: bool, as_json: bool) -> None:
         click.echo(f"{site_path} has no faults: {', '.join(count(len(of), noun) for noun, of in parts.items() if of)}.")
         for warning in warnings:
             click.echo(f"{click.style('warning', fg='yellow')}  {warning}.")
-        for trial in trials:
-            colour = {"ok": "green", "failed": "red", "note": "yellow"}[trial.result]
-            click.echo(f"{click.style(trial.result.ljust(7), fg=colour)}  {trial.subject}: {one_line(trial.text)}")
+        for each in checks:
+            colour = {"ok": "green", "failed": "red", "note": "yellow"}[each.result]
+            click.echo(f"{click.style(each.result.ljust(7), fg=colour)}  {each.subject}: {one_line(each.text)}")
     sys.exit(1 if failed else 0)
 
 

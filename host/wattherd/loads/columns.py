@@ -1,4 +1,4 @@
-"""A column of text, kept small and worked on in bulk."""
+"""A table's column of text, and the numbers in it, with either decimal mark and any grouping of digits."""
 
 import itertools
 import math
@@ -19,49 +19,50 @@ _ZEROS = str.maketrans("123456789", "0" * 9)
 _SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'", "\ufeff": None, "\u200b": None, "\u200e": None})
 
 
-def plain(text: str) -> str:
-    """Full-width digits, hard spaces and typeset signs, as their ASCII kin."""
+def normalize(text: str) -> str:
+    """Replace full-width digits, hard spaces and typeset signs by their ASCII forms."""
     return text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_SIGNS)
 
 
-def bare(cell: str) -> str:
-    """A cell without the marks that keep a spreadsheet from converting it."""
+def strip_cell(cell: str) -> str:
+    """Return the cell without spaces, and without the quotes and = that keep a spreadsheet from converting it."""
     return cell.strip(" \t\r\n=\"'")
 
 
 def shape(text: str) -> str:
-    """The text with every digit a zero. A column has few shapes, and each need be understood only once."""
+    """Return the text with every digit replaced by 0. A column has few shapes, and each is parsed only once."""
     return text.translate(_ZEROS)
 
 
-def numbered(texts: Iterable[str]) -> tuple[list[str], Ints]:
-    """The distinct texts, and which of them each one is."""
+def factorize(texts: Iterable[str]) -> tuple[list[str], Ints]:
+    """Return the distinct texts, and for each text its index among them."""
     numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
     which = np.fromiter(map(numbers.__getitem__, texts), np.int64)
     return list(numbers), which
 
 
 def shapes_in(chunk: str) -> tuple[list[str], Ints]:
-    """The distinct shapes of a chunk's cells, and which of them each cell has."""
+    """Return the distinct shapes of a chunk's cells, and for each cell the index of its shape."""
     shaped = shape(chunk) + "\0"
     first = shaped[: shaped.index("\0") + 1]
     if shaped == first * (cells := len(shaped) // len(first)):
         return [first[:-1]], np.zeros(cells, np.int64)
-    return numbered(shaped.split("\0")[:-1])
+    return factorize(shaped.split("\0")[:-1])
 
 
 class Column:
     def __init__(self, number: int, name: str) -> None:
         self.number, self.name = number, name
         self.chunks: list[str] = []
-        """Runs of cells, each joined by NULs."""
+        """The cells, in chunks of many that are joined by NULs, which takes far less memory than a list."""
         self.sample: list[str] = []
-        """Some cells that are not empty, from all along the column."""
+        """A sample of the cells that are not empty, taken from all along the column."""
 
     def extend(self, cells: Sequence[str]) -> None:
-        self.chunks.append(plain("\0".join(cells)))
-        filled, most = (list(filter(None, cells)), 100) if len(self.sample) < 200 else (cells, 2)
-        self.sample += filter(None, (bare(plain(cell)) for cell in filled[:: len(filled) // most + 1 | 1]))
+        self.chunks.append(normalize("\0".join(cells)))
+        filled, wanted = (list(filter(None, cells)), 100) if len(self.sample) < 200 else (cells, 2)
+        stride = (len(filled) // wanted + 1) | 1  # odd, so that rows of two alternating kinds are both sampled
+        self.sample += filter(None, (strip_cell(normalize(cell)) for cell in filled[::stride]))
 
     def __iter__(self) -> Iterator[str]:
         return itertools.chain.from_iterable(chunk.split("\0") for chunk in self.chunks)
@@ -70,86 +71,84 @@ class Column:
         return next(itertools.islice(self, row, None))
 
 
-# JOINED: Numbers, with either decimal mark and any grouping.
-
-
 _NUMBER = re.compile(
     r"(?P<open>\()?(?P<sign>[-+])? ?[€$£]?"
     r"(?P<digits>\d{1,3}(?:[ ']\d{3})+(?:[.,]\d*)?|\d[\d.,]{0,40}|[.,]\d{1,40})(?P<power>[eE][-+]?\d{1,3})?"
     r"(?P<minus>-)?(?(open)\)) ?(?P<unit>[kKmM]?[wW][hH]?|[€$£])?",
     re.ASCII,
 )
-_EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"\d{1,3}(?:[.,]\d{2,3})*[.,]\d{3}")
 _PLAIN = re.compile(r" *[-+]?0{1,40}(\.0{0,40})? *")
 _ONES = str.maketrans("23456789", "1" * 8)
-_WHOLES = str.maketrans({"\0": " ", ".": None})
-_NOTHING = {"", "-", "--", "?", "n/a", "na", "nan", "null", "none", "unavailable", "unknown"}
+_MISSING = {"", "-", "--", "?", "n/a", "na", "nan", "null", "none", "unavailable", "unknown"}
 
 
 def is_number(cell: str) -> bool:
-    return not math.isnan(number(cell, "."))
+    return not math.isnan(parse_number(cell, "."))
 
 
-def is_nothing(cell: str) -> bool:
-    return bare(cell).lower() in _NOTHING
+def is_missing(cell: str) -> bool:
+    return strip_cell(cell).lower() in _MISSING
 
 
-def unit_beside(cell: str) -> str:
+def unit_in_cell(cell: str) -> str:
     return (match["unit"] or "") if (match := _NUMBER.fullmatch(cell)) else ""
 
 
-def _mark(digits: str) -> str | None:
-    """The decimal mark that the digits prove."""
+def _proven_mark(digits: str) -> str | None:
+    """Return the decimal mark that the digits prove, or None if they have none or could be read both ways."""
     marks = [letter for letter in digits if letter in ".,"]
-    if not marks or _EITHER.fullmatch(digits):
+    if not marks or _AMBIGUOUS.fullmatch(digits):
         return None
     if len(marks) > 1 and len(set(marks)) == 1:
         return "." if marks[0] == "," else ","
     return marks[-1]
 
 
-def number(cell: str, mark: str) -> float:
-    """The cell's value, or NaN. `mark` is the decimal mark where the cell does not show its own."""
-    if not (match := _NUMBER.fullmatch(bare(cell))):
+def parse_number(cell: str, mark: str) -> float:
+    """Return the cell's value, or NaN. `mark` is the decimal mark to assume where the cell does not prove its own."""
+    if not (match := _NUMBER.fullmatch(strip_cell(cell))):
         return math.nan
-    whole, _, fraction = match["digits"].partition(_mark(match["digits"]) or mark)
+    whole, _, fraction = match["digits"].partition(_proven_mark(match["digits"]) or mark)
     if not (fraction or "0").isdigit() or (re.search("[.,]", whole) and not _GROUPED.fullmatch(whole)):
         return math.nan
     value = float(f"0{re.sub(r'[^0-9]', '', whole)}.{fraction}{match['power'] or ''}")
     negative = match["sign"] == "-" or match["open"] or match["minus"]
-    return math.nan if math.isinf(value) else -value if negative else value
+    if math.isinf(value):
+        return math.nan
+    return -value if negative else value
 
 
 class DecimalEvidence(NamedTuple):
     mark: str | None
-    """The decimal mark that the column proves."""
-    doubt: str | None
-    """A cell that could be read both ways."""
+    """The decimal mark, if some cell of the column proves it."""
+    ambiguous: str | None
+    """A number such as 1.234, whose mark could be a decimal mark or group thousands."""
     small_wholes: bool
-    """Whether it has whole numbers below a thousand, as it would if the mark in `doubt` groups thousands."""
+    """Whether the column has whole numbers below 1000, as it would if the ambiguous mark groups thousands."""
 
 
-def evidence(column: Column) -> DecimalEvidence:
-    doubt, small_wholes = None, False
+def decimal_evidence(column: Column) -> DecimalEvidence:
+    ambiguous, small_wholes = None, False
     for chunk in column.chunks:
         if "." in chunk or "," in chunk or not small_wholes:
             # One cell stands for all that differ from it only in which digits, other than zero, they have.
             ones = chunk.translate(_ONES)
             for cell in dict.fromkeys(ones.split("\0")):
-                if match := _NUMBER.fullmatch(bare(cell)):
+                if match := _NUMBER.fullmatch(strip_cell(cell)):
                     digits = match["digits"]
-                    if mark := _mark(digits) or (match["power"] and re.sub(r"[^.,]", "", digits)):
+                    if mark := _proven_mark(digits) or (match["power"] and re.sub(r"[^.,]", "", digits)):
                         return DecimalEvidence(mark, None, False)
-                    if not doubt and _EITHER.fullmatch(digits):
+                    if not ambiguous and _AMBIGUOUS.fullmatch(digits):
                         at = f"\0{ones}\0".index(f"\0{cell}\0") + cell.index(digits)
-                        doubt = chunk[at : at + len(digits)]
+                        ambiguous = chunk[at : at + len(digits)]
                     small_wholes = small_wholes or (digits.isdigit() and 0 < int(digits) < 1000)
-    return DecimalEvidence(None, doubt, small_wholes)
+    return DecimalEvidence(None, ambiguous, small_wholes)
 
 
 def parse_numbers(column: Column, mark: str) -> tuple[Floats, Bools]:
-    """The values, NaN where there is none, and which cells hold something that is no number."""
+    """Return the values, with NaN where there is none, and a mask of the cells that hold text that is not a number."""
     values, wrong = zip(*(_parse_chunk(chunk, mark) for chunk in column.chunks), strict=True)
     return np.concatenate(values), np.concatenate(wrong)
 
@@ -158,13 +157,11 @@ def _parse_chunk(chunk: str, mark: str) -> tuple[Floats, Bools]:
     pointed = chunk if mark == "." else chunk.replace(".", "x").replace(",", ".")
     shapes, which = shapes_in(pointed)
     simple = np.array([bool(_PLAIN.fullmatch(one)) for one in shapes])[which]
-    wrong = np.zeros(len(which), bool)
-    if simple.all() and max(map(len, shapes)) < 16:  # so few digits, divided once, give just what float() would
-        divisors = np.array([10.0 ** one.partition(".")[2].count("0") for one in shapes])
-        return np.fromstring(pointed.translate(_WHOLES), np.int64, sep=" ") / divisors[which], wrong
-    values = np.empty(len(which))
+    values, wrong = np.empty(len(which)), np.zeros(len(which), bool)
+    if simple.all():
+        return np.array(pointed.split("\0"), float), wrong
     values[simple] = np.array(pointed.split("\0"), object)[simple].astype(float)
-    others, which = numbered(np.array(chunk.split("\0"), object)[~simple])
-    values[~simple] = np.array([number(cell, mark) for cell in others])[which]
-    wrong[~simple] = np.array([not is_nothing(cell) for cell in others])[which]
+    others, which = factorize(np.array(chunk.split("\0"), object)[~simple])
+    values[~simple] = np.array([parse_number(cell, mark) for cell in others])[which]
+    wrong[~simple] = np.array([not is_missing(cell) for cell in others])[which]
     return values, wrong & np.isnan(values)

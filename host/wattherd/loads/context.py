@@ -1,4 +1,4 @@
-"""What a person can say about an export, where the file leaves a doubt."""
+"""The user's options for reading an export, and the notes and warnings that reading it produces."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
@@ -18,7 +18,7 @@ CHOICES = {
 
 @dataclass(frozen=True)
 class LoadOptions:
-    """Each field is the flag of the same name. None leaves it to the file. A value not in `CHOICES` is a UserError."""
+    """The user's answers where an export is ambiguous. Each field is the flag of that name; None means detect it."""
 
     unit: str | None = None
     values: str | None = None
@@ -39,19 +39,18 @@ class LoadOptions:
             try:
                 b"\xff".decode(self.encoding, "replace")
             except (LookupError, ValueError):
-                raise UserError("encoding must be the name of one, such as utf-8, cp1252 or cp1250") from None
+                raise UserError("encoding is not known; name one such as utf-8, cp1252 or cp1250") from None
         for name, choices in CHOICES.items():
             if getattr(self, name) not in (None, *choices):
                 raise UserError(f"{name} must be one of {', '.join(choices)}")
 
 
-# JOINED: What one reading of one file is told, and what it has to say.
-
-
 @dataclass
 class ParseContext:
+    """What every stage of reading one file shares: the options, and what to tell the user afterwards."""
+
     name: str
-    """The file, as messages call it."""
+    """The file's name in messages."""
     zone: tzinfo | None = None
     options: LoadOptions = field(default_factory=LoadOptions)
     understood: list[str] = field(default_factory=list)
@@ -65,6 +64,15 @@ class ParseContext:
         if sentence not in self.warnings:
             self.warnings.append(sentence)
 
+    def child(self) -> "ParseContext":
+        """Return an empty context for a sheet or a series that may yet be left out."""
+        return ParseContext(self.name, self.zone, self.options)
+
+    def merge(self, child: "ParseContext") -> None:
+        """Take over the notes and warnings of a child whose sheet or series is used."""
+        self.understood = list(dict.fromkeys(self.understood + child.understood))
+        self.warnings = list(dict.fromkeys(self.warnings + child.warnings))
+
     def error(self, text: str, row: int | None = None) -> UserError:
         return UserError(f"{self.name}: {f'row {row}: ' if row else ''}{text}")
 
@@ -73,6 +81,6 @@ class ParseContext:
 
 
 def quoted(text: str) -> str:
-    """A little of the file's own text, safe to print."""
-    plain = one_line(text[:70]).strip()
-    return f'"{plain}{"…" if len(text) > 70 else ""}"'
+    """Return the start of a text from the file, in quotes and safe to print."""
+    printable = one_line(text[:70]).strip()
+    return f'"{printable}{"…" if len(text) > 70 else ""}"'

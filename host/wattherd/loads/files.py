@@ -1,8 +1,7 @@
-"""From a file's bytes to text or to sheets of cells, however it was saved."""
+"""Opening an export however it was saved: archives, text, workbooks, HTML, Excel 2003 XML and JSON."""
 
 import contextlib
 import gzip
-import html
 import io
 import json
 import re
@@ -10,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
+from html.parser import HTMLParser
 from pathlib import Path
 
 from python_calamine import CalamineWorkbook
@@ -22,6 +22,9 @@ from wattherd.loads.tables import MAX_COLUMNS
 MAX_BYTES = 1_000_000_000
 MAX_SHEET_CELLS = 30_000_000
 _TOO_LARGE = f"is larger than {MAX_BYTES // 10**9} GB, the limit; export a shorter period"
+_MAX_JSON_DEPTH = 6
+_MARKUP_CHUNK = 1_000_000
+_CELL_TAGS = ("td", "th", "cell")
 _HALF_SECOND = timedelta(seconds=0.5)
 _EXPORTS = (".csv", ".tsv", ".xml", ".xlsx", ".xls", ".ods")
 _ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
@@ -37,8 +40,8 @@ def read_bytes(path: Path) -> bytes:
         raise UserError(f"{path}: cannot be read ({error.strerror}); check the file's name") from None
 
 
-def unpacked(data: bytes, context: ParseContext) -> bytes:
-    """The file itself, or the one export in a zip or gzip archive."""
+def unpack_archive(data: bytes, context: ParseContext) -> bytes:
+    """Return the one export in a zip or gzip archive, or the data itself if it is not an archive."""
     try:
         if data.startswith(b"\x1f\x8b"):
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
@@ -70,7 +73,7 @@ def is_workbook(data: bytes) -> bool:
     return data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
 
 
-def decoded(data: bytes, context: ParseContext) -> str:
+def read_text(data: bytes, context: ParseContext) -> str:
     """Return the text of an export, in the encoding that the user named or else the one that is detected."""
     named = context.options.encoding
     found = Decoded(data.decode(named, "replace").lstrip("\ufeff"), named) if named else decode(data)
@@ -88,9 +91,9 @@ def decoded(data: bytes, context: ParseContext) -> str:
     return text.replace("\0", "\ufffd")
 
 
-def sheets(data: bytes, context: ParseContext) -> Iterator[tuple[str, Iterator[list[str]]]]:
-    """Each sheet's name and rows, with every cell as text."""
-    with _refusing_damage(context):
+def read_sheets(data: bytes, context: ParseContext) -> Iterator[tuple[str, Iterator[list[str]]]]:
+    """Yield the name and the rows of each sheet of a workbook, with every cell as text."""
+    with _reporting_damage(context):
         _check_extent(data, context)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
     wanted = context.options.sheet
@@ -102,16 +105,16 @@ def sheets(data: bytes, context: ParseContext) -> Iterator[tuple[str, Iterator[l
 
 
 def _rows(book: CalamineWorkbook, name: str, context: ParseContext) -> Iterator[list[str]]:
-    with _refusing_damage(context):
+    with _reporting_damage(context):
         sheet = book.get_sheet_by_name(name)
         if sheet.start:
             margin = [""] * sheet.start[1]
             for row in sheet.iter_rows():
-                yield [*margin, *map(_cell, row)]
+                yield [*margin, *map(_cell_text, row)]
 
 
 @contextlib.contextmanager
-def _refusing_damage(context: ParseContext) -> Iterator[None]:
+def _reporting_damage(context: ParseContext) -> Iterator[None]:
     try:
         yield
     except (UserError, GeneratorExit, KeyboardInterrupt, SystemExit):
@@ -121,7 +124,7 @@ def _refusing_damage(context: ParseContext) -> Iterator[None]:
 
 
 def _check_extent(data: bytes, context: ParseContext) -> None:
-    """A sheet is held as one block, so a stray cell in its far corner would take all memory."""
+    """Refuse a sheet with a stray cell in its far corner. A sheet is held as one block, and would take all memory."""
     if not data.startswith(b"PK"):
         return
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
@@ -135,11 +138,9 @@ def _check_extent(data: bytes, context: ParseContext) -> None:
                         raise context.error(f"has a sheet of more than {limit}; delete stray cells, or save it as CSV")
 
 
-def _cell(value: object) -> str:
+def _cell_text(value: object) -> str:
     if isinstance(value, float):
-        text = repr(value)
-        # A fourth decimal keeps 1.234 from being taken for a thousand and more.
-        return text[:-2] if text.endswith(".0") else text + "0" if text[-4:-3] == "." else text
+        return _unambiguous(repr(value).removesuffix(".0"))
     if isinstance(value, datetime):
         return (value + _HALF_SECOND).isoformat(" ")[:19] if value.microsecond else value.isoformat(" ")
     if isinstance(value, time):
@@ -150,72 +151,89 @@ def _cell(value: object) -> str:
     return str(value)
 
 
-# JOINED: Tables that come as something else: a web page or an Excel 2003 XML sheet (both often named .xls), or JSON.
-
-
-_TAG = re.compile(r"<(/?)(?:\w{1,20}:)?(\w{1,20})([^<>]{0,2000})>")
-_PLACE = re.compile(r"(index|colspan|mergeacross)=[\"']?(\d{1,4})", re.IGNORECASE)
-_DEEPEST = 6
-
-
 def has_table(text: str) -> bool:
     return bool(re.search(r"<(?:ss:)?(?:tr|row)[\s>]", text[:500_000], re.IGNORECASE))
 
 
-def markup_rows(text: str) -> Iterator[list[str]]:
-    """The rows of all its tables. End tags may be missing, as they often are in HTML."""
-    row: list[str] = []
-    inside, at, spanned = False, 0, 0
-    for tag in _TAG.finditer(text):
-        if inside:
-            row[-1] += text[at : tag.start()]
-        at, name = tag.end(), tag[2].lower()
-        if name in ("tr", "row", "table"):
-            if row:
-                yield [" ".join(html.unescape(cell).split()) for cell in row]
-            row, inside, spanned = [], False, 0
-        elif name in ("td", "th", "cell") and (inside := not tag[1]):
-            place = {key.lower(): int(value) for key, value in _PLACE.findall(tag[3])}
-            skipped = max(place.get("index", 0) - 1 - len(row), spanned)
-            row += [""] * (min(skipped, max(MAX_COLUMNS - len(row), 0)) + 1)
-            spanned = place.get("mergeacross", place.get("colspan", 1) - 1)
-        elif name == "br" and inside:
-            row[-1] += " "
+class _TableParser(HTMLParser):
+    """Collects the rows of tables in HTML or Excel 2003 XML. End tags may be missing, as they often are in HTML."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rows: list[list[str]] = []
+        self._row: list[str] = []
+        self._in_cell = False
+        self._spanned = 0  # how many more columns the last cell covers
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self.handle_endtag(tag)
+        if tag.rpartition(":")[2] in _CELL_TAGS:
+            stated = {key.rpartition(":")[2]: int(text[:4]) for key, text in attrs if text and text.isdecimal()}
+            skipped = max(stated.get("index", 0) - 1 - len(self._row), self._spanned)
+            self._row += [""] * (min(skipped, max(MAX_COLUMNS - len(self._row), 0)) + 1)
+            self._in_cell, self._spanned = True, stated.get("mergeacross", stated.get("colspan", 1) - 1)
+
+    def handle_endtag(self, tag: str) -> None:
+        name = tag.rpartition(":")[2]
+        if name in _CELL_TAGS:
+            self._in_cell = False
+        elif name == "br":
+            self.handle_data(" ")
+        elif name in ("tr", "row", "table") and self._row:
+            self.rows.append([" ".join(cell.split()) for cell in self._row])
+            self._row, self._in_cell, self._spanned = [], False, 0
+
+    def handle_data(self, data: str) -> None:
+        if self._in_cell:
+            self._row[-1] += data
+
+
+def markup_rows(text: str, context: ParseContext) -> Iterator[list[str]]:
+    """Yield the rows of all the tables in a web page or an Excel 2003 XML sheet."""
+    parser = _TableParser()
+    for at in range(0, len(text), _MARKUP_CHUNK):
+        try:
+            parser.feed(text[at : at + _MARKUP_CHUNK])
+        except (AssertionError, ValueError):  # how html.parser reports a broken declaration or character reference
+            raise context.error("is damaged HTML or XML; download it again, or export the readings as CSV") from None
+        yield from parser.rows
+        parser.rows.clear()
 
 
 def json_rows(text: str, context: ParseContext) -> Iterator[list[str]]:
-    """The longest list in it as a table, under a title of the units that it names. Numbers stay as written."""
+    """Yield the longest list in a JSON document as rows, below a title with its units. Numbers stay as written."""
     try:
         lines = text.strip().split("\n") if re.match(r"\s*\{.*\}\s*\n\{", text) else None
-        document = json.loads(f"[{','.join(filter(None, lines))}]" if lines else text, parse_float=_exact)
+        document = json.loads(f"[{','.join(filter(None, lines))}]" if lines else text, parse_float=_unambiguous)
     except (ValueError, RecursionError):
-        raise context.error("is not whole JSON; download it again, or export the readings as CSV") from None
+        raise context.error("is not complete JSON; download it again, or export the readings as CSV") from None
     lists = sorted(_lists(document, 0), key=len)
     if len(lists) > 1 and len(lists[-2]) > max(0.2 * len(lists[-1]), 10):
         raise context.error("is JSON with several lists of readings; keep one, or export the readings as CSV")
-    records = [dict(_cells(record, "", 0)) for record in lists[-1]] if lists else []
+    records = [dict(_flatten(record, "", 0)) for record in lists[-1]] if lists else []
     names = list(dict.fromkeys(name for record in records for name in record))[: MAX_COLUMNS + 1]
     yield [" ".join(set(re.findall(r'"units?"\s*:\s*"(\w+)"', text[:5000])))]
     yield names
     yield from ([record.get(name, "") for name in names] for record in records)
 
 
-def _exact(digits: str) -> str:
-    """A fourth decimal keeps 1.234 from being taken for a thousand and more."""
+def _unambiguous(digits: str) -> str:
+    """Add a zero to a number with three decimals, so that 1.234 is not later read as 1234."""
     return digits + "0" if digits[-4:-3] == "." and digits[-3:].isdigit() else digits
 
 
 def _lists(value: object, depth: int) -> Iterator[list[object]]:
     if isinstance(value, list) and len(value) > 1 and isinstance(value[0], dict | list):
         yield value
-    if isinstance(value, dict | list) and depth < _DEEPEST:
+    if isinstance(value, dict | list) and depth < _MAX_JSON_DEPTH:
         for item in value.values() if isinstance(value, dict) else value[:3]:
             yield from _lists(item, depth + 1)
 
 
-def _cells(value: object, name: str, depth: int) -> Iterator[tuple[str, str]]:
+def _flatten(value: object, name: str, depth: int) -> Iterator[tuple[str, str]]:
     if not isinstance(value, dict | list):
         yield name, "" if value is None else str(value).replace("\0", " ")
-    elif depth < _DEEPEST:
+    elif depth < _MAX_JSON_DEPTH:
+        prefix = name or ("" if isinstance(value, dict) else "column")
         for key, item in value.items() if isinstance(value, dict) else enumerate(value, 1):
-            yield from _cells(item, f"{name or ('' if isinstance(value, dict) else 'column')} {key}".strip(), depth + 1)
+            yield from _flatten(item, f"{prefix} {key}".strip(), depth + 1)

@@ -1,4 +1,4 @@
-"""From one series to watts: its unit, and whether it is a running counter."""
+"""Converting one series to watts, after deciding its unit and whether it is a running counter."""
 
 import re
 from typing import NamedTuple
@@ -22,39 +22,46 @@ class PowerSeries(NamedTuple):
     unit: str
     counter: bool
     offset: float
-    """The file's own offset from UTC, at its start."""
+    """The file's own offset from UTC at its start, in seconds."""
     context: ParseContext
-    """What there is to say of it, if it is used."""
+    """The notes and warnings about this series, which are shown only if it is used."""
 
     @property
     def kwh(self) -> float:
         return float(np.dot(self.watts.values, self.watts.ends - self.watts.starts)) / 3.6e6
 
 
-def to_power(series: RawSeries, shared: ParseContext, like: PowerSeries | None = None) -> PowerSeries:
-    """`like` is a sister series, which settles what this one leaves open: an idle counter is a counter still."""
-    context = ParseContext(shared.name, shared.zone, shared.options, warnings=list(series.warnings))
+def to_power(series: RawSeries, shared: ParseContext, sibling: PowerSeries | None = None) -> PowerSeries:
+    """Convert a series to watts. A `sibling` from the same file settles what this one leaves open, such as its unit."""
+    context = shared.child()
+    context.warnings += series.warnings
     points = _without_markers(sort_series(series, context), context)
-    unit = context.options.unit or series.unit or (like.unit if like and not like.series.unit else None)
-    counter = _is_counter(series, points, unit, like, context)
-    if counter and unit and not UNITS[unit][1] and not (context.options.unit or series.unit):
+    unit = context.options.unit or series.unit or (sibling.unit if sibling and not sibling.series.unit else None)
+    counter = _is_counter(series, points, unit, sibling, context)
+    if counter and unit and not UNITS[unit].is_energy and not (context.options.unit or series.unit):
         unit = None
     unit = unit or _likeliest_unit(series, points, counter, context)
     factor, energy = UNITS[unit]
     if counter and not energy:
         raise context.error(f"a running counter cannot be in {unit}; give --unit {unit}h, or --values interval")
-    found = _rises(series, points, context) if counter else to_intervals(series, points, context, held=not energy)
-    watts = found.values * factor * (context.options.scale or 1) * (3600 / (found.ends - found.starts) if energy else 1)
+    found = (
+        _counter_intervals(series, points, context)
+        if counter
+        else to_intervals(series, points, context, is_level=not energy)
+    )
+    watts = found.values * factor * (context.options.scale or 1)
+    if energy:
+        watts *= 3600 / (found.ends - found.starts)
     if not len(watts):
         raise context.error(f"{quoted(series.name)} needs two readings to give a load; export a longer period")
     if (absurd := abs(watts) > MAX_WATTS).any():
         when = context.format_time(found.starts[absurd][0])
-        raise context.error(f"{quoted(series.name)} comes to over 10 GW at {when}; mend that row, or give --unit")
+        raise context.error(f"{quoted(series.name)} comes to over 10 GW at {when}; check that row, or give --unit")
     return PowerSeries(series, found._replace(values=watts), unit, counter, float(points.offsets[0]), context)
 
 
 def _without_markers(points: SortedSeries, context: ParseContext) -> SortedSeries:
-    """A run of nines, where it is the only negative value, is a logger's mark for no reading."""
+    """Blank out a value such as -9999, which loggers write for no reading, if it is the only negative value."""
     below = points.values < 0
     marks = set(points.values[below][:10000].tolist())
     if len(marks) != 1 or below.mean() > 0.5 or not re.fullmatch(r"-999+(\.9*0?)", str(mark := marks.pop())):
@@ -64,30 +71,29 @@ def _without_markers(points: SortedSeries, context: ParseContext) -> SortedSerie
 
 
 def _is_counter(
-    series: RawSeries, points: SortedSeries, unit: str | None, like: PowerSeries | None, context: ParseContext
+    series: RawSeries, points: SortedSeries, unit: str | None, sibling: PowerSeries | None, context: ParseContext
 ) -> bool:
     if context.options.values:
         return context.options.values == "counter"
-    if series.counter is not None or (unit and not UNITS[unit][1]):
+    if series.counter is not None or (unit and not UNITS[unit].is_energy):
         return bool(series.counter)
     values = points.values[~np.isnan(points.values)]
     steps = np.diff(values)
     rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
     named = vocabulary.COUNTER(series.name)
     if not rises + falls:
-        return named or bool(like and like.counter)
+        return named or bool(sibling and sibling.counter)
     typical = float(np.median(steps[steps > 0])) if rises else np.inf
     towering = np.median(values) > 100 * typical
     collapses = np.count_nonzero(values[1:] < 0.5 * values[:-1])
     if falls > 0.15 * rises and not ((named or towering) and rises > falls == collapses):
         return False
-    if not (named or towering or (like and like.counter) or (rises > 48 and not falls)):
+    if not (named or towering or (sibling and sibling.counter) or (rises > 48 and not falls)):
+        name = quoted(series.name)
         if rises < 6:
-            context.warn(
-                f"{quoted(series.name)} rises, but was not read as a counter; if it is, give --values counter."
-            )
+            context.warn(f"{name} rises, but was not read as a counter; if it is, give --values counter.")
             return False
-        context.warn(f"{quoted(series.name)} was read as a running counter; if it is not, give --values interval.")
+        context.warn(f"{name} was read as a running counter; if it is not, give --values interval.")
     return True
 
 
@@ -103,25 +109,22 @@ def _likeliest_unit(series: RawSeries, points: SortedSeries, counter: bool, cont
         size = np.mean(abs(values))
         summed = vocabulary.ENERGY(series.name) or step >= 80000 or (size < 100 and not whole and step >= 300)
         energy = summed and not vocabulary.POWER(series.name)
-        kilo = (
-            size * 3600 / max(step, 1) < (40 if whole else 200)
-            if energy
-            else size < (200 if step >= 900 else 100) and not whole
-        )
+        if energy:
+            kilo = size * 3600 / max(step, 1) < (40 if whole else 200)
+        else:
+            kilo = size < (200 if step >= 900 else 100) and not whole
         unit = ("k" if kilo else "") + ("Wh" if energy else "W")
-    others = [other for other in ("W", "kW", "Wh", "kWh") if other != unit and (UNITS[other][1] or not counter)]
+    others = [other for other in ("W", "kW", "Wh", "kWh") if other != unit and (UNITS[other].is_energy or not counter)]
     flags = " or ".join(f"--unit {other}" for other in others)
     context.warn(f"The file names no unit, so it was read as {unit}; if that is wrong, give {flags}.")
     return unit
 
 
-def _rises(series: RawSeries, points: SortedSeries, context: ParseContext) -> Intervals:
-    """The energy between each two readings of a counter."""
+def _counter_intervals(series: RawSeries, points: SortedSeries, context: ParseContext) -> Intervals:
+    """Return the energy between each two readings of a running counter."""
     known = ~np.isnan(points.values)
-    times, totals = (
-        (points.times if points.ends is None else np.fmax(points.ends, points.times))[known],
-        points.values[known],
-    )
+    read_at = points.times if points.ends is None else np.fmax(points.ends, points.times)
+    times, totals = read_at[known], points.values[known]
     sound = _without_glitches(totals) & np.append(True, np.diff(times) > 0)
     if glitches := np.count_nonzero(~sound):
         first = context.format_time(times[~sound][0])

@@ -11,21 +11,21 @@ from wattherd.series.intervals import DAYS_BACK, IntervalSeries
 from wattherd.series.localtime import DAY, QUARTER, Series
 
 PROFILE_FILE = "export-profile.json"
-"""Where `wattherd learn` leaves a profile in the data folder, until the host has taken it in."""
+"""The file in the data folder in which `wattherd learn` leaves a profile until the host has taken it in."""
 WEEK = 7 * DAY
 WEEKS_A_YEAR = 365.25 / 7
 ENOUGH_COVERAGE = 0.9
-"""Weeks are chosen by their season among those that have this share of the quarters that the fullest have."""
+"""Weeks are chosen by their season among those with at least this share of the fullest weeks' readings."""
 
 
 class MovedProfile(NamedTuple):
     quarters: IntervalSeries
     """The mean watts of each quarter of an hour, at its new time."""
     weeks: int
-    """How far the load was moved forward."""
+    """The number of weeks by which the load was moved forward."""
     start: float
     end: float
-    """With `start`, the part of the export that was used, in its own time."""
+    """`start` and `end` bound the part of the export that was used, in the export's own time."""
 
 
 def quarter_means(

@@ -1,4 +1,8 @@
-"""From a file to a `Recording`."""
+"""Reading a meter export from start to finish.
+
+`read_series` tells the kind of file and finds its series (`files`, `tables`, `time_column`, `layouts` and
+`utility_formats`). `select_series` then picks the load, `power` converts it to watts, and the parts are added up.
+"""
 
 import csv
 import itertools
@@ -19,52 +23,57 @@ from wattherd.loads.context import LoadOptions, ParseContext, quoted
 from wattherd.loads.files import read_bytes
 from wattherd.loads.layouts import table_series
 from wattherd.loads.power import PowerSeries
-from wattherd.loads.select_series import choose
+from wattherd.loads.select_series import select_series
 from wattherd.loads.series import Intervals, RawSeries
-from wattherd.loads.tables import SEPARATORS, find_table, plain_lines, text_table
+from wattherd.loads.tables import SEPARATORS, find_table, normalize_newlines, text_table
 from wattherd.loads.timestamps import Timestamps
 from wattherd.loads.utility_formats import green_button_series, nem12_rows, nem12_series
-from wattherd.loads.vocabulary import UNITS, is_foreign, is_identity
+from wattherd.loads.vocabulary import UNITS, is_identifier, is_other_quantity
+
+_CODE_FENCE = re.compile(r"\A\s*```.*\n|\n```\s*\Z")
+NameFilter = Callable[[str], bool]
 
 
 @dataclass(frozen=True)
 class Recording:
+    """A building's load, as read from an export."""
+
     times: Sequence[float]
     """The start of each interval, in seconds since the epoch, strictly rising."""
     watts: Sequence[float]
-    """Net watts from each time until the next, so that a value holds through a gap. Export is negative."""
+    """The net watts from each time until the next, so that a value holds through a gap. Export is negative."""
     end: float
     """The end of the last interval."""
     step_seconds: float
     """The usual length of an interval."""
     kwh: float
-    """Drawn from the grid, gaps left out. What was fed back is not subtracted."""
+    """The energy drawn from the grid, without the gaps. What was fed back is not subtracted."""
     exported_kwh: float
     peak_watts: float
     """The highest mean power drawn in one interval."""
     gaps: Sequence[tuple[float, float]]
     zone: tzinfo
-    """The zone in which to show its times."""
+    """The time zone in which to show the times."""
     understood: str
     warnings: tuple[str, ...]
 
 
 def read_load(path: Path, zone: tzinfo | None = None, options: LoadOptions | None = None) -> Recording:
-    """The load in a meter export. `zone` is that of times that name none. Raises UserError if it cannot be read."""
+    """Return the load in a meter export, or raise UserError. `zone` applies to times that state no zone."""
     return parse_load(read_bytes(path), str(path), zone, options)
 
 
 def parse_load(data: bytes, name: str, zone: tzinfo | None = None, options: LoadOptions | None = None) -> Recording:
-    """The same from a file's bytes. `name` is only for messages: the kind of file is told by what is in it."""
+    """Do as `read_load` with a file's bytes. `name` is only for messages, since the content tells the kind of file."""
     context = ParseContext(name, zone, options or LoadOptions())
     with np.errstate(all="ignore"):
         found = read_series(data, context, lambda column: bool(context.options.columns) or _could_be_load(column))
-        drawn, fed = choose(found, context)
+        drawn, fed = select_series(found, context)
         return _recording(drawn, fed, context)
 
 
 def _could_be_load(name: str) -> bool:
-    return not is_foreign(name) and not is_identity(name)
+    return not is_other_quantity(name) and not is_identifier(name)
 
 
 def _recording(drawn: list[PowerSeries], fed: list[PowerSeries], context: ParseContext) -> Recording:
@@ -74,14 +83,14 @@ def _recording(drawn: list[PowerSeries], fed: list[PowerSeries], context: ParseC
     if np.count_nonzero(taken < 0) > 0.01 * len(taken):
         fed = []  # the load is net already
     given, exporting = _add_up([one._replace(watts=_unsigned(one)) for one in fed], edges)
-    known = (covering > 0) | ((given > 0) & _take_turns(covering, exporting))
+    known = (covering > 0) | ((given > 0) & _rows_alternate(covering, exporting))
     starts, ends, taken, given = edges[:-1][known], edges[1:][known], taken[known], given[known]
     hours = (ends - starts) / 3600
     step = float(np.median(ends - starts))
     breaks = np.flatnonzero(starts[1:] > ends[:-1])
     gaps = tuple(zip(ends[breaks].tolist(), starts[breaks + 1].tolist(), strict=True))
     _describe(drawn, fed, step, context)
-    _check(starts, taken, covering[known], gaps, context)
+    _warn_of_flaws(starts, taken, covering[known], gaps, context)
     return Recording(
         times=array("d", starts.tobytes()),
         watts=array("d", (taken - given).tobytes()),
@@ -112,13 +121,13 @@ def _unsigned(one: PowerSeries) -> Intervals:
     return one.watts._replace(values=abs(one.watts.values))
 
 
-def _take_turns(covering: Ints, exporting: Ints) -> bool:
-    """Whether the file has a row either for import or for export, so that a row of export alone is no gap."""
+def _rows_alternate(covering: Ints, exporting: Ints) -> bool:
+    """Return whether the file has a row either for import or for export, so that a row of export alone is no gap."""
     return bool(np.count_nonzero(covering * exporting) < 0.9 * np.count_nonzero(exporting))
 
 
 def _add_up(powers: list[PowerSeries], edges: Floats) -> tuple[Floats, Ints]:
-    """The sum between each two edges, and how many series have a value there."""
+    """Return the sum of the series between each two edges, and how many of them have a value there."""
     total, covering = np.zeros(len(edges) - 1), np.zeros(len(edges) - 1, np.int64)
     for starts, ends, watts in (one.watts for one in powers):
         at = np.searchsorted(starts, edges[:-1], side="right") - 1
@@ -130,26 +139,24 @@ def _add_up(powers: list[PowerSeries], edges: Floats) -> tuple[Floats, Ints]:
 
 def _describe(drawn: list[PowerSeries], fed: list[PowerSeries], step: float, context: ParseContext) -> None:
     first = drawn[0]
-    amount = f"{first.unit} per interval" if UNITS[first.unit][1] else first.unit
+    amount = f"{first.unit} per interval" if UNITS[first.unit].is_energy else first.unit
     names = [some([quoted(one.series.name) for one in group]).replace('", "', '" + "') for group in (drawn, fed)]
     what = f"a running counter of {first.unit}" if first.counter else amount
     context.note(f"{names[0]} as {what}" + (f", less {names[1]}" if fed else ""))
     context.note(f"steps of {duration(step)}")
     for one in drawn + fed:
-        for phrase in one.context.understood:
-            context.note(phrase)
-        for warning in one.context.warnings:
-            context.warn(warning)
+        context.merge(one.context)
 
 
-def _check(
+def _warn_of_flaws(
     starts: Floats, watts: Floats, covering: Ints, gaps: tuple[tuple[float, float], ...], context: ParseContext
 ) -> None:
     if gaps:
         begin, end = max(gaps, key=lambda gap: gap[1] - gap[0])
+        total, longest = duration(sum(b - a for a, b in gaps)), duration(end - begin)
         context.warn(
-            f"{count(len(gaps), 'gap')} of {duration(sum(b - a for a, b in gaps))} in all, the longest"
-            f" {duration(end - begin)} from {context.format_time(begin)}. Gaps add no energy; a simulation holds the last value."
+            f"{count(len(gaps), 'gap')} of {total} in all, the longest {longest} from {context.format_time(begin)}."
+            " Gaps add no energy; a simulation holds the last value."
         )
     partial = (covering > 0) & (covering < np.median(covering))
     if partial.any():
@@ -162,41 +169,32 @@ def _check(
         context.warn(f"The peak at {when} is far above the rest, which seldom passes {power(high)}; check that row.")
 
 
-# JOINED: From a file of any kind to the series in it. Nothing here knows of watts, so prices can be read with it too.
-
-
-_FENCE = re.compile(r"\A\s*```.*\n|\n```\s*\Z")
-
-
-def read_series(
-    data: bytes, context: ParseContext, wanted: Callable[[str], bool] = lambda name: True
-) -> list[RawSeries]:
-    """Every series that has a value, but for the columns whose names are not `wanted`. There is at least one."""
-    data = files.unpacked(data, context)
-    found = (
-        _workbook(data, context, wanted)
-        if files.is_workbook(data)
-        else _text(files.decoded(data, context), context, wanted)
-    )
-    if not (found := _valued(found)):
+def read_series(data: bytes, context: ParseContext, wanted: NameFilter = lambda name: True) -> list[RawSeries]:
+    """Return the series, at least one, in the columns whose names are `wanted`. Price files are read with this too."""
+    data = files.unpack_archive(data, context)
+    if files.is_workbook(data):
+        found = _workbook_series(data, context, wanted)
+    else:
+        found = _text_series(files.read_text(data, context), context, wanted)
+    if not (found := _with_values(found)):
         raise context.error("has no rows with a date and a reading; each row needs a time and a number")
     return found
 
 
-def _valued(found: list[RawSeries]) -> list[RawSeries]:
+def _with_values(found: list[RawSeries]) -> list[RawSeries]:
     return [series for series in found if not np.isnan(series.values + series.stamps.wall).all()]
 
 
-def _text(text: str, context: ParseContext, wanted: Callable[[str], bool]) -> list[RawSeries]:
-    text = plain_lines(text)
+def _text_series(text: str, context: ParseContext, wanted: NameFilter) -> list[RawSeries]:
+    text = normalize_newlines(text)
     if "```" in text[:100]:
-        text = _FENCE.sub("\n", text)
+        text = _CODE_FENCE.sub("\n", text)
     if re.match(r"\s*<[?!\w]", text) and re.search(r"<\?xml|</\w", text[:20000]):
         if "IntervalReading" not in text and files.has_table(text):
-            return _document("a table in HTML or XML", files.markup_rows(text), context, wanted)
+            return _document_series("a table in HTML or XML", files.markup_rows(text, context), context, wanted)
         return green_button_series(text.lstrip(), context)
     if re.match(r'\s*(\{\s*"|\[\s*[{\[])', text):
-        return _document("JSON", files.json_rows(text, context), context, wanted)
+        return _document_series("JSON", files.json_rows(text, context), context, wanted)
     try:
         if rows := nem12_rows(text):
             return nem12_series(rows, context)
@@ -208,20 +206,20 @@ def _text(text: str, context: ParseContext, wanted: Callable[[str], bool]) -> li
     return table_series(table, context, wanted)
 
 
-def _document(
-    kind: str, rows: Iterator[list[str]], context: ParseContext, wanted: Callable[[str], bool]
+def _document_series(
+    kind: str, rows: Iterator[list[str]], context: ParseContext, wanted: NameFilter
 ) -> list[RawSeries]:
     context.note(kind)
     table = find_table(rows, context)
     return table_series(table, context, wanted) if table else []
 
 
-def _workbook(data: bytes, context: ParseContext, wanted: Callable[[str], bool]) -> list[RawSeries]:
-    """The fullest sheet, and every other that carries on the same columns at other times."""
+def _workbook_series(data: bytes, context: ParseContext, wanted: NameFilter) -> list[RawSeries]:
+    """Return the series of the fullest sheet, joined with every sheet that has the same columns at other times."""
     read: list[tuple[str, list[RawSeries], ParseContext]] = []
-    refusals = []
-    for name, rows in files.sheets(data, context):
-        own = ParseContext(context.name, context.zone, context.options)
+    errors = []
+    for name, rows in files.read_sheets(data, context):
+        own = context.child()
         head = list(itertools.islice(rows, 4))
         if ["200", "300"] in ([a[0], b[0]] for a, b in itertools.pairwise(head)):
             found = nem12_series([*head, *rows], own)
@@ -229,30 +227,29 @@ def _workbook(data: bytes, context: ParseContext, wanted: Callable[[str], bool])
             try:
                 table = find_table(itertools.chain(head, rows), own)
                 found = table_series(table, own, wanted) if table else []
-            except UserError as refusal:
-                refusals.append((name, refusal))
+            except UserError as error:
+                errors.append((name, error))
                 continue
-        if found := _valued(found):
+        if found := _with_values(found):
             read.append((name, found, own))
-    if refusals and not read:
-        raise refusals[0][1]
+    if errors and not read:
+        raise errors[0][1]
     read.sort(key=lambda sheet: -len(sheet[1][0].values))
     used: list[str] = []
     joined: list[RawSeries] = []
     for name, found, own in read:
-        if not joined or _carries_on(joined, found):
+        if not joined or _continues(joined, found):
             joined = [_joined(a, b) for a, b in zip(joined, found, strict=True)] if joined else found
             used.append(name)
-            context.understood += [phrase for phrase in own.understood if phrase not in context.understood]
-            context.warnings += [warning for warning in own.warnings if warning not in context.warnings]
+            context.merge(own)
     context.understood.insert(0, f"sheet {some([quoted(name) for name in used])}")
-    dated = [sheet[0] for sheet in read] + [name for name, _ in refusals]
+    dated = [name for name, _, _ in read] + [name for name, _ in errors]
     if others := [quoted(name) for name in dated if name not in used]:
         context.warn(f"Other sheets have dated numbers too ({some(others)}); to read one of them, give --sheet.")
     return joined
 
 
-def _carries_on(known: list[RawSeries], more: list[RawSeries]) -> bool:
+def _continues(known: list[RawSeries], more: list[RawSeries]) -> bool:
     same = [(series.name, series.unit) for series in known] == [(series.name, series.unit) for series in more]
     return same and np.isin(more[0].stamps.wall, known[0].stamps.wall).mean() < 0.1
 

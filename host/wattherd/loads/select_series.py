@@ -1,4 +1,4 @@
-"""Which series make up the building's load."""
+"""Choosing the series that make up the building's load."""
 
 import itertools
 from collections import defaultdict
@@ -14,19 +14,19 @@ from wattherd.loads.series import RawSeries
 from wattherd.loads.vocabulary import EXPORT, IMPORT, is_export, is_solar, words_of
 
 
-def choose(found: list[RawSeries], context: ParseContext) -> tuple[list[PowerSeries], list[PowerSeries]]:
-    """What is drawn from the grid, and what is fed back. The members of each list add up."""
+def select_series(found: list[RawSeries], context: ParseContext) -> tuple[list[PowerSeries], list[PowerSeries]]:
+    """Return the series that are drawn from the grid, and those that are fed back. Those in each list add up."""
     if context.options.columns:
         named = _convert(_named(found, context), context)
-        drawn = [power for power in named if not _gives(power.series)]
-        return (drawn, [power for power in named if _gives(power.series)]) if drawn else (named, [])
-    usable = [series for series in found if not vocabulary.is_foreign(series.name)]
+        drawn = [power for power in named if not _feeds_back(power.series)]
+        return (drawn, [power for power in named if _feeds_back(power.series)]) if drawn else (named, [])
+    usable = [series for series in found if not vocabulary.is_other_quantity(series.name)]
     if not usable:
         raise context.error(f"has no power or energy, only {_names(found)}; if one of them is, name it with --column")
     _mark_idle_counters(usable)
     _mark_pairs(usable)
     fed = [series for series in usable if is_export(series.name)]
-    taken = [series for series in usable if not _gives(series)]
+    taken = [series for series in usable if not _feeds_back(series)]
     if not taken or (fed and not max(map(_rank, taken)) and max(map(_rank, fed))):
         drawn = _best(fed or usable, None, context)
         context.warn(
@@ -41,7 +41,7 @@ def choose(found: list[RawSeries], context: ParseContext) -> tuple[list[PowerSer
     return drawn, _best(fed, drawn[0], context) if fed else []
 
 
-def _gives(series: RawSeries) -> bool:
+def _feeds_back(series: RawSeries) -> bool:
     return is_export(series.name) or is_solar(series.name)
 
 
@@ -56,7 +56,7 @@ def _mark_pairs(found: list[RawSeries]) -> None:
 
 
 def _mark_idle_counters(found: list[RawSeries]) -> None:
-    """A value that never changes, beside one that only rises, is a counter at rest."""
+    """Where one series never changes and another only rises, mark both as counters. The first is at rest."""
     steps = [np.diff(series.values[~np.isnan(series.values)]) for series in found]
     rising = [series for series, step in zip(found, steps, strict=True) if (step > 0).sum() > 2 and step.min() >= 0]
     idle = [one for one, step in zip(found, steps, strict=True) if not step.any() and np.nanmax(one.values) > 0]
@@ -80,15 +80,15 @@ def _named(found: list[RawSeries], context: ParseContext) -> list[RawSeries]:
     return list(picked.values())
 
 
-def _convert(found: list[RawSeries], context: ParseContext, like: PowerSeries | None = None) -> list[PowerSeries]:
-    """The liveliest series goes first, and settles the doubts of the others."""
+def _convert(found: list[RawSeries], context: ParseContext, sibling: PowerSeries | None = None) -> list[PowerSeries]:
+    """Convert the series to watts. The one that changes most goes first, and settles what the others leave open."""
     lively = max(found, key=lambda series: np.count_nonzero(np.nan_to_num(np.diff(series.values))))
-    first = to_power(lively, context, like)
+    first = to_power(lively, context, sibling)
     return [first if series is lively else to_power(series, context, first) for series in found]
 
 
 def _rank(series: RawSeries) -> int:
-    """How sure it is that a series is the meter's own power or energy."""
+    """Rate from 0 to 4 how surely the name is that of the meter's own power or energy."""
     name = series.name
     worded = vocabulary.POWER(name) or vocabulary.ENERGY(name) or vocabulary.COUNTER(name)
     directed = IMPORT(name) or EXPORT(name) or vocabulary.GRID(name)
@@ -99,8 +99,8 @@ def _rank(series: RawSeries) -> int:
     return 2 if vocabulary.VALUE(name) else 0
 
 
-def _best(found: list[RawSeries], like: PowerSeries | None, context: ParseContext) -> list[PowerSeries]:
-    """Of the likeliest series, the set of phases or tariffs that has the finest steps."""
+def _best(found: list[RawSeries], sibling: PowerSeries | None, context: ParseContext) -> list[PowerSeries]:
+    """Return the set of phases or tariffs that has the finest steps, among the series with the likeliest names."""
     top = max(map(_rank, found))
     families: defaultdict[object, list[RawSeries]] = defaultdict(list)
     for series in found:
@@ -108,17 +108,17 @@ def _best(found: list[RawSeries], like: PowerSeries | None, context: ParseContex
             key = (vocabulary.stem(series.name), series.unit)
             twin = any(words_of(other.name) == words_of(series.name) for other in families[key])
             families[id(series) if twin else key].append(series)
-    wholes, refusals = [], []
+    candidates, errors = [], []
     for family in families.values():
         try:
-            wholes.append(_whole(_convert(family, context, like)))
-        except UserError as refusal:
-            refusals.append(refusal)
-    if not wholes:
-        raise refusals[0]
-    most = max(len(whole[0].watts.values) for whole in wholes)
-    best = max(wholes, key=lambda whole: _merit(whole, most, like))
-    rivals = [power.series for whole in wholes if not _agree(_kwh(whole), _kwh(best)) for power in whole]
+            candidates.append(_parts_or_total(_convert(family, context, sibling)))
+        except UserError as error:
+            errors.append(error)
+    if not candidates:
+        raise errors[0]
+    max_length = max(len(parts[0].watts.values) for parts in candidates)
+    best = max(candidates, key=lambda parts: _preference(parts, max_length, sibling))
+    rivals = [power.series for parts in candidates if not _agree(_kwh(parts), _kwh(best)) for power in parts]
     if rivals := rivals + [one for one in found if _rank(one) < top and one.column == best[0].series.column]:
         context.warn(f"Left out, though it may be meant: {_names(rivals)}. To choose, give --column.")
     if len(best) > 1 and not any(vocabulary.PART(power.series.name) for power in best):
@@ -126,14 +126,14 @@ def _best(found: list[RawSeries], like: PowerSeries | None, context: ParseContex
     return best
 
 
-def _merit(whole: list[PowerSeries], most: int, like: PowerSeries | None) -> tuple[bool, ...]:
-    first = whole[0]
-    fine = sum(len(power.watts.values) for power in whole) > 0.7 * most
-    sister = like is None or (first.unit, first.counter) == (like.unit, like.counter)
+def _preference(parts: list[PowerSeries], max_length: int, sibling: PowerSeries | None) -> tuple[bool, ...]:
+    first = parts[0]
+    fine = sum(len(power.watts.values) for power in parts) > 0.7 * max_length
+    matches_sibling = sibling is None or (first.unit, first.counter) == (sibling.unit, sibling.counter)
     return (
-        _kwh(whole) != 0,
+        _kwh(parts) != 0,
         fine,
-        sister,
+        matches_sibling,
         first.series.unit is not None,
         not first.counter,
         first.watts.values.min() >= 0,
@@ -141,8 +141,8 @@ def _merit(whole: list[PowerSeries], most: int, like: PowerSeries | None) -> tup
     )
 
 
-def _whole(family: list[PowerSeries]) -> list[PowerSeries]:
-    """The parts; or their total alone, where the file has that too."""
+def _parts_or_total(family: list[PowerSeries]) -> list[PowerSeries]:
+    """Return the total alone if the family has one, and else its parts."""
     for power in family:
         others = [other for other in family if other is not power]
         unmarked = vocabulary.stem(power.series.name) == words_of(power.series.name)

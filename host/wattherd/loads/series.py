@@ -1,4 +1,4 @@
-"""One quantity over time, as every kind of file is turned into."""
+"""One quantity over time, from the file's own rows to intervals: sorted, in real time, and with the gaps found."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, timedelta, timezone, tzinfo
@@ -11,10 +11,14 @@ from wattherd.loads.columns import Bools, Floats, Ints
 from wattherd.loads.context import ParseContext, quoted
 from wattherd.loads.timestamps import DAY, Side, Timestamps
 
+# A level such as watts holds through a short gap, and for much longer in a log that has a row only for each change.
+BRIDGED_GAP_SECONDS = 300
+UNCHANGED_SECONDS = 6 * 3600
+
 
 @dataclass
 class RawSeries:
-    """As the file has it: in its order, and by its clock."""
+    """A series as the file has it, in the file's order and with its wall-clock times. Every format yields these."""
 
     name: str
     stamps: Timestamps
@@ -25,11 +29,11 @@ class RawSeries:
     counter: bool | None = None
     column: int | None = None
     warnings: list[str] = field(default_factory=list)
-    """Warnings that matter only if this series is used."""
+    """Warnings that are shown only if this series is used."""
 
 
 class SortedSeries(NamedTuple):
-    """Oldest first, one to a moment, in seconds since the epoch."""
+    """A series that is oldest first, with one value for each time. Times are in seconds since the epoch."""
 
     times: Floats
     values: Floats
@@ -57,17 +61,17 @@ def sort_series(series: RawSeries, context: ParseContext) -> SortedSeries:
     else:
         context.note("times with their own offsets" if offset.any() else "times in UTC")
     times = wall - offset
-    kept = _one_each(times, values, real, series, context)
+    kept = _deduplicate(times, values, real, series, context)
     ends = _ends(series.ends.pick(rows[kept]), times[kept], offset[kept], zone) if series.ends else None
     return SortedSeries(times[kept], values[kept], offset[kept], ends)
 
 
 def _zone_for(wall: Floats, values: Floats, zone: tzinfo | None, context: ParseContext) -> tuple[tzinfo, Bools]:
-    """The zone of times that name none, and which rows are real: some files pad the hour that the clocks skip."""
+    """Return the zone of times that state none, and a mask of the real rows: some files pad the skipped hour."""
     if zone is None:
         context.warn("The file names no time zone, so its times were read as UTC; if they are local, give --timezone.")
         zone = UTC
-    never = timestamps.skipped(wall, zone)
+    never = timestamps.skipped_times(wall, zone)
     if _ignores_changes(wall, never & (np.nan_to_num(values) != 0), zone):
         zone, never = timezone(timedelta(seconds=timestamps.standard_offset(wall[0], zone))), np.zeros_like(never)
         context.warn(f"It has readings in the hour that the clocks skip, so it was read in {zone}; check --timezone.")
@@ -76,7 +80,7 @@ def _zone_for(wall: Floats, values: Floats, zone: tzinfo | None, context: ParseC
 
 
 def _ignores_changes(wall: Floats, odd: Bools, zone: tzinfo) -> bool:
-    """Whether readings fill the hour that the clocks skip. One alone may only mark the moment of the jump."""
+    """Return whether readings fill the hour that the clocks skip. One alone may only mark the moment of the jump."""
     if not odd.any() or len(wall) < 2:
         return False
     if (step := np.median(abs(np.diff(wall)))) < 3600:
@@ -85,8 +89,8 @@ def _ignores_changes(wall: Floats, odd: Bools, zone: tzinfo) -> bool:
     return bool(np.isin(times[odd], times[~odd]).any())
 
 
-def _one_each(times: Floats, values: Floats, real: Bools, series: RawSeries, context: ParseContext) -> Ints:
-    """The rows to keep, in order of time. Of rows with one time, that is the one with the highest value."""
+def _deduplicate(times: Floats, values: Floats, real: Bools, series: RawSeries, context: ParseContext) -> Ints:
+    """Return the rows to keep, in order of time. Of rows with the same time, the one with the highest value is kept."""
     rows: Ints = np.flatnonzero(real)
     if (np.diff(times[rows]) > 0).all():
         return rows
@@ -109,7 +113,7 @@ def _one_each(times: Floats, values: Floats, real: Bools, series: RawSeries, con
 
 
 def _ends(stamps: Timestamps, starts: Floats, offsets: Floats, zone: tzinfo | None) -> Floats | None:
-    """When each interval ends, or NaN where the file's word for it makes no sense."""
+    """Return the end of each interval as the file states it, or NaN where that is not after its start."""
     if np.isnan(stamps.wall).all():
         return None
     wall = np.where(stamps.wall <= starts + offsets - 2 * 3600, stamps.wall + DAY, stamps.wall)
@@ -124,49 +128,41 @@ def _ends(stamps: Timestamps, starts: Floats, offsets: Floats, zone: tzinfo | No
     return np.where(ends > starts, ends, np.nan)
 
 
-# JOINED: From stamped values to intervals: which end a stamp marks, how long an interval is, and where the gaps are.
-
-
-# A value that was sampled, not summed, holds through a hiccup this long, and in a log of changes for this long.
-HICCUP_SECONDS = 300
-UNCHANGED_SECONDS = 6 * 3600
-
-
 class Intervals(NamedTuple):
-    """In order, with no overlap. Where one does not end at the start of the next, there is a gap."""
+    """Intervals in order of time, with no overlap. Where one ends before the next starts, there is a gap."""
 
     starts: Floats
     ends: Floats
     values: Floats
 
 
-def to_intervals(series: RawSeries, points: SortedSeries, context: ParseContext, held: bool = True) -> Intervals:
-    """`held` says that a value is a level, such as watts or a price, and not an amount such as kWh."""
+def to_intervals(series: RawSeries, points: SortedSeries, context: ParseContext, is_level: bool = True) -> Intervals:
+    """Return the interval of each value. `is_level` is true for such as watts or prices, and false for such as kWh."""
     times, values, stated = points.times, points.values, points.ends
     known = ~np.isnan(values)
-    if stated is None and np.count_nonzero(known) > 2 and _usual(times[known]) > 1.5 * _usual(times):
+    if stated is None and np.count_nonzero(known) > 2 and _usual_step(times[known]) > 1.5 * _usual_step(times):
         times, values = times[known], values[known]  # an hourly column in a table of quarter-hours
     if len(times) < 2 and (stated is None or np.isnan(stated).any()):
         raise context.error(f"{quoted(series.name)} has only one reading; export a longer period")
     if stated is None and _side(series, points, context) == "end":
-        starts, ends = -_reach(-times[::-1], held)[::-1], times
+        starts, ends = -_interval_ends(-times[::-1], is_level)[::-1], times
     elif stated is None:
-        starts, ends = times, _reach(times, held)
+        starts, ends = times, _interval_ends(times, is_level)
     else:
         context.note("each with its start and end")
-        ends = np.where(np.isnan(stated), _reach(times, held), stated) if len(times) > 1 else stated
+        ends = np.where(np.isnan(stated), _interval_ends(times, is_level), stated) if len(times) > 1 else stated
         starts, ends = times, np.minimum(ends, np.append(times[1:], np.inf))
     known = ~np.isnan(values)
     return Intervals(starts[known], ends[known], values[known])
 
 
-def _usual(times: Floats) -> float:
+def _usual_step(times: Floats) -> float:
     return float(np.quantile(np.diff(times), 0.5, method="lower"))
 
 
-def _reach(times: Floats, held: bool) -> Floats:
-    """Where each interval ends: at the next one, unless rows are missing. The step may change along the file."""
-    apart, usual = np.diff(times), _usual(times)
+def _interval_ends(times: Floats, is_level: bool) -> Floats:
+    """Return the end of each interval, which is the next one's start unless rows are missing. The step may vary."""
+    apart, usual = np.diff(times), _usual_step(times)
     alike = abs(np.diff(apart)) <= 0.1 * apart[1:]
     steady = np.zeros(len(apart), bool)
     if len(apart) > 3:
@@ -175,12 +171,10 @@ def _reach(times: Floats, held: bool) -> Floats:
     latest = np.maximum.accumulate(np.where(steady, np.arange(len(apart)), np.argmax(steady)))
     step = apart[latest] if steady.any() else np.full_like(apart, usual)
     if steady.mean() > 0.5 or np.mean(abs(apart - usual) <= 0.1 * usual) > 0.6:
-        longest = np.maximum(1.5 * step, HICCUP_SECONDS if held else 0)
+        longest = np.maximum(1.5 * step, BRIDGED_GAP_SECONDS if is_level else 0)
     else:
-        step, longest = (
-            np.full_like(apart, usual),
-            np.full_like(apart, max(3 * usual, UNCHANGED_SECONDS if held else 0)),
-        )
+        step = np.full_like(apart, usual)
+        longest = np.maximum(3 * step, UNCHANGED_SECONDS if is_level else 0)
     return np.append(np.where(apart > longest, times[:-1] + step, times[1:]), times[-1] + step[-1])
 
 
@@ -193,21 +187,25 @@ def _side(series: RawSeries, points: SortedSeries, context: ParseContext) -> str
     return side
 
 
+def _midnights(*walls: float) -> int:
+    return len([wall for wall in walls if wall % DAY == 0])
+
+
 def _likeliest_side(points: SortedSeries, context: ParseContext) -> Side:
-    """An export covers whole days: from midnight if it stamps starts, and up to midnight if it stamps ends."""
+    """Guess which end the times mark. An export covers whole days, so starts begin at midnight and ends end there."""
     times = points.times
-    first_step, last_step = _usual(times[:10]), _usual(times[-10:])
+    first_step, last_step = _usual_step(times[:10]), _usual_step(times[-10:])
     if first_step >= DAY - 3600:
         return "start"
     edges = times[[0, -1]]
     walls = [edges + points.offsets[[0, -1]]]
     if context.zone:
         walls.append(edges + np.array([timestamps.offset_at(time, context.zone) for time in edges]))
-    for_start = max(int(first % DAY == 0) + int((last + last_step) % DAY == 0) for first, last in walls)
-    for_end = max(int((first - first_step) % DAY == 0) + int(last % DAY == 0) for first, last in walls)
+    for_start = max(_midnights(first, last + last_step) for first, last in walls)
+    for_end = max(_midnights(first - first_step, last) for first, last in walls)
     if for_end > for_start:
         context.warn("Each time was read as the end of its interval, as the days suggest; if not, give --stamps start.")
         return "end"
-    if for_start < 2 and first_step >= HICCUP_SECONDS:
+    if for_start < 2 and first_step >= BRIDGED_GAP_SECONDS:
         context.warn("Each time was read as the start of its interval; if it is the end, give --stamps end.")
     return "start"

@@ -1,4 +1,4 @@
-"""Finds the table in text or in a sheet: its separator, its title rows, its header and its columns."""
+"""Finding the table in a text or a sheet: its separator, its title rows, its header and its columns."""
 
 import csv
 import functools
@@ -9,54 +9,64 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from wattherd.loads.columns import Column, bare, is_number, number, plain
+from wattherd.loads.columns import Column, is_number, normalize, parse_number, strip_cell
 from wattherd.loads.context import ParseContext
 from wattherd.loads.timestamps import kind_of, numeric_kind
 from wattherd.loads.vocabulary import DAY_OF_MONTH, MONTH, YEAR, units_in
 
 HEAD_ROWS = 200
+CHUNK_ROWS = 4096
+CHUNK_CHARACTERS = 300_000
+MAX_COLUMNS = 3000
+MAX_CELLS = 100_000_000
 SEPARATORS = {";": "semicolons", "\t": "tabs", ",": "commas", "|": "bars", " ": "spaces"}
 Rows = list[list[str]]
 Block = Sequence[Sequence[str]]
-"""Some rows, as columns of one length. There is at least one column."""
+"""A run of rows, held as columns of equal length. There is at least one column."""
 
 
 @dataclass
 class DataTable:
     title: str
-    """All that stands above the header."""
+    """The text above the header."""
     columns: list[Column]
     first_row: int
-    """The number of the first row of data, from 1."""
+    """The number of the first row of data, counted from 1."""
     separator: str = ""
 
 
-def text_table(text: str, context: ParseContext, unpack: bool = True) -> DataTable | None:
+def text_table(text: str, context: ParseContext, may_resplit: bool = True) -> DataTable | None:
     try:
         separator = max(SEPARATORS, key=lambda one: _score(text[:300_000], one))
         table = find_table(
-            split_rows(text, separator), context, unpack, functools.partial(text_blocks, text, separator)
+            split_rows(text, separator), context, may_resplit, functools.partial(text_blocks, text, separator)
         )
     except csv.Error:
-        raise context.error("has a quote that is never closed, or a cell of over 130,000 letters; mend it") from None
+        raise context.error(
+            "has a quote that is never closed, or a cell of over 130,000 characters; correct it"
+        ) from None
     if table:
         table.separator = table.separator or separator
     return table
 
 
 def _score(text: str, separator: str) -> tuple[bool, int]:
-    """How much like a table the text is when split so. Spaces also stand within cells, and so come last."""
+    """Rate how much the text looks like a table when split at `separator`. Spaces also occur in cells, so rank last."""
     try:
         head = _head(split_rows(text, separator), 60)
     except csv.Error:
         return False, 0
     rows = sum(len(row) > 1 and any(map(is_number, row)) and any(map(_could_be_date, row)) for row in head)
     rows = rows or (len(head) if _below_date_parts(head) else 0)
-    return separator != " " and rows > 0, rows or -(separator != ",")
+    if not rows:
+        return False, 0 if separator == "," else -1
+    return separator != " ", rows
 
 
-def _head(rows: Iterator[list[str]], most: int) -> Rows:
-    return [[bare(plain(cell)) for cell in row[: MAX_COLUMNS + 1]] for row in itertools.islice(rows, most)]
+def _head(rows: Iterator[list[str]], max_rows: int) -> Rows:
+    return [
+        [strip_cell(normalize(cell)) for cell in row[: MAX_COLUMNS + 1]] for row in itertools.islice(rows, max_rows)
+    ]
 
 
 def _is_date(cell: str) -> bool:
@@ -64,16 +74,19 @@ def _is_date(cell: str) -> bool:
 
 
 def _could_be_date(cell: str) -> bool:
-    return _is_date(cell) or numeric_kind(number(cell, ".")) is not None
+    return _is_date(cell) or numeric_kind(parse_number(cell, ".")) is not None
 
 
 def find_table(
     rows: Iterator[list[str]],
     context: ParseContext,
-    unpack: bool = True,
+    may_resplit: bool = True,
     blocks: Callable[[int], Iterator[Block]] | None = None,
 ) -> DataTable | None:
-    """None if no rows have a date and a number. `blocks` is a quicker way to the same rows, from a given one on."""
+    """Return the table in the rows, or None if no row has a date and a number.
+
+    `blocks` gives the same rows more quickly, starting from a given one.
+    """
     raw = list(itertools.islice(rows, HEAD_ROWS))
     head = _head(iter(raw), HEAD_ROWS)
     if max(map(len, head), default=0) > MAX_COLUMNS:
@@ -81,12 +94,12 @@ def find_table(
     if (top := _days_across(head)) is not None:
         turned = itertools.zip_longest(*raw[top:], *itertools.islice(rows, MAX_COLUMNS), fillvalue="")
         return find_table(itertools.chain(([" ".join(row)] for row in head[:top]), map(list, turned)), context, False)
-    start = _below_date_parts(head) or _start(head)
+    start = _below_date_parts(head) or _first_data_row(head)
     if start is None:
         # A spreadsheet that did not know the separator keeps each line in its first cell.
-        packed = unpack and sum(not any(row[1:]) for row in head) > 0.9 * len(head)
+        packed = may_resplit and sum(not any(row[1:]) for row in head) > 0.9 * len(head)
         lines = (row[0] if row else "" for row in itertools.chain(raw, rows))
-        return text_table(plain_lines("\n".join(lines)), context, unpack=False) if packed else None
+        return text_table(normalize_newlines("\n".join(lines)), context, may_resplit=False) if packed else None
     names, title = _header(head[:start])
     width = max(len(names), *map(len, head[start:]))
     columns = [Column(n + 1, name) for n, name in enumerate(names + [""] * (width - len(names)))]
@@ -96,7 +109,7 @@ def find_table(
 
 
 def _days_across(head: Rows) -> int | None:
-    """The header's row, in a table with a day to a column and the times of day down its side."""
+    """Return the index of the header, if the table has a day to a column and the times of day down its side."""
     for n, row in enumerate(head[:-20]):
         if sum(kind_of(cell) == "date" for cell in row[1:4]) > 1:
             below = head[n + 1 : n + 21]
@@ -106,7 +119,7 @@ def _days_across(head: Rows) -> int | None:
 
 
 def _below_date_parts(head: Rows) -> int | None:
-    """The first row of data, where the year, the month and the day have a column each."""
+    """Return the index of the first row of data, if the year, the month and the day have a column each."""
     for n, (row, below) in enumerate(itertools.pairwise(head[:30]), 1):
         named = {
             next((k for k, cell in enumerate(row[:12]) if words(cell)), -1) for words in (YEAR, MONTH, DAY_OF_MONTH)
@@ -116,17 +129,19 @@ def _below_date_parts(head: Rows) -> int | None:
     return None
 
 
-def _start(head: Rows) -> int | None:
-    """The first row of data. Rows of data have their dates in the same places; a title may have dates too."""
+def _first_data_row(head: Rows) -> int | None:
+    """Return the index of the first row of data. A title may have a date too, but not in the column of the data's."""
     tests: list[Callable[[str], bool]] = [_is_date, _could_be_date]
-    numeric = [sum(map(is_number, _outer(row))) for row in head]
+    numeric = [sum(map(is_number, _edge_cells(row))) for row in head]
     starts = []
-    for least, is_date in enumerate(tests, 1):
-        places = [next((n for n, cell in enumerate(_outer(row)) if is_date(cell)), None) for row in head]
-        counted = Counter(place for place, n in zip(places, numeric, strict=True) if place is not None and n >= least)
+    for min_numbers, is_date in enumerate(tests, 1):
+        places = [next((n for n, cell in enumerate(_edge_cells(row)) if is_date(cell)), None) for row in head]
+        counted = Counter(
+            place for place, n in zip(places, numeric, strict=True) if place is not None and n >= min_numbers
+        )
         for usual, rows in counted.most_common(1):
             fits = [place == usual for place in places]
-            candidates = [n for n, fit in enumerate(fits) if fit and numeric[n] >= least]
+            candidates = [n for n, fit in enumerate(fits) if fit and numeric[n] >= min_numbers]
             start = next((n for n in candidates if not _above_header(head, n)), candidates[0])
             while start and fits[start - 1]:
                 start -= 1
@@ -134,21 +149,21 @@ def _start(head: Rows) -> int | None:
     return max(starts)[1] if starts else None
 
 
-def _outer(row: list[str]) -> list[str]:
-    """The cells among which a wide row has its date."""
+def _edge_cells(row: list[str]) -> list[str]:
+    """Return the first and last cells of a row, among which even a wide row has its date."""
     return row[:40] + row[40:][-5:]
 
 
 def _above_header(head: Rows, n: int) -> bool:
-    """Whether a row with a date and a number is a title all the same: nothing but a header follows it."""
+    """Return whether a row with a date and a number is a title after all, because the header comes right below it."""
     below = next((row for row in head[n + 1 :] if any(row)), [])
-    above = any(_is_date(cell) for row in head[:n] for cell in _outer(row))
+    above = any(_is_date(cell) for row in head[:n] for cell in _edge_cells(row))
     worded = sum(map(bool, below)) > 1 and not any(kind_of(cell) or is_number(cell) for cell in below)
     return worded and not above and below not in head[:n]
 
 
 def _header(above: Rows) -> tuple[list[str], str]:
-    """The names of the columns, and the title. A row of units, and rows of group names, join the names."""
+    """Return the columns' names and the title. A row of units and rows of group names become part of the names."""
     rows = [row if any(re.search(r"\w", cell) for cell in row) else [] for row in above]
     while rows and not rows[-1]:
         rows.pop()
@@ -169,7 +184,7 @@ def _repeats(names: list[str]) -> bool:
 
 
 def _is_units(row: list[str]) -> bool:
-    """Whether a row has a unit in it, and nothing but units and patterns."""
+    """Return whether the row has a unit, and holds nothing but units and patterns such as dd.mm.yyyy."""
     unitlike = re.compile(r"[\[(].*[\])]|.{0,3}|k?[wv]arh?|[-dmyhstj./: ]+", re.IGNORECASE)
     return any(map(units_in, row)) and all(map(unitlike.fullmatch, row))
 
@@ -193,28 +208,19 @@ def _fill(table: DataTable, blocks: Iterator[Block], context: ParseContext) -> N
             column.extend(texts or [""] * rows)
             if "\n" in column.chunks[-1] and (lost := re.search(r"\n[^\0\n]*\d:\d\d", column.chunks[-1])):
                 row = table.first_row + done + column.chunks[-1].count("\0", 0, lost.start())
-                raise context.error("a quote is never closed, and swallows the rows below; mend it", row)
+                raise context.error("a quote is never closed, and swallows the rows below; close it", row)
         done += rows
 
 
-# JOINED: From text to rows, and from rows to blocks of columns.
-
-
-CHUNK_ROWS = 4096
-MAX_COLUMNS = 3000
-MAX_CELLS = 100_000_000
-CHUNK_LETTERS = 300_000
-
-
-def plain_lines(text: str) -> str:
+def normalize_newlines(text: str) -> str:
     unix = text.replace("\r\n", "\n") if "\r" in text else text
     return re.sub(r"\r+\n?", "\n", text) if "\r" in unix else unix
 
 
 def _pieces(text: str, at: int, stop: int) -> Iterator[str]:
-    """Runs of whole lines, so that the lines are never all held at once."""
+    """Yield the text in runs of whole lines, so that the lines are never all in memory at once."""
     while at < stop:
-        end = text.find("\n", at + CHUNK_LETTERS, stop) + 1 or stop
+        end = text.find("\n", at + CHUNK_CHARACTERS, stop) + 1 or stop
         yield text[at:end]
         at = end
 
@@ -232,8 +238,9 @@ def row_blocks(rows: Iterable[list[str]]) -> Iterator[Block]:
 
 
 def text_blocks(text: str, separator: str, first_row: int) -> Iterator[Block]:
-    """The rows from `first_row`, counted from 0. Below the last quote, even rows are cut up with no CSV reader."""
-    cut = (separator != " " and text.find("\n", max(text.rfind('"'), CHUNK_LETTERS)) + 1) or len(text)
+    """Yield the rows from index `first_row` on. Below the last quote, `str.split` saves a quarter of the time."""
+    line_end = text.find("\n", max(text.rfind('"'), CHUNK_CHARACTERS))
+    cut = len(text) if separator == " " or line_end < 0 else line_end + 1
     yield from row_blocks(itertools.islice(split_rows(text, separator, cut), first_row, None))
     for piece in _pieces(text, cut, len(text)):
         # Each line's end becomes a cell of its own, which shows whether all rows are as wide as the first.

@@ -1,4 +1,4 @@
-"""Finds when each row of a table is, from whichever columns say so."""
+"""Finding the time of each row of a table, and its time zone, from whichever columns state them."""
 
 import re
 from collections import Counter
@@ -9,7 +9,16 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from wattherd.loads import timestamps, vocabulary
-from wattherd.loads.columns import Bools, Column, Floats, bare, evidence, number, numbered, parse_numbers
+from wattherd.loads.columns import (
+    Bools,
+    Column,
+    Floats,
+    decimal_evidence,
+    factorize,
+    parse_number,
+    parse_numbers,
+    strip_cell,
+)
 from wattherd.loads.context import ParseContext, quoted
 from wattherd.loads.tables import DataTable
 from wattherd.loads.timestamps import (
@@ -22,55 +31,65 @@ from wattherd.loads.timestamps import (
     days_since_1970,
     kind_of,
     numeric_kind,
-    numeric_stamps,
-    parse_stamps,
+    numeric_timestamps,
+    parse_timestamps,
 )
+
+_SHIFT = r" ?(?P<sign>[+-])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?"
+_NAMED = re.compile(rf"(?<![a-z])(?P<word>utc|gmt|cet|mez|aest)(?![a-z])(?:{_SHIFT})?", re.IGNORECASE)
+_CELL = re.compile(rf"(?P<word>[a-z]{{0,4}})(?:{_SHIFT})?", re.IGNORECASE)
+_PLACE = re.compile(r"(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific|US)(?:/[A-Z][\w-]{1,30}){1,2}")
+_SAYS_ZONE = re.compile(r"(?:zone\b|fuseau|\btz\b|\btimes\b|offset).*", re.IGNORECASE)
+# The zones of Windows, such as "(UTC+01:00) Amsterdam", give the offset of the winter alone.
+_WINDOWS = re.compile(r"\((?:UTC|GMT)[^()]*\) ?[A-Z][a-z]")
 
 
 @dataclass(eq=False)
 class TimeAxis:
+    """The times of a table's rows, and the columns from which they were read."""
+
     stamps: Timestamps
     columns: list[Column]
     side: Side | None = None
-    """Which end of its interval a stamp is, if the file says."""
+    """Which end of its interval each time marks, if the file says."""
     ends: Timestamps | None = None
-    spent: list[Column] = field(default_factory=list)
-    """Every column that holds a time, and so holds no value."""
+    time_columns: list[Column] = field(default_factory=list)
+    """All the table's columns that hold times, used or not. None of them is read for values."""
 
     @property
     def name(self) -> str:
         return " ".join(column.name for column in self.columns)
 
 
-def find_axis(table: DataTable, context: ParseContext) -> TimeAxis | None:
+def find_time_axis(table: DataTable, context: ParseContext) -> TimeAxis | None:
     kinds = {column: _kind(column) for column in table.columns}
     dated = [column for column, kind in kinds.items() if kind in ("stamp", "date")]
-    axes = [TimeAxis(parse_stamps(column, context), [column]) for column in dated[:4]]
-    if not any(np.ptp(axis.stamps.wall[~np.isnan(axis.stamps.wall)]) for axis in axes if _known(axis)):
+    axes = [TimeAxis(parse_timestamps(column, context), [column]) for column in dated[:4]]
+    if not any(np.ptp(axis.stamps.wall[~np.isnan(axis.stamps.wall)]) for axis in axes if _has_times(axis)):
         axes = _from_numbers(table) or axes
-    axes = [axis for axis in axes if _known(axis)]
+    axes = [axis for axis in axes if _has_times(axis)]
     if not axes:
         return None
     clocks = [column for column, kind in kinds.items() if kind == "clock"]
-    spent = [*dated, *clocks, *(column for axis in axes for column in axis.columns)]
+    used = [*dated, *clocks, *(column for axis in axes for column in axis.columns)]
     days = [axis for axis in axes if not np.nanmax(axis.stamps.wall % DAY)]
     if days and clocks:
         axes = [axis for axis in axes if axis not in days] + _with_clocks(days, clocks[:4], context)
     elif days and len(days) == len(axes):
-        _add_slots(days[0], [column for column in table.columns if column not in spent], context)
+        _add_slots(days[0], [column for column in table.columns if column not in used], context)
     for axis in axes:
-        _name_side(axis)
-        name_zone(axis.stamps, axis.name, table)
+        _set_side(axis)
+        _apply_named_zone(axis.stamps, axis.name, table)
     for axis in axes:
         axis.stamps.wall[(axis.stamps.wall < EARLIEST) | (axis.stamps.wall >= LATEST)] = np.nan
-    if not (axes := list(filter(_known, axes))):
+    if not (axes := list(filter(_has_times, axes))):
         return None
     axis = _best(axes)
-    axis.spent = spent + axis.columns
+    axis.time_columns = used + axis.columns
     return axis
 
 
-def _known(axis: TimeAxis) -> bool:
+def _has_times(axis: TimeAxis) -> bool:
     return not np.isnan(axis.stamps.wall).all()
 
 
@@ -80,7 +99,7 @@ def _kind(column: Column) -> str | None:
 
 
 def _values(column: Column) -> Floats:
-    return parse_numbers(column, evidence(column).mark or ".")[0]
+    return parse_numbers(column, decimal_evidence(column).mark or ".")[0]
 
 
 def _from_numbers(table: DataTable) -> list[TimeAxis]:
@@ -93,22 +112,22 @@ def _from_numbers(table: DataTable) -> list[TimeAxis]:
         return [TimeAxis(Timestamps(wall, np.full_like(wall, np.nan)), parts)]
     axes = []
     for column in table.columns[:40]:
-        kinds = Counter(numeric_kind(number(cell, ".")) for cell in column.sample)
+        kinds = Counter(numeric_kind(parse_number(cell, ".")) for cell in column.sample)
         timed = vocabulary.TIME(column.name) or (column.number == 1 and not vocabulary.IDENTITY(column.name))
         if timed and not vocabulary.unit_of(column.name) and kinds[None] < len(column.sample) / 2:
             values = _values(column)
             if not np.isnan(values).all() and numeric_kind(float(np.nanmedian(values))):
-                axes.append(TimeAxis(numeric_stamps(values), [column]))
+                axes.append(TimeAxis(numeric_timestamps(values), [column]))
     return axes
 
 
 def _with_clocks(days: list[TimeAxis], clocks: list[Column], context: ParseContext) -> list[TimeAxis]:
-    """Each time of day, joined to its own date, or else to the one date that there is."""
+    """Join each column of times of day to its own column of dates, or else to the first one."""
     days = [day for day in days if np.nanmax(day.stamps.wall) > np.nanmin(day.stamps.wall)] or days
     axes = []
     for n, column in enumerate(clocks):
         day = days[n] if len(days) == len(clocks) else days[0]
-        times = parse_stamps(column, context, dated=False)
+        times = parse_timestamps(column, context, dated=False)
         dates = _filled_down(day.stamps.wall, day.columns[0])
         wall = dates + times.wall
         if np.nanmean(np.append(np.sign(np.diff(wall)), 0)) > 0:
@@ -121,16 +140,16 @@ def _with_clocks(days: list[TimeAxis], clocks: list[Column], context: ParseConte
 
 
 def _filled_down(dates: Floats, column: Column) -> Floats:
-    """A date that is written only on its day's first row holds for the rows below."""
+    """Copy a date that is written only on its day's first row into the empty cells below it."""
     if not np.isnan(dates).any():
         return dates
-    written = np.array([bool(bare(cell)) for cell in column])
+    written = np.array([bool(strip_cell(cell)) for cell in column])
     filled: Floats = dates[np.maximum.accumulate(np.where(written, np.arange(len(dates)), 0))]
     return filled
 
 
 def _add_slots(axis: TimeAxis, columns: list[Column], context: ParseContext) -> None:
-    """Adds a time of day that is written as a number: a part of a day, an hour, HHMM(SS), or an interval's number."""
+    """Add a time of day that is written as a number: a fraction of a day, an hour, HHMM(SS) or an interval's number."""
     timed = (
         c for c in columns if vocabulary.TIME(c.name) and not vocabulary.unit_of(c.name) and len(set(c.sample)) > 1
     )
@@ -140,40 +159,42 @@ def _add_slots(axis: TimeAxis, columns: list[Column], context: ParseContext) -> 
     values = _values(column)
     if np.isnan(values).all():
         return
-    least, most = np.nanmin(values), np.nanmax(values)
+    lowest, highest = np.nanmin(values), np.nanmax(values)
     minutes = next((c for c in columns if c is not column and vocabulary.MINUTE(c.name)), None)
     if minutes:
         seconds = values * 3600 + _values(minutes) * 60
         axis.columns.append(minutes)
-    elif most <= 1:
+    elif highest <= 1:
         seconds = np.round(values * 1440) * 60
-    elif most > 300 or (most <= 24 and _hundredths_are_minutes(values)):
-        digits = np.round(values * (1 if most > 2400 else 100 if most > 300 else 10000))
+    elif highest > 300 or (highest <= 24 and _hundredths_are_minutes(values)):
+        to_hhmmss = 100 if highest > 300 else 10000  # from 1345 or from 13.45
+        digits = np.round(values if highest > 2400 else values * to_hhmmss)
         seconds = digits // 10000 * 3600 + digits // 100 % 100 * 60 + digits % 100
     else:
-        step = 3600 if most <= 25 else 1800 if most <= 50 else 900 if most <= 100 else 300
-        seconds, axis.side = (values - (least >= 1)) * step, "start"
-        if least >= 1:
+        step = next((step for step in (3600, 1800, 900) if highest * step <= 25 * 3600), 300)
+        first_number = 1 if lowest >= 1 else 0
+        seconds, axis.side = (values - first_number) * step, "start"
+        if first_number == 1:
             _count_from_midnight(axis.stamps, seconds + step, context)
     axis.stamps.wall = days + seconds
     axis.columns.append(column)
 
 
 def _hundredths_are_minutes(hours: Floats) -> bool:
-    """Whether times are like 13.45, and not like 13.75."""
+    """Return whether the decimals are minutes, as in 13.45, and not a fraction of the hour, as in 13.75."""
     hundredths = set(np.round(hours[~np.isnan(hours)] % 1 * 100).tolist())
     return max(hundredths) < 60 and not hundredths <= {0, 50}
 
 
 def _count_from_midnight(days: Timestamps, ends: Floats, context: ParseContext) -> None:
-    """Numbered intervals run on through a clock change, if their day has just as many as it is long."""
-    for day, length, offset in odd_days(days.wall, context):
+    """Count numbered intervals straight through a clock change, if they fill that longer or shorter day exactly."""
+    for day, length, offset in clock_change_days(days.wall, context):
         if np.nanmax(ends[rows := days.wall == day], initial=0) == length:
             days.offset[rows] = offset
 
 
-def odd_days(midnights: Floats, context: ParseContext) -> list[tuple[float, float, float]]:
-    """The days on which the clocks change: each one's midnight, its length, and its offset at the start."""
+def clock_change_days(midnights: Floats, context: ParseContext) -> list[tuple[float, float, float]]:
+    """Return the days on which the clocks change, each as its midnight, its length and its offset at the start."""
     days = np.unique(midnights[~np.isnan(midnights)])
     if context.zone is None or not len(days):
         return []
@@ -181,7 +202,7 @@ def odd_days(midnights: Floats, context: ParseContext) -> list[tuple[float, floa
     return [(day, DAY + a - b, a) for day, a, b in zip(days, early, late, strict=True) if a != b]
 
 
-def _name_side(axis: TimeAxis) -> None:
+def _set_side(axis: TimeAxis) -> None:
     starts, ends = vocabulary.START(axis.name), vocabulary.END(axis.name)
     times = axis.stamps.wall[~np.isnan(axis.stamps.wall)]
     if len(times) > 3 and (times % 300 == 299).all():  # 00:14:59 is the last second of its interval
@@ -192,7 +213,7 @@ def _name_side(axis: TimeAxis) -> None:
 
 
 def _best(axes: list[TimeAxis]) -> TimeAxis:
-    """The column that tells most rows apart, with the ends of the intervals if another column has them."""
+    """Return the axis that tells most rows apart, with the intervals' ends if another axis has them."""
     if len(axes) == 1:
         return axes[0]
     distinct = [len(np.unique(axis.stamps.wall[:50000])) for axis in axes]
@@ -205,8 +226,8 @@ def _best(axes: list[TimeAxis]) -> TimeAxis:
     return start or end or axes[0]
 
 
-def check_rows(table: DataTable, axis: TimeAxis, valued: Bools, context: ParseContext) -> None:
-    """Rows with a value and no time are left out. Totals and footnotes are expected; others are told of."""
+def check_undated_rows(table: DataTable, axis: TimeAxis, valued: Bools, context: ParseContext) -> None:
+    """Warn of rows with a value and no time, or refuse the file if they are many. Totals at the end are expected."""
     timeless = np.isnan(axis.stamps.wall)
     last = np.flatnonzero(~timeless)[-1]
     lost = np.flatnonzero(timeless & valued).tolist()
@@ -221,39 +242,27 @@ def check_rows(table: DataTable, axis: TimeAxis, valued: Bools, context: ParseCo
         context.warn(f"Rows with no readable time were left out: {len(lost):,}, the first at row {row} ({cell}).")
 
 
-# JOINED: The time zone that a table names: in the header of its times, in a column of its own, or in its title.
-
-
-_SHIFT = r" ?(?P<sign>[+-])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?"
-_NAMED = re.compile(rf"(?<![a-z])(?P<word>utc|gmt|cet|mez|aest)(?![a-z])(?:{_SHIFT})?", re.IGNORECASE)
-_CELL = re.compile(rf"(?P<word>[a-z]{{0,4}})(?:{_SHIFT})?", re.IGNORECASE)
-_PLACE = re.compile(r"(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific|US)(?:/[A-Z][\w-]{1,30}){1,2}")
-_SAYS_ZONE = re.compile(r"(?:zone\b|fuseau|\btz\b|\btimes\b|offset).*", re.IGNORECASE)
-# The zones of Windows, such as "(UTC+01:00) Amsterdam", give the offset of the winter alone.
-_WINDOWS = re.compile(r"\((?:UTC|GMT)[^()]*\) ?[A-Z][a-z]")
-
-
-def name_zone(stamps: Timestamps, header: str, table: DataTable) -> None:
-    """Gives the stamps that name no zone the one that the table names, if it does."""
-    if not np.isnan(stamps.offset).any() or _from_text(stamps, header):
+def _apply_named_zone(stamps: Timestamps, header: str, table: DataTable) -> None:
+    """Give times that state no offset the zone that the table names in their header, in a column or in its title."""
+    if not np.isnan(stamps.offset).any() or _apply_zone_in(stamps, header):
         return
     if re.search("lo[ck]al", header, re.IGNORECASE) and "UTC" in " ".join(column.name for column in table.columns):
         return
     for column in table.columns[:40]:
         cells = set(column.sample)
         if _SAYS_ZONE.search(column.name.replace("_", " ")) and cells:
-            if len(cells) == 1 and _from_text(stamps, min(cells)):
+            if len(cells) == 1 and _apply_zone_in(stamps, min(cells)):
                 return
             if not np.isnan([_offset(cell) for cell in cells]).any():
-                texts, which = numbered(column)
-                stated = np.array([_offset(bare(text)) for text in texts])[which]
+                texts, which = factorize(column)
+                stated = np.array([_offset(strip_cell(text)) for text in texts])[which]
                 stamps.offset = np.where(np.isnan(stamps.offset), stated, stamps.offset)
                 return
     if said := _SAYS_ZONE.search(table.title):
-        _from_text(stamps, said[0])
+        _apply_zone_in(stamps, said[0])
 
 
-def _from_text(stamps: Timestamps, text: str) -> bool:
+def _apply_zone_in(stamps: Timestamps, text: str) -> bool:
     if place := _place(text):
         stamps.zone = place
     elif not (match := _NAMED.search(text)) or _WINDOWS.search(text):
@@ -273,7 +282,7 @@ def _place(text: str) -> tzinfo | None:
 
 
 def _offset(text: str) -> float:
-    """Seconds east of UTC, from "CEST", "UTC+2" or "+02:00". NaN if it is none of those."""
+    """Return the seconds east of UTC for a text such as "CEST", "UTC+2" or "+02:00", or else NaN."""
     match = _CELL.fullmatch(text)
     if match and match["sign"]:
         return (int(match["hours"]) * 3600 + int(match["minutes"] or 0) * 60) * (-1 if match["sign"] == "-" else 1)

@@ -1,4 +1,4 @@
-"""The ways in which dates and times are written."""
+"""Reading dates and times in the forms that exports use, and turning wall-clock times into real ones."""
 
 import functools
 import re
@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from wattherd.loads.columns import Bools, Column, Floats, Ints, bare, shape, shapes_in
+from wattherd.loads.columns import Bools, Column, Floats, Ints, shape, shapes_in, strip_cell
 from wattherd.loads.context import ParseContext, quoted
 
 _MONTHS = (
@@ -57,6 +57,13 @@ _STAMPS += [re.compile(rf"{_CLOCK}(?P<until> ?- ?00?:00 ?(?:[ap]m)?)?[ ,]+{_WEEK
 _STAMPS += [re.compile(rf"{_WEEKDAY}(?P<month>{_WORD}{{3}}) +(?P<day>00?) {_CLOCK}{_ZONE} (?P<year>0000)")]
 _CLOCK_ALONE = re.compile(rf"{_CLOCK}{_ZONE}{_UNTIL}")
 
+DAY = 86400
+EARLIEST, LATEST = 6.3e8, 4.1e9
+_FIELDS = ("a", "b", "c", "year", "month", "day", "clock", "offset")
+# A date of three numbers has the fields a, b and c. For each order, these are the year, the month and the day.
+_ORDERS = {"dmy": "cba", "mdy": "cab", "ymd": "abc"}
+_ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+
 TimeKind = Literal["stamp", "date", "clock"]
 Side = Literal["start", "end"]
 
@@ -64,15 +71,15 @@ Side = Literal["start", "end"]
 class TimeFormat(NamedTuple):
     kind: TimeKind
     spans: dict[str, tuple[int, int]]
-    """Where each field's digits are."""
+    """The start and end of each numeric field in the cell."""
     words: dict[str, str]
     month: int
 
 
 @functools.lru_cache(maxsize=4096)
 def format_of(shaped: str) -> TimeFormat | None:
-    """How to read the cells of one shape, if they are dates or times."""
-    text = bare(shaped).lower()
+    """Return how to read the cells of this shape, or None if they are not dates or times."""
+    text = strip_cell(shaped).lower()
     if len(text) > 90 or "0" not in text:
         return None
     lead = shaped.lower().index(text)
@@ -87,8 +94,8 @@ def format_of(shaped: str) -> TimeFormat | None:
         if "month" in words and not month:
             continue
         spans = {name: (match.start(name) + lead, match.end(name) + lead) for name in found if name not in words}
-        kind: TimeKind = "clock" if pattern is _CLOCK_ALONE else "stamp" if "hour" in spans else "date"
-        return TimeFormat(kind, spans, words, month)
+        dated_kind: TimeKind = "stamp" if "hour" in spans else "date"
+        return TimeFormat("clock" if pattern is _CLOCK_ALONE else dated_kind, spans, words, month)
     return None
 
 
@@ -98,7 +105,7 @@ def kind_of(cell: str) -> TimeKind | None:
 
 
 def numeric_kind(value: float) -> Literal["serial", "digits", "epoch"] | None:
-    """The kind of time that a number could be: a spreadsheet's days, 20240131(2359), or seconds since 1970."""
+    """Return the kind of time that a number could be: a spreadsheet's days, 20240131(2359), or seconds since 1970."""
     if 32874 <= value < 73050:
         return "serial"
     if any(1990_0101 <= value / 100**pairs < 2100_0000 for pairs in (0, 2, 3)):
@@ -106,33 +113,22 @@ def numeric_kind(value: float) -> Literal["serial", "digits", "epoch"] | None:
     return "epoch" if any(6.3e8 <= value / 1000**n < 4.1e9 for n in range(4)) else None
 
 
-# JOINED: From a column of dates or times to seconds.
-
-
-DAY = 86400
-EARLIEST, LATEST = 6.3e8, 4.1e9
-_FIELDS = ("a", "b", "c", "year", "month", "day", "clock", "offset")
-# Where the year, the month and the day are among three numbers.
-_ORDERS = {"dmy": "cba", "mdy": "cab", "ymd": "abc"}
-_ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
-
-
 @dataclass
 class Timestamps:
     wall: Floats
-    """What the clock said, in seconds since its 1970 (or its midnight, for a time alone). NaN where unreadable."""
+    """The wall-clock times in seconds since 1970, or since midnight if they have no date. NaN where unreadable."""
     offset: Floats
-    """Seconds east of UTC. NaN where the file does not say."""
+    """The offset of each time in seconds east of UTC, or NaN where the file states none."""
     ranges: bool = False
-    """Whether the cells say "from - to". These are the starts."""
+    """Whether the cells are ranges such as "00:00 - 00:15", of which `wall` holds the starts."""
     zone: tzinfo | None = None
-    """The zone that the header names."""
+    """The time zone that the table names, if any."""
 
     def pick(self, rows: Ints) -> "Timestamps":
         return replace(self, wall=self.wall[rows], offset=self.offset[rows])
 
 
-def parse_stamps(column: Column, context: ParseContext, dated: bool = True) -> Timestamps:
+def parse_timestamps(column: Column, context: ParseContext, dated: bool = True) -> Timestamps:
     formats: list[TimeFormat] = []
     chunks = [_fields(chunk, formats) for chunk in column.chunks]
     fields = {name: np.concatenate([chunk.pop(name) for chunk in chunks]).astype(float) for name in _FIELDS}
@@ -164,12 +160,12 @@ def _fields(chunk: str, formats: list[TimeFormat]) -> dict[str, Floats]:
             name: sum((letters[at + place] - 48.0) * 10 ** (end - 1 - place) for place in range(begin, end))
             for name, (begin, end) in found.spans.items()
         }
-        for name, values in _meaning(read, found).items():
+        for name, values in _interpret(read, found).items():
             fields[name][rows] = values
     return fields
 
 
-def _meaning(read: dict[str, Floats | float], found: TimeFormat) -> dict[str, Floats | float]:
+def _interpret(read: dict[str, Floats | float], found: TimeFormat) -> dict[str, Floats | float]:
     fields = {name: read[name] for name in _FIELDS if name in read}
     if found.month:
         fields["month"] = found.month
@@ -193,7 +189,7 @@ def _meaning(read: dict[str, Floats | float], found: TimeFormat) -> dict[str, Fl
 
 
 def days_since_1970(year: Floats, month: Floats, day: Floats) -> Floats:
-    """NaN where there is no such day, or it is not between 1990 and 2099."""
+    """Return the number of each day, or NaN where there is no such day between 1990 and 2099."""
     year = np.where(year < 100, year + np.where(year < 90, 2000, 1900), year)
     real = (year >= 1990) & (year < 2100) & (month >= 1) & (month <= 12) & (day >= 1)
     firsts = np.arange(131 * 12).astype("datetime64[M]").astype("datetime64[D]").astype(float)
@@ -205,14 +201,14 @@ def days_since_1970(year: Floats, month: Floats, day: Floats) -> Floats:
 def _ordered_days(
     fields: dict[str, Floats], formats: list[TimeFormat], column: Column, context: ParseContext
 ) -> Floats:
-    """Days from three numbers whose order is in doubt."""
+    """Return the days of dates such as 01/02/03, after deciding the order of their three numbers."""
     read = {order: days_since_1970(*(fields[name] for name in places)) for order, places in _ORDERS.items()}
     order = context.options.dates
     if order is None:
         known = {order: int(np.count_nonzero(~np.isnan(days))) for order, days in read.items()}
         fitting = {order: days for order, days in read.items() if known[order] == max(known.values())}
         if max(known.values()) < np.count_nonzero(~np.isnan(fields["a"])) and _mixed(read["dmy"], read["mdy"]):
-            raise context.error(f"{quoted(column.name)} has dates with the day first and with the month first; mend it")
+            raise context.error(f"{quoted(column.name)} has dates with the day first and with the month first; use one")
         order = _likeliest(fitting, formats, column, context)
     context.note(f"dates {_ORDER_WORDS[order]}")
     return read[order]
@@ -232,7 +228,9 @@ def _likeliest(fitting: dict[str, Floats], formats: list[TimeFormat], column: Co
         return "dmy"  # nobody writes the month first with dots
     zone = str(context.zone)
     american = zone.startswith(("America/", "US/")) or any("half" in found.words for found in formats)
-    custom = "mdy" if american else "dmy" if "/" in zone and not zone.startswith("Etc/") else None
+    custom = "dmy" if "/" in zone and not zone.startswith("Etc/") else None
+    if american:
+        custom = "mdy"
     order = tightest[0] if len(tightest) == 1 else custom
     example = quoted(column.sample[0])
     if order is None or order not in tightest:
@@ -243,8 +241,8 @@ def _likeliest(fitting: dict[str, Floats], formats: list[TimeFormat], column: Co
     return order
 
 
-def numeric_stamps(values: Floats) -> Timestamps:
-    """Times that are written as one number."""
+def numeric_timestamps(values: Floats) -> Timestamps:
+    """Read times that are each written as one number, of a kind that `numeric_kind` knows."""
     typical = float(np.nanmedian(values))
     kind = numeric_kind(typical)
     offset = np.full_like(values, np.nan)
@@ -262,16 +260,13 @@ def numeric_stamps(values: Floats) -> Timestamps:
     return Timestamps(np.where((wall >= EARLIEST) & (wall < LATEST), wall, np.nan), offset)
 
 
-# JOINED: From what a wall clock said to real time, across both clock changes.
-
-
 def offset_at(time: float, zone: tzinfo) -> float:
     offset = datetime.fromtimestamp(time, zone).utcoffset()
     return offset.total_seconds() if offset else 0.0
 
 
 def _changes(walls: Floats, zone: tzinfo) -> Iterator[tuple[int, float, float]]:
-    """Each clock change around those times: when, and the offsets before and after."""
+    """Yield each clock change around those times: its moment, and the offsets before and after it."""
     for low in range(int(np.nanmin(walls)) - DAY, int(np.nanmax(walls)) + DAY, 7 * DAY):
         high = low + 7 * DAY
         before, after = offset_at(low, zone), offset_at(high, zone)
@@ -283,15 +278,15 @@ def _changes(walls: Floats, zone: tzinfo) -> Iterator[tuple[int, float, float]]:
 
 
 def offsets(walls: Floats, zone: tzinfo, late: bool = False) -> Floats:
-    """The offset at each time. One that the clock shows twice is taken the first time, or with `late` the second."""
+    """Return the UTC offset of each wall time. In the repeated hour it is the first, or with `late` the second."""
     found = np.full_like(walls, offset_at(np.nanmin(walls) - DAY, zone))
     for time, before, after in _changes(walls, zone):
         found[walls >= time + (after if late else max(before, after))] = after
     return found
 
 
-def skipped(walls: Floats, zone: tzinfo) -> Bools:
-    """Which times the clock never showed, since it went forward."""
+def skipped_times(walls: Floats, zone: tzinfo) -> Bools:
+    """Return a mask of the times that never occurred, because the clocks went forward."""
     never = np.zeros(len(walls), bool)
     for time, before, after in _changes(walls, zone):
         never |= (walls >= time + before) & (walls < time + after)
@@ -299,7 +294,7 @@ def skipped(walls: Floats, zone: tzinfo) -> Bools:
 
 
 def ordered_offsets(walls: Floats, zone: tzinfo) -> Floats:
-    """The offsets of one series, oldest first. In the repeated hour, the order of its rows tells which pass it is."""
+    """Return the UTC offsets of times that are oldest first. In the repeated hour, the rows' order tells the pass."""
     found = offsets(walls, zone)
     for time, before, after in _changes(walls, zone):
         rows = np.flatnonzero((walls >= time + after) & (walls <= time + before))

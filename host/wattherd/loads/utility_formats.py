@@ -1,4 +1,4 @@
-"""Green Button (ESPI) XML."""
+"""The two standard formats of utilities: North America's Green Button (ESPI) XML, and Australia's NEM12."""
 
 import math
 import re
@@ -10,25 +10,31 @@ from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 
 import numpy as np
 
-from wattherd.loads.columns import number, plain
+from wattherd.loads.columns import normalize, parse_number
 from wattherd.loads.context import ParseContext, quoted
 from wattherd.loads.series import RawSeries
 from wattherd.loads.tables import split_rows
 from wattherd.loads.timestamps import DAY, EARLIEST, LATEST, Timestamps
 from wattherd.loads.vocabulary import unit_of
 
-_UNITS = {72: "Wh", 38: "W"}
-_DIRECTIONS = {1: "import", 4: "net from grid", 19: "export"}
-_GAS_AND_WATER = (7, 9)
+_ESPI_UNITS = {72: "Wh", 38: "W"}
+_ESPI_DIRECTIONS = {1: "import", 4: "net from grid", 19: "export"}
+_ESPI_GAS_AND_WATER = (7, 9)
 _OPENING = re.compile(r"<((?:\w{1,20}:)?)IntervalReading>")
+
+_NEM12_UTC_OFFSET = 10 * 3600
+_NEM12_START = re.compile(r'^"?200(?:\.0)?"?([,;\t]).*\n(?:[\s,;]*\n)?"?300(?:\.0)?"?\1', re.MULTILINE)
+_NEM12_DIRECTIONS = {"E": "import", "B": "export"}
 
 
 @dataclass
 class AtomEntry:
+    """One entry of a Green Button feed."""
+
     links: dict[str, list[str]] = field(default_factory=dict)
     reading_type: dict[str, float] | None = None
     readings: "array[float]" = field(default_factory=lambda: array("d"))
-    """The start, the length and the value of each, one after another."""
+    """The start, the length and the value of each reading, in one flat array."""
 
     def link(self, relation: str) -> str:
         return self.links.get(relation, [""])[0]
@@ -40,7 +46,7 @@ def green_button_series(text: str, context: ParseContext) -> list[RawSeries]:
     try:
         entries = list(_entries(text))
     except ParseError as error:
-        raise context.error(f"is not whole XML ({error}); download it again") from None
+        raise context.error(f"is not complete XML ({error}); download it again") from None
     if not any(entry.readings for entry in entries):
         raise context.error("is XML with no Green Button readings; download the interval data, or a CSV or xlsx file")
     context.note("Green Button XML")
@@ -57,22 +63,23 @@ def green_button_series(text: str, context: ParseContext) -> list[RawSeries]:
     electric = [
         (kind, readings)
         for kind, readings in groups.values()
-        if kind.get("uom", 72) in _UNITS and kind.get("commodity") not in _GAS_AND_WATER
+        if kind.get("uom", 72) in _ESPI_UNITS and kind.get("commodity") not in _ESPI_GAS_AND_WATER
     ]
     if not electric:
         raise context.error("has no readings in Wh or W; download the electricity meter's data")
     return [
-        _series(kind, readings, f" {n}" if len(electric) > 1 else "") for n, (kind, readings) in enumerate(electric, 1)
+        _espi_series(kind, readings, f" {n}" if len(electric) > 1 else "")
+        for n, (kind, readings) in enumerate(electric, 1)
     ]
 
 
-def _series(kind: dict[str, float], readings: "array[float]", number: str) -> RawSeries:
+def _espi_series(kind: dict[str, float], readings: "array[float]", number: str) -> RawSeries:
     starts, lengths, values = np.array(readings).reshape(-1, 3).T
     starts = np.where((starts >= EARLIEST) & (starts < LATEST), starts, np.nan)
     utc = np.zeros_like(starts)
     power = min(max(kind.get("powerOfTenMultiplier", 0), -12), 12)
-    name = _DIRECTIONS.get(int(kind.get("flowDirection", 1)), "energy") + number
-    unit = _UNITS.get(int(kind.get("uom", 0)))
+    name = _ESPI_DIRECTIONS.get(int(kind.get("flowDirection", 1)), "energy") + number
+    unit = _ESPI_UNITS.get(int(kind.get("uom", 0)))
     ends = Timestamps(starts + np.where((lengths > 0) & (lengths < 4e7), lengths, np.nan), utc)
     counter = None if kind.get("accumulationBehaviour") in (1, 3) else False
     return RawSeries(name, Timestamps(starts, utc), values * 10**power, unit, "start", ends, counter)
@@ -96,7 +103,10 @@ def _elements(text: str) -> Iterator[Element]:
 
 
 def _without_runs(text: str) -> tuple[str, list[bytes]]:
-    """The text with one empty element in place of each run of plain readings, and the runs. It spares the parser."""
+    """Return the text with an empty element in place of each run of plain readings, and those runs as packed floats.
+
+    To read the runs without the XML parser makes a large file more than three times as fast.
+    """
     opening = _OPENING.search(text)
     parts: list[str] = []
     runs: list[bytes] = []
@@ -124,7 +134,7 @@ def _without_runs(text: str) -> tuple[str, list[bytes]]:
 def _entries(text: str) -> Iterator[AtomEntry]:
     entry = AtomEntry()
     text, runs = _without_runs(text)
-    numbered = {str(n): run for n, run in enumerate(runs)}
+    unused_runs = {str(n): run for n, run in enumerate(runs)}
     for element in _elements(text):
         tag = element.tag
         if not tag.endswith(("IntervalReading", "link", "ReadingType", "entry")):
@@ -132,7 +142,7 @@ def _entries(text: str) -> Iterator[AtomEntry]:
         space, _, name = tag.rpartition("}")
         space += "}" if space else ""
         if name == "IntervalReading":
-            entry.readings.frombytes(numbered.pop(element.get("run", ""), b""))
+            entry.readings.frombytes(unused_runs.pop(element.get("run", ""), b""))
             period = element.find(f"{space}timePeriod")
             if period is not None:
                 start, length = period.findtext(f"{space}start"), period.findtext(f"{space}duration")
@@ -149,17 +159,9 @@ def _entries(text: str) -> Iterator[AtomEntry]:
     yield entry
 
 
-# JOINED: NEM12, the Australian market's file of interval data.
-
-
-MARKET_OFFSET = 10 * 3600
-_STREAM_THEN_DAY = re.compile(r'^"?200(?:\.0)?"?([,;\t]).*\n(?:[\s,;]*\n)?"?300(?:\.0)?"?\1', re.MULTILINE)
-_NEM12_DIRECTIONS = {"E": "import", "B": "export"}
-
-
 def nem12_rows(text: str) -> list[list[str]] | None:
-    """Its rows, if the text is NEM12."""
-    match = _STREAM_THEN_DAY.search(text[:20000])
+    """Return the rows of the text if it is NEM12, and else None."""
+    match = _NEM12_START.search(text[:20000])
     return list(split_rows(text, match[1])) if match else None
 
 
@@ -168,20 +170,20 @@ def nem12_series(rows: list[list[str]], context: ParseContext) -> list[RawSeries
     streams: dict[tuple[str, str | None], dict[float, list[float]]] = {}
     days, count = None, 0
     for n, cells in enumerate(rows, 1):
-        row = [plain(cell).strip().removesuffix(".0") for cell in cells]
+        row = [normalize(cell).strip().removesuffix(".0") for cell in cells]
         if row[:1] == ["200"]:
-            if len(row) < 9 or (minutes := number(row[8], ".")) not in (1, 5, 10, 15, 30, 60):
+            if len(row) < 9 or (minutes := parse_number(row[8], ".")) not in (1, 5, 10, 15, 30, 60):
                 raise context.error("a 200 record lacks its interval length; export the file again", n)
             direction, unit = _NEM12_DIRECTIONS.get(row[4][:1].upper()), unit_of(row[7])
             days = streams.setdefault((f"{direction} {row[4]} of {row[1]}", unit), {}) if direction else None
             count = round(1440 / minutes)
         elif row[:1] == ["300"] and days is not None:
-            midnight, values = _day(row, count, n, context)
+            midnight, values = _nem12_day(row, count, n, context)
             days[midnight] = values  # a day that is sent again replaces the first
     return [_nem12_stream(name, unit, days) for (name, unit), days in streams.items() if days]
 
 
-def _day(row: list[str], count: int, n: int, context: ParseContext) -> tuple[float, list[float]]:
+def _nem12_day(row: list[str], count: int, n: int, context: ParseContext) -> tuple[float, list[float]]:
     try:
         day = datetime.strptime("".join(row[1:2]).strip(), "%Y%m%d").replace(tzinfo=UTC)
     except ValueError:
@@ -192,12 +194,12 @@ def _day(row: list[str], count: int, n: int, context: ParseContext) -> tuple[flo
     if len(row) < 2 + count or (quality and not quality[0].isalpha()):
         raise context.error(f"a 300 record does not have its {count} values; export the file again", n)
     mark = "," if any("," in cell for cell in row[2 : 2 + count]) else "."
-    return day.timestamp(), [np.nan if quality == "N" else number(cell, mark) for cell in row[2 : 2 + count]]
+    return day.timestamp(), [np.nan if quality == "N" else parse_number(cell, mark) for cell in row[2 : 2 + count]]
 
 
 def _nem12_stream(name: str, unit: str | None, days: dict[float, list[float]]) -> RawSeries:
     edges = [midnight + np.linspace(0, DAY, len(values) + 1) for midnight, values in days.items()]
     starts, ends = np.concatenate([day[:-1] for day in edges]), np.concatenate([day[1:] for day in edges])
-    offset = np.full_like(starts, MARKET_OFFSET)
+    offset = np.full_like(starts, _NEM12_UTC_OFFSET)
     values = np.concatenate(list(days.values()))
     return RawSeries(name, Timestamps(starts, offset), values, unit, "start", Timestamps(ends, offset), counter=False)

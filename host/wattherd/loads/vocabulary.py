@@ -3,16 +3,17 @@
 import functools
 import re
 import unicodedata
+from typing import NamedTuple
 
-# unit: (watts or watt-hours in one, whether it is an energy)
-UNITS = {
-    "W": (1, False),
-    "kW": (1e3, False),
-    "MW": (1e6, False),
-    "Wh": (1, True),
-    "kWh": (1e3, True),
-    "MWh": (1e6, True),
-}
+
+class Unit(NamedTuple):
+    factor: float
+    """The watts or watt-hours in one of this unit."""
+    is_energy: bool
+
+
+UNITS = {"W": Unit(1, False), "kW": Unit(1e3, False), "MW": Unit(1e6, False)}
+UNITS |= {"Wh": Unit(1, True), "kWh": Unit(1e3, True), "MWh": Unit(1e6, True)}
 _UNIT = re.compile(
     r"(?:(?<![^\W\d_])|(?<=[万千])|(?-i:(?<=[a-z])(?=[A-Z])))(?<!/)(?<!/ )"
     r"(?P<size>k ?|к|m|kilo ?|mega ?)?(?:watts?|w|вт)"
@@ -33,7 +34,7 @@ _OBIS_WORDS = {"1": "import", "2": "export"}
 
 
 class Keywords:
-    """A set of words. One that ends in * is a word's beginning, and one that begins with * may stand anywhere."""
+    """A test for any of some words in a column's name. In a word, * stands for any letters and _ for a space."""
 
     def __init__(self, words: str) -> None:
         patterns = (word.replace("_", " ").replace("*", r"\w*") for word in _fold(words).split())
@@ -49,7 +50,7 @@ def _fold(text: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def words_of(name: str) -> str:
-    """Lower-case words and numbers with a space between them, from a name in any style. Units are left out."""
+    """Return the name as lower-case words and numbers with a space between them, and without its units."""
     name = _OBIS.sub(lambda code: f" {_OBIS_WORDS.get(code[1], 'reactive')} {code[2]} ", name[:300])
     name = re.sub(r"\bA ?-(?!\w)|(?<!\w)-A\b|\b[12][.:_]2[.:]\d+[.:]0\b", " export ", name)
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _UNIT.sub(" ", name))
@@ -66,7 +67,7 @@ def units_in(text: str) -> list[str]:
 
 
 def scale_of(name: str) -> float:
-    """What the values are in `unit_of(name)`, where the name's unit is such as 0.1 kW, mW or Wmin."""
+    """Return the factor that converts values to `unit_of(name)`, where the name states such as 0.1 kW, mW or Wmin."""
     return next((scale for pattern, scale in _SCALES.items() if re.search(pattern, name)), 1.0)
 
 
@@ -125,22 +126,22 @@ ENERGY = Keywords(
 VALUE = Keywords("value* *wert* valeur valor* waarde state reading* quantity menge mean average avg")
 COUNTER = Keywords("counter *stand* cumul* kumul* index register odometer lifetime today meter_reading")
 TOTAL = Keywords("total* sum summe gesamt* totaal all sys system")
-# What tells apart the parts of one whole.
+# These words tell apart the phases or tariffs that add up to one total.
 PART = Keywords(
     "phase* fase l a b c r s t tarif* rate ht nt hp hc day night dag nacht low high normal* normaal laag hoog dal piek"
     " peak off offpeak on shoulder mid red yellow blue white y f p pa pb pc"
 )
 
 
-def is_foreign(name: str) -> bool:
-    """Whether a name is plainly of something else than active power or energy."""
+def is_other_quantity(name: str) -> bool:
+    """Return whether the name is plainly of something other than active power or energy."""
     if NOT_ACTIVE(name) or OTHER_QUANTITY(name) or re.search(r"[€$£%°]|/ ?[kM]Wh", name):
         return True
     return OTHER_UNLESS_POWER(name) and not (unit_of(name) or POWER(name))
 
 
-def is_identity(name: str) -> bool:
-    """Whether a column of numbers says whose or which a row is, and measures nothing."""
+def is_identifier(name: str) -> bool:
+    """Return whether a column of numbers with this name identifies a row or a meter, and measures nothing."""
     return IDENTITY(name) and not (
         unit_of(name) or any(words(name) for words in (POWER, ENERGY, IMPORT, EXPORT, VALUE))
     )
@@ -155,5 +156,5 @@ def is_solar(name: str) -> bool:
 
 
 def stem(name: str) -> str:
-    """The name, without what marks it as a phase, a tariff or their total."""
+    """Return the name without the words that mark it as a phase, a tariff or their total."""
     return " ".join(re.sub(r"\d+", "", TOTAL.pattern.sub("", PART.pattern.sub("", words_of(name)))).split())

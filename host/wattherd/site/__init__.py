@@ -1,4 +1,4 @@
-"""The site file: its tables, how it is read, and what is wrong with it."""
+"""The site file: a model for each of its tables, and how it is read, checked and edited."""
 
 from wattherd.site.model import Site
 from wattherd.site.nodes import Node

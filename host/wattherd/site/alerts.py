@@ -6,11 +6,11 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from wattherd.site.table import Faults, Table, Texts
+from wattherd.site.table import Faults, Port, Table, Texts, matching
 
 
 def web_address(text: str) -> str:
-    """The text, if it is an http or https address. The error does not repeat it, since it may hold a secret."""
+    """Return the text if it is an http or https address. The error does not repeat it, since it may hold a secret."""
     try:
         parts = urlsplit(text)
         whole = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and parts.username is None
@@ -31,34 +31,29 @@ def _mailboxes(texts: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(map(_mailbox, texts))
 
 
-def _variable(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w{0,99}", text, re.ASCII):
-        raise ValueError('must be the name of an environment variable, such as "ALERT_SECRET", and not the secret')
-    return text
-
-
-def _server(text: str) -> str:
-    if not re.fullmatch(r"[\w-]{1,63}(\.[\w-]{1,63})*|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:]*", text, re.ASCII):
-        raise ValueError('must be a name or an address alone, such as "mail.example.org"; the port goes in smtp_port')
-    return text
-
-
-Address = Annotated[str, AfterValidator(web_address)]
-Variable = Annotated[str, AfterValidator(_variable)]
+_VARIABLE = matching(
+    r"[A-Za-z_]\w{0,99}", 'must be the name of an environment variable, such as "ALERT_SECRET", and not the secret'
+)
+_SERVER = matching(
+    r"[\w-]{1,63}(\.[\w-]{1,63})*|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:]*",
+    'must be a name or an address alone, such as "mail.example.org"; the port goes in smtp_port',
+)
+WebAddress = Annotated[str, AfterValidator(web_address)]
+Variable = Annotated[str, _VARIABLE]
 
 
 class Alerts(Table):
-    webhook_url: Address | None = None
+    webhook_url: WebAddress | None = None
     webhook_url_env: Variable | None = None
-    heartbeat_url: Address | None = None
+    heartbeat_url: WebAddress | None = None
     heartbeat_url_env: Variable | None = None
     heartbeat_seconds: float = Field(default=60.0, ge=1, le=86400)
     clear_seconds: float = Field(default=60.0, ge=0, le=86400)
-    """How long an alarm must stay away for its incident to be over."""
+    """How long an alarm must stay off before its incident counts as over."""
     email_to: Annotated[Texts, AfterValidator(_mailboxes), Field(max_length=100)] = ()
     email_from: Annotated[str, AfterValidator(_mailbox)] | None = None
-    smtp_host: Annotated[str, AfterValidator(_server)] | None = None
-    smtp_port: int | None = Field(default=None, ge=1, le=65535)
+    smtp_host: Annotated[str, _SERVER] | None = None
+    smtp_port: Port | None = None
     smtp_security: Literal["starttls", "tls", "none"] = "starttls"
     smtp_user: str | None = Field(default=None, max_length=200)
     smtp_password_env: Variable | None = None
@@ -66,7 +61,7 @@ class Alerts(Table):
     def faults(self) -> Faults:
         for key in ("webhook_url", "heartbeat_url"):
             if getattr(self, key) and getattr(self, f"{key}_env"):
-                yield f"{key}_env", f"has no place beside {key}; keep one of them"
+                yield f"{key}_env", f"cannot be given together with {key}; keep one of them"
         if self.email_to and not self.smtp_host:
             yield "email_to", 'needs a mail server; add smtp_host = "mail.example.org"'
         if self.smtp_host and not self.email_to:

@@ -1,11 +1,12 @@
 """The [[boards]] table."""
 
+import contextlib
 import ipaddress
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from wattherd.site.table import Faults, Name, Names, Table
+from wattherd.site.table import Faults, Name, Names, Port, Table
 from wattherd_firmware.schemas import MAX_NODES
 
 HOST_PORT = 7411
@@ -20,27 +21,23 @@ def ipv4_address(text: str) -> str:
 
 
 def _with_mask(text: str) -> str:
-    try:
+    with contextlib.suppress(ValueError):
         if "/" in text:
             return str(ipaddress.IPv4Interface(text))
-    except ValueError:
-        pass
-    raise ValueError(
-        'must be an IPv4 address with its network\'s size, such as "192.168.1.50/24"; leave it out for DHCP'
-    )
+    raise ValueError('must be an IPv4 address with its prefix length, such as "192.168.1.50/24"; leave it out for DHCP')
 
 
-Numeric = Annotated[str, AfterValidator(ipv4_address)]
+Ipv4Address = Annotated[str, AfterValidator(ipv4_address)]
 
 
 class Board(Table):
     name: Name
     nodes: Names = ()
     address: Annotated[str, AfterValidator(_with_mask)] | None = None
-    gateway: Numeric | None = None
-    port: int = Field(default=BOARD_PORT, ge=1, le=65535)
-    host: Numeric | None = None
-    host_port: int = Field(default=HOST_PORT, ge=1, le=65535)
+    gateway: Ipv4Address | None = None
+    port: Port = BOARD_PORT
+    host: Ipv4Address | None = None
+    host_port: Port = HOST_PORT
     host_timeout_seconds: float = Field(default=30.0, ge=3, le=3600)
     safe_nodes: int | None = Field(default=None, ge=0, le=MAX_NODES)
     standalone: bool = False
@@ -51,7 +48,7 @@ class Board(Table):
         if self.safe_nodes and self.safe_nodes > len(self.nodes):
             yield "safe_nodes", f"is more than the board has; give at most {len(self.nodes)}"
         if self.standalone and self.host:
-            yield "host", "has no place on a standalone board; take out one of the two"
+            yield "host", "cannot be given for a standalone board; take out one of the two"
         network = ipaddress.IPv4Interface(self.address).network if self.address else None
         if self.gateway and not network:
             yield "gateway", "comes from DHCP unless address is given; add address, or take it out"

@@ -15,11 +15,11 @@ from typing import Any
 
 import tomlkit
 
-from wattherd.common.files import replace_file
 from wattherd.common.text import decode
 from wattherd.errors import UserError
 from wattherd.site.model import Site
 from wattherd.site.read import parse_site, read_decoded, read_text
+from wattherd_scheduler.util.files import write_atomically
 
 Entry = Mapping[str, Any]
 LOCK_SECONDS = 10
@@ -37,7 +37,7 @@ def rewrite(path: Path, change: Callable[[str], str]) -> Site:
                 raise UserError(f"{path} was saved by someone else just now; nothing was changed, so try again")
             if not os.access(real, os.W_OK):
                 raise PermissionError(0, "it is read-only")
-            replace_file(real, _encode_like(path, after))
+            write_atomically(real, _encode_like(path, after), keep_permissions=True, durable=True)
     except OSError as error:
         cure = "nothing was changed; let wattherd's account write to the file and its folder"
         raise UserError(f"{path} cannot be written ({error.strerror}); {cure}") from None
@@ -76,7 +76,9 @@ def _encode_like(path: Path, text: str) -> bytes:
 
 def set_keys(text: str, table: str, index: int, values: Entry) -> str:
     """Set keys of one entry of a repeated table, counted from 0. None takes a key out."""
-    return _editor(text, table).set_keys(index, values).text
+    editor = _editor(text, table)
+    editor.set_keys(index, values)
+    return editor.text
 
 
 def set_entries(text: str, table: str, old: Sequence[Entry], new: Sequence[Entry]) -> str:
@@ -88,7 +90,7 @@ def set_entries(text: str, table: str, old: Sequence[Entry], new: Sequence[Entry
             continue
         was, now = list(old[first:last]), new[start:stop]
         while len(was) > len(now):
-            likeness = [max((_shared(entry, kept) for kept in now), default=0) for entry in was]
+            likeness = [max((_shared_keys(entry, kept) for kept in now), default=0) for entry in was]
             index = likeness.index(min(likeness))
             editor.remove(first + index)
             del was[index]
@@ -101,12 +103,12 @@ def set_entries(text: str, table: str, old: Sequence[Entry], new: Sequence[Entry
     return editor.text
 
 
-def _shared(one: Entry, other: Entry) -> int:
+def _shared_keys(one: Entry, other: Entry) -> int:
     return sum(other.get(key) == value for key, value in one.items())
 
 
 def _statements(text: str) -> list[str]:
-    """Lines, but a value that spans several is kept whole."""
+    """Split the text into lines, but keep a value that spans several lines in one piece."""
     found, pending = [], ""
     for line in text.removesuffix("\n").split("\n"):
         pending += line + "\n"
@@ -130,21 +132,21 @@ def _is_heading(statement: str) -> bool:
 
 
 def _comments(statement: str) -> str:
-    """What is left of a statement that is taken out: its comments, each on a line."""
+    """Return the comments of a statement, one to a line. They stay in the file when the statement is removed."""
     strings = r'"""(?:\\.|[^\\])*?"""|' r"'''.*?'''|" r'"(?:\\.|[^"\\])*"|' r"'[^']*'"
     return "".join(f"{found}\n" for found in re.findall(rf"{strings}|(#[^\n]*)", statement, re.DOTALL) if found)
 
 
-def _tidy(value: Any) -> Any:
+def _int_if_whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _line(key: str, value: Any) -> str:
-    return tomlkit.dumps({key: _tidy(value)})
+    return tomlkit.dumps({key: _int_if_whole(value)})
 
 
-class _Headings:
-    """Entries written as [[table]] sections. tomlkit alone would drop the comments that follow a removed one."""
+class _SectionEditor:
+    """Edits entries written as [[table]] sections. tomlkit alone would drop the comments after a removed one."""
 
     def __init__(self, statements: list[str], table: str) -> None:
         self._statements, self._table = statements, table
@@ -154,7 +156,7 @@ class _Headings:
         return "".join(self._statements)
 
     def _entries(self, table: str) -> list[list[int]]:
-        """For each entry, where its heading and its keys stand."""
+        """Return, for each entry, the indexes of its heading and of its keys among the statements."""
         entries: list[list[int]] = []
         current: list[int] = []
         for place, statement in enumerate(self._statements):
@@ -166,7 +168,7 @@ class _Headings:
                 current.append(place)
         return entries
 
-    def set_keys(self, index: int, values: Entry) -> "_Headings":
+    def set_keys(self, index: int, values: Entry) -> None:
         for key, value in values.items():
             places = self._entries(self._table)[index]
             place = next((place for place in places[1:] if _key(self._statements[place]) == key), None)
@@ -174,20 +176,17 @@ class _Headings:
                 self._statements[place] = _comments(self._statements[place])
             elif place is not None:
                 document = tomlkit.parse(self._statements[place])
-                document[key] = _tidy(value)
+                document[key] = _int_if_whole(value)
                 self._statements[place] = tomlkit.dumps(document)
             elif value is not None:
                 self._statements.insert(places[-1] + 1, _line(key, value))
-        return self
 
     def remove(self, index: int) -> None:
         places = self._entries(self._table)[index]
         for place in places:
             self._statements[place] = _comments(self._statements[place])
-        if (
-            self._statements[places[0] - 1] == "\n"
-            and not "".join(self._statements[places[0] : places[-1] + 2]).strip()
-        ):
+        is_blank = not "".join(self._statements[places[0] : places[-1] + 2]).strip()
+        if is_blank and self._statements[places[0] - 1] == "\n":
             self._statements[places[0] - 1] = ""
 
     def insert(self, index: int, entry: Entry) -> None:
@@ -206,8 +205,8 @@ class _Headings:
         self._statements[place:place] = ["\n", *lines]
 
 
-class _Inline:
-    """Entries written as `table = [{ … }, { … }]`."""
+class _InlineEditor:
+    """Edits entries written as `table = [{ … }, { … }]`."""
 
     def __init__(self, statements: list[str], place: int, table: str) -> None:
         self._statements, self._place = statements, place
@@ -216,16 +215,15 @@ class _Inline:
 
     @property
     def text(self) -> str:
-        """The comments of entries that are gone move above the list."""
+        """Return the file's text, with the comments of removed entries moved above the list."""
         written = tomlkit.dumps(self._document)
         old, new = (Counter(_comments(each).splitlines(True)) for each in (self._statements[self._place], written))
         before, after = self._statements[: self._place], self._statements[self._place + 1 :]
         return "".join([*before, *(old - new).elements(), written, *after])
 
-    def set_keys(self, index: int, values: Entry) -> "_Inline":
+    def set_keys(self, index: int, values: Entry) -> None:
         merged = {**self._array[index], **values}
         self._array[index] = self._entry({key: value for key, value in merged.items() if value is not None})
-        return self
 
     def remove(self, index: int) -> None:
         del self._array[index]
@@ -236,15 +234,15 @@ class _Inline:
     @staticmethod
     def _entry(entry: Entry) -> object:
         inline = tomlkit.inline_table()
-        inline.update({key: _tidy(value) for key, value in entry.items()})
+        inline.update({key: _int_if_whole(value) for key, value in entry.items()})
         return inline
 
 
-def _editor(text: str, table: str) -> _Headings | _Inline:
+def _editor(text: str, table: str) -> _SectionEditor | _InlineEditor:
     statements = _statements(text)
     for place, statement in enumerate(statements):
         if _is_heading(statement):
             break
         if _key(statement) == table:
-            return _Inline(statements, place, table)
-    return _Headings(statements, table)
+            return _InlineEditor(statements, place, table)
+    return _SectionEditor(statements, table)

@@ -1,4 +1,4 @@
-"""Where in a TOML text a table or a key stands."""
+"""Describing the faults of a site file: where each is, what TOML's parser or pydantic found, and the likely cure."""
 
 import difflib
 import json
@@ -11,61 +11,11 @@ from typing import Any, NamedTuple, get_args
 from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
-HEADER = re.compile(r"""\s*(\[\[?)\s*["']?([\w-]+)["']?\s*(\.[^\]]*)?\]""")
-KEY = re.compile(r"""\s*["']?([\w -]+?)["']?\s*[=.]""")
+_HEADER = re.compile(r"""\s*(\[\[?)\s*["']?([\w-]+)["']?\s*(\.[^\]]*)?\]""")
+_KEY = re.compile(r"""\s*["']?([\w -]+?)["']?\s*[=.]""")
 
-
-class Location(NamedTuple):
-    table: str = ""
-    entry: int | None = None
-    """Which of a repeated table's entries, from 0."""
-    key: str = ""
-
-    def __str__(self) -> str:
-        if self.entry is not None:
-            return f"[[{self.table}]] no. {self.entry + 1}"
-        return f"[{self.table}]" if self.table else ""
-
-
-class Fault(NamedTuple):
-    place: Location
-    text: str
-    """What is wrong and how to mend it, worded to follow the key's name."""
-
-
-class LineIndex:
-    """Line numbers for messages. The parser keeps none, and the nearest line found by sight is enough."""
-
-    def __init__(self, text: str) -> None:
-        self._lines: dict[Location, int] = {}
-        seen: Counter[str] = Counter()
-        table = Location()
-        for number, line in enumerate(text.split("\n"), 1):
-            if header := HEADER.match(line):
-                name = header[2]
-                if header[3]:
-                    continue
-                table = Location(name, seen[name] if header[1] == "[[" else None)
-                seen[name] += 1
-                self._lines.setdefault(table, number)
-                self._lines.setdefault(Location(key=name), number)
-            elif key := KEY.match(line):
-                self._lines.setdefault(table._replace(key=key[1]), number)
-
-    def find(self, place: Location) -> int | None:
-        nearest = (
-            place._replace(key=re.split(r"[ .]", place.key)[0]),
-            place._replace(key=""),
-            Location(key=place.table),
-        )
-        return next((self._lines[near] for near in (place, *nearest) if near in self._lines), None)
-
-
-# JOINED: TOML's own faults: as many at once as can be told apart, each with its likely cure.
-
-
-MAX_FAULTS = 20
-CURES = (
+MAX_SYNTAX_FAULTS = 20
+_SYNTAX_CURES = (
     (r"[\u2018-\u201e]", 'has curly quotes; type straight ones (")'),
     (r"[\u00a0\u200b\u3000\ufeff]", "has an invisible character that is not a space; type the line again"),
     (r'=\s*"[^"]*\\', "has a backslash between double quotes; put the text in 'single quotes'"),
@@ -77,15 +27,71 @@ CURES = (
     (r'^[^"]*"[^"]*$', 'has a quote (") without its partner; close it'),
 )
 
+_EXPECTED_TYPES = {
+    "float_type": "a plain number, with no quotes and no unit",
+    "finite_number": "a finite number",
+    "int_type": "a whole number, with no quotes",
+    "bool_type": "true or false, with no quotes",
+    "string_type": "text in quotes",
+    "tuple_type": "a list in square brackets",
+    "list_type": "a list in square brackets",
+    "dict_type": "a table, such as { name = 1 }",
+    "model_type": "a table of keys and values",
+}
+_BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
+
+
+class Location(NamedTuple):
+    table: str = ""
+    entry: int | None = None
+    """The index of the entry in a repeated table, counted from 0."""
+    key: str = ""
+
+    def __str__(self) -> str:
+        if self.entry is not None:
+            return f"[[{self.table}]] no. {self.entry + 1}"
+        return f"[{self.table}]" if self.table else ""
+
+
+class Fault(NamedTuple):
+    location: Location
+    text: str
+    """What is wrong and how to correct it, in words that follow the key's name."""
+
+
+class LineIndex:
+    """Finds line numbers for messages. The TOML parser keeps none, so patterns find the nearest line."""
+
+    def __init__(self, text: str) -> None:
+        self._lines: dict[Location, int] = {}
+        seen: Counter[str] = Counter()
+        table = Location()
+        for number, line in enumerate(text.split("\n"), 1):
+            if header := _HEADER.match(line):
+                name = header[2]
+                if header[3]:
+                    continue
+                table = Location(name, seen[name] if header[1] == "[[" else None)
+                seen[name] += 1
+                self._lines.setdefault(table, number)
+                self._lines.setdefault(Location(key=name), number)
+            elif key := _KEY.match(line):
+                self._lines.setdefault(table._replace(key=key[1]), number)
+
+    def find(self, location: Location) -> int | None:
+        outer_key = location._replace(key=re.split(r"[ .]", location.key)[0])
+        nearest = (location, outer_key, location._replace(key=""), Location(key=location.table))
+        return next((self._lines[near] for near in nearest if near in self._lines), None)
+
 
 def parse_toml(text: str) -> tuple[dict[str, Any] | None, list[tuple[int, str]]]:
-    """The document and its faults by line.
+    """Return the document, and its syntax faults with their line numbers.
 
-    A broken `key = value` line is left out and the rest is read again. After any other fault there is no document.
+    A broken `key = value` line is left out and the rest is read again. After any other fault the document is None.
     """
     lines = text.split("\n")
     faults: list[tuple[int, str]] = []
-    while len(faults) < MAX_FAULTS:
+    while len(faults) < MAX_SYNTAX_FAULTS:
         try:
             return tomllib.loads("\n".join(lines)), faults
         except (ValueError, RecursionError) as error:
@@ -105,28 +111,11 @@ def _cure(line: str, cause: str) -> str:
     if "overwrite" in cause or "twice" in cause:
         return "is given twice; keep one, or start a new table above the second"
     other = f"is not TOML ({cause}); a line is [a table], [[a repeated table]] or key = value"
-    return next((cure for pattern, cure in CURES if re.search(pattern, line)), other)
-
-
-# JOINED: pydantic's findings, put as a fault and its cure.
-
-
-KINDS = {
-    "float_type": "a plain number, with no quotes and no unit",
-    "finite_number": "a finite number",
-    "int_type": "a whole number, with no quotes",
-    "bool_type": "true or false, with no quotes",
-    "string_type": "text in quotes",
-    "tuple_type": "a list in square brackets",
-    "list_type": "a list in square brackets",
-    "dict_type": "a table, such as { name = 1 }",
-    "model_type": "a table of keys and values",
-}
-BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
+    return next((cure for pattern, cure in _SYNTAX_CURES if re.search(pattern, line)), other)
 
 
 def suggest(word: str, known: Iterable[str], things: str) -> str:
-    """The nearest known word, or failing that all of them."""
+    """Return words that suggest the nearest known word, or that list all of them if none is near."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(word.lower()[:80], choices, n=1)
     nearest = nearest or [choice for choice in choices if word.lower() in choice.split("_")]
@@ -140,6 +129,7 @@ def key_of(error: ErrorDetails) -> str:
 
 
 def explain(error: ErrorDetails, model: type[BaseModel]) -> str:
+    """Word one of pydantic's errors as a fault and its cure, to follow the key's name."""
     kind, context = error["type"], error.get("ctx", {})
     if kind == "extra_forbidden":
         *within, key = error["loc"]
@@ -152,9 +142,13 @@ def explain(error: ErrorDetails, model: type[BaseModel]) -> str:
     if kind == "literal_error":
         choices = context["expected"].replace("'", '"')
         return f"must be {choices}, not {given}"
-    if bound := next((key for key in BOUNDS if key in context), None):
-        return f"must be {BOUNDS[bound]} {context[bound]:,.15g}, not {given}"
-    return f"must be {KINDS[kind]}, not {given}" if kind in KINDS else f"is wrong: {error['msg'].lower()}"
+    if bound := next((key for key in _BOUNDS if key in context), None):
+        return f"must be {_BOUNDS[bound]} {context[bound]:,.15g}, not {given}"
+    return (
+        f"must be {_EXPECTED_TYPES[kind]}, not {given}"
+        if kind in _EXPECTED_TYPES
+        else f"is wrong: {error['msg'].lower()}"
+    )
 
 
 def _keys(model: type[BaseModel], within: list[int | str]) -> list[str]:

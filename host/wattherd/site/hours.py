@@ -41,7 +41,7 @@ def _minute(value: object) -> int:
 
 
 class Hours(Table):
-    """`days`, `from` and `to`. Hours that cross midnight belong to the day on which they begin."""
+    """A table with `days`, `from` and `to`. Hours that cross midnight belong to the day on which they begin."""
 
     days: Annotated[frozenset[int], BeforeValidator(_days)] = EVERY_DAY
     from_minute: Annotated[int, BeforeValidator(_minute)] = Field(default=0, alias="from")

@@ -10,16 +10,16 @@ MAX_SAVED_SHARE = 0.19
 """The nodes give up at most this share of a limit to save for an office that can pass the limit by itself."""
 
 
-def guaranteed_seconds(limit_w: float, span_s: float, least_w: float, stop_j: float) -> float:
+def guaranteed_seconds(limit_w: float, span_s: float, floor_w: float, stop_j: float) -> float:
     """Return how long, at a window's end, is kept safe against a load that is over the limit by itself.
 
-    `least_w` is the office at its stated most with every node off, and `stop_j` is what the nodes use until they are
+    `floor_w` is the office at its stated maximum with every node off, and `stop_j` is what the nodes use until they are
     off. The time t is half of the window, or as much as the seconds before it can save for:
 
-        stop_j + (least_w − limit_w) × t ≤ MAX_SAVED_SHARE × limit_w × (span_s − t)
+        stop_j + (floor_w − limit_w) × t ≤ MAX_SAVED_SHARE × limit_w × (span_s − t)
     """
     saved_w = MAX_SAVED_SHARE * limit_w
-    return min(span_s / 2, max(0.0, saved_w * span_s - stop_j) / (least_w - limit_w + saved_w))
+    return min(span_s / 2, max(0.0, saved_w * span_s - stop_j) / (floor_w - limit_w + saved_w))
 
 
 class Limit(Hours):
@@ -33,7 +33,7 @@ class Limit(Hours):
 
     @property
     def title(self) -> str:
-        """What reasons call it: "the 6 kW limit on 30-minute means"."""
+        """Return the limit's name in messages, such as "the 6 kW limit on 30-minute means"."""
         if self.name:
             return f'the limit "{self.name}"'
         means = f"{'rolling ' if self.rolling else ''}{self.window_minutes:g}-minute means"

@@ -1,7 +1,7 @@
 """The [[meters]] table."""
 
+import contextlib
 import re
-from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal
 from urllib.parse import parse_qs, urlsplit
 
@@ -20,8 +20,8 @@ _LOGIN = {"user", "secret_env", "secret_file"}
 _LINE = {"baud", "parity", "stop_bits"}
 _COUNTER = {"energy_register_address", "energy_type", "energy_scale"}
 _REGISTER = {"register_address", "function", "type", "words", *_COUNTER}
-# driver: (the keys that it needs, the keys that it may have)
-KEYS: dict[str, tuple[set[str], set[str]]] = {
+# For each driver: the keys that it needs, and those that it may have.
+DRIVER_KEYS: dict[str, tuple[set[str], set[str]]] = {
     "http": ({"url"}, {"field", "unit", "stale_seconds", "timeout_seconds", *_LOGIN}),
     "replay": ({"file"}, {"speed"}),
     "modbus": (set(), {"port", "address", "model", "id", "phase", "timeout_seconds", *_LINE, *_REGISTER}),
@@ -61,19 +61,14 @@ def _url(text: str) -> str:
 
 
 def _address(text: str) -> str:
-    try:
+    with contextlib.suppress(ValueError):
         _url(f"tcp://{text}")
-    except ValueError:
-        pass
-    else:
         if "/" not in text:
             return text
     raise ValueError('must be a host with an optional port, such as "192.168.1.20:502"')
 
 
 Text = Annotated[str, Field(min_length=1, max_length=2000)]
-
-
 MAX_TIMING_SECONDS = {"delay_seconds": 600, "refresh_seconds": 900, "average_seconds": 900}
 
 
@@ -81,19 +76,19 @@ class Meter(Table):
     name: Name
     measures: Literal["building", "office", "nodes", "solar", "circuit"]
     nodes: Names | None = None
-    """The nodes behind it."""
+    """The nodes whose draw passes through this meter."""
     scale: float = 1.0
     board: Name | None = None
     driver: Driver | None = None
     delay_seconds: float | None = Field(default=None, ge=0, le=MAX_TIMING_SECONDS["delay_seconds"])
     refresh_seconds: float | None = Field(default=None, ge=0, le=MAX_TIMING_SECONDS["refresh_seconds"])
     average_seconds: float | None = Field(default=None, ge=0, le=MAX_TIMING_SECONDS["average_seconds"])
-    """What the site knows of the meter's timing. The controller learns what is left out."""
+    """These three state the meter's timing. The controller learns whichever is left out."""
 
     url: Annotated[Text, AfterValidator(_url)] | None = None
     field: Text | None = None
     unit: Literal["W", "kW", "Wh", "kWh"] | None = None
-    """What the number is. Wh and kWh stand for a running total."""
+    """The unit of the number that is read. Wh and kWh mean a running total."""
     entity: Text | None = None
     topic: Text | None = None
     channel: int | None = Field(default=None, ge=0, le=63)
@@ -127,27 +122,27 @@ class Meter(Table):
 
     def faults(self) -> Faults:
         if self.nodes and self.measures in ("office", "solar"):
-            yield "nodes", f'has no place on a meter that measures "{self.measures}"; take it out'
+            yield "nodes", f'does not apply to a meter that measures "{self.measures}"; take it out'
         if self.scale == 0:
             yield "scale", "would make every reading 0 W; give another number, or take it out"
         if self.secret_env and self.secret_file:
-            yield "secret_file", "has no place beside secret_env; keep one of them"
+            yield "secret_file", "cannot be given together with secret_env; keep one of them"
         if self.driver is None:
             return
         yield from self._key_faults(self.driver)
         if self.driver in SOCKETS:
-            yield from self._wire_faults()
+            yield from self._wiring_faults()
         elif self.board:
             yield "board", f'cannot read a "{self.driver}" meter; take it out, and the host reads the meter'
         if self.driver == "modbus":
             yield from self._modbus_faults()
 
     def _key_faults(self, driver: str) -> Faults:
-        needed, optional = KEYS[driver]
+        needed, optional = DRIVER_KEYS[driver]
         for key in sorted(needed):
             if not getattr(self, key):
                 yield key, f'is missing, and the driver "{driver}" needs it; add a line {key} = …'
-        of_drivers = {key for keys in KEYS.values() for key in keys[0] | keys[1]}
+        of_drivers = {key for keys in DRIVER_KEYS.values() for key in keys[0] | keys[1]}
         for key in sorted((self.model_fields_set & of_drivers) - needed - optional):
             yield key, f'means nothing to the driver "{driver}"; its keys are {", ".join(sorted(needed | optional))}'
         schemes = ("mqtt", "mqtts") if driver == "mqtt" else ("http", "https")
@@ -158,9 +153,9 @@ class Meter(Table):
         if self.topic and set(self.topic) & set("+#\0"):
             yield "topic", "must name one topic; take out the wildcard"
 
-    def _wire_faults(self) -> Faults:
+    def _wiring_faults(self) -> Faults:
         if self.port and self.address:
-            yield "address", "has no place beside port; keep the one where the meter is wired"
+            yield "address", "cannot be given together with port; keep the one where the meter is wired"
         elif self.board:
             yield from self._board_faults()
         elif not self.port and not self.address:
@@ -172,7 +167,7 @@ class Meter(Table):
     def _board_faults(self) -> Faults:
         sockets = SOCKETS[str(self.driver)]
         if self.port and self.port not in sockets:
-            yield "port", f"is no socket of a board for this driver; write {' or '.join(sockets)}, or take it out"
+            yield "port", f"is not a socket of a board for this driver; write {' or '.join(sockets)}, or take it out"
         if self.address and self.driver == "p1":
             yield "address", "is for a P1 gateway that the host reads; take out board or address"
         elif self.address and not re.fullmatch(r"\d+(\.\d+){3}(:\d+)?", self.address):
@@ -196,27 +191,14 @@ class Meter(Table):
 
     @property
     def wire(self) -> str | None:
-        """The serial port or the board's socket that it is wired to."""
+        """Return the serial port or the board's socket to which the meter is wired."""
         if self.port or self.address or not self.board or self.driver not in SOCKETS:
             return self.port
         return str(MODELS.get(self.model or "", {}).get("port", SOCKETS[self.driver][0]))
 
     @property
     def line(self) -> dict[str, Any]:
-        """The settings of its serial line: the driver's or model's, and over them those that the table states."""
+        """Return the settings of the serial line: those that the table states, and else the driver's or the model's."""
         usual = line_settings(int(self.dsmr)) if self.driver == "p1" else describe(self.model)
         stated = {"baud": self.baud, "parity": self.parity and self.parity[0].upper(), "stop_bits": self.stop_bits}
         return {key: stated.get(key) or usual[key] for key in ("baud", "bits", "parity", "stop_bits")}
-
-
-def clashes(meters: Sequence[Meter | None]) -> Iterator[tuple[int, str, str]]:
-    """Faults between meters on one wire: the meter's place in the list, a key, and the fault."""
-    firsts: dict[tuple[str | None, str], Meter] = {}
-    for n, meter in enumerate(meters):
-        if not meter or not meter.wire or (first := firsts.setdefault((meter.board, meter.wire), meter)) is meter:
-            continue
-        if meter.driver != first.driver or meter.driver == "s0":
-            yield n, "port", f'is "{meter.wire}", which meter {first.name} takes; wire this one to another'
-        elif meter.line != first.line:
-            cure = "set both meters alike, and state baud and parity for both"
-            yield n, "baud", f"or parity differs from that of {first.name} on the same wire; {cure}"

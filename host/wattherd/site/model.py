@@ -1,4 +1,4 @@
-"""A whole site."""
+"""The `Site`, which holds all the tables of a site file."""
 
 import math
 from collections import Counter
@@ -11,7 +11,7 @@ from wattherd.site.alerts import Alerts
 from wattherd.site.boards import Board
 from wattherd.site.limits import Band, Limit
 from wattherd.site.meters import Meter
-from wattherd.site.nodes import Node, NodeGroup, members
+from wattherd.site.nodes import Node, NodeGroup, nodes_of
 from wattherd.site.pools import Pool
 from wattherd.site.scheduler import Scheduler
 from wattherd.site.settings import Settings
@@ -21,15 +21,15 @@ from wattherd.site.tariffs import Feed, Rule, Tariff
 
 VERSION = 1
 
-# The tables of the file: key, and the field of `Site` that holds it.
-SINGLE: dict[str, tuple[str, type[Table]]] = {
+# For each [table] and [[table]] of the file: the field of `Site` that holds it, and its model.
+SINGLE_TABLES: dict[str, tuple[str, type[Table]]] = {
     "site": ("settings", Settings),
     "scheduler": ("scheduler", Scheduler),
     "slurm": ("slurm", Slurm),
     "alerts": ("alerts", Alerts),
     "tariff": ("tariff", Tariff),
 }
-REPEATED: dict[str, tuple[str, type[Table]]] = {
+REPEATED_TABLES: dict[str, tuple[str, type[Table]]] = {
     "meters": ("meters", Meter),
     "limits": ("limits", Limit),
     "bands": ("bands", Band),
@@ -44,7 +44,7 @@ REPEATED: dict[str, tuple[str, type[Table]]] = {
 @dataclass(frozen=True)
 class Site:
     path: Path
-    """The file that it was read from. Files that the site names are relative to its folder."""
+    """The site file. Files that the site names are relative to its folder."""
     settings: Settings = field(default_factory=Settings)
     scheduler: Scheduler = field(default_factory=Scheduler)
     slurm: Slurm = field(default_factory=Slurm)
@@ -61,16 +61,16 @@ class Site:
 
     @cached_property
     def nodes(self) -> Mapping[str, Node]:
-        """Every node by name, in the file's order."""
-        return {node.name: node for group in self.groups for node in members(group)}
+        """Return every node by its name, in the file's order."""
+        return {node.name: node for group in self.groups for node in nodes_of(group)}
 
     def nodes_behind(self, meter: Meter) -> tuple[str, ...]:
-        """The nodes that the meter names, or else those that the limits on it name."""
+        """Return the nodes that the meter names, or else those that the limits on this meter name."""
         named = (name for limit in self.limits if limit.meter == meter.name for name in limit.nodes or ())
         return meter.nodes or tuple(dict.fromkeys(named))
 
     def shares_seen_by(self, meter: Meter) -> dict[str, float]:
-        """How much of each node's draw the meter sees. Meters that add up share the nodes that none names."""
+        """Return the share of each node's draw that the meter sees. Meters that add up share the unnamed nodes."""
         if meter.measures in ("office", "solar"):
             return {}
         own, is_mains = self.nodes_behind(meter), meter.measures == "building"
@@ -120,7 +120,7 @@ class Site:
 
     @property
     def standby_watts(self) -> float:
-        """The least that the nodes can draw."""
+        """Return the least that all the nodes can draw: off, or idle where they are always on."""
         return sum(len(g.names) * (g.idle_watts if g.always_on else g.off_watts) for g in self.groups)
 
     @property

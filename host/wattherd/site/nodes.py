@@ -8,7 +8,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from wattherd.site.faults import suggest
-from wattherd.site.table import Faults, Name, Names, Table, Texts, Watts
+from wattherd.site.table import Faults, Name, Names, Port, Table, Texts, Watts
 
 PLACEHOLDER = re.compile(r"(?<![$%])\{([a-z_]+)\}")
 PLACEHOLDERS = ("name", "address", "mac", "outlet")
@@ -61,7 +61,7 @@ def _outlets(value: object) -> object:
     return tuple(str(item) if type(item) is int else item for item in values)
 
 
-def _plain(texts: tuple[str, ...]) -> tuple[str, ...]:
+def _shell_safe(texts: tuple[str, ...]) -> tuple[str, ...]:
     for text in texts:
         if not re.fullmatch(r"\w[\w.:/@\-]*", text):
             raise ValueError(f'has "{text[:40]}", but goes into a command; use only letters, digits and . : / @ - _')
@@ -77,11 +77,10 @@ def _absolute(text: str) -> str:
 Word = Annotated[str, Field(min_length=1, max_length=1000)]
 Command = Annotated[str, Field(max_length=4000), AfterValidator(_command)]
 SwitchCommand = Annotated[Command, AfterValidator(_switch_command)]
-Port = Annotated[int, Field(ge=1, le=65535)]
 
 
 class NodeGroup(Table):
-    """Nodes that are alike."""
+    """One [[nodes]] table, which describes one or more nodes that are alike."""
 
     names: Names = Field(alias="name")
     cores: int = Field(default=1, ge=1, le=100_000)
@@ -115,7 +114,7 @@ class NodeGroup(Table):
     stop_command: Command | None = None
     on_command: SwitchCommand | None = None
     off_command: SwitchCommand | None = None
-    outlet: Annotated[tuple[Word, ...], BeforeValidator(_outlets), AfterValidator(_plain)] = ()
+    outlet: Annotated[tuple[Word, ...], BeforeValidator(_outlets), AfterValidator(_shell_safe)] = ()
 
     accounts: dict[Word, Word] = Field(default_factory=dict, max_length=10_000)
     criu: str = Field(default="criu", max_length=1000)
@@ -141,9 +140,9 @@ class NodeGroup(Table):
 
     def _switch_faults(self) -> Faults:
         if self.off_command and not self.on_command and not self.mac:
-            yield "off_command", "has no counterpart; add on_command, or mac for Wake-on-LAN"
+            yield "off_command", "leaves no way to switch the node on again; add on_command, or mac for Wake-on-LAN"
         if self.off_command and self.suspend:
-            yield "suspend", "cannot hold with an off_command that cuts the power; remove one of them"
+            yield "suspend", "cannot work with an off_command that cuts the power; remove one of them"
         for key, command in (("on_command", self.on_command), ("off_command", self.off_command)):
             for word in PLACEHOLDER.findall(command or ""):
                 if word in ("mac", "outlet") and not getattr(self, word):
@@ -160,14 +159,7 @@ class Node(NamedTuple):
     outlet: str | None = None
 
 
-def members(group: NodeGroup) -> list[Node]:
-    return [
-        Node(
-            name,
-            group,
-            group.address[n] if group.address else name,
-            group.mac[n] if group.mac else None,
-            group.outlet[n] if group.outlet else None,
-        )
-        for n, name in enumerate(group.names)
-    ]
+def nodes_of(group: NodeGroup) -> list[Node]:
+    absent = (None,) * len(group.names)
+    columns = zip(group.names, group.address or group.names, group.mac or absent, group.outlet or absent, strict=True)
+    return [Node(name, group, address, mac, outlet) for name, address, mac, outlet in columns]

@@ -1,29 +1,22 @@
 """The [[pools]] table."""
 
-import re
-from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from wattherd.site.nodes import Command, NodeGroup, Port, Word
-from wattherd.site.table import Faults, Name, Several, Table, Texts
+from wattherd.site.nodes import Command, Word
+from wattherd.site.table import Faults, Name, Port, Several, Table, Texts, matching
 
 CloudMarket = Literal["spot", "on-demand"]
 REGION = r"[a-z]{2,4}(?:-[a-z]+){1,3}-[0-9]{1,2}"
 AMAZON_LINUX = "resolve:ssm:/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-{arch}"
 MAX_SETUP_BYTES = 12_000
-"""EC2 takes 16 kB of user data, and the rest is wattherd's."""
+"""EC2 takes 16 kB of user data, and wattherd's own script needs the rest."""
 
 
 def _like(pattern: str, what: str, example: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text, re.ASCII):
-            raise ValueError(f'has "{text[:60]}", which is not {what}; write it as "{example}"')
-        return text
-
-    return AfterValidator(check)
+    return matching(pattern, f'has "{{text}}", which is not {what}; write it as "{example}"')
 
 
 def _setup(text: str) -> str:
@@ -33,25 +26,25 @@ def _setup(text: str) -> str:
 
 
 Region = Annotated[str, _like(REGION, "a region", "eu-west-1")]
-Zone = Annotated[str, _like(REGION + "[a-z]", "a zone", "eu-west-1a")]
-Type = Annotated[str, _like(r"(?=.*[.*])[a-z0-9.*-]{1,40}", "an instance type", "c7g.large")]
+AvailabilityZone = Annotated[str, _like(REGION + "[a-z]", "a zone", "eu-west-1a")]
+TypePattern = Annotated[str, _like(r"(?=.*[.*])[a-z0-9.*-]{1,40}", "an instance type", "c7g.large")]
 Image = Annotated[str, _like(r"ami-[0-9a-f]{8,17}|resolve:ssm:[\w/.:{}-]{1,500}", "an image", "ami-0123456789abcdef0")]
 ImageKey = Annotated[str, _like(REGION + "/(x86_64|arm64)", "a region and an architecture", "eu-west-1/arm64")]
 Subnet = Annotated[str, _like(r"subnet-[0-9a-f]{8,17}", "a subnet's id", "subnet-0123456789abcdef0")]
-Group = Annotated[str, _like(r"sg-[0-9a-f]{8,17}", "a security group's id", "sg-0123456789abcdef0")]
+SecurityGroup = Annotated[str, _like(r"sg-[0-9a-f]{8,17}", "a security group's id", "sg-0123456789abcdef0")]
 Folder = Annotated[str, _like(r"/[^\x00]{0,1000}", "a full path", "/data")]
 Url = Annotated[str, _like(r"https?://[\w.:\[\]-]{1,260}/?", "a web address with no path", "http://127.0.0.1:5000")]
 Dollars = Annotated[float, Field(ge=0, le=1e7)]
 
 
 class Pool(Table):
-    """Capacity on EC2."""
+    """A pool of cloud capacity on EC2, with its spending limits."""
 
     name: Name
     regions: Annotated[tuple[Region, ...], Several] = Field(max_length=40)
-    types: Annotated[tuple[Type, ...], Several] = Field(max_length=100)
+    types: Annotated[tuple[TypePattern, ...], Several] = Field(max_length=100)
     markets: Annotated[tuple[CloudMarket, ...], Several] = ("spot", "on-demand")
-    speeds: dict[Type, Annotated[float, Field(ge=1e-3, le=1e9)]] = Field(default_factory=dict, max_length=1000)
+    speeds: dict[TypePattern, Annotated[float, Field(ge=1e-3, le=1e9)]] = Field(default_factory=dict, max_length=1000)
     prices: Texts = ()
 
     max_usd_per_day: Dollars
@@ -69,8 +62,8 @@ class Pool(Table):
 
     image: Image = AMAZON_LINUX
     images: dict[ImageKey, Image] = Field(default_factory=dict)
-    subnets: dict[Zone, Subnet] = Field(default_factory=dict)
-    security_groups: dict[Region, Group] = Field(default_factory=dict)
+    subnets: dict[AvailabilityZone, Subnet] = Field(default_factory=dict)
+    security_groups: dict[Region, SecurityGroup] = Field(default_factory=dict)
     launch_template: Word | None = None
     private_address: bool = False
     ssh_port: Port = 2222
@@ -88,9 +81,9 @@ class Pool(Table):
         return [f"{self.name}{number}" for number in range(1, self.max_instances + 1)]
 
     def speed_of(self, type: str) -> float:
-        """That of the longest pattern that matches."""
-        matching = [pattern for pattern in self.speeds if fnmatchcase(type, pattern)]
-        return self.speeds[max(matching, key=len)] if matching else 1.0
+        """Return the speed of an instance type, from the longest pattern in `speeds` that matches it."""
+        patterns = [pattern for pattern in self.speeds if fnmatchcase(type, pattern)]
+        return self.speeds[max(patterns, key=len)] if patterns else 1.0
 
     def faults(self) -> Faults:
         for key in ("regions", "types", "markets"):
@@ -105,26 +98,11 @@ class Pool(Table):
             for region in sorted(set(regions) - set(self.regions)):
                 yield key, f"names {region}, which is not among the pool's regions; add it there, or remove it here"
         if self.image.startswith("ami-") and len(self.regions) > 1:
-            yield "image", 'is of one region only; give each its own, as images = { "eu-west-1/x86_64" = "ami-…" }'
+            yield "image", 'exists in only one region; give one for each, as images = { "eu-west-1/x86_64" = "ami-…" }'
         if self.lease_seconds < 2 * max(self.boot_seconds, 2 * self.poll_seconds):
             cure = "give at least twice boot_seconds, and four times poll_seconds"
-            yield "lease_seconds", f"is so short that a sound instance would end itself; {cure}"
+            yield "lease_seconds", f"is so short that a healthy instance would shut itself down; {cure}"
         if self.ssh_port == 22:
             yield "ssh_port", "is taken by the image's own sshd; choose another, such as 2222"
         if self.on_demand_after_seconds is not None and "on-demand" not in self.markets:
             yield "on_demand_after_seconds", 'has no effect; add "on-demand" to markets, or remove it'
-
-
-def name_clashes(pools: Sequence[Pool | None], groups: Sequence[NodeGroup | None]) -> Iterator[tuple[int, str]]:
-    """The place of each pool whose name, or a node's, is taken, and words that follow "name"."""
-    taken = {name for group in groups if group for name in group.names}
-    seen = set()
-    for place, pool in enumerate(pools):
-        if pool is None:
-            continue
-        if pool.name in seen:
-            yield place, f"repeats {pool.name}; give each pool its own name"
-        elif clash := taken.intersection(pool.node_names):
-            yield place, f"would name an instance {min(clash)}, as another node is named; choose another"
-        seen.add(pool.name)
-        taken.update(pool.node_names)

@@ -1,4 +1,4 @@
-"""From a file's bytes to a `Site`, or to every fault in it."""
+"""Reading a site file into a `Site`, or into an error that lists every fault in it."""
 
 import os
 import re
@@ -11,19 +11,16 @@ from pydantic import ValidationError
 from wattherd.common.formatting import count
 from wattherd.common.text import Decoded, decode
 from wattherd.errors import UserError
-from wattherd.site.crosscheck import crosscheck
+from wattherd.site.crosscheck import crosscheck_entries, crosscheck_models
 from wattherd.site.faults import Fault, LineIndex, Location, explain, key_of, parse_toml, suggest
-from wattherd.site.meters import clashes
-from wattherd.site.model import REPEATED, SINGLE, VERSION, Site
-from wattherd.site.pools import name_clashes
+from wattherd.site.model import REPEATED_TABLES, SINGLE_TABLES, VERSION, Site
 from wattherd.site.table import Table
-from wattherd.site.tariffs import unbilled, unfounded
 
 MAX_BYTES = 8_000_000
 
 
 class SiteError(UserError):
-    """Every fault of a site file. Each of `faults` is one line: file, line, place, what is wrong, and the cure."""
+    """The faults of a site file. Each of `faults` is one line with the file, line, key, what is wrong, and the cure."""
 
     def __init__(self, path: Path, faults: Sequence[str], located: Sequence[Fault] = ()) -> None:
         """`located` has the errors of tables and keys once more, for a caller that words their places itself."""
@@ -72,15 +69,15 @@ def parse_site(text: str, path: Path = Path("site.toml")) -> Site:
     lines = LineIndex(text)
     unread = {line for line, _ in broken}
     for fault in faults:
-        line = lines.find(fault.place)
+        line = lines.find(fault.location)
         if line not in unread:
             found.append((line or 0, _sentence(path, line, fault)))
     raise SiteError(path, [message for _, message in sorted(found, key=lambda pair: pair[0])], faults)
 
 
 def _sentence(path: Path, line: int | None, fault: Fault) -> str:
-    where = [f"{path}:{line}" if line else str(path), str(fault.place)]
-    return ": ".join([*filter(None, where), f"{fault.place.key} {fault.text}".strip()])
+    where = [f"{path}:{line}" if line else str(path), str(fault.location)]
+    return ": ".join([*filter(None, where), f"{fault.location.key} {fault.text}".strip()])
 
 
 def _tables(document: dict[str, Any]) -> tuple[dict[str, Any], list[Fault]]:
@@ -92,45 +89,38 @@ def _tables(document: dict[str, Any]) -> tuple[dict[str, Any], list[Fault]]:
         return {}, [Fault(Location(key="version"), text)]
     fields: dict[str, Any] = {}
     faults: list[Fault] = []
-    entries: dict[str, list[dict[str, Any]]] = {key: [] for key in REPEATED}
+    entries: dict[str, list[dict[str, Any]]] = {key: [] for key in REPEATED_TABLES}
     for key, value in document.items():
-        if key in SINGLE and isinstance(value, dict):
-            field, model = SINGLE[key]
+        if key in SINGLE_TABLES and isinstance(value, dict):
+            field, model = SINGLE_TABLES[key]
             fields[field] = _table(model, value, Location(key), faults)
-        elif key in REPEATED and isinstance(value, list) and all(isinstance(entry, dict) for entry in value):
-            field, model = REPEATED[key]
+        elif key in REPEATED_TABLES and isinstance(value, list) and all(isinstance(entry, dict) for entry in value):
+            field, model = REPEATED_TABLES[key]
             entries[key] = value
             fields[field] = tuple(_table(model, entry, Location(key, n), faults) for n, entry in enumerate(value))
         elif key != "version":
             faults.append(Fault(Location(key=key), _misplaced(key)))
-            if key in REPEATED and isinstance(value, dict):
+            if key in REPEATED_TABLES and isinstance(value, dict):
                 entries[key] = [value]
-    faults += [Fault(Location("meters", n, key), text) for n, key, text in clashes(fields.get("meters", ()))]
-    taken = name_clashes(fields.get("pools", ()), fields.get("groups", ()))
-    faults += [Fault(Location("pools", n, "name"), text) for n, text in taken]
-    priced = unfounded(fields.get("tariff"), fields.get("feeds", ()), fields.get("rules", ()))
-    faults += [Fault(Location(table, n, key), text) for table, n, key, text in priced]
-    billed = unbilled(fields.get("tariff"), fields.get("limits", ()))
-    faults += [Fault(Location(table, n, key), text) for table, n, key, text in billed]
-    return fields, [*faults, *crosscheck(entries)]
+    return fields, [*faults, *crosscheck_models(fields), *crosscheck_entries(entries)]
 
 
 def _misplaced(key: str) -> str:
-    if key in SINGLE or key in REPEATED:
-        return f"must be a table under the heading {f'[{key}]' if key in SINGLE else f'[[{key}]]'}"
-    if key in SINGLE["site"][1].model_fields:
+    if key in SINGLE_TABLES or key in REPEATED_TABLES:
+        return f"must be a table under the heading {f'[{key}]' if key in SINGLE_TABLES else f'[[{key}]]'}"
+    if key in SINGLE_TABLES["site"][1].model_fields:
         return "belongs under the heading [site]; move it there"
-    return f"is not a known table; {suggest(key, [*SINGLE, *REPEATED], 'tables')}"
+    return f"is not a known table; {suggest(key, [*SINGLE_TABLES, *REPEATED_TABLES], 'tables')}"
 
 
-def _table(model: type[Table], entry: dict[str, Any], place: Location, faults: list[Fault]) -> Table | None:
-    """The table, if it can be had. Where only optional keys are wrong, the rest is still checked without them."""
+def _table(model: type[Table], entry: dict[str, Any], location: Location, faults: list[Fault]) -> Table | None:
+    """Validate one table, adding to `faults`. If only optional keys are wrong, check the rest without them."""
     wrong: set[object] = set()
     try:
         table = model.model_validate(entry)
     except ValidationError as invalid:
         errors = invalid.errors()
-        faults += [Fault(place._replace(key=key_of(error)), explain(error, model)) for error in errors]
+        faults += [Fault(location._replace(key=key_of(error)), explain(error, model)) for error in errors]
         wrong = {error["loc"][0] for error in errors if error["loc"]}
         # A wrong name must not hide the faults among the other keys.
         stand_in = {"name": "unnamed"} if "name" in wrong else {}
@@ -139,5 +129,5 @@ def _table(model: type[Table], entry: dict[str, Any], place: Location, faults: l
         except ValidationError:
             return None
     unsure = wrong | ({"address", "mac"} if "name" in wrong else set())
-    faults += [Fault(place._replace(key=key), text) for key, text in table.faults() if key not in unsure]
+    faults += [Fault(location._replace(key=key), text) for key, text in table.faults() if key not in unsure]
     return table

@@ -6,12 +6,12 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import AfterValidator, Field
 
-from wattherd.site.alerts import web_address
+from wattherd.site.alerts import WebAddress
 from wattherd.site.table import Table, Watts
 
 
 def known_timezone(name: str) -> str:
-    """The name, if it is a time zone's. Raises ValueError with the nearest one if not."""
+    """Return the name if it is that of a time zone. Else raise a ValueError that suggests the nearest one."""
     try:
         ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -31,7 +31,7 @@ class Settings(Table):
     solar_max_watts: Watts | None = None
     idle_minutes: float = Field(default=10.0, ge=0, le=10080)
     allow_root_jobs: bool = False
-    url: Annotated[str, AfterValidator(web_address)] | None = None
+    url: WebAddress | None = None
 
     @property
     def zone(self) -> ZoneInfo:

@@ -1,5 +1,6 @@
-"""What all tables of the site file share."""
+"""The base class of the site file's tables, and the types of value that they share."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -8,17 +9,28 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from wattherd.site import hostlist
 
 Faults = Iterator[tuple[str, str]]
-"""Each a key, and what is wrong with it and how to mend it, worded to follow the key's name."""
+"""Pairs of a key and its fault. The text follows the key's name, and says what is wrong and how to correct it."""
 
 
 class Table(BaseModel):
-    """One table. A validator raises ValueError with words that follow the key's name: "must be…; write…"."""
+    """One table of the site file. A validator raises ValueError with words that follow the key: "must be…; write…"."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
 
     def faults(self) -> Faults:
-        """What is wrong between the keys of this table, each of which is right alone."""
+        """Yield the faults that lie between keys of this table, each of which is valid by itself."""
         yield from ()
+
+
+def matching(pattern: str, problem: str) -> AfterValidator:
+    """Return a validator for text that must match `pattern`. In `problem`, {text} stands for the wrong text."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(problem.replace("{text}", text[:60]))
+        return text
+
+    return AfterValidator(check)
 
 
 def _name(text: str) -> str:
@@ -41,8 +53,9 @@ def _tuple(value: object) -> object:
 
 MAX_WATTS = 1e9
 Several = BeforeValidator(_tuple)
-"""Takes a list, or one value alone."""
+"""Accepts a list, or a single value as a list of one."""
 Name = Annotated[str, AfterValidator(_name)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Texts = Annotated[tuple[str, ...], Several]
+Port = Annotated[int, Field(ge=1, le=65535)]
 Watts = Annotated[float, Field(ge=0, le=MAX_WATTS)]

@@ -1,12 +1,11 @@
 """The [tariff], [[feeds]] and [[rules]] tables."""
 
-from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from wattherd.site.alerts import web_address
+from wattherd.site.alerts import WebAddress
 from wattherd.site.hours import DAY_MINUTES, Hours
 from wattherd.site.limits import Limit
 from wattherd.site.settings import known_timezone
@@ -37,11 +36,12 @@ RULE_KEYS: dict[str, tuple[set[str], set[str]]] = {
     "cheapest": ({"node_hours"}, {"or_solar"}),
     "cleanest": ({"node_hours"}, {"or_solar"}),
 }
+_RULE_SIGNALS: dict[str, Signal] = {"price": "price", "cheapest": "price", "carbon": "carbon", "cleanest": "carbon"}
 
 
 class Season(Hours):
     months: Many[Annotated[int, Field(ge=1, le=12)]] = ()
-    """Empty for the whole year."""
+    """The months in which it applies, from 1 to 12. Empty means the whole year."""
 
 
 class Period(Season):
@@ -74,7 +74,8 @@ class DemandCharge(Season):
     def faults(self) -> Faults:
         yield from super().faults()
         yield from self.window.faults()
-        if (self.per_kw_month is not None) + (self.per_kw_year is not None) + bool(self.steps) != 1:
+        given = [self.per_kw_month is not None, self.per_kw_year is not None, bool(self.steps)]
+        if given.count(True) != 1:
             yield "per_kw_month", "or per_kw_year or steps must give the charge; write exactly one of them"
         if any(lower.up_to_watts >= upper.up_to_watts for lower, upper in pairwise(self.steps)):
             yield "steps", "must rise; list them from the lowest up_to_watts to the highest"
@@ -112,7 +113,7 @@ class Feed(Table):
     decimal: Literal["point", "comma"] | None = None
     stamps: Literal["start", "end"] | None = None
     timezone: Annotated[str, AfterValidator(known_timezone)] | None = None
-    url: Annotated[str, AfterValidator(web_address)] | None = None
+    url: WebAddress | None = None
     country: Literal["de", "at"] = "de"
     product: Code | None = None
     region: Code | None = None
@@ -123,7 +124,7 @@ class Feed(Table):
         return self.gives or ("carbon" if self.driver == "carbon-intensity" else "price")
 
     def faults(self) -> Faults:
-        yield from _stray(self, FEED_KEYS, "driver", self.driver)
+        yield from _key_faults(self, FEED_KEYS, "driver", self.driver)
         if self.driver == "file" and self.gives == "price" and not self.per:
             yield "per", 'is missing; say whether the file\'s prices are per = "kWh" or per = "MWh"'
         if self.gives == "carbon" and self.per:
@@ -139,55 +140,17 @@ class Rule(Hours):
 
     @property
     def signal(self) -> Signal | None:
-        return None if self.kind == "solar" else "price" if self.kind in ("price", "cheapest") else "carbon"
+        return _RULE_SIGNALS.get(self.kind)
 
     def faults(self) -> Faults:
         yield from super().faults()
-        yield from _stray(self, RULE_KEYS, "kind", self.kind)
+        yield from _key_faults(self, RULE_KEYS, "kind", self.kind)
 
 
-def _stray(table: Table, keys: dict[str, tuple[set[str], set[str]]], chooser: str, choice: str) -> Faults:
+def _key_faults(table: Table, keys: dict[str, tuple[set[str], set[str]]], chooser: str, choice: str) -> Faults:
     needed, allowed = keys[choice]
     for key in sorted(needed - table.model_fields_set):
         yield key, f'is missing, and {chooser} = "{choice}" needs it; add a line {key} = …'
     others = {key for pair in keys.values() for group in pair for key in group} - needed - allowed
     for key in sorted(others & table.model_fields_set):
         yield type(table).model_fields[key].alias or key, f'is not for {chooser} = "{choice}"; take it out'
-
-
-def unbilled(tariff: Tariff | None, limits: Sequence[Limit | None]) -> Iterator[tuple[str, int | None, str, str]]:
-    """Limits that follow a bill whose windows are not theirs, and so could add to it."""
-    following = [(n, limit) for n, limit in enumerate(limits) if limit and limit.follow_bill]
-    for n, limit in following:
-        billed = tariff.demand.window if tariff and tariff.demand else following[0][1]
-        if (limit.window_minutes, limit.rolling) != (billed.window_minutes, billed.rolling):
-            keys = f"window_minutes = {billed.window_minutes:g}{' and rolling = true' * billed.rolling}"
-            yield (
-                "limits",
-                n,
-                "follow_bill",
-                f"needs the bill's windows; give this limit {keys}, or mend [tariff.demand]",
-            )
-
-
-def unfounded(
-    tariff: Tariff | None, feeds: Sequence[Feed | None], rules: Sequence[Rule | None]
-) -> Iterator[tuple[str, int | None, str, str]]:
-    """What asks for prices or carbon that nothing gives, as table, index, key and text. None is a broken table."""
-    given: set[str] = set()
-    for n, feed in enumerate(feeds):
-        if feed and feed.signal in given:
-            yield "feeds", n, "driver", f"gives a second source of {feed.signal}; keep one"
-        given |= {feed.signal} if feed else set()
-    if not all(feeds):
-        return
-    given |= {"price"} if tariff and tariff.periods else set()
-    cures = {
-        "price": "needs prices that change; add [[tariff.periods]], or a [[feeds]] table of prices",
-        "carbon": "needs carbon figures; add a [[feeds]] table of them",
-    }
-    for n, rule in enumerate(rules):
-        if rule and rule.signal and rule.signal not in given:
-            yield "rules", n, "kind", cures[rule.signal]
-    if tariff and tariff.plan_for and tariff.plan_for not in given:
-        yield "tariff", None, "plan_for", cures[tariff.plan_for]

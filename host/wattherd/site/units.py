@@ -1,4 +1,4 @@
-"""Power as people type it. What could mean two things is refused, with both spellings."""
+"""Parsing and formatting a power as people type it. An ambiguous one is refused, with both ways to write it."""
 
 import re
 import unicodedata
@@ -18,7 +18,7 @@ MIN_WATTS_WITHOUT_UNIT = 100
 
 
 def parse_power(text: str, negative: bool = False, min_without_unit: float = MIN_WATTS_WITHOUT_UNIT) -> float:
-    """Watts, from "6,5 kW", "6500" or "6 500 W". Raises ValueError with words that follow the field's name."""
+    """Return the watts in "6,5 kW", "6500" or "6 500 W". Raise ValueError with words that follow the field's name."""
     typed = unicodedata.normalize("NFKC", text[:100]).strip().replace("−", "-")
     found = re.fullmatch(r"([-+]?)\s*([0-9.,][0-9.,'\u2019 ]{0,24}?)\s*([A-Za-z/]*)", typed)
     if not typed:
@@ -54,7 +54,7 @@ def _number(digits: str, unit: str) -> Decimal:
 
 
 def format_power(watts: float) -> str:
-    """Text for a form, which `parse_power` reads back exactly."""
+    """Return the power as text for a form, which `parse_power` reads back exactly."""
     if abs(watts) >= 1000 and watts % 10 == 0:
         return f"{watts / 1000:.12g} kW"
     text = format(Decimal(repr(float(watts))).normalize(), "f")
