@@ -8,7 +8,7 @@ import pytest
 
 from tests.helpers import until
 from wattherd_scheduler.system import Machine, power
-from wattherd_scheduler.system.activity import Process, UserSession, foreign_processes, load_cause, logind_logins
+from wattherd_scheduler.system.activity import ProcessSample, UserSession, foreign_processes, load_cause, logind_logins
 from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.system.policy import NodePolicy
 
@@ -72,7 +72,7 @@ def test_logind_sessions_of_people_are_told_from_the_rest():
 def seconds(**used):
     """A shell that is process 10, and its child that is 11."""
     pids = {"bash": (10, 1), "matlab": (11, 10)}
-    return {pids[name][0]: Process(name, pids[name][1], 10, time) for name, time in used.items()}
+    return {pids[name][0]: ProcessSample(name, pids[name][1], 10, time) for name, time in used.items()}
 
 
 @pytest.mark.parametrize(

@@ -29,3 +29,9 @@ CLUTTER = f"# a comment\n\n@cert-authority * {TEXT}\npc1 ssh-ed25519 !!!\npc1 sk
 def test_a_file_is_read_as_openssh_reads_it(tmp_path, text, port, known, encoding):
     (tmp_path / "hosts").write_text(text, encoding=encoding)
     assert known_keys([tmp_path / "missing", tmp_path / "hosts"], host_label("pc1", port)) == [KEY] * known
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_comment_in_any_encoding_hides_no_key(tmp_path, encoding):
+    (tmp_path / "hosts").write_text(f"# Büro\n{CLUTTER * 200}pc1 {TEXT} René\n", encoding=encoding)
+    assert known_keys([tmp_path / "hosts"], "pc1") == [KEY]

@@ -7,9 +7,10 @@ import pytest
 
 from tests.helpers import until
 from tests.scheduler.upgrade import check_agent_is_replaced_after_its_job, upgrade
-from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
+from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec, SlurmOptions
 from wattherd_scheduler.protocol import messages as m
 from wattherd_scheduler.protocol.framing import Decoder, Frame, WireError
+from wattherd_scheduler.slurm.engine import SlurmEngine
 from wattherd_scheduler.transport.connection import AgentConnection
 from wattherd_scheduler.transport.local import LocalNode
 
@@ -118,3 +119,17 @@ def test_a_duty_that_was_decided_before_a_node_was_lost_does_not_reach_its_next_
     assert cluster.jobs.wait(job, 1).state == "waiting"
     cluster.engine.set_duty({"a": 0.7}, 0.5)
     assert cluster.wait(job).state == "done"
+
+
+def test_the_slurm_engine_replaces_an_older_agent_that_has_no_jobs(monkeypatch, tmp_path):
+    node = LocalNode("a", tmp_path / "a")
+    engine = SlurmEngine(tmp_path / "jobs", [NodeSpec("a", node)], EngineOptions(slurm=SlurmOptions(bin=tmp_path)))
+    with contextlib.ExitStack() as stack:
+        node.wake()
+        stack.callback(node.stop)
+        node._home.await_agent(None).close()
+        old = node.pid()
+        upgrade(monkeypatch, protocol_changes=False)
+        engine.open(lambda *_: None)
+        stack.callback(engine.close)
+        until(lambda: node.pid() not in (None, old), "a new agent")

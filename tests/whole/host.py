@@ -89,7 +89,7 @@ class Host:
     def _connect(self):
         """What each line's thread does."""
         world, now = self.world, self.world.now
-        for line in self.engine.connections.lines.values():
+        for line in self.engine.connections.by_node.values():
             woken = line._wake.is_set() or now >= self._dialled.get(line, -60) + (1 if line.is_wanted else 60)
             if line not in self._pipes and woken and now >= line._quiet_until:
                 line._wake.clear()

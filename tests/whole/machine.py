@@ -105,7 +105,7 @@ class Machine:
             self.end.send_first(Heartbeat("", False, []))
         for attempt in self.running[: self.settings.get("cores", CORES)]:
             self._work(attempt, seconds * self.duty)
-        if talk := self.codes and self.codes._talk:
+        if talk := self.codes and self.codes._exchange:
             while talk._socket.waiting:
                 talk.hear(*talk._socket.waiting.popleft())
             if now >= talk._called + talk._wait():

@@ -59,14 +59,14 @@ def throttle(duty: float, low_priority: bool, wait_all: bool, mechanism: str | N
         signal.signal(number, lambda number, _: early.append(number))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
-        with Throttle(duty, mechanism) as pacer:
-            tree = _start(pacer, command, low_priority)
+        with Throttle(duty, mechanism) as limiter:
+            tree = _start(limiter, command, low_priority)
             signal.pthread_sigmask(signal.SIG_BLOCK, {*watched, signal.SIGCHLD})  # not sooner: a child inherits it
             for pending in early:
                 tree.process.send_signal(pending)
-            status = _attend(tree, watched)
+            status = _wait_for_command(tree, watched)
             if wait_all:
-                _attend_rest(tree, watched)
+                _wait_for_rest(tree, watched)
             elif left := tree.pids():
                 hint = "--wait-all holds them to their end"
                 click.echo(f"wattherd: left {count(len(left), 'background job')} running freely; {hint}", err=True)
@@ -75,10 +75,10 @@ def throttle(duty: float, low_priority: bool, wait_all: bool, mechanism: str | N
     _exit_as(status)
 
 
-def _start(pacer: Throttle, command: tuple[str, ...], low_priority: bool) -> Tree:
-    """A command that cannot start gives the status that a shell would."""
+def _start(limiter: Throttle, command: tuple[str, ...], low_priority: bool) -> Tree:
+    """Start the command, or exit with the status that a shell would give if it cannot start."""
     try:
-        return pacer.start(command, low_priority, close_fds=False)
+        return limiter.start(command, low_priority, close_fds=False)
     except OSError as error:
         missing = isinstance(error, FileNotFoundError) and not shutil.which(command[0])
         cause = "there is no such program; check its name and the PATH" if missing else error.strerror
@@ -86,23 +86,25 @@ def _start(pacer: Throttle, command: tuple[str, ...], low_priority: bool) -> Tre
         sys.exit(127 if missing else 126)
 
 
-def _attend(tree: Tree, watched: set[signal.Signals]) -> int:
+def _wait_for_command(tree: Tree, watched: set[signal.Signals]) -> int:
     while (status := tree.process.poll()) is None:
-        news = signal.sigtimedwait({*watched, signal.SIGCHLD}, 60)
-        if news and news.si_signo != signal.SIGCHLD and not _reached_it_too(news):
-            tree.process.send_signal(news.si_signo)
+        received = signal.sigtimedwait({*watched, signal.SIGCHLD}, 60)
+        if received and received.si_signo != signal.SIGCHLD and not _reached_command_too(received):
+            tree.process.send_signal(received.si_signo)
     return status
 
 
-def _reached_it_too(news: signal.struct_siginfo) -> bool:
-    """The terminal signals the whole process group, except that a hang-up goes to the session's leader alone."""
-    return news.si_code == FROM_THE_KERNEL and not (news.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid())
+def _reached_command_too(received: signal.struct_siginfo) -> bool:
+    """Return whether the terminal sent the signal to the whole group. A hang-up goes to the session's leader alone."""
+    return received.si_code == FROM_THE_KERNEL and not (
+        received.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid()
+    )
 
 
-def _attend_rest(tree: Tree, watched: set[signal.Signals]) -> None:
+def _wait_for_rest(tree: Tree, watched: set[signal.Signals]) -> None:
     while tree.pids():
-        if news := signal.sigtimedwait(watched, 0.2):
-            tree.signal(news.si_signo)
+        if received := signal.sigtimedwait(watched, 0.2):
+            tree.signal(received.si_signo)
 
 
 def _exit_as(status: int) -> NoReturn:

@@ -1,4 +1,4 @@
-"""The node's side of the board's protocol: it sends boot codes, and obeys stop codes."""
+"""The node's side of the board's protocol: it tells the board that it runs, and obeys its orders to stop."""
 
 from __future__ import annotations
 
@@ -18,38 +18,41 @@ SETTINGS = {"node": str, "key": str, "address": str, "port": 0xFFFF}
 SEARCH_AFTER = 6
 """After so many calls without an answer, the board is looked for again: it may have a new address."""
 HURRY_CALLS = 40
-"""After so many, the board is away, and calls slow down to the beat."""
+"""After so many, the board is taken to be away, and calls slow down to the usual interval."""
 
 
 class BoardClient:
-    """`stop` hands the tasks over and switches the node off, on a thread of its own. It raises if it cannot."""
+    """Keeps the node in touch with its board.
+
+    `stop` is called on a thread of its own, to hand the tasks over and switch the node off. It raises if it cannot.
+    """
 
     def __init__(self, stop: Callable[[], object], may_stop: Callable[[], bool]) -> None:
         self.stop, self.may_stop = stop, may_stop
         self._settings: object = None
-        self._talk: BoardExchange | None = None
+        self._exchange: BoardExchange | None = None
         self.refused = dict.fromkeys(protocol.REFUSAL_CAUSES, 0)
 
     def configure(self, board: Mapping[str, Any] | None) -> None:
-        """Take the `node`'s name and `key`, and the `address` and `port` to look for its board at. None: no board."""
+        """Take the `node`'s name and `key`, and the `address` and `port` of its board, or None for no board."""
         if board == self._settings:
             return
         self.close()
         self._settings = board
         if board and protocol.fits(board, SETTINGS):
-            self._talk = BoardExchange(board, self)
-            threading.Thread(target=self._talk.run, name="codes", daemon=True).start()
+            self._exchange = BoardExchange(board, self)
+            threading.Thread(target=self._exchange.run, name="board", daemon=True).start()
 
     def count(self, cause: str) -> None:
-        """Logs the first refusal of a kind, the tenth, the hundredth and so on."""
+        """Count a refused message, and log the first of its cause, the tenth, the hundredth and so on."""
         self.refused[cause] += 1
         if str(self.refused[cause]).rstrip("0") == "1":
-            log.warning("codes refused as %s: %d", cause, self.refused[cause])
+            log.warning("messages refused as %s: %d", cause, self.refused[cause])
 
     def close(self) -> None:
-        if self._talk:
-            self._talk.closed = True
-        self._talk = self._settings = None
+        if self._exchange:
+            self._exchange.closed = True
+        self._exchange = self._settings = None
 
 
 def _time_suspended() -> float:
@@ -61,9 +64,9 @@ def _time_suspended() -> float:
 class BoardExchange:
     """The exchange with one board, under one key."""
 
-    def __init__(self, board: Mapping[str, Any], codes: BoardClient) -> None:
-        self._caller = protocol.Initiator(board["node"], bytes.fromhex(board["key"]))
-        self._codes = codes
+    def __init__(self, board: Mapping[str, Any], client: BoardClient) -> None:
+        self._initiator = protocol.Initiator(board["node"], bytes.fromhex(board["key"]))
+        self._client = client
         self._search = self._board = (board["address"], board["port"])
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
@@ -86,35 +89,35 @@ class BoardExchange:
                     self.hear(data, sender)
 
     def _wait(self) -> float:
-        hurried = self._stopping or self._failed or 0 < self._caller.unanswered < HURRY_CALLS
+        hurried = self._stopping or self._failed or 0 < self._initiator.unanswered < HURRY_CALLS
         return self._pause * (protocol.RETRY_MS if hurried else protocol.BEAT_MS) / 1000
 
     def _call(self) -> None:
-        if self._caller.unanswered >= SEARCH_AFTER:
+        if self._initiator.unanswered >= SEARCH_AFTER:
             self._board = self._search
         if self._told_off and _time_suspended() > self._suspended + 1:
             self._stopping = self._told_off = False
         # Nodes that boot together must not call together: a board queues only four datagrams.
         self._called, self._pause = time.monotonic(), random.uniform(0.8, 1.0)
-        code = self._caller.call(protocol.BOOT, {"stopping": self._stopping, "failed": self._failed})
+        message = self._initiator.call(protocol.BOOT, {"stopping": self._stopping, "failed": self._failed})
         try:
-            self._socket.sendto(code, self._board)
+            self._socket.sendto(message, self._board)
         except OSError as error:
-            log.debug("cannot send a boot code: %s", error)
+            log.debug("cannot send a boot message: %s", error)
 
     def hear(self, data: bytes, sender: tuple[str, int]) -> None:
         try:
-            code = protocol.Message(data)
-            if code.kind not in (protocol.STOP, protocol.STAY):
+            message = protocol.Message(data)
+            if message.kind not in (protocol.STOP, protocol.STAY):
                 raise protocol.Refused("stranger")
-            self._caller.hear(code, {})
-        except protocol.Refused as refusal:
-            self._codes.count(refusal.args[0])
+            self._initiator.hear(message, {})
+        except protocol.Refused as error:
+            self._client.count(error.args[0])
             return
         self._board = sender
-        if code.answer == 0:
+        if message.answer == 0:
             self._call()
-        elif code.kind == protocol.STOP:
+        elif message.kind == protocol.STOP:
             self._obey()
         else:
             self._failed = False
@@ -124,18 +127,18 @@ class BoardExchange:
     def _obey(self) -> None:
         if self._stopping or self._failed:
             return
-        self._stopping = self._codes.may_stop()
+        self._stopping = self._client.may_stop()
         self._failed = not self._stopping
         self._suspended = _time_suspended()
         self._call()
         if self._stopping:
-            threading.Thread(target=self._switch_off, name="stop code", daemon=True).start()
+            threading.Thread(target=self._switch_off, name="board stop", daemon=True).start()
 
     def _switch_off(self) -> None:
         try:
-            self._codes.stop()
+            self._client.stop()
         except Exception as error:
-            log.warning("cannot obey the stop code: %s", error)
+            log.warning("cannot obey the board's order to stop: %s", error)
             self._failed, self._stopping = True, False
         else:
             self._told_off = True

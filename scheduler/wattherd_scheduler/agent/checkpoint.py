@@ -29,16 +29,19 @@ def _writes_in(pid: int, folder: str) -> bool:
 
 
 class CheckpointFolder:
-    """Times are the task's run time, so a task that is asleep in mid-write does not seem to have finished."""
+    """The folder in which a command saves its work.
+
+    Times are the task's run time, so a task that is asleep in mid-write does not seem to have finished.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.asked_at: float | None = None
         self._uses_marker = (path / DONE).exists()
-        self._before = self._seen = self.look()
+        self._before = self._seen = self._scan()
         self._changed_at = 0.0
 
-    def look(self) -> dict[str, tuple[int, int, int]]:
+    def _scan(self) -> dict[str, tuple[int, int, int]]:
         files = {}
         for top, _, names in os.walk(self.path):
             for name in names:
@@ -54,13 +57,13 @@ class CheckpointFolder:
             self._uses_marker |= (self.path / DONE).exists()
             with contextlib.suppress(OSError):
                 (self.path / DONE).unlink()
-            self._before = self._seen = self.look()
+            self._before = self._seen = self._scan()
             self.asked_at = self._changed_at = now
         send(listeners, signal.SIGUSR1)
 
     def is_whole(self, pids: Collection[int], now: float) -> bool:
-        """Of a command that runs on."""
-        files = self.look()
+        """Return whether a command that is still running has finished writing its checkpoint."""
+        files = self._scan()
         if files != self._seen:
             self._seen, self._changed_at = files, now
         if str(self.path / DONE) in files:
@@ -71,16 +74,16 @@ class CheckpointFolder:
         return not is_partial and not any(_writes_in(pid, f"{self.path.resolve()}/") for pid in pids)
 
     def give_up_if_silent(self) -> None:
-        """Let it be asked again, unless it has begun to write."""
+        """Let the command be asked again, unless it has begun to write."""
         if self._seen == self._before:
             self.asked_at = None
 
     def is_unchanged(self) -> bool:
-        return self.look() == self._seen
+        return self._scan() == self._seen
 
     def left_whole(self, status: int, now: float) -> bool:
-        """Of a command that has exited since it was asked: it did so in answer, and is to go on from the folder."""
-        files = self._seen = self.look()
+        """Return whether the command exited in answer to `ask`, and is to go on from the folder."""
+        files = self._seen = self._scan()
         if self.asked_at is None or not files:
             return False
         is_answer = files != self._before or now - self.asked_at < SETTLE_SECONDS

@@ -19,7 +19,7 @@ TASK_VARIABLES = tuple(f"WATTHERD_{name}" for name in (*_NAMES, "CHECKPOINT_DIR"
 
 
 def environment_of(job: Mapping[str, Any], account: Account, node: str) -> dict[str, str]:
-    """The submitter's, less what belonged to a task that submitted this job."""
+    """Return the submitter's environment for this account and node, less the variables of a submitting task."""
     environment = {name: value for name, value in job["environment"].items() if name not in TASK_VARIABLES}
     environment.setdefault("PATH", "/usr/local/bin:/usr/bin:/bin")
     is_other = environment.get("USER", account.name) != account.name
@@ -49,7 +49,7 @@ def copy_input(source: Path, target: Path, is_executable: bool) -> None:
 
 
 def command_for(command: Sequence[str], item: str | None) -> list[str]:
-    """An array's item replaces each `{}`, or else is added at the end."""
+    """Return the command with an array's item in place of each `{}`, or else added at the end."""
     if item is None:
         return list(command)
     has_place = any("{}" in word for word in command)
@@ -57,7 +57,7 @@ def command_for(command: Sequence[str], item: str | None) -> list[str]:
 
 
 def spawn(throttle: Throttle, account: Account, command: Sequence[str], cwd: str, **options: Any) -> Tree:
-    """In a session of its own, with its output and errors on one pipe. Raises Refusal with what the node lacks."""
+    """Start a job in its own session, with its output and errors on one pipe, or raise NodeError."""
 
     def become() -> None:
         os.setgroups(account.groups)
@@ -79,6 +79,7 @@ def explain_missing_folder(folder: str) -> str:
 
 
 def explain_start_error(error: OSError, program: str, cwd: str, search_path: str) -> str:
+    """Return why a program could not be started, in words that follow the node's name."""
     if not os.path.isdir(cwd):
         return explain_missing_folder(cwd)
     if error.errno == errno.ENOENT:
@@ -91,7 +92,7 @@ def explain_start_error(error: OSError, program: str, cwd: str, search_path: str
 
 
 def chown_tree(account: Account, folder: Path) -> None:
-    """Give the account a folder that nobody else has touched, the top last."""
+    """Give the account a folder that nobody else has touched. The top goes last, so nobody can enter early."""
     if account.uid != os.geteuid():
         for top, folders, files in os.walk(folder, topdown=False):
             for name in folders + files:

@@ -24,7 +24,7 @@ _SAVE_SHARE = 0.02
 
 
 def main() -> None:
-    """A function that imports wattherd must get the whole of it, not the part that the zipapp holds."""
+    """Serve the agent. The zipapp is unloaded first, so that a function that imports wattherd gets all of it."""
     del sys.path[0]
     for name in [name for name in sys.modules if name.startswith("wattherd_")]:
         del sys.modules[name]
@@ -32,14 +32,14 @@ def main() -> None:
     FunctionRunner(int(sys.argv[2])).serve()
 
 
-def _stamp(path: str) -> int | None:
+def _modified_at(path: str) -> int | None:
     with contextlib.suppress(OSError):
         return os.stat(path).st_mtime_ns
     return None
 
 
-class OwnModules:
-    """The user's modules. If one has been edited since the last job, the next imports them all afresh."""
+class UserModules:
+    """Tracks the user's modules. If one has been edited since the last job, the next imports them all afresh."""
 
     def __init__(self) -> None:
         self._files: dict[str, tuple[str, int | None]] = {}
@@ -51,18 +51,23 @@ class OwnModules:
                 path = vars(sys.modules[name]).get("__file__") if hasattr(sys.modules[name], "__dict__") else None
                 is_own = isinstance(path, str) and path.endswith(".py") and "/lib/python" not in path
                 if path and is_own:
-                    self._files[name] = path, _stamp(path)
+                    self._files[name] = path, _modified_at(path)
             self._known = set(sys.modules)
 
     def refresh(self) -> None:
         sys.path_importer_cache.clear()
-        if any(_stamp(path) != stamp for path, stamp in self._files.values()):
+        if any(_modified_at(path) != stamp for path, stamp in self._files.values()):
             while self._files:
                 sys.modules.pop(self._files.popitem()[0], None)
             self._known = set(sys.modules)
 
 
 class FunctionRunner:
+    """Answers each "call" frame with a "result", or with a "lack" if a folder or a module is missing.
+
+    A generator's states go out as "state", or as "saved" and "left" in answer to "save" and "leave".
+    """
+
     _job: Frame
 
     def __init__(self, channel: int) -> None:
@@ -72,7 +77,7 @@ class FunctionRunner:
         self._inbox: deque[Frame] = deque()
         self._poll = select.poll()
         self._poll.register(channel, select.POLLIN)
-        self._modules = OwnModules()
+        self._modules = UserModules()
         self._function: Any = None
 
     def serve(self) -> None:
@@ -124,7 +129,7 @@ class FunctionRunner:
             except ModuleNotFoundError as error:
                 return Frame("lack", {"module": error.name or str(error)})
             value = self._function(*args, **kwargs)
-            return self._drive(value) if isinstance(value, GeneratorType) else _result(value)
+            return self._run_generator(value) if isinstance(value, GeneratorType) else _result(value)
         except BaseException as error:
             _drop_own_frames(error)
             traceback.print_exception(type(error), error, error.__traceback__)
@@ -141,7 +146,7 @@ class FunctionRunner:
             kwargs["state"] = pickle.loads(state)
         return (range(*call["units"]), *args) if call["units"] else args, kwargs
 
-    def _drive(self, steps: Generator[Any, None, Any]) -> Frame:
+    def _run_generator(self, steps: Generator[Any, None, Any]) -> Frame:
         next_save = 0.0
         while True:
             try:

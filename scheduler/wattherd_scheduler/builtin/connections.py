@@ -21,10 +21,10 @@ _INCOMPATIBLE_SECONDS = 150.0
 
 
 class AgentConnections:
-    """All the connections. Only `lines`, `configure` and `close` may be used off the engine's thread."""
+    """All the connections. Only `by_node`, `configure` and `close` may be used off the engine's thread."""
 
     def __init__(self, scheduler: Scheduler, store: QueueStore, post: Post, on_node_state: NodeStateCallback) -> None:
-        self.lines: dict[str, AgentConnection] = {}
+        self.by_node: dict[str, AgentConnection] = {}
         self._scheduler = scheduler
         self._nodes = scheduler.state.nodes
         self._store = store
@@ -36,11 +36,11 @@ class AgentConnections:
 
     def configure(self, specs: Sequence[NodeSpec], options: EngineOptions) -> None:
         """Open and close connections to match the nodes, which the scheduler must be given first."""
-        before, store = self.lines, self._store
+        before, store = self.by_node, self._store
         make = partial(AgentConnection, queue_id=store.database.id, spool=store.files.spool, deliver=self._deliver)
-        self.lines = {spec.name: before.get(spec.name) or make(spec, options) for spec in specs}
+        self.by_node = {spec.name: before.get(spec.name) or make(spec, options) for spec in specs}
         for spec in specs:
-            connection = self.lines[spec.name]
+            connection = self.by_node[spec.name]
             connection.spec, connection.options = spec, options
             if spec.name not in before:
                 known = self._nodes.get(spec.name)
@@ -50,15 +50,15 @@ class AgentConnections:
                 connection.open()
             elif channel := connection.channel:
                 channel.send_first(connection.settings())
-        for name in before.keys() - self.lines.keys():
+        for name in before.keys() - self.by_node.keys():
             self._post(partial(self._remove, before[name]))
 
     def close(self) -> None:
-        for connection in self.lines.values():
+        for connection in self.by_node.values():
             connection.close()
 
     def expect(self, name: str, now: float) -> None:
-        node, connection = self._nodes.get(name), self.lines.get(name)
+        node, connection = self._nodes.get(name), self.by_node.get(name)
         if node and connection:
             if node.state == "up":
                 self._tell_host(name, "running")
@@ -78,7 +78,7 @@ class AgentConnections:
     def tick(self, now: float) -> None:
         if now >= self._next_renewal:
             self._next_renewal = now + _RENEW_SECONDS
-            for name, connection in self.lines.items():
+            for name, connection in self.by_node.items():
                 node = self._nodes.get(name)
                 connection.is_wanted = bool(
                     node and (node.state != "off" or node.expected_until > now or node.spec.rented)
@@ -97,9 +97,9 @@ class AgentConnections:
                 callbacks.append(partial(self._tell_host, order.node, order.verb))
             elif session := self._sessions.get(order.node):
                 session.carry_out(order)
-            if order.verb == "running" and order.node in self.lines:
-                self.lines[order.node].unlock_duty()
-            if order.verb in ("stopped", "vacated") and order.node in self.lines and order.node in self._nodes:
+            if order.verb == "running" and order.node in self.by_node:
+                self.by_node[order.node].unlock_duty()
+            if order.verb in ("stopped", "vacated") and order.node in self.by_node and order.node in self._nodes:
                 self._went_off(order.node, was_vacated=order.verb == "vacated")
             if order.verb == "vacated":
                 callbacks += self._when_vacated.pop(order.node, [])
@@ -115,11 +115,11 @@ class AgentConnections:
 
     def _went_off(self, name: str, was_vacated: bool) -> None:
         if not self._nodes[name].spec.rented:
-            self.lines[name].lock_duty_at_zero()
+            self.by_node[name].lock_duty_at_zero()
         if self._nodes[name].expected_until:
             self._restart_session(name)
         elif was_vacated:
-            self.lines[name].expect_stop()
+            self.by_node[name].expect_stop()
 
     def _restart_session(self, name: str) -> None:
         """End a channel that has outlived its node's stop, so that the agent says hello again."""
@@ -148,7 +148,7 @@ class AgentConnections:
     ) -> None:
         name = connection.spec.name
         node = (
-            self._nodes.get(name) if self.lines.get(name) is connection else None
+            self._nodes.get(name) if self.by_node.get(name) is connection else None
         )  # a name may pass to another machine
         for message in messages:
             if isinstance(message, Disconnected):

@@ -46,7 +46,7 @@ class BuiltinEngine(Engine):
 
     def set_duty(self, duty: Mapping[str, float], fallback: float) -> None:
         """Send the duty straight to the agents, however busy the queue is."""
-        for name, line in self._loop.connections.lines.items():
+        for name, line in self._loop.connections.by_node.items():
             if line.spec.rented:
                 continue
             if name in duty or line.fallback != fallback:
@@ -97,13 +97,13 @@ class BuiltinEngine(Engine):
 
     def node_errors(self) -> dict[str, str]:
         return {
-            name: line.error for name, line in self._loop.connections.lines.items() if line.is_wanted and line.error
+            name: line.error for name, line in self._loop.connections.by_node.items() if line.is_wanted and line.error
         }
 
     def alarms(self) -> dict[str, str]:
         error = self._loop.disk_error
         alarms = {"jobs": f"No job starts or is accepted, and control goes on: {error}"} if error else {}
-        return alarms | agent_alarms(self._loop.connections.lines.values())
+        return alarms | agent_alarms(self._loop.connections.by_node.values())
 
     def _configure(self) -> None:
         if self._is_open:

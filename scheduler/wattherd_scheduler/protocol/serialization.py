@@ -23,7 +23,7 @@ def _reduce_code(code: CodeType) -> tuple[Any, ...]:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Keeps the names of source files, which cloudpickle drops, for tracebacks."""
+    """A pickler that keeps the names of source files, which cloudpickle drops, for tracebacks."""
 
     dispatch_table: ClassVar = ChainMap({CodeType: _reduce_code}, cloudpickle.Pickler.dispatch_table)
 
@@ -47,7 +47,7 @@ def pack_result(value: object) -> bytes:
 
 
 def pack_error(error: BaseException) -> bytes:
-    """An exception that would not survive the journey travels as a RuntimeError with its words."""
+    """Pack an exception with its traceback. One that cannot be unpickled becomes a RuntimeError with its message."""
     text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
     try:
         packed = pack((error, text))

@@ -88,6 +88,8 @@ class SlurmAgents:
         elif isinstance(message, Heartbeat):
             node.pinned = message.pinned[:300]
             lifecycle.agent_reported(name, dict(message.slurm), now)
+            if connection.is_outdated and node.is_up and not (node.jobs or node.departure or node.is_rented):
+                connection.replace_agent()
         elif isinstance(message, Leaving) and node.is_up:
             lifecycle.agent_stopping(name, message.reason[:100])
         return before != _summary(node)

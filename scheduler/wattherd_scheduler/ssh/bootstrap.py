@@ -1,4 +1,4 @@
-"""Runs first on a node, sent as text: puts the zipapp in place and becomes it.
+"""The script that runs first on a node, sent as text. It puts the zipapp in place and executes it.
 
 It parses on any Python 3, so that one that is too old can say so.
 """
@@ -14,7 +14,7 @@ KEPT_VERSIONS = 5
 
 
 def main() -> None:
-    """`say` tells the host "send" (the zipapp), "go", or why it cannot."""
+    """Tell the host "send" if the zipapp is needed, and then "go" or why the node cannot."""
     if sys.version_info < (3, 8):  # noqa: UP036
         refuse(
             "has Python " + sys.version.split()[0] + ", and 3.8 is the least; set python in [[nodes]] to a newer one"

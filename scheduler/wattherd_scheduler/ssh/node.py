@@ -32,12 +32,12 @@ class NoAnswer(OSError):
 
 @dataclass(frozen=True)
 class SshNode:
-    """Errors are OSErrors and `NodeError`s, whose words follow the node's name."""
+    """One node's transport. It raises OSError and NodeError, with messages that follow the node's name."""
 
     name: str
     login: Login
     folder: str
-    """Holds the zipapp, and the agent's own folder under the node's name."""
+    """The folder on the node that holds the zipapp, and the agent's own folder under the node's name."""
     python: str = "python3"
 
     def connect(self) -> Stream:
@@ -55,13 +55,13 @@ class SshNode:
         return status == 0
 
     def ask(self, question: str, settings: Mapping[str, Any], seconds: float = ANSWER_SECONDS) -> dict[str, Any]:
-        """What `Machine.answer` says on the node."""
+        """Return what `Machine.answer` says on the node."""
         asked = {"question": question, "settings": settings, "details": {"node": self.name, "folder": self.folder}}
         with contextlib.closing(self.run_module(machine.__name__)) as session:
             try:
                 with session.deadline(seconds, "answer"):
                     session.sendall(json.dumps(asked).encode() + b"\n")
-                    line = session.read_after(machine.MARK.encode())
+                    line = session.read_after(machine.ANSWER_MARK.encode())
             except TimeoutError as error:
                 raise NoAnswer(str(error)) from None
             if line is None:
@@ -78,7 +78,7 @@ class SshNode:
             raise OSError("gave an answer that cannot be read") from None
 
     def run_module(self, module: str, words: Sequence[str] = ()) -> SshSession:
-        """The `main` of one of the zipapp's modules, which finds the words from `sys.argv[2]` on."""
+        """Run the `main` of one of the zipapp's modules, which finds the words from `sys.argv[2]` on."""
         return self._run(["-ISc", RUN_MODULE.format(module), "@ZIPAPP", *words])
 
     def _run_agent(self, *words: str) -> SshSession:
@@ -86,7 +86,7 @@ class SshNode:
         return self._run(["-IS", "@ZIPAPP", *words, *place], with_service=["--no-launch"])
 
     def _run(self, arguments: Sequence[str], with_service: Sequence[str] = ()) -> SshSession:
-        """Python on the node with these arguments, once the zipapp is there."""
+        """Put the zipapp on the node if it is not there, and run Python with these arguments."""
         zipapp = bundle.zipapp()
         order = {
             "folder": self.folder,
@@ -105,13 +105,13 @@ class SshNode:
                 while (said := session.read_after(bootstrap.MARK.encode())) == b"send":
                     session.sendall(zipapp)
             if said != b"go":
-                raise OSError(printable(said.decode(errors="replace")) if said else self._why_not(session))
+                raise OSError(printable(said.decode(errors="replace")) if said else self._explain_failure(session))
         except BaseException:
             session.close()
             raise
         return session
 
-    def _why_not(self, session: SshSession) -> str:
+    def _explain_failure(self, session: SshSession) -> str:
         status, said = session.ending()
         if status is None:
             return "broke off the SSH connection"
@@ -126,8 +126,8 @@ class _Relay:
         self._session, self._node = session, node
         self.sendall, self.shutdown, self.close = session.sendall, session.shutdown, session.close
 
-    def recv(self, most: int, /) -> bytes:
-        if data := self._session.recv(most):
+    def recv(self, size: int, /) -> bytes:
+        if data := self._session.recv(size):
             return data
         status, said = self._session.ending()
         if status == EXIT_NO_AGENT:

@@ -31,6 +31,8 @@ class Unreachable(OSError):
 
 @dataclass(frozen=True)
 class Login:
+    """Where and as whom to log in."""
+
     address: str
     port: int = 22
     user: str = "root"
@@ -45,7 +47,7 @@ class Login:
 
 
 class SshSession:
-    """Blocking. One thread may read while another writes, and a third may close it."""
+    """A blocking stream to one remote command. One thread may read, another write, and a third close it."""
 
     def __init__(self, login: Login, command: str) -> None:
         self._client = paramiko.SSHClient()
@@ -62,10 +64,10 @@ class SshSession:
         self._drain = threading.Thread(target=self._keep_errors, name=f"ssh {login.address}", daemon=True)
         self._drain.start()
 
-    def recv(self, most: int, /) -> bytes:
+    def recv(self, size: int, /) -> bytes:
         if not self._unread:
-            return self._channel.recv(most)
-        data, self._unread = self._unread[:most], self._unread[most:]
+            return self._channel.recv(size)
+        data, self._unread = self._unread[:size], self._unread[size:]
         return data
 
     def sendall(self, data: bytes, /) -> None:
@@ -85,7 +87,7 @@ class SshSession:
         self._socket.close()
 
     def read_after(self, mark: bytes) -> bytes | None:
-        """The rest of the next line that holds `mark`, or None if the output ends first."""
+        """Return the rest of the next line that holds `mark`, or None if the output ends first."""
         seen, self._unread = self._unread, b""
         while True:
             _, found, rest = seen.partition(mark)
@@ -97,7 +99,7 @@ class SshSession:
             seen = (found + rest if found else seen[-len(mark) :]) + more
 
     def ending(self) -> tuple[int | None, str]:
-        """Once the output has ended: the status (None if the connection was cut), and the last line of errors."""
+        """Return the exit status, or None if the connection was cut, and the last line of errors."""
         self._channel.status_event.wait(2)
         self._drain.join(2)
         last = self._errors.decode(errors="replace").strip().rpartition("\n")[2][-300:]
@@ -127,7 +129,7 @@ class SshSession:
             raise TimeoutError(f"did not {what} within {seconds:g} s")
 
     def _start(self, login: Login, command: str) -> paramiko.Channel:
-        self._client.set_missing_host_key_policy(check := _CheckHostKey(login))
+        self._client.set_missing_host_key_policy(check := _HostKeyCheck(login))
         try:
             self._client.connect(
                 login.address,
@@ -154,14 +156,14 @@ class SshSession:
         return channel
 
     def _keep_errors(self) -> None:
-        """Errors that nobody reads would fill the window, and stall the command."""
+        """Keep reading the errors, which would otherwise fill the window and stall the command."""
         with contextlib.suppress(OSError, EOFError, paramiko.SSHException):
             while data := self._channel.recv_stderr(1 << 16):
                 self._errors = (self._errors + data)[-KEPT_BYTES:]
 
 
-class _CheckHostKey(paramiko.MissingHostKeyPolicy):
-    """The client is told of no keys, so it brings every one here before it logs in."""
+class _HostKeyCheck(paramiko.MissingHostKeyPolicy):
+    """Checks the host key against known_hosts. The client is given no keys, so it brings every one here."""
 
     def __init__(self, login: Login) -> None:
         self._login = login
@@ -169,7 +171,7 @@ class _CheckHostKey(paramiko.MissingHostKeyPolicy):
         self._known = known_keys(login.host_files, self._label)
 
     def transport(self, sock: Any, *more: Any, **options: Any) -> paramiko.Transport:
-        """One that asks first for the kinds of key that are known."""
+        """Return a transport that asks first for the kinds of key that are known."""
         transport = paramiko.Transport(sock, *more, **options)
         kinds = {key.get_name() for key in self._known}
         offer = transport.get_security_options()
@@ -189,7 +191,7 @@ class _CheckHostKey(paramiko.MissingHostKeyPolicy):
 
 
 def printable(text: str) -> str:
-    """What another program said, made safe for a terminal."""
+    """Return another program's words, made safe for a terminal."""
     return "".join(c if c.isprintable() else " " for c in text[:1000])
 
 

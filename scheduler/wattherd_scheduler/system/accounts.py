@@ -1,4 +1,4 @@
-"""Which account runs a job."""
+"""The choice of the account that runs a job."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Account(NamedTuple):
 
 
 def account_for(owner: str, policy: NodePolicy) -> Account:
-    """The account for this owner's jobs. Raises `NodeError` if there is none that is safe."""
+    """Return the account for this owner's jobs, or raise NodeError if there is none that is safe."""
     mapped = policy.accounts.get(owner, policy.accounts.get("*"))
     cure = f'in [[nodes]], write accounts = {{ "{owner}" = "ACCOUNT" }}, or "*" for every owner'
     if os.geteuid() != 0:
@@ -47,7 +47,7 @@ def account_for(owner: str, policy: NodePolicy) -> Account:
 
 
 def _own_account(mapped: str | None, policy: NodePolicy) -> Account:
-    """An agent that is not root has only its own account to give, and a job there can read all that the agent can."""
+    """Return the agent's own account, the only one it has unless it is root, if jobs may read the agent's key."""
     own = _current()
     if mapped == own.name or (mapped is None and (policy.local or policy.allow_root)):
         return own

@@ -1,4 +1,4 @@
-"""Who is logged in at this machine."""
+"""Whether this machine is in use by someone other than wattherd: by a login, or by other programs."""
 
 from __future__ import annotations
 
@@ -11,9 +11,14 @@ from typing import NamedTuple
 
 from wattherd_scheduler.system.policy import NodePolicy
 from wattherd_scheduler.throttle.proc import all_pids, read_proc
+from wattherd_scheduler.util.commands import run_command
 
 LOGIND = "/run/systemd/sessions"
 PROPERTIES = ("Name", "Class", "Type", "State", "TTY", "Seat", "IdleHint", "IdleSinceHint")
+WINDOW_SECONDS = 30.0
+KERNEL_THREAD = 0x00200000
+MARK = b"WATTHERD_NODE="
+"""This is in the environment of every job and relay, so one that has left the agent's tree is still known."""
 
 
 class UserSession(NamedTuple):
@@ -23,7 +28,7 @@ class UserSession(NamedTuple):
 
 
 def person_present(idle_seconds: float | None) -> str:
-    """Who is logged in, in words, or nothing. Someone who has been idle for `idle_seconds` does not count."""
+    """Return who is logged in, or an empty string. Someone who has been idle for `idle_seconds` does not count."""
     now = time.time()
     for login in _logins(now):
         if idle_seconds is None or now - login.last_input < idle_seconds:
@@ -32,7 +37,7 @@ def person_present(idle_seconds: float | None) -> str:
 
 
 def _logins(now: float) -> Iterator[UserSession]:
-    """Newer systems keep logins only in logind, and older ones only in utmp."""
+    """Yield the logins. Newer systems keep them only in logind, and older ones only in utmp."""
     listing = _output("loginctl", "list-sessions", "--no-legend") if os.path.isdir(LOGIND) else ""
     sessions = [line.split()[0] for line in listing.splitlines() if line.strip()]
     if sessions:
@@ -47,7 +52,7 @@ def _logins(now: float) -> Iterator[UserSession]:
 
 
 def logind_logins(text: str, now: float) -> Iterator[UserSession]:
-    """The people in the output of `loginctl show-session`. A command run over SSH has no terminal, and is not one."""
+    """Yield the people in the output of `loginctl show-session`. A command run over SSH is not one."""
     for block in text.split("\n\n"):
         session = dict(line.split("=", 1) for line in block.splitlines() if "=" in line)
         if session.get("Class") not in ("user", "user-early") or session.get("State") == "closing":
@@ -68,19 +73,13 @@ def _last_input(terminal: str, now: float) -> float:
 
 def _output(*command: str) -> str:
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=False)
+        done = run_command(command, timeout=10)
     except (OSError, subprocess.TimeoutExpired):
         return ""
     return done.stdout.decode(errors="replace")
 
 
-WINDOW_SECONDS = 30.0
-KERNEL_THREAD = 0x00200000
-MARK = b"WATTHERD_NODE="
-"""In the environment of every job and relay, so that one that has left the agent's tree is still known."""
-
-
-class Process(NamedTuple):
+class ProcessSample(NamedTuple):
     name: str
     parent: int
     session: int
@@ -89,13 +88,13 @@ class Process(NamedTuple):
 
 
 class ActivityMonitor:
-    """Call `cause` every few seconds, off the agent's loop: it reads every process and may wait for logind."""
+    """Watches logins and CPU use. Call `cause` every few seconds, on a thread that may wait for logind."""
 
     def __init__(self) -> None:
-        self._samples: deque[tuple[float, dict[int, Process]]] = deque()
+        self._samples: deque[tuple[float, dict[int, ProcessSample]]] = deque()
 
     def cause(self, policy: NodePolicy, sessions: Collection[int]) -> str:
-        """Why the node must stay on, or nothing."""
+        """Return why the node must stay on, or an empty string."""
         self._samples.append((time.monotonic(), foreign_processes(os.getpid(), sessions)))
         while len(self._samples) > 2 and self._samples[-1][0] - self._samples[1][0] >= WINDOW_SECONDS:
             self._samples.popleft()
@@ -105,23 +104,26 @@ class ActivityMonitor:
         return person_present(policy.login_idle_seconds) or load_cause(before, after, seconds, policy.foreign_cores)
 
 
-def load_cause(before: Mapping[int, Process], after: Mapping[int, Process], seconds: float, most_cores: float) -> str:
+def load_cause(
+    before: Mapping[int, ProcessSample], after: Mapping[int, ProcessSample], seconds: float, max_cores: float
+) -> str:
+    """Return which program keeps the node busy, if those between the two samples used `max_cores` or more."""
     used = {pid: now.seconds - (before[pid].seconds if pid in before else 0.0) for pid, now in after.items()}
     for pid in before.keys() - after.keys():  # its time is now its reaper's, and was counted before
-        heir = before[pid].parent
-        while heir in before and heir not in after:
-            heir = before[heir].parent
-        if heir in used:
-            used[heir] = max(0.0, used[heir] - before[pid].seconds)
+        reaper = before[pid].parent
+        while reaper in before and reaper not in after:
+            reaper = before[reaper].parent
+        if reaper in used:
+            used[reaper] = max(0.0, used[reaper] - before[pid].seconds)
     cores = sum(max(0.0, value) for value in used.values()) / seconds
-    if cores < most_cores:
+    if cores < max_cores:
         return ""
     busiest = after[max(used, key=used.__getitem__)].name
     return f"{busiest}, which wattherd did not start, is using the processor"
 
 
-def foreign_processes(agent: int, sessions: Collection[int]) -> dict[int, Process]:
-    """All but the kernel, init, sshd, the agent with its jobs, and the agent's relays."""
+def foreign_processes(agent: int, sessions: Collection[int]) -> dict[int, ProcessSample]:
+    """Return all processes but the kernel's, init, sshd, the agent with its jobs, and the agent's relays."""
     processes = dict(_processes())
     ours = {0: False, agent: True}
 
@@ -141,11 +143,11 @@ def foreign_processes(agent: int, sessions: Collection[int]) -> dict[int, Proces
     }
 
 
-def _processes() -> Iterator[tuple[int, Process]]:
+def _processes() -> Iterator[tuple[int, ProcessSample]]:
     tick = os.sysconf("SC_CLK_TCK")
     for pid in all_pids():
         head, _, tail = read_proc(pid, "stat").rpartition(b") ")
         fields = tail.split()
         if fields and not int(fields[6]) & KERNEL_THREAD:
             name = "".join(c if c.isprintable() else "?" for c in head.partition(b"(")[2].decode(errors="replace"))
-            yield pid, Process(name, int(fields[1]), int(fields[3]), sum(map(int, fields[11:15])) / tick)
+            yield pid, ProcessSample(name, int(fields[1]), int(fields[3]), sum(map(int, fields[11:15])) / tick)

@@ -25,11 +25,11 @@ _STOP_SECONDS = 20.0
 
 
 def _peer_pid(client: socket.socket) -> int:
-    return client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
+    return client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # the first field of the credentials
 
 
 class AgentDir:
-    """Jobs' accounts may pass through `folder` and `work`, and see nothing of `private`."""
+    """One agent's folder. Jobs' accounts may pass through `folder` and `work`, and see nothing of `private`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
@@ -47,7 +47,7 @@ class AgentDir:
             folder.chmod(0o711 if folder in (self.folder, self.work) else 0o700)
 
     def settings(self) -> dict[str, Any]:
-        """What the host last said. It says it again at each connection, so a bad file is only ignored."""
+        """Return the stored settings. The host sends them at each connection, so a damaged file is only ignored."""
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             stored = dict(json.loads(self._settings.read_bytes()))
             if stored.pop("version") == SETTINGS_VERSION:
@@ -60,7 +60,7 @@ class AgentDir:
             write_atomically(self._settings, json.dumps({**before, **changes, "version": SETTINGS_VERSION}).encode())
 
     def claim(self) -> IO[str] | None:
-        """Be this folder's one agent for as long as the file is open. None if another is."""
+        """Lock the folder for this agent until the returned file is closed, or return None if another has it."""
         file = self.lock.open("a+")
         for _ in range(10):  # `pid` holds the lock for a moment
             with contextlib.suppress(BlockingIOError):
@@ -154,7 +154,7 @@ class AgentDir:
 
     @contextlib.contextmanager
     def _socket_path(self) -> Iterator[str]:
-        """By way of a descriptor, since a socket's path may have only 107 bytes."""
+        """Yield a path to the socket that leads through a descriptor, since such a path may have only 107 bytes."""
         folder = os.open(self.private, os.O_RDONLY)
         try:
             yield f"/proc/self/fd/{folder}/agent.sock"

@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 
 from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.system.policy import NodePolicy
+from wattherd_scheduler.util.commands import run_command
 
 VERSION = 1
 NOBODY = 65534
@@ -56,13 +57,13 @@ while True:
 
 class Restored(NamedTuple):
     pid: int
-    """The job's first process, which leads its own session: the one to signal, throttle and dump."""
-    keeper: subprocess.Popen[bytes]
-    """Ends with the job's status (128 + N after signal N). Killing it ends the whole tree."""
+    """The job's first process, which leads its own session, and is the one to signal, throttle and dump."""
+    holder: subprocess.Popen[bytes]
+    """A child that ends with the job's status (128 + N after signal N). Killing it ends the whole tree."""
 
 
-def trouble(policy: NodePolicy) -> str:
-    """Why CRIU cannot move a process here, or nothing if it can. It tries one, which takes about half a second."""
+def self_test(policy: NodePolicy) -> str:
+    """Move a test process, which takes half a second, and return why that failed, or an empty string."""
     quiet: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     if not policy.allow_root:  # saving another account's process takes more rights
         quiet["preexec_fn"] = lambda: os.setuid(NOBODY)
@@ -74,18 +75,15 @@ def trouble(policy: NodePolicy) -> str:
                     dump(sleeper.pid, folder, policy, 30)
                 finally:
                     sleeper.kill()
-            pid, keeper = restore(folder, sink.fileno(), policy, 30)
+            pid, holder = restore(folder, sink.fileno(), policy, 30)
             os.kill(pid, signal.SIGTERM)
             try:
-                return (
-                    ""
-                    if keeper.wait(10) == 128 + signal.SIGTERM
-                    else "restored a process with CRIU, which then crashed"
-                )
+                survived = holder.wait(10) == 128 + signal.SIGTERM
+                return "" if survived else "restored a process with CRIU, which then crashed"
             finally:
-                keeper.kill()
-    except NodeError as refusal:
-        return str(refusal)
+                holder.kill()
+    except NodeError as error:
+        return str(error)
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"could not try CRIU ({error})"
 
@@ -103,14 +101,11 @@ def dump(pid: int, folder: str, policy: NodePolicy, seconds: float) -> None:
     except OSError:
         raise NodeError("could not save the process, which had ended") from None
     command += [f"--tree={notes['pid']}", *_places(folder, "dump")]
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
-    ) as criu:
-        try:
-            failed = criu.wait(seconds)
-        except subprocess.TimeoutExpired:
-            os.killpg(criu.pid, signal.SIGKILL)
-            raise NodeError(f"could not save the process with CRIU within {seconds:.0f} s") from None
+    try:
+        with open(os.devnull, "wb") as sink:
+            failed = run_command(command, seconds, output=sink).returncode
+    except subprocess.TimeoutExpired:
+        raise NodeError(f"could not save the process with CRIU within {seconds:.0f} s") from None
     if failed:
         raise NodeError(f"could not save the process with CRIU ({_first_error(folder, 'dump')})")
     with open(os.path.join(folder, NOTES), "w") as file:  # last, so that an image without it is known to be partial
@@ -128,7 +123,7 @@ def restore(folder: str, output: int, policy: NodePolicy, seconds: float) -> Res
     listen, tell = os.pipe()
     with open(listen, "rb", buffering=0) as ready:
         with open(tell, "wb"):
-            keeper = subprocess.Popen(
+            holder = subprocess.Popen(
                 [*unshare, sys.executable, "-ISc", INIT, str(tell), str(notes["pid"]), *command],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -140,16 +135,16 @@ def restore(folder: str, output: int, policy: NodePolicy, seconds: float) -> Res
         waiting = select.poll()
         waiting.register(ready, select.POLLIN)
         if not (waiting.poll(seconds * 1000) and ready.read(1)):
-            keeper.kill()
-            keeper.wait()
+            holder.kill()
+            holder.wait()
             raise NodeError(f"could not restore the process with CRIU ({_first_error(folder, 'restore')})")
-    return Restored(_release(keeper.pid, notes["pid"]), keeper)
+    return Restored(_release(holder.pid, notes["pid"]), holder)
 
 
-def _release(keeper: int, inner_root: int) -> int:
+def _release(holder: int, inner_root: int) -> int:
     """Continue what the throttle had stopped when it was saved, and find the tree's root."""
-    root = keeper
-    for pid in _tree(keeper)[1:]:
+    root = holder
+    for pid in _tree(holder)[1:]:
         with contextlib.suppress(OSError):
             root = pid if _inner_pid(pid) == inner_root else root
             os.kill(pid, signal.SIGCONT)
@@ -179,14 +174,14 @@ def _places(folder: str, step: str) -> list[str]:
 
 
 def _notes(pid: int) -> dict[str, Any]:
-    """What `restore` needs beside CRIU's own files."""
+    """Return what `restore` needs beside CRIU's own files."""
     own, its = _clock_offsets("self"), _clock_offsets(str(pid))
     clocks = {name: time.clock_gettime(number) - own[name] + its[name] for name, number in CLOCKS.items()}
     return {"version": VERSION, "pid": _inner_pid(pid), "pipes": _output_pipes(pid), **clocks}
 
 
 def _output_pipes(root: int) -> list[str]:
-    """The pipes that the tree writes to and does not read, on whatever descriptor a shell may have put them."""
+    """Return the pipes that the tree writes to and does not read, on whatever descriptors they are."""
     ends: dict[bool, set[str]] = {True: set(), False: set()}
     for pid in _tree(root):
         with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""The agent's `System` on Linux."""
+"""The Linux machine that the agent runs on: its accounts, its users, CRIU and its power switch."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from wattherd_scheduler.system.activity import ActivityMonitor, person_present
 from wattherd_scheduler.system.errors import InUseError, NodeError
 from wattherd_scheduler.system.policy import NodePolicy
 
+ANSWER_MARK = "wattherd-answer:"
 RESTORE_SECONDS = 600.0
 
 
@@ -26,38 +27,47 @@ def memory_bytes() -> int:
 
 
 class Machine:
+    """This machine. Its methods raise NodeError, and all but `configure` and `account` may take a while."""
+
     def __init__(self) -> None:
         self._settings: Mapping[str, Any] = {}
         self._presence = ActivityMonitor()
         self._criu_lock = threading.Lock()
-        self._criu_trouble: dict[tuple[str, bool], str] = {}
+        self._criu_errors: dict[tuple[str, bool], str] = {}
 
     @property
     def _policy(self) -> NodePolicy:
         return NodePolicy.from_json(self._settings)
 
     def configure(self, settings: Mapping[str, Any]) -> None:
+        """Take `NodeSpec.system`."""
         self._settings = settings
 
     def account(self, owner: str) -> Account:
+        """Return the account that this owner's tasks run as."""
         return account_for(owner, self._policy)
 
     def pinned(self, task_pids: Collection[int]) -> str | None:
+        """Return why the node must not be stopped now, if so. Each task's pid is its session's id."""
         policy = self._policy
         if policy.local:
             return None
         return "the host runs on it" if power.may_be_host(policy) else self._presence.cause(policy, task_pids) or None
 
     def can_dump(self) -> bool:
+        """Return whether unmodified processes can move from and to this node."""
         return not self._try_criu()
 
     def dump(self, pid: int, folder: Path, timeout: float) -> None:
+        """Write an unthrottled process tree into the empty `folder` and end it. After an error it runs on."""
         criu.dump(pid, str(folder), self._policy, timeout)
 
     def restore(self, folder: Path, output: int) -> tuple[int, subprocess.Popen[bytes]]:
+        """Bring a dumped tree back, writing to the pipe `output`. Return it as a `criu.Restored`."""
         return criu.restore(str(folder), output, self._policy, RESTORE_SECONDS)
 
     def answer(self, question: str, details: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Serve `SshNode.ask`, or a board's order to stop: "describe", "install", "may_stop" or "power_off"."""
         if question == "describe":
             return self._describe()
         if question == "install":
@@ -74,18 +84,18 @@ class Machine:
         policy = self._policy
         key = (policy.criu, policy.allow_root)
         with self._criu_lock:
-            if key not in self._criu_trouble:
-                self._criu_trouble[key] = criu.trouble(policy)
-            return self._criu_trouble[key]
+            if key not in self._criu_errors:
+                self._criu_errors[key] = criu.self_test(policy)
+            return self._criu_errors[key]
 
     def _describe(self) -> dict[str, Any]:
         policy = self._policy
-        refusals = []
+        errors = []
         for owner in policy.accounts:
             try:
                 account_for(owner, policy)
-            except NodeError as refusal:
-                refusals.append(str(refusal))
+            except NodeError as error:
+                errors.append(str(error))
         return {
             "python": platform.python_version(),
             "arch": platform.machine(),
@@ -96,20 +106,18 @@ class Machine:
             "is_host": power.may_be_host(policy),
             "person": person_present(policy.login_idle_seconds),
             "criu_trouble": self._try_criu(),
-            "account_trouble": list(dict.fromkeys(refusals)),
+            "account_trouble": list(dict.fromkeys(errors)),
         }
 
 
-MARK = "wattherd-answer:"
-
-
 def main() -> None:
+    """Answer one question from the host, with no agent: read a line of JSON, and print one."""
     asked = json.loads(sys.stdin.readline())
     machine = Machine()
     machine.configure(asked["settings"])
     reply: dict[str, object]
     try:
         reply = {"answer": machine.answer(asked["question"], asked["details"])}
-    except NodeError as refusal:
-        reply = {"refusal": str(refusal), "in_use": isinstance(refusal, InUseError)}
-    print(MARK + json.dumps(reply))
+    except NodeError as error:
+        reply = {"refusal": str(error), "in_use": isinstance(error, InUseError)}
+    print(ANSWER_MARK + json.dumps(reply))

@@ -1,4 +1,4 @@
-"""What the site allows on one node. The host writes it, and the node reads it."""
+"""The settings of one node that concern its machine. The host writes them, and the node reads them."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ VERSION = 1
 
 
 class NodePolicy(NamedTuple):
+    """What the site allows on one node. The names are keys in JSON, on the wire and on the node's disk."""
+
     accounts: Mapping[str, str] = {}
     """The account for each owner's jobs. "*" stands for every other owner."""
     allow_root: bool = False
     local: bool = False
-    """The node is only a process on the host's machine."""
+    """Whether the node is only a process on the host's machine."""
     secrets: Sequence[str] = ()
     """Files of the host that a job must not read, should the node see them."""
     stop_command: str = ""
@@ -30,7 +32,7 @@ class NodePolicy(NamedTuple):
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> NodePolicy:
-        """With no settings, jobs run under the agent's own account, and the machine is left alone."""
+        """Read a policy. With no settings, jobs run under the agent's own account, and the machine is left alone."""
         if not data:
             return cls(local=True, allow_root=True, criu="")
         if data.get("version", VERSION) > VERSION:

@@ -12,11 +12,11 @@ from wattherd_scheduler.system.errors import IS_HOST, InUseError, NodeError
 from wattherd_scheduler.system.policy import NodePolicy
 
 COMMAND_SECONDS = 3.0
-"""A command that is still running then is left to it."""
+"""A stop command that is still running after so long is taken to be working, and is left alone."""
 
 
 def machine_marks() -> tuple[str, ...]:
-    """What tells this machine from others.
+    """Return two marks that tell this machine from others.
 
     The boot id is the same in every container and namespace of one kernel. The second mark outlasts a reboot; the name
     is part of it since machines cloned from one disk share their machine id.
@@ -26,7 +26,7 @@ def machine_marks() -> tuple[str, ...]:
 
 
 def may_be_host(policy: NodePolicy) -> bool:
-    """In doubt it is."""
+    """Return whether the host may be running on this machine. In doubt, it may."""
     return policy.local or not policy.host_marks or bool(set(machine_marks()) & set(policy.host_marks))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from wattherd_scheduler.system.agent_dir import AgentDir
 from wattherd_scheduler.system.errors import NodeError
+from wattherd_scheduler.util.commands import run_command
 from wattherd_scheduler.util.files import write_atomically
 
 UNITS = "/etc/systemd/system"
@@ -47,7 +48,7 @@ def unit_name(node: str) -> str:
 
 
 def enabled_link(node: str) -> str:
-    """Exists while the service is enabled."""
+    """Return the path of the link that exists while the service is enabled."""
     return f"{UNITS}/multi-user.target.wants/{unit_name(node)}"
 
 
@@ -72,8 +73,9 @@ def install(node: str, folder: str, settings: Mapping[str, Any]) -> str:
 
 def _systemctl(*arguments: str) -> None:
     try:
-        done = subprocess.run(["systemctl", *arguments], capture_output=True, text=True, timeout=40, check=False)
+        done = run_command(["systemctl", *arguments], timeout=40)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise NodeError(f"could not run systemctl {arguments[0]} ({error})") from None
     if done.returncode:
-        raise NodeError(f"failed at systemctl {' '.join(arguments)} ({' '.join(done.stderr.split())[:300]})")
+        said = " ".join(done.stderr.decode(errors="replace").split())[:300]
+        raise NodeError(f"failed at systemctl {' '.join(arguments)} ({said})")

@@ -1,5 +1,7 @@
-"""The agent's watch on an EC2 instance. For each line from the host it renews the instance's lease, and says what the
-metadata service says. It has a process and a connection of its own, so that it is the same under every engine."""
+"""A program for an EC2 instance, which renews its lease and reports notices of interruption when the host asks.
+
+It has a process and a connection of its own, so that it is the same under every engine.
+"""
 
 from __future__ import annotations
 
@@ -23,12 +25,14 @@ _ANSWER_SECONDS = 2.0
 
 
 class MetadataClient:
+    """Reads EC2's instance metadata service, version 2."""
+
     def __init__(self, url: str) -> None:
         self._url, self._token = url.rstrip("/"), ""
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def look(self) -> dict[str, Any]:
-        """`seconds_left` if the instance is being taken back, `at_risk` if that is likely, or else the `trouble`."""
+        """Return `seconds_left` if the instance is being taken back, or else `at_risk`, or an error as `trouble`."""
         try:
             notice = self._get(NOTICE_PATH)
             if notice is not None:
@@ -38,7 +42,7 @@ class MetadataClient:
             return {"trouble": str(error)[:200]}
 
     def _get(self, path: str) -> bytes | None:
-        """A 401 means neither yes nor no, but that the token is no longer good."""
+        """Return the document, or None if there is none. A 401 means only that the token must be renewed."""
         for is_last in (False, True):
             if not self._token:
                 asked = {"X-aws-ec2-metadata-token-ttl-seconds": str(_TOKEN_SECONDS)}
@@ -60,7 +64,7 @@ class MetadataClient:
 
 
 def _seconds_left(notice: bytes) -> float:
-    """A notice that cannot be read is a notice still."""
+    """Return the time that a notice leaves. One that cannot be read still counts as a notice."""
     try:
         when = calendar.timegm(time.strptime(json.loads(notice)["time"], "%Y-%m-%dT%H:%M:%SZ"))
     except (ValueError, KeyError, TypeError):

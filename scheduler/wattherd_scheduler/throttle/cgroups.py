@@ -25,7 +25,7 @@ def write(path: str, data: bytes) -> None:
 
 
 def own_folder(mechanism: str, cgroups: str, mounts: str) -> str | None:
-    """Where a process's cgroup is mounted, from the text of its /proc files `cgroup` and `mountinfo`."""
+    """Return where a process's cgroup is mounted, from the text of its /proc files `cgroup` and `mountinfo`."""
     kind, controller = ("cgroup2", "") if mechanism == "cgroup2" else ("cgroup", "freezer")
     entries = [line.split(":", 2) for line in cgroups.splitlines()]
     paths = [path for _, controllers, path in entries if controller in controllers.split(",")]
@@ -49,7 +49,7 @@ class Cgroup:
 
     @classmethod
     def create(cls, mechanism: str, name: str) -> Cgroup | None:
-        """None where this kind of cgroup cannot be had."""
+        """Make a cgroup, or return None where this kind cannot be had."""
         try:
             with open("/proc/self/cgroup") as cgroups, open("/proc/self/mountinfo", errors="replace") as mounts:
                 home = own_folder(mechanism, cgroups.read(), mounts.read())
@@ -84,7 +84,7 @@ class Cgroup:
         return found
 
     def remove(self) -> bool:
-        """Send home whatever is still inside. False while a dying process keeps the cgroup in use."""
+        """Move whatever is still inside back to our own cgroup, and remove this. Return False while it is busy."""
         for pid in self.pids():
             with contextlib.suppress(OSError):
                 write(f"{self._home}/cgroup.procs", b"%d" % pid)

@@ -9,7 +9,7 @@ SLACK = 0.001
 
 
 class DutyCycle:
-    """Each period gives the job an allowance of run time; what it overdraws comes off the next.
+    """One job's schedule. Each period gives it an allowance of run time, and an overdraft comes off the next.
 
     The lanes' turns lie end to end around the period, so the number of jobs that run never varies by more than one.
     """
@@ -29,7 +29,7 @@ class DutyCycle:
         return total + (max(0.0, now - since) if running else 0.0)
 
     def record(self, running: bool, now: float) -> None:
-        """The job is, from now on, running or asleep."""
+        """Record that the job is running, or asleep, from now on."""
         total = self.run_seconds(now)
         self._allowance -= total - self._clock[0]
         self._clock = (total, now, running)
@@ -49,7 +49,7 @@ class DutyCycle:
         return duty >= 1 or (duty > 0 and self._allowance > SLACK)
 
     def next_edge(self) -> float:
-        """When to ask `should_run` again."""
+        """Return when to ask `should_run` again."""
         if not 0 < self._duty < 1:
             return math.inf
         return min(self._next_turn, self._clock[1] + self._allowance) if self.running else self._next_turn

@@ -17,15 +17,15 @@ from wattherd_scheduler.throttle.proc import all_pids, read_proc, stat, with_des
 
 RLIMIT_LOCKS = 10
 _RANDOM_DIGITS, SERIAL_DIGITS = (4, 8) if "64" in os.uname().machine else (2, 3)  # a 32-bit kernel keeps 32 bits
-_MOST_PROBES = 300
+_MAX_PROBES = 300
 """With more new pids than this, listing /proc is cheaper than asking after each."""
 
 spawning = threading.RLock()
-"""Held while this process wears a job's mark. A child that is no job must be started under it."""
+"""This lock is held while this process wears a job's mark. A child that is no job must be started under it."""
 
 
 def new_prefix() -> int:
-    """What the marks of one throttle begin with."""
+    """Return a new number for the marks of one throttle to begin with."""
     size: int = 10**_RANDOM_DIGITS
     return os.getpid() * size + int.from_bytes(os.urandom(4), "big") % size
 
@@ -36,7 +36,7 @@ def can_mark() -> bool:
 
 @contextlib.contextmanager
 def wearing(mark: int) -> Iterator[None]:
-    """Children started in this block bear the mark."""
+    """Give the mark to the children that are started in this block."""
     with spawning:
         before = resource.prlimit(0, RLIMIT_LOCKS, (mark, resource.RLIM_INFINITY))
         try:
@@ -66,7 +66,7 @@ def _mark_of(pid: int) -> int:
 
 
 def _newest_pid() -> int:
-    """The pid that the kernel gave out last, or 0 where it does not say."""
+    """Return the pid that the kernel gave out last, or 0 where it does not say."""
     try:
         file = os.open("/proc/sys/kernel/ns_last_pid", os.O_RDONLY)
     except OSError:
@@ -80,13 +80,13 @@ def _newest_pid() -> int:
 def _born_between(after: int, newest: int) -> Iterable[int]:
     if not 0 < after <= newest:
         return all_pids()
-    if newest - after <= _MOST_PROBES:
+    if newest - after <= _MAX_PROBES:
         return range(after + 1, newest + 1)
     return [pid for pid in all_pids() if after < pid <= newest]
 
 
 class ProcessTracker:
-    """The processes that bear one mark. Each look asks only after the pids given out lately."""
+    """Tracks the processes that bear one mark. Each search examines only the pids given out lately."""
 
     def __init__(self, mark: int, leader: int) -> None:
         self.mark = mark
@@ -95,7 +95,7 @@ class ProcessTracker:
         self._cursors = (leader, leader)
 
     def members(self, thorough: bool = False) -> list[int]:
-        """Oldest first. Each was checked just now, so a pid that went to another process is never among them."""
+        """Return the pids, oldest first. Each was checked just now, so none has passed to another process."""
         newest = _newest_pid()
         candidates = all_pids() if thorough else _born_between(self._cursors[0], newest)
         self._cursors = (self._cursors[1], newest)
@@ -140,5 +140,5 @@ class ProcessTracker:
 
     @staticmethod
     def _is_other_process(pid: int) -> bool:
-        """Threads have pids too, and this process wears the mark while it starts the job."""
+        """Rule out threads, which have pids too, and this process, which wears the mark while it starts a job."""
         return pid != os.getpid() and b"\nTgid:\t%d\n" % pid in read_proc(pid, "status")

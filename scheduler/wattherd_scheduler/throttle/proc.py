@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 
 def read_proc(pid: int, name: str) -> bytes:
-    """A file in the process's folder; empty if the process is gone."""
+    """Return a file from the process's folder, or nothing if the process is gone."""
     try:
         with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
             return file.read()
@@ -17,7 +17,7 @@ def read_proc(pid: int, name: str) -> bytes:
 
 
 def stat(pid: int) -> list[bytes]:
-    """The fields of /proc/PID/stat from the state on; empty if the process is gone."""
+    """Return the fields of /proc/PID/stat from the state on, or nothing if the process is gone."""
     return read_proc(pid, "stat").rpartition(b")")[2].split()
 
 
@@ -26,7 +26,7 @@ def all_pids() -> list[int]:
 
 
 def with_descendants(root: int) -> list[int]:
-    """Parents before their children."""
+    """Return a process and its descendants, parents before their children."""
     parents = {pid: int(fields[1]) for pid in all_pids() for fields in [stat(pid)] if fields}
     found = [root]
     for pid in found:
@@ -35,7 +35,7 @@ def with_descendants(root: int) -> list[int]:
 
 
 def handles(pid: int, number: int) -> bool:
-    """Whether the process has a handler for this signal."""
+    """Return whether the process has a handler for this signal."""
     lines = read_proc(pid, "status").splitlines()
     return any(int(line[7:], 16) >> (number - 1) & 1 for line in lines if line.startswith(b"SigCgt:"))
 

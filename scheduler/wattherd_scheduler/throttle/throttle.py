@@ -15,15 +15,15 @@ from typing import Any
 
 from wattherd_scheduler.throttle import marks
 from wattherd_scheduler.throttle.cgroups import Cgroup, write
-from wattherd_scheduler.throttle.tree import Tree, checked
+from wattherd_scheduler.throttle.tree import Tree, validate_duty
 from wattherd_scheduler.throttle.watchdog import Watchdog
 
 MECHANISMS = ("cgroup2", "cgroup1", "signals")
-"""Best first."""
+"""The ways of pausing a job, best first."""
 LOWEST_PRIORITY = 19
 _TEND_SECONDS = 1.0
 _THOROUGH_EVERY = 30
-"""In so many rounds of tending, a job held by signals is looked for once among all the machine's processes."""
+"""Once in so many rounds of tending, all the machine's processes are searched for a job that signals hold."""
 
 
 class ThrottleError(Exception):
@@ -44,16 +44,16 @@ class Throttle:
     ) -> None:
         if not marks.can_mark():
             raise ThrottleError("sleep injection needs Linux, with no hard limit on file locks (see `ulimit -Hx`)")
-        self._duty = checked(duty)
+        self._duty = validate_duty(duty)
         self._period = period
         self._prefix = marks.new_prefix()
         self._serials = itertools.count()
         self.mechanism, self._cgroup = _choose(mechanism, f"wattherd-{self._prefix}")
-        self._guard = Watchdog(self._prefix, self._cgroup, kill_orphans)
+        self._watchdog = Watchdog(self._prefix, self._cgroup, kill_orphans)
         self._lanes: list[Tree | None] = []
-        self._spent: list[Cgroup] = []
+        self._unused_cgroups: list[Cgroup] = []
         self._lock = threading.Lock()
-        self._news = threading.Event()
+        self._wake = threading.Event()
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="throttle", daemon=True)
         self._thread.start()
@@ -69,14 +69,14 @@ class Throttle:
         return self._duty
 
     def set_duty(self, duty: float) -> None:
-        """Returns at once. The jobs follow within a millisecond or so, in mid-period too."""
-        self._duty = checked(duty)
-        self._news.set()
+        """Change the duty, without waiting. The jobs follow within a millisecond or so, in mid-period too."""
+        self._duty = validate_duty(duty)
+        self._wake.set()
 
     def start(self, command: Sequence[str], low_priority: bool = False, **options: Any) -> Tree:
         """Start a job. The options and the errors are those of `subprocess.Popen`."""
         if low_priority:
-            options["preexec_fn"] = partial(_give_way, options.get("preexec_fn"))
+            options["preexec_fn"] = partial(_lower_priority, options.get("preexec_fn"))
         mark = self._new_mark()
         with marks.wearing(mark):
             process = subprocess.Popen(command, **options)
@@ -89,7 +89,7 @@ class Throttle:
             else:
                 self._lanes.append(tree)
         if self._duty < 1:
-            self._news.set()
+            self._wake.set()
         return tree
 
     def close(self) -> None:
@@ -97,10 +97,10 @@ class Throttle:
         if self._closed:
             return
         self._closed = True
-        self._news.set()
+        self._wake.set()
         self._thread.join(timeout=10)
         self._release_all()
-        self._guard.dismiss(tidy=self._cgroup is None or self._cgroup.remove())
+        self._watchdog.dismiss(tidy=self._cgroup is None or self._cgroup.remove())
 
     def _new_mark(self) -> int:
         size: int = 10**marks.SERIAL_DIGITS
@@ -120,20 +120,20 @@ class Throttle:
 
     def _changed(self, tree: Tree) -> None:
         if not tree.ended:
-            self._news.set()
+            self._wake.set()
             return
         with self._lock:
             if tree in self._lanes:
                 self._lanes[self._lanes.index(tree)] = None
             if tree.cgroup:
-                self._spent.append(tree.cgroup)
+                self._unused_cgroups.append(tree.cgroup)
 
     def _run(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # signals are for the program's own threads
         rounds = itertools.count(1)
         next_tending = time.monotonic() + _TEND_SECONDS
         while not self._closed:
-            self._news.clear()
+            self._wake.clear()
             try:
                 if time.monotonic() >= next_tending:
                     next_tending = time.monotonic() + _TEND_SECONDS
@@ -142,33 +142,33 @@ class Throttle:
             except OSError:  # out of files or memory, for now
                 edges = [time.monotonic() + self._period]
             if not self._closed:
-                self._news.wait(min([next_tending, *edges]) - time.monotonic())
+                self._wake.wait(min([next_tending, *edges]) - time.monotonic())
 
     def _tend(self, round_number: int) -> None:
         with self._lock:
-            spent, self._spent = self._spent, []
+            unused, self._unused_cgroups = self._unused_cgroups, []
             while None in self._lanes:  # the last job moves into a lane that no new job has taken
                 last = self._lanes.pop()
                 if last:
                     self._lanes[self._lanes.index(None)] = last
-        busy = [cgroup for cgroup in spent if not cgroup.remove()]
+        busy = [cgroup for cgroup in unused if not cgroup.remove()]
         with self._lock:
-            self._spent += busy
+            self._unused_cgroups += busy
         for lane, tree in enumerate(self._trees()):
             tree.tend(thorough=(round_number + lane) % _THOROUGH_EVERY == 0)
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._guard.keep_alive()
+            self._watchdog.keep_alive()
 
 
-def _give_way(then: Callable[[], object] | None) -> None:
-    """In the child, before its program runs. From outside, a fork that is under way would keep the old niceness."""
+def _lower_priority(then: Callable[[], object] | None) -> None:
+    """Lower the child's priority before its program runs. From outside, a fork under way would escape that."""
     os.setpriority(os.PRIO_PROCESS, 0, LOWEST_PRIORITY)
     if then:
         then()
 
 
 def _lower_session(pid: int) -> None:
-    """Where the kernel shares the processor out by session, only the session's own niceness counts."""
+    """Lower the session's priority, which is all that counts where the kernel shares the CPU out by session."""
     with contextlib.suppress(OSError):
         if os.getsid(pid) != os.getsid(0):
             write(f"/proc/{pid}/autogroup", b"%d" % LOWEST_PRIORITY)

@@ -15,14 +15,14 @@ from wattherd_scheduler.throttle import cgroups, marks, proc
 from wattherd_scheduler.throttle.duty_cycle import DutyCycle
 
 
-def checked(duty: float) -> float:
+def validate_duty(duty: float) -> float:
     if not 0 <= duty <= 1:
         raise ValueError(f"a duty is from 0 to 1, not {duty}")
     return duty
 
 
 class Tree:
-    """Made by `Throttle.start`. The caller waits for `process`, and then calls `kill` or `release`."""
+    """A job that `Throttle.start` began. The caller waits for `process`, and then calls `kill` or `release`."""
 
     def __init__(
         self,
@@ -37,27 +37,27 @@ class Tree:
         self.own_duty: float | None = None
         self.ended = False
         self.cgroup: cgroups.Cgroup | None = None
-        self._family = marks.ProcessTracker(mark, process.pid)
-        self._rhythm = DutyCycle(period, time.monotonic())
+        self._tracker = marks.ProcessTracker(mark, process.pid)
+        self._cycle = DutyCycle(period, time.monotonic())
         self._changed = changed
         self._lock = threading.Lock()
         self._parent = parent
 
     def run_seconds(self) -> float:
-        """For how long the job has been allowed to run: its age, less its sleep."""
-        return self._rhythm.run_seconds(time.monotonic())
+        """Return for how long the job has been allowed to run, which is its age less its sleep."""
+        return self._cycle.run_seconds(time.monotonic())
 
     def pids(self) -> list[int]:
-        """The job's living processes."""
+        """Return the job's living processes."""
         return [pid for pid in self._members() if proc.stat(pid)[:1] not in ([], [b"Z"])]
 
     def hold_at(self, duty: float | None) -> None:
-        """Give this job a duty of its own, such as 1 while it writes a checkpoint. None: the common duty again.
+        """Give this job a duty of its own, such as 1 while it writes a checkpoint. None restores the common duty.
 
         With 0 or 1, the job has been put to sleep or woken when this returns.
         """
         with self._lock:
-            self.own_duty = duty if duty is None else checked(duty)
+            self.own_duty = duty if duty is None else validate_duty(duty)
             if duty in (0, 1) and not self.ended:
                 self._switch(duty == 1)
         self._changed(self)
@@ -69,11 +69,11 @@ class Tree:
     def adopt(self, pid: int) -> None:
         """Take in a process that was not born of this job, such as one that CRIU restored, with its descendants."""
         with self._lock:
-            for member in self._family.adopt(pid):
+            for member in self._tracker.adopt(pid):
                 with contextlib.suppress(ProcessLookupError):
                     if self.cgroup:
                         self.cgroup.add(member)
-                    elif not self._rhythm.running:
+                    elif not self._cycle.running:
                         os.kill(member, signal.SIGSTOP)
 
     def kill(self) -> None:
@@ -85,42 +85,42 @@ class Tree:
         self._end(kill=False)
 
     def pace(self, duty: float, lane: int) -> float:
-        """For the pacer: wake the job or put it to sleep, and say when to come again."""
+        """Wake the job or put it to sleep, and return when to call again. Only the throttle's thread calls this."""
         with self._lock:
             if not self.ended:
                 duty = duty if self.own_duty is None else self.own_duty
-                self._switch(self._rhythm.should_run(duty, lane, time.monotonic()))
-            return self._rhythm.next_edge()
+                self._switch(self._cycle.should_run(duty, lane, time.monotonic()))
+            return self._cycle.next_edge()
 
     def tend(self, thorough: bool) -> None:
-        """For the pacer, now and then: settle a job that lasts into its cgroup, or keep up with its processes."""
+        """Move a lasting job into its cgroup, or else find its new processes. The throttle's thread calls this."""
         with self._lock:
             if not self.ended and self.run_seconds() > 0.5:
-                self._enter()
+                self._enter_cgroup()
                 if not self.cgroup:
-                    self._family.members(thorough)
+                    self._tracker.members(thorough)
 
     def _members(self) -> list[int]:
         with self._lock:
-            return self.cgroup.pids() if self.cgroup else self._family.members()
+            return self.cgroup.pids() if self.cgroup else self._tracker.members()
 
-    def _enter(self) -> None:
-        """Moving a process takes the kernel milliseconds, so a job that is short and never sleeps is spared it."""
+    def _enter_cgroup(self) -> None:
+        """Move the job into a cgroup. That takes milliseconds, so a short job that never sleeps is spared it."""
         parent, self._parent = self._parent, None
         if parent is None:
             return
         with contextlib.suppress(OSError):  # with no cgroup to be had, signals hold this job
             cgroup = parent.child(str(self.mark))
-            self._family.each(cgroup.add)
+            self._tracker.each(cgroup.add)
             if cgroup.pids():
                 self.cgroup = cgroup
             else:
                 cgroup.remove()
 
     def _switch(self, run: bool) -> None:
-        if run == self._rhythm.running:
+        if run == self._cycle.running:
             return
-        self._enter()
+        self._enter_cgroup()
         now = time.monotonic()  # taken first: a job that wakes may take the processor from this thread
         if self.cgroup:
             try:
@@ -129,10 +129,10 @@ class Tree:
                 self.cgroup = None
         elif run:
             # Children first, so that no shell sees one stopped.
-            proc.send(reversed(self._family.members()), signal.SIGCONT)
+            proc.send(reversed(self._tracker.members()), signal.SIGCONT)
         else:
-            self._family.each(lambda pid: os.kill(pid, signal.SIGSTOP))
-        self._rhythm.record(run, now if run else time.monotonic())
+            self._tracker.each(lambda pid: os.kill(pid, signal.SIGSTOP))
+        self._cycle.record(run, now if run else time.monotonic())
 
     def _end(self, kill: bool) -> None:
         with self._lock:
@@ -142,8 +142,8 @@ class Tree:
                 self._switch(False)  # so that nothing forks meanwhile
             if kill:
                 proc.send(self.cgroup.pids() if self.cgroup else (), signal.SIGKILL)
-                self._family.each(lambda pid: os.kill(pid, signal.SIGKILL))
+                self._tracker.each(lambda pid: os.kill(pid, signal.SIGKILL))
             self._switch(True)  # under version 1, a frozen process does not even die
-            self._rhythm.record(False, time.monotonic())
+            self._cycle.record(False, time.monotonic())
             self.ended = True
         self._changed(self)

@@ -7,6 +7,7 @@ of every Python, or of everything called wattherd.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import select
 import subprocess
@@ -48,17 +49,17 @@ class Watchdog:
         if cgroup:
             freezer = cgroup.freezer
             self._environment.update(CGROUP=cgroup.folder, FREEZER=freezer.file, THAWED=freezer.thawed.decode())
-        os.register_at_fork(after_in_child=self._let_go)
+        os.register_at_fork(after_in_child=self._close_pipe)
         self.keep_alive()
 
     def keep_alive(self) -> None:
-        """Start the guard, unless it is there."""
+        """Start the watchdog, unless it is there."""
         if self._pipe is not None:
             poll = select.poll()
             poll.register(self._pipe, select.POLLERR)
             if not poll.poll(0):
                 return
-        self._let_go()
+        self._close_pipe()
         theirs, self._pipe = os.pipe()
         try:
             with marks.spawning:
@@ -76,15 +77,13 @@ class Watchdog:
             os.close(theirs)
 
     def dismiss(self, tidy: bool) -> None:
-        """End the guard. If things are not `tidy`, it does its work first."""
-        try:
-            if tidy and self._pipe is not None:
+        """End the watchdog. If things are not `tidy`, it does its work first."""
+        if tidy and self._pipe is not None:
+            with contextlib.suppress(BrokenPipeError):
                 os.write(self._pipe, b"dismissed\n")
-        except BrokenPipeError:
-            pass
-        self._let_go()
+        self._close_pipe()
 
-    def _let_go(self) -> None:
+    def _close_pipe(self) -> None:
         if self._pipe is not None:
             os.close(self._pipe)
             self._pipe = None

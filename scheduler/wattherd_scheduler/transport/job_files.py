@@ -14,6 +14,8 @@ _UPLOAD_SECONDS = 86400
 
 
 class JobFiles:
+    """The folders for uploads, for files in transit, and for each job."""
+
     def __init__(self, folder: Path) -> None:
         self.spool = folder / "spool"
         self._uploads = folder / "uploads"
@@ -23,7 +25,7 @@ class JobFiles:
             part.mkdir(exist_ok=True)
 
     def upload(self, source: Path) -> str:
-        """The key is random, so only the uploader can name the file."""
+        """Store a file and return its key, which is random, so that only the uploader can name the file."""
         if source.stat().st_size > MAX_FILE:
             raise JobError(f"an input file may hold {MAX_FILE >> 30} GB at most; put it on a shared file system")
         path = fresh_path(self.spool)
@@ -42,7 +44,7 @@ class JobFiles:
         raise JobError(f"the input file {file.name} was not uploaded within the last day; submit the job again")
 
     def uploaded(self, key: str) -> Path:
-        """Of a key that `size` has accepted."""
+        """Return the path of an upload whose key `size` has accepted."""
         return self._uploads / key
 
     def claim(self, job: int, keys: set[str]) -> None:

@@ -47,7 +47,7 @@ def pack(
 
 
 def unpack(source: IO[bytes], folder: Path) -> list[Path]:
-    """Returns the files that it wrote. Raises ArchiveError."""
+    """Unpack an archive into the folder and return the files that were written, or raise ArchiveError."""
     written = []
     try:
         with tarfile.open(fileobj=source, mode="r|", bufsize=_BUFFER) as tar:
@@ -71,7 +71,7 @@ def _stays_inside(name: str) -> bool:
 
 
 def _matches(path: Sequence[str], pattern: Sequence[str]) -> bool:
-    """The path, or a folder above it."""
+    """Return whether the pattern names the path or a folder above it."""
     if not pattern or not path:
         return not pattern
     if pattern[0] == "**":
@@ -99,7 +99,7 @@ def _add(tar: tarfile.TarFile, path: str, name: str, folder: int, owner: int | N
 
 
 def _extract(tar: tarfile.TarFile, entry: tarfile.TarInfo, path: Path) -> bool:
-    """A link that could lead out of the folder is left out."""
+    """Extract one entry, and return whether it made a file. A link that could lead out of the folder is left out."""
     if entry.isdir():
         path.mkdir(parents=True, exist_ok=True)
     if not (entry.isfile() or (entry.issym() and _stays_inside(entry.linkname))):

@@ -12,7 +12,7 @@ NAME_RULE = "letters, digits, dots, dashes and underscores, at most 63, starting
 
 
 def expand(pattern: str) -> tuple[str, ...]:
-    """Every name in the list, in order. Raises ValueError with the cause and the cure."""
+    """Return every name in the list, in order, or raise ValueError with the cause and the cure."""
     if not re.fullmatch(r"(?:[^\[\]]|\[[^\[\]]*\])*", pattern):
         raise ValueError('has a bracket without its partner; write it as "pc[01-08]"')
     names: list[str] = []
@@ -47,7 +47,7 @@ def _within_limit(names: int) -> None:
 
 
 def compress(names: Iterable[str]) -> str:
-    """A short list that `expand` and Slurm read back as these names, though not in their order."""
+    """Return a short list that `expand` and Slurm read back as these names, though not in their order."""
     series: dict[tuple[str, int], list[int]] = defaultdict(list)
     for name in set(names):
         stem = name.rstrip("0123456789")
@@ -62,6 +62,6 @@ def compress(names: Iterable[str]) -> str:
 
 
 def ranges(numbers: Iterable[int], width: int = 1) -> str:
-    """1-3,7."""
+    """Return the numbers as ranges, such as "1-3,7"."""
     runs = ([n for _, n in run] for _, run in itertools.groupby(enumerate(sorted(numbers)), lambda at: at[1] - at[0]))
     return ",".join(f"{run[0]:0{width}}" + (f"-{run[-1]:0{width}}" if len(run) > 1 else "") for run in runs)
