@@ -92,7 +92,7 @@ def test_a_full_disk_is_an_alarm_until_a_save_goes_through(tmp_path, monkeypatch
 def test_a_node_that_went_down_and_came_up_between_turns_is_told_in_that_order():
     events = EventQueue(LAB, Clock(), StatusPublisher())
     for node, state in [("pc1", "stopped"), ("pc1", "running"), ("pc2", "running"), ("pc1", "stopped")]:
-        events.node_state(node, state)
+        events.news(node, state)
     told = [events.take(0).nodes for _ in range(4)]
     assert told == [{"pc1": "stopped", "pc2": "running"}, {"pc1": "running"}, {"pc1": "stopped"}, {}]
 

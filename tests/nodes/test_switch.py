@@ -23,7 +23,7 @@ class Bench:
         timeouts = SwitchTimeouts(probe_seconds=0.3, slack_seconds=1, watch_seconds=0.1)
         self.switch = HostSwitch(self.site, self, lambda _: self.heard.append("given back"), timeouts)
 
-    def node_state(self, node, state):
+    def news(self, node, state):
         self.heard.append(state)
 
     def stop(self):

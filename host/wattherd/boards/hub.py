@@ -196,7 +196,7 @@ class BoardHub:
             self._next_batch = now + min(longest, BATCH_SECONDS_PER_BOARD * len(self._sessions))
             inbox.readings(updates.readings, updates.energy_wh)
         for node in updates.stopped:
-            inbox.node_state(node, "stopped")
+            inbox.news(node, "stopped")
         if updates.lines:
             self._disk.submit(logs.append, self._data, updates.lines)
 

@@ -26,7 +26,7 @@ class Inbox(Protocol):
     def late_readings(self, readings: Sequence[tuple[float, str, float]]) -> None:
         """Add to the history the readings that were kept while the host was away: (age in seconds, meter, watts)."""
 
-    def node_state(self, node: str, state: Literal["running", "stopped"]) -> None:
+    def news(self, node: str, state: Literal["running", "stopped"]) -> None:
         """Report that a node can take work, or that it is known to be off."""
 
 

@@ -50,7 +50,7 @@ class LocalSwitch:
 
     def _stop(self, name: str, node: LocalNode) -> None:
         if self._try(name, "stopped", node.stop):
-            self._inbox.node_state(name, "stopped")
+            self._inbox.news(name, "stopped")
 
     def _try(self, name: str, done: str, action: Callable[[], object]) -> bool:
         try:

@@ -15,7 +15,7 @@ from wakeonlan import create_magic_packet
 
 from wattherd.common.formatting import duration
 from wattherd.control.messages import Alarm
-from wattherd.model.interfaces import Commit, Inbox, Switch
+from wattherd.model.interfaces import Commit, Inbox
 from wattherd.nodes.specs import policy, ssh_node
 from wattherd.site import Node, Site
 from wattherd.site.nodes import PLACEHOLDER
@@ -48,7 +48,7 @@ class SwitchOperation(NamedTuple):
     thread: threading.Thread
 
 
-def open_switch(site: Site, inbox: Inbox, give_back: Callable[[str], None]) -> Switch:
+def open_switch(site: Site, inbox: Inbox, give_back: Callable[[str], None]) -> "HostSwitch":
     """Return the switch of the site's SSH nodes. `give_back` is told, from any thread, of a node that stays on."""
     return HostSwitch(site, inbox, give_back, SwitchTimeouts())
 
@@ -75,10 +75,11 @@ class HostSwitch:
         return [Alarm(f"switch:{name}", text) for name, (end, text) in errors.items() if now < end and name in nodes]
 
     def prepare(self, site: Site, rollback: contextlib.ExitStack) -> Commit:
-        def commit() -> None:
-            self._site = site
+        return lambda: self.reload(site)
 
-        return commit
+    def reload(self, site: Site) -> None:
+        """Use a changed site for the orders to come. It cannot fail."""
+        self._site = site
 
     def close(self) -> None:
         for operation in self._operations.values():
@@ -121,7 +122,7 @@ class HostSwitch:
             return
         if off:
             self._errors.pop(node.name, None)
-            self._inbox.node_state(node.name, "stopped")
+            self._inbox.news(node.name, "stopped")
         else:
             self._give_back(node.name)
 

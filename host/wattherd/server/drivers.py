@@ -63,7 +63,7 @@ class Drivers:
     def open(self) -> None:
         """Open the engine, and then start all that needs it."""
         try:
-            self.engine.open(self._events.node_state)
+            self.engine.open(self._events.news)
         except QueueError as error:
             self.engine = NullEngine()  # there is nothing for `close` to close
             raise UserError(str(error)) from None

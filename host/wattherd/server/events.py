@@ -88,7 +88,7 @@ class EventQueue:
             states.append(MeterState(meter.name, meter.measures, watts, last_contact, *errors))
         return tuple(states)
 
-    def node_state(self, node: str, state: Literal["running", "stopped"]) -> None:
+    def news(self, node: str, state: Literal["running", "stopped"]) -> None:
         with self._changed:
             self._add_state(node, state)
             self._changed.notify()

@@ -42,7 +42,7 @@ class _IgnoredEvents:
 
     def late_readings(self, readings: Sequence[tuple[float, str, float]]) -> None: ...
 
-    def node_state(self, node: str, state: Literal["running", "stopped"]) -> None: ...
+    def news(self, node: str, state: Literal["running", "stopped"]) -> None: ...
 
 
 def release(site: Site, data: Path) -> Outcome:
@@ -108,7 +108,7 @@ def _engine_unless_served(site: Site, data: Path) -> Iterator[None]:
         if try_lock(folder, 0.0):
             engine = open_engine(site, data, node_specs(site, data))
             try:
-                engine.open(_IgnoredEvents().node_state)
+                engine.open(_IgnoredEvents().news)
             except QueueError as error:
                 raise UserError(str(error)) from None
             undo.callback(engine.close)
