@@ -6,13 +6,14 @@ import signal
 import sqlite3
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from tests.helpers import until
 from tests.host.rig import SITE, Rig
-from wattherd.client.http import HostRefused
+from wattherd.client.http import Client, HostRefused
 from wattherd.store.history import History
 
 
@@ -138,6 +139,23 @@ def test_an_override_ends_by_itself(rig):
     override(rig, "cap", watts=50, minutes=0.005)
     until(lambda: "ran out: keep the cluster under 50 W" in rig.client.get("/api/audit")[0]["what"])
     rig.until(lambda status: not status["overrides"] and duties(status) == [1, 1])
+
+
+def test_holds_that_are_set_at_once_all_succeed_and_one_that_is_refused_changes_nothing(rig):
+    def hold(nodes, state="on"):
+        return Client(data=rig.data).post(f"/api/nodes/{nodes}/hold", {"state": state})
+
+    def holds():
+        return sorted((each["nodes"], each["state"]) for each in rig.client.get("/api/overrides"))
+
+    hold("pc1,pc2")
+    with ThreadPoolExecutor(8) as pool:
+        assert len({each["id"] for each in pool.map(hold, ["pc1", "pc2"] * 8)}) == 16
+    assert holds() == [(["pc1"], "on"), (["pc2"], "on")]
+    hold("pc1,pc2")
+    with pytest.raises(HostRefused, match="cannot be held off"):
+        hold("pc1", "off")
+    assert holds() == [(["pc1", "pc2"], "on")]
 
 
 def test_a_pause_holds_every_duty_also_through_a_change_of_the_site_file(rig):

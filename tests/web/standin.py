@@ -5,7 +5,7 @@ import re
 import jinja2
 
 from wattherd.control import Controller, Observation
-from wattherd.model.overrides import check
+from wattherd.model.overrides import check, release_holds
 from wattherd.model.snapshot import Incident, MeterState, Snapshot
 from wattherd.site import read_site
 from wattherd.store.history import History
@@ -111,6 +111,11 @@ class StandIn:
 
     def end_override(self, id, who):
         del self.overrides[id]
+
+    def replace_holds(self, nodes, who, hold):
+        remaining, _ = release_holds(self.overrides.values(), set(nodes), self.time)
+        self.overrides = {each.id: each for each in remaining}
+        return hold and self.add_override(hold)
 
     def snapshot(self):
         overrides = tuple(self.overrides.values())

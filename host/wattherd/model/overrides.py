@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import Literal, NamedTuple, get_args
 
 from wattherd.common.formatting import power, some
@@ -78,6 +78,19 @@ def _check_hold(hold: Override, site: Site) -> None:
         raise UserError(f"the site has no node {some(unknown)}; its nodes are {some(list(site.nodes))}")
     if hold.state == "off" and (fixed := [name for name in hold.nodes if site.nodes[name].group.always_on]):
         raise UserError(f"{some(fixed)} is always_on and cannot be held off; take always_on out of the site file")
+
+
+def release_holds(overrides: Iterable[Override], nodes: Set[str], now: float) -> tuple[list[Override], list[Override]]:
+    """Take the nodes out of the holds that are in force. Return the overrides that remain, and the parts that end."""
+    remaining, ended = [], []
+    for override in overrides:
+        if override.kind != "hold" or not override.active(now) or nodes.isdisjoint(override.nodes):
+            remaining.append(override)
+            continue
+        ended.append(override._replace(nodes=tuple(name for name in override.nodes if name in nodes)))
+        if others := tuple(name for name in override.nodes if name not in nodes):
+            remaining.append(override._replace(nodes=others))
+    return remaining, ended
 
 
 def override_orders(overrides: Iterable[Override], site: Site, now: float) -> Orders:

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Protocol
@@ -36,11 +37,15 @@ class ControlService(Protocol):
     def end_override(self, id: int, who: str) -> None:
         """End an override, and return when it is no longer in effect."""
 
+    def replace_holds(self, nodes: Sequence[str], who: str, hold: Override | None) -> Override | None:
+        """End the nodes' holds and add the new one, if any, in one step. Return it with its id."""
+
 
 class _RemoteControl(RpcClient):
     reload = remote(ControlService.reload)
     add_override = remote(ControlService.add_override)
     end_override = remote(ControlService.end_override)
+    replace_holds = remote(ControlService.replace_holds)
 
 
 class _RemoteJobs(RpcClient):
@@ -109,6 +114,11 @@ class ControlClient(ControlService):
     def end_override(self, id: int, who: str) -> None:
         self._control.end_override(id, who)
         self._writer.flush(1.0)
+
+    def replace_holds(self, nodes: Sequence[str], who: str, hold: Override | None) -> Override | None:
+        added = self._control.replace_holds(nodes, who, hold)
+        self._writer.flush(1.0)
+        return added
 
     def audit(self, who: str, what: str) -> None:
         """Add a line to the audit log."""

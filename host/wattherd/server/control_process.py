@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -84,6 +84,9 @@ class ControlProcess(ControlService):
 
     def end_override(self, id: int, who: str) -> None:
         self._overrides.end(id, who)
+
+    def replace_holds(self, nodes: Sequence[str], who: str, hold: Override | None) -> Override | None:
+        return self._overrides.replace_holds(nodes, who, hold)
 
     def save_state(self) -> bool:
         """Save the loop's state if it is new, and return whether it is on disk."""

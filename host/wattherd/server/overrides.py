@@ -1,13 +1,14 @@
 """Adds and ends overrides, and keeps them over a restart."""
 
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, field_validator
 
 from wattherd.errors import UserError
-from wattherd.model.overrides import MAX_OVERRIDES, Override, check, period
+from wattherd.model.overrides import MAX_OVERRIDES, Override, check, period, release_holds
 from wattherd.server.loop import SYSTEM, ControlLoop
 from wattherd.store.state_file import StateFile
 
@@ -41,17 +42,20 @@ class OverrideStore:
 
     def add(self, override: Override) -> Override:
         """Put an override into effect, and return it with its id."""
-        now, site = self._loop.clock.now(), self._loop.site
-        check(override, site, now)
         with self._lock:
-            if len(self._loop.overrides) >= MAX_OVERRIDES:
-                raise UserError(f"there are {MAX_OVERRIDES:,} overrides already, which is the limit; end some first")
-            self._last_id += 1
-            added = override._replace(id=self._last_id, start=max(now, override.start), nodes=tuple(override.nodes))
-            self._set((*self._loop.overrides, added))
-        remark = f" ({added.note})" if added.note else ""
-        self._loop.audit(added.who, f"Set an override: {added.title} {period(added, site, now)}{remark}")
-        return added
+            return self._add_to(self._loop.overrides, override)
+
+    def replace_holds(self, nodes: Sequence[str], who: str, hold: Override | None) -> Override | None:
+        """End the nodes' holds that are in force and add the new one, if any, as one change: all or nothing."""
+        with self._lock:
+            remaining, ended = release_holds(self._loop.overrides, set(nodes), self._loop.clock.now())
+            if hold:
+                hold = self._add_to(remaining, hold)
+            else:
+                self._set(tuple(remaining))
+        for each in ended:
+            self._loop.audit(who, f"Ended an override: {each.title}")
+        return hold
 
     def end(self, id: int, who: str) -> None:
         with self._lock:
@@ -71,6 +75,18 @@ class OverrideStore:
                 self._save()
         for override in expired:
             self._loop.audit(SYSTEM, f"An override of {override.who} ran out: {override.title}")
+
+    def _add_to(self, others: Sequence[Override], override: Override) -> Override:
+        now, site = self._loop.clock.now(), self._loop.site
+        check(override, site, now)
+        if len(others) >= MAX_OVERRIDES:
+            raise UserError(f"there are {MAX_OVERRIDES:,} overrides already, which is the limit; end some first")
+        self._last_id += 1
+        added = override._replace(id=self._last_id, start=max(now, override.start), nodes=tuple(override.nodes))
+        self._set((*others, added))
+        remark = f" ({added.note})" if added.note else ""
+        self._loop.audit(added.who, f"Set an override: {added.title} {period(added, site, now)}{remark}")
+        return added
 
     def _set(self, overrides: tuple[Override, ...]) -> None:
         def change() -> None:

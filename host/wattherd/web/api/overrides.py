@@ -72,16 +72,10 @@ def end_override(number: int) -> None:
 @api(blueprint, "POST /api/nodes/<nodes>/hold", "manager")
 def hold(nodes: str, body: NewHold) -> Override | None:
     """Hold a node or a host list on or off, in place of any hold that is in force. "auto" only ends the holds."""
-    names, now = _expand_nodes(nodes), host().now()
+    names, who, now = _expand_nodes(nodes), current_user().name, host().now()
     if unknown := [name for name in names if name not in host().site.nodes]:
         flask.abort(404, f"the site has no node {some(unknown)}; its nodes are {some(list(host().site.nodes))}")
-    before = [old for old in overrides() if old.kind == "hold" and old.active(now) and set(old.nodes) & set(names)]
-    for old in before:
-        if rest := tuple(sorted(set(old.nodes) - set(names))):
-            host().add_override(old._replace(nodes=rest, id=0))
     new = None
     if body.state != "auto":
-        new = add_override(NewOverride(kind="hold", nodes=nodes, state=body.state, minutes=body.minutes))
-    for old in before:
-        end_override(old.id)
-    return new
+        new = Override("hold", who, now + 60 * body.minutes, now, nodes=names, state=body.state)
+    return host().replace_holds(names, who, new)
