@@ -63,6 +63,13 @@ def test_the_user_can_name_an_encoding_that_is_not_detected(encoding, name):
     assert warned(read(data, encoding="utf-8"), "not text in utf-8; check --encoding")
 
 
+def test_an_error_after_a_wrong_guess_of_the_encoding_names_the_flag():
+    data = LAYOUTS["korean"](ROWS).decode().encode("cp949")
+    with pytest.raises(UserError, match=r"no rows with a date.* is not in \w+, save it as UTF-8 or give --encoding"):
+        read(data)
+    assert_same(read(data, encoding="cp949"), ROWS)
+
+
 @pytest.mark.parametrize("name", ["klingon", "hex", "idna", "", "a\0b"])
 def test_an_unknown_encoding_is_refused(name):
     with pytest.raises(UserError, match="encoding is not known; name one such as utf-8"):

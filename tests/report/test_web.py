@@ -56,6 +56,12 @@ def test_a_file_that_is_no_export_gets_its_cause_and_a_newer_one_replaces_an_old
     assert "Try again" in user.get(second).text
 
 
+def test_an_upload_is_read_in_the_encoding_that_the_form_names(web):
+    user, data = web.as_("user"), "time,Wartość brutto €\n2024-01-01 00:00,1\n".encode("cp1250")
+    form = {"load": (io.BytesIO(data), "load.csv"), "encoding": "cp1250"}
+    assert '"Wartość brutto €"' in ended(user, user.post("/report/exports", form, follow=False).location)["error"]
+
+
 def test_a_wrong_form_is_refused_at_once(web, monkeypatch):
     user = web.as_("user")
     assert "choose a file" in user.post("/report/exports").text

@@ -55,6 +55,8 @@ class ParseContext:
     options: LoadOptions = field(default_factory=LoadOptions)
     understood: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    guessed_code_page: str | None = None
+    """The encoding that was detected, if it is not Unicode and so may be wrong."""
 
     def note(self, phrase: str) -> None:
         if phrase not in self.understood:

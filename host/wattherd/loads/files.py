@@ -81,12 +81,14 @@ def read_text(data: bytes, context: ParseContext) -> str:
     if not found or text.count("\0", 0, 2000) > 4 or data.startswith(b"%PDF"):
         raise context.error(
             "is neither text nor a workbook; export the readings as CSV, xlsx or Green Button XML,"
-            " or if it is text, name its encoding with --encoding"
+            " or if it is text, save it as UTF-8 or give --encoding"
         )
     if not text.strip():
         raise context.error("is empty; export it again")
     if named and "\ufffd" in text:
         context.warn(f"Some of its bytes are not text in {named}; check --encoding.")
+    if not named and not found.encoding.startswith("utf"):
+        context.guessed_code_page = found.encoding
     context.note(f"text in {found.encoding}")
     return text.replace("\0", "\ufffd")
 

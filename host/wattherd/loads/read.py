@@ -177,7 +177,10 @@ def read_series(data: bytes, context: ParseContext, wanted: NameFilter = lambda 
     else:
         found = _text_series(files.read_text(data, context), context, wanted)
     if not (found := _with_values(found)):
-        raise context.error("has no rows with a date and a reading; each row needs a time and a number")
+        cure = "each row needs a time and a number"
+        if context.guessed_code_page:
+            cure += f", and if the file is not in {context.guessed_code_page}, save it as UTF-8 or give --encoding"
+        raise context.error(f"has no rows with a date and a reading; {cure}")
     return found
 
 
