@@ -104,6 +104,11 @@ def test_a_doubt_names_the_key_and_not_a_flag(tmp_path):
     assert read(tmp_path, day, 'dates = "mdy"').slots.starts[0] == at("2026-03-04")
 
 
+def test_a_heading_that_looks_like_a_flag_is_quoted_as_it_is(tmp_path):
+    with pytest.raises(UserError, match=r'"a --sheet", "b"; name the one to read with column = "…" in'):
+        read(tmp_path, lines("time,a --sheet,b", lambda t, p: f"{t.isoformat()},1,{p}"))
+
+
 @pytest.mark.parametrize("heading", ["Preis [ct/kWh]", "Unit rate (p/kWh)", "öre/kWh", "cents per kWh"])
 def test_hundredths_are_not_taken_for_whole_units(tmp_path, heading):
     with pytest.raises(UserError, match=r"scale = 0\.01"):

@@ -1,5 +1,6 @@
 """The user's options for reading an export, and the notes and warnings that reading it produces."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 
@@ -45,6 +46,10 @@ class LoadOptions:
                 raise UserError(f"{name} must be one of {', '.join(choices)}")
 
 
+def as_flag(name: str, value: str = "") -> str:
+    return f"--{name} {value}".strip()
+
+
 @dataclass
 class ParseContext:
     """What every stage of reading one file shares: the options, and what to tell the user afterwards."""
@@ -53,6 +58,8 @@ class ParseContext:
     """The file's name in messages."""
     zone: tzinfo | None = None
     options: LoadOptions = field(default_factory=LoadOptions)
+    option: Callable[..., str] = as_flag
+    """Spells an option, with or without a value, as the user would give it."""
     understood: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     guessed_code_page: str | None = None
@@ -68,7 +75,7 @@ class ParseContext:
 
     def child(self) -> "ParseContext":
         """Return an empty context for a sheet or a series that may yet be left out."""
-        return ParseContext(self.name, self.zone, self.options)
+        return ParseContext(self.name, self.zone, self.options, self.option)
 
     def merge(self, child: "ParseContext") -> None:
         """Take over the notes and warnings of a child whose sheet or series is used."""

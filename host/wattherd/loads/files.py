@@ -101,7 +101,8 @@ def read_sheets(data: bytes, context: ParseContext) -> Iterator[tuple[str, Itera
     wanted = context.options.sheet
     names = [name for n, name in enumerate(book.sheet_names, 1) if wanted in (None, name, str(n))]
     if not names:
-        raise context.error(f"has no such sheet; give --sheet a number from 1 to {len(book.sheet_names)}")
+        option = context.option("sheet")
+        raise context.error(f"has no such sheet; give {option} a number from 1 to {len(book.sheet_names)}")
     for name in names:
         yield name, _rows(book, name, context)
 

@@ -27,8 +27,9 @@ from wattherd.loads.context import ParseContext, quoted
 from wattherd.loads.series import RawSeries
 from wattherd.loads.tables import DataTable
 from wattherd.loads.time_column import TimeAxis, check_undated_rows, clock_change_days, find_time_axis
-from wattherd.loads.timestamps import DAY, Timestamps, kind_of, parse_timestamps
+from wattherd.loads.timestamps import Timestamps, kind_of, parse_timestamps
 from wattherd.loads.vocabulary import MULTIPLIER, UNITS, unit_of, units_in
+from wattherd.series.localtime import DAY
 
 MAX_LABELS = 200
 _MARKS = {"point": ".", "comma": ","}
@@ -49,7 +50,8 @@ def table_series(table: DataTable, context: ParseContext, wanted: Callable[[str]
     chosen = [column for column in numeric if wanted(column.name)]
     if numeric and not chosen:
         names = some([quoted(column.name) for column in numeric], 6)
-        raise context.error(f"has numbers only in {names}; if one of them is meant, name it with --column")
+        option = context.option("column")
+        raise context.error(f"has numbers only in {names}; if one of them is meant, name it with {option}")
     read = [_column_series(column, table, axis, context) for column in chosen]
     if read:
         check_undated_rows(table, axis, ~np.all([np.isnan(series.values) for series in read], axis=0), context)
@@ -155,8 +157,8 @@ def _decimal_mark(columns: list[Column], series: RawSeries, table: DataTable, co
         return mark
     grouped = wholes or other in proven or series.unit in ("W", "Wh") or mark == table.separator
     reading, flag = (ambiguous.replace(mark, ""), mark) if grouped else (ambiguous.replace(mark, "."), other)
-    word = "point" if flag == "." else "comma"
-    series.warnings.append(f'"{ambiguous}" was read as {reading}; if that is wrong, give --decimal {word}.')
+    option = context.option("decimal", "point" if flag == "." else "comma")
+    series.warnings.append(f'"{ambiguous}" was read as {reading}; if that is wrong, give {option}.')
     return other if grouped else mark
 
 
@@ -291,7 +293,7 @@ def _day_row_series(
         for row in np.flatnonzero((axis.stamps.wall == day) & (~np.isnan(values) == filled).all(axis=1)):
             wall[row], offset[row] = np.where(filled, day + np.arange(len(slots)) * step, np.nan), east
     if lost := np.count_nonzero(np.nan_to_num(values[np.isnan(wall) & ~np.isnan(axis.stamps.wall)[:, None]])):
-        context.warn(f"Values beyond the end of their day were left out: {lost:,}; check --timezone.")
+        context.warn(f"Values beyond the end of their day were left out: {lost:,}; check {context.option('timezone')}.")
     labels = [column for column in others if not _is_numeric(column) or _is_label(column)]
     for label, picked in _label_groups(axis, labels, context):
         rows = np.arange(len(values)) if picked is None else picked

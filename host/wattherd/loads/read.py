@@ -248,7 +248,8 @@ def _workbook_series(data: bytes, context: ParseContext, wanted: NameFilter) -> 
     context.understood.insert(0, f"sheet {some([quoted(name) for name in used])}")
     dated = [name for name, _, _ in read] + [name for name, _ in errors]
     if others := [quoted(name) for name in dated if name not in used]:
-        context.warn(f"Other sheets have dated numbers too ({some(others)}); to read one of them, give --sheet.")
+        option = context.option("sheet")
+        context.warn(f"Other sheets have dated numbers too ({some(others)}); to read one of them, give {option}.")
     return joined
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from wattherd.loads import timestamps
 from wattherd.loads.columns import Bools, Floats, Ints
 from wattherd.loads.context import ParseContext, quoted
-from wattherd.loads.timestamps import DAY, Side, Timestamps
+from wattherd.loads.timestamps import Side, Timestamps
+from wattherd.series.localtime import DAY, utc_offset
 
 # A level such as watts holds through a short gap, and for much longer in a log that has a row only for each change.
 BRIDGED_GAP_SECONDS = 300
@@ -55,7 +56,8 @@ def sort_series(series: RawSeries, context: ParseContext) -> SortedSeries:
     real = np.ones(len(rows), bool)
     if (local := np.isnan(offset)).any():
         if zone is None and not local.all():
-            raise context.error("some of its times name a known zone, and others do not; give --timezone")
+            option = context.option("timezone")
+            raise context.error(f"some of its times name a known zone, and others do not; give {option}")
         zone, real[local] = _zone_for(wall[local], values[local], zone, context)
         offset[local] = timestamps.ordered_offsets(wall[local], zone)
     else:
@@ -69,12 +71,14 @@ def sort_series(series: RawSeries, context: ParseContext) -> SortedSeries:
 def _zone_for(wall: Floats, values: Floats, zone: tzinfo | None, context: ParseContext) -> tuple[tzinfo, Bools]:
     """Return the zone of times that state none, and a mask of the real rows: some files pad the skipped hour."""
     if zone is None:
-        context.warn("The file names no time zone, so its times were read as UTC; if they are local, give --timezone.")
+        option = context.option("timezone")
+        context.warn(f"The file names no time zone, so its times were read as UTC; if they are local, give {option}.")
         zone = UTC
     never = timestamps.skipped_times(wall, zone)
     if _ignores_changes(wall, never & (np.nan_to_num(values) != 0), zone):
         zone, never = timezone(timedelta(seconds=timestamps.standard_offset(wall[0], zone))), np.zeros_like(never)
-        context.warn(f"It has readings in the hour that the clocks skip, so it was read in {zone}; check --timezone.")
+        option = context.option("timezone")
+        context.warn(f"It has readings in the hour that the clocks skip, so it was read in {zone}; check {option}.")
     context.note(f"times in {zone}")
     return zone, ~never | (np.nan_to_num(values) != 0)
 
@@ -105,7 +109,7 @@ def _deduplicate(times: Floats, values: Floats, real: Bools, series: RawSeries, 
             raise context.error(f"{quoted(series.name)} has several values for {first} and {count - 1:,} more; {cure}")
         context.warn(
             f"Times with two different values: {count:,}, the first {first}. The higher was kept;"
-            " if the clocks went back then, give the right --timezone."
+            f" if the clocks went back then, give the right {context.option('timezone')}."
         )
     elif repeated.any():
         context.warn(f"Rows that repeat another were counted once: {np.count_nonzero(repeated):,}.")
@@ -200,12 +204,14 @@ def _likeliest_side(points: SortedSeries, context: ParseContext) -> Side:
     edges = times[[0, -1]]
     walls = [edges + points.offsets[[0, -1]]]
     if context.zone:
-        walls.append(edges + np.array([timestamps.offset_at(time, context.zone) for time in edges]))
+        walls.append(edges + np.array([utc_offset(time, context.zone) for time in edges]))
     for_start = max(_midnights(first, last + last_step) for first, last in walls)
     for_end = max(_midnights(first - first_step, last) for first, last in walls)
     if for_end > for_start:
-        context.warn("Each time was read as the end of its interval, as the days suggest; if not, give --stamps start.")
+        option = context.option("stamps", "start")
+        context.warn(f"Each time was read as the end of its interval, as the days suggest; if not, give {option}.")
         return "end"
     if for_start < 2 and first_step >= BRIDGED_GAP_SECONDS:
-        context.warn("Each time was read as the start of its interval; if it is the end, give --stamps end.")
+        option = context.option("stamps", "end")
+        context.warn(f"Each time was read as the start of its interval; if it is the end, give {option}.")
     return "start"

@@ -237,7 +237,8 @@ def check_undated_rows(table: DataTable, axis: TimeAxis, valued: Bools, context:
     elif lost:
         row, cell = table.first_row + lost[0], quoted(" ".join(column[lost[0]] for column in axis.columns))
         if len(lost) > 0.2 * np.count_nonzero(valued):
-            cure = "check --dates" if context.options.dates else "write times such as 2024-01-31 23:45"
+            option = context.option("dates")
+            cure = f"check {option}" if context.options.dates else "write times such as 2024-01-31 23:45"
             raise context.error(f"{cell} is not a time from 1990 to 2099, nor are {len(lost) - 1:,} more; {cure}", row)
         context.warn(f"Rows with no readable time were left out: {len(lost):,}, the first at row {row} ({cell}).")
 

@@ -4,13 +4,14 @@ import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from wattherd.loads.columns import Bools, Column, Floats, Ints, shape, shapes_in, strip_cell
 from wattherd.loads.context import ParseContext, quoted
+from wattherd.series.localtime import DAY, utc_offset
 
 _MONTHS = (
     "jan|ene|gen|jän",
@@ -57,7 +58,6 @@ _STAMPS += [re.compile(rf"{_CLOCK}(?P<until> ?- ?00?:00 ?(?:[ap]m)?)?[ ,]+{_WEEK
 _STAMPS += [re.compile(rf"{_WEEKDAY}(?P<month>{_WORD}{{3}}) +(?P<day>00?) {_CLOCK}{_ZONE} (?P<year>0000)")]
 _CLOCK_ALONE = re.compile(rf"{_CLOCK}{_ZONE}{_UNTIL}")
 
-DAY = 86400
 EARLIEST, LATEST = 6.3e8, 4.1e9
 _FIELDS = ("a", "b", "c", "year", "month", "day", "clock", "offset")
 # A date of three numbers has the fields a, b and c. For each order, these are the year, the month and the day.
@@ -234,9 +234,9 @@ def _likeliest(fitting: dict[str, Floats], formats: list[TimeFormat], column: Co
     order = tightest[0] if len(tightest) == 1 else custom
     example = quoted(column.sample[0])
     if order is None or order not in tightest:
-        flags = " or ".join(f"--dates {order}" for order in tightest)
+        flags = " or ".join(context.option("dates", order) for order in tightest)
         raise context.error(f"a date such as {example} can be read with the day or the month first; give {flags}")
-    flags = " or ".join(f"--dates {other}" for other in fitting if other != order)
+    flags = " or ".join(context.option("dates", other) for other in fitting if other != order)
     context.warn(f"Dates such as {example} were read {_ORDER_WORDS[order]}; if that is wrong, give {flags}.")
     return order
 
@@ -260,26 +260,21 @@ def numeric_timestamps(values: Floats) -> Timestamps:
     return Timestamps(np.where((wall >= EARLIEST) & (wall < LATEST), wall, np.nan), offset)
 
 
-def offset_at(time: float, zone: tzinfo) -> float:
-    offset = datetime.fromtimestamp(time, zone).utcoffset()
-    return offset.total_seconds() if offset else 0.0
-
-
 def _changes(walls: Floats, zone: tzinfo) -> Iterator[tuple[int, float, float]]:
     """Yield each clock change around those times: its moment, and the offsets before and after it."""
     for low in range(int(np.nanmin(walls)) - DAY, int(np.nanmax(walls)) + DAY, 7 * DAY):
         high = low + 7 * DAY
-        before, after = offset_at(low, zone), offset_at(high, zone)
+        before, after = utc_offset(low, zone), utc_offset(high, zone)
         if before != after:
             while high - low > 1:
                 middle = (low + high) // 2
-                low, high = (middle, high) if offset_at(middle, zone) == before else (low, middle)
+                low, high = (middle, high) if utc_offset(middle, zone) == before else (low, middle)
             yield high, before, after
 
 
 def offsets(walls: Floats, zone: tzinfo, late: bool = False) -> Floats:
     """Return the UTC offset of each wall time. In the repeated hour it is the first, or with `late` the second."""
-    found = np.full_like(walls, offset_at(np.nanmin(walls) - DAY, zone))
+    found = np.full_like(walls, utc_offset(np.nanmin(walls) - DAY, zone))
     for time, before, after in _changes(walls, zone):
         found[walls >= time + (after if late else max(before, after))] = after
     return found
@@ -312,4 +307,4 @@ def ordered_offsets(walls: Floats, zone: tzinfo) -> Floats:
 
 
 def standard_offset(wall: float, zone: tzinfo) -> float:
-    return min(offset_at(wall + days * DAY, zone) for days in (-120, 0, 120))
+    return min(utc_offset(wall + days * DAY, zone) for days in (-120, 0, 120))

@@ -14,8 +14,9 @@ from wattherd.loads.columns import normalize, parse_number
 from wattherd.loads.context import ParseContext, quoted
 from wattherd.loads.series import RawSeries
 from wattherd.loads.tables import split_rows
-from wattherd.loads.timestamps import DAY, EARLIEST, LATEST, Timestamps
+from wattherd.loads.timestamps import EARLIEST, LATEST, Timestamps
 from wattherd.loads.vocabulary import unit_of
+from wattherd.series.localtime import DAY
 
 _ESPI_UNITS = {72: "Wh", 38: "W"}
 _ESPI_DIRECTIONS = {1: "import", 4: "net from grid", 19: "export"}

@@ -2,15 +2,16 @@
 
 import functools
 from datetime import datetime, timedelta, tzinfo
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wattherd.site.hours import DAY_MINUTES, Hours
-from wattherd.site.tariffs import Season
+if TYPE_CHECKING:  # `wattherd load` uses this module, and need not wait for the site's models
+    from wattherd.site.hours import Hours
 
 MINUTE, QUARTER, HOUR, DAY = 60, 900, 3600, 86400
-_A_MONDAY = datetime(1970, 1, 5)
+_A_MONDAY, _WEEK_MINUTES = datetime(1970, 1, 5), 7 * DAY // MINUTE
 Series = NDArray[np.float64]
 Numbers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -52,17 +53,17 @@ def weekends(shown: Series) -> Mask:
 
 
 @functools.lru_cache(maxsize=256)
-def _week(hours: Hours) -> Mask:
-    return np.array([hours.cover(_A_MONDAY + timedelta(minutes=minute)) for minute in range(7 * DAY_MINUTES)])
+def _week(hours: "Hours") -> Mask:
+    return np.array([hours.cover(_A_MONDAY + timedelta(minutes=minute)) for minute in range(_WEEK_MINUTES)])
 
 
-def covered(hours: Hours, shown: Series) -> Mask:
+def covered(hours: "Hours", shown: Series) -> Mask:
     """Return which of the wall-clock times fall within the hours."""
     mask = np.ones(len(shown), dtype=bool)
     if not hours.always:
-        mask &= _week(hours)[((shown - 4 * DAY) // 60).astype(np.int64) % (7 * DAY_MINUTES)]
-    if isinstance(hours, Season) and hours.months:
-        mask &= np.isin(months(days(shown)) % 12 + 1, hours.months)
+        mask &= _week(hours)[((shown - 4 * DAY) // 60).astype(np.int64) % _WEEK_MINUTES]
+    if season := getattr(hours, "months", ()):
+        mask &= np.isin(months(days(shown)) % 12 + 1, season)
     return mask
 
 

@@ -34,7 +34,6 @@ MAX_SLOTS = 110_000
 """The cache of an API keeps about three years of quarter-hours."""
 _HEADINGS = {"price": r"pri[cjsx]|pre[icz]|/ ?[km]wh", "carbon": r"co[2₂]|carbon|intensit"}
 _HUNDREDTHS = re.compile(r"(?<![a-z])(c|ct|cents?|p|pence|rp|[öø]re|¢)\.? ?€?(/| per) ?kwh", re.IGNORECASE)
-_FLAG = re.compile(r"--(column|sheet|dates|decimal|stamps|timezone)\b(?: (dmy|mdy|ymd|point|comma|start|end)\b)?")
 
 
 class FeedSource(Protocol):
@@ -120,32 +119,30 @@ class FileSource:
         except (OSError, ValueError):
             raise UserError(f"{self._path} cannot be read; check path in its [[feeds]] table") from None
         if (stat.st_mtime_ns, stat.st_size) != self._stamp:
-            try:
-                self._read()
-            except UserError as error:
-                raise UserError(_with_keys(str(error))) from None
+            self._read()
             self._stamp = (stat.st_mtime_ns, stat.st_size)
 
     def _read(self) -> None:
         feed = self._feed
         options = LoadOptions(dates=feed.dates, decimal=feed.decimal, stamps=feed.stamps, sheet=feed.sheet)
-        context = ParseContext(str(self._path), self._zone, options)
+        context = ParseContext(str(self._path), self._zone, options, _as_key)
         with np.errstate(all="ignore"):
             series = _column(read_series(read_bytes(self._path), context), feed, context)
             _check_unit(series.name, feed, context)
             series.side = series.side or "start"
             starts, ends, values = to_intervals(series, sort_series(series, context), context)
         if not len(values) or not np.abs(values).max() < 1e9:
-            raise context.error(f"has no figures in {quoted(series.name)} that can be a {feed.signal}; check --column")
+            cure = f"check {_as_key('column')}"
+            raise context.error(f"has no figures in {quoted(series.name)} that can be a {feed.signal}; {cure}")
         if len(gaps := np.flatnonzero(starts[1:] > ends[:-1])):
             context.warn(f"It has gaps: {len(gaps):,}, the first from {context.format_time(ends[gaps[0]])}.")
         self.slots = IntervalSeries(starts, ends, values * feed.scale / (1000 if feed.per == "MWh" else 1))
-        self.warnings = tuple(map(_with_keys, dict.fromkeys([*context.warnings, *series.warnings])))
+        self.warnings = tuple(dict.fromkeys([*context.warnings, *series.warnings]))
 
 
-def _with_keys(text: str) -> str:
-    """The reader names its flags, and a feed has keys for them."""
-    return _FLAG.sub(lambda flag: f'{flag[1]} = "{flag[2] or "…"}" in [[feeds]]', text)
+def _as_key(name: str, value: str = "…") -> str:
+    """Spell an option of the reader as the key of a feed."""
+    return f'{name} = "{value}" in [[feeds]]'
 
 
 def _column(found: list[RawSeries], feed: Feed, context: ParseContext) -> RawSeries:
@@ -156,7 +153,7 @@ def _column(found: list[RawSeries], feed: Feed, context: ParseContext) -> RawSer
     elif len(found) > 1:
         found = [series for series in found if re.search(_HEADINGS[feed.signal], series.name, re.IGNORECASE)]
     if len(found) != 1:
-        raise context.error(f"has the columns {names}; name the one to read with --column")
+        raise context.error(f"has the columns {names}; name the one to read with {_as_key('column')}")
     return found[0]
 
 
