@@ -98,6 +98,6 @@ def _status_and_text(error: Exception) -> tuple[int, str]:
         return 500, "The page failed; control is not affected. The host's log has the cause."
     if error.code == 413:
         return 413, f"The request is larger than {flask.request.max_content_length:,} bytes, which is the limit."
-    if error is flask.request.routing_exception and isinstance(error, NotFound):
+    if isinstance(error, NotFound) and "description" not in vars(error):  # no view gave a cause
         return 404, "There is nothing at this address."
     return error.code or 500, str(error.description)
