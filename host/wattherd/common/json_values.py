@@ -18,14 +18,14 @@ def to_json_value(value: Any) -> Any:
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else None
+    if hasattr(value, "_asdict"):
+        return {key: to_json_value(item) for key, item in _fields(value).items()}
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json", by_alias=True)
     if dataclasses.is_dataclass(value):
         return {field.name: to_json_value(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    if hasattr(value, "_asdict"):
-        value = _fields(value)
     if isinstance(value, Mapping):
         return {key: to_json_value(item) for key, item in value.items()}
     return [to_json_value(item) for item in value]

@@ -55,7 +55,7 @@ class Update(BaseModel, Generic[Result]):
 
 
 @dataclasses.dataclass
-class Run(Generic[Task, Result]):
+class BackgroundRun(Generic[Task, Result]):
     id: str
     who: str
     task: Task
@@ -71,13 +71,13 @@ class BackgroundRunner(Generic[Task, Result]):
 
     def __init__(self, kind: RunKind[Task, Result]) -> None:
         self._kind = kind
-        self._runs: dict[str, Run[Task, Result]] = {}
+        self._runs: dict[str, BackgroundRun[Task, Result]] = {}
         self._lock, self._one_at_a_time = threading.RLock(), threading.Lock()
 
-    def get(self, id: str) -> Run[Task, Result] | None:
+    def get(self, id: str) -> BackgroundRun[Task, Result] | None:
         return self._runs.get(id)
 
-    def recent(self) -> list[Run[Task, Result]]:
+    def recent(self) -> list[BackgroundRun[Task, Result]]:
         """Return the runs that are kept, newest first."""
         with self._lock:
             return list(reversed(self._runs.values()))
@@ -88,9 +88,9 @@ class BackgroundRunner(Generic[Task, Result]):
         if sum(run.who != who and not run.is_finished for run in self.recent()) >= kind.max_unfinished:
             raise UserError(f"{kind.max_unfinished} other {kind.noun}s are being made, the limit; try again later")
 
-    def start(self, who: str, task: Task, cleanup: Callable[[], None] = lambda: None) -> Run[Task, Result]:
+    def start(self, who: str, task: Task, cleanup: Callable[[], None] = lambda: None) -> BackgroundRun[Task, Result]:
         """Queue the task in place of any unfinished one of the same person. `cleanup` is called when the run ends."""
-        run: Run[Task, Result] = Run(secrets.token_hex(8), who, task, Update(state="waiting"))
+        run: BackgroundRun[Task, Result] = BackgroundRun(secrets.token_hex(8), who, task, Update(state="waiting"))
         with self._lock:
             self.check_room(who)
             for earlier in self.recent():
@@ -102,7 +102,7 @@ class BackgroundRunner(Generic[Task, Result]):
         threading.Thread(target=self._execute, args=(run, cleanup), name=self._kind.noun, daemon=True).start()
         return run
 
-    def _update(self, run: Run[Task, Result], update: Update[Result]) -> bool:
+    def _update(self, run: BackgroundRun[Task, Result], update: Update[Result]) -> bool:
         """Record the update and return True, unless the run has finished already."""
         with self._lock:
             if run.is_finished:
@@ -110,10 +110,10 @@ class BackgroundRunner(Generic[Task, Result]):
             run.latest = update
             return True
 
-    def _fail(self, run: Run[Task, Result], error: str) -> None:
+    def _fail(self, run: BackgroundRun[Task, Result], error: str) -> None:
         self._update(run, Update(state="failed", progress=run.latest.progress, error=error))
 
-    def _execute(self, run: Run[Task, Result], cleanup: Callable[[], None]) -> None:
+    def _execute(self, run: BackgroundRun[Task, Result], cleanup: Callable[[], None]) -> None:
         with self._one_at_a_time:
             try:
                 if self._update(run, Update(state="running")):
@@ -124,7 +124,7 @@ class BackgroundRunner(Generic[Task, Result]):
                 self._fail(run, f"The {self._kind.noun} stopped before its end; see the host's log.")
                 cleanup()
 
-    def _follow_child(self, run: Run[Task, Result]) -> None:
+    def _follow_child(self, run: BackgroundRun[Task, Result]) -> None:
         task_json, update_model = _codecs(self._kind)
         command = [sys.executable, "-P", "-c", CHILD_PROGRAM, self._kind.work.__module__]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:

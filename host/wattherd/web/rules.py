@@ -119,7 +119,7 @@ def with_rules(text: str, path: Path, limits: Sequence[RuleEntry], bands: Sequen
 
 def _by_row(fault: Fault) -> str:
     """Word an error by its rule's number, since the sender knows no line of a file that was never written."""
-    place, noun = fault.place, {"limits": "Limit", "bands": "Band"}.get(fault.place.table)
+    place, noun = fault.location, {"limits": "Limit", "bands": "Band"}.get(fault.location.table)
     where = f"{noun} {place.entry + 1}" if noun and place.entry is not None else str(place)
     return ": ".join(filter(None, [where, f"{place.key} {fault.text}".strip()]))
 

@@ -20,7 +20,7 @@ from wattherd.site.meters import MAX_TIMING_SECONDS
 from wattherd.site.settings import known_timezone
 from wattherd.web.api.routing import RequestModel, api
 from wattherd.web.auth.access import current_user
-from wattherd.web.background import Run, RunState
+from wattherd.web.background import BackgroundRun, RunState
 from wattherd.web.context import host, services
 from wattherd.web.simulated_reports import FinishedReport, RecordedPeriod, ReportTask, Upload
 
@@ -98,7 +98,7 @@ class SimulatedReport(NamedTuple):
     error: str
 
 
-def _reply(run: Run[ReportTask, FinishedReport]) -> SimulatedReport:
+def _reply(run: BackgroundRun[ReportTask, FinishedReport]) -> SimulatedReport:
     latest = run.latest
     figures = latest.result.figures if latest.result else None
     return SimulatedReport(run.id, run.who, run.task.title, latest.state, latest.progress, figures, latest.error)
@@ -112,7 +112,7 @@ def _start(
     return _reply(services().report_runner.start(current_user().name, task, cleanup))
 
 
-def find_run(key: str) -> Run[ReportTask, FinishedReport]:
+def find_run(key: str) -> BackgroundRun[ReportTask, FinishedReport]:
     return services().report_runner.get(key) or flask.abort(404, "That report is gone; make it again.")
 
 

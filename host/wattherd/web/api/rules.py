@@ -10,7 +10,7 @@ from wattherd.site.read import read_text
 from wattherd.site.units import parse_power
 from wattherd.web.api.routing import RequestModel, api
 from wattherd.web.auth.access import current_user
-from wattherd.web.background import Run, RunState
+from wattherd.web.background import BackgroundRun, RunState
 from wattherd.web.context import host, services
 from wattherd.web.previews import PreviewResult, PreviewTask
 from wattherd.web.rules import (
@@ -51,7 +51,7 @@ class Preview(NamedTuple):
     error: str
 
 
-def _preview_of(run: Run[PreviewTask, PreviewResult]) -> Preview:
+def _preview_of(run: BackgroundRun[PreviewTask, PreviewResult]) -> Preview:
     before, after = run.task.rules_before, run.task.rules_after
     changes = describe_changes(before, after, done=False)
     return Preview(run.id, run.who, before.revision, after, changes, **dict(run.latest))
