@@ -116,7 +116,7 @@ def test_an_office_max_far_above_the_limit_costs_a_bounded_share():
     free, guarded = (
         Building(make_site([BILL], NODES, **key)).run(180, 800) for key in ({}, {"office_max_watts": 9000})
     )
-    assert 0.65 * free.work < guarded.work < 0.9 * free.work
+    assert 0.5 * free.work < guarded.work < 0.9 * free.work
 
 
 def pulsing(time):

@@ -89,3 +89,11 @@ def test_a_pause_forecasts_what_will_really_happen():
     building = Building(make_site([BILL])).run(60, 900)
     building.orders = Orders(paused=True)
     assert building.run(2, 1500).controller.status().limits[0].forecast_watts == pytest.approx(4500, abs=20)
+
+
+def test_no_boot_reaches_into_a_window_that_the_office_could_fill_by_itself():
+    def office(time):
+        return 3000 if 690 <= time % 1800 < 1020 else 4300
+
+    building = Building(make_site([BILL])).run(240, office)
+    assert not [time for starts in building.starts.values() for time in starts if time % 900 > 900 - 60]

@@ -93,7 +93,9 @@ def test_an_office_that_jumps_is_offered_office_max_watts(folder):
     (folder / "load.csv").write_text(csv([1000] * 45 + [1500] * 10 + [7000] * 5 + [1000] * 30, "watts", START, 60))
     sweep = run("simulate --load load.csv --sweep --json")["sweep"]
     (guaranteed,) = (trial for trial in sweep["trials"] if trial["office_max_watts"])
-    assert (guaranteed["office_max_watts"], guaranteed["figures"]["peak_watts"] <= 3337) == (7000, True)
+    assert guaranteed["office_max_watts"] == 7000
+    (plain,) = (t for t in sweep["trials"] if t["limit_watts"] == guaranteed["limit_watts"] and t is not guaranteed)
+    assert guaranteed["figures"]["peak_watts"] < plain["figures"]["peak_watts"]
 
 
 def trial(watts, most, peak, work):

@@ -23,7 +23,7 @@ timeout_seconds = 10
 
 def site_for(cluster, site):
     table = SLURM.format(bin=cluster.bin, folder=cluster.folder / "jobs")
-    return site.replace("[site]\n", '[site]\nengine = "slurm"\n') + table
+    return site.replace("[site]\n", '[site]\nengine = "slurm"\nsolar_max_watts = 6000\n') + table
 
 
 @contextlib.contextmanager

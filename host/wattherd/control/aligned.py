@@ -86,6 +86,8 @@ class AlignedWindow(WindowRule):
         fits = super().may_start(node_class, now)
         if self._end - now <= start_lead_s(node_class):
             fits = min(fits, self._next_window_spare_j() / (node_class.transition_w * self._reaction_s(node_class)))
+        if self._end - now < node_class.boot_s and self._next_window_may_be_lost(self._end - now):
+            return 0.0
         return fits
 
     def shed_reason(self) -> Reason:
@@ -179,6 +181,12 @@ class AlignedWindow(WindowRule):
 
     def _next_window_w(self) -> float:
         return self.zone.forecast.busy_day_w(self._end, self._end + self._span_s)
+
+    def _next_window_may_be_lost(self, left_s: float) -> bool:
+        """Say whether the other load could fill the next window by itself, so that no boot may reach into it."""
+        worst_w = self.zone.forecast.worst_w(self._span_s, max(0.0, self.limit_w - self.zone.min_w), left_s)
+        is_limited = self._timetable.touches(self._end, self._end + self._span_s)
+        return is_limited and worst_w + self.zone.min_w > self.limit_w + 1.0
 
     def _reaction_s(self, node_class: NodeClass) -> float:
         return self.zone.blind_s + node_class.stop_s

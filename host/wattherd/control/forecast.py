@@ -14,7 +14,7 @@ RECENT_S, USUAL_S = 240.0, 1800.0
 """A forecast blends the present level with running means over these two spans."""
 HALF_LIFE_S = 3 * DAY
 """The regressions forget half in this time, and the peaks in ten times as long."""
-FIRST_RISE, LEAST_RISE = 0.3, 0.1
+FIRST_RISE, LEAST_RISE = 0.3, 0.07
 """As shares of the limit: the rise that is assumed of an unknown building, and of the calmest one."""
 FIRST_HALF_LIFE_S = DAY
 MAX_SURPRISE = 0.5

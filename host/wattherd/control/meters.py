@@ -10,7 +10,7 @@ from wattherd.common.formatting import duration, power
 from wattherd.control.messages import MeterFinding, MeterTiming
 from wattherd.control.nodes import NodeClass
 from wattherd.control.power_model import TRANSITION, PowerModel
-from wattherd.control.timing import DelayEstimator, RefreshEstimator
+from wattherd.control.timing import ASSUMED_REFRESH_S, ASSUMED_REPEATS, DelayEstimator, RefreshEstimator
 from wattherd.series.localtime import Series
 from wattherd.site.meters import Meter
 
@@ -25,10 +25,10 @@ GRACE_SAMPLES, GRACE_S = 2.5, 15.0
 FIRST_PATIENCE_S = 90.0
 """A meter of unknown timing has this long."""
 UNLEARNABLE_DELAY_S = 10.0
-"""A meter with no nodes behind it cannot be timed by their steps. A reserve is kept for the delay of the site's other
-meters, or for this delay if it has none that can be timed."""
+"""A meter with no nodes behind it cannot be timed by their steps. A reserve is kept for the delay of the site's best
+known meter, or for this delay if it has none that can be timed."""
 MAX_UNPROVEN_REFRESH_S = 120.0
-"""Where such a meter repeats a value for longer than this, the load is taken to be steady."""
+"""Where such a meter repeats a value for longer than this, or long and irregularly, the load is taken to be steady."""
 IGNORED_STEPS = 4
 """A meter that moves, but not with this many large steps of the nodes in a row, is not wired to them."""
 RETRY_S = 1800.0
@@ -50,7 +50,10 @@ class MeterMonitor:
         """The site's meters that have nodes behind them."""
         self.max_export_w = 0.0
         """How far below zero the other load can be."""
-        self.refresh = RefreshEstimator(meter.refresh_seconds, sample_s)
+        self.refresh = RefreshEstimator(
+            meter.refresh_seconds, sample_s, min(ASSUMED_REFRESH_S, ASSUMED_REPEATS * sample_s)
+        )
+        self.arrivals = RefreshEstimator(meter.refresh_seconds, sample_s, ASSUMED_REFRESH_S)
         self.delay = DelayEstimator(meter, sample_s)
         self.residual_w = 0.0
         """The last new reading, less the nodes' draw at the likeliest time of its measurement."""
@@ -81,7 +84,7 @@ class MeterMonitor:
         """The median change of the other load between readings."""
         self._differs_since = self._stuck_since = math.inf
         self._arrived_at = -math.inf
-        self._stopping_w = self._doubt_w = 0.0
+        self._stopping_w = self._doubt_w = self._last_gap_s = 0.0
         self._step: tuple[float, float, float] | None = None
         self._ignored_steps, self._unresponsive_until = 0, -math.inf
         self._reads_zero = False
@@ -90,7 +93,9 @@ class MeterMonitor:
     @property
     def timeout_s(self) -> float:
         """Return the silence that makes the meter faulty."""
-        return self.refresh.longest_s + max(0.9 * self.refresh.usual_s, 1.0)
+        if self.refresh.is_known:
+            return max(self.refresh.timeout_s if self.shares else 0.0, self.arrivals.timeout_s)
+        return self.arrivals.timeout_s
 
     @property
     def age_doubt_s(self) -> float:
@@ -100,7 +105,8 @@ class MeterMonitor:
         if self._is_stated:
             return 0.0
         if self.peers:
-            return max(peer.delay.age_s + peer.delay.older_s for peer in self.peers)
+            best_known = min((peer.delay for peer in self.peers), key=lambda delay: delay.younger_s + delay.older_s)
+            return best_known.age_s + best_known.older_s
         return UNLEARNABLE_DELAY_S
 
     def take(self, value_w: float, counter_wh: float | None, now: float) -> None:
@@ -108,6 +114,7 @@ class MeterMonitor:
         self.problem = self._implausible(value_w)
         if self.problem:
             return
+        self.arrivals.record(now - self._arrived_at)
         end = now - self.delay.delay_s
         counts = self._model.mean_counts(end - self.delay.average_s, end)
         if self._version != self._model.version:
@@ -157,12 +164,15 @@ class MeterMonitor:
 
     def dump_state(self) -> dict[str, Any]:
         """Return what was learnt of the timing, as JSON."""
-        return {"gaps": [round(gap_s, 2) for gap_s in self.refresh.gaps_s], "delay": self.delay.dump_state()}
+        gaps, arrivals = ([round(gap_s, 2) for gap_s in each.gaps_s] for each in (self.refresh, self.arrivals))
+        return {"gaps": gaps, "arrivals": arrivals, "delay": self.delay.dump_state()}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
         """Take back what `dump_state` gave."""
         for gap_s in state["gaps"]:
             self.refresh.record(float(gap_s))
+        for gap_s in state["arrivals"]:
+            self.arrivals.record(float(gap_s))
         self.delay.load_state(state["delay"])
 
     def _implausible(self, value_w: float) -> str | None:
@@ -270,10 +280,15 @@ class MeterMonitor:
         if not was_repeated or is_usual or now - self._differs_since > self.delay.older_s:
             refresh.record(gap_s)
         elif not self.shares:
-            refresh.record(gap_s if gap_s <= MAX_UNPROVEN_REFRESH_S else self._sample_s)
+            is_regular = abs(gap_s - self._last_gap_s) <= 1.5 * self._sample_s
+            is_refresh = gap_s <= MAX_UNPROVEN_REFRESH_S and (
+                is_regular or gap_s <= 2 * ASSUMED_REPEATS * self._sample_s
+            )
+            refresh.record(gap_s if is_refresh else self._sample_s)
         elif self._differs_since > now and self._moved_w(counts) > SMALL_STEP * self._size_w:
             # The meter has shown a step of the nodes in the first sample that it could.
             refresh.record(self._sample_s)
+        self._last_gap_s = gap_s
 
     def _moved_w(self, counts: Series) -> float:
         """Return how far the nodes' draw has moved since the last new value."""

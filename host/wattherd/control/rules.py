@@ -78,7 +78,8 @@ class PlannedCapRule(Rule):
         super().__init__(zone, f"ahead of {planned.cap.reason}")
         self._cap_w, self._left_s = max(0.0, planned.cap.watts), planned.start - now
         # The regret of the nodes that would only idle under the cap takes about a switch's time to ripen.
-        if self._left_s <= self.stop_lead_s + max(each.boot_s + each.stop_s for each in zone.classes):
+        idlers = [each for each in zone.classes if zone.min_w + each.idle_w <= self._cap_w]
+        if self._left_s <= self.stop_lead_s + max((each.boot_s + each.stop_s for each in idlers), default=0.0):
             self.sustained_w = self._cap_w
         if self._left_s <= self.stop_lead_s:
             self.excess_w = zone.steady_zero_duty_w - self._cap_w

@@ -15,7 +15,9 @@ from wattherd.series.localtime import Series
 from wattherd.site.meters import Meter
 
 ASSUMED_REFRESH_S = 60.0
-"""A meter is taken to be this slow until it has shown otherwise."""
+"""A meter is taken to speak this seldom until it has shown otherwise."""
+ASSUMED_REPEATS = 6
+"""One that speaks more often is taken to renew its value in that time, or in this many samples if that is less."""
 MAX_REFRESH_S = 330.0
 """A longer gap is an outage, unless the site states it."""
 GAPS_KEPT, GAPS_NEEDED = 30, 3
@@ -30,15 +32,20 @@ STEP_ERROR = 0.15
 
 
 class RefreshEstimator:
-    """Estimates the time between a meter's new values from the last gaps between them."""
+    """Estimates the time between a meter's new values, or between all of its readings, from the last such gaps."""
 
-    def __init__(self, stated_s: float | None, sample_s: float) -> None:
-        self._stated_s, self._sample_s = stated_s, sample_s
+    def __init__(self, stated_s: float | None, sample_s: float, assumed_s: float) -> None:
+        self._stated_s, self._sample_s, self._assumed_s = stated_s, sample_s, assumed_s
         self.gaps_s: deque[float] = deque(maxlen=GAPS_KEPT)
         self.is_known = False
         self.usual_s = self.longest_s = 0.0
         """The median gap and the ninth decile. Neither is less than a sample."""
         self._estimate()
+
+    @property
+    def timeout_s(self) -> float:
+        """Return the gap in which two are missed."""
+        return self.longest_s + max(0.9 * self.usual_s, 1.0)
 
     def record(self, gap_s: float) -> None:
         """Take in one gap."""
@@ -58,7 +65,7 @@ class RefreshEstimator:
         elif self.is_known:
             self.usual_s, self.longest_s = gaps_s[(len(gaps_s) - 1) // 2], gaps_s[(len(gaps_s) - 1) * 9 // 10]
         else:
-            self.usual_s = self.longest_s = max(ASSUMED_REFRESH_S, self._sample_s, *gaps_s)
+            self.usual_s = self.longest_s = max(self._assumed_s, self._sample_s, *gaps_s)
 
 
 class DelayEstimator:

@@ -186,13 +186,19 @@ class Zone:
         self._extend(now, other_w if is_new else self.other_load_w)
         if is_new:
             self._book_reading(oldest, residual_w, other_w, now)
-            self._take_load(other_w, meters, now)
+            self._take_load(other_w, now)
         elif oldest.measured_until > self.measured_until:
             self.account.close(oldest.measured_until)
         self.measured_until = max(self.measured_until, oldest.measured_until)
         if heard_at == now:
-            self._count_energy(meters, oldest, now)
-            self.is_fresh = all(now - meter.heard_at < meter.refresh.longest_s for meter in needed)
+            if self._sees_all_nodes(meters):
+                self.measured_w = other_w + sum(
+                    [meter.reading_w - meter.residual_w for meter in meters if meter.shares]
+                )
+                self._count_energy(meters, oldest, now)
+            else:
+                self.measured_w = other_w + self.draw_w
+            self.is_fresh = all(now - meter.heard_at < meter.arrivals.longest_s for meter in needed)
         if now >= self._next_sample:
             self.forecast.record(now)
             self._next_sample = now + 0.75 * self.sample_s
@@ -226,10 +232,8 @@ class Zone:
         if until < now:
             account.revise(now, other_w, close=False)
 
-    def _take_load(self, other_w: float, meters: Sequence[MeterMonitor], now: float) -> None:
+    def _take_load(self, other_w: float, now: float) -> None:
         self.other_load_w, self.changed_at = other_w, now
-        nodes_w = sum([meter.reading_w - meter.residual_w for meter in meters if meter.shares])
-        self.measured_w = other_w + (nodes_w if self._sees_all_nodes(meters) else self.draw_w)
         if self.max_other_load_w is not None:
             is_above = other_w > self.max_other_load_w + self.model_error * self.draw_w
             self.readings_above_max = self.readings_above_max + 1 if is_above else 0
@@ -239,14 +243,13 @@ class Zone:
         return abs(sum([sum(meter.shares.values()) for meter in meters]) - len(self.classes)) < 1e-6
 
     def _count_energy(self, meters: Sequence[MeterMonitor], oldest: MeterMonitor, now: float) -> None:
-        """Hold the account to the meters' counters, if they have counted all that the zone draws and nothing else."""
+        """Hold the account to the meters' counters, if each has one and none measures solar."""
         total_wh = 0.0
         for meter in meters:
             if meter.counter_wh is None or meter.heard_at < now or meter.measures == "solar":
                 return
             total_wh += meter.counter_wh
-        if self._sees_all_nodes(meters):
-            time, max_w = now - oldest.delay.delay_s, 10 * (self.highest_limit_w + self.max_w + self.forecast.peak_w)
-            was_measured = self._stale_at <= self.counter.moved_at + oldest.delay.delay_s
-            self.counter.take(self.account, 3600 * total_wh, time, max_w, was_measured)
-            self.is_counted = self.counter.counted_at == time
+        time, max_w = now - oldest.delay.delay_s, 10 * (self.highest_limit_w + self.max_w + self.forecast.peak_w)
+        was_measured = self._stale_at <= self.counter.moved_at + oldest.delay.delay_s
+        self.counter.take(self.account, 3600 * total_wh, time, max_w, was_measured)
+        self.is_counted = self.counter.counted_at == time

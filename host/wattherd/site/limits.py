@@ -6,8 +6,8 @@ from wattherd.common.formatting import power
 from wattherd.site.hours import DAY_MINUTES, Hours
 from wattherd.site.table import MAX_WATTS, Faults, Name, Names, Table, Watts
 
-MAX_SAVED_SHARE = 0.19
-"""The nodes give up at most this share of a limit to save for an office that can pass the limit by itself."""
+MIN_SAVED_SHARE, MAX_SAVED_SHARE = 0.125, 0.36
+"""The nodes may give up a share of a limit between these, to save for an office that can pass the limit by itself."""
 
 
 def guaranteed_seconds(limit_w: float, span_s: float, floor_w: float, stop_j: float) -> float:
@@ -16,9 +16,10 @@ def guaranteed_seconds(limit_w: float, span_s: float, floor_w: float, stop_j: fl
     `floor_w` is the office at its stated maximum with every node off, and `stop_j` is what the nodes use until they are
     off. The time t is half of the window, or as much as the seconds before it can save for:
 
-        stop_j + (floor_w − limit_w) × t ≤ MAX_SAVED_SHARE × limit_w × (span_s − t)
+        stop_j + (floor_w − limit_w) × t ≤ saved_w × (span_s − t)
+        saved_w = MIN_SAVED_SHARE × limit_w + (floor_w − limit_w) / 2, and MAX_SAVED_SHARE × limit_w at most
     """
-    saved_w = MAX_SAVED_SHARE * limit_w
+    saved_w = min(MIN_SAVED_SHARE * limit_w + (floor_w - limit_w) / 2, MAX_SAVED_SHARE * limit_w)
     return min(span_s / 2, max(0.0, saved_w * span_s - stop_j) / (floor_w - limit_w + saved_w))
 
 
