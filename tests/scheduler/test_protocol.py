@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import subprocess
 
 import pytest
 
@@ -133,3 +134,19 @@ def test_the_slurm_engine_replaces_an_older_agent_that_has_no_jobs(monkeypatch, 
         engine.open(lambda *_: None)
         stack.callback(engine.close)
         until(lambda: node.pid() not in (None, old), "a new agent")
+
+
+def test_an_agent_that_is_a_service_is_started_again_by_its_manager_alone(tmp_path):
+    node = LocalNode("a", tmp_path)
+    with contextlib.ExitStack() as stack:
+        old = node._launch()
+        stack.callback(node.stop)
+        node._home.await_agent(old).close()
+        command = [*old.args[:3], "replace", "--no-launch", "--if-idle", *old.args[4:]]
+        replacing = stack.enter_context(subprocess.Popen(command))
+        assert old.wait(30) == 0
+        with pytest.raises(subprocess.TimeoutExpired):
+            replacing.wait(1)
+        assert not node.alive()
+        node.wake()
+        assert replacing.wait(30) == 0
