@@ -65,7 +65,14 @@ def _request(url: str | None, variable: str | None, body: bytes | None) -> None:
         url = url or web_address(_read_secret(variable).strip())
     except ValueError as error:
         raise SendError(f"the environment variable {variable} {error}") from None
-    reply = fetch(url, timeout=TIMEOUT_SECONDS, max_bytes=None, headers={"Content-Type": "application/json"}, body=body)
+    reply = fetch(
+        url,
+        timeout=TIMEOUT_SECONDS,
+        max_bytes=None,
+        headers={"Content-Type": "application/json"},
+        body=body,
+        use_proxy=True,
+    )
     if not 200 <= reply.status < 300:
         raise SendError(f"its server answered with HTTP {reply.status}")
 
