@@ -22,7 +22,6 @@ from wattherd.loads.columns import (
 from wattherd.loads.context import ParseContext, quoted
 from wattherd.loads.tables import DataTable
 from wattherd.loads.timestamps import (
-    DAY,
     EARLIEST,
     LATEST,
     ZONES,
@@ -34,6 +33,7 @@ from wattherd.loads.timestamps import (
     numeric_timestamps,
     parse_timestamps,
 )
+from wattherd.series.localtime import DAY
 
 _SHIFT = r" ?(?P<sign>[+-])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?"
 _NAMED = re.compile(rf"(?<![a-z])(?P<word>utc|gmt|cet|mez|aest)(?![a-z])(?:{_SHIFT})?", re.IGNORECASE)
