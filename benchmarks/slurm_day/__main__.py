@@ -24,7 +24,7 @@ from tests.host.rig import HttpMeter
 from tests.slurm.cluster import VERSIONS, Cluster
 from tests.slurm.lab import WATTHERDS_LINES, site_for
 from wattherd.common.clock import Clock
-from wattherd.demo.temp_host import hosted
+from wattherd.demo.play import hosted
 from wattherd.loads import read_load
 from wattherd.nodes.local import local_nodes
 from wattherd.report.job_list import ListedJob, read_jobs

@@ -15,9 +15,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.helpers import NO_AWS, WATTHERD, until, wattherd
 from wattherd.client.http import URL_FILE, Client
-from wattherd.common.files import replace_file
 from wattherd.nodes.local import local_nodes
 from wattherd.site import SiteError, read_site
+from wattherd_scheduler.util.files import write_atomically
 
 METER_URL = "METER_URL"
 """In a site's text, this stands for the address of the rig's meter, whose field is "watts"."""
@@ -108,7 +108,9 @@ class Rig:
         self.close()
 
     def write_site(self, text):
-        replace_file(self.site_path, text.replace(METER_URL, self.meter.url).encode())
+        write_atomically(
+            self.site_path, text.replace(METER_URL, self.meter.url).encode(), mode=0o600, keep_permissions=True
+        )
         self._note_agents()
 
     def _note_agents(self):

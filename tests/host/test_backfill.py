@@ -12,10 +12,9 @@ from tests.tariffs.lab import DAY, HOUR, csv
 from wattherd.control import Controller
 from wattherd.loads.profile import PROFILE_FILE
 from wattherd.site import parse_site, read_site
-from wattherd.store.controller_state import STATE_FILE
 from wattherd.store.recorder import Recorder
 from wattherd.store.records import Sample
-from wattherd.store.state_file import read_state, write_state
+from wattherd.store.state_file import STATE_FILE, read_state, write_state
 from wattherd.tariffs.usage import UsageTracker
 
 ROLLING = SITE.replace("watts = 1000", "watts = 1000\nwindow_minutes = 30\nrolling = true")

@@ -5,8 +5,7 @@ from wattherd.control import Controller
 from wattherd.errors import UserError
 from wattherd.model.overrides import Override
 from wattherd.server.overrides import SavedOverrides
-from wattherd.store.controller_state import STATE_FILE, ControlState, learnt_meters
-from wattherd.store.state_file import StateFile, write_state
+from wattherd.store.state_file import STATE_FILE, ControlState, StateFile, learnt_meters, write_state
 
 
 def test_the_findings_come_from_the_saved_state_and_a_write_in_progress_is_left_alone(tmp_path):

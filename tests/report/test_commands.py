@@ -16,10 +16,9 @@ from wattherd.errors import UserError
 from wattherd.report.costs import Figures
 from wattherd.report.sweep import SweepPoint, recommend
 from wattherd.site import parse_site, tariffs
-from wattherd.store.controller_state import STATE_FILE
 from wattherd.store.recorder import Recorder
 from wattherd.store.records import Sample
-from wattherd.store.state_file import StateFile
+from wattherd.store.state_file import STATE_FILE, StateFile
 
 
 def run(line, site=None):

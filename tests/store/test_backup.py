@@ -10,7 +10,7 @@ import pytest
 from tests.helpers import until
 from tests.host.rig import SITE, Rig
 from wattherd.errors import UserError
-from wattherd.store import backup, restore
+from wattherd.store import backup
 from wattherd.store.backup import MANIFEST, back_up
 from wattherd.store.history import History
 from wattherd_scheduler.builtin.store.queue import QueueStore
@@ -128,11 +128,11 @@ def test_a_backup_goes_only_where_it_does_no_harm(tmp_path, data, target, words)
 def test_one_part_is_restored_alone_and_its_old_log_goes_with_it(tmp_path, data, saved):
     (data / "history.db-wal").write_text("of the damaged file")
     (data / "memory.json").write_text("new")
-    done = restore.restore(saved, data, tmp_path / "site.toml", ["history.db"])
+    done = backup.restore(saved, data, tmp_path / "site.toml", ["history.db"])
     assert sorted(os.listdir(done.set_aside)) == ["history.db", "history.db-wal"]
     assert (data / "memory.json").read_text() == "new"
     with pytest.raises(UserError, match=r"has no histry\.db; for --only, choose from history\.db, jobs"):
-        restore.restore(saved, data, tmp_path / "site.toml", ["histry.db"])
+        backup.restore(saved, data, tmp_path / "site.toml", ["histry.db"])
 
 
 def test_a_site_file_that_has_changed_since_stays(tmp_path, data):
@@ -140,15 +140,15 @@ def test_a_site_file_that_has_changed_since_stays(tmp_path, data):
     site.write_text("then")
     back_up(data, site, tmp_path / "saved.zip")
     site.write_text("now")
-    done = restore.restore(tmp_path / "saved.zip", data, site)
-    assert (site.read_text(), (data / restore.SPARE_SITE).read_text()) == ("now", "then")
-    assert done.site == str(data / restore.SPARE_SITE)
+    done = backup.restore(tmp_path / "saved.zip", data, site)
+    assert (site.read_text(), (data / backup.SPARE_SITE).read_text()) == ("now", "then")
+    assert done.site == str(data / backup.SPARE_SITE)
 
 
 def test_nothing_is_restored_under_a_running_host(tmp_path, data, saved, monkeypatch):
-    monkeypatch.setattr(restore.folder, "LOCK_SECONDS", 0)
-    with restore.folder.locked(data, ""), pytest.raises(UserError, match=r"already running.*stop it first"):
-        restore.restore(saved, data, tmp_path / "site.toml")
+    monkeypatch.setattr(backup.folder, "LOCK_SECONDS", 0)
+    with backup.folder.locked(data, ""), pytest.raises(UserError, match=r"already running.*stop it first"):
+        backup.restore(saved, data, tmp_path / "site.toml")
 
 
 def cut_short(path):
@@ -189,5 +189,5 @@ def test_a_bad_backup_is_refused_and_changes_nothing(tmp_path, data, saved, spoi
     spoil(saved)
     before = contents(tmp_path)
     with pytest.raises(UserError, match=words):
-        restore.restore(saved, data, tmp_path / "site.toml")
+        backup.restore(saved, data, tmp_path / "site.toml")
     assert contents(tmp_path) == before

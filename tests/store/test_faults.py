@@ -5,11 +5,10 @@ import pytest
 
 from tests.helpers import until
 from tests.store.fill import SITE, fill
-from wattherd.store import schema, writer
+from wattherd.store import schema
 from wattherd.store.history import History
-from wattherd.store.recorder import Recorder
+from wattherd.store.recorder import HistoryWriter, Recorder
 from wattherd.store.records import AuditRecord, HistoryError, ReadingRecord
-from wattherd.store.writer import HistoryWriter
 
 T0 = 1_780_000_000
 
@@ -17,7 +16,7 @@ T0 = 1_780_000_000
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
     monkeypatch.setattr(schema, "BUSY_SECONDS", 0.05)
-    monkeypatch.setattr(writer, "RETRY_SECONDS", 0.02)
+    monkeypatch.setattr("wattherd.store.recorder.RETRY_SECONDS", 0.02)
 
 
 @pytest.fixture
@@ -106,7 +105,7 @@ def test_records_wait_while_another_program_holds_the_file_and_both_writes_land(
 
 
 def test_a_full_disk_keeps_the_newest_records_and_every_note(path, monkeypatch):
-    monkeypatch.setattr(writer, "MAX_WAITING", 4000)
+    monkeypatch.setattr("wattherd.store.recorder.MAX_WAITING", 4000)
     room = [1]
     write = Recorder.write
 

@@ -17,8 +17,8 @@ from wattherd.cloud.state import CloudStore
 from wattherd.control import state
 from wattherd.site import model
 from wattherd.store import backup, state_file
+from wattherd.store.backup import restore
 from wattherd.store.history import History
-from wattherd.store.restore import restore
 from wattherd.web.auth.accounts import Accounts
 from wattherd_scheduler.slurm.store import SlurmStore
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from wattherd.common.formatting import duration, power, some
 from wattherd.control.messages import MeterFinding
-from wattherd.model.meter_timing import describe_timing
+from wattherd.model.describe import describe_timing
 from wattherd.site.limits import Limit, guaranteed_seconds
 from wattherd.site.model import Site
 

@@ -15,13 +15,13 @@ from wattherd.control import Controller
 from wattherd.control.messages import MeterFinding
 from wattherd.errors import UserError
 from wattherd.meters import probe_meter
-from wattherd.model.meter_timing import describe_finding
+from wattherd.model.describe import describe_finding
 from wattherd.nodes import probe_node
 from wattherd.site import Node, Site
 from wattherd.site.meters import Meter
 from wattherd.site.pools import Pool
 from wattherd.site.tariffs import Feed
-from wattherd.store.controller_state import learnt_meters
+from wattherd.store.state_file import learnt_meters
 from wattherd.tariffs.feeds import probe_feed
 
 MAX_THREADS = 64

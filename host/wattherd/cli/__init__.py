@@ -11,7 +11,7 @@ from wattherd.errors import UserError
 
 # Each command's module, and its line in the help, which is shown without importing any.
 COMMANDS = {
-    "demo": ("demo", "Run a whole site on this machine: an office day in two minutes, with real jobs."),
+    "demo": ("host", "Run a whole site on this machine: an office day in two minutes, with real jobs."),
     "init": ("site", "Write a commented site file to start from."),
     "check": ("site", "Find the faults in a site file, and try each meter, board and node."),
     "serve": ("host", "Run the host: control the nodes, run the jobs and serve the web page."),

@@ -19,8 +19,7 @@ from wattherd.loads.profile import PROFILE_FILE, move_to_present, quarter_means,
 from wattherd.series.localtime import HOUR, QUARTER
 from wattherd.site import read_site
 from wattherd.store import folder
-from wattherd.store.controller_state import ExportedProfile
-from wattherd.store.state_file import write_state
+from wattherd.store.state_file import ExportedProfile, write_state
 
 SAME_SEASON_WEEKS = 6
 MAX_STEP_SECONDS = 2 * HOUR

@@ -80,7 +80,7 @@ def restore(file: Path, site_path: Path, data: Path, only: tuple[str, ...], as_j
 
     Example: wattherd restore --site /etc/wattherd/site.toml --data /var/lib/wattherd /backup/lab.zip
     """
-    from wattherd.store.restore import restore as put_back
+    from wattherd.store.backup import restore as put_back
 
     done = put_back(file, data, site_path, [name.rstrip("/") for name in only])
     if as_json:

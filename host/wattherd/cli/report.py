@@ -26,7 +26,7 @@ from wattherd.report.job_list import read_jobs
 from wattherd.site import Site, read_site
 from wattherd.site.hours import Hours
 from wattherd.site.meters import MAX_TIMING_SECONDS
-from wattherd.store.controller_state import learnt_meters
+from wattherd.store.state_file import learnt_meters
 
 FILE = click.Path(path_type=Path, dir_okay=False)
 DATE = click.DateTime(["%Y-%m-%d"])

@@ -15,7 +15,6 @@ from cryptography.hazmat.primitives import serialization as keys
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from wattherd.cloud.state import Instance
-from wattherd.common.files import replace_file
 from wattherd.site.pools import Pool
 from wattherd_scheduler.api.nodes import NodeSpec
 from wattherd_scheduler.ssh import Login, SshNode
@@ -23,6 +22,7 @@ from wattherd_scheduler.ssh.session import SshSession, printable
 from wattherd_scheduler.system import spot
 from wattherd_scheduler.system.policy import NodePolicy
 from wattherd_scheduler.system.power import machine_marks
+from wattherd_scheduler.util.files import write_atomically
 
 FOLDER = "/var/lib/wattherd-cloud"
 LEASE = f"{FOLDER}/lease"
@@ -80,9 +80,9 @@ class Keyring:
         if not (folder / "known_hosts").exists():
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             folder.mkdir(exist_ok=True)
-            replace_file(folder / "login.pub", _make_key(folder / "login"))
+            write_atomically(folder / "login.pub", _make_key(folder / "login"), mode=0o600)
             # The file is this instance's alone, so it holds for whatever address the instance gets.
-            replace_file(folder / "known_hosts", b"* " + _make_key(folder / "host") + b"\n")
+            write_atomically(folder / "known_hosts", b"* " + _make_key(folder / "host") + b"\n", mode=0o600)
 
     def keep_only(self, tokens: Collection[str]) -> None:
         for name in set(os.listdir(self._folder) if self._folder.is_dir() else ()) - set(tokens):
@@ -121,7 +121,9 @@ class Keyring:
 def _make_key(path: Path) -> bytes:
     """Write a private key, and return the public one."""
     key = Ed25519PrivateKey.generate()
-    replace_file(path, key.private_bytes(keys.Encoding.PEM, keys.PrivateFormat.OpenSSH, keys.NoEncryption()), True)
+    write_atomically(
+        path, key.private_bytes(keys.Encoding.PEM, keys.PrivateFormat.OpenSSH, keys.NoEncryption()), mode=0o600
+    )
     return key.public_key().public_bytes(keys.Encoding.OpenSSH, keys.PublicFormat.OpenSSH)
 
 

@@ -44,6 +44,12 @@ class HttpReply(NamedTuple):
     """The body of a reply with a 2xx status. That of any other reply is not read."""
 
 
+def preload() -> None:
+    """Import what a request needs, so that a meter's first reading is not late."""
+    import httpcore  # noqa: F401
+    import httpx  # noqa: F401
+
+
 def fetch(
     url: str,
     *,

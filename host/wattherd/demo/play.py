@@ -1,28 +1,31 @@
-"""Plays the day: starts the host, submits the work, and follows both through the API."""
+"""Plays the day: starts a real host in a temporary folder, submits the work, and follows both through the API."""
 
 import contextlib
 import itertools
+import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.live import Live
 
-from wattherd.client.http import Client, HostUnreachable
+from wattherd.client.http import TOKEN_FILE, URL_FILE, Client, HostUnreachable
 from wattherd.common.clock import Clock
 from wattherd.demo import view
 from wattherd.demo.office import CLOSES, OPENS, write_site
-from wattherd.demo.temp_host import hosted, last_log_line
 from wattherd.demo.work import PiJob
 from wattherd.errors import UserError
+from wattherd.nodes.local import local_nodes
 from wattherd.series.localtime import DAY, HOUR
-from wattherd.server.serve import Setup
+from wattherd.server.serve import Setup, serve
 from wattherd.site import read_site
 from wattherd.store.history import History
 
@@ -30,6 +33,9 @@ MIN_DAY_SECONDS = 120
 """In a shorter day, real processes could not keep up with the clock."""
 POLL_SECONDS = 0.25
 WINDOW_MINUTES = 30
+START_SECONDS = 90.0
+END_SECONDS = 30.0
+LOG_FILE = "serve.log"
 
 
 class Day:
@@ -112,3 +118,51 @@ def open_browser(link: str) -> None:
         quiet = subprocess.DEVNULL
         command = [sys.executable, "-m", "webbrowser", "-t", link]
         subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+
+
+@contextlib.contextmanager
+def hosted(setup: Setup, folder: Path) -> Iterator[Client]:
+    """Run a host while the block runs. It, its nodes and `folder` go when the demo ends, however that ends."""
+    host = multiprocessing.get_context("fork").Process(target=_host, args=(setup, folder, os.getpid()))
+    host.start()
+    try:
+        deadline = time.monotonic() + START_SECONDS
+        while not (setup.data / URL_FILE).exists():
+            if not host.is_alive() or time.monotonic() > deadline:
+                raise UserError(f"the demo's host did not start: {last_log_line(folder)}")
+            time.sleep(0.02)
+        yield Client((setup.data / URL_FILE).read_text(), (setup.data / TOKEN_FILE).read_text())
+    finally:
+        host.terminate()
+        host.join(END_SECONDS)
+        host.kill()
+        _end_agents(setup)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def last_log_line(folder: Path) -> str:
+    with contextlib.suppress(OSError, IndexError):
+        return (folder / LOG_FILE).read_text(errors="replace").splitlines()[-1]
+    return "it gave no reason"
+
+
+def _host(setup: Setup, folder: Path, demo: int) -> None:
+    """Serve for as long as the process `demo` lives, and clear up if that was killed."""
+    os.setsid()
+    with (folder / LOG_FILE).open("w") as log:
+        for stream in (1, 2):
+            os.dup2(log.fileno(), stream)
+    try:
+        serve(setup, wanted=lambda: os.getppid() == demo)
+    except UserError as error:
+        print(error, file=sys.stderr, flush=True)
+    finally:
+        _end_agents(setup)
+        if os.getppid() != demo:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _end_agents(setup: Setup) -> None:
+    nodes = local_nodes(setup.site, setup.data).values()
+    with ThreadPoolExecutor(len(nodes)) as pool:
+        list(pool.map(lambda node: node.stop(), nodes))

@@ -35,6 +35,7 @@ class Endpoint:
     """A device's web server. With a user, the secret is a password (Basic or Digest); without, a bearer token."""
 
     def __init__(self, url: str, timeout: float | None, user: str | None = None, secret: str | None = None) -> None:
+        http.preload()
         self._url = urlsplit(url)
         self._timeout = timeout or TIMEOUT_SECONDS
         self._login = (user, secret) if user and secret else None

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Protocol
@@ -15,8 +15,8 @@ from wattherd.rpc.channel import RpcClient, remote
 from wattherd.rpc.status_publisher import StatusUpdate
 from wattherd.site import Site
 from wattherd.store.history import History
+from wattherd.store.recorder import HistoryWriter
 from wattherd.store.records import AuditRecord
-from wattherd.store.writer import HistoryWriter
 from wattherd_scheduler.api.jobs import Jobs
 
 CALL_SECONDS = 20.0
@@ -41,13 +41,6 @@ class ControlService(Protocol):
         """End the nodes' holds and add the new one, if any, in one step. Return it with its id."""
 
 
-class _RemoteControl(RpcClient):
-    reload = remote(ControlService.reload)
-    add_override = remote(ControlService.add_override)
-    end_override = remote(ControlService.end_override)
-    replace_holds = remote(ControlService.replace_holds)
-
-
 class _RemoteJobs(RpcClient):
     submit = remote(Jobs.submit)
     put_file = remote(Jobs.put_file)
@@ -63,11 +56,16 @@ class _RemoteJobs(RpcClient):
     cancel = remote(Jobs.cancel)
 
 
-class ControlClient(ControlService):
+class ControlClient(RpcClient):
     """Keeps the latest snapshot, writes the history, and passes requests on. Any thread may use it.
 
     A request raises ControlUnavailable if the control process does not answer.
     """
+
+    reload = remote(ControlService.reload)
+    add_override = remote(ControlService.add_override)
+    replace_holds = remote(ControlService.replace_holds)
+    end_override = remote(ControlService.end_override)
 
     def __init__(self, site: Site, data: Path, clock: Clock, control: Connection, jobs: Connection) -> None:
         self.site, self.data, self._clock = site, data, clock
@@ -77,14 +75,18 @@ class ControlClient(ControlService):
         self._history_alarm: Incident | None = None
         self._updated = time.monotonic()
         self._ready = threading.Event()
-        self._control = _RemoteControl(control, CALL_SECONDS, self._take_update)
-        self.gone = self._control.closed
-        """It is set when the control process has ended."""
+        super().__init__(control, CALL_SECONDS, self._take_update)
+
+    def _call(self, method: str, args: tuple[object, ...], kwargs: Mapping[str, object]) -> object:
+        """Make the request, and wait until its lines in the audit log are written."""
+        result = super()._call(method, args, kwargs)
+        self._writer.flush(1.0)
+        return result
 
     def wait_until_ready(self) -> bool:
         """Wait for the loop's first turn. Return False if the control process ends before it."""
         while not self._ready.wait(0.05):
-            if self.gone.is_set():
+            if self.closed.is_set():
                 return False
         self._writer.flush(1.0)
         return True
@@ -102,23 +104,6 @@ class ControlClient(ControlService):
     def healthy(self) -> bool:
         """Return whether the control loop has turned lately."""
         return time.monotonic() - self._updated < HEALTHY_SECONDS
-
-    def reload(self) -> None:
-        self._control.reload()
-
-    def add_override(self, override: Override) -> Override:
-        added = self._control.add_override(override)
-        self._writer.flush(1.0)
-        return added
-
-    def end_override(self, id: int, who: str) -> None:
-        self._control.end_override(id, who)
-        self._writer.flush(1.0)
-
-    def replace_holds(self, nodes: Sequence[str], who: str, hold: Override | None) -> Override | None:
-        added = self._control.replace_holds(nodes, who, hold)
-        self._writer.flush(1.0)
-        return added
 
     def audit(self, who: str, what: str) -> None:
         """Add a line to the audit log."""

@@ -17,10 +17,9 @@ from wattherd.server.loop import ControlLoop
 from wattherd.server.overrides import OverrideStore
 from wattherd.server.reload import ExportLoader, SiteReloader
 from wattherd.site import Site
-from wattherd.store.controller_state import STATE_FILE, ControlState
 from wattherd.store.folder import DiskMonitor
 from wattherd.store.history import read_past
-from wattherd.store.state_file import StateFile
+from wattherd.store.state_file import STATE_FILE, ControlState, StateFile
 from wattherd_scheduler.util.worker import Worker
 
 TICK_SECONDS, RETRY_SECONDS = 0.25, 10.0

@@ -18,8 +18,8 @@ from wattherd.model.describe import why_work_waits
 from wattherd.model.interfaces import Commit, Driver, Switch
 from wattherd.nodes import node_specs, open_switch
 from wattherd.nodes.local import LocalSwitch
+from wattherd.server.dry_run import NullEngine
 from wattherd.server.events import EventQueue, call_guarded
-from wattherd.server.null_engine import NullEngine
 from wattherd.site import Site
 from wattherd.tariffs.service import TariffService
 from wattherd_scheduler.api.engine import Demand, Engine

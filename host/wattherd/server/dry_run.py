@@ -1,8 +1,14 @@
-"""A dry run: a second controller gives orders to nodes that exist only here."""
+"""A dry run: a second controller gives orders to imaginary nodes, and with --dry-run the engine does nothing."""
+
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
 
 from wattherd.control import Controller
 from wattherd.control.messages import Decision, NodeStatus, Observation, Status
 from wattherd.site import Site
+from wattherd_scheduler.api.cloud import CloudJob
+from wattherd_scheduler.api.engine import DeadlineJob, Demand, Engine
+from wattherd_scheduler.api.jobs import JobError, JobView
 
 
 class DryRun:
@@ -51,3 +57,49 @@ def _would(node: NodeStatus) -> str:
     pending = "starting" if node.heading == "up" else "stopping"
     state = {"running": f"running at {node.duty:.0%}", "stopped": "off", "pending": pending}[node.state]
     return f"Dry run: it would be {state}. {node.reason}".strip()
+
+
+class NullJobs:
+    """Lists no jobs, and refuses every other request."""
+
+    def find(self, *_: object, **__: object) -> list[JobView]:
+        return []
+
+    def counts(self) -> Mapping[str, int]:
+        return {"waiting": 0, "running": 0}
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise JobError("the host was started with --dry-run, and runs no jobs; start it without that")
+
+    submit = put_file = get = tasks = wait = collect = result = log = outputs = cancel = _refuse
+
+
+class NullEngine(Engine):
+    """Ignores every order. It never reports a node as vacated, so none is switched off."""
+
+    def __init__(self) -> None:
+        self.jobs = NullJobs()
+
+    def _ignore(self, *_: object, **__: object) -> None:
+        pass
+
+    open = close = reconfigure = expect = vacate = drain = set_duty = account = limit_concurrency = _ignore
+    rent = steer = save = move = _ignore
+
+    def demand(self) -> Demand:
+        return Demand()
+
+    def deadline_jobs(self) -> Sequence[DeadlineJob]:
+        return ()
+
+    def cloud_jobs(self) -> Sequence[CloudJob]:
+        return ()
+
+    def rented_up(self) -> frozenset[str]:
+        return frozenset()
+
+    def node_errors(self) -> Mapping[str, str]:
+        return {}
+
+    def alarms(self) -> Mapping[str, str]:
+        return {}

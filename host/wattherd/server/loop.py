@@ -24,8 +24,8 @@ from wattherd.server.dry_run import DryRun
 from wattherd.server.events import EventQueue, Events, call_guarded
 from wattherd.server.recording import DecisionLog, IncidentLog, Sampler, reading_seconds
 from wattherd.site import Site
-from wattherd.store.controller_state import ControlState
 from wattherd.store.records import AuditRecord
+from wattherd.store.state_file import ControlState
 from wattherd_scheduler.api.engine import Demand
 
 MAX_TURN_GAP_SECONDS = 1.0

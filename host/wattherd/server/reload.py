@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from wattherd.common.files import file_stamp
 from wattherd.common.formatting import count, duration, one_line
 from wattherd.control.messages import Alarm
 from wattherd.control.profile import LoadProfile
@@ -18,9 +17,8 @@ from wattherd.series.localtime import QUARTER
 from wattherd.server.drivers import Drivers
 from wattherd.server.loop import SYSTEM, ControlLoop
 from wattherd.site import Site, SiteError, read_site
-from wattherd.store.controller_state import ExportedProfile
 from wattherd.store.history import read_past
-from wattherd.store.state_file import DamagedFileError, read_model
+from wattherd.store.state_file import DamagedFileError, ExportedProfile, read_model
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +45,7 @@ class SiteReloader:
     def tick(self) -> None:
         """Reload a changed file once it has been still for a tick, since an editor may be halfway through saving."""
         with self._lock:
-            before, self._seen_stamp = self._seen_stamp, file_stamp(self._path)
+            before, self._seen_stamp = self._seen_stamp, _file_stamp(self._path)
             if self._seen_stamp != before or self._seen_stamp == self._read_stamp:
                 return
             self._read_stamp = self._seen_stamp
@@ -97,7 +95,7 @@ class ExportLoader:
         return [Alarm("export", f"The export is not in the load profile: {self._error}")] if self._error else []
 
     def tick(self) -> None:
-        stamp = file_stamp(self._path)
+        stamp = _file_stamp(self._path)
         if stamp == self._read_stamp:
             return
         try:
@@ -109,7 +107,7 @@ class ExportLoader:
         if export:
             seconds = self._fill_profile(export) * QUARTER
             self._loop.audit(SYSTEM, f"Filled {duration(seconds)} of the load profile from {one_line(export.name)}")
-            if not self._keep_file and self._save_state() and file_stamp(self._path) == stamp:
+            if not self._keep_file and self._save_state() and _file_stamp(self._path) == stamp:
                 self._path.unlink()
         self._read_stamp = stamp
 
@@ -121,3 +119,12 @@ class ExportLoader:
             return 0
         profile = LoadProfile((start // QUARTER, watts * QUARTER, QUARTER) for start, _, watts in moved.quarters.rows())
         return loop.call(lambda: loop.fill_profile(profile))
+
+
+def _file_stamp(path: Path) -> object:
+    """Return a value that changes whenever the file does."""
+    try:
+        found = path.stat()
+    except OSError as error:
+        return error.errno
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns

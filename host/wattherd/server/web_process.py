@@ -15,7 +15,6 @@ from waitress.server import BaseWSGIServer, create_server
 from wattherd.alerts import Notifier
 from wattherd.client.http import URL_FILE
 from wattherd.common.address import Listener
-from wattherd.common.files import replace_file
 from wattherd.errors import UserError
 from wattherd.model.describe import summarize_status
 from wattherd.rpc.control_client import ControlClient
@@ -24,6 +23,7 @@ from wattherd.web import create_app, sign_in_link
 from wattherd.web.auth import access
 from wattherd.web.auth.accounts import Accounts
 from wattherd.web.upload_limit import limited_channel_class
+from wattherd_scheduler.util.files import write_atomically
 
 THREADS = 64
 """Each `wait` and each followed log holds one."""
@@ -43,7 +43,7 @@ def run_web_process(host: ControlClient, listener: Listener, systemd: SystemdNot
             page = _RetryingApp(host, listener, notifier)
             server = threading.Thread(target=_serve, args=(page, listener), name="web", daemon=True)
             server.start()
-            while server.is_alive() and not host.gone.wait(0.2):
+            while server.is_alive() and not host.closed.wait(0.2):
                 if systemd.is_due() and page.tried and host.healthy():
                     systemd.notify(summarize_status(host.site, host.snapshot()))
             for child in multiprocessing.active_children():
@@ -116,6 +116,6 @@ def _announce(host: ControlClient, listener: Listener) -> None:
     try:
         link = sign_in_link(host.data, url)
         print(f"The page is at {url}" + (f"\nSign in with this one-time link: {link}" if link else ""), flush=True)
-        replace_file(host.data / URL_FILE, f"{listener.url()}\n".encode())
+        write_atomically(host.data / URL_FILE, f"{listener.url()}\n".encode(), mode=0o600, keep_permissions=True)
     except (UserError, OSError, sqlite3.Error) as error:
         log.warning("The page is at %s, but the data folder cannot be written: %s", url, error)

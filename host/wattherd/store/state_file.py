@@ -1,4 +1,4 @@
-"""Small files that carry the host's state over a restart."""
+"""Small JSON files that carry the host's state over a restart, and the models of the controller's."""
 
 import json
 import threading
@@ -10,8 +10,10 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from wattherd.control.messages import Alarm
+from wattherd.control import Controller
+from wattherd.control.messages import Alarm, MeterFinding
 from wattherd.errors import UserError
+from wattherd.site import Site
 from wattherd_scheduler.util.files import write_atomically
 
 VERSION = 1
@@ -19,6 +21,7 @@ MAX_BYTES = 200_000_000
 DAMAGE_SHOWN_SECONDS = 86400
 Model = TypeVar("Model", bound=BaseModel)
 T = TypeVar("T")
+STATE_FILE = "memory.json"
 
 
 class DamagedFileError(UserError):
@@ -125,3 +128,30 @@ class StateFile:
 
 def _checksum(value: object) -> int:
     return zlib.crc32(json.dumps(value).encode())
+
+
+class ControlState(BaseModel, frozen=True):
+    """What the control loop needs after a restart. The fields' names are the keys of the file."""
+
+    controller: dict[str, Any] | None = None
+    """What `Controller.memory` returned."""
+    running: list[str] = []
+    fallback_duty: float = 0.0
+
+
+class ExportedProfile(BaseModel):
+    """The load profile that `wattherd learn` has read from a meter export."""
+
+    name: str = "an export"
+    """The name of the export's file."""
+    quarters: list[tuple[float, float, float]]
+    """The start, the end and the mean watts of each quarter of an hour."""
+
+
+def learnt_meters(site: Site, data: Path) -> tuple[MeterFinding, ...]:
+    """Return what the controller's saved state in the folder `data` says of each meter, or nothing if there is none.
+
+    The host may be running. A file that is damaged or cannot be read raises UserError.
+    """
+    state = read_model(data / STATE_FILE, ControlState)
+    return Controller(site, state.controller).meter_findings() if state and state.controller else ()

@@ -11,9 +11,8 @@ from wattherd.alerts.notifier import ChannelStatus
 from wattherd.control.messages import LimitStatus, MeterFinding, NodeStatus, Status
 from wattherd.errors import UserError
 from wattherd.model.cloud_status import CloudStatus
-from wattherd.model.describe import limit_verdict, lowest_limit_in_force, mean_title, summarize_status
+from wattherd.model.describe import describe_finding, limit_verdict, lowest_limit_in_force, mean_title, summarize_status
 from wattherd.model.interfaces import BoardHealth
-from wattherd.model.meter_timing import describe_finding
 from wattherd.model.overrides import Override, period
 from wattherd.model.snapshot import Incident, MeterState
 from wattherd.web.api import openapi

@@ -3,7 +3,7 @@
 import flask
 from werkzeug import Response
 
-from wattherd.model.meter_timing import describe_finding
+from wattherd.model.describe import describe_finding
 from wattherd.web.api import status
 from wattherd.web.auth.access import requires_role
 from wattherd.web.context import host

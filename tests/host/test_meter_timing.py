@@ -8,7 +8,7 @@ from tests.helpers import wattherd
 from tests.host.rig import SITE
 from wattherd.check.advice import site_warnings
 from wattherd.control.messages import MeterFinding, MeterTiming
-from wattherd.model.meter_timing import describe_finding
+from wattherd.model.describe import describe_finding
 from wattherd.site import parse_site
 
 TEXT = SITE.replace("METER_URL", "http://127.0.0.1:9/").replace("sample_seconds = 0.2", "")
