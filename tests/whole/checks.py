@@ -39,9 +39,9 @@ class Checks:
         self._cut_until[name] = max(self._cut_until[name], self.world.now + seconds + 60)
         return seconds
 
-    def watch(self, parts):
+    def watch(self, drivers):
         """No node is told to stop before it is vacated or its grace has run out."""
-        graces, stop, switch_off = {}, parts.stop, parts.hub.stop
+        graces, stop, switch_off = {}, drivers.stop, drivers.hub.stop
 
         def watched_stop(name, reason, grace_seconds):
             graces[name] = self.world.now + grace_seconds
@@ -52,7 +52,7 @@ class Checks:
             demand(is_due or not self.world.machines[name].running, f"{name} was stopped with tasks on it")
             switch_off(name)
 
-        parts.stop, parts.hub.stop = watched_stop, watched_switch_off
+        drivers.stop, drivers.hub.stop = watched_stop, watched_switch_off
 
     def step(self, watts, seconds):
         self._hold_limit(watts, seconds)
@@ -72,13 +72,13 @@ class Checks:
             self._window, self._samples, self._is_owed, self._allowed = world.wall // span, [], True, limit.watts
         self._samples.append(watts)
         self._is_owed &= world.now > self._excused_until
-        if not world.host.core:
+        if not world.host.process:
             self._allowed = limit.watts * BOARD_TOLERANCE
 
     def _hold_bands(self, watts):
         """With no host, a board has brought the building under the limit soon after each change of the office."""
         world, (limit,) = self.world, self.world.site.limits
-        if world.office != self._office[0] or world.host.core:
+        if world.office != self._office[0] or world.host.process:
             self._office = (world.office, world.now)
         is_shedding = any(each.state == "halting" for each in world.home)
         if world.now > max(self._excused_until, self._office[1] + BOARD_SECONDS) and not is_shedding:
@@ -86,8 +86,8 @@ class Checks:
 
     def _find_strays(self, seconds):
         world = self.world
-        if world.host.core and not world.ec2.trouble and not world.network.cut_off["host"]:
-            known = {instance.token for instance in world.host.parts.cloud._lifecycle.state.instances.values()}
+        if world.host.process and not world.ec2.trouble and not world.network.cut_off["host"]:
+            known = {instance.token for instance in world.host.drivers.cloud._lifecycle.state.instances.values()}
             for instance in world.ec2.alive:
                 self._stray_seconds[instance.id] += seconds * (instance.token not in known)
                 demand(self._stray_seconds[instance.id] < STRAY_SECONDS, f"the instance {instance.id} has leaked")

@@ -13,12 +13,12 @@ TAKE_OVER_SECONDS = 75
 
 def host_killed(world):
     host, seconds = world.host, world.dice.choice((1, 5, 20, 60, 330, 330))
-    if host.core and not host.dies:
+    if host.process and not host.dies:
         host.dies = world.dice.choice(("before", "after", None))
         for _ in range(20):
-            if host.core and host.dies:
+            if host.process and host.dies:
                 yield 0
-        if host.core:
+        if host.process:
             host.kill()
         world.checks.excuse(TAKE_OVER_SECONDS)
         world.office = world.dice.choice((world.office, world.site.settings.office_max_watts))

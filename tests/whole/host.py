@@ -17,7 +17,7 @@ class Killed(BaseException):
 
 class Host:
     def __init__(self, world):
-        self.world, self.core = world, None
+        self.world, self.process = world, None
         self.disk_fails = False
         self.dies = None
         """ "before" or "after" the next write to the queue."""
@@ -25,12 +25,12 @@ class Host:
     def start(self):
         world = self.world
         world.network.maker = HOST
-        self.core = ControlProcess(world.site, world.data, Clock(), dry_run=False)
-        self.parts, self.loop = self.core.drivers, self.core.loop
-        self.parts.open()
-        self.engine = self.parts.engine._loop
+        self.process = ControlProcess(world.site, world.data, Clock(), dry_run=False)
+        self.drivers, self.loop = self.process.drivers, self.process.loop
+        self.drivers.open()
+        self.engine = self.drivers.engine._loop
         self._guard_disk(self.engine.store.database)
-        world.checks.watch(self.parts)
+        world.checks.watch(self.drivers)
         self._calls, self._pipes, self._dialled = [], {}, {}
         self._awaited = self.loop.resume()
         self._first_turn, self._turned = world.now + FIND_NODES_SECONDS, None
@@ -41,7 +41,7 @@ class Host:
             if machine.end is theirs:
                 machine.hang_up()
         self.world.ec2.monitors.clear()
-        self.core = self.dies = None
+        self.process = self.dies = None
 
     def later(self, call):
         self._calls.append((self.world.now + self.world.noise.choice((0, 0, 1, 4)), call))
@@ -57,18 +57,18 @@ class Host:
         for _, call in due:
             call()
         self._connect()
-        self.parts.hub.step()
+        self.drivers.hub.step()
         self.engine.step()
-        if self._turned is None and now < self._first_turn and not self.core.events.wait_for_nodes(self._awaited, 0):
+        if self._turned is None and now < self._first_turn and not self.process.events.wait_for_nodes(self._awaited, 0):
             return
-        events = self.core.events.take(now)
+        events = self.process.events.take(now)
         if any(events) or self._turned is None or now >= self._turned + 2:
             self._turned = now
             self.loop.step(events)
         if not self.disk_fails:
-            self.core.save_state()
+            self.process.save_state()
         if world.site.pools and not now % 2:
-            self.parts.cloud.step()
+            self.drivers.cloud.step()
 
     def _guard_disk(self, database):
         writing = database.writing

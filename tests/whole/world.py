@@ -155,7 +155,7 @@ class World:
         if dice.random() < STEP / 60:
             self.office = dice.choice((200, 500, 800, OFFICE_MOST, OFFICE_MOST))
             self.story.tell(f"* the office draws {self.office} W")
-        if dice.random() < STEP / 20 and self.host.core:
+        if dice.random() < STEP / 20 and self.host.process:
             self._submit()
         if dice.random() < STEP / self._fault_seconds:
             fault = dice.choice(self._kinds)
@@ -195,7 +195,7 @@ class World:
 
     def _turn_host(self):
         try:
-            if self.host.core:
+            if self.host.process:
                 self.host.turn()
         except Killed:
             self.host.kill()
