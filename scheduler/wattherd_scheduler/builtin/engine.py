@@ -46,11 +46,9 @@ class BuiltinEngine(Engine):
 
     def set_duty(self, duty: Mapping[str, float], fallback: float) -> None:
         """Send the duty straight to the agents, however busy the queue is."""
-        for name, line in self._loop.connections.by_node.items():
-            if line.spec.rented:
-                continue
-            if name in duty or line.fallback != fallback:
-                line.set_duty(duty.get(name), fallback)
+        for name, agent in self._loop.connections.by_node.items():
+            if not agent.spec.rented and (name in duty or agent.fallback != fallback):
+                agent.set_duty(duty.get(name), fallback)
         self._loop.post(partial(self._loop.scheduler.set_duty, dict(duty)))
 
     def account(self, watts: Mapping[str, float], why_work_waits: str) -> None:
@@ -97,7 +95,9 @@ class BuiltinEngine(Engine):
 
     def node_errors(self) -> dict[str, str]:
         return {
-            name: line.error for name, line in self._loop.connections.by_node.items() if line.is_wanted and line.error
+            name: agent.error
+            for name, agent in self._loop.connections.by_node.items()
+            if agent.is_wanted and agent.error
         }
 
     def alarms(self) -> dict[str, str]:

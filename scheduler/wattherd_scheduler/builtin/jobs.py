@@ -30,7 +30,6 @@ from wattherd_scheduler.api.jobs import (
 )
 from wattherd_scheduler.builtin.core.demand import why_held_back, why_waiting
 from wattherd_scheduler.builtin.core.model import Job, Task
-from wattherd_scheduler.builtin.core.state import SchedulerState
 from wattherd_scheduler.builtin.loop import EngineLoop
 from wattherd_scheduler.builtin.store import rows
 
@@ -45,19 +44,20 @@ FROM tasks INDEXED BY tasks_by_rank LEFT JOIN results USING (job, number) WHERE 
 class BuiltinJobs(JobService):
     def __init__(self, loop: EngineLoop) -> None:
         self._loop = loop
+        self._state = loop.state
         self._database = loop.store.database
         self._files = loop.store.files
 
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:
         with self._loop.lock:
-            nodes = [node.capacity for node in self._loop.state.home_nodes]
+            nodes = [node.capacity for node in self._state.home_nodes]
         for request in validation.check_all(requests):
             validation.check_fits(request, nodes)
             for file in request.input_files:
                 self._files.size(file)
             for id in request.after_ok + request.after_any:
                 self.get(id)
-        if len(self._loop.state.tasks) + sum(len(request.items) or 1 for request in requests) > validation.MAX_QUEUED:
+        if len(self._state.tasks) + sum(len(request.items) or 1 for request in requests) > validation.MAX_QUEUED:
             raise JobError(f"the queue holds {validation.MAX_QUEUED:,} tasks at most; wait until some have ended")
         return self._loop.submit(requests)
 
@@ -94,13 +94,13 @@ class BuiltinJobs(JobService):
 
     def counts(self) -> Mapping[str, int]:
         with self._loop.lock:
-            running = sum(len(node.tasks) for node in self._loop.state.nodes.values())
-            return {"waiting": len(self._loop.state.tasks) - running, "running": running}
+            running = sum(len(node.tasks) for node in self._state.nodes.values())
+            return {"waiting": len(self._state.tasks) - running, "running": running}
 
     def collect(self, seen: Mapping[str, int], timeout: float, limit: int = 5000) -> list[Result]:
         numbers = {parse_id(id)[0]: count for id, count in seen.items()}
         with self._database.reading() as db:
-            for number in numbers.keys() - self._loop.state.jobs.keys():
+            for number in numbers.keys() - self._state.jobs.keys():
                 if not db.execute("SELECT 1 FROM jobs WHERE number = ?", (number,)).fetchone():
                     raise no_such_job(str(number))
         return self._poll(lambda: self._results(numbers, page_size(limit)), timeout)
@@ -130,21 +130,21 @@ class BuiltinJobs(JobService):
     def _has_ended(self, id: str) -> bool:
         """Spare the database while the job is still in the scheduler's memory."""
         number, task = parse_id(id)
-        is_live = number in self._loop.state.jobs if task == NO_INDEX else id in self._loop.state.tasks
+        is_live = number in self._state.jobs if task == NO_INDEX else id in self._state.tasks
         return not is_live and super()._has_ended(id)
 
     def _views(self, found: Sequence[Job | Task]) -> list[JobView]:
+        """Return views of stored jobs and tasks, with the running figures added."""
         with self._loop.lock:
-            viewer = _Viewer(self._loop.state, self._loop.power_reason, self._loop.now())
-            return [viewer.array(one) if isinstance(one, Job) else viewer.task(one) for one in found]
+            return [self._array_view(one) if isinstance(one, Job) else self._task_view(one) for one in found]
 
     def _results(self, seen: Mapping[int, int], limit: int) -> list[Result]:
         results: list[Result] = []
         size = 0
         with self._database.reading() as db:
             for job, count in seen.items():
-                live = self._loop.state.jobs.get(job)
-                if live and sum(live.counts.get(state, 0) for state in ENDED) <= count:
+                live = self._state.jobs.get(job)
+                if live and live.ended_tasks <= count:
                     continue
                 for number, state, exit_code, why, value in db.execute(_RESULTS, (job, min(count, MAX_SQL_INT))):
                     index = None if number == NO_INDEX else number
@@ -167,33 +167,7 @@ class BuiltinJobs(JobService):
         del data[MAX_LOG_BYTES:]
         return bytes(data), task.state in ENDED and offset + len(data) >= task.log_size
 
-
-def _task(db: sqlite3.Connection, job: Job, number: int) -> Task:
-    row = db.execute("SELECT * FROM tasks WHERE job = ? AND number = ?", (job.number, number)).fetchone()
-    if row is None:
-        raise no_such_job(task_id(job.number, number))
-    return rows.to_task(job, row)
-
-
-def _look_up(db: sqlite3.Connection, id: str) -> Job | Task:
-    """Return the job if the id names a whole array, and otherwise the task."""
-    number, task = parse_id(id)
-    row = db.execute(f"{rows.JOBS} WHERE number = ?", (number,)).fetchone()
-    if row is None:
-        raise no_such_job(id)
-    job = rows.to_job(row)
-    return job if job.is_array and task == NO_INDEX else _task(db, job, task)
-
-
-class _Viewer:
-    """Makes views of stored jobs and tasks, with the running figures added. It needs the engine's lock."""
-
-    def __init__(self, state: SchedulerState, power_reason: str, now: float) -> None:
-        self._state = state
-        self._power_reason = power_reason
-        self._now = now
-
-    def task(self, task: Task) -> JobView:
+    def _task_view(self, task: Task) -> JobView:
         live = self._state.tasks.get(task.id) if task.state not in ENDED else None
         seconds, joules = self._so_far(live) if live else (task.run_seconds, task.joules)
         return _view(task.job, seconds, joules)._replace(
@@ -212,7 +186,7 @@ class _Viewer:
             notes=task.notes,
         )
 
-    def array(self, job: Job) -> JobView:
+    def _array_view(self, job: Job) -> JobView:
         live = self._state.jobs.get(job.number) if job.ended is None else None
         if live is None:
             return _view(job, job.run_seconds, job.joules)
@@ -235,18 +209,34 @@ class _Viewer:
 
     def _why(self, task: Task) -> str:
         if task.state == "running":
-            return why_held_back(self._state.node_of(task), self._power_reason)
+            return why_held_back(self._state.node_of(task), self._loop.power_reason)
         if task in task.job.quarantined:
             return "waits for a node to itself, since nodes have died under it"
         return self._why_waiting(task.job)
 
     def _why_waiting(self, job: Job) -> str:
-        return why_waiting(self._state, job, self._power_reason, self._now)
+        return why_waiting(self._state, job, self._loop.power_reason, self._loop.now())
+
+
+def _task(db: sqlite3.Connection, job: Job, number: int) -> Task:
+    row = db.execute("SELECT * FROM tasks WHERE job = ? AND number = ?", (job.number, number)).fetchone()
+    if row is None:
+        raise no_such_job(task_id(job.number, number))
+    return rows.to_task(job, row)
+
+
+def _look_up(db: sqlite3.Connection, id: str) -> Job | Task:
+    """Return the job if the id names a whole array, and otherwise the task."""
+    number, task = parse_id(id)
+    row = db.execute(f"{rows.JOBS} WHERE number = ?", (number,)).fetchone()
+    if row is None:
+        raise no_such_job(id)
+    job = rows.to_job(row)
+    return job if job.is_array and task == NO_INDEX else _task(db, job, task)
 
 
 def _view(job: Job, run_seconds: float, joules: float) -> JobView:
     request = job.request
-    ended = sum(job.counts.get(state, 0) for state in ENDED)
     return JobView(
         id=str(job.number),
         owner=request.owner,
@@ -262,11 +252,11 @@ def _view(job: Job, run_seconds: float, joules: float) -> JobView:
         ended=job.ended,
         run_seconds=run_seconds,
         energy_wh=joules / 3600,
-        progress=job.units_done / request.units if request.units else ended / sum(job.counts.values()),
+        progress=job.units_done / request.units if request.units else job.ended_tasks / sum(job.counts.values()),
         exit_code=None if job.ended is None else job.exit_code,
         restarts=job.restarts,
         failures=job.failures,
         tasks={state: count for state, count in job.counts.items() if count},
-        has_outputs=bool(request.outputs) and ended > 0,
+        has_outputs=bool(request.outputs) and job.ended_tasks > 0,
         notes=job.notes,
     )

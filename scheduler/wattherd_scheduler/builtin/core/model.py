@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from wattherd_scheduler.api.engine import ConcurrencyLimit
-from wattherd_scheduler.api.jobs import File, JobRequest, State, task_id
+from wattherd_scheduler.api.jobs import ENDED, File, JobRequest, State, task_id
 from wattherd_scheduler.api.nodes import Capacity, NodeSpec, Shape, count_slots
 
 UNLIMITED = ConcurrencyLimit(None, "")
@@ -120,6 +120,10 @@ class Job:
     @property
     def uncut(self) -> int:
         return self.request.units - self.cut
+
+    @property
+    def ended_tasks(self) -> int:
+        return sum(self.counts.get(state, 0) for state in ENDED)
 
     @property
     def waiting(self) -> int:

@@ -209,7 +209,7 @@ class SchedulerState:
     def finish(self, task: Task, state: State, exit_code: int, why: str, now: float) -> None:
         """Record the end of a task that holds no room and is in no queue."""
         job = task.job
-        task.rank = sum(job.counts.get(ended, 0) for ended in ENDED)
+        task.rank = job.ended_tasks
         task.ended, task.exit_code, task.why = now, exit_code, why
         job.exit_code = max(job.exit_code, exit_code)
         if state == "done":
