@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -25,3 +26,11 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 def test_every_page_is_in_its_index(index, folder):
     listed = {index, *(path for path, _ in targets(index))}
     assert [page for page in manual.PAGES if page.startswith(folder) and page not in listed] == []
+
+
+def test_every_file_that_the_architecture_names_exists():
+    named = re.findall(r"`((?:wattherd\w*|tests)/[\w./-]*)`", (ROOT / "docs" / "architecture.md").read_text())
+    assert len(named) > 30
+    assert [
+        name for name in named if not any(ROOT.glob(name.strip("/"))) and not any(ROOT.glob(f"*/{name.strip('/')}"))
+    ] == []
