@@ -45,9 +45,9 @@ def faults(text):
         GOOD.replace("\n", "\r\n").encode("utf-16"),
         GOOD.replace("\n", "\r").encode(),
         GOOD.rstrip().encode(),
-        GOOD.encode("cp1252"),
+        ("# ═══ Büro ═══\n" * 6 + GOOD).encode(),
     ],
-    ids=["plain", "notepad", "notepad-unicode", "old-mac", "no-last-newline", "ansi"],
+    ids=["plain", "notepad", "notepad-unicode", "old-mac", "no-last-newline", "decorated"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, raw):
     (tmp_path / "site.toml").write_bytes(raw)
@@ -58,6 +58,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, raw):
 @pytest.mark.parametrize(
     ("raw", "cause"),
     [
+        (GOOD.encode("cp1252"), "site.toml:2: is not UTF-8"),
         (b"\0\1\2", "is not UTF-8"),
         (b"", "there are no nodes"),
         (b"#" * 9_000_000, "larger than 8 MB"),

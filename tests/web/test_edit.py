@@ -79,7 +79,7 @@ def test_a_comment_stays_with_its_entry_when_the_one_before_goes():
 
 @pytest.mark.parametrize(
     ("mark", "encoding"),
-    [(b"", "utf-8"), (codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le"), (b"", "cp1252")],
+    [(b"", "utf-8"), (codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le")],
 )
 def test_the_file_keeps_its_encoding_line_ends_mode_and_link(tmp_path, mark, encoding):
     real, link, text = (
@@ -93,14 +93,6 @@ def test_the_file_keeps_its_encoding_line_ends_mode_and_link(tmp_path, mark, enc
     rewrite(link, lambda text: set_keys(text, "limits", 0, {"watts": 6500}))
     assert real.read_bytes() == mark + text.replace("6000", "6500").encode(encoding)
     assert (link.is_symlink(), real.stat().st_mode & 0o777) == (True, 0o664)
-
-
-def test_a_letter_that_the_files_code_page_lacks_stops_the_write(tmp_path):
-    path, saved = tmp_path / "site.toml", SITE.replace("floor", "étage").encode("cp1252")
-    path.write_bytes(saved)
-    with pytest.raises(UserError, match=r"seems to be in cp1252.*save the file as UTF-8"):
-        rewrite(path, lambda text: text + "# этаж\n")
-    assert path.read_bytes() == saved
 
 
 def test_an_invalid_result_or_an_editors_save_stops_the_write(tmp_path):

@@ -81,6 +81,7 @@ def choose_markets(now: DeadlineOutlook) -> AllowedMarkets:
 @dataclass
 class JobNeeds:
     """What one job asks of the allocator in one round."""
+
     offers: list[Offer] = field(default_factory=list)
     """The offers that the job may be given, best first."""
     last_resort: list[Offer] = field(default_factory=list)

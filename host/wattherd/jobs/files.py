@@ -11,12 +11,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from wattherd.common.text import decode
+from wattherd.common.text import decode, first_bad_line
 from wattherd.errors import UserError
 from wattherd_scheduler.api.jobs import MAX_TASKS
 
 MAX_LIST_BYTES = 100_000_000
-LIST_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16")
 MAX_INPUT_BYTES = 1_000_000_000
 MAX_INPUTS = 100_000
 SCRIPT_HEAD_BYTES = 1_000_000
@@ -41,10 +40,9 @@ def task_lines(path: str) -> list[tuple[int, str]]:
     The lines become commands and their arguments, so the encoding is never guessed: it is UTF-8, or a marked UTF-16.
     """
     raw = read(path, MAX_LIST_BYTES, "split it")
-    decoded = decode(raw)
-    # The lines become commands, so a code page, whose letters are only a guess, is not good enough.
-    if decoded is None or decoded.encoding not in LIST_ENCODINGS or "\0" in decoded.text:
-        number = len(re.split(rb"[\0\x80-\xff]", raw, maxsplit=1)[0].split(b"\n"))
+    decoded = decode(raw, guess=False)
+    if decoded is None or "\0" in decoded.text:
+        number = first_bad_line(raw)
         raise UserError(f"{path}, line {number}: from here on it is not all text in UTF-8; save the file as UTF-8")
     text = decoded.text.removesuffix("\x1a")
     lines = [(number, line.strip()) for number, line in enumerate(re.split(r"\r*\n|\r", text), 1) if line.strip()]

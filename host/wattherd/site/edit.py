@@ -15,7 +15,6 @@ from typing import Any
 
 import tomlkit
 
-from wattherd.common.text import decode
 from wattherd.errors import UserError
 from wattherd.site.model import Site
 from wattherd.site.read import parse_site, read_decoded, read_text
@@ -62,16 +61,11 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _encode_like(path: Path, text: str) -> bytes:
-    """Encode `text` with the encoding and the line ends that the file has, if it would read back the same."""
+    """Encode `text` with the encoding and the line ends that the file has."""
     old = read_decoded(path)
     if "\r\n" in old.text:
         text = text.replace("\n", "\r\n")
-    content = text.encode(old.encoding, errors="replace")
-    read_back = decode(content)
-    if read_back is None or read_back.text != text:
-        cure = "nothing was changed; save the file as UTF-8, and try again"
-        raise UserError(f"{path} seems to be in {old.encoding}, in which this change cannot be saved safely; {cure}")
-    return content
+    return text.encode(old.encoding)
 
 
 def set_keys(text: str, table: str, index: int, values: Entry) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from wattherd.common.formatting import count
-from wattherd.common.text import Decoded, decode
+from wattherd.common.text import Decoded, decode, first_bad_line
 from wattherd.errors import UserError
 from wattherd.site.crosscheck import crosscheck_entries, crosscheck_models
 from wattherd.site.faults import Fault, LineIndex, Location, explain, key_of, parse_toml, suggest
@@ -52,9 +52,9 @@ def read_decoded(path: Path) -> Decoded:
         raise SiteError(path, [f"{path}: cannot be read ({error.strerror}); name a readable site file"]) from None
     if len(raw) > MAX_BYTES:
         raise SiteError(path, [f"{path}: is larger than {MAX_BYTES // 10**6} MB, the limit; is it the site file?"])
-    decoded = decode(raw)
+    decoded = decode(raw, guess=False)
     if decoded is None or "\0" in decoded.text:
-        raise SiteError(path, [f"{path}: is not UTF-8 text; save it as plain text in UTF-8"])
+        raise SiteError(path, [f"{path}:{first_bad_line(raw)}: is not UTF-8 text; save it as plain text in UTF-8"])
     return decoded
 
 

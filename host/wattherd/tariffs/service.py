@@ -70,6 +70,7 @@ class FeedPoller:
 
 class TariffService:
     """The `Driver` that turns prices into orders for the controller and concurrency limits for the engine."""
+
     def __init__(self, site: Site, data: Path, clock: Clock, engine: Engine) -> None:
         self._data, self._clock, self._engine = data, clock, engine
         self._file = StateFile(data / FILE, "the month's peak and the day's node-hours")

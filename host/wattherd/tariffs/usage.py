@@ -58,6 +58,7 @@ class UsageState(BaseModel, defer_build=True):
 
 class UsageTracker:
     """Follows the office's load, the bill's peaks and the day's node-hours, sample by sample."""
+
     def __init__(self, site: Site, state: UsageState | None = None) -> None:
         terms = bill.demand_terms(site)
         self._zone, self._terms = site.settings.zone, terms
