@@ -171,7 +171,7 @@ class MeterMonitor:
         """Take back what `dump_state` gave."""
         for gap_s in state["gaps"]:
             self.refresh.record(float(gap_s))
-        for gap_s in state["arrivals"]:
+        for gap_s in state.get("arrivals", ()):
             self.arrivals.record(float(gap_s))
         self.delay.load_state(state["delay"])
 
