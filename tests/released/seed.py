@@ -13,10 +13,10 @@ MEANS = {"office": 900, "cluster": 140, "uncontrolled": 260, "running": 2, "limi
 
 
 def seed_data(data):
-    """Leave a cloud instance that is being launched, and the last whole hour of history."""
+    """Leave a cloud instance that is being launched, and an hour of history."""
     data.mkdir()
     shutil.copy(FOLDER / "cloud.json", data)
-    end = int(time.time()) // HOUR * HOUR
+    end = int(time.time() - HOUR / 4) // HOUR * HOUR  # the gap after it gives the report a warning
     with contextlib.closing(sqlite3.connect(data / "history.db")) as db, db:
         db.executescript((FOLDER / "history.sql").read_text())
         for table, step in STEP_SECONDS.items():
