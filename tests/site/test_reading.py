@@ -65,7 +65,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, raw):
         (b"a = " + b"[" * 5000, "is not TOML"),
         (b"a = " + b"9" * 5000, "is not TOML"),
     ],
-    ids=["binary", "empty", "huge", "nested", "long-number"],
+    ids=["ansi", "binary", "empty", "huge", "nested", "long-number"],
 )
 def test_what_cannot_be_read_is_refused_with_the_cause(tmp_path, raw, cause):
     (tmp_path / "site.toml").write_bytes(raw)
