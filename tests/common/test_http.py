@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.helpers import free_port
-from wattherd.common.http import HttpTimeout, ReplyTooLarge, Unreachable, UnsupportedLogin, fetch
+from wattherd.common.http import HttpTimeout, HttpUnreachable, ReplyTooLarge, UnsupportedLogin, fetch
 
 OK = b"HTTP/1.0 200 OK\r\n\r\n"
 
@@ -66,7 +66,7 @@ def test_the_deadline_holds_against_a_server_that_drips(start, secure, tls, tmp_
 
 
 def test_certificates_are_checked_against_the_systems_store(tls, tmp_path, monkeypatch):
-    with server(OK, tls=tls) as (url, _), pytest.raises(Unreachable, match="certificate verify failed"):
+    with server(OK, tls=tls) as (url, _), pytest.raises(HttpUnreachable, match="certificate verify failed"):
         fetch(url, timeout=10, max_bytes=10)
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "pem"))
     with server(b"HTTP/1.0 200 OK\r\nContent-Length: 1\r\n\r\n7", tls=tls) as (url, _):
@@ -89,7 +89,7 @@ def test_the_url_goes_to_no_proxy_redirect_log_or_error(monkeypatch, caplog):
     monkeypatch.setenv("no_proxy", "")
     with server(f"HTTP/1.0 302 Found\r\nLocation: {nowhere}\r\n\r\n".encode()) as (url, _):
         assert fetch(url, timeout=10, max_bytes=10).status == 302
-    with pytest.raises(Unreachable, match=r"^Connection refused$"):
+    with pytest.raises(HttpUnreachable, match=r"^Connection refused$"):
         fetch(nowhere, timeout=10, max_bytes=10)
     assert "secret" not in caplog.text
 

@@ -26,7 +26,7 @@ class HttpTimeout(HttpError):
     """The request did not end before its deadline."""
 
 
-class Unreachable(HttpError):
+class HttpUnreachable(HttpError):
     """The name was not found, the connection was refused or the certificate was rejected."""
 
 
@@ -80,7 +80,7 @@ def fetch(
         if deadline.has_passed or isinstance(error, httpx.TimeoutException):
             raise deadline.error() from None
         if isinstance(error, httpx.ConnectError):
-            raise Unreachable(getattr(_root_cause(error), "strerror", None) or "no connection") from None
+            raise HttpUnreachable(getattr(_root_cause(error), "strerror", None) or "no connection") from None
         if isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError):
             raise HttpError("the reply broke off, or is not HTTP") from None
         raise HttpError("the address or a header is not valid") from None

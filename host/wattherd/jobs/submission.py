@@ -79,7 +79,7 @@ class Submission(NamedTuple):
 
     @property
     def _has_own_folder(self) -> bool:
-        """Whether the job runs in an empty folder on the node, so that its files must be sent."""
+        """Say whether the job runs in an empty folder on the node, so that its files must be sent."""
         return bool(self.send_files or self.fetch)
 
     def _from_folder(self, path: Path) -> str:

@@ -62,7 +62,7 @@ class Endpoint:
         except http.HttpTimeout:
             cure = "check that it is on and on the network"
             raise NoReading(f"{where} did not answer within {self._timeout:g} s; {cure}") from None
-        except http.Unreachable as error:
+        except http.HttpUnreachable as error:
             raise NoReading(f"{where} cannot be reached ({error}); check url, and that the device is on") from None
         except http.HttpError as error:
             raise NoReading(f"{where}: {error}; check url") from None
@@ -164,7 +164,7 @@ def _time(stamp: object) -> datetime | None:
 COMPONENTS = {"em": "total_act_power", "em1": "act_power", "pm1": "apower", "switch": "apower"}
 
 
-class Channel(NamedTuple):
+class ShellyChannel(NamedTuple):
     status: object
     power_field: str
     imported_wh: float | None
@@ -212,16 +212,16 @@ class Shelly(JsonMeter):
         self._modern = modern
         return self.to_watts(watts, counter_wh=self._counter_wh(channels))
 
-    def _components(self, status: dict[str, object]) -> list[Channel]:
+    def _components(self, status: dict[str, object]) -> list[ShellyChannel]:
         for kind, field in COMPONENTS.items():
             ids = [n for n in range(64) if f"{kind}:{n}" in status]
             if ids and kind == "em" and (self.spec.phase or self.spec.channel is not None):
                 return [_phase(status, ids[0], phase) for phase in "abc"]
             if ids:
-                return [Channel(status[f"{kind}:{n}"], field, *_component_counters(status, kind, n)) for n in ids]
+                return [ShellyChannel(status[f"{kind}:{n}"], field, *_component_counters(status, kind, n)) for n in ids]
         return []
 
-    def _chosen(self, channels: list[Channel]) -> list[Channel]:
+    def _chosen(self, channels: list[ShellyChannel]) -> list[ShellyChannel]:
         if not channels:
             raise NoReading("the device reports no power; is it a Shelly that meters?")
         index = self.spec.phase - 1 if self.spec.phase else self.spec.channel
@@ -233,7 +233,7 @@ class Shelly(JsonMeter):
             )
         return [channels[index]]
 
-    def _counter_wh(self, channels: Sequence[Channel]) -> float | None:
+    def _counter_wh(self, channels: Sequence[ShellyChannel]) -> float | None:
         imported = _total([channel.imported_wh for channel in channels])
         exported = _total([channel.exported_wh for channel in channels])
         if self.spec.scale < 0:
@@ -244,20 +244,22 @@ class Shelly(JsonMeter):
         return imported
 
 
-def _meters(status: dict[str, object]) -> list[Channel]:
+def _meters(status: dict[str, object]) -> list[ShellyChannel]:
     """List the first generation's channels. An EM counts in watt-hours, and a PM in watt-minutes."""
     listed = status.get("emeters") or status.get("meters")
     totals_per_wh = 1 if status.get("emeters") else 60
     channels = []
     for channel in listed if isinstance(listed, list) else ():
         total = find(channel, "total")
-        channels.append(Channel(channel, "power", total and total / totals_per_wh, find(channel, "total_returned")))
+        channels.append(
+            ShellyChannel(channel, "power", total and total / totals_per_wh, find(channel, "total_returned"))
+        )
     return channels
 
 
-def _phase(status: dict[str, object], n: int, phase: str) -> Channel:
+def _phase(status: dict[str, object], n: int, phase: str) -> ShellyChannel:
     counters = (find(status.get(f"emdata:{n}"), f"{phase}_total_act_{key}") for key in ("energy", "ret_energy"))
-    return Channel(status[f"em:{n}"], f"{phase}_act_power", *counters)
+    return ShellyChannel(status[f"em:{n}"], f"{phase}_act_power", *counters)
 
 
 def _component_counters(status: dict[str, object], kind: str, n: int) -> tuple[float | None, float | None]:
@@ -274,7 +276,7 @@ def _total(counters: Sequence[float | None]) -> float | None:
     return None if None in counters else sum(counter or 0.0 for counter in counters)
 
 
-def _watts(channel: Channel) -> float:
+def _watts(channel: ShellyChannel) -> float:
     status, field = channel.status, channel.power_field
     if isinstance(status, dict) and status.get("is_valid") is False:
         raise NoReading("the Shelly marks its reading as not valid; check its current transformers")

@@ -112,7 +112,7 @@ class CostModel:
         return round(max((float(each.max()) for each in means if len(each)), default=0.0), 1)
 
     def _demand_charge(self, watts: Series) -> float:
-        """Each month counts with the share of it that the period has."""
+        """Return the demand charge, in which each month counts with the share of it that the period has."""
         first, means = self._windows.first, self._windows.means(watts)
         _, firsts = np.unique(self._days[first], return_index=True)
         day_peaks, day_months = np.maximum.reduceat(means, firsts) if len(means) else means, self._months[first][firsts]

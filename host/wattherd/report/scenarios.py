@@ -97,7 +97,7 @@ class SimulatedPolicy:
         self._policy.usage.record(now, office, working_nodes(duty, demand))
         return self._policy.orders(now, self._known(now))
 
-    def rations(self, now: float, jobs: Sequence[DeadlineJob]) -> Mapping[str, ConcurrencyLimit]:
+    def concurrency_limits(self, now: float, jobs: Sequence[DeadlineJob]) -> Mapping[str, ConcurrencyLimit]:
         return self._policy.concurrency_limits(now, self._known(now), jobs)
 
 
@@ -119,7 +119,9 @@ def simulate_site(
     planned = bool(jobs) and any(job.deadline for job in jobs or ())
     controller, policy = Controller(with_export(market.site, load)), SimulatedPolicy(market)
     policy.use_profile(controller.load_profile())
-    replay = None if jobs is None else JobListWorkload(market.site, jobs, policy.rations if planned else None)
+    replay = (
+        None if jobs is None else JobListWorkload(market.site, jobs, policy.concurrency_limits if planned else None)
+    )
 
     def orders(now: float, office: float, duty: Mapping[str, float]) -> Orders:
         return policy.orders(now, office, duty, replay.demand if replay else None)

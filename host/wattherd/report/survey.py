@@ -43,7 +43,7 @@ class Survey:
 
     @property
     def empty(self) -> bool:
-        """Whether there is no unit to draw."""
+        """Say whether there is no unit to draw."""
         return not self._cumulative[-1] > 0
 
     def draw(self) -> int:

@@ -51,7 +51,7 @@ def _measures(report: Report) -> dict[str, Column]:
 
 
 def comparison(report: Report) -> TextTable:
-    """What is not known of any way is left out."""
+    """Return the table of the ways side by side. What is not known of any way is left out."""
     rows = [[title, *map(cell, report.ways.values())] for title, cell in _measures(report).values()]
     return TextTable(["", *(TITLES[way] for way in report.ways)], [row for row in rows if set(row[1:]) != {UNKNOWN}])
 

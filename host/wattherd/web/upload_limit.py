@@ -36,7 +36,7 @@ def limited_channel_class(may_upload: Callable[[Mapping[str, str]], bool]) -> ty
             if self.body_rcv is not None and is_large and not may_upload(self.headers):
                 self.body_rcv.buf = _CountingBuffer(self.adj.inbuf_overflow)
 
-    class Channel(HTTPChannel):
+    class LimitedChannel(HTTPChannel):
         parser_class = Parser
 
-    return Channel
+    return LimitedChannel

@@ -39,7 +39,7 @@ class CommandAttempt(Attempt):
 
     @property
     def can_save(self) -> bool:
-        """Whether it can save. CRIU needs the same folder on the next node, so not a task's own folder."""
+        """Say whether it can save. CRIU needs the same folder on the next node, so not a task's own folder."""
         can_dump = self.context.can_dump and self.job.fields["folder"] and not (self._kept or self._dump_failed)
         return bool(self._folder or can_dump)
 

@@ -169,7 +169,7 @@ class JobRequest:
 
     @property
     def input_files(self) -> tuple[File, ...]:
-        """The files that all tasks get, and then each task's own."""
+        """Return the files that all tasks get, and then each task's own."""
         return (*self.inputs, *(item.input for item in self.items if item.input))
 
     def for_node(self, site_checkpoint_seconds: float) -> dict[str, Any]:

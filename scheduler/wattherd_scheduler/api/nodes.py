@@ -108,7 +108,7 @@ class Shape(NamedTuple):
 
     @property
     def at_home(self) -> Shape:
-        """The same needs, for the site's own nodes alone."""
+        """Return the same needs, for the site's own nodes alone."""
         return self._replace(rented=frozenset(), home=True) if self.rented or not self.home else self
 
     @classmethod

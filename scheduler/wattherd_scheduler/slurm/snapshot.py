@@ -72,7 +72,7 @@ class SlurmNode(NamedTuple):
 
     @property
     def is_admins(self) -> bool:
-        """Whether a person or a health check has taken it out of service."""
+        """Say whether a person or a health check has taken it out of service."""
         if self.flags & _ADMIN_FLAGS or self.base == "future":
             return True
         if self.is_ours:
@@ -84,7 +84,7 @@ class SlurmNode(NamedTuple):
 
     @property
     def answers(self) -> bool:
-        """Whether, as far as slurmctld knows, its slurmd runs and it is not to be powered down."""
+        """Say whether, as far as slurmctld knows, its slurmd runs and it is not to be powered down."""
         return (
             self.base not in ("unknown", "future")
             and "not_responding" not in self.flags
@@ -169,12 +169,12 @@ class SlurmJob(NamedTuple):
 
     @property
     def number(self) -> int:
-        """The id by which its owner knows the whole job or array."""
+        """Return the id by which its owner knows the whole job or array."""
         return self.array or self.id
 
     @property
     def label(self) -> str:
-        """Its name for `scontrol`: `12`, or `12_3` for a task of an array."""
+        """Return its name for `scontrol`: `12`, or `12_3` for a task of an array."""
         return f"{self.array}_{self.indices[0][0]}" if self.indices else str(self.id)
 
     def wants_nodes(self, now: float) -> bool:

@@ -51,7 +51,7 @@ class UploadedFile(NamedTuple):
     key: str
 
 
-class JobList(NamedTuple):
+class JobListReply(NamedTuple):
     jobs: list[JobView]
 
 
@@ -105,10 +105,10 @@ def put_file() -> UploadedFile:
 
 
 @api(blueprint, "GET /api/jobs", "viewer")
-def list_jobs(query: JobsQuery) -> JobList:
+def list_jobs(query: JobsQuery) -> JobListReply:
     """Jobs, newest first. For the next page, pass the last id as `before`."""
     found = host().jobs.find(current_user().name if query.mine else query.owner, query.state, query.before, query.limit)
-    return JobList([_redacted(job) for job in found])
+    return JobListReply([_redacted(job) for job in found])
 
 
 @api(blueprint, "GET /api/jobs/<id>", "viewer")
@@ -119,14 +119,16 @@ def get_job(id: str, query: WaitQuery) -> JobView:
 
 
 @api(blueprint, "GET /api/jobs/<id>/tasks", "viewer")
-def list_tasks(id: str, query: TasksQuery) -> JobList:
-    """A job's tasks by number. For the next page, pass the last id as `after`."""
-    return JobList([_redacted(task) for task in host().jobs.tasks(_checked(id), query.state, query.after, query.limit)])
+def list_tasks(id: str, query: TasksQuery) -> JobListReply:
+    """Return a job's tasks by number. For the next page, pass the last id as `after`."""
+    return JobListReply(
+        [_redacted(task) for task in host().jobs.tasks(_checked(id), query.state, query.after, query.limit)]
+    )
 
 
 @api(blueprint, "GET /api/jobs/<id>/log", "user")
 def get_log(id: str, query: LogQuery) -> JobLog:
-    """A task's output from `offset`, at most 1 MB of it. With `wait`, answers when there is some."""
+    """Return a task's output from `offset`, at most 1 MB of it. With `wait`, answers when there is some."""
     _require_owner(id)
     with _long_poll(query.wait) as seconds:
         data, ended = host().jobs.log(id, query.offset, seconds)
@@ -135,7 +137,7 @@ def get_log(id: str, query: LogQuery) -> JobLog:
 
 @api(blueprint, "GET /api/jobs/<id>/outputs", "user", media="application/x-tar")
 def get_outputs(id: str) -> flask.Response:
-    """A tar file of what an ended task was asked to bring back."""
+    """Return a tar file of what an ended task was asked to bring back."""
     _require_owner(id)
     path = host().jobs.outputs(id).absolute()
     return flask.send_file(path, "application/x-tar", as_attachment=True, download_name=f"wattherd-{id}.tar")
@@ -143,14 +145,14 @@ def get_outputs(id: str) -> flask.Response:
 
 @api(blueprint, "GET /api/jobs/<id>/result", "user", media=BYTES)
 def get_result(id: str) -> flask.Response:
-    """The pickle that your function gave. Opening a pickle runs code, so not even a manager gets another's."""
+    """Return the pickle that your function gave. Opening a pickle runs code, so not even a manager gets another's."""
     _require_owner(id, or_manager=False)
     return flask.Response(host().jobs.result(id), mimetype=BYTES)
 
 
 @api(blueprint, "POST /api/jobs/results", "user")
 def collect(body: ResultsRequest) -> TaskResults:
-    """How the tasks of your jobs ended, in that order, past those that you have."""
+    """Return how the tasks of your jobs ended, in that order, past those that you have."""
     for id in body.seen:
         _require_owner(id, or_manager=False)
     with _long_poll(body.wait) as seconds:
@@ -169,11 +171,11 @@ def cancel(id: str) -> JobView:
 
 
 @api(blueprint, "POST /api/jobs/cancel", "user")
-def cancel_many(body: CancelRequest) -> JobList:
+def cancel_many(body: CancelRequest) -> JobListReply:
     """End several jobs or tasks. If one is not yours to end, none is ended."""
     for id in body.ids:
         _require_owner(id)
-    return JobList([cancel(id) for id in body.ids])
+    return JobListReply([cancel(id) for id in body.ids])
 
 
 def _base64(data: bytes) -> str:

@@ -16,7 +16,7 @@ LABEL_ROOM = 9
 """The height that a layer needs to carry its name."""
 
 
-class Step(NamedTuple):
+class ChartStep(NamedTuple):
     start: float
     end: float
     title: str
@@ -48,13 +48,15 @@ class Chart(NamedTuple):
     summary: str
 
 
-def _steps(points: Sequence[Point], end: float, title: Callable[[float], str]) -> list[Step]:
+def _steps(points: Sequence[Point], end: float, title: Callable[[float], str]) -> list[ChartStep]:
     """Turn points into steps. Each reaches to the next, unless there is a gap in the readings between them."""
     usual = min((b.time - a.time for a, b in itertools.pairwise(points[1:])), default=0)
     found = []
     for point, following in zip(points, [*(point.time for point in points[1:]), end], strict=False):
         whole = following - point.time <= 1.5 * max(usual, point.seconds)
-        found.append(Step(point.time, following if whole else point.time + point.seconds, title(point.time), point))
+        found.append(
+            ChartStep(point.time, following if whole else point.time + point.seconds, title(point.time), point)
+        )
     return found
 
 
@@ -68,8 +70,8 @@ def _clock_ticks(start: float, end: float) -> dict[float, str]:
     return {time.timestamp(): f"{time:%H:%M}" for time in times}
 
 
-def _runs(shown: Sequence[Step], bars: bool) -> Iterator[list[Step]]:
-    run: list[Step] = []
+def _runs(shown: Sequence[ChartStep], bars: bool) -> Iterator[list[ChartStep]]:
+    run: list[ChartStep] = []
     for step in shown:
         if run and (bars or step.start > run[-1].end):
             yield run
@@ -86,13 +88,13 @@ class _Frame(NamedTuple):
     y: Scale
     bars: bool
 
-    def edge(self, run: Sequence[Step], watts: Callable[[Point], float]) -> list[str]:
+    def edge(self, run: Sequence[ChartStep], watts: Callable[[Point], float]) -> list[str]:
         inset = (run[0].end - run[0].start) * (1 - BAR_SHARE) / 2 if self.bars else 0
         middles = [((step.start + step.end) / 2, step) for step in run]
         places = [(run[0].start + inset, run[0]), *middles, (run[-1].end - inset, run[-1])]
         return [f"{self.x(time):g},{self.y(watts(step.means)):g}" for time, step in places]
 
-    def limit(self, shown: Sequence[Step]) -> str:
+    def limit(self, shown: Sequence[ChartStep]) -> str:
         path, reached = "", None
         for step in shown:
             if (watts := step.means.limit_watts) is not None:
@@ -100,7 +102,7 @@ class _Frame(NamedTuple):
                 path, reached = f"{path}H{self.x(step.end):g}", step.end
         return path
 
-    def name(self, shown: Sequence[Step], text: str, *edges: Callable[[Point], float]) -> list[Mark]:
+    def name(self, shown: Sequence[ChartStep], text: str, *edges: Callable[[Point], float]) -> list[Mark]:
         """Return a layer's label, placed where the layer has the most room."""
         reach, best = max(1, len(shown) // 14), (0.0, 0.0, 0.0)
         lower, upper = ([edge(step.means) for step in shown] for edge in edges)
@@ -112,14 +114,14 @@ class _Frame(NamedTuple):
         return [Mark(best[1], round(best[2], 2), text)] if best[0] >= LABEL_ROOM and not self.bars else []
 
 
-def _figures(step: Step) -> str:
+def _figures(step: ChartStep) -> str:
     means = step.means
     rows = {"Office": means.office, "Cluster": means.cluster, "Together": means.office + means.cluster}
     optional = {"Highest window": step.peak, "Limit": means.limit_watts}
     return "\n".join([step.title, *(f"{k}: {power(v)}" for k, v in (rows | optional).items() if v is not None)])
 
 
-def _draw(shown: Sequence[Step], start: float, end: float, ticks: Mapping[float, str], bars: bool) -> Chart | None:
+def _draw(shown: Sequence[ChartStep], start: float, end: float, ticks: Mapping[float, str], bars: bool) -> Chart | None:
     """Return the chart, if there is anything to show. An office that exports lies below zero, under the cluster."""
     if not shown:
         return None
@@ -153,5 +155,5 @@ def areas(points: Sequence[Point], start: float, end: float) -> Chart | None:
     return _draw(steps, start, end, _clock_ticks(start, end), bars=False)
 
 
-def columns(steps: Sequence[Step], start: float, end: float, ticks: Mapping[float, str]) -> Chart | None:
+def columns(steps: Sequence[ChartStep], start: float, end: float, ticks: Mapping[float, str]) -> Chart | None:
     return _draw(steps, start, end, ticks, bars=True)

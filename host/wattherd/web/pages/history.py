@@ -79,7 +79,7 @@ def _figures(span: Span, shown: CalendarPeriod, billed: CalendarPeriod) -> dict[
         title = f"{day:%B}" if span == "year" else f"{day:%a} {day.day} {day:%b}"
         if peaks := _peaks(means.time, last):
             highest.append(peaks)
-        bars.append(chart.Step(means.time, last, title, means, peaks.building.watts if peaks else None))
+        bars.append(chart.ChartStep(means.time, last, title, means, peaks.building.watts if peaks else None))
     kwh = (sum(getattr(p, part) * p.seconds for p in points) / JOULES_PER_KWH for part in PARTS)
     windows = [max(each, key=lambda window: window.watts) for each in zip(*highest, strict=True)]
     return {

@@ -113,7 +113,7 @@ class Job:
 
     @property
     def room(self) -> float:
-        """How many more of its tasks may run."""
+        """Return how many more of its tasks may run."""
         allowed = math.inf if self.concurrency.tasks is None else self.concurrency.tasks
         return min(self.request.at_once or math.inf, allowed) - len(self.running)
 
@@ -127,12 +127,12 @@ class Job:
 
     @property
     def waiting(self) -> int:
-        """How many of its tasks wait, with each uncut unit counted as one."""
+        """Return how many of its tasks wait, with each uncut unit counted as one."""
         return len(self.queue.tasks) + len(self.quarantined) + self.uncut
 
     @property
     def is_ready(self) -> bool:
-        """Whether it has a task that may start now."""
+        """Say whether it has a task that may start now."""
         has_work = bool(self.queue.tasks or self.quarantined or self.uncut)
         return has_work and not self.awaits and self.room > 0
 
@@ -242,7 +242,7 @@ class Node:
 
     @property
     def memory_mb(self) -> int:
-        """Its memory, which is 0 until it is known."""
+        """Return its memory, which is 0 until it is known."""
         return self.capacity.memory_mb
 
     @property
