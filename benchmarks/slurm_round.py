@@ -21,7 +21,7 @@ from wattherd.control import Controller
 from wattherd.control.messages import Observation
 from wattherd.site import read_site
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec, SlurmOptions
-from wattherd_scheduler.slurm import demand, orders
+from wattherd_scheduler.slurm import agents, demand
 from wattherd_scheduler.slurm.lifecycle import ManagedNode, NodeLifecycle
 from wattherd_scheduler.slurm.poller import SlurmPoller
 from wattherd_scheduler.slurm.store import SlurmStore
@@ -101,7 +101,7 @@ def measure(cluster, folder, names, on):
     def decide():
         now = time.monotonic()
         lifecycle.tick(now)
-        list(orders.agent_orders(lifecycle, poller.cluster, poller.granted, now))
+        list(agents.agent_orders(lifecycle, poller.cluster, poller.granted, now))
         work = demand.current_demand(lifecycle, poller.pending, lifecycle.seconds_asleep(), now)
         controller.decide(Observation(time.time(), {"office": 1000}, dict.fromkeys(on, "running"), work))
 

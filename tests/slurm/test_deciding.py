@@ -7,7 +7,7 @@ from wattherd_scheduler.agent.slurm.throttle import PERIOD, duty_phase
 from wattherd_scheduler.api.engine import Want
 from wattherd_scheduler.api.jobs import JobRequest
 from wattherd_scheduler.api.nodes import NodeSpec
-from wattherd_scheduler.slurm import batch, cloud, demand, orders, reconcile, time_limits
+from wattherd_scheduler.slurm import agents, batch, cloud, demand, reconcile, time_limits
 from wattherd_scheduler.slurm.demand import STARVING_SECONDS, Matcher, startable
 from wattherd_scheduler.slurm.lifecycle import FIRST_RETRY_SECONDS, REGISTER_SECONDS
 from wattherd_scheduler.slurm.reconcile import DesiredState
@@ -140,7 +140,7 @@ def test_a_job_is_signalled_and_given_time_before_it_is_requeued_and_its_node_st
     )
     lifecycle.update(ClusterSnapshot({"a": node("allocated+drain", OURS), "b": node("allocated")}, [job]))
     advance(lifecycle, 2)
-    told = dict(orders.agent_orders(lifecycle, orders.ClusterInfo("lab"), {}, 2))
+    told = dict(agents.agent_orders(lifecycle, agents.ClusterInfo("lab"), {}, 2))
     assert (told["a"].save, told["b"].save, told["b"].duties) == ([1], [1], [(1, 1.0)])
     assert (lifecycle.requeues(11), lifecycle.requeues(12)) == ([], ["1"])
     lifecycle.update(ClusterSnapshot(lifecycle.snapshot.nodes, [pending(1, restarts=1)]))
@@ -193,7 +193,7 @@ def test_a_wide_job_has_one_duty_and_the_least_work_is_cheapest_to_lose():
     )
     lifecycle = lifecycle_of({name: node("allocated", used_cpus=4) for name in "abcd"}, *jobs)
     lifecycle.nodes["b"].duty = 0.3
-    told = dict(orders.agent_orders(lifecycle, orders.ClusterInfo("lab"), {}, 0))
+    told = dict(agents.agent_orders(lifecycle, agents.ClusterInfo("lab"), {}, 0))
     assert (told["a"].duties, told["a"].wide, told["b"].duty, told["b"].duties) == ([(1, 0.3)], [1], 0.3, [])
     work = demand.current_demand(lifecycle, demand.PendingWork(), {1: 400}, 0)
     assert sorted(work.vacate_cost, key=work.vacate_cost.get) == ["c", "d", "a", "b"]

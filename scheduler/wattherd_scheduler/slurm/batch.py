@@ -31,7 +31,8 @@ MAX_CHUNKS = 200
 _SCRIPT = """#!/bin/sh
 python={interpreter}
 [ -x "$python" ] || python=$(command -v python{version} || echo python3)
-exec "$python" -c 'import sys; sys.path.insert(0, sys.argv[1]); from {module} import main; main()' {runner} {folder}
+main='import sys; sys.path.insert(0, sys.argv[1]); from wattherd_scheduler.agent.slurm.runner import main; main()'
+exec "$python" -c "$main" {runner} {folder}
 """
 
 
@@ -72,9 +73,8 @@ def prepare(
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    paths = {"interpreter": request.interpreter, "runner": str(runner), "folder": str(folder)}
-    quoted = {name: shlex.quote(path) for name, path in paths.items()}
-    script = _SCRIPT.format(**quoted, version=request.python or "3", module="wattherd_scheduler.agent.slurm.runner")
+    interpreter, zipapp, place = (shlex.quote(str(path)) for path in (request.interpreter, runner, folder))
+    script = _SCRIPT.format(interpreter=interpreter, version=request.python or "3", runner=zipapp, folder=place)
     is_array = numbers != [NO_INDEX]
     options = [f"--chdir={folder}", f"--output={'%a' if is_array else NO_INDEX}.log", *_sbatch_options(request, specs)]
     if is_array:
@@ -146,9 +146,7 @@ def _install_runner(root: Path) -> Path:
         root.chmod(0o711)
     status = root.stat()
     if status.st_uid not in (0, os.geteuid()) or status.st_mode & 0o022:
-        raise JobError(
-            f"others may write to {root}, and could change the jobs in it; give it to the host's account alone"
-        )
+        raise JobError(f"others may write to {root} and so change jobs; give it to the host's account alone")
     if not path.exists():
         write_atomically(path, content, mode=0o644)
     return path

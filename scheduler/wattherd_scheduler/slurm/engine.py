@@ -10,11 +10,10 @@ from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand,
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.protocol.channel import Channel
 from wattherd_scheduler.protocol.messages import Message
-from wattherd_scheduler.slurm.agents import SlurmAgents
+from wattherd_scheduler.slurm.agents import SlurmAgents, agent_orders
 from wattherd_scheduler.slurm.demand import current_demand
 from wattherd_scheduler.slurm.jobs import SlurmJobs
 from wattherd_scheduler.slurm.lifecycle import NodeLifecycle
-from wattherd_scheduler.slurm.orders import agent_orders
 from wattherd_scheduler.slurm.poller import SlurmPoller
 from wattherd_scheduler.slurm.snapshot import SlurmJob
 from wattherd_scheduler.slurm.store import SlurmStore

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import sqlite3
 import threading
@@ -10,8 +11,9 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from wattherd_scheduler.agent.slurm.throttle import SUSPENDED
 from wattherd_scheduler.api import job_service, validation
-from wattherd_scheduler.api.job_service import MAX_INLINE_BYTES, MAX_LOG_BYTES, MAX_SQL_INT, JobService
+from wattherd_scheduler.api.job_service import MAX_INLINE_BYTES, MAX_LOG_BYTES, MAX_SQL_INT, JobService, why_slowed
 from wattherd_scheduler.api.jobs import (
     ENDED,
     NO_INDEX,
@@ -31,7 +33,6 @@ from wattherd_scheduler.protocol.framing import MAX_DATA
 from wattherd_scheduler.slurm import batch
 from wattherd_scheduler.slurm.commands import SlurmArrayError, SlurmError, SlurmUnreachable
 from wattherd_scheduler.slurm.poller import SlurmPoller
-from wattherd_scheduler.slurm.views import SlurmViewer
 from wattherd_scheduler.transport.job_files import JobFiles
 
 _MAX_OUTPUT_BYTES = 1 << 30
@@ -39,12 +40,23 @@ _MAX_RESULTS = 100
 _RECHECK_SECONDS = 0.25
 """A log grows with no change in the store, so a long poll checks again at least this often."""
 _AWAIT_POLL_SECONDS = 10.0
+_SUMS = """
+SELECT state, count(*) AS count, min(started) AS started, sum(earlier_seconds + seconds) AS seconds,
+    sum(joules) AS joules, max(exit_code) AS exit_code, sum(restarts) AS restarts, sum(failures) AS failures
+FROM tasks WHERE job = ? GROUP BY state
+"""
+_WAITS = {
+    "JobHeldUser": "is held; `scontrol release` lets it go",
+    "JobHeldAdmin": "is held by an administrator",
+    "BeginTime": "waits for its start time, as a requeued job does for a while",
+    "DependencyNeverSatisfied": "waits for a job that has failed",
+    "JobArrayTaskLimit": "as many of its tasks run as may at once",
+}
 
 
 class SlurmJobs(JobService):
     def __init__(self, poller: SlurmPoller, folder: Path) -> None:
         self._store, self._poller, self._files = poller.store, poller, JobFiles(folder)
-        self._viewer = SlurmViewer(poller)
         self._submitting = threading.Lock()
 
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:
@@ -75,7 +87,7 @@ class SlurmJobs(JobService):
 
     def get(self, id: str) -> JobView:
         job, task = self._look_up(id)
-        return self._viewer.task(job, task) if task else self._viewer.array(job)
+        return self._task_view(job, task) if task else self._array_view(job)
 
     def find(
         self, owner: str | None = None, states: Sequence[State] = (), before: str | None = None, limit: int = 100
@@ -85,15 +97,14 @@ class SlurmJobs(JobService):
         with self._store.changed:
             jobs = self._store.query(f"{query} ORDER BY job DESC LIMIT ?", *values)
             return [
-                self._viewer.array(job) if job["is_array"] else self._viewer.task(job, self._row(job, NO_INDEX))
+                self._array_view(job) if job["is_array"] else self._task_view(job, self._row(job, NO_INDEX))
                 for job in jobs
             ]
 
     def tasks(self, id: str, states: Sequence[State] = (), after: str | None = None, limit: int = 100) -> list[JobView]:
         job = self._look_up(id)[0]
         query, values = job_service.task_page(job["job"], states, after, limit)
-        rows = self._store.query(query, *values)
-        return [self._viewer.task(job, row) for row in rows]
+        return [self._task_view(job, row) for row in self._store.query(query, *values)]
 
     def counts(self) -> Mapping[str, int]:
         rows = self._store.query("SELECT state, count(*) FROM tasks WHERE ended IS NULL GROUP BY state")
@@ -111,12 +122,12 @@ class SlurmJobs(JobService):
         return self._poll(look, timeout)
 
     def result(self, id: str) -> bytes:
-        job, task = self._ended_task(id)
+        job, task = self._one_task(self._require_ended_task(id).id)
         return batch.read_owned(_file(job, task, "result"), job["uid"], MAX_DATA) if job["folder"] else b""
 
     def outputs(self, id: str) -> Path:
         """Return a copy, since the owner could swap the file for a link before the caller opens it."""
-        job, task = self._ended_task(id)
+        job, task = self._one_task(self._require_ended_task(id).id)
         source = batch.open_owned(_file(job, task, "tar"), job["uid"]) if job["has_outputs"] else None
         if source is None:
             raise JobError(f"job {id} brought back no files")
@@ -155,13 +166,10 @@ class SlurmJobs(JobService):
         uploads = {file.key: self._files.uploaded(file.key) for file in request.input_files}
         home = {name: spec for name, spec in self._poller.specs.items() if not spec.rented}
         prepared = batch.prepare(request, root, uploads, home, self._poller.options.checkpoint_seconds)
-        options = list(prepared.options)
-        if after:
-            options.append(f"--dependency={','.join(after)}")
+        optional = {"dependency": ",".join(after), "partition": slurm.options.partition}
+        options = [*prepared.options, *(f"--{name}={value}" for name, value in optional.items() if value)]
         if is_doomed:
             options.append("--hold")
-        if slurm.options.partition:
-            options.append(f"--partition={slurm.options.partition}")
         try:
             output = slurm.run("sbatch", *options, script=prepared.script)
         except SlurmError:
@@ -172,8 +180,8 @@ class SlurmJobs(JobService):
         record |= {"command": json.dumps(request.command), "cores": request.cores, "priority": request.priority}
         record |= {"submitted": time.time(), "is_array": prepared.numbers != [NO_INDEX], "folder": str(prepared.folder)}
         record |= {"key": request.key or None, "notes": json.dumps(batch.notes_for(request))}
-        record |= {"has_outputs": bool(request.outputs)}
-        record["cancelled_by"] = "the failure of a job before it" if is_doomed else ""
+        cancelled_by = "the failure of a job before it" if is_doomed else ""
+        record |= {"has_outputs": bool(request.outputs), "cancelled_by": cancelled_by}
         self._store.add(record, prepared.numbers)
         if is_doomed:
             slurm.run("scancel", id)
@@ -188,8 +196,7 @@ class SlurmJobs(JobService):
                 self._store.query("UPDATE jobs SET key = NULL WHERE job = ?", int(id))
 
     def _read_log(self, id: str, offset: int) -> tuple[bytes, bool]:
-        job, task = self._look_up(id)
-        assert task
+        job, task = self._one_task(id)
         path = _file(job, task, "log") if job["folder"] else Path(task["output"])
         data = batch.read_owned(path, job["uid"], MAX_LOG_BYTES, offset)
         is_complete = task["ended"] is not None and len(data) < MAX_LOG_BYTES
@@ -201,6 +208,45 @@ class SlurmJobs(JobService):
         with self._store.changed:
             self._store.changed.wait(min(timeout, _RECHECK_SECONDS))
         return True
+
+    def _task_view(self, job: sqlite3.Row, task: sqlite3.Row) -> JobView:
+        has_ended = task["ended"] is not None
+        return _view(job, task["earlier_seconds"] + task["seconds"], task["joules"])._replace(
+            id=task_id(job["job"], task["number"]),
+            why=self._why(task),
+            progress=1.0 if task["state"] == "done" else None,
+            has_outputs=bool(job["has_outputs"]) and has_ended and task["state"] != "cancelled",
+            **{name: task[name] for name in ("state", "node", "started", "ended", "exit_code", "restarts", "failures")},
+        )
+
+    def _array_view(self, job: sqlite3.Row) -> JobView:
+        sums = self._store.query(_SUMS, job["job"])
+        counts = {row["state"]: row["count"] for row in sums}
+        ended = sum(counts.get(state, 0) for state in ENDED)
+        sample = self._store.query("SELECT * FROM tasks WHERE job = ? AND state = ? LIMIT 1", job["job"], job["state"])
+        return _view(job, sum(row["seconds"] for row in sums), sum(row["joules"] for row in sums))._replace(
+            why=self._why(sample[0]) if sample else "",
+            started=min((row["started"] for row in sums if row["started"]), default=None),
+            progress=ended / max(1, sum(counts.values())),
+            exit_code=None if job["ended"] is None else max(row["exit_code"] or 0 for row in sums),
+            restarts=sum(row["restarts"] for row in sums),
+            failures=sum(row["failures"] for row in sums),
+            tasks=counts,
+            has_outputs=bool(job["has_outputs"]) and ended > 0,
+        )
+
+    def _why(self, task: sqlite3.Row) -> str:
+        poller = self._poller
+        if task["state"] == "waiting":
+            return _why_waiting(task["why"], poller.power_reason, poller.are_nodes_off)
+        if task["state"] != "running":
+            return str(task["why"])
+        duty = poller.duties.get(task["id"], 1.0)
+        if task["id"] in poller.lifecycle.evictions:
+            return "is about to be requeued, since one of its nodes is to stop"
+        if duty == SUSPENDED:
+            return "suspended in Slurm"
+        return "" if poller.lifecycle.is_released else why_slowed(duty, poller.power_reason)
 
     def _row(self, job: sqlite3.Row, number: int) -> sqlite3.Row:
         for row in self._store.query("SELECT * FROM tasks WHERE job = ? AND number = ?", job["job"], number):
@@ -222,10 +268,9 @@ class SlurmJobs(JobService):
                 raise no_such_job(id)
         return rows[0], None if rows[0]["is_array"] and task == NO_INDEX else self._row(rows[0], task)
 
-    def _ended_task(self, id: str) -> tuple[sqlite3.Row, sqlite3.Row]:
-        self._require_ended_task(id)
+    def _one_task(self, id: str) -> tuple[sqlite3.Row, sqlite3.Row]:
         job, task = self._look_up(id)
-        assert task
+        assert task, "the caller has refused a whole array"
         return job, task
 
     def _result(self, job: sqlite3.Row, task: sqlite3.Row) -> Result:
@@ -254,3 +299,36 @@ def _job_error(error: Exception) -> JobError:
     if isinstance(error, SlurmError):
         return JobError(f"Slurm refused: {error}")
     return Unavailable(f"the host cannot keep the job ({error}); check its disk, and folder under [slurm]")
+
+
+def _why_waiting(reason: str, power_reason: str, are_nodes_off: bool) -> str:
+    """Explain the reason code that Slurm gives for a pending job."""
+    if reason.startswith("Dependency "):
+        return f"waits for job {', '.join(re.findall(r'[:]([0-9]+)', reason)[:5]) or 'of the same name'}"
+    if reason in _WAITS:
+        return _WAITS[reason]
+    if reason.startswith(("ReqNodeNotAvail", "Nodes required", "NodeDown", "Resources", "Priority")):
+        if are_nodes_off:
+            return power_reason or "waits for a node to be started"
+        return "every node that could run it is busy"
+    return "" if reason in ("", "None") else f"Slurm gives the reason {reason}"
+
+
+def _view(job: sqlite3.Row, seconds: float, joules: float) -> JobView:
+    return JobView(
+        id=str(job["job"]),
+        command=tuple(json.loads(job["command"])),
+        why="",
+        node=None,
+        started=None,
+        run_seconds=seconds,
+        energy_wh=joules / 3600,
+        progress=None,
+        exit_code=None,
+        restarts=0,
+        failures=0,
+        tasks=None,
+        has_outputs=False,
+        notes=tuple(json.loads(job["notes"])),
+        **{name: job[name] for name in ("owner", "name", "state", "cores", "priority", "submitted", "ended")},
+    )

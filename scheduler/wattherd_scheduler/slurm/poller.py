@@ -10,6 +10,7 @@ from pathlib import Path
 from wattherd_scheduler.api.cloud import CloudJob, Placement
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.slurm import cloud, demand, reconcile, time_limits
+from wattherd_scheduler.slurm.agents import ClusterInfo, job_duties
 from wattherd_scheduler.slurm.commands import (
     ScontrolCall,
     SlurmClient,
@@ -18,7 +19,6 @@ from wattherd_scheduler.slurm.commands import (
     SlurmUnreachable,
 )
 from wattherd_scheduler.slurm.lifecycle import NodeLifecycle
-from wattherd_scheduler.slurm.orders import ClusterInfo, job_duties
 from wattherd_scheduler.slurm.snapshot import ClusterSnapshot, take_snapshot
 from wattherd_scheduler.slurm.store import SlurmStore
 from wattherd_scheduler.ssh import SshNode

@@ -2,6 +2,7 @@
 
 It uses signals, since the jobs' cgroups are Slurm's. The pauses follow the wall clock, so that a job's ranks sleep
 together on all of its nodes: ranks that slept in turn would spend their waking time waiting for each other.
+It finds the jobs' processes in /proc and does not ask Slurm, so it works while Slurm is down.
 While the host is gone, a job's first node also raises its time limit by the time for which it sleeps.
 """
 
@@ -9,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 import re
 import signal
 import subprocess
@@ -18,9 +20,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from wattherd_scheduler.agent.slurm.processes import JobProcesses, environment, have_slurmd_register
 from wattherd_scheduler.throttle.marks import spawning
-from wattherd_scheduler.throttle.proc import handles, read_proc, send
+from wattherd_scheduler.throttle.proc import all_pids, handles, read_proc, send, stat
 from wattherd_scheduler.util.commands import run_command
 
 PERIOD = 0.2
@@ -33,6 +34,9 @@ _SCAN_SECONDS = 0.2
 _EXTEND_SECONDS = 3.0
 _WATCHDOG = "trap '' HUP INT TERM; while read -r line; do pids=$line; done; [ -z \"$pids\" ] || kill -CONT $pids"
 """This script wakes the jobs when the agent ends, however it ends."""
+_YOUNG_SECONDS = 2.0
+"""A task has its job's environment only once it has left slurmstepd's program, so a new process is checked again."""
+_FULL_SCAN_SECONDS = 15.0
 
 
 class SlurmOrders(NamedTuple):
@@ -73,6 +77,87 @@ def duty_phase(duty: float, lane: int, now: float) -> tuple[bool, float]:
     return (True, duty * PERIOD - into) if into < duty * PERIOD else (False, PERIOD - into)
 
 
+class JobProcess(NamedTuple):
+    job: int
+    session: int
+    is_srun: bool
+    """It is never put to sleep, since srun would miss its messages from Slurm."""
+
+
+class JobProcesses:
+    """Counts a process as a job's if its parent is, or if its environment names the job, this node and this cluster."""
+
+    def __init__(self, cluster: str, node: str) -> None:
+        self.cluster = cluster
+        self.members: dict[int, JobProcess] = {}
+        """These are the jobs' processes by pid, with parents before their children."""
+        self._node = node
+        self._born: dict[int, float] = {}
+        self._full_scan_at = 0.0
+
+    def scan(self, now: float) -> dict[int, list[int]]:
+        """Return each job with those of its processes that may be put to sleep."""
+        self._born = {pid: self._born.get(pid, now) for pid in all_pids()}
+        self.members = {pid: member for pid, member in self.members.items() if pid in self._born}
+        is_full_scan = now >= self._full_scan_at
+        self._full_scan_at = now + _FULL_SCAN_SECONDS if is_full_scan else self._full_scan_at
+        for pid, born in self._born.items():
+            member = self._identify(pid) if is_full_scan or now - born < _YOUNG_SECONDS else None
+            if member:
+                self.members[pid] = member
+        jobs: dict[int, list[int]] = {}
+        for pid, member in self.members.items():
+            pids = jobs.setdefault(member.job, [])
+            if not member.is_srun:
+                pids.append(pid)
+        return jobs
+
+    def _identify(self, pid: int) -> JobProcess | None:
+        fields = stat(pid)
+        if not fields:
+            return None
+        _, parent, _, session, *_ = fields
+        relative = self.members.get(pid) or self.members.get(int(parent))
+        job = relative.job if relative else self._job_of(pid)
+        return JobProcess(job, int(session), _is_slurms(pid, "srun")) if job else None
+
+    def _job_of(self, pid: int) -> int | None:
+        variables = _slurm_variables(pid)
+        place = (variables.get("SLURM_CLUSTER_NAME"), variables.get("SLURMD_NODENAME"))
+        if place != (self.cluster, self._node) or _is_slurms(pid, "slurmstepd"):
+            return None
+        id = variables.get("SLURM_JOB_ID", "")
+        is_prolog = "SLURM_SCRIPT_CONTEXT" in variables and _runs_as_root(pid)
+        return int(id) if id.isdigit() and len(id) < 11 and not is_prolog else None
+
+
+def _slurm_variables(pid: int) -> dict[str, str]:
+    """Return Slurm's variables, as the process was started with them."""
+    found = re.findall(rb"\0(SLURM\w+)=([ -~]*)", b"\0" + read_proc(pid, "environ"))
+    return {name.decode(): value.decode() for name, value in found}
+
+
+def _have_slurmd_register(pid_file: str) -> None:
+    """Make slurmd reload. It registers only then or at its start, and slurmctld calls no node that it thinks off."""
+    with contextlib.suppress(OSError, ValueError), open(pid_file) as file:
+        pid = int(file.read(20))
+        if _is_slurms(pid, "slurmd") and handles(pid, signal.SIGHUP):
+            os.kill(pid, signal.SIGHUP)
+
+
+def _runs_as_root(pid: int) -> bool:
+    return b"\nUid:\t0\t" in read_proc(pid, "status")
+
+
+def _is_slurms(pid: int, program: str) -> bool:
+    """Return whether the process is this program of Slurm's. Only root's file counts, so no job can pose as it."""
+    try:
+        name = os.path.basename(os.readlink(f"/proc/{pid}/exe")).split(" ")[0]
+        return name in (program, f"{program}-wlm") and os.stat(f"/proc/{pid}/exe").st_uid == 0
+    except OSError:
+        return False
+
+
 class SlurmThrottle:
     """Stops and wakes the jobs' processes. Any thread may call it. Its own thread starts with the first orders."""
 
@@ -93,7 +178,7 @@ class SlurmThrottle:
             SlurmOrders(**{name: fields[name] for name in SlurmOrders._fields if name in fields}),
         )
         if self._orders.slurmd[0] and self._orders.slurmd[1] != before.slurmd[1]:
-            have_slurmd_register(self._orders.slurmd[0])
+            _have_slurmd_register(self._orders.slurmd[0])
         self._extender = None
         if not self._thread.ident:
             self._thread.start()
@@ -208,7 +293,7 @@ def _takes_checkpoint_signal(pid: int) -> bool:
 
 def _label(pids: Sequence[int]) -> str | None:
     """Return the job's name for `scontrol`, if this is its first node."""
-    for variables in map(environment, pids):
+    for variables in map(_slurm_variables, pids):
         if variables.get("SLURM_NODEID") == "0":
             task = variables.get("SLURM_ARRAY_TASK_ID")
             label = f"{variables.get('SLURM_ARRAY_JOB_ID')}_{task}" if task else variables.get("SLURM_JOB_ID", "")
