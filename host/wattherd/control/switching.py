@@ -196,7 +196,7 @@ class Switching:
 
 
 class Regret:
-    """Counts, in seconds of one node's work, the regret of the places above (`up_s`) and below the present count."""
+    """Counts, in seconds of one node's work, the regret of each node more (`up_s`) and each node fewer (`down_s`)."""
 
     def __init__(self) -> None:
         self.up_s: list[float] = []
@@ -204,7 +204,7 @@ class Regret:
         self._on = 0
 
     def add(self, on: int, off: int, fit: float, blur: float, seconds: float, waste: float, most_s: float) -> None:
-        """Count `seconds` in which `on` nodes were on and `fit` would have fitted, give or take `blur`.
+        """Count `seconds` in which `on` nodes were on and `fit` would have fitted, give or take `blur` nodes.
 
         `waste` is the work lost by each node too many, in nodes: its idle draw is taken from the others' duty.
         """
@@ -214,12 +214,12 @@ class Regret:
         elif moved < 0:
             self.up_s, self.down_s = [], self.down_s[-moved:]
         if self.up_s or fit + blur > on:
-            self.up_s = _added(self.up_s, fit - on, blur, off, seconds, seconds * waste, most_s)
+            self.up_s = _updated_regrets(self.up_s, fit - on, blur, off, seconds, seconds * waste, most_s)
         if self.down_s or fit - blur < on:
-            self.down_s = _added(self.down_s, on - fit, blur, on, seconds * waste, seconds, math.inf)
+            self.down_s = _updated_regrets(self.down_s, on - fit, blur, on, seconds * waste, seconds, math.inf)
 
 
-def _added(
+def _updated_regrets(
     regrets_s: Sequence[float], places: float, blur: float, count: int, gain_s: float, loss_s: float, most_s: float
 ) -> list[float]:
     """Return the regrets after the first `places` have gained and the others have lost, up to the first at zero."""
@@ -249,7 +249,7 @@ def shed(
         if len(each.running) > each.kept and (saved := saving(each)) > 0:
             for name in demand.stoppable(each, now):
                 loss_s = demand.vacate_cost_s(name)
-                # Work that would be lost weighs as much as being off for that long, beside a stop of an hour.
+                # A stop is taken to last an hour. It costs the node's work in that hour, and the work that it loses.
                 worth = 0.0 if loss_s < 0 else each.speed * (1 + loss_s / HOUR)
                 queue.append((worth / saved, len(queue), name, saved))
     savings = {name: saved for _, _, name, saved in sorted(queue)}

@@ -49,7 +49,7 @@ class JobFuture(Future[T]):
 
     @property
     def id(self) -> str:
-        """The id for `Executor.future` and the job commands. Reading it waits until the host has stored the job."""
+        """Return the id for `Executor.future` and the job commands. This waits until the host has stored the job."""
         self.receipt.given.wait()  # the submission has its own time-out
         if self.receipt.refusal:
             raise self.receipt.refusal
