@@ -180,7 +180,7 @@ def stepped(market, start, end, office, jobs, way):
     """On the optimum's terms: by the quarter of an hour, with nodes that boot and stop in no time."""
     starts, room, core_watts = quarters(market.site, start, end, office)
     policy, left, late = SimulatedPolicy(market), {n: job.seconds * job.cores for n, job in enumerate(jobs)}, set()
-    planner, cores, used = way(market) if way else policy.rations, {}, np.zeros(len(starts))
+    planner, cores, used = way(market) if way else policy.concurrency_limits, {}, np.zeros(len(starts))
     policy.use_profile(profile := LoadProfile())
     for step, now in enumerate(starts.tolist()):
         if step:
