@@ -116,7 +116,7 @@ def test_a_fixed_address_is_given_with_its_mask():
         ('address = "10.1.2.3/24"\ngateway = "10.1.3.1"', "outside the board's network"),
         ('address = "10.1.2.3/24"\nhost = "10.1.3.1"', "gateway is missing"),
         ("safe_nodes = 5", "at most 4"),
-        ('standalone = true\nhost = "10.1.2.1"', "no place on a standalone board"),
+        ('standalone = true\nhost = "10.1.2.1"', "cannot be given for a standalone board"),
     ],
 )
 def test_a_wrong_key_is_told_with_its_cure(keys, words):

@@ -216,7 +216,7 @@ class BatchTask:
             function, saved = (self._folder / "function").read_bytes(), self._file("saved")
             files = (self._file("arguments"), self._folder / "arguments")
             arguments = next((path.read_bytes() for path in files if path.exists()), b"")
-            ours.sendall(encode_function(function, self._job["import_path"], _NEVER_SECONDS))
+            ours.sendall(encode_function(function, [cwd, *self._job["import_path"]], _NEVER_SECONDS))
             ours.sendall(encode_call(cwd, variables, self._task.units, arguments, saved if saved.exists() else None))
             end = self._await_result(ours, process)
         process.wait()
