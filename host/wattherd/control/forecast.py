@@ -23,6 +23,8 @@ MOMENTUM = 0.2
 """A load above the usual is feared to climb by this share of that distance again."""
 CLIMB = 3.0
 """A load that has just risen by more than a spike is feared to rise by this many times the difference again."""
+NEAR_LIMIT = 0.6
+"""Above this share of the limit, a load below the usual is taken to be in a dip that may end at any moment."""
 SPIKE_SWINGS = 1.5
 """A load that is within this many of its typical swings above its recent mean may be a passing spike."""
 PLATEAU_RISE, PLATEAU_FEARED_S = 0.3, 2 * HOUR
@@ -164,6 +166,8 @@ class LoadForecast:
             peak_w += (peaks_w[n - 1] - peak_w) * nearer
             surprise_w += (surprises_w[n - 1] - surprise_w) * nearer
         base_w = self._base_w(seconds, self.level_w, self._recent_w, self._usual_w)
+        if self.level_w > NEAR_LIMIT * room_w:
+            base_w = max(base_w, min(self._usual_w, room_w))
         climb_w = CLIMB * self._persistence * max(0.0, self.level_w - self._recent_w - SPIKE_SWINGS * self.swing_w)
         rise_w = max(rise_w, room_w * self._first_rise, room_w * LEAST_RISE)
         high_w = max(base_w + rise_w, min(base_w + surprise_w, base_w + MAX_SURPRISE * room_w, peak_w)) + climb_w
