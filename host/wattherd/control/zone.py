@@ -64,7 +64,7 @@ class Zone:
         self.next_reading_s = self.refresh_s = sample_s
         """The time until the next new value is due, and the usual time between two."""
         self.blind_s = sample_s
-        """The usual time from the start of a jump to the reading that shows it."""
+        """The time from the start of a jump to the reading that shows it, in all but the worst tenth of the gaps."""
         self.interpolation_error_j = 0.0
         """The standard deviation that this observation adds to the booked energy."""
         self.draw_w = 0.0
@@ -206,9 +206,9 @@ class Zone:
         self.slowest_meter, refresh, doubt_s = oldest, oldest.refresh, oldest.age_doubt_s
         self.refresh_s = refresh.usual_s
         self.age_s = max(0.0, now - self.measured_until) + doubt_s
-        self.next_reading_s = max(self.sample_s, oldest.changed_at + refresh.usual_s - now)
+        self.next_reading_s = max(self.sample_s, oldest.changed_at + refresh.longest_s - now)
         delay = oldest.delay
-        self.blind_s = delay.delay_s + max(0.0, delay.average_s - refresh.usual_s) / 2 + doubt_s + refresh.usual_s
+        self.blind_s = delay.delay_s + max(0.0, delay.average_s - refresh.usual_s) / 2 + doubt_s + refresh.longest_s
 
     def _extend(self, now: float, other_w: float) -> None:
         since = self.account.booked_until
