@@ -116,6 +116,8 @@ class DayAhead:
 
     def busy_now_w(self) -> float:
         """Return a busy day's load in this quarter or the next, whichever is higher, or 0 if it is not known."""
+        if not self._busy_j:
+            return 0.0
         n, busy_j = int((self._now - self._start) // QUARTER), self._busy_j
         return max(busy_j[n + 1] - busy_j[n], busy_j[n + 2] - busy_j[n + 1]) / QUARTER
 

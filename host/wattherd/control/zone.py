@@ -108,7 +108,9 @@ class Zone:
         room_w = max(0.0, limit_w - self.min_w)
         if self.stale_s >= STALE_OFF_S:
             return max(room_w, self.forecast.peak_w)
-        return self.forecast.worst_w(seconds, room_w)
+        worst_w = self.forecast.worst_w(seconds, room_w)
+        # Without readings, the load may have gone where it does on a busy day.
+        return max(worst_w, self.forecast.day_ahead.busy_now_w()) if self.is_stale else worst_w
 
     def least_j(self, seconds: float) -> float:
         """Return the least energy that the nodes can be held to over the coming seconds, by duty or by stops."""
