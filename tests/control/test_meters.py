@@ -227,3 +227,16 @@ def test_an_office_meter_whose_load_has_become_steady_is_no_longer_taken_for_slo
     building = Building(make_site([BILL], NODES, [{"name": "office", "measures": "office"}]))
     assert finding(building.run(30, lambda time: 1000 + time // 60 % 7)).timing.refresh_seconds == 60
     assert finding(building.run(10, 1000)).timing.refresh_seconds == 0
+
+
+def test_a_steady_reading_is_not_taken_for_stuck_when_a_lost_node_is_reported_late():
+    building = Building(make_site([BILL], [{"name": "n", "max_starts_per_day": 1}])).run(10, 500)
+    building.state["n"] = "stopped"
+    building.run(1, 500).crash("n")
+    assert building.run(10, 500).alarms == {}
+
+
+def test_a_steady_reading_is_not_taken_for_stuck_under_a_wrong_timing():
+    building = Building(make_site([BILL], [{"name": "n"}], [MAINS | {"delay_seconds": 100}])).run(10, 500)
+    building.orders = building.orders._replace(holds={"n": "off"})
+    assert building.run(10, 500).alarms == {}

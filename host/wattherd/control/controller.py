@@ -138,6 +138,10 @@ class Controller:
     def _take_news(self, observation: Observation) -> None:
         """Take in the nodes' states, the waiting work and the orders."""
         nodes, demand, orders = self._nodes, self._demand, observation.orders
+        for name, news in observation.nodes.items():
+            if news == "stopped" and (node_class := nodes.class_of.get(name)) and name in node_class.running:
+                for meter in self._topology.meters:
+                    meter.allow_for_loss(node_class)
         if observation.nodes and nodes.take_news(observation.nodes):
             for meter in self._topology.meters:
                 meter.reset()

@@ -145,6 +145,10 @@ class MeterMonitor:
         self._differs_since = self._stuck_since = math.inf
         self.is_overdue = False
 
+    def allow_for_loss(self, node_class: NodeClass) -> None:
+        """Take in that a node went off without an order, which the meter may have shown before it was known."""
+        self._stopping_w += self.shares.get(node_class, 0.0) * max(node_class.transition_w, node_class.full_w)
+
     def forget_times(self) -> None:
         """Start afresh after the clock was set back."""
         self.reset()
@@ -218,6 +222,9 @@ class MeterMonitor:
             draw_w, low_w, high_w = draw_w + shift_w, low_w + shift_w, high_w + shift_w
             self._check_response(value_w, draw_w, now)
             self._stopping_w = sum([each.transition_w * len(each.stopping) for each in self.shares if each.stopping])
+            if self._stopping_w:
+                # The reading may show them off already, whatever they drew at the time that it is compared with.
+                self._stopping_w += abs(float(self._weights_w @ (counts - self._model.counts)))
         if self.measures == "solar":
             self.residual_w = self.other_load_w = -abs(value_w)
         else:
@@ -243,11 +250,12 @@ class MeterMonitor:
         moved_w = self._moved_w(counts) - self._stopping_w
         if moved_w > SMALL_STEP * self._size_w:
             self._differs_since = min(self._differs_since, now)
-        if moved_w > self._visible_w:
+        # A wrong timing can make a steady reading look stuck, so the nodes must also have moved since it arrived.
+        if moved_w > self._visible_w and self._model.changed_at >= self.changed_at:
             self._stuck_since = min(self._stuck_since, now)
         stuck_s = now - self._stuck_since
         self.is_overdue = stuck_s >= (self._patience_s() if self.refresh.is_known else 2 * self._sample_s)
-        if now - self.changed_at > self._patience_s():
+        if now - self.changed_at > self._patience_s() and self._model.changed_at >= self.changed_at:
             # An old value is good for one step of the nodes. The next waits until the meter has shown that one.
             self.is_overdue |= self._moved_w(self._model.counts) - self._stopping_w > self._visible_w
         if stuck_s >= self._patience_s() and not any(each.booting for each in self.shares):

@@ -58,6 +58,11 @@ class PowerModel:
         return bool(self._times)
 
     @property
+    def changed_at(self) -> float:
+        """Return when x last changed."""
+        return self._times[-1]
+
+    @property
     def counts(self) -> Series:
         """Return x as it was last recorded."""
         return self._counts[-1] if self._counts else np.zeros(len(self.theta_w))

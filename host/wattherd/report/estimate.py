@@ -35,9 +35,9 @@ SPAN_SECONDS = 2 * HOUR
 STEP_CHOICES_SECONDS = (900, 600, 300, 180, 120, 60, 30, 20, 10)
 PERIOD_PEAKS, MAX_BILL_PEAKS = 4, 16
 """How many spans are played for the period's peak, and at most for the bills' together."""
-MIN_DRAWS = 20
+MIN_DRAWS = 14
 """With fewer, the standard error is itself so uncertain that drawing can end too soon."""
-SHARED_DRAWS = 60
+SHARED_DRAWS = 30
 """The draws beyond the least that a report's runs may make in all, which bounds its time. One may take half."""
 TARGET_ERROR = 0.0025
 """The standard error at which drawing ends, as a share of the work."""
