@@ -98,8 +98,9 @@ class FunctionRunner:
                 for stream in (sys.stdout, sys.stderr):
                     with contextlib.suppress(OSError, ValueError):
                         stream.flush()
-                self._send(answer)
+                # An owner who has the result may edit a module at once, which must then count as an edit.
                 self._modules.note()
+                self._send(answer)
 
     def _receive(self) -> Frame:
         while not self._inbox:
