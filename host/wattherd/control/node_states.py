@@ -9,6 +9,7 @@ from wattherd.common.formatting import duration
 from wattherd.control.messages import Alarm
 from wattherd.control.nodes import NodeClass
 from wattherd.series.localtime import DAY, HOUR
+from wattherd_scheduler.util.backoff import backoff_delay
 
 WAKE_TRIES = 3
 FIRST_RETRY_S, LAST_RETRY_S = HOUR / 2, 6 * HOUR
@@ -175,8 +176,7 @@ class NodeStates:
         node_class.stopped[name] = None
         self.reasons[name] = "did not come up"
         if failures >= WAKE_TRIES:
-            wait_s = FIRST_RETRY_S * 2 ** min(failures - WAKE_TRIES, 10)
-            self.aside_until[name] = now + min(wait_s, LAST_RETRY_S)
+            self.aside_until[name] = now + backoff_delay(failures - WAKE_TRIES, FIRST_RETRY_S, LAST_RETRY_S)
             self.reasons[name] = f"set aside after {failures} wakes without an answer"
 
     def _leave_state(self, node_class: NodeClass, name: str) -> None:

@@ -69,16 +69,6 @@ class NodeClass:
         """Return how many nodes are running or booting."""
         return len(self.running) + len(self.booting)
 
-    @property
-    def draw_w(self) -> float:
-        """Return what the whole class draws now."""
-        return (
-            self.off_w * len(self.names)
-            + self.idle_w * len(self.running)
-            + self.swing_w * self.duty * self.busy
-            + self.transition_w * (len(self.booting) + len(self.stopping))
-        )
-
 
 def node_classes(site: Site) -> list[NodeClass]:
     """Sort the site's nodes into classes, with every node stopped."""
