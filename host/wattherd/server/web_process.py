@@ -3,14 +3,15 @@
 import contextlib
 import logging
 import multiprocessing
+import shutil
 import socket
 import sqlite3
+import tempfile
 import threading
 import time
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
-
-from waitress.server import BaseWSGIServer, create_server
 
 from wattherd.alerts import Notifier
 from wattherd.client.http import URL_FILE
@@ -21,14 +22,11 @@ from wattherd.rpc.control_client import ControlClient
 from wattherd.server.systemd import SystemdNotifier
 from wattherd.web import create_app, sign_in_link
 from wattherd.web.auth import access
-from wattherd.web.auth.accounts import Accounts
-from wattherd.web.upload_limit import limited_channel_class
+from wattherd.web.auth.accounts import Accounts, User
+from wattherd.web.http_server import HttpServer
 from wattherd_scheduler.util.files import write_atomically
 
-THREADS = 64
-"""Each `wait` and each followed log holds one."""
-MAX_CONNECTIONS = 500
-MAX_BODY_BYTES = 2 << 30
+SPOOL_FOLDER = ".spool"
 RETRY_SECONDS = 5.0
 log = logging.getLogger(__name__)
 
@@ -38,6 +36,7 @@ def run_web_process(host: ControlClient, listener: Listener, systemd: SystemdNot
     with contextlib.closing(host):
         if not host.wait_until_ready():
             return
+        _spool_in(host.data)
         with contextlib.closing(Notifier(host, host.data)) as notifier:
             notifier.start()
             page = _RetryingApp(host, listener, notifier)
@@ -54,20 +53,18 @@ def _serve(page: "_RetryingApp", listener: Listener) -> None:
     if not page.start():
         threading.Thread(target=page.keep_trying, name="page", daemon=True).start()
     page.tried = True
-    server = create_server(
-        page,
-        sockets=[listener.socket],
-        threads=THREADS,
-        connection_limit=MAX_CONNECTIONS,
-        max_request_body_size=MAX_BODY_BYTES,
-        asyncore_use_poll=True,
-        ident="wattherd",
-        trusted_proxy="127.0.0.1",  # so that guessers behind a proxy for TLS are told apart
-        trusted_proxy_headers={"x-forwarded-for"},
-    )
-    assert isinstance(server, BaseWSGIServer)
-    server.channel_class = limited_channel_class(page.may_upload)
-    server.run()
+    HttpServer(page, listener.socket, page.authenticate).run()
+
+
+def _spool_in(data: Path) -> None:
+    """Keep this process's temporary files, such as uploads, on the data folder's disk, since /tmp may be memory."""
+    spool = data / SPOOL_FOLDER
+    shutil.rmtree(spool, ignore_errors=True)
+    try:
+        spool.mkdir(mode=0o700, exist_ok=True)
+        tempfile.tempdir = str(spool)
+    except OSError as error:
+        log.warning("%s cannot be made (%s), so uploads pass through the system's folder", spool, error.strerror)
 
 
 class _RetryingApp:
@@ -83,8 +80,11 @@ class _RetryingApp:
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         return self._app(environ, start_response)
 
-    def may_upload(self, headers: Mapping[str, str]) -> bool:
-        return self._accounts is not None and access.may_upload(self._accounts, headers)
+    def authenticate(self, headers: Mapping[str, str]) -> User | None:
+        """Return the sender. If the accounts cannot be read, the application says so when it tries."""
+        with contextlib.suppress(sqlite3.Error):
+            return access.sender_of(self._accounts, headers) if self._accounts else None
+        return None
 
     def start(self) -> bool:
         """Try to create the application, and return whether that worked."""

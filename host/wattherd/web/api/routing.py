@@ -10,11 +10,13 @@ dataclasses, models, dicts and lists, or be a `flask.Response` of the given `med
 """
 
 import functools
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar, get_type_hints
 
 import flask
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, ValidationError
+from pydantic_core import CoreSchema
 
 from wattherd.common.json_values import to_json_value
 from wattherd.errors import UserError
@@ -24,12 +26,32 @@ from wattherd.web.auth.accounts import Role
 
 View = TypeVar("View", bound=Callable[..., Any])
 Model = TypeVar("Model", bound=BaseModel)
+MAX_JSON_VALUES = 9_000_000
+"""An array of the most tasks, each with its own file, has 7,000,000. Once parsed, a value takes about 100 bytes."""
+MAX_ERRORS = 1000
+JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
 class RequestModel(BaseModel):
     """The base of every query and body. It refuses unknown fields, and numbers that are not finite."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: type[BaseModel], handler: GetCoreSchemaHandler) -> CoreSchema:
+        schema = handler(source)
+        _stop_at_first_bad_item(schema)
+        return schema
+
+
+def _stop_at_first_bad_item(schema: object) -> None:
+    """Have every collection in the schema fail fast, since an error takes a thousand times the room of its item."""
+    if isinstance(schema, dict):
+        if schema.get("type") in ("list", "tuple", "dict", "set", "frozenset"):
+            schema["fail_fast"] = True
+        schema = [part for key, part in schema.items() if key not in ("default", "metadata")]
+    for part in schema if isinstance(schema, list) else ():
+        _stop_at_first_bad_item(part)
 
 
 class Operation(NamedTuple):
@@ -77,12 +99,29 @@ def api(
 
 def validate(model: type[Model], given: bytes | Mapping[str, object]) -> Model:
     """Return the model made from JSON, or from a query's or a form's fields. Raise `UserError` with the errors."""
+    if isinstance(given, bytes):
+        _check_value_count(given)
     try:
         return model.model_validate_json(given) if isinstance(given, bytes) else model.model_validate(given)
     except ValidationError as invalid:
+        if invalid.error_count() > MAX_ERRORS:
+            raise UserError(f"The request has {invalid.error_count():,} keys that are not known") from None
         errors = [
             f"{key_of(error)[:80] or 'The request'} "
             + ("is missing" if error["type"] == "missing" else explain(error, model))
             for error in invalid.errors()[:10]
         ]
         raise UserError("; ".join(errors)) from None
+
+
+def _check_value_count(document: bytes) -> None:
+    """Refuse JSON with too many values, without parsing it. Each value follows a comma, a bracket or a brace."""
+
+    def has_too_many(text: bytes) -> bool:
+        return sum(map(text.count, b",[{")) > MAX_JSON_VALUES
+
+    if has_too_many(document) and (
+        document.count(b'"') - document.count(b'\\"') > 4 * MAX_JSON_VALUES
+        or has_too_many(JSON_STRING.sub(b"", document))
+    ):
+        raise UserError(f"The request has more than {MAX_JSON_VALUES:,} values, which is the limit; split it")

@@ -103,11 +103,10 @@ def _check_host_header() -> None:
             abort(400, f"This host does not go by the name {name[:80]!r}. {cure}")
 
 
-def may_upload(accounts: Accounts, headers: Mapping[str, str]) -> bool:
-    """Return whether the sender may upload. The server asks when it has only the headers, under names in capitals."""
+def sender_of(accounts: Accounts, headers: Mapping[str, str]) -> User | None:
+    """Return who sent a request. The server asks when it has only the headers, under names in capitals."""
     secret, kind = _credential(headers.get("AUTHORIZATION", ""), parse_cookie(headers.get("COOKIE", "")))
-    sender = accounts.authenticate(secret, kind)
-    return sender is not None and sender.may("user")
+    return accounts.authenticate(secret, kind) if secret else None
 
 
 def _credential(authorization: str, cookies: Mapping[str, str]) -> tuple[str, CredentialKind]:
