@@ -113,7 +113,7 @@ def _rooms(request: JobRequest, job: CloudJob, site: Site, offers: Sequence[Offe
     found, shape = [], Shape.of(request)._replace(nodes=frozenset())
     for group in site.groups:
         memory_mb, arch = round((group.memory_gb or 0) * 1024), arch_name(group.arch or "")
-        slots = Capacity("", group.cores, memory_mb, group.resources, arch).slots(shape)
+        slots = Capacity("", group.cores, memory_mb, group.all_resources, arch).slots(shape)
         nodes = sum(name in request.nodes for name in group.names) if request.nodes else len(group.names)
         found.append(_Room(group.speed, nodes * slots, 0.0))
     for pool in site.pools:

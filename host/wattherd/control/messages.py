@@ -42,6 +42,31 @@ class Orders(NamedTuple):
     """The caps that begin within the next hour. Later ones may be left out."""
 
 
+class LimitRange(NamedTuple):
+    """The power limits that a node's cards, or its processors, can be given."""
+
+    min_watts: float
+    max_watts: float
+    """Both are for one card, or for all of a node's processors. They are equal where the draw can only be read."""
+    devices: int = 1
+
+
+class Hardware(NamedTuple):
+    """What a node's agent can measure and limit. A node's cards are limited if it has any, and else its processors."""
+
+    gpu: LimitRange | None = None
+    cpu: LimitRange | None = None
+
+
+class Progress(NamedTuple):
+    """How far a node's work has come, by its own report."""
+
+    task: str
+    """Another name here means other work, of which nothing has been learnt."""
+    done: float
+    """The share that is done, from 0 to 1."""
+
+
 class Observation(NamedTuple):
     time: float
     """The time, in seconds since the epoch."""
@@ -57,6 +82,13 @@ class Observation(NamedTuple):
     carried: Collection[str] = ()
     """The meters whose value in `watts` is an old one, handed on from an earlier controller. It keeps nodes from being
     shed, but no node starts while it is in use."""
+    gpu_watts: Mapping[str, float] = MappingProxyType({})
+    """The mean draw of one of a running node's cards since the last decision. A node with no new value is left out."""
+    cpu_watts: Mapping[str, float] = MappingProxyType({})
+    """The same for all of a node's processors together."""
+    hardware: Mapping[str, Hardware] = MappingProxyType({})
+    """What agents have found since the last observation. Until a node is named, the site file is believed."""
+    progress: Mapping[str, Progress] = MappingProxyType({})
 
 
 class PastLoad(NamedTuple):
@@ -80,7 +112,7 @@ class Reason(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """The controller's orders, which are to be carried out in the order stop, start, duty."""
+    """The controller's orders, which are to be carried out in the order stop, start, limits, duty."""
 
     stop: Sequence[str]
     start: Sequence[str]
@@ -90,6 +122,10 @@ class Decision(NamedTuple):
     grounds: Reason
     reasons: Mapping[str, str]
     """Why each node in `stop` and `start` is there."""
+    gpu_limit: Mapping[str, float] = MappingProxyType({})
+    """The power limits that change, in watts for each of a node's cards. A node comes up at its highest."""
+    cpu_limit: Mapping[str, float] = MappingProxyType({})
+    """The same, in watts for all of a node's processors together."""
 
     @property
     def reason(self) -> str:
@@ -114,6 +150,11 @@ class NodeStatus(NamedTuple):
     watts: float
     starts_today: int
     reason: str
+    gpu_limit: float | None = None
+    cpu_limit: float | None = None
+    """The power limits that were ordered, on a running node that takes one."""
+    pace: float | None = None
+    """The share of full speed that duty and a power limit together are reckoned to leave, on such a node."""
 
 
 class LimitStatus(NamedTuple):

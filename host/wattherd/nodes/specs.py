@@ -72,7 +72,7 @@ def _spec(node: Node, site: Site, data: Path) -> NodeSpec:
         cores=group.cores,
         speed=group.speed,
         memory_mb=round((group.memory_gb or 0) * 1024),
-        resources=group.resources,
+        resources=group.all_resources,
         arch=group.arch or "",
         group=group.names[0],
         keep=NEVER_SHED if group.always_on else group.speed / group.full_watts,

@@ -77,6 +77,7 @@ def _absolute(text: str) -> str:
 Word = Annotated[str, Field(min_length=1, max_length=1000)]
 Command = Annotated[str, Field(max_length=4000), AfterValidator(_command)]
 SwitchCommand = Annotated[Command, AfterValidator(_switch_command)]
+LimitWatts = Annotated[float, Field(ge=1, le=100_000)]
 
 
 class NodeGroup(Table):
@@ -96,6 +97,12 @@ class NodeGroup(Table):
     max_starts_per_day: int = Field(default=12, ge=1, le=100_000)
     always_on: bool = False
     low_priority: bool = False
+    gpus: int | None = Field(default=None, ge=0, le=1000)
+    gpu_min_watts: LimitWatts | None = None
+    gpu_max_watts: LimitWatts | None = None
+    cpu_min_watts: LimitWatts | None = None
+    cpu_max_watts: LimitWatts | None = None
+    power_limits: bool = True
     driver: Literal["local", "ssh"] | None = None
     address: Annotated[Texts, AfterValidator(_addresses)] = ()
     mac: Annotated[Texts, AfterValidator(_macs)] = ()
@@ -124,6 +131,16 @@ class NodeGroup(Table):
     def __hash__(self) -> int:
         return hash(self.names)
 
+    @property
+    def cards(self) -> int:
+        """Return how many GPUs each node has, by `gpus` or by the resource "gpu"."""
+        return self.resources.get("gpu", 0) if self.gpus is None else self.gpus
+
+    @property
+    def all_resources(self) -> dict[str, int]:
+        """Return the resources that jobs can ask for, with the GPUs among them."""
+        return {**self.resources, "gpu": self.gpus} if self.gpus else self.resources
+
     def faults(self) -> Faults:
         if self.idle_watts < self.off_watts:
             yield "idle_watts", f"is below off_watts ({self.off_watts:g}); a node draws more on than off"
@@ -136,7 +153,22 @@ class NodeGroup(Table):
                 yield key, f"lists {len(values)} for {len(self.names)} nodes; give one for each node, in order"
         if len(set(self.mac)) < len(self.mac):
             yield "mac", "has the same address twice; give each node that of its own network card"
+        yield from self._power_limit_faults()
         yield from self._switch_faults()
+
+    def _power_limit_faults(self) -> Faults:
+        if self.resources.get("gpu", self.cards) != self.cards:
+            yield "gpus", f"is {self.gpus}, but resources has gpu = {self.resources['gpu']}; keep only gpus"
+        for kind, count in (("gpu", self.cards), ("cpu", 1)):
+            lowest, highest = getattr(self, f"{kind}_min_watts"), getattr(self, f"{kind}_max_watts")
+            if not count and (lowest or highest):
+                yield "gpu_min_watts" if lowest else "gpu_max_watts", "needs the number of cards; add gpus = …"
+            elif lowest and highest and lowest > highest:
+                yield f"{kind}_min_watts", f"is above {kind}_max_watts ({highest:g}); give the lowest power limit"
+            elif highest and count * highest > self.full_watts:
+                what = "one card" if kind == "gpu" else "one node's processors"
+                cure = f"give the limit of {what}, and in full_watts the whole node's draw at that limit"
+                yield f"{kind}_max_watts", f"comes to more than full_watts ({self.full_watts:g}); {cure}"
 
     def _switch_faults(self) -> Faults:
         if self.off_command and not self.on_command and not self.mac:

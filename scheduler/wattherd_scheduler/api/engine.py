@@ -41,6 +41,8 @@ class Demand(NamedTuple):
     """Each is the nodes of one running job, which runs at the lowest of their duties, and leaves all if one stops."""
     ends_in: Mapping[str, float] = MappingProxyType({})
     """These nodes' work ends soon, after at most so many seconds of run time."""
+    tiers: Mapping[str, int] = MappingProxyType({})
+    """The highest tier of each node's work: 1 is slowed and stopped last, and -1 first. Others have 0."""
 
 
 class DeadlineJob(NamedTuple):
