@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.helpers import free_port
-from wattherd.common.http import HttpTimeout, HttpUnreachable, ReplyTooLarge, UnsupportedLogin, fetch
+from wattherd.common.http import HttpTimeout, HttpUnreachable, Login, ReplyTooLarge, UnsupportedLogin, fetch
 
 OK = b"HTTP/1.0 200 OK\r\n\r\n"
 
@@ -70,14 +70,14 @@ def test_certificates_are_checked_against_the_systems_store(tls, tmp_path, monke
         fetch(url, timeout=10, max_bytes=10)
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "pem"))
     with server(b"HTTP/1.0 200 OK\r\nContent-Length: 1\r\n\r\n7", tls=tls) as (url, _):
-        assert fetch(url, timeout=10, max_bytes=10) == (200, b"7")
+        assert fetch(url, timeout=10, max_bytes=10)[:2] == (200, b"7")
 
 
 def test_a_body_past_the_limit_is_refused_unless_only_the_status_is_wanted():
     with server(OK + b"1" * 11, OK, drip=b"1") as (url, requests):
         with pytest.raises(ReplyTooLarge):
             fetch(url, timeout=10, max_bytes=10)
-        assert fetch(url, timeout=10, max_bytes=None, body=b"news") == (200, b"")
+        assert fetch(url, timeout=10, max_bytes=None, body=b"news")[:2] == (200, b"")
     assert requests[1].startswith(b"POST /secret ")
     assert requests[1].endswith(b"\r\n\r\nnews")
 
@@ -98,7 +98,7 @@ def test_the_url_goes_to_no_proxy_redirect_log_or_error(monkeypatch, caplog):
 def test_a_digest_challenge_that_cannot_be_met_gets_no_password(challenge):
     reply = f"HTTP/1.0 401 No\r\nWWW-Authenticate: Digest {challenge}\r\n\r\n".encode()
     with server(reply) as (url, requests), pytest.raises(UnsupportedLogin):
-        fetch(url, timeout=10, max_bytes=10, login=("admin", "password"))
+        fetch(url, timeout=10, max_bytes=10, login=Login("admin", "password"))
     assert b"Authorization" not in requests[0]
 
 

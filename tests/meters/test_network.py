@@ -2,9 +2,14 @@ import base64
 import hashlib
 import json
 import random
+import secrets
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 from urllib.request import parse_http_list, parse_keqv_list
 
+import jinja2
 import pytest
 
 from tests.helpers import free_port
@@ -94,6 +99,31 @@ def test_shelly_of_the_first_generation(meter, device):
         meter("shelly", url=device.url).read()
 
 
+class DigestGuard:
+    """The login of a Shelly with firmware 2: it has room for 32 nonces, and each must be counted up from 1."""
+
+    def __init__(self, status, seconds=0):
+        self.status, self.seconds, self.nonces = status, seconds, {}
+
+    def __call__(self, request):
+        def sha(text):
+            return hashlib.sha256(text.encode()).hexdigest()
+
+        said = parse_keqv_list(parse_http_list(request.headers.get("Authorization", "").removeprefix("Digest ")))
+        login, target, nonce = sha("admin:shellypro:s3 cret&"), sha(f"GET:{request.path}"), said.get("nonce")
+        if nonce in self.nonces and (int(said["nc"], 16) > self.nonces[nonce] > 0 or said["nc"] == "00000001"):
+            self.nonces[nonce] = int(said["nc"], 16)
+            if said["response"] == sha(f"{login}:{nonce}:{said['nc']}:{said['cnonce']}:auth:{target}"):
+                time.sleep(self.seconds)
+                return self.status
+        if len(self.nonces) >= 32:
+            return request.answer(429)
+        nonce = base64.b64encode(secrets.token_bytes(16)).decode()
+        self.nonces[nonce] = 0
+        challenge = f'Digest qop="auth", realm="shellypro", nonce="{nonce}", algorithm=SHA-256'
+        return request.answer(401, headers=[("WWW-Authenticate", challenge)])
+
+
 EM = {"em:0": {"total_act_power": 60, "a_act_power": 10, "b_act_power": 20, "c_act_power": 30}, "switch:100": {}}
 
 
@@ -108,25 +138,43 @@ EM = {"em:0": {"total_act_power": 60, "a_act_power": 10, "b_act_power": 20, "c_a
     ],
 )
 def test_later_shellys_with_a_digest_login(meter, device, status, keys, watts):
-    def sha(text):
-        return hashlib.sha256(text.encode()).hexdigest()
-
-    def guarded(request):
-        said = parse_keqv_list(parse_http_list(request.headers.get("Authorization", "").removeprefix("Digest ")))
-        login, target = sha("admin:shellypro:s3 cret&"), sha(f"GET:{request.path}")
-        if said.get("response") == sha(f"{login}:60dc59c6:{said.get('nc')}:{said.get('cnonce')}:auth:{target}"):
-            return status
-        challenge = 'Digest qop="auth", realm="shellypro", nonce="60dc59c6", algorithm=SHA-256'
-        return request.answer(401, headers=[("WWW-Authenticate", challenge)])
-
-    device.routes |= {"/shelly": {"gen": 2}, "/rpc/Shelly.GetStatus": guarded}
+    device.routes |= {"/shelly": {"gen": 2}, "/rpc/Shelly.GetStatus": DigestGuard(status)}
     assert meter("shelly", url=device.url, secret_env="METER_SECRET", **keys).read() == watts
+
+
+def test_the_phases_of_a_shelly_share_one_nonce_and_their_requests(meter, device):
+    guard = DigestGuard(EM, seconds=0.05)
+    device.routes |= {"/shelly": {"gen": 2}, "/rpc/Shelly.GetStatus": guard}
+    phases = [meter("shelly", url=device.url, secret_env="METER_SECRET", phase=phase) for phase in (1, 2, 3)]
+    with ThreadPoolExecutor(3) as threads:
+        for _ in range(4):
+            assert list(threads.map(lambda phase: phase.read(), phases)) == [10, 20, 30]
+    assert len(guard.nonces) == 1
+    assert device.asked.count("/rpc/Shelly.GetStatus") < 12
+    guard.nonces.clear()  # an hour has passed
+    assert phases[0].read() == 10
+    guard.nonces = dict.fromkeys(range(32), 1)
+    with pytest.raises(NoReading, match="HTTP 429; it is turning logins away"):
+        phases[0].read()
 
 
 @pytest.mark.parametrize(("power", "keys", "watts"), [(42, {}, 42), ([1, 2], {}, 3), ([1, 2], {"channel": 1}, 2)])
 def test_tasmota(meter, device, power, keys, watts):
     device.routes["/cm?user=admin&password=s3%20cret%26&cmnd=Status%208"] = {"StatusSNS": {"ENERGY": {"Power": power}}}
     assert meter("tasmota", url=device.url, secret_env="METER_SECRET", **keys).read() == watts
+
+
+def test_tasmota_that_wants_a_referrer_and_has_an_infrared_head(meter, device):
+    def guarded(request):
+        if request.headers.get("Referer", "").find(own_name) == 7:
+            return {"StatusSNS": {"Time": "2026-01-01T00:00:00", "SML": {"Total_in": 9.5, "Power_curr": -310}}}
+        return None  # it hangs up
+
+    device.routes["/cm?cmnd=Status%208"], own_name = guarded, "127.0.0.1"
+    assert meter("tasmota", url=device.url).read() == -310
+    own_name = "tasmota-1234"
+    with pytest.raises(NoReading, match="SetOption128 1"):
+        meter("tasmota", url=device.url).read()
 
 
 def test_a_cause_holds_no_password(meter, device):
@@ -140,6 +188,16 @@ def test_homewizard(meter, device):
     device.routes["/api/v1/data"] = {"active_power_w": -543, "active_power_l2_w": 12}
     assert meter("homewizard", url=f"{device.url}/").read() == -543
     assert meter("homewizard", url=device.url, phase=2).read() == 12
+
+
+def test_homewizard_with_a_token_is_read_by_its_second_api(meter, device):
+    def measurement(request):
+        assert (request.headers["Authorization"], request.headers["X-Api-Version"]) == ("Bearer s3 cret&", "2")
+        return {"power_w": -678, "power_l1_w": -676, "energy_import_kwh": 13779.338}
+
+    device.routes["/api/measurement"] = measurement
+    opened = meter("homewizard", url=device.url, secret_env="METER_SECRET")
+    assert (opened.read(), opened.energy_wh) == (-678, 13779338)
 
 
 def test_home_assistant(meter, device, tmp_path):
@@ -156,12 +214,32 @@ def test_home_assistant(meter, device, tmp_path):
     assert opened.read() == 1500
     for change, cause in (
         ({"attributes": {"unit_of_measurement": "V"}}, 'has the unit "V"'),
-        ({"last_reported": (datetime.now(UTC) - timedelta(hours=1)).isoformat()}, "has not reported"),
         ({"state": "unavailable"}, '"unavailable", not a number'),
     ):
         state |= change
         with pytest.raises(NoReading, match=cause):
             opened.read()
+
+
+def test_a_steady_sensor_of_home_assistant_is_read_though_its_cached_stamp_is_old(meter, device):
+    def template(request):
+        asked = json.loads(request.rfile.read(int(request.headers["Content-Length"])))
+        sensor = SimpleNamespace(last_reported=reported)
+        return jinja2.Template(asked["template"]).render(states={"sensor.solar": sensor}, **asked["variables"]).encode()
+
+    hour_ago = datetime.now(UTC) - timedelta(hours=1)
+    device.routes["/api/states/sensor.solar"] = {"state": "0", "last_reported": hour_ago.isoformat()}
+    keys = {"url": device.url, "entity": "sensor.solar", "secret_env": "METER_SECRET", "unit": "W"}
+    assert meter("home-assistant", **keys).read() == 0
+    strict = meter("home-assistant", **keys, stale_seconds=60.0)
+    device.routes["/api/template"], reported = template, datetime.now(UTC)
+    assert strict.read() == 0
+    reported = hour_ago
+    with pytest.raises(NoReading, match="has not reported for over 60 s"):
+        strict.read()
+    device.routes["/api/template"] = lambda request: request.answer(401)
+    with pytest.raises(NoReading, match="administrator's token"):
+        strict.read()
 
 
 @pytest.mark.parametrize("keys", [{"secret_env": "NO_SUCH_VARIABLE"}, {"secret_file": "absent"}])
@@ -191,7 +269,7 @@ def test_fuzzed_replies_give_a_number_or_a_cause(meter, driver):
     dice = random.Random(driver)
     keys = {"http": {"field": "emeters.*"}, "home-assistant": {"entity": "a", "secret_env": "METER_SECRET"}}
     opened = meter(driver, url="http://127.0.0.1:9", **keys.get(driver, {}))
-    opened.endpoint.json = reply
+    opened.endpoint = SimpleNamespace(json=reply)
     kinds = set()
     for _ in range(150):
         try:

@@ -60,14 +60,6 @@ def sensor(meter, device, monkeypatch):
     return make
 
 
-@pytest.mark.parametrize(
-    ("interval", "keys", "silent"), [(30, {}, 80), (60, {}, 150), (30, {"stale_seconds": 200.0}, 200)]
-)
-def test_home_assistant_is_not_at_fault_until_it_falls_silent(clock, sensor, interval, keys, silent):
-    opened = sensor(lambda: (500, min(clock.seconds, 300) // interval * interval), unit="W", **keys)
-    assert first_fault(play(clock, lambda: outcome(opened), 600)) == 300 + silent
-
-
 def test_a_total_in_home_assistant_is_timed_by_its_stamps_and_not_by_the_polls(clock, sensor):
     opened = sensor(lambda: (seconds := clock.seconds // 25 * 25, seconds), unit="Wh")
     assert set(play(clock, lambda: unless_pending(opened), 300).values()) == {None, 3600}

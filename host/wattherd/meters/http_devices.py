@@ -1,71 +1,15 @@
 """Meters that answer HTTP with JSON: any URL, HomeWizard, Tasmota, Home Assistant and Shelly."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 
-from wattherd.common import http
 from wattherd.common.formatting import count, duration
+from wattherd.meters.endpoint import BadStatus, Endpoint, HungUp, shared_endpoint
 from wattherd.meters.interfaces import NoReading
-from wattherd.meters.values import (
-    MAX_REPLY_BYTES,
-    UNITS,
-    Converter,
-    excerpt,
-    find,
-    now_ms,
-    number,
-    parse_json,
-    pick,
-    read_secret,
-    stale_ms,
-)
+from wattherd.meters.values import UNITS, Converter, excerpt, find, number, pick, read_credentials
 from wattherd.site import Site, meters
-from wattherd_firmware.meters.silence import SilenceDetector
-
-TIMEOUT_SECONDS = 3.0
-_CURES = {
-    401: "check user, and the secret that secret_env or secret_file names",
-    403: "check the secret, and that the device's local API is switched on",
-}
-
-
-class Endpoint:
-    """A device's web server. With a user, the secret is a password (Basic or Digest); without, a bearer token."""
-
-    def __init__(self, url: str, timeout: float | None, user: str | None = None, secret: str | None = None) -> None:
-        http.preload()
-        self._url = urlsplit(url)
-        self._timeout = timeout or TIMEOUT_SECONDS
-        self._login = (user, secret) if user and secret else None
-        self._headers = {"Accept": "application/json"}
-        if secret and not user:
-            self._headers["Authorization"] = f"Bearer {secret}"
-
-    def json(self, path: str = "") -> object:
-        """Return the parsed reply at `path` below the URL, or at the URL itself."""
-        reply = self._get(path)
-        if reply.status != 200:
-            cure = _CURES.get(reply.status, "check the device" if reply.status >= 500 else "check url")
-            raise NoReading(f"{self._url.netloc} answers with HTTP {reply.status}; {cure}")
-        return parse_json(reply.body)
-
-    def _get(self, path: str) -> http.HttpReply:
-        parts, where = self._url, self._url.netloc
-        target = parts.path.rstrip("/") + path if path else parts._replace(scheme="", netloc="", fragment="").geturl()
-        url = f"{parts.scheme}://{where}" + quote(target, safe="%/?&=:;,@+*!$'()[]")
-        try:
-            return http.fetch(
-                url, timeout=self._timeout, max_bytes=MAX_REPLY_BYTES, headers=self._headers, login=self._login
-            )
-        except http.HttpTimeout:
-            cure = "check that it is on and on the network"
-            raise NoReading(f"{where} did not answer within {self._timeout:g} s; {cure}") from None
-        except http.HttpUnreachable as error:
-            raise NoReading(f"{where} cannot be reached ({error}); check url, and that the device is on") from None
-        except http.HttpError as error:
-            raise NoReading(f"{where}: {error}; check url") from None
 
 
 class JsonMeter(Converter):
@@ -75,22 +19,37 @@ class JsonMeter(Converter):
 
     def __init__(self, spec: meters.Meter, site: Site) -> None:
         super().__init__(spec)
-        self.secret = read_secret(spec, site)
-        self.endpoint = Endpoint(str(spec.url), spec.timeout_seconds, spec.user or self.default_user, self.secret)
+        credentials = read_credentials(spec, site)
+        self.user, self.secret = spec.user or self.default_user, credentials.secret
+        endpoint = Endpoint(str(spec.url), spec.timeout_seconds, credentials._replace(user=self.user), self.headers())
+        device = (type(self), spec.url, self.user, self.secret, spec.timeout_seconds, spec.fingerprint)
+        # A file of certificates may have been renewed since another meter read it.
+        trusted = tuple(credentials.tls.get_ca_certs(binary_form=True)) if credentials.tls else ()
+        self.endpoint = shared_endpoint((*device, spec.ca_file, trusted), endpoint)
+
+    def headers(self) -> Mapping[str, str]:
+        """Return the headers that this kind of device wants with each request."""
+        return {}
 
     def read(self) -> float:
         return self.to_watts(pick(self.endpoint.json(), self.spec.field))
 
 
 class HomeWizard(JsonMeter):
+    """A HomeWizard, by its API v2 if there is a token, and otherwise by v1."""
+
+    def headers(self) -> Mapping[str, str]:
+        return {"X-Api-Version": "2"} if self.secret else {}
+
     def read(self) -> float:
-        field = f"active_power_l{self.spec.phase}_w" if self.spec.phase else "active_power_w"
-        reply = self.endpoint.json("/api/v1/data")
-        return self.to_watts(pick(reply, field), counter_wh=None if self.spec.phase else self._counter_wh(reply))
+        field = f"power_l{self.spec.phase}_w" if self.spec.phase else "power_w"
+        reply = self.endpoint.json("/api/measurement" if self.secret else "/api/v1/data")
+        watts = pick(reply, field if self.secret else f"active_{field}")
+        return self.to_watts(watts, counter_wh=None if self.spec.phase else self._counter_wh(reply))
 
     def _counter_wh(self, reply: object) -> float | None:
         """Return the total, or the sum of the tariffs, which is all that older firmware gives."""
-        stem = "total_power_export" if self.spec.scale < 0 else "total_power_import"
+        stem = ("energy_" if self.secret else "total_power_") + ("export" if self.spec.scale < 0 else "import")
         keys = [f"{stem}_kwh"]
         if isinstance(reply, dict) and keys[0] not in reply:
             keys = [key for tariff in "1234" if (key := f"{stem}_t{tariff}_kwh") in reply]
@@ -101,28 +60,31 @@ class HomeWizard(JsonMeter):
 class Tasmota(JsonMeter):
     default_user = "admin"
 
+    def headers(self) -> Mapping[str, str]:
+        """Name the device as the referrer, as its own pages do. With SetOption128 off, it answers nothing else."""
+        return {"Referer": f"http://{str(urlsplit(str(self.spec.url)).hostname).encode('idna').decode()}/"}
+
     def read(self) -> float:
-        login = {"user": self.spec.user or self.default_user, "password": self.secret} if self.secret else {}
-        reply = self.endpoint.json("/cm?" + urlencode({**login, "cmnd": "Status 8"}, quote_via=quote))
+        login = {"user": self.user, "password": self.secret} if self.secret else {}
+        try:
+            reply = self.endpoint.json("/cm?" + urlencode({**login, "cmnd": "Status 8"}, quote_via=quote))
+        except HungUp as error:
+            raise NoReading(f"{error}, or allow the HTTP API in Tasmota's console with SetOption128 1") from None
         match reply:
             case {"WARNING": _}:
                 raise NoReading("Tasmota wants a login; check user, and the secret that secret_env names")
             case {"StatusSNS": {"ENERGY": {"Power": list()}}}:
                 field = f"StatusSNS.ENERGY.Power.{'*' if self.spec.channel is None else self.spec.channel}"
+            case {"StatusSNS": {"SML": dict(head)} as sensors} if "ENERGY" not in sensors:
+                # An infrared head's script names its values, and Tasmota's own examples use this name.
+                field = "StatusSNS.SML." + next((key for key in head if key.lower() == "power_curr"), "Power_curr")
             case _:
                 field = "StatusSNS.ENERGY.Power" + (f".{self.spec.channel}" if self.spec.channel else "")
         return self.to_watts(pick(reply, self.spec.field or field))
 
 
 class HomeAssistant(JsonMeter):
-    """A sensor of Home Assistant, which keeps a sensor's last state for ever, so its age is checked."""
-
-    MIN_SILENCE_MS, FIRST_SILENCE_MS = 15_000, 300_000
-
-    def __init__(self, spec: meters.Meter, site: Site) -> None:
-        super().__init__(spec, site)
-        self._silence = SilenceDetector(stale_ms(spec), self.MIN_SILENCE_MS, self.FIRST_SILENCE_MS)
-        self._stamp: object = None
+    """A sensor of Home Assistant. Many report only changes, so a state's age counts only with `stale_seconds`."""
 
     def read(self) -> float:
         entity = str(self.spec.entity)
@@ -130,26 +92,32 @@ class HomeAssistant(JsonMeter):
         if not isinstance(reply, dict):
             raise NoReading("the reply is not a state of Home Assistant; check url")
         value = number(reply.get("state"), entity)
-        self._check_age(reply.get("last_reported") or reply.get("last_updated"))
+        if self.spec.stale_seconds:
+            self._check_age(reply.get("last_reported") or reply.get("last_updated"), self.spec.stale_seconds)
         attributes = reply.get("attributes")
         unit = self.spec.unit or (attributes.get("unit_of_measurement") if isinstance(attributes, dict) else None)
         if not isinstance(unit, str) or unit not in UNITS:
             raise NoReading(f"{entity} has the unit {excerpt(unit)}; name a sensor of power or energy, or set unit")
         return self.to_watts(value, unit, changed=_time(reply.get("last_changed") or reply.get("last_updated")))
 
-    def _check_age(self, stamp: object) -> None:
-        """Time the reports by our own clock. The stamp's age counts only when it is great, as the clocks may differ."""
-        if (reported := _time(stamp)) is None:
-            raise NoReading(f"{self.spec.entity} has no time of its last report; check url")
-        age = (datetime.now(UTC) - reported).total_seconds()
-        if stamp != self._stamp:
-            self._stamp = stamp
-            self._silence.heard(now_ms())
-        limit = self._silence.limit_ms / 1000
-        oldest = self.spec.stale_seconds or max(limit, self.FIRST_SILENCE_MS / 1000)
-        if age > oldest or self._silence.overdue(now_ms()):
-            cure = "check its device and both clocks, or raise stale_seconds"
-            raise NoReading(f"{self.spec.entity} has not reported for over {duration(limit)}; {cure}")
+    def _check_age(self, stamp: object, limit: float) -> None:
+        """Raise `NoReading` if the sensor has not reported within `limit` seconds."""
+        if _is_recent(stamp, limit):
+            return
+        # The state's JSON is cached until its value changes. A template sees the true time of the last report.
+        cure = "check its device and both clocks, or raise stale_seconds"
+        request = {"template": "{{ states[entity].last_reported }}", "variables": {"entity": self.spec.entity}}
+        try:
+            if _is_recent(self.endpoint.post("/api/template", request).decode(errors="replace"), limit):
+                return
+        except BadStatus:
+            cure += "; only with an administrator's token is a steady sensor told from a dead one"
+        raise NoReading(f"{self.spec.entity} has not reported for over {duration(limit)}; {cure}")
+
+
+def _is_recent(stamp: object, seconds: float) -> bool:
+    time = _time(stamp)
+    return time is not None and (datetime.now(UTC) - time).total_seconds() < seconds
 
 
 def _time(stamp: object) -> datetime | None:

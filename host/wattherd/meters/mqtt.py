@@ -1,15 +1,13 @@
 """A meter that publishes to an MQTT broker."""
 
 import threading
-from urllib.parse import urlsplit
 
-from paho.mqtt.client import Client, MQTTMessage
-from paho.mqtt.enums import CallbackAPIVersion
-from paho.mqtt.reasoncodes import ReasonCode
+from paho.mqtt.client import MQTTMessage
 
 from wattherd.common.formatting import duration
+from wattherd.common.mqtt import MqttClient
 from wattherd.meters.interfaces import NoReading
-from wattherd.meters.values import MAX_REPLY_BYTES, Converter, now_ms, parse_json, pick, read_secret, stale_ms
+from wattherd.meters.values import Converter, NoSuchField, now_ms, parse_json, pick, read_credentials, stale_ms
 from wattherd.site import Site, meters
 from wattherd_firmware.meters.silence import SilenceDetector
 
@@ -18,72 +16,71 @@ MIN_SILENCE_MS, FIRST_SILENCE_MS = 15_000, 150_000
 
 
 class MqttMeter:
-    """Gives each message's value once. A retained message is of unknown age, and is passed over."""
+    """Gives each message's value once.
+
+    A retained message is of unknown age, and is passed over. So is JSON without the field, since one topic may carry
+    messages about several things.
+    """
 
     def __init__(self, spec: meters.Meter, site: Site) -> None:
-        self._spec, self._url = spec, urlsplit(str(spec.url))
+        self._spec = spec
         self._converter = Converter(spec)
         self._lock = threading.Lock()
         self._unread: float | NoReading | None = None
-        self._error: str | None = None
+        self._passed_over: NoSuchField | None = None
+        """What was wrong with the last message, if none since has had the field."""
         self._silence = SilenceDetector(stale_ms(spec), MIN_SILENCE_MS, FIRST_SILENCE_MS)
         self._started = False
         self.energy_wh: float | None = None
-        self._client = client = Client(CallbackAPIVersion.VERSION2)
-        password = read_secret(spec, site)
-        if spec.user or password:
-            client.username_pw_set(spec.user or "", password)
-        if self._url.scheme == "mqtts":
-            client.tls_set()
-        client.reconnect_delay_set(1, 10)
-        client.on_connect = lambda _client, _data, _flags, reason, _properties: self._connected(reason)
-        client.on_connect_fail = lambda *_: self._fail(
-            "cannot be reached; check url, and its certificate if it has one"
+        self._client = MqttClient(
+            str(spec.url), *read_credentials(spec, site), on_ready=self._subscribe, on_problem=self._note_problem
         )
-        client.on_disconnect = lambda *_: None if self._error else self._fail("hung up; check that it is running")
-        client.on_message = lambda _client, _data, message: self._receive(message)
+        self._client.on_message = lambda _client, _data, message: self._receive(message)
 
     def read(self) -> float | None:
         if not self._started:
             self._started = True
-            port = self._url.port or (8883 if self._url.scheme == "mqtts" else 1883)
-            self._client.connect_async(str(self._url.hostname), port, keepalive=15)
-            self._client.loop_start()
+            self._client.start()
         with self._lock:
             unread, self._unread = self._unread, None
             self.energy_wh = self._converter.energy_wh
-            overdue, stale = self._silence.overdue(now_ms()), self._silence.limit_ms / 1000
+            overdue, stale = self._silence.overdue(now_ms()), duration(self._silence.limit_ms / 1000)
+            passed_over = self._passed_over
         if isinstance(unread, NoReading):
             raise unread
-        if unread is None and self._error:
-            raise NoReading(self._error)
+        if unread is None and (problem := self._client.problem):
+            raise NoReading(problem)
+        if unread is None and overdue and passed_over:
+            raise NoReading(f"no message on {self._spec.topic} has held the watts for over {stale}: {passed_over}")
         if unread is None and overdue:
             cure = "check topic and the device, or set stale_seconds if it publishes so seldom"
-            raise NoReading(f"nothing came on {self._spec.topic} for over {duration(stale)}; {cure}")
+            raise NoReading(f"nothing came on {self._spec.topic} for over {stale}; {cure}")
         return unread
 
     def close(self) -> None:
-        self._client.disconnect()
-        self._client.loop_stop()
+        self._client.close()
 
-    def _fail(self, what: str) -> None:
-        self._error = f"the broker {self._url.netloc} {what}"
+    def _subscribe(self) -> None:
+        self._client.subscribe(str(self._spec.topic))
 
-    def _connected(self, reason: ReasonCode) -> None:
-        if reason.is_failure:
-            self._fail(f"refuses us ({reason}); check user, and the secret that secret_env or secret_file names")
-        else:
-            self._error = None
-            self._client.subscribe(str(self._spec.topic))
+    def _note_problem(self, problem: str) -> None:
+        """Keep the cause for the next read, since the client may have connected again by then."""
+        with self._lock:
+            if self._unread is None:
+                self._unread = NoReading(problem)
 
     def _receive(self, message: MQTTMessage) -> None:
         if message.retain:
             return
         with self._lock:
-            self._silence.heard(now_ms())
             try:
-                if len(message.payload) > MAX_REPLY_BYTES:
-                    raise NoReading(f"the message is larger than {MAX_REPLY_BYTES // 10**6} MB, the limit; check topic")
                 self._unread = self._converter.to_watts(pick(parse_json(bytes(message.payload)), self._spec.field))
+            except NoSuchField as absent:
+                if self._spec.field:
+                    self._passed_over = absent
+                    return
+                self._unread = absent
             except NoReading as missing:
                 self._unread = missing
+            self._passed_over = None
+            self._silence.heard(now_ms())

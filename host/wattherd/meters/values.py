@@ -2,21 +2,19 @@
 
 import json
 import math
-import os
 import re
 import time
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 
 from wattherd.common.formatting import some
-from wattherd.errors import UserError
 from wattherd.meters.interfaces import NoReading, Pending
 from wattherd.site import Site, meters
+from wattherd.site.access import Credentials
 from wattherd_firmware.meters.common import CAUSES, MAX_MWH, PENDING, MissingReading
 from wattherd_firmware.meters.s0 import CounterRate
 
 MAX_REPLY_BYTES = 1_000_000
-MAX_SECRET_BYTES = 10_000
 # unit: (watts or watt-hours in one, whether it is a running total)
 UNITS = {
     "mW": (1e-3, False),
@@ -32,6 +30,10 @@ NO_VALUES = frozenset({-0x8000, -0x80000000, 0x80000000, 0x7FFFFFFF, 0xFFFFFFFF}
 MIN_STANDSTILL_MS = 30_000
 """A running total may stand still for this long, however often it usually rises."""
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+
+
+class NoSuchField(NoReading):
+    """The JSON has nothing at the field's path."""
 
 
 def now_ms() -> int:
@@ -53,25 +55,9 @@ def excerpt(value: object) -> str:
     return json.dumps(value)[:60]
 
 
-def read_secret(spec: meters.Meter, site: Site) -> str | None:
-    """Return the meter's password or token, from the place that its table names."""
-    where = f"{site.path}: meter {spec.name}"
-    if spec.secret_env:
-        text, place = os.environ.get(spec.secret_env, ""), "the environment variable that secret_env names"
-    elif spec.secret_file:
-        place = str(site.path.parent / spec.secret_file)
-        try:
-            with open(place, encoding="utf-8-sig") as file:
-                text = file.read(MAX_SECRET_BYTES + 1)
-        except (OSError, ValueError) as error:
-            cause = error.strerror if isinstance(error, OSError) else "not UTF-8 text"
-            raise UserError(f"{where}: cannot read {place} ({cause}); put the password or token in it") from None
-    else:
-        return None
-    text = text.strip("\r\n")
-    if not text or not text.isprintable() or len(text) > MAX_SECRET_BYTES:
-        raise UserError(f"{where}: {place} must hold the password or token, on one line; set it")
-    return text
+def read_credentials(spec: meters.Meter, site: Site) -> Credentials:
+    """Return the meter's login and the certificates that it trusts, from the places that its table names."""
+    return spec.credentials(site.path, f"meter {spec.name}")
 
 
 def parse_json(raw: bytes) -> object:
@@ -100,7 +86,7 @@ def pick(document: object, field: str | None) -> float:
     if not found:
         paths = some([excerpt(path) for path in _number_paths(document, "")], 8) or "no place"
         problem = f"the reply has no {field}" if field else "field is not set"
-        raise NoReading(f"{problem}; set field to where the watts are: there are numbers at {paths}")
+        raise NoSuchField(f"{problem}; set field to where the watts are: there are numbers at {paths}")
     return sum(number(value, str(field)) for value in found)
 
 

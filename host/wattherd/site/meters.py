@@ -3,12 +3,13 @@
 import contextlib
 import re
 from typing import Annotated, Any, Literal
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
+from wattherd.site.access import SECRET_CURE, Access, Text, Url, check_url
 from wattherd.site.faults import suggest
-from wattherd.site.table import Faults, Name, Names, Table, Texts
+from wattherd.site.table import Faults, Name, Names, Texts
 from wattherd_firmware.meters.models import MODELS, describe
 from wattherd_firmware.meters.p1 import line_settings
 
@@ -16,28 +17,29 @@ Driver = Literal[
     "http", "replay", "modbus", "p1", "s0", "shelly", "tasmota", "homewizard", "home-assistant", "mqtt", "command"
 ]
 
-_LOGIN = {"user", "secret_env", "secret_file"}
+_SECRET = {"secret_env", "secret_file"}
+_LOGIN = {"user", *_SECRET}
+_TLS = {"ca_file", "fingerprint"}
+_HTTP = {"timeout_seconds", *_TLS}
 _LINE = {"baud", "parity", "stop_bits"}
 _COUNTER = {"energy_register_address", "energy_type", "energy_scale"}
 _REGISTER = {"register_address", "function", "type", "words", *_COUNTER}
 # For each driver: the keys that it needs, and those that it may have.
 DRIVER_KEYS: dict[str, tuple[set[str], set[str]]] = {
-    "http": ({"url"}, {"field", "unit", "stale_seconds", "timeout_seconds", *_LOGIN}),
+    "http": ({"url"}, {"field", "unit", "stale_seconds", *_HTTP, *_LOGIN}),
     "replay": ({"file"}, {"speed"}),
     "modbus": (set(), {"port", "address", "model", "id", "phase", "timeout_seconds", *_LINE, *_REGISTER}),
     "p1": (set(), {"port", "address", "dsmr", "phase", "stale_seconds", *_LINE}),
     "s0": ({"pulses_per_kwh"}, {"port", "stale_seconds"}),
-    "shelly": ({"url"}, {"channel", "phase", "timeout_seconds", *_LOGIN}),
-    "tasmota": ({"url"}, {"channel", "field", "timeout_seconds", *_LOGIN}),
-    "homewizard": ({"url"}, {"phase", "timeout_seconds"}),
-    "home-assistant": ({"url", "entity"}, {"unit", "stale_seconds", "timeout_seconds", "secret_env", "secret_file"}),
-    "mqtt": ({"url", "topic"}, {"field", "unit", "stale_seconds", *_LOGIN}),
+    "shelly": ({"url"}, {"channel", "phase", *_HTTP, *_LOGIN}),
+    "tasmota": ({"url"}, {"channel", "field", *_HTTP, *_LOGIN}),
+    "homewizard": ({"url"}, {"phase", *_HTTP, *_SECRET}),
+    "home-assistant": ({"url", "entity"}, {"unit", "stale_seconds", *_HTTP, *_SECRET}),
+    "mqtt": ({"url", "topic"}, {"field", "unit", "stale_seconds", *_TLS, *_LOGIN}),
     "command": ({"command"}, {"field", "unit", "stale_seconds", "timeout_seconds"}),
 }
 # The drivers that a board has, and its sockets for each, the usual one first.
 SOCKETS = {"modbus": ("rs485", "ttl"), "p1": ("ttl",), "s0": ("s0", "s0b")}
-_SECRET_NAMES = {"password", "passwd", "pwd", "pass", "token", "access_token", "apikey", "api_key", "auth_key"}
-_SECRET_CURE = "keep it out of the site file, and name its place with secret_env or secret_file"
 
 
 def _model(name: str) -> str:
@@ -46,33 +48,18 @@ def _model(name: str) -> str:
     return name.lower()
 
 
-def _url(text: str) -> str:
-    try:
-        parts = urlsplit(text)
-        (parts.hostname or "").encode("idna")
-        whole = parts.hostname and parts.port != 0 and text.isprintable() and " " not in text
-    except ValueError:
-        whole = False
-    if not whole:
-        raise ValueError('must be a whole address, such as "http://192.168.1.20"')
-    if parts.username is not None or _SECRET_NAMES & {name.lower() for name in parse_qs(parts.query)}:
-        raise ValueError(f"holds a login; {_SECRET_CURE}")
-    return text
-
-
 def _address(text: str) -> str:
     with contextlib.suppress(ValueError):
-        _url(f"tcp://{text}")
+        check_url(f"tcp://{text}")
         if "/" not in text:
             return text
     raise ValueError('must be a host with an optional port, such as "192.168.1.20:502"')
 
 
-Text = Annotated[str, Field(min_length=1, max_length=2000)]
 MAX_TIMING_SECONDS = {"delay_seconds": 600, "refresh_seconds": 900, "average_seconds": 900}
 
 
-class Meter(Table):
+class Meter(Access):
     name: Name
     measures: Literal["building", "office", "nodes", "solar", "circuit"]
     nodes: Names | None = None
@@ -85,7 +72,7 @@ class Meter(Table):
     average_seconds: float | None = Field(default=None, ge=0, le=MAX_TIMING_SECONDS["average_seconds"])
     """These three state the meter's timing. The controller learns whichever is left out."""
 
-    url: Annotated[Text, AfterValidator(_url)] | None = None
+    url: Url | None = None
     field: Text | None = None
     unit: Literal["W", "kW", "Wh", "kWh"] | None = None
     """The unit of the number that is read. Wh and kWh mean a running total."""
@@ -96,9 +83,6 @@ class Meter(Table):
     command: Texts | None = None
     file: Text | None = None
     speed: float = Field(default=1.0, gt=0, le=1e6)
-    user: Text | None = None
-    secret_env: Text | None = None
-    secret_file: Text | None = None
     timeout_seconds: float | None = Field(default=None, ge=0.05, le=120)
     stale_seconds: float | None = Field(default=None, ge=0.05, le=86400)
 
@@ -125,8 +109,7 @@ class Meter(Table):
             yield "nodes", f'does not apply to a meter that measures "{self.measures}"; take it out'
         if self.scale == 0:
             yield "scale", "would make every reading 0 W; give another number, or take it out"
-        if self.secret_env and self.secret_file:
-            yield "secret_file", "cannot be given together with secret_env; keep one of them"
+        yield from self.access_faults(self.url)
         if self.driver is None:
             return
         yield from self._key_faults(self.driver)
@@ -149,7 +132,7 @@ class Meter(Table):
         if self.url and urlsplit(self.url).scheme not in schemes:
             yield "url", f"must begin with {schemes[0]}:// or {schemes[1]}://"
         if driver == "home-assistant" and not (self.secret_env or self.secret_file):
-            yield "secret_env", f"is missing; make a long-lived access token in Home Assistant, {_SECRET_CURE}"
+            yield "secret_env", f"is missing; make a long-lived access token in Home Assistant, {SECRET_CURE}"
         if self.topic and set(self.topic) & set("+#\0"):
             yield "topic", "must name one topic; take out the wildcard"
 
