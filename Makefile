@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest --numprocesses 4 --dist worksteal
 
 .PHONY: demo test quick lint setup
 
-demo: setup
+demo: .venv/runs
 	$(BIN)/wattherd demo
 
 test: setup
@@ -21,7 +21,13 @@ lint: setup
 
 setup: .venv/installed
 
+# The product alone, without the tools that test it.
+.venv/runs: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile --editable .
+	touch $@
+
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@
+	touch $@ .venv/runs

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import click
 
+from wattherd.errors import UserError
+
 Command = Callable[..., None]
 site_option = click.option(
     "--site",
@@ -17,6 +19,7 @@ site_option = click.option(
     help="The site file.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Go ahead without asking.")
 
 
 def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -32,3 +35,13 @@ def together(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
 
 def print_json(result: object) -> None:
     click.echo(json.dumps(result, indent=2, allow_nan=False))
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Ask before a change, unless `--yes` was given. Raise UserError if the answer is no, or if nobody answers."""
+    try:
+        if not (yes or click.confirm(question, err=True)):
+            raise UserError("nothing was changed")
+    except click.Abort:
+        click.echo(err=True)
+        raise UserError("no answer came, and nothing was changed; in a script, add --yes") from None
