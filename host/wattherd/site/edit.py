@@ -24,14 +24,14 @@ Entry = Mapping[str, Any]
 LOCK_SECONDS = 10
 
 
-def rewrite(path: Path, change: Callable[[str], str]) -> Site:
-    """Replace the file's text by `change(text)`, if that is a valid site. One writer goes at a time."""
+def rewrite(path: Path, change: Callable[[str], str], parse: Callable[[str, Path], Site] = parse_site) -> Site:
+    """Replace the file's text by `change(text)`, if `parse` takes that for a site. One writer goes at a time."""
     real = path.resolve()
     try:
         with _locked(real.parent):
             before = read_text(path)
             after = change(before)
-            site = parse_site(after, path)
+            site = parse(after, path)
             if read_text(path) != before:
                 raise UserError(f"{path} was saved by someone else just now; nothing was changed, so try again")
             if not os.access(real, os.W_OK):

@@ -5,9 +5,9 @@ import logging
 import socket
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import paramiko
 from paramiko.pkey import UnknownKeyType
@@ -29,6 +29,10 @@ class Unreachable(OSError):
     """No SSH server answered."""
 
 
+class LoginRefused(PermissionError):
+    """The server took neither a key nor the password."""
+
+
 @dataclass(frozen=True)
 class Login:
     """Where and as whom to log in."""
@@ -39,6 +43,8 @@ class Login:
     key: Path | None = None
     """With None, ssh-agent and the usual keys in ~/.ssh are tried."""
     known_hosts: Path | None = None
+    password: str | None = field(default=None, repr=False)
+    """Tried after the keys. Only a person who sets a node up gives one."""
 
     @property
     def host_files(self) -> list[Path]:
@@ -135,7 +141,8 @@ class SshSession:
                 login.address,
                 login.port,
                 login.user,
-                pkey=_private_key(login.key) if login.key else None,
+                login.password,
+                pkey=private_key(login.key) if login.key else None,
                 allow_agent=login.key is None,
                 look_for_keys=login.key is None,
                 sock=self._socket,
@@ -150,8 +157,9 @@ class SshSession:
         except (paramiko.SSHException, EOFError) as error:
             if isinstance(error, paramiko.AuthenticationException) or "No authentication methods" in str(error):
                 key = f"the key {login.key}" if login.key else "any key of ssh-agent or ~/.ssh"
+                key += "" if login.password is None else ", or with the password"
                 cure = f"add the public key to {login.user}'s authorized_keys there, or set ssh_key and ssh_user"
-                raise PermissionError(f"does not let {login.user} in with {key}; {cure}") from None
+                raise LoginRefused(f"does not let {login.user} in with {key}; {cure}") from None
             raise ConnectionError(f"broke off the SSH connection ({error or 'no cause given'})") from None
         return channel
 
@@ -168,21 +176,22 @@ class _HostKeyCheck(paramiko.MissingHostKeyPolicy):
     def __init__(self, login: Login) -> None:
         self._login = login
         self._label = host_label(login.address, login.port)
-        self._known = known_keys(login.host_files, self._label)
+        self.known = known_keys(login.host_files, self._label)
 
     def transport(self, sock: Any, *more: Any, **options: Any) -> paramiko.Transport:
         """Return a transport that asks first for the kinds of key that are known."""
         transport = paramiko.Transport(sock, *more, **options)
-        kinds = {key.get_name() for key in self._known}
+        transport.set_log_channel(QUIET)
+        kinds = {key.get_name() for key in self.known}
         offer = transport.get_security_options()
         offer.key_types = sorted(offer.key_types, key=lambda k: ("ssh-rsa" if k[:4] == "rsa-" else k) not in kinds)
         return transport
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
-        if key in self._known:
+        if key in self.known:
             return
         login, file = self._login, self._login.host_files[0]
-        if self._known:
+        if self.known:
             cure = f"if it was reinstalled, run ssh-keygen -f {file} -R '{self._label}' and add the new key"
             raise PermissionError(f"shows a host key ({key.fingerprint}) that differs from the known one; {cure}")
         port = f" -p {login.port}" if login.port != 22 else ""
@@ -190,12 +199,37 @@ class _HostKeyCheck(paramiko.MissingHostKeyPolicy):
         raise PermissionError(f"shows a host key ({key.fingerprint}) that is not in known_hosts; {cure}")
 
 
+class Greeting(NamedTuple):
+    """What a server shows before anyone logs in."""
+
+    address: str
+    own_address: str
+    """This machine's address on the way there."""
+    host_key: paramiko.PKey
+    is_known: bool
+
+
+def greet(login: Login) -> Greeting:
+    """Fetch the server's host key, without logging in. One that differs from a known key raises PermissionError."""
+    check = _HostKeyCheck(login)
+    with _connect(login) as connection, check.transport(connection) as transport:
+        try:
+            transport.start_client(timeout=LOGIN_SECONDS)
+            key = transport.get_remote_server_key()
+            ends = connection.getpeername()[0], connection.getsockname()[0]
+        except (paramiko.SSHException, EOFError):
+            raise ConnectionError(f"does not speak SSH at {login.address} port {login.port}") from None
+    if check.known:
+        check.missing_host_key(paramiko.SSHClient(), login.address, key)
+    return Greeting(*ends, key, bool(check.known))
+
+
 def printable(text: str) -> str:
     """Return another program's words, made safe for a terminal."""
     return "".join(c if c.isprintable() else " " for c in text[:1000])
 
 
-def _private_key(path: Path) -> paramiko.PKey:
+def private_key(path: Path) -> paramiko.PKey:
     try:
         return paramiko.PKey.from_path(path)
     except OSError as error:

@@ -29,7 +29,7 @@ def account_for(owner: str, policy: NodePolicy) -> Account:
     cure = f'in [[nodes]], write accounts = {{ "{owner}" = "ACCOUNT" }}, or "*" for every owner'
     if os.geteuid() != 0:
         return _own_account(mapped, policy)
-    account = _look_up(mapped or owner)
+    account = look_up(mapped or owner)
     if mapped is None and (account is None or account.uid < FIRST_PERSON_UID):
         if policy.allow_root:
             return _current()
@@ -62,7 +62,7 @@ def _current() -> Account:
         return Account(str(uid), uid, os.getegid(), tuple(os.getgroups()), os.environ.get("HOME", "/"))
 
 
-def _look_up(name: str) -> Account | None:
+def look_up(name: str) -> Account | None:
     try:
         return _account(pwd.getpwnam(name))
     except (KeyError, ValueError):

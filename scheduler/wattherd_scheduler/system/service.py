@@ -52,30 +52,54 @@ def enabled_link(node: str) -> str:
     return f"{UNITS}/multi-user.target.wants/{unit_name(node)}"
 
 
+def has_systemd() -> bool:
+    return os.path.isdir("/run/systemd/system")
+
+
+def python_in_unit() -> str:
+    """Return this interpreter's path, as a unit must write it."""
+    return sys.executable.replace("%", "%%").replace("$", "$$")
+
+
 def install(node: str, folder: str, settings: Mapping[str, Any]) -> str:
     """Write and start the unit, and return its path."""
     if os.geteuid() != 0:
         raise NodeError('takes a service only from root; write ssh_user = "root" in [[nodes]]')
-    if not os.path.isdir("/run/systemd/system"):
+    if not has_systemd():
         raise NodeError("does not run systemd; it needs no service, since the host starts the agent over SSH")
-    home, path = AgentDir(Path(folder).expanduser() / node), Path(UNITS, unit_name(node))
-    python = sys.executable.replace("%", "%%").replace("$", "$$")
+    home = AgentDir(Path(folder).expanduser() / node)
     try:
         home.make()
         home.save_settings({"system": settings})
-        write_atomically(path, UNIT.format(node=node, home=home, python=python).encode())
+        return start_unit(unit_name(node), UNIT.format(node=node, home=home, python=python_in_unit()))
     except OSError as error:
         raise NodeError(f"could not write {error.filename} ({error.strerror})") from None
-    _systemctl("daemon-reload")
-    _systemctl("enable", "--now", unit_name(node))
+
+
+def start_unit(name: str, text: str) -> str:
+    """Write a unit, start it now and at each boot, and return its path."""
+    path = Path(UNITS, name)
+    write_atomically(path, text.encode())
+    run_tool("systemctl", "daemon-reload")
+    run_tool("systemctl", "enable", "--now", name)
     return str(path)
 
 
-def _systemctl(*arguments: str) -> None:
+def remove_unit(name: str) -> None:
+    """Stop and remove a unit, if it is there."""
+    if (path := Path(UNITS, name)).exists():
+        run_tool("systemctl", "disable", "--now", name)
+        path.unlink()
+        run_tool("systemctl", "daemon-reload")
+
+
+def run_tool(*command: str) -> None:
+    """Run one of the system's tools, or raise NodeError. They may be in sbin, which a login's PATH can lack."""
+    search_path = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
     try:
-        done = run_command(["systemctl", *arguments], timeout=40)
+        done = run_command(command, timeout=60, env={**os.environ, "PATH": search_path})
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise NodeError(f"could not run systemctl {arguments[0]} ({error})") from None
+        raise NodeError(f"could not run {' '.join(command[:2])} ({error})") from None
     if done.returncode:
         said = " ".join(done.stderr.decode(errors="replace").split())[:300]
-        raise NodeError(f"failed at systemctl {' '.join(arguments)} ({said})")
+        raise NodeError(f"failed at {' '.join(command)} ({said})")
