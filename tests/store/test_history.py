@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tests.store.fill import DAY, SITE, fill
 from wattherd.site.limits import Limit
 from wattherd.site.settings import Settings
+from wattherd.store.aggregates import WindowSpec
 from wattherd.store.history import History
 from wattherd.store.recorder import MAX_ROWS, Recorder
 from wattherd.store.records import AuditRecord, DecisionRecord, ReadingRecord, Sample
@@ -201,11 +202,27 @@ def test_the_peaks_of_a_new_window_are_worked_out_from_what_is_stored(recorder, 
     spike, end, site = T0 + 3600 - 900, T0 + 3 * DAY, site_with(window)
     recorder.write([*steady(spike, 1800, 7000), *steady(spike + 1800, end - spike - 1800, 0, step=300)], SITE)
     shape = (window["window_minutes"], window.get("rolling", False))
-    assert history.span_without_peaks(T0, end, *shape) == (spike, end)
+    before = history.windows(T0, end, WindowSpec(*shape), site.settings.zone)
+    assert before.coarse == ((spike, end, 60) if shape[1] else None)
     while recorder.catch_up(site):
         pass
-    assert history.span_without_peaks(T0, end, *shape) is None
+    after = history.windows(T0, end, WindowSpec(*shape), site.settings.zone)
+    assert (after.coarse, after.peaks().building) == (None, pytest.approx(before.peaks().building))
     assert history.peaks(T0, end, *shape).building.watts == pytest.approx(7000 * 30 / window["window_minutes"])
+
+
+def test_a_new_window_rests_on_quarters_where_the_minutes_are_gone_and_says_so(recorder, history):
+    recorder.write([*steady(T0, 900, 1000), *steady(T0 + 900, 1800, 7000), *steady(T0 + 2700, 4500, 1000)], SITE)
+    recorder.prune({"minutes": 30})
+    found = history.windows(T0, T0 + DAY, WindowSpec(30, True), SITE.settings.zone)
+    assert (found.peaks().building, found.coarse) == ((T0 + 900, 7000), (T0, T0 + 5400, 900))
+
+
+def test_the_limit_of_a_span_is_the_one_that_held_throughout(recorder, history):
+    limits = [5500] * 20 + [6000] * 20 + [None] * 20
+    recorder.write([Sample(T0 + 60 * n, 60, 1, 1, 1, 0, watts) for n, watts in enumerate(limits)], SITE)
+    spans = [(T0 + 60 * first, T0 + 60 * last) for first, last in ((0, 15), (15, 30), (30, 45), (25, 25), (90, 99))]
+    assert history.limits_during(spans) == [5500, 6000, None, 6000, None]
 
 
 def test_a_circuit_meter_that_speaks_once_a_minute_has_peaks(recorder, history):

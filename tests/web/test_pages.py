@@ -16,8 +16,10 @@ from wattherd.common.formatting import power
 from wattherd.model.cloud_status import CloudStatus, InstanceStatus, PoolStatus
 from wattherd.model.describe import why_work_waits
 from wattherd.model.interfaces import BoardHealth
+from wattherd.site.tariffs import DemandCharge
 from wattherd.store.recorder import Recorder
 from wattherd.store.records import AuditRecord, DecisionRecord, Sample
+from wattherd.tariffs.peaks import PeakRule
 from wattherd.web.api.history import safe_cell
 from wattherd.web.pages.history import calendar_period
 
@@ -173,7 +175,7 @@ def test_a_gap_in_the_readings_is_a_gap_in_the_chart(web, manager):
 
 def test_the_days_on_which_clocks_change_have_23_and_25_hours():
     for day, hours in ((datetime.date(2024, 3, 31), 23), (datetime.date(2024, 10, 27), 25)):
-        start, end = calendar_period("day", day, ZoneInfo("Europe/Berlin")).edges
+        start, end = calendar_period("day", day, PeakRule(DemandCharge(), ZoneInfo("Europe/Berlin"))).edges
         assert end - start == hours * 3600
 
 

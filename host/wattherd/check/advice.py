@@ -2,11 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from wattherd.common.formatting import duration, power, some
 from wattherd.control.messages import MeterFinding
 from wattherd.model.describe import describe_timing
+from wattherd.series import localtime
+from wattherd.series.localtime import DAY, MINUTE
 from wattherd.site.limits import Limit, guaranteed_seconds
 from wattherd.site.model import Site
+from wattherd.tariffs.peaks import PeakRule
 
 MIN_READINGS_PER_WINDOW = 6
 
@@ -26,12 +31,7 @@ def _general_warnings(site: Site) -> Iterator[str]:
         yield "there are no [[limits]] and no [[bands]], so nothing holds the nodes back; add one"
     if "timezone" not in site.settings.model_fields_set and not all(limit.always for limit in site.limits):
         yield 'a limit has days or hours, which are taken as UTC; add timezone = "…" under [site]'
-    spans = [limit.window_minutes for limit in site.limits if not limit.meter]
-    if spans and site.tariff and site.tariff.demand and min(spans) > (billed := site.tariff.demand.window_minutes):
-        yield (
-            f"the bill's windows of {billed:g} minutes are shorter than any limit's, so its peak can exceed the limit; "
-            f"write window_minutes = {billed:g} in [[limits]]"
-        )
+    yield from _bill_warnings(site)
     if site.bands and not any(band.nodes for band in site.bands):
         yield "no band allows a node, so none will ever start; raise nodes in the lowest band"
     limited = {limit.meter for limit in site.limits}
@@ -44,6 +44,36 @@ def _general_warnings(site: Site) -> Iterator[str]:
             yield f'every node is taken to be behind {meter.name}; name those that are, with nodes = "…"'
     if driverless := [meter.name for meter in site.meters if not meter.driver and not meter.board]:
         yield f"serve cannot read {some(driverless)} (simulate and decide can do without); add a driver or a board"
+
+
+def _bill_warnings(site: Site) -> Iterator[str]:
+    """Yield a warning where the building's limits do not hold on the windows, or in the hours, that the bill has."""
+    if not (site.tariff and site.tariff.demand and site.main_limit):
+        return
+    billed = site.tariff.demand
+    alike = [
+        limit
+        for limit in site.building_limits
+        if limit.window_minutes == billed.window_minutes and limit.rolling >= billed.rolling
+    ]
+    if not alike:
+        limit, keys = site.main_limit, f"window_minutes = {billed.window_minutes:g}"
+        tighter = 0 < limit.window_minutes < billed.window_minutes and limit.rolling >= billed.rolling
+        effect = "so it holds work back for peaks that cost nothing" if tighter else "so the billed peak can exceed it"
+        if not limit.window_minutes:
+            effect = "so no limit is made for the billed peak"
+        yield (
+            f"the bill is on {PeakRule.of(site).window_words}s, unlike {limit.title}, {effect}; "
+            f"write {keys}{' and rolling = true' if billed.rolling else ''} in [[limits]]"
+        )
+        return
+    week = np.arange(0.0, 7 * DAY, MINUTE)
+    guarded = np.any([localtime.covered(limit, week) for limit in alike], axis=0)
+    if (localtime.covered(billed.model_copy(update={"months": ()}), week) & ~guarded).any():
+        yield (
+            f"the bill counts peaks {billed.hours_words or 'at all hours'}, and in some of those hours no limit on its "
+            "windows applies; widen days, from and to in [[limits]]"
+        )
 
 
 def _limit_warnings(site: Site, limit: Limit) -> Iterator[str]:

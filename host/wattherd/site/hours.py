@@ -1,7 +1,9 @@
 """Days and hours on the site's wall clock."""
 
 import datetime
+import itertools
 import re
+from collections.abc import Collection
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
@@ -40,6 +42,19 @@ def _minute(value: object) -> int:
     return minute
 
 
+def days_text(days: Collection[int]) -> str:
+    """Return the days as the site file spells them, such as "Mon-Fri" or "Sat,Sun"."""
+    runs = []
+    for _, run in itertools.groupby(enumerate(sorted(days)), lambda pair: pair[1] - pair[0]):
+        names = [DAYS[day][:3].title() for _, day in run]
+        runs.append(f"{names[0]}-{names[-1]}" if len(names) > 2 else ",".join(names))
+    return ",".join(runs)
+
+
+def clock_text(minute: int) -> str:
+    return f"{minute // 60:02}:{minute % 60:02}"
+
+
 class Hours(Table):
     """A table with `days`, `from` and `to`. Hours that cross midnight belong to the day on which they begin."""
 
@@ -50,6 +65,14 @@ class Hours(Table):
     @property
     def always(self) -> bool:
         return self.days == EVERY_DAY and (self.from_minute, self.to_minute) == (0, DAY_MINUTES)
+
+    @property
+    def hours_words(self) -> str:
+        """Return such words as "Mon-Fri from 08:00 to 20:00", or none for all hours."""
+        parts = [] if self.days == EVERY_DAY else [days_text(self.days)]
+        if (self.from_minute, self.to_minute) != (0, DAY_MINUTES):
+            parts.append(f"from {clock_text(self.from_minute)} to {clock_text(self.to_minute)}")
+        return " ".join(parts)
 
     def cover(self, wall: datetime.datetime) -> bool:
         minute, day = wall.hour * 60 + wall.minute, wall.weekday()

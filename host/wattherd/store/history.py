@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 from collections.abc import Iterator, Sequence
+from datetime import tzinfo
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -12,7 +13,7 @@ from wattherd.series.intervals import DAYS_BACK
 from wattherd.series.localtime import DAY, MINUTE, QUARTER
 from wattherd.site import Site
 from wattherd.store import schema
-from wattherd.store.aggregates import TOUCHING, WindowSpec, ceil, floor, mean, quarters_without_peaks
+from wattherd.store.aggregates import TOUCHING, WindowSpec, ceil, floor, mean
 from wattherd.store.records import (
     AuditRecord,
     DecisionRecord,
@@ -23,6 +24,7 @@ from wattherd.store.records import (
     ReadingRecord,
     WindowMean,
 )
+from wattherd.store.windows import RecordedWindows, limit_during, read_windows
 
 MAX_POINTS = 100_000
 MAX_PAST_SAMPLES = 5000
@@ -64,19 +66,21 @@ class History:
     def peaks(self, start: float, end: float, window_minutes: float, rolling: bool = False) -> Peaks | None:
         """Return the highest windows that begin in the period, which should begin and end on a quarter of an hour.
 
-        Peaks are kept for windows of 0, 15, 30 and 60 minutes, and for those of the site's limits.
+        Peaks are kept for windows of 0, 15, 30 and 60 minutes, and for those of the site's limits and its bill.
         """
         with self._open() as db:
             found = [_peak(db, series, window_minutes, rolling, start, end) for series in Peaks._fields]
         return Peaks(*filter(None, found)) if all(found) else None
 
-    def span_without_peaks(
-        self, start: float, end: float, window_minutes: float, rolling: bool = False
-    ) -> tuple[float, float] | None:
-        """Return from when to when the period has measured time that `peaks` leaves out for this window, if any."""
+    def windows(self, start: float, end: float, spec: WindowSpec, zone: tzinfo) -> RecordedWindows:
+        """Return the windows that begin in the period. Those that were not stored are worked out from the means."""
         with self._open() as db:
-            missing = quarters_without_peaks(db, WindowSpec(window_minutes, rolling), start, end)
-        return (missing[0], missing[-1] + QUARTER) if missing else None
+            return read_windows(db, spec, zone, start, end)
+
+    def limits_during(self, spans: Sequence[tuple[float, float]]) -> list[float | None]:
+        """Return the limit on the building that held throughout each span, or None where there was none."""
+        with self._open() as db:
+            return [limit_during(db, start, end) for start, end in spans]
 
     def meter_peak(
         self, meter: str, start: float, end: float, window_minutes: float, rolling: bool = False

@@ -87,7 +87,7 @@ class Recorder:
 
     def catch_up(self, site: Site) -> bool:
         """Work out one earlier day's peaks for a window that is new to the site, and return whether there was one."""
-        wanted = {WindowSpec(limit.window_minutes, limit.rolling) for limit in site.limits if not limit.meter}
+        wanted = _wanted_windows(site)[None]
         self._caught_up_to = {spec: self._caught_up_to.get(spec, math.inf) for spec in wanted - USUAL_WINDOWS}
         for spec, before in self._caught_up_to.items():
             if before == -math.inf:
@@ -127,10 +127,7 @@ class Recorder:
             self._insert(ROLL_UPS[step], [point for point in points if point])
 
     def _find_peaks(self, since: float, until: float, site: Site) -> None:
-        specs: dict[str | None, set[WindowSpec]] = defaultdict(set, {None: set(USUAL_WINDOWS)})
-        for limit in site.limits:
-            specs[limit.meter].add(WindowSpec(limit.window_minutes, limit.rolling))
-        for meter, wanted in specs.items():
+        for meter, wanted in _wanted_windows(site).items():
             self._insert("peaks", self._peak_rows(meter, wanted, since, until, site))
 
     def _peak_rows(
@@ -176,6 +173,15 @@ class Recorder:
                 edge = f"min({edge}, {recent})" if table == "samples" else edge
                 self._db.execute(f"DELETE FROM {table} WHERE {which} AND time < {edge}")
             self._db.execute(f"DELETE FROM peaks WHERE quarter < (SELECT min(time) FROM quarters) - {DAY}")
+
+
+def _wanted_windows(site: Site) -> dict[str | None, set[WindowSpec]]:
+    """Return the windows whose peaks are stored, for each meter that has a limit and, under None, for the building."""
+    specs: dict[str | None, set[WindowSpec]] = defaultdict(set, {None: set(USUAL_WINDOWS)})
+    billed = [site.tariff.demand.window] if site.tariff and site.tariff.demand else []
+    for limit in (*site.limits, *billed):
+        specs[limit.meter].add(WindowSpec(limit.window_minutes, limit.rolling))
+    return specs
 
 
 def _row(record: DecisionRecord | AuditRecord) -> list[object]:

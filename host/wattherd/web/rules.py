@@ -1,10 +1,9 @@
 """Editing a site's limits and bands: as plain entries, in words, and in the site file with a record for undo."""
 
 import hashlib
-import itertools
 import json
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from wattherd.rpc.control_client import ControlClient
 from wattherd.site import Site, SiteError, parse_site
 from wattherd.site.edit import rewrite, set_entries
 from wattherd.site.faults import Fault
-from wattherd.site.hours import DAYS
+from wattherd.site.hours import clock_text, days_text
 from wattherd.site.limits import Band, Limit
 from wattherd.site.units import format_power
 from wattherd.web.database import ThreadedDatabase
@@ -70,7 +69,7 @@ def rules_of(site: Site) -> Rules:
 
 def _entry(table: Limit | Band) -> RuleEntry:
     """Return the table as an entry, with its days and hours last."""
-    spellings: Mapping[str, Any] = {"days": days_text, "from": _clock_text, "to": _clock_text}
+    spellings: Mapping[str, Any] = {"days": days_text, "from": clock_text, "to": clock_text}
     entry, hours = {}, {}
     for name, field in type(table).model_fields.items():
         key, value = field.alias or name, getattr(table, name)
@@ -81,25 +80,6 @@ def _entry(table: Limit | Band) -> RuleEntry:
         else:
             entry[key] = ",".join(value) if type(value) is tuple else value
     return entry | hours
-
-
-def billed_window(site: Site) -> tuple[float, bool]:
-    """Return the minutes of the main limit's window, and whether it rolls."""
-    limit = site.main_limit
-    return (limit.window_minutes, limit.rolling) if limit else (15, False)
-
-
-def days_text(days: Collection[int]) -> str:
-    """Return the days as the site file spells them, such as "Mon-Fri" or "Sat,Sun"."""
-    runs = []
-    for _, run in itertools.groupby(enumerate(sorted(days)), lambda pair: pair[1] - pair[0]):
-        names = [DAYS[day][:3].title() for _, day in run]
-        runs.append(f"{names[0]}-{names[-1]}" if len(names) > 2 else ",".join(names))
-    return ",".join(runs)
-
-
-def _clock_text(minute: int) -> str:
-    return f"{minute // 60:02}:{minute % 60:02}"
 
 
 def with_rules(text: str, path: Path, limits: Sequence[RuleEntry], bands: Sequence[RuleEntry]) -> tuple[str, Site]:

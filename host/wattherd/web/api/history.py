@@ -14,6 +14,8 @@ from pydantic import Field
 from wattherd.common.formatting import one_line
 from wattherd.errors import UserError
 from wattherd.series.localtime import utc_offset
+from wattherd.site.hours import DAY_MINUTES
+from wattherd.store.aggregates import WindowSpec
 from wattherd.store.records import AuditRecord, DecisionRecord, Energy, Peaks, Point
 from wattherd.web.api.routing import RequestModel, api
 from wattherd.web.context import host
@@ -46,9 +48,7 @@ class StepsQuery(PeriodQuery):
 
 
 class PeaksQuery(PeriodQuery):
-    window_minutes: float = Field(
-        default=15, ge=0, description="0, 15, 30, 60, or the window of one of the site's limits."
-    )
+    window_minutes: float = Field(default=15, ge=0, description="0 for single readings, or from 1 to 1,440.")
     rolling: bool = False
 
 
@@ -71,7 +71,10 @@ def series(query: SeriesQuery) -> list[Point]:
 @api(blueprint, "GET /api/history/peaks", "viewer")
 def peaks(query: PeaksQuery) -> Peaks | None:
     """Return the highest window: with control, without it, and of the office alone."""
-    return host().history.peaks(*query.span(), query.window_minutes, query.rolling)
+    if query.window_minutes > DAY_MINUTES:
+        return None
+    spec = WindowSpec(query.window_minutes, query.rolling)
+    return host().history.windows(*query.span(), spec, host().site.settings.zone).peaks()
 
 
 @api(blueprint, "GET /api/history/energy", "viewer")

@@ -2,27 +2,27 @@
 
 import datetime
 from typing import Literal, NamedTuple
-from zoneinfo import ZoneInfo
 
 import flask
 
 from wattherd.errors import UserError
-from wattherd.store.history import JOULES_PER_KWH
-from wattherd.store.records import Energy, HistoryError, Peaks
+from wattherd.model.describe import TOLERANCE
+from wattherd.store.records import HistoryError, Peaks
+from wattherd.store.windows import CoarseSpan, RecordedWindows, WindowMeans
+from wattherd.tariffs import bill
+from wattherd.tariffs.peaks import PeakRule
 from wattherd.web.api import history as api_history
 from wattherd.web.api.routing import RequestModel, validate
 from wattherd.web.auth.access import requires_role
 from wattherd.web.context import host
 from wattherd.web.layout import local_time
 from wattherd.web.pages import chart
-from wattherd.web.rules import billed_window
 
 blueprint = flask.Blueprint("history", __name__)
 Span = Literal["day", "week", "month", "year"]
 DAY = datetime.timedelta(days=1)
 POINTS = {"day": 288, "week": 336}
 ROWS = 30
-PARTS = ("office", "cluster", "uncontrolled")
 
 
 class HistoryQuery(RequestModel):
@@ -41,52 +41,78 @@ class CalendarPeriod(NamedTuple):
     """The times at which those days begin."""
 
 
-def calendar_period(span: Span, day: datetime.date, timezone: ZoneInfo) -> CalendarPeriod:
-    """Return the day, week, month or year in which the day lies."""
+class BilledPeaks(NamedTuple):
+    """The highest windows of one bill, or of a year's."""
+
+    highest: Peaks | None
+    limit_watts: float | None
+    """The limit that was in force during the building's peak."""
+    charged_watts: float | None
+    """The peak that the bill takes, where that is not the highest window itself."""
+    coarse: CoarseSpan | None
+    measured_seconds: float
+    past_seconds: float
+
+
+def _days_title(first: datetime.date, last: datetime.date) -> str:
+    return f"{first.day} {first:%b}{'' if first.year == last.year else f' {first.year}'} – {last.day} {last:%b %Y}"
+
+
+def calendar_period(span: Span, day: datetime.date, rule: PeakRule) -> CalendarPeriod:
+    """Return the day, week, month or year in which the day lies. A month is a bill's, and a year is twelve bills."""
+    first, following = rule.month_around(day)
     if span == "day":
         title, days = f"{day:%a} {day.day} {day:%b %Y}", [day, day + DAY]
     elif span == "week":
         days = [day + (n - day.weekday()) * DAY for n in range(8)]
-        title = f"{days[0].day} {days[0]:%b} – {days[6].day} {days[6]:%b %Y}"
+        title = _days_title(days[0], days[6])
     elif span == "month":
-        first, following = day.replace(day=1), (day.replace(day=28) + 4 * DAY).replace(day=1)
         title, days = f"{day:%B %Y}", [first + n * DAY for n in range((following - first).days + 1)]
     else:
-        title, days = str(day.year), [datetime.date(day.year + n // 12, n % 12 + 1, 1) for n in range(13)]
-    edges = [datetime.datetime.combine(day, datetime.time(), timezone).timestamp() for day in days]
+        title, days = str(day.year), [first.replace(first.year + n // 12, n % 12 + 1) for n in range(13)]
+    if span in ("month", "year") and first.day != 1:
+        title = _days_title(days[0], days[-1] - DAY)
+    edges = [datetime.datetime.combine(day, datetime.time(), rule.zone).timestamp() for day in days]
     return CalendarPeriod(title, days, edges)
 
 
-def _peaks(start: float, end: float) -> Peaks | None:
-    return host().history.peaks(start, end, *billed_window(host().site))
+def _billed_peaks(rule: PeakRule, windows: RecordedWindows, billed: CalendarPeriod, one_bill: bool) -> BilledPeaks:
+    history, start, end = host().history, billed.edges[0], billed.edges[-1]
+    highest, limit_watts, charged_watts = windows.peaks(), None, None
+    if highest:
+        (limit_watts,) = rule.limits_in_force(history, [highest.building.start])
+        if one_bill and rule.terms.top_days > 1:
+            charged_watts = bill.month_peak(rule.terms, rule.day_peaks(windows.building).values())
+    measured_seconds, past_seconds = history.energy(start, end).measured_seconds, min(end, host().now()) - start
+    return BilledPeaks(highest, limit_watts, charged_watts, windows.coarse, measured_seconds, past_seconds)
 
 
-def _figures(span: Span, shown: CalendarPeriod, billed: CalendarPeriod) -> dict[str, object]:
-    """Return the chart, the energy and the peaks. Where there are bars, the last two come from them."""
-    history, start, end = host().history, shown.edges[0], shown.edges[-1]
-    if span in POINTS:
-        return {
-            "chart": chart.areas(history.series(start, end, POINTS[span]), start, end),
-            "energy": history.energy(start, end),
-            "peaks": _peaks(billed.edges[0], billed.edges[-1]),
-        }
+def _bars(span: Span, shown: CalendarPeriod, building: WindowMeans) -> chart.Chart | None:
+    """Chart each day of a month, or each month of a year, with its highest window that the bill counts."""
     slots = {first: (day, last) for day, first, last in zip(shown.days, shown.edges, shown.edges[1:], strict=False)}
     label, every = ("{0.day}", 5) if span == "month" else ("{0:%b}", 2)
     ticks = {(first + last) / 2: label.format(day) for first, (day, last) in list(slots.items())[::every]}
-    points, bars, highest = history.totals(shown.edges), [], []
-    for means in points:
+    bars = []
+    for means in host().history.totals(shown.edges):
         day, last = slots[means.time]
-        title = f"{day:%B}" if span == "year" else f"{day:%a} {day.day} {day:%b}"
-        if peaks := _peaks(means.time, last):
-            highest.append(peaks)
-        bars.append(chart.ChartStep(means.time, last, title, means, peaks.building.watts if peaks else None))
-    kwh = (sum(getattr(p, part) * p.seconds for p in points) / JOULES_PER_KWH for part in PARTS)
-    windows = [max(each, key=lambda window: window.watts) for each in zip(*highest, strict=True)]
-    return {
-        "chart": chart.columns(bars, start, end, ticks),
-        "energy": Energy._make([*kwh, sum(point.seconds for point in points)]),
-        "peaks": Peaks._make(windows) if windows else None,
-    }
+        title = f"{day:%a} {day.day} {day:%b}"
+        if span == "year":
+            title = f"{day:%B}" if day.day == 1 else f"From {day.day} {day:%B}"
+        peak = building.between(means.time, last).highest()
+        bars.append(chart.ChartStep(means.time, last, title, means, peak.watts if peak else None))
+    return chart.columns(bars, shown.edges[0], shown.edges[-1], ticks)
+
+
+def _figures(span: Span, shown: CalendarPeriod, billed: CalendarPeriod, rule: PeakRule) -> dict[str, object]:
+    """Return the chart and the energy of the period that is shown, and the peaks of its bill."""
+    history, start, end = host().history, shown.edges[0], shown.edges[-1]
+    windows = rule.recorded(history, billed.edges[0], billed.edges[-1])
+    if span in POINTS:
+        drawn = chart.areas(history.series(start, end, POINTS[span]), start, end)
+    else:
+        drawn = _bars(span, shown, windows.building)
+    peaks = _billed_peaks(rule, windows, billed, one_bill=span != "year")
+    return {"chart": drawn, "energy": history.energy(start, end), "peaks": peaks}
 
 
 @blueprint.get("/history")
@@ -97,14 +123,14 @@ def page() -> str:
     day = choice.date or today
     if not 1970 < day.year < 3000:
         raise UserError(f"there is no history for the year {day.year}; choose another date")
-    shown = calendar_period(choice.span, day, site.settings.zone)
-    billed = shown if choice.span == "year" else calendar_period("month", day, site.settings.zone)
+    rule = PeakRule.of(site)
+    shown = calendar_period(choice.span, day, rule)
+    billed = shown if choice.span == "year" else calendar_period("month", day, rule)
     start, end = shown.edges[0], shown.edges[-1]
     try:
         found = {
-            **_figures(choice.span, shown, billed),
+            **_figures(choice.span, shown, billed, rule),
             "decisions": history.decisions(start, end, choice.before, ROWS + 1, choice.node.strip(), choice.switches),
-            "left_out": history.span_without_peaks(billed.edges[0], billed.edges[-1], *billed_window(site)),
             "history_error": "",
         }
     except HistoryError as error:
@@ -114,9 +140,8 @@ def page() -> str:
         choice=choice,
         shown=shown,
         billed=billed,
-        limit=site.main_limit,
-        minutes=billed_window(site)[0],
-        rolling=billed_window(site)[1],
+        rule=rule,
+        tolerance=TOLERANCE,
         day=day,
         earlier=shown.days[0] - DAY,
         later=shown.days[-1] if shown.days[-1] <= today else None,
