@@ -84,7 +84,9 @@ class Aws:
         """Called when an instance exists and the caller has not been told."""
         self.hidden = False
         """Listings show nothing, as they may for a while after a launch."""
-        self.requests, self.machines = [], []
+        self.templates = {}
+        """The parameters that each launch template sets."""
+        self.requests, self.machines, self.keys = [], [], []
         self._lab, self._replies, self._lock = lab, {}, threading.RLock()
         self._moto = DomainDispatcherApplication(create_backend_app)
         self._servers = [make_server("127.0.0.1", 0, app, threaded=True) for app in (self._front, self._moto)]
@@ -138,6 +140,7 @@ class Aws:
         else:
             asked = dict(parse_qsl(request.get_data(as_text=True)))
         self.requests.append(asked)
+        self.keys.append(request.headers.get("Authorization", "").partition("Credential=")[2].partition("/")[0])
         if code := self.refuse(asked):
             response = _error(code, is_json=asked["Action"] == "GetProducts")
         else:
@@ -152,8 +155,14 @@ class Aws:
             return Response.from_app(self._moto, fresh, buffered=True)
 
     def _on_RunInstances(self, asked, environ):
+        if len(base64.b64decode(asked.get("UserData", ""))) > 16_384:
+            return _error("InvalidParameterValue")
+        template = self.templates.get(asked.get("LaunchTemplate.LaunchTemplateName"), ())
+        given = {key.partition(".")[0] for key in (*asked, *template)}
+        if "NetworkInterface" in given and given & {"SubnetId", "SecurityGroupId"}:
+            return _error("InvalidParameterCombination")
         if asked.get("DryRun") == "true":
-            return self._forward(asked, environ)
+            return _error("DryRunOperation") if template else self._forward(asked, environ)
         with self._lock:
             token = asked["ClientToken"]
             if token in self._replies:

@@ -9,9 +9,11 @@ from tests.helpers import free_port, until, wattherd
 from tests.nodes.sites import NODES, site_of
 from wattherd.cloud.ec2 import Ec2
 from wattherd.cloud.lifecycle import Ec2Error
-from wattherd.cloud.prices import PriceBook, PricePoller, probe_pool
+from wattherd.cloud.prices import PriceBook, PricePoller
+from wattherd.cloud.probe import probe_pool
 from wattherd.cloud.ssh import Keyring
-from wattherd.cloud.state import Instance
+from wattherd.cloud.state import AccountRegion, Instance
+from wattherd.site.pools import AMAZON_LINUX
 
 pytestmark = pytest.mark.cloud
 
@@ -31,7 +33,7 @@ def test_both_architectures_and_markets_are_priced_launched_tagged_and_ended(bar
     aws.spot["c6g.large", "eu-west-1a"] = 0.02
     subnet = next(each for each in aws.ec2.describe_subnets()["Subnets"] if each["AvailabilityZone"] == "eu-west-1a")
     keys = {"images": {f"{REGION}/arm64": "ami-87654321"}, "subnets": {"eu-west-1a": subnet["SubnetId"]}}
-    pool = pool_of(aws, types=["c5.large", "c6g.l*"], max_usd_per_hour=0.5, setup="#" * 12_000, **keys)
+    pool = pool_of(aws, types=["c5.large", "c6g.l*"], max_usd_per_hour=0.5, setup="#" + "'" * 11_999, **keys)
     offers = offers_of(pool, tmp_path)
     assert [(offer.kind.arch, offer.market, offer.usd_per_hour) for offer in offers] == [
         ("x86_64", "on-demand", 0.1),
@@ -104,6 +106,45 @@ def test_check_launches_nothing_and_names_what_is_missing(bare_aws, tmp_path, mo
     assert "IAM policy" in probe_pool(pool, tmp_path)[1]
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     assert "no AWS credentials" in probe_pool(pool, tmp_path)[1]
+
+
+def test_check_knows_that_the_default_image_has_no_gpu_driver(bare_aws, tmp_path):
+    bare_aws.on_demand["g4dn.xlarge"] = 0.6
+    keys = {"types": ["c5.large", "g4dn.xlarge"], "image": AMAZON_LINUX}
+    works, said = probe_pool(pool_of(bare_aws, **keys), tmp_path)
+    assert (works, "no driver for the GPUs of g4dn.xlarge" in said) == (False, True)
+    assert probe_pool(pool_of(bare_aws, **keys, setup="install-driver"), tmp_path)[0]
+
+
+def test_new_keys_are_used_once_the_old_ones_are_refused(bare_aws, tmp_path, monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(file := tmp_path / "credentials"))
+    ec2, place = Ec2(), AccountRegion(REGION, endpoint_url=bare_aws.url)
+    file.write_text("[default]\naws_access_key_id = old\naws_secret_access_key = secret\n")
+    ec2.listing(place)
+    file.write_text(file.read_text().replace("old", "new"))
+    bare_aws.refuse = lambda asked: bare_aws.keys[-1] == "old" and "AuthFailure"
+    with pytest.raises(Ec2Error, match="AuthFailure"):
+        ec2.listing(place)
+    assert (ec2.listing(place), bare_aws.keys) == ([], ["old", "old", "new"])
+
+
+def test_a_subnet_of_ones_own_gives_an_address_and_either_form_of_template_is_served(bare_aws, tmp_path):
+    bare_aws.templates = {"interface": ["NetworkInterface"], "groups": ["SecurityGroupId"]}
+    subnet = bare_aws.ec2.describe_subnets()["Subnets"][0]["SubnetId"]
+    group = bare_aws.ec2.describe_security_groups()["SecurityGroups"][0]["GroupId"]
+    ec2, subnets, groups = Ec2("this-site"), {"eu-west-1a": subnet}, {REGION: group}
+    offer = offers_of(pool_of(bare_aws, subnets=subnets), tmp_path)[0]
+
+    def accepted(**keys):
+        pool = pool_of(bare_aws, security_groups=groups, private_address=False, **keys)
+        with pytest.raises(Ec2Error, match="DryRunOperation"):
+            ec2.launch(Instance.of(pool, "cloud1", "token", offer, "ann", 0.0), pool, "", dry_run=True)
+        return bare_aws.requests[-1]
+
+    assert accepted(subnets=subnets)["NetworkInterface.1.AssociatePublicIpAddress"] == "true"
+    assert accepted(subnets=subnets, launch_template="groups")["SubnetId"] == subnet
+    assert accepted(launch_template="interface")["NetworkInterface.1.SecurityGroupId.1"] == group
 
 
 def test_advise_asks_for_live_prices(bare_aws, tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tests.cloud.world import HOUR, offer, pool
+from wattherd.cloud.ec2 import _listed
 from wattherd.cloud.lifecycle import Ec2Error, Lifecycle, ListedInstance
 from wattherd.cloud.service import pool_alarms
 from wattherd.cloud.state import FILE, AccountRegion, CloudState, CloudStore
@@ -98,6 +99,43 @@ def test_instances_that_do_not_boot_are_ended_and_their_pool_rests_with_an_alarm
     assert lifecycle.state.backoff_for(instance.offer, 902)
     lifecycle.reconfigure([pool(ssh_port=2200)], UTC)
     assert not lifecycle.state.backoff_for(instance.offer, 902)
+
+
+def ended_by_ec2(lifecycle, code, now):
+    lifecycle.request_launch("cloud1", "token", SPOT, "ann", now)
+    lifecycle.launched("token", "i-1")
+    reason = {"Code": code, "Message": f"{code}: its own words"}
+    row = _listed({"InstanceId": "i-1", "State": {"Name": "terminated"}, "StateReason": reason}, {})
+    lifecycle.listed(PLACE, [row], now)
+
+
+@pytest.mark.parametrize(
+    ("code", "paused", "said"),
+    [
+        ("Server.InsufficientInstanceCapacity", 1, ""),
+        ("Server.InternalError", 1, ""),
+        ("Client.VolumeLimitExceeded", 2, "(Client.VolumeLimitExceeded: its own words); ask AWS for a higher EBS"),
+        ("Client.InternalError", 2, "KMS"),
+        ("Client.InstanceInitiatedShutdown", 3, "check the pool's image, setup"),
+    ],
+)
+def test_ec2s_reason_for_ending_a_launch_is_told_and_pauses_only_what_it_concerns(code, paused, said):
+    lifecycle = Lifecycle(CloudState(), [pool()], UTC)
+    ended_by_ec2(lifecycle, code, 0)
+    offers = [SPOT, offer("spot", 0.4, "eu-west-1b"), offer("spot", 0.4, "eu-north-1a")]
+    assert [each for each in offers if lifecycle.state.backoff_for(each, 1)] == offers[:paused]
+    assert [said in alarm.text for alarm in pool_alarms(lifecycle, {}, 1)] == [True] * bool(said)
+
+
+def test_the_pause_grows_while_ec2_accepts_launches_and_ends_them():
+    lifecycle = Lifecycle(CloudState(), [pool()], UTC)
+    for now in (0, 100, 300):
+        ended_by_ec2(lifecycle, "Client.InternalError", now)
+    assert lifecycle.state.backoff_for(SPOT, 300).until == 540
+    lifecycle.request_launch("cloud1", "token", SPOT, "ann", 600)
+    lifecycle.launched("token", "i-2")
+    lifecycle.tick({}, {"cloud1"}, 660)
+    assert not lifecycle.state.bars
 
 
 @pytest.mark.parametrize("pools", [[], [pool(max_instances=0)], [pool(max_usd_per_day=0.0)]])

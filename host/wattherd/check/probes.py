@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from wattherd.boards.check import probe_board
 from wattherd.check.slurm import examine
-from wattherd.cloud.prices import probe_pool
+from wattherd.cloud.probe import probe_pool
 from wattherd.common.formatting import duration, power, some
 from wattherd.control import Controller
 from wattherd.control.messages import MeterFinding

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from wattherd.cloud.lifecycle import Ec2Error, FailureKind, Lifecycle, ListedInstance
-from wattherd.cloud.offers import BURSTABLE, InstanceType, matches_any
+from wattherd.cloud.offers import BURSTABLE, InstanceType, Offer, matches_any
 from wattherd.cloud.state import AccountRegion, Instance
 from wattherd.control.messages import Alarm
 from wattherd.site.pools import Pool
@@ -40,6 +40,17 @@ CURES: dict[FailureKind, str] = {
     "quota": "; ask AWS for a higher quota, or lower max_instances",
     "refused": "; check the pool's keys, and the IAM policy in docs/cloud.md",
 }
+END_REASONS: dict[str, tuple[FailureKind, str]] = {
+    "Server.InsufficientInstanceCapacity": ("capacity", ""),
+    "Server.InternalError": ("capacity", ""),
+    "Client.VolumeLimitExceeded": ("quota", "; ask AWS for a higher EBS quota, or delete unused volumes"),
+}
+"""The kind and the cure of each reason for which EC2 ends a launch that it has accepted."""
+OTHER_END_REASON: tuple[FailureKind, str] = (
+    "refused",
+    "; check the image's snapshot and, if its disk is encrypted, the KMS permissions in docs/cloud.md",
+)
+ORDERED_ENDS = ("Client.InstanceInitiatedShutdown", "Client.UserInitiatedShutdown")
 BUSY_POLLS, QUIET_POLLS = 6, 60
 """A region is listed every so many `poll_seconds`: the first where it has instances, the second where it has none."""
 FAILURES_FOR_ALARM = 3
@@ -49,7 +60,7 @@ log = logging.getLogger(__name__)
 
 
 class Ec2:
-    """A client that any thread may use. Every call blocks, is tried once, and raises `Ec2Error` if it fails."""
+    """A client that any thread may use. Every call blocks, is not repeated, and raises `Ec2Error` if it fails."""
 
     def __init__(self, site_id: str = "") -> None:
         self._site_id = site_id
@@ -60,6 +71,15 @@ class Ec2:
     def launch(self, instance: Instance, pool: Pool, user_data: str, dry_run: bool = False) -> str:
         """Return the id of the instance that has this token, whether it is launched now or was before."""
         request = self._request(instance, pool) | {"UserData": user_data, "DryRun": dry_run}
+        usual, other = _network_forms(instance.offer, pool)
+        try:
+            return self._run_instance(instance, request | usual)
+        except Ec2Error as error:
+            if error.code != "InvalidParameterCombination" or not pool.launch_template or other == usual:
+                raise
+        return self._run_instance(instance, request | other)
+
+    def _run_instance(self, instance: Instance, request: dict[str, Any]) -> str:
         with self._client(instance.place, f"launch {instance.offer}") as ec2:
             return str(ec2.run_instances(**request)["Instances"][0]["InstanceId"])
 
@@ -115,14 +135,13 @@ class Ec2:
 
     def _request(self, instance: Instance, pool: Pool) -> dict[str, Any]:
         offer = instance.offer
-        arch = next(theirs for theirs, ours in ARCHITECTURES.items() if ours == offer.kind.arch)
         tags = {"Name": f"wattherd {instance.name}", SITE_TAG: self._site_id, LAUNCH_TAG: instance.token}
         tagged = ["instance", "volume", "network-interface"]
         if offer.market == "spot":
             tagged.append("spot-instances-request")
         request: dict[str, Any] = {
             "ClientToken": instance.token,
-            "ImageId": pool.images.get(f"{offer.region}/{arch}", pool.image).replace("{arch}", arch),
+            "ImageId": image_for(offer, pool).replace("{arch}", _aws_arch(offer)),
             "InstanceType": offer.type,
             "MinCount": 1,
             "MaxCount": 1,
@@ -137,12 +156,8 @@ class Ec2:
             options = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
             options |= {"MaxPrice": f"{pool.max_usd_per_hour:.6f}"} if pool.max_usd_per_hour else {}
             request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": options}
-        if offer.zone in pool.subnets:
-            request["SubnetId"] = pool.subnets[offer.zone]
-        elif offer.zone:
+        if offer.zone and offer.zone not in pool.subnets:
             request["Placement"] = {"AvailabilityZone": offer.zone}
-        if offer.region in pool.security_groups:
-            request["SecurityGroupIds"] = [pool.security_groups[offer.region]]
         if pool.launch_template:
             request["LaunchTemplate"] = {"LaunchTemplateName": pool.launch_template}
         if matches_any(offer.type, BURSTABLE):  # else busy hours cost more than the listed price
@@ -152,7 +167,8 @@ class Ec2:
     @contextlib.contextmanager
     def _client(self, place: AccountRegion, what: str, service: str = "ec2") -> Iterator[Any]:
         if importlib.util.find_spec("boto3") is None:
-            raise Ec2Error("refused", "EC2 needs boto3, which is not installed; pip install 'wattherd[cloud]'")
+            cure = "run pip install '.[cloud]' in wattherd's source folder"
+            raise Ec2Error("refused", f"EC2 needs boto3, which is not installed; {cure}")
         from botocore import exceptions
 
         try:
@@ -162,6 +178,8 @@ class Ec2:
             is_theirs = error.response["ResponseMetadata"].get("HTTPStatusCode", 500) >= 500
             other: FailureKind = "unknown" if is_theirs else "refused"
             kind = next((kind for kind, codes in FAILURE_CODES.items() if code in codes), other)
+            if kind == "refused" and code != "DryRunOperation":
+                self._forget_credentials(place.profile)
             said = f"{code}: {message.partition(' Encoded authorization')[0][:300]}"
             raise Ec2Error(kind, f"AWS would not {what} ({said}){CURES.get(kind, '')}", code) from None
         except exceptions.NoCredentialsError:
@@ -172,7 +190,14 @@ class Ec2:
         except (exceptions.HTTPClientError, exceptions.ConnectionError) as error:
             raise Ec2Error("unknown", f"AWS was asked to {what}, and gave no answer ({error})") from None
         except exceptions.BotoCoreError as error:
+            self._forget_credentials(place.profile)
             raise Ec2Error("refused", f"AWS could not be asked to {what} ({error})") from None
+
+    def _forget_credentials(self, profile: str | None) -> None:
+        """Have the next call read the credentials again, since a session keeps the keys that it found first."""
+        with self._lock:
+            self._sessions.pop(profile, None)
+            self._clients = {key: client for key, client in self._clients.items() if key[1].profile != profile}
 
     def _connect(self, service: str, place: AccountRegion) -> Any:
         import boto3
@@ -190,6 +215,32 @@ class Ec2:
             return self._clients[service, place]
 
 
+def image_for(offer: Offer, pool: Pool) -> str:
+    return pool.images.get(f"{offer.region}/{_aws_arch(offer)}", pool.image)
+
+
+def _aws_arch(offer: Offer) -> str:
+    return next(theirs for theirs, ours in ARCHITECTURES.items() if ours == offer.kind.arch)
+
+
+def _network_forms(offer: Offer, pool: Pool) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the two ways to name a launch's subnet and security group, with the one to try first in front.
+
+    They are given either for the instance or for its network interface, and EC2 refuses a launch that mixes the two
+    with its template. Only an interface can ask for a public address, which a subnet of one's own does not give.
+    """
+    subnet = {"SubnetId": pool.subnets[offer.zone]} if offer.zone in pool.subnets else {}
+    group = pool.security_groups.get(offer.region)
+    if not subnet and not group:
+        return {}, {}
+    for_instance = {**subnet, **({"SecurityGroupIds": [group]} if group else {})}
+    interface = {"DeviceIndex": 0, "DeleteOnTermination": True, **subnet, **({"Groups": [group]} if group else {})}
+    if not pool.private_address:
+        interface["AssociatePublicIpAddress"] = True
+    for_interface = {"NetworkInterfaces": [interface]}
+    return (for_interface, for_instance) if subnet and not pool.private_address else (for_instance, for_interface)
+
+
 def _all_pages(client: Any, call: str, key: str, filters: list[Any], **asked: object) -> list[Any]:
     pages = client.get_paginator(call).paginate(**asked, **({"Filters": filters} if filters else {}))
     return [row for page in pages for row in page[key]]
@@ -203,7 +254,18 @@ def _listed(one: dict[str, Any], tags: dict[str, str]) -> ListedInstance:
         one.get("PrivateIpAddress", ""),
         ended=one["State"]["Name"] in ("shutting-down", "terminated"),
         revoked=one.get("StateReason", {}).get("Code", "").startswith("Server.SpotInstance"),
+        failure=_launch_failure(one.get("StateReason", {})),
     )
+
+
+def _launch_failure(reason: dict[str, str]) -> Ec2Error | None:
+    """Return EC2's reason for ending an instance, or None if the instance or a person asked for that."""
+    code = reason.get("Code", "")
+    if not code or code in ORDERED_ENDS:
+        return None
+    kind, cure = END_REASONS.get(code, OTHER_END_REASON)
+    message = reason.get("Message", "").removeprefix(f"{code}: ")[:300]
+    return Ec2Error(kind, f"EC2 ended it as it started ({code}: {message}){cure}", code)
 
 
 def _instance_type(one: dict[str, Any]) -> InstanceType | None:

@@ -48,6 +48,8 @@ class ListedInstance(NamedTuple):
     private_address: str = ""
     ended: bool = False
     revoked: bool = False
+    failure: Ec2Error | None = None
+    """EC2's own reason for ending it."""
 
 
 @dataclass
@@ -122,6 +124,8 @@ class Lifecycle:
         """While this is true, nothing is launched."""
         self._first_tries: set[str] = set()
         self._down_since: dict[str, float] = {}
+        self._lifted_by_boot: set[str] = set()
+        """The back-offs after launches that EC2 accepted and then ended. Only an instance that is up lifts them."""
 
     def reconfigure(self, pools: Sequence[Pool], timezone: tzinfo) -> None:
         """Take up changed pools. The change may have mended a pool, so its back-offs end at once."""
@@ -154,7 +158,7 @@ class Lifecycle:
         if instance and not instance.id:
             instance.id, instance.phase = id, "booting"
             self._first_tries.discard(token)
-            for prefix in _key_prefixes(instance.offer)[1:]:
+            for prefix in set(_key_prefixes(instance.offer)[1:]) - self._lifted_by_boot:
                 self.state.bars.pop(prefix, None)
 
     def launch_failed(self, token: str, failure: Ec2Error, now: float) -> None:
@@ -189,7 +193,7 @@ class Lifecycle:
                 address = row.private_address if pool and pool.private_address else row.address
                 instance.address = instance.address or address
             elif row or now > max(instance.listed, instance.contact) + UNLISTED_SECONDS:
-                self._gone(instance, bool(row and row.revoked), now)
+                self._gone(instance, bool(row and row.revoked), now, row.failure if row else None)
 
     def revocation_notice(self, token: str, seconds_left: float, now: float) -> None:
         instance = self._by_token(token)
@@ -265,7 +269,10 @@ class Lifecycle:
         if is_up:
             took, before = now - instance.ordered, self.state.boot_seconds.get(pool)
             self.state.boot_seconds[pool] = took if before is None else 0.7 * before + 0.3 * took
-            self.state.bars.pop(_key_prefixes(instance.offer)[0], None)
+            whole_pool, *others = _key_prefixes(instance.offer)
+            for prefix in (whole_pool, *self._lifted_by_boot.intersection(others)):
+                self.state.bars.pop(prefix, None)
+                self._lifted_by_boot.discard(prefix)
             instance.phase = "running"
         elif now > instance.ordered + instance.lease_seconds:
             self._failed_to_boot(instance, f"gave no answer in {instance.lease_seconds:.0f} s", now)
@@ -278,9 +285,20 @@ class Lifecycle:
         why = f"{instance.id} ({instance.offer}) {how}{detail}; {cure}"
         self._back_off(_key_prefixes(instance.offer)[0], "refused", why, now)
 
-    def _gone(self, instance: Instance, revoked: bool, now: float) -> None:
+    def _ended_by_ec2(self, instance: Instance, failure: Ec2Error, now: float) -> None:
+        """Pause only what the reason concerns. Disk quotas, snapshots and encryption keys belong to a region."""
+        why, region = f"{instance.id} ({instance.offer}) failed, as {failure.why}", _key_prefixes(instance.offer)[1]
+        if failure.kind == "capacity":
+            self._avoid(instance.offer, why, now)
+        else:
+            self._back_off(region, failure.kind, why, now)
+            self._lifted_by_boot.add(region)
+
+    def _gone(self, instance: Instance, revoked: bool, now: float, failure: Ec2Error | None = None) -> None:
         if revoked and not instance.revoked:
             self._revoked(instance, now)
+        elif instance.phase == "booting" and not revoked and failure:
+            self._ended_by_ec2(instance, failure, now)
         elif instance.phase == "booting" and not revoked:
             self._failed_to_boot(instance, "ended before it came up", now)
         self._charge(instance, now)

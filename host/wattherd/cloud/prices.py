@@ -15,8 +15,7 @@ from pathlib import Path
 from wattherd.cloud.ec2 import Ec2
 from wattherd.cloud.lifecycle import Ec2Error
 from wattherd.cloud.offers import BURSTABLE, InstanceType, Offer, PriceList, matches_any
-from wattherd.cloud.state import AccountRegion, Instance
-from wattherd.common.formatting import count, money
+from wattherd.cloud.state import AccountRegion
 from wattherd.common.text import decode
 from wattherd.errors import UserError
 from wattherd.site.pools import REGION, Pool
@@ -302,25 +301,3 @@ def offers_from_files(prices: PriceList, pools: Sequence[Pool]) -> list[Offer]:
 def _without_burstable(offers: Sequence[Offer], pool: Pool) -> list[Offer]:
     """Leave out burstable types, unless the pool names its types."""
     return [offer for offer in offers if pool.types != ("*",) or not matches_any(offer.type, BURSTABLE)]
-
-
-def probe_pool(pool: Pool, folder: Path) -> tuple[bool, str]:
-    """Try a pool's prices, and a dry-run launch in each region, for `wattherd check`. Return success and a message."""
-    ec2 = Ec2("trial")
-    book = PriceBook(pool, folder, ec2)
-    errors = book.refresh()
-    offers = sorted(book.offers(), key=lambda offer: offer.usd_per_hour)
-    if errors or not offers:
-        return False, errors[0] if errors else "its regions offer none of its types; check types and subnets"
-    for offer in {(each.region, each.kind.arch): each for each in reversed(offers)}.values():
-        instance = Instance.of(pool, "trial", "trial", offer, "", 0.0)
-        try:
-            ec2.listing(instance.place)
-            ec2.launch(instance, pool, "", dry_run=True)
-        except Ec2Error as error:
-            if error.code != "DryRunOperation":
-                return False, str(error)
-    cheapest = f"{offers[0]}, at {money(offers[0].usd_per_hour)} an hour"
-    if pool.max_usd_per_hour is not None and offers[0].usd_per_hour > pool.max_usd_per_hour:
-        return False, f"even {cheapest}, is over max_usd_per_hour; raise that, or add smaller types"
-    return True, f"may launch; {count(len(offers), 'offer')}, the cheapest {cheapest}"

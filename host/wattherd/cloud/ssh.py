@@ -1,6 +1,7 @@
 """The host's SSH access to an instance: its keys, the script that sets it up, and the monitor that renews its lease."""
 
 import contextlib
+import hashlib
 import json
 import os
 import shlex
@@ -39,7 +40,8 @@ SCRIPT = """\
 export WATTHERD_NODE={name} PATH="$PATH:/usr/sbin:/sbin"
 umask 077
 mkdir -p {folder} && cd {folder} && touch lease
-printf '#!/bin/sh\\n%s\\n' {stop} > stop && chmod +x stop
+cat > stop {stop}
+chmod +x stop
 setsid sh -c 'while sleep {pause}; do
     [ $(( $(date +%s) - $(stat -c %Y lease || echo 0) )) -le {lease} ] || ./stop
 done' < /dev/null > /dev/null 2>&1 &
@@ -48,7 +50,7 @@ trap '{folder}/stop' EXIT
 set -e
 printf %s {host_key} > host_key
 printf '%s\\n' {login_key} > authorized_keys
-printf %s {setup} > setup
+cat > setup {setup}
 cat > sshd_config <<END
 Port {port}
 HostKey {folder}/host_key
@@ -90,10 +92,12 @@ class Keyring:
 
     def user_data(self, instance: Instance, pool: Pool) -> str:
         folder = self._folder / instance.token
-        words = {"name": instance.name, "stop": pool.stop_command, "setup": pool.setup}
+        words = {"name": instance.name}
         words |= {"host_key": (folder / "host").read_text(), "login_key": (folder / "login.pub").read_text()}
         return SCRIPT.format(
             **{key: shlex.quote(text) for key, text in words.items()},
+            stop=_here_document(f"#!/bin/sh\n{pool.stop_command}"),
+            setup=_here_document(pool.setup),
             folder=FOLDER,
             account=ACCOUNT,
             port=instance.ssh_port,
@@ -116,6 +120,12 @@ class Keyring:
             system=NodePolicy(accounts={"*": ACCOUNT}, host_marks=machine_marks()).to_json(),
             rented=True,
         )
+
+
+def _here_document(text: str) -> str:
+    """Return a redirection that gives the text as it is. Quoting would make five bytes of each apostrophe."""
+    end = hashlib.sha256(text.encode()).hexdigest()[:16]
+    return f"<<'{end}'\n{text}\n{end}"
 
 
 def _make_key(path: Path) -> bytes:
