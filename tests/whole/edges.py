@@ -46,8 +46,8 @@ def virtual(world):
     """A thread that does one thing is run at a later step. One that loops is not started: the world turns it."""
 
     def thread(target=None, name="", args=(), daemon=True):
-        start = {"ec2": lambda: world.host.later(target), "board stop": target}.get(name, lambda: None)
-        return SimpleNamespace(start=start, join=lambda *_, **__: None, is_alive=lambda: False)
+        start = {"ec2": lambda: world.host.later(target), "board stop": target, "queue loader": target}
+        return SimpleNamespace(start=start.get(name, lambda: None), join=lambda *_, **__: None, is_alive=lambda: False)
 
     def timer(_, call):
         return SimpleNamespace(start=lambda: world.host.later(call))

@@ -58,6 +58,7 @@ class Host:
             call()
         self._connect()
         self.drivers.hub.step()
+        self.engine.connections.step()
         self.engine.step()
         if self._turned is None and now < self._first_turn and not self.process.events.wait_for_nodes(self._awaited, 0):
             return

@@ -28,7 +28,7 @@ def _forget_launch(lifecycle, token, failure, now):
     lifecycle.state.instances = {name: each for name, each in lifecycle.state.instances.items() if each.token != token}
 
 
-def _stop_at_once(fleet, name, reason, grace_seconds, done, now):
+def _stop_at_once(fleet, name, reason, grace_seconds, done):
     done()
 
 

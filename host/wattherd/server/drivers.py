@@ -19,7 +19,7 @@ from wattherd.model.interfaces import Commit, Driver, Switch
 from wattherd.nodes import node_specs, open_switch
 from wattherd.nodes.local import LocalSwitch
 from wattherd.server.dry_run import NullEngine
-from wattherd.server.events import EventQueue, call_guarded
+from wattherd.server.events import EventQueue
 from wattherd.site import Site
 from wattherd.tariffs.service import TariffService
 from wattherd_scheduler.api.engine import Demand, Engine
@@ -28,6 +28,7 @@ from wattherd_scheduler.api.jobs import Jobs
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.builtin.engine import BuiltinEngine
 from wattherd_scheduler.slurm.engine import SlurmEngine
+from wattherd_scheduler.util.worker import call_guarded
 
 ENGINE_FOLDER = "jobs"
 TARIFFS_FAILED = Alarm("rules", "The price and CO2 rules have failed, and only the limits hold; see the host's log.")

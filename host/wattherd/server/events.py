@@ -1,6 +1,5 @@
 """The queue of what the control loop takes in at its next turn: readings, nodes' states and calls."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -16,7 +15,6 @@ from wattherd.store.records import ReadingRecord
 
 GATHER_SECONDS = 0.03
 """The first reading of a sample waits this long for those of the other meters."""
-log = logging.getLogger(__name__)
 
 
 class Events(NamedTuple):
@@ -27,14 +25,6 @@ class Events(NamedTuple):
     callbacks: list[Callable[[], None]]
     energy_wh: dict[str, float]
     """The energy counters that came with the readings in `watts`."""
-
-
-def call_guarded(callback: Callable[[], None]) -> None:
-    """Call it and log what it raises, so that a bug outside the controller does not end control."""
-    try:
-        callback()
-    except Exception:
-        log.exception("a call on the control loop failed, and control goes on")
 
 
 class EventQueue:

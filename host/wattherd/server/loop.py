@@ -21,12 +21,13 @@ from wattherd.rpc.channel import ControlUnavailable
 from wattherd.rpc.status_publisher import StatusPublisher
 from wattherd.server.drivers import Drivers
 from wattherd.server.dry_run import DryRun
-from wattherd.server.events import EventQueue, Events, call_guarded
+from wattherd.server.events import EventQueue, Events
 from wattherd.server.recording import DecisionLog, IncidentLog, Sampler, reading_seconds
 from wattherd.site import Site
 from wattherd.store.records import AuditRecord
 from wattherd.store.state_file import ControlState
 from wattherd_scheduler.api.engine import Demand
+from wattherd_scheduler.util.worker import call_guarded
 
 MAX_TURN_GAP_SECONDS = 1.0
 DEMAND_POLL_SECONDS = 0.05
@@ -228,7 +229,10 @@ class ControlLoop:
             self._drivers.start(name)
         if decision.duty and not self._controller_is_new:
             self._drivers.engine.set_duty(decision.duty, self._fallback_duty)
-        return decision, self._sync_engine()
+        status = self._sync_engine()
+        if slowed := _leaving_duties(self._status, status, seen.orders):
+            self._drivers.engine.set_duty(slowed, self._fallback_duty)
+        return decision, status
 
     def _grace_seconds(self, name: str, orders: Orders) -> float:
         """Return the time that a stopping node's tasks get to write checkpoints."""
@@ -310,3 +314,15 @@ def _with_error(node: NodeStatus, error: str | None) -> NodeStatus:
 
 def _duties(status: Status) -> Mapping[str, float]:
     return {node.name: node.duty for node in status.nodes if node.state == "running"}
+
+
+def _leaving_duties(before: Status | None, status: Status, orders: Orders) -> Mapping[str, float]:
+    """Return the duty of the nodes that have just been told to stop, so that none runs faster than one that stays.
+
+    An agent lets a task that is saving run at full speed. No limit presses on a node that a person holds off.
+    """
+    leaving = {node.name for node in status.nodes if node.heading == "down" and orders.holds.get(node.name) != "off"}
+    if not (leaving and before):
+        return {}
+    most = min(_duties(status).values(), default=status.fallback_duty)
+    return {name: most for name, duty in _duties(before).items() if name in leaving and duty > most}

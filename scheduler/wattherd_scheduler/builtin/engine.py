@@ -16,7 +16,10 @@ from wattherd_scheduler.transport.connection import agent_alarms
 
 
 class BuiltinEngine(Engine):
-    """Keeps its queue in `folder`. `open` raises `QueueError` if that is damaged or too new."""
+    """Keeps its queue in `folder`. `open` raises `QueueError` if that is too new or damaged.
+
+    A long queue is loaded after `open` has returned, and damage that is found then is an alarm.
+    """
 
     _loop: EngineLoop
 
@@ -36,10 +39,10 @@ class BuiltinEngine(Engine):
         return self._loop.demand
 
     def expect(self, node: str) -> None:
-        self._loop.post(partial(self._loop.connections.expect, node))
+        self._loop.connections.expect(node)
 
     def vacate(self, node: str, reason: str, grace_seconds: float, done: Callable[[], None]) -> None:
-        self._loop.post(partial(self._loop.connections.vacate, node, reason, grace_seconds, done))
+        self._loop.connections.vacate(node, reason, grace_seconds, done)
 
     def drain(self, nodes: Collection[str]) -> None:
         """Do nothing: this engine's tasks are moved away by `vacate`."""
@@ -101,12 +104,10 @@ class BuiltinEngine(Engine):
         }
 
     def alarms(self) -> dict[str, str]:
-        error = self._loop.disk_error
+        error = self._loop.load_error or self._loop.disk_error
         alarms = {"jobs": f"No job starts or is accepted, and control goes on: {error}"} if error else {}
         return alarms | agent_alarms(self._loop.connections.by_node.values())
 
     def _configure(self) -> None:
         if self._is_open:
-            nodes = [*self._nodes, *self._rented]
-            self._loop.post(partial(self._loop.scheduler.configure, nodes, self._options))
-            self._loop.connections.configure(nodes, self._options)
+            self._loop.connections.configure([*self._nodes, *self._rented], self._options)

@@ -93,9 +93,9 @@ class BuiltinJobs(JobService):
         return self._views(found)
 
     def counts(self) -> Mapping[str, int]:
-        with self._loop.lock:
-            running = sum(len(node.tasks) for node in self._state.nodes.values())
-            return {"waiting": len(self._state.tasks) - running, "running": running}
+        """Count without the lock, so that the status does not wait while a large array is taken in or cancelled."""
+        running = sum(len(node.tasks) for node in list(self._state.nodes.values()))
+        return {"waiting": max(0, len(self._state.tasks) - running), "running": running}
 
     def collect(self, seen: Mapping[str, int], timeout: float, limit: int = 5000) -> list[Result]:
         numbers = {parse_id(id)[0]: count for id, count in seen.items()}

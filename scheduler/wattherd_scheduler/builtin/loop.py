@@ -1,4 +1,4 @@
-"""The engine's one thread: take all that has happened, decide, commit once, and only then tell anyone."""
+"""The engine's thread: take all that has happened, decide, commit once, and only then tell anyone."""
 
 import concurrent.futures
 import logging
@@ -9,23 +9,27 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from wattherd_scheduler.api.engine import Demand, NodeStateCallback
+from wattherd_scheduler.api.job_service import QueueError
 from wattherd_scheduler.api.jobs import JobRequest, Unavailable
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.builtin.connections import AgentConnections
 from wattherd_scheduler.builtin.core.demand import demand
 from wattherd_scheduler.builtin.core.model import Job, RuntimeEstimate
 from wattherd_scheduler.builtin.core.scheduler import Scheduler
+from wattherd_scheduler.builtin.session import AgentSessions
 from wattherd_scheduler.builtin.store.queue import QueueStore
-from wattherd_scheduler.util.worker import Worker
+from wattherd_scheduler.util.worker import Worker, call_guarded
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 Event = Callable[[float], object]
 _TICK_SECONDS = 0.1
 _UPKEEP_SECONDS = 60.0
+LOAD_WAIT_SECONDS = 1.0
+"""The start waits this long for the stored queue. A longer one is loaded while control goes on."""
 _REPLY_TIMEOUT_SECONDS = 120.0
 _MAX_RUNTIME_ESTIMATES = 1000
 
@@ -40,11 +44,13 @@ class EngineLoop:
         self.store = QueueStore(folder)
         self.scheduler = Scheduler(nodes, options)
         self.state = self.scheduler.state
-        self.store.restore(self.scheduler, self.now())
-        self.connections = AgentConnections(self.scheduler, self.store, self.post, news)
+        self.sessions = AgentSessions(self.scheduler, self.store)
+        self.connections = AgentConnections(self, news)
         self.lock = threading.Lock()
         """It is held while the state changes, and never while the disk syncs."""
-        self.demand: Demand = demand(self.state)
+        self.demand = Demand(busy={spec.name: 1.0 for spec in nodes})
+        """Until the queue is loaded, no node counts as idle."""
+        self.load_error = ""
         self.power_reason = ""
         self.disk_error = ""
         self.commits = 0
@@ -56,15 +62,23 @@ class EngineLoop:
         self._next_tick = self._next_upkeep = 0.0
         self._closed = False
         self._worker = Worker("engine", self.step, retry=_TICK_SECONDS)
+        self._loader = threading.Thread(target=self._load, name="queue loader", daemon=True)
+        self._loader.start()
+        self._loader.join(LOAD_WAIT_SECONDS)
+        if self.load_error:
+            self.store.database.close()
+            raise QueueError(self.load_error)
         self.connections.configure(nodes, options)
-        self._worker.start()
+        self.connections.start()
+        self.post(self._seek_missed_nodes)
 
     def now(self) -> float:
         """Return seconds since the epoch, on a clock that does not jump."""
         return self._epoch + time.monotonic()
 
     def post(self, event: Event) -> None:
-        self._events.put(event)
+        if not self.load_error:
+            self._events.put(event)
 
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:
         future: Future[list[str]] = Future()
@@ -95,11 +109,33 @@ class EngineLoop:
             self._committed.notify_all()
         self._worker.stop()
         self.post(lambda now: None)
+        if self._loader.is_alive():
+            self.store.database.writer.interrupt()
+            self._loader.join(30)
         self._worker.stop(timeout=30)
         self.connections.close()
         self.store.database.close()
 
+    def _load(self) -> None:
+        """Load the stored queue, and only then take the events that have come meanwhile."""
+        try:
+            with self.lock:
+                self.store.restore(self.scheduler, self.now())
+                self.demand = demand(self.state)
+        except QueueError as error:
+            self.load_error = str(error)
+        except Exception:
+            log.exception("the job queue could not be loaded")
+            self.load_error = "the job queue could not be loaded; see the host's log"
+        else:
+            self._worker.start()
+
+    def _seek_missed_nodes(self, now: float) -> None:
+        self.connections.seek([name for name, node in self.state.nodes.items() if node.state == "away"])
+
     def _await_reply(self, future: Future[T]) -> T:
+        if self.load_error:
+            raise Unavailable(self.load_error)
         try:
             return future.result(0 if self._closed else _REPLY_TIMEOUT_SECONDS)
         except concurrent.futures.TimeoutError:
@@ -107,31 +143,31 @@ class EngineLoop:
             raise Unavailable(f"the host is stopping or too busy. {fate}.") from None
 
     def step(self) -> None:
-        """Wait for events or the next tick, apply them, place tasks, commit, and then send the orders."""
+        """Wait for events or the next tick, apply them, place tasks, commit, and then send the orders and the news."""
         try:
-            first = self._events.get(timeout=max(0.0, self._next_tick - self.now()))
+            events = [self._events.get(timeout=max(0.0, self._next_tick - self.now()))]
         except queue.Empty:
             events = []
-        else:
-            events = [first, *(self._events.get() for _ in range(self._events.qsize()))]
         self._accept()
-        now = self.now()
+        now = self.now()  # no node is given up at this time unless all that it had said by then has been heard
+        events += [self._events.get() for _ in range(self._events.qsize())]
         with self.lock:
             for event in events:
-                _guarded(event, now)
+                call_guarded(event, now)
             if is_tick := now >= self._next_tick:
                 self._next_tick = now + _TICK_SECONDS
                 self.scheduler.tick(now)
-                self.connections.tick(now)
+                self.sessions.replace_outdated_agents(now)
             if not self.disk_error:
                 self.scheduler.settle(now)
             if is_tick or any(order.verb in ("running", "stopped", "vacated") for order in self.state.orders):
                 self.demand = demand(self.state)
-        callbacks = self.connections.take_orders()
+        self.sessions.take_orders()
         if is_tick or not self.disk_error:
             self._commit(now)
-        for callback in callbacks:
-            _guarded(callback)
+        self.connections.send_news(now)
+        if not self._submissions.empty():
+            self.post(lambda now: None)
 
     def _accept(self) -> None:
         """Store the waiting submissions with one sync, and only then give them to the scheduler."""
@@ -177,7 +213,7 @@ class EngineLoop:
             self.disk_error = f"the job queue cannot be written: {error}"
             return
         self.disk_error = ""
-        self.connections.flush(ended or [])
+        self.sessions.flush(ended or [])
         while self._awaiting_commit:
             self._awaiting_commit.pop().set_result(None)
         if ended is not None:
@@ -191,11 +227,3 @@ class EngineLoop:
                 for task in node.tasks.values():
                     self.state.charge(task, node)
         self.store.purge(self.state.options.keep_days, now)
-
-
-def _guarded(call: Callable[..., object], *arguments: Any) -> None:
-    """Make the call and log any exception, so that one bad event or callback does not cost the others their turn."""
-    try:
-        call(*arguments)
-    except Exception:
-        log.exception("the engine could not handle an event")

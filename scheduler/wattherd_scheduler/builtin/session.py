@@ -8,13 +8,80 @@ from wattherd_scheduler.builtin.core.scheduler import Scheduler
 from wattherd_scheduler.builtin.store.queue import QueueStore
 from wattherd_scheduler.protocol import messages
 from wattherd_scheduler.protocol.channel import Channel
-from wattherd_scheduler.protocol.messages import Message
-from wattherd_scheduler.transport.connection import AgentConnection
+from wattherd_scheduler.protocol.messages import Hello, Message
+from wattherd_scheduler.transport.connection import AgentConnection, Disconnected, IncompatibleAgent, NoAgent
 
 log = logging.getLogger(__name__)
 _CHECKPOINT_KINDS = ("state", "folder", "image")
 _LOG_ATTEMPTS = 10
 """A task's log holds at most so many attempts' full allowance."""
+INCOMPATIBLE_SECONDS = 150.0
+"""The tasks of an agent that cannot be used are left to it for so long after each sign of life."""
+
+
+class AgentSessions:
+    """The sessions with all the agents that have said hello. Only the engine's thread may use them."""
+
+    def __init__(self, scheduler: Scheduler, store: QueueStore) -> None:
+        self._scheduler = scheduler
+        self._nodes = scheduler.state.nodes
+        self._store = store
+        self._sessions: dict[str, AgentSession] = {}
+
+    def receive(
+        self,
+        connection: AgentConnection,
+        is_current: bool,
+        channel: Channel | None,
+        messages: list[Message],
+        now: float,
+    ) -> None:
+        """Apply what came from a connection. One that is not current belongs to a node that has left the site."""
+        name = connection.spec.name
+        node = self._nodes[name] if is_current else None
+        for message in messages:
+            if isinstance(message, Disconnected):
+                self._end_session(name, channel, now)
+            elif node and isinstance(message, NoAgent):
+                self._scheduler.agent_gone(node, now)
+            elif node and isinstance(message, IncompatibleAgent):
+                self._scheduler.keep_waiting(node, INCOMPATIBLE_SECONDS, now)
+            elif node and channel:
+                if isinstance(message, Hello):
+                    self._sessions[name] = AgentSession(connection, channel, node, self._scheduler, self._store)
+                session = self._sessions.get(name)
+                if session and session.channel is channel:
+                    session.receive(message, now)
+            if message.file:
+                message.file.unlink(missing_ok=True)
+
+    def replace_outdated_agents(self, now: float) -> None:
+        """Replace each outdated agent that has no task. Its node counts as disconnected at once, so it gets none."""
+        for name, session in [each for each in self._sessions.items() if each[1].connection.is_outdated]:
+            node, connection = self._nodes.get(name), session.connection
+            is_idle = node and node.state == "up" and not node.tasks
+            if is_idle and session.channel is connection.channel and not connection.spec.rented:
+                self._end_session(name, session.channel, now)
+                connection.replace_agent()
+
+    def take_orders(self) -> None:
+        """Make the messages for the scheduler's orders. They wait for `flush`."""
+        state = self._scheduler.state
+        orders, state.orders = state.orders, []
+        for order in orders:
+            if session := self._sessions.get(order.node):
+                session.carry_out(order)
+
+    def flush(self, ended: list[Job]) -> None:
+        for session in self._sessions.values():
+            session.flush(ended)
+
+    def _end_session(self, name: str, channel: Channel | None, now: float) -> None:
+        session = self._sessions.get(name)
+        if session and session.channel is channel:
+            del self._sessions[name]
+            if name in self._nodes:
+                self._scheduler.agent_disconnected(self._nodes[name], now)
 
 
 class AgentSession:
@@ -24,7 +91,7 @@ class AgentSession:
         self, connection: AgentConnection, channel: Channel, node: Node, scheduler: Scheduler, store: QueueStore
     ) -> None:
         self.channel = channel
-        self._connection = connection
+        self.connection = connection
         self._node = node
         self._scheduler = scheduler
         self._store = store
@@ -41,12 +108,12 @@ class AgentSession:
             self._apply(message, now)
         except (KeyError, TypeError, ValueError, OverflowError, OSError) as error:
             log.warning("%s: cannot take its %r message", self._node.name, message.KIND, exc_info=True)
-            self._connection.error = f"a message from its agent could not be taken: {error!r}"
+            self.connection.error = f"a message from its agent could not be taken: {error!r}"
             self._has_failed = True
             self.channel.close()
 
     def carry_out(self, order: Order) -> None:
-        """Make an order's messages. All but a `Vacate` wait for `flush`."""
+        """Make the messages of an order for a task. `AgentConnections` carries out those for whole nodes."""
         if order.verb == "run":
             if task := self._scheduler.current_task(self._node, order.task, order.attempt):
                 self._run(task)
@@ -59,8 +126,6 @@ class AgentSession:
         elif order.verb == "standby" and (job := self._scheduler.state.jobs.get(int(order.task))):
             self._describe(job)
             self._unsent.append(messages.Standby(job.number))
-        elif order.verb == "vacate":
-            self.channel.send_first(messages.Vacate(order.seconds, self._node.spec.suspends))
 
     def flush(self, ended: list[Job]) -> None:
         """Send what waited for the commit, and let the agent forget what is now on the host's disk."""
@@ -92,7 +157,7 @@ class AgentSession:
         if job.number in self._described_jobs:
             return
         environment, function = self._store.payload(job)
-        fields = job.request.for_node(self._connection.options.checkpoint_seconds)
+        fields = job.request.for_node(self.connection.options.checkpoint_seconds)
         fields |= {"job": job.number, "environment": json.loads(environment)}
         for key in {file.key for file in job.request.inputs}:
             self._unsent.append(messages.JobFile(key, self._store.files.input(job.number, key)))
@@ -118,7 +183,7 @@ class AgentSession:
             case messages.Hello():
                 scheduler.agent_connected(node, message.attempts, now - message.age, now)
                 scheduler.set_hardware(node, message.memory_mb, message.arch, now)
-                scheduler.set_duty({node.name: self._connection.duty}, now)
+                scheduler.set_duty({node.name: self.connection.duty}, now)
             case messages.Leaving():
                 scheduler.leaving(node, message.reason, message.grace, now)
             case messages.Vacated():
@@ -127,7 +192,7 @@ class AgentSession:
     def _add_log(self, task: Task, message: messages.Log) -> None:
         """Store the part of the output that the host does not have yet."""
         data = message.data[max(0, task.log_size - task.log_start - message.offset) :]
-        if data and task.log_size < _LOG_ATTEMPTS * self._connection.options.log_mb * (1 << 20):
+        if data and task.log_size < _LOG_ATTEMPTS * self.connection.options.log_mb * (1 << 20):
             self._store.add_log(task, data)
             self._scheduler.state.changed_tasks.add(task)
 

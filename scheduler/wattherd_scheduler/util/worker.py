@@ -9,6 +9,14 @@ from collections.abc import Callable
 log = logging.getLogger(__name__)
 
 
+def call_guarded(call: Callable[..., object], *arguments: object) -> None:
+    """Make the call and log what it raises, so that one bad event or callback does not cost the others their turn."""
+    try:
+        call(*arguments)
+    except Exception:
+        log.exception("a call failed on the thread %r, which goes on", threading.current_thread().name)
+
+
 class Worker:
     """Calls `step` over and over on a daemon thread, from `start` until `stop`.
 

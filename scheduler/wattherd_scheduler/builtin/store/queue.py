@@ -11,7 +11,7 @@ from wattherd_scheduler.builtin.core.model import Job, Task
 from wattherd_scheduler.builtin.core.scheduler import Scheduler
 from wattherd_scheduler.builtin.store import rows
 from wattherd_scheduler.transport.job_files import JobFiles
-from wattherd_scheduler.util.database import DatabaseTooNew, connect, is_damaged, open_db, transaction
+from wattherd_scheduler.util.database import DatabaseTooNew, connect, inspect_db, is_damaged, open_db, transaction
 
 Accepted = tuple[Job, list[Task]]
 _PURGE_AT_ONCE = 2000
@@ -20,16 +20,20 @@ _PURGE_AT_ONCE = 2000
 class QueueDatabase:
     """The queue's SQLite file. One thread writes; any may read what has been committed."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, verify: bool = True) -> None:
         self._path = path
         self._readers: list[sqlite3.Connection] = []
         try:
-            self.writer = open_db(path, rows.MIGRATIONS)
+            self.writer = open_db(path, rows.MIGRATIONS, verify=verify)
             self.writer.row_factory = sqlite3.Row
             self.id: str = self.writer.execute("SELECT id FROM queue").fetchone()[0]
             """Tells this queue's job 1 from that of a queue that an agent served before."""
         except sqlite3.Error as error:
             raise self.explain(error) from error
+
+    def verify(self) -> None:
+        """Read the whole file, and raise `sqlite3.Error` if any of it is damaged."""
+        inspect_db(self._path, len(rows.MIGRATIONS))
 
     def explain(self, error: Exception) -> QueueError:
         """Return the error with its cure. A good queue that is out of reach must not be called damaged."""
@@ -72,15 +76,16 @@ class QueueStore:
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.database = QueueDatabase(folder / "queue.sqlite")
+        self.database = QueueDatabase(folder / "queue.sqlite", verify=False)
         self.files = JobFiles(folder)
         self._logs: list[tuple[int, int, int, bytes]] = []
         self._results: list[tuple[int, int, bytes]] = []
         self._superseded: list[Path] = []
 
     def restore(self, scheduler: Scheduler, now: float) -> None:
-        """Load the nodes and the unfinished jobs into the scheduler."""
+        """Verify the database, and load the nodes and the unfinished jobs into the scheduler."""
         try:
+            self.database.verify()
             rows.load_nodes(self.database.writer, scheduler.state.nodes)
             scheduler.state.nodes_changed()
             for job, tasks in list(rows.unfinished(self.database.writer)):
