@@ -72,7 +72,7 @@ def test_an_error_after_a_wrong_guess_of_the_encoding_names_the_flag():
 
 @pytest.mark.parametrize("name", ["klingon", "hex", "idna", "", "a\0b"])
 def test_an_unknown_encoding_is_refused(name):
-    with pytest.raises(UserError, match="encoding is not known; name one such as utf-8"):
+    with pytest.raises(UserError, match=r'the encoding ".*" is not known; name one such as utf-8'):
         read(watts(), encoding=name)
 
 

@@ -40,7 +40,8 @@ class LoadOptions:
             try:
                 b"\xff".decode(self.encoding, "replace")
             except (LookupError, ValueError):
-                raise UserError("encoding is not known; name one such as utf-8, cp1252 or cp1250") from None
+                cure = "name one such as utf-8, cp1252 or cp1250"
+                raise UserError(f"the encoding {quoted(self.encoding)} is not known; {cure}") from None
         for name, choices in CHOICES.items():
             if getattr(self, name) not in (None, *choices):
                 raise UserError(f"{name} must be one of {', '.join(choices)}")

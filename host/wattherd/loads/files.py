@@ -81,12 +81,12 @@ def read_text(data: bytes, context: ParseContext) -> str:
     if not found or text.count("\0", 0, 2000) > 4 or data.startswith(b"%PDF"):
         raise context.error(
             "is neither text nor a workbook; export the readings as CSV, xlsx or Green Button XML,"
-            " or if it is text, save it as UTF-8 or give --encoding"
+            f" or if it is text, save it as UTF-8 or give {context.option('encoding')}"
         )
     if not text.strip():
         raise context.error("is empty; export it again")
     if named and "\ufffd" in text:
-        context.warn(f"Some of its bytes are not text in {named}; check --encoding.")
+        context.warn(f"Some of its bytes are not text in {named}; check {context.option('encoding')}.")
     if not named and not found.encoding.startswith("utf"):
         context.guessed_code_page = found.encoding
     context.note(f"text in {found.encoding}")

@@ -66,7 +66,10 @@ def _check_multiplier(table: DataTable, context: ParseContext) -> None:
     stated += [column.sample for column in table.columns if MULTIPLIER(column.name)]
     other = next((cell for cells in stated for cell in cells if parse_number(cell, ",") > 1), None)
     if other and context.options.scale is None:
-        context.warn(f"The file names a multiplier, {quoted(other)}; if its values do not include it, give --scale.")
+        context.warn(
+            f"The file names a multiplier, {quoted(other)};"
+            f" if its values do not include it, give {context.option('scale')}."
+        )
 
 
 def _check_width(table: DataTable, context: ParseContext) -> None:

@@ -43,7 +43,10 @@ def to_power(series: RawSeries, shared: ParseContext, sibling: PowerSeries | Non
     unit = unit or _likeliest_unit(series, points, counter, context)
     factor, energy = UNITS[unit]
     if counter and not energy:
-        raise context.error(f"a running counter cannot be in {unit}; give --unit {unit}h, or --values interval")
+        raise context.error(
+            f"a running counter cannot be in {unit};"
+            f" give {context.option('unit', unit + 'h')}, or {context.option('values', 'interval')}"
+        )
     found = (
         _counter_intervals(series, points, context)
         if counter
@@ -56,7 +59,9 @@ def to_power(series: RawSeries, shared: ParseContext, sibling: PowerSeries | Non
         raise context.error(f"{quoted(series.name)} needs two readings to give a load; export a longer period")
     if (absurd := abs(watts) > MAX_WATTS).any():
         when = context.format_time(found.starts[absurd][0])
-        raise context.error(f"{quoted(series.name)} comes to over 10 GW at {when}; check that row, or give --unit")
+        raise context.error(
+            f"{quoted(series.name)} comes to over 10 GW at {when}; check that row, or give {context.option('unit')}"
+        )
     return PowerSeries(series, found._replace(values=watts), unit, counter, float(points.offsets[0]), context)
 
 
@@ -91,9 +96,13 @@ def _is_counter(
     if not (named or towering or (sibling and sibling.counter) or (rises > 48 and not falls)):
         name = quoted(series.name)
         if rises < 6:
-            context.warn(f"{name} rises, but was not read as a counter; if it is, give --values counter.")
+            context.warn(
+                f"{name} rises, but was not read as a counter; if it is, give {context.option('values', 'counter')}."
+            )
             return False
-        context.warn(f"{name} was read as a running counter; if it is not, give --values interval.")
+        context.warn(
+            f"{name} was read as a running counter; if it is not, give {context.option('values', 'interval')}."
+        )
     return True
 
 
@@ -115,7 +124,7 @@ def _likeliest_unit(series: RawSeries, points: SortedSeries, counter: bool, cont
             kilo = size < (200 if step >= 900 else 100) and not whole
         unit = ("k" if kilo else "") + ("Wh" if energy else "W")
     others = [other for other in ("W", "kW", "Wh", "kWh") if other != unit and (UNITS[other].is_energy or not counter)]
-    flags = " or ".join(f"--unit {other}" for other in others)
+    flags = " or ".join(context.option("unit", other) for other in others)
     context.warn(f"The file names no unit, so it was read as {unit}; if that is wrong, give {flags}.")
     return unit
 

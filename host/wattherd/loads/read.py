@@ -19,7 +19,7 @@ from wattherd.common.formatting import count, duration, power, some
 from wattherd.errors import UserError
 from wattherd.loads import files
 from wattherd.loads.columns import Floats, Ints
-from wattherd.loads.context import LoadOptions, ParseContext, quoted
+from wattherd.loads.context import LoadOptions, ParseContext, as_flag, quoted
 from wattherd.loads.files import read_bytes
 from wattherd.loads.layouts import table_series
 from wattherd.loads.power import PowerSeries
@@ -63,9 +63,19 @@ def read_load(path: Path, zone: tzinfo | None = None, options: LoadOptions | Non
     return parse_load(read_bytes(path), str(path), zone, options)
 
 
-def parse_load(data: bytes, name: str, zone: tzinfo | None = None, options: LoadOptions | None = None) -> Recording:
-    """Do as `read_load` with a file's bytes. `name` is only for messages, since the content tells the kind of file."""
-    context = ParseContext(name, zone, options or LoadOptions())
+def parse_load(
+    data: bytes,
+    name: str,
+    zone: tzinfo | None = None,
+    options: LoadOptions | None = None,
+    *,
+    spell_option: Callable[..., str] = as_flag,
+) -> Recording:
+    """Do as `read_load` with a file's bytes. `name` is only for messages, since the content tells the kind of file.
+
+    `spell_option` is given an option's name and perhaps a value, and returns the words by which messages ask for it.
+    """
+    context = ParseContext(name, zone, options or LoadOptions(), spell_option)
     with np.errstate(all="ignore"):
         found = read_series(data, context, lambda column: bool(context.options.columns) or _could_be_load(column))
         drawn, fed = select_series(found, context)
@@ -110,10 +120,16 @@ def _sign(taken: Floats, context: ParseContext) -> int:
     if context.options.drawn:
         return 1 if context.options.drawn == "positive" else -1
     if taken.max() <= 0 < -taken.min():
-        context.warn("No value is above zero, so negative was read as drawn; if it is fed back, give --drawn positive.")
+        context.warn(
+            "No value is above zero, so negative was read as drawn;"
+            f" if it is fed back, give {context.option('drawn', 'positive')}."
+        )
         return -1
     if np.mean(taken < 0) > 0.6:
-        context.warn("Most values are negative, which was read as fed back; if it is drawn, give --drawn negative.")
+        context.warn(
+            "Most values are negative, which was read as fed back;"
+            f" if it is drawn, give {context.option('drawn', 'negative')}."
+        )
     return 1
 
 
@@ -163,7 +179,7 @@ def _warn_of_flaws(
         first = context.format_time(starts[partial][0])
         context.warn(f"In {count(int(partial.sum()), 'interval')}, first at {first}, a part of the sum is missing.")
     if watts.max() <= 0:
-        context.warn("Nothing is drawn in all the file; to read another column, give --column.")
+        context.warn(f"Nothing is drawn in all the file; to read another column, give {context.option('column')}.")
     elif len(watts) > 50 and watts.max() > 20 * (high := np.quantile(watts, 0.98, method="lower")) > 0:
         when = context.format_time(starts[np.argmax(watts)])
         context.warn(f"The peak at {when} is far above the rest, which seldom passes {power(high)}; check that row.")
@@ -179,7 +195,8 @@ def read_series(data: bytes, context: ParseContext, wanted: NameFilter = lambda 
     if not (found := _with_values(found)):
         cure = "each row needs a time and a number"
         if context.guessed_code_page:
-            cure += f", and if the file is not in {context.guessed_code_page}, save it as UTF-8 or give --encoding"
+            option = context.option("encoding")
+            cure += f", and if the file is not in {context.guessed_code_page}, save it as UTF-8 or give {option}"
         raise context.error(f"has no rows with a date and a reading; {cure}")
     return found
 

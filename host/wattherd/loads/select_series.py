@@ -22,7 +22,9 @@ def select_series(found: list[RawSeries], context: ParseContext) -> tuple[list[P
         return (drawn, [power for power in named if _feeds_back(power.series)]) if drawn else (named, [])
     usable = [series for series in found if not vocabulary.is_other_quantity(series.name)]
     if not usable:
-        raise context.error(f"has no power or energy, only {_names(found)}; if one of them is, name it with --column")
+        raise context.error(
+            f"has no power or energy, only {_names(found)}; if one of them is, name it with {context.option('column')}"
+        )
     _mark_idle_counters(usable)
     _mark_pairs(usable)
     fed = [series for series in usable if is_export(series.name)]
@@ -31,13 +33,16 @@ def select_series(found: list[RawSeries], context: ParseContext) -> tuple[list[P
         drawn = _best(fed or usable, None, context)
         context.warn(
             f"{_names([power.series for power in drawn])} sounds like energy made or fed back, but the file has"
-            " no other, so it was read as the load; --column settles it."
+            f" no other, so it was read as the load; {context.option('column')} settles it."
         )
         return drawn, []
     drawn = _best(taken, None, context)
     made = [series for series in usable if is_solar(series.name) and np.nan_to_num(series.values).any()]
     if made and not fed and not vocabulary.GRID(drawn[0].series.name):
-        context.warn(f"{_names(made)} was not subtracted from the load; if it should be, give --column for each.")
+        context.warn(
+            f"{_names(made)} was not subtracted from the load;"
+            f" if it should be, give {context.option('column')} for each."
+        )
     return drawn, _best(fed, drawn[0], context) if fed else []
 
 
@@ -75,7 +80,9 @@ def _named(found: list[RawSeries], context: ParseContext) -> list[RawSeries]:
         exact = [one for one in found if wanted.strip().casefold() in (one.name.casefold(), str(one.column))]
         near = [one for one in found if wanted.strip().casefold() in one.name.casefold()]
         if not exact and len(near) != 1:
-            raise context.error(f"--column {quoted(wanted)} does not name one column; it has {_names(near or found)}")
+            raise context.error(
+                f"{context.option('column', quoted(wanted))} does not name one column; it has {_names(near or found)}"
+            )
         picked |= {id(series): series for series in exact or near}
     return list(picked.values())
 
@@ -120,9 +127,12 @@ def _best(found: list[RawSeries], sibling: PowerSeries | None, context: ParseCon
     best = max(candidates, key=lambda parts: _preference(parts, max_length, sibling))
     rivals = [power.series for parts in candidates if not _agree(_kwh(parts), _kwh(best)) for power in parts]
     if rivals := rivals + [one for one in found if _rank(one) < top and one.column == best[0].series.column]:
-        context.warn(f"Left out, though it may be meant: {_names(rivals)}. To choose, give --column.")
+        context.warn(f"Left out, though it may be meant: {_names(rivals)}. To choose, give {context.option('column')}.")
     if len(best) > 1 and not any(vocabulary.PART(power.series.name) for power in best):
-        context.warn(f"{_names([power.series for power in best])} were added up; to read only some, give --column.")
+        context.warn(
+            f"{_names([power.series for power in best])} were added up;"
+            f" to read only some, give {context.option('column')}."
+        )
     return best
 
 
