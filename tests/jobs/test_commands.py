@@ -74,12 +74,12 @@ def test_a_batch_script_brings_its_options_and_the_command_line_wins(run, tmp_pa
         "exit $1",
         "#SBATCH -x",
     ]
-    (tmp_path / "job.sh").write_text("\n".join([*lines, "echo $SLURM_ARRAY_TASK_ID"]))
+    (tmp_path / "job.sh").write_text("\n".join(lines))
     done = run("submit", "--json", "-W", "-c", "1", "job.sh", "6", status=6)
     assert json.loads(done.stdout)["name"] == "scan"
-    assert "job.sh, line 3 is ignored: wattherd has no option -p" in done.stderr
     assert "line 6" not in done.stderr
-    assert "use WATTHERD_ARRAY_INDEX" in done.stderr
+    (tmp_path / "job.sh").write_text("#!/bin/sh\n\n#SBATCH --licenses=matlab\n")
+    assert "job.sh, line 3: wattherd has no option --licenses" in run("submit", "job.sh", status=2).stderr
 
 
 def test_the_checkpointing_example_counts_right(run):
@@ -96,7 +96,7 @@ def test_the_checkpointing_example_counts_right(run):
         (["submit", "-w", "pc[1", "true"], "bracket"),
         (["submit", "--each", "a.tif", "b.tif", "--", "true"], "in quotes"),
         (["submit", "echo", "caf\udce9"], "not text in UTF-8"),
-        (["submit", "-o", "out.log", "true"], "wattherd logs"),
+        (["submit", "--mem", "1G", "--mem-per-cpu", "1G", "true"], "choose one"),
         (["submit", "make; make test"], "--wrap"),
         (["wait", "999999"], "999999"),
     ],

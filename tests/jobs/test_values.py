@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from wattherd.errors import UserError
-from wattherd.jobs import files, show, values
+from wattherd.jobs import files, scripts, show, values
 from wattherd.jobs.submission import with_item
 
 
@@ -49,7 +49,7 @@ def test_sbatchs_forms_are_understood(parse, text, meant):
         (values.array, "9-1", "backwards"),
         (values.array, "1-5:0", "1-100"),
         (values.array, "1-999999999999", "1,000,000"),
-        (values.resources, "gpu:a100:1", "gpu=1"),
+        (values.resources, "gpu:a100:1:2", "gpu=1"),
         (values.dependencies, "afternotok:3", "afterok:12"),
         (values.deadline, "2001-01-01 07:00", "has passed"),
         (values.deadline, "25:00", "07:00"),
@@ -115,7 +115,7 @@ def test_inputs_are_named_by_file_folder_or_pattern(tmp_path, monkeypatch):
 def test_a_script_saved_on_windows_is_refused_before_it_fails_on_a_node(tmp_path, content):
     (tmp_path / "job.sh").write_bytes(content)
     with pytest.raises(UserError, match="dos2unix"):
-        files.script(str(tmp_path / "job.sh"))
+        scripts.script(str(tmp_path / "job.sh"))
 
 
 @pytest.mark.parametrize("line", ["printf %s {}", 'printf %s "{}"', "printf %s '{}'", "true \\' \"'\"; printf %s {}"])

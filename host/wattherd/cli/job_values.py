@@ -22,6 +22,10 @@ class Parsed(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
 ID = Parsed("id", values.job_id)
 TIME = Parsed("time", values.seconds)
+TIME_LIMIT = Parsed("time", values.time_limit)
+SIGNAL = Parsed("[B:]signal@seconds", values.warning_signal)
+NODE_COUNT = Parsed("count", values.node_count)
+GPUS = Parsed("[model:]count", values.gpus)
 DEADLINE = Parsed("when", values.deadline)
 MEMORY = Parsed("size", values.megabytes)
 ARRAY = Parsed("numbers", values.array)

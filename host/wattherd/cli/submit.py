@@ -12,33 +12,56 @@ from wattherd.cli import job_values as kinds
 from wattherd.cli.options import json_option, print_json
 from wattherd.client.jobs import PATIENCE_SECONDS, JobClient
 from wattherd.errors import UserError
-from wattherd.jobs import files, follow
+from wattherd.jobs import follow, scripts
 from wattherd.jobs.submission import Submission
 
 SUBMIT_PATIENCE_SECONDS = 60
-SLURM_VARIABLES = {"SLURM_ARRAY_TASK_ID": "WATTHERD_ARRAY_INDEX", "SLURM_RESTART_COUNT": "WATTHERD_RESTART_COUNT"}
+COUNT = click.IntRange(1)
+_MEMORY_FLAGS = ("memory_mb", "memory_per_core", "memory_per_gpu")
 
 
-def _no_log_file(context: click.Context, option: click.Parameter, value: str | None) -> None:
-    if value is not None:
-        cure = (
-            "A job's output is kept for wattherd logs ID. For a file, use --wrap 'COMMAND >> FILE'; see also --fetch."
-        )
-        raise click.NoSuchOption(option.opts[-1], cure, ctx=context)
+class SubmitCommand(click.Command):
+    """Takes the beginning of a long option for the whole, as sbatch does, if only one option begins so."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, list(args))
+        except click.NoSuchOption as unknown:
+            given = unknown.option_name
+            names = [name for param in self.params for name in param.opts if name.startswith(given)]
+            if len(names) != 1 or not given.startswith("--"):
+                raise
+        at = next(place for place, word in enumerate(args) if word.partition("=")[0] == given)
+        return self.parse_args(ctx, [*args[:at], names[0] + args[at].removeprefix(given), *args[at + 1 :]])
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(cls=SubmitCommand, context_settings={"allow_interspersed_args": False})
 @click.option("-J", "--name", "--job-name", "name", default="", help="A name for lists.")
-@click.option(
-    "-c", "--cores", "--cpus-per-task", "cores", type=click.IntRange(1), default=1, help="Cores for each task."
-)
+@click.option("-c", "--cores", "--cpus-per-task", "cores", type=COUNT, help="Cores for each task.")
 @click.option("--mem", "--memory", "memory_mb", type=kinds.MEMORY, default=0, help="Memory for each task: 500M, 4G.")
 @click.option("--resource", "--gres", "resources", type=kinds.RESOURCES, multiple=True, help="gpu=1, fpga=1.")
+@click.option("-G", "--gpus", type=kinds.GPUS, help="GPUs for each task: 2, a100:2.")
+@click.option("-n", "--ntasks", type=COUNT, help="Processes for srun or mpirun to start, each with --cores.")
+@click.option("-N", "--nodes", "node_count", type=kinds.NODE_COUNT, hidden=True)
+@click.option("--ntasks-per-node", "--tasks-per-node", "ntasks_per_node", type=COUNT, hidden=True)
+@click.option("--ntasks-per-gpu", type=COUNT, hidden=True)
+@click.option("--cpus-per-gpu", "cores_per_gpu", type=COUNT, hidden=True)
+@click.option("--mem-per-cpu", "memory_per_core", type=kinds.MEMORY, hidden=True)
+@click.option("--mem-per-gpu", "memory_per_gpu", type=kinds.MEMORY, hidden=True)
+@click.option("--gpus-per-node", type=kinds.GPUS, hidden=True)
+@click.option("--gpus-per-task", type=kinds.GPUS, hidden=True)
+@click.option("-A", "--account", help="The grant or project that the job is counted to.")
+@click.option("-p", "--partition", help="For Slurm. The built-in engine keeps it as a label.")
+@click.option("-q", "--qos", help="For Slurm. The built-in engine keeps it as a label.")
+@click.option("--comment", hidden=True)
+@click.option("--wckey", hidden=True, expose_value=False)
+@click.option("--nice", type=int, hidden=True)
 @click.option("--arch", default="", help="Run only on this architecture: x86_64, aarch64.")
 @click.option("-w", "--nodelist", "nodes", default="", help="Run only on these nodes: pc[01-04].")
 @click.option("--priority", type=int, default=0, help="Among your own jobs, the highest goes first.")
 @click.option("--retries", type=click.IntRange(0), default=0, help="Run a failed task again. A move uses none.")
-@click.option("-t", "--time", "time_limit", type=kinds.TIME, help="The most run time for a task: 90s, 2h, 1:30:00.")
+@click.option("-t", "--time", "time_limit", type=kinds.TIME_LIMIT, help="A task's most run time: 90s, 2h, 1:30:00.")
+@click.option("--signal", "warning", type=kinds.SIGNAL, help="A signal so long before the time limit: B:USR1@120.")
 @click.option("--deadline", type=kinds.DEADLINE, help="Run in the cheapest or cleanest hours before then: 8h, 07:00.")
 @click.option("--expect", "expected_seconds", type=kinds.TIME, help="A task's run time, for --deadline.")
 @click.option("-a", "--array", type=kinds.ARRAY, help="One task for each number: 1-100, 0-30:5, 1-100%4.")
@@ -56,12 +79,15 @@ def _no_log_file(context: click.Context, option: click.Parameter, value: str | N
 )
 @click.option("--fetch", metavar="PATTERN", multiple=True, help="Files to bring back from there; wait gets them.")
 @click.option("-D", "--chdir", "folder", help="Run in this folder rather than the current one.")
+@click.option("-o", "--output", "stdout", metavar="FILE", help="Print to a file, such as %x-%j.out, not to the log.")
+@click.option("-e", "--error", "stderr", metavar="FILE", help="Print errors to a file of their own.")
+@click.option("-i", "--input", "stdin", metavar="FILE", hidden=True)
+@click.option("--open-mode", type=click.Choice(["append", "truncate"]), hidden=True)
 @click.option("--export", multiple=True, metavar="NAME=VALUE", help="Add to the environment; NONE starts it empty.")
 @click.option("--wrap", metavar="TEXT", help="A shell command line, in place of COMMAND.")
 @click.option("-W", "--wait", is_flag=True, help="Then wait for the job, and exit with its status.")
 @click.option("-f", "--follow", "following", is_flag=True, help="Like --wait, and print the job's output as it comes.")
 @click.option("--parsable", is_flag=True, hidden=True, expose_value=False)
-@click.option("-o", "--output", hidden=True, expose_value=False, callback=_no_log_file)
 @json_option
 @click.argument("command", nargs=-1)
 @click.pass_context
@@ -76,8 +102,8 @@ def submit(context: click.Context, /, **given: Any) -> None:
         wattherd submit --send model.py --fetch '*.csv' -W -- python3 model.py
     """
     _refuse_unquoted_pattern(given)
-    if given["command"] and (script := files.script(given["command"][0])):
-        given = _with_script(context, given, script)
+    if given["command"] and (script := scripts.script(given["command"][0])):
+        given = with_script(context, given, script)
     wait, following, as_json = given.pop("wait"), given.pop("following"), given.pop("as_json")
     if following and as_json:
         raise click.UsageError("--follow prints the job's own output, so it cannot go with --json; use --wait")
@@ -116,29 +142,30 @@ def _wait_and_exit(client: JobClient, id: str, following: bool, as_json: bool) -
     sys.exit(status)
 
 
-def _with_script(context: click.Context, given: dict[str, Any], script: files.Script) -> dict[str, Any]:
+def with_script(context: click.Context, given: dict[str, Any], script: scripts.Script) -> dict[str, Any]:
     """Return the flags with the script's own added, for each one that the command line does not give."""
     name = given["command"][0]
     merged = {**given, "command": (*script.command, *given["command"][1:]), "name": given["name"] or Path(name).name}
+    merged["script"] = script.copy
+    gives_memory = any(context.get_parameter_source(key) == ParameterSource.COMMANDLINE for key in _MEMORY_FLAGS)
     for number, words in script.directives:
-        for key, value in _directive(f"{name}, line {number}", words).items():
-            if context.get_parameter_source(key) != ParameterSource.COMMANDLINE:
+        for key, value in _directive(context.command, f"{name}, line {number}", words).items():
+            is_given = context.get_parameter_source(key) == ParameterSource.COMMANDLINE
+            if not (is_given or (gives_memory and key in _MEMORY_FLAGS)):
                 merged[key] = merged[key] + value if type(value) is tuple else value
-    if (merged["send_files"] or merged["fetch"]) and not os.path.isabs(name) and ".." not in Path(name).parts:
+    is_sent = (merged["send_files"] or merged["fetch"]) and not os.path.isabs(name) and ".." not in Path(name).parts
+    if is_sent and os.path.isfile(name):
         merged["send_files"] += (name,)
-    for variable in script.slurm_variables:
-        cure = f"; use {SLURM_VARIABLES[variable]}" if variable in SLURM_VARIABLES else ""
-        follow.tell(f"{name} uses {variable}, which only Slurm sets{cure}")
     return merged
 
 
-def _directive(place: str, words: list[str]) -> dict[str, Any]:
-    """Return the flags of one #SBATCH line. One with an option that only Slurm has is ignored, with a warning."""
+def _directive(command: click.Command, place: str, words: list[str]) -> dict[str, Any]:
+    """Return the flags of one #SBATCH line."""
     try:
-        line = submit.make_context("submit", list(words), help_option_names=[])
+        line = command.make_context("submit", list(words), help_option_names=[])
     except click.NoSuchOption as unknown:
-        follow.tell(f"{place} is ignored: wattherd has no option {unknown.option_name}")
-        return {}
+        cure = "remove it, or begin its line with ##SBATCH"
+        raise UserError(f"{place}: wattherd has no option {unknown.option_name}; {cure}") from None
     except click.UsageError as error:
         raise UserError(f"{place}: {error.format_message()}") from None
     if line.params["command"]:

@@ -1,15 +1,11 @@
 """The files that a submission names: task lists, inputs and batch scripts."""
 
-import codecs
 import glob
 import os
 import re
-import shlex
-import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from wattherd.common.text import decode, first_bad_line
 from wattherd.errors import UserError
@@ -18,7 +14,6 @@ from wattherd_scheduler.api.jobs import MAX_TASKS
 MAX_LIST_BYTES = 100_000_000
 MAX_INPUT_BYTES = 1_000_000_000
 MAX_INPUTS = 100_000
-SCRIPT_HEAD_BYTES = 1_000_000
 
 
 def read(path: str, max_bytes: int, cure: str) -> bytes:
@@ -95,49 +90,3 @@ def names_on_node(paths: Iterable[Path]) -> dict[Path, str]:
                 f"{taken[name]} and {full} would both be {name} on the node; submit from a folder above both"
             )
     return names
-
-
-class Script(NamedTuple):
-    """A batch script: a text file given as the command."""
-
-    command: tuple[str, ...]
-    """The words that run it, whether or not it is executable."""
-    directives: list[tuple[int, list[str]]]
-    """The number and the words of each `#SBATCH` or `#WATTHERD` line above the first command."""
-    slurm_variables: list[str]
-
-
-def script(name: str) -> Script | None:
-    """Read a batch script. Return None if the command is a program on the PATH, a binary, or no file at all."""
-    if not os.path.isfile(name) or ("/" not in name and shutil.which(name)):
-        return None
-    try:
-        with open(name, "rb") as file:
-            head = file.read(SCRIPT_HEAD_BYTES)
-    except OSError:
-        return None
-    path = name if "/" in name else f"./{name}"
-    if head.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE)) or re.match(rb"#!.*\r\n", head):
-        raise UserError(f"{name} was saved in a Windows format, which Linux cannot run; convert it with dos2unix")
-    if not head.startswith(b"#!"):
-        if os.access(name, os.X_OK):
-            return Script((path,), [], [])
-        raise UserError(
-            f"{name} is not executable; give it a first line such as #!/bin/sh, or put its program before it"
-        )
-    text = head.decode(errors="replace")
-    lines = text.split("\n")
-    interpreter = () if os.access(name, os.X_OK) else lines[0][2:].strip().split(None, 1)
-    variables = sorted(set(re.findall(r"\$\{?(SLURM_\w+)", text)))
-    return Script((*interpreter, path), list(_directives(name, lines)), variables)
-
-
-def _directives(name: str, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
-    for number, line in enumerate(lines, 1):
-        if line.strip() and not line.lstrip().startswith("#"):
-            return
-        if found := re.match(r"#(?:SBATCH|WATTHERD)\s(.*)", line):
-            try:
-                yield number, shlex.split(found[1], comments=True)
-            except ValueError:
-                raise UserError(f"{name}, line {number}: a quote has no partner; close it") from None

@@ -1,17 +1,24 @@
 """From the options of `wattherd submit` to a request to the host."""
 
+import base64
 import os
 import re
+import socket
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from wattherd.client.jobs import JobClient, absolute_folder, current_environment, is_text
 from wattherd.errors import UserError
-from wattherd.jobs import files
-from wattherd.jobs.values import Array
+from wattherd.jobs import files, scripts
+from wattherd.jobs.allocation import Allocation
+from wattherd.jobs.values import Array, WarningSignal
+from wattherd_scheduler.util import limits
 
 INTERPRETER = re.compile(r"python[0-9.]*|(ba|z)?sh|perl|ruby|julia|Rscript|node|octave")
+_PATTERN = re.compile(r"%[0-9]*[A-Za-z]")
+_KEPT_FROM_SLURM = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_TIME_FORMAT")
+"""Every other SLURM_* variable describes the job that submits, and so is not passed on to a batch job."""
 
 
 class Submission(NamedTuple):
@@ -20,7 +27,6 @@ class Submission(NamedTuple):
     command: tuple[str, ...]
     wrap: str | None
     name: str
-    resources: tuple[dict[str, int], ...]
     array: Array | None
     lines: str | None
     each: tuple[str, ...]
@@ -32,12 +38,19 @@ class Submission(NamedTuple):
     fetch: tuple[str, ...]
     folder: str | None
     export: tuple[str, ...]
+    warning: WarningSignal | None
+    nice: int | None
+    allocation: Allocation
+    script: bytes
+    """The copy of a batch script."""
     options: Mapping[str, object]
     """The other flags that have a value. They are sent as they are."""
 
     @classmethod
     def from_flags(cls, flags: Mapping[str, Any]) -> "Submission":
-        options = {name: value for name, value in flags.items() if name not in cls._fields and value is not None}
+        flags = {"script": b"", **flags, "allocation": Allocation.from_flags(flags)}
+        known = (*cls._fields, *Allocation._fields)
+        options = {name: value for name, value in flags.items() if name not in known and value is not None}
         submission = cls(**{name: flags[name] for name in cls._fields if name != "options"}, options=options)
         submission._check()
         return submission
@@ -50,7 +63,7 @@ class Submission(NamedTuple):
             raise UserError("give either a command or --wrap, not both")
         if not (self.command or self.wrap or self.lines):
             raise UserError("there is nothing to run; put the command last: wattherd submit -- COMMAND")
-        if len(self.command) == 1 and " " in self.command[0] and not os.path.exists(self.command[0]):
+        if len(self.command) == 1 and " " in self.command[0] and not (self.script or os.path.exists(self.command[0])):
             raise UserError(f"{self.command[0][:80]!r} is a shell line, not a program; submit it with --wrap")
         if self.folder and self._has_own_folder:
             raise UserError("with --send or --fetch a job runs in a folder of its own on the node; leave out --chdir")
@@ -88,19 +101,27 @@ class Submission(NamedTuple):
 
     def _body(self) -> dict[str, Any]:
         after = [pair for pairs in self.after for pair in pairs]
+        is_batch = bool(self.script or self.allocation.ntasks) or scripts.expects_slurm(self._command())
+        streams = [str(self.options[key]) for key in ("stdout", "stderr") if key in self.options]
+        own_files = [_PATTERN.sub("*", path) for path in streams if self._has_own_folder and not os.path.isabs(path)]
         return {
             **self.options,
+            **self.allocation.options(),
+            **limits.inherited(),
+            **(self.warning._asdict() if self.warning else {}),
+            **({"priority": -self.nice} if self.nice else {}),
+            "batch": is_batch,
+            "script": base64.b64encode(self.script).decode(),
             "command": self._command(),
             "name": self.name or self._name(),
             "folder": None if self._has_own_folder else absolute_folder(self.folder or ""),
-            "environment": self._environment(),
-            "resources": {name: number for group in self.resources for name, number in group.items()},
+            "environment": self._batch_environment() if is_batch else self._environment(),
             "units": self.units or 0,
             "at_once": self.at_once or (self.array.at_once if self.array else 0),
             "after_ok": [id for kind, id in after if kind == "afterok"],
             "after_any": [id for kind, id in after if kind == "afterany"],
             "checkpoint": self.checkpoint or "checkpoint_seconds" in self.options,
-            "outputs": self.fetch,
+            "outputs": (*self.fetch, *own_files),
         }
 
     def _name(self) -> str:
@@ -127,12 +148,22 @@ class Submission(NamedTuple):
             return [{"number": number, "text": str(number)} for number in numbers]
         return [{"number": number} for number in numbers]
 
+    def _batch_environment(self) -> dict[str, str]:
+        """Return the environment with the variables that sbatch itself sets. The node adds the others."""
+        kept = {
+            name: value
+            for name, value in self._environment().items()
+            if not name.startswith(("SLURM_", "SLURMD_")) or name in _KEPT_FROM_SLURM
+        }
+        origin = {"SLURM_SUBMIT_DIR": absolute_folder(""), "SLURM_SUBMIT_HOST": socket.gethostname()}
+        return kept | origin | self.allocation.variables()
+
     def _environment(self) -> dict[str, str]:
         words = [word for text in self.export for word in re.split(r",(?=[A-Za-z_]\w*(?:=|,|$))", text)]
-        found = {} if "NONE" in words else current_environment()
+        found = {} if {"NONE", "NIL"} & set(words) else current_environment()
         for word in words:
             name, equals, value = word.partition("=")
-            if word in ("ALL", "NONE"):
+            if word in ("ALL", "NONE", "NIL"):
                 continue
             if not name or not is_text(word) or not (equals or name in os.environ):
                 raise UserError(f"--export {word[:80]!a} names no variable that is set; write NAME=VALUE")

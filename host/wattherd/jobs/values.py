@@ -2,6 +2,7 @@
 
 import math
 import re
+import signal
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -17,6 +18,14 @@ class Array(NamedTuple):
 
     numbers: list[int]
     at_once: int
+
+
+class WarningSignal(NamedTuple):
+    """The options of `JobRequest` for the signal that comes before the time limit."""
+
+    signal: str
+    signal_seconds: int
+    signal_shell: bool
 
 
 def job_id(text: str) -> str:
@@ -43,6 +52,38 @@ def seconds(text: str) -> float:
     if total <= 0:
         raise ValueError("is not a length of time; write it as 90s, 45m, 2h, 1:30:00 or 2-00:00:00")
     return total
+
+
+def time_limit(text: str) -> float | None:
+    """Parse a time as `seconds` does, or one of sbatch's words for no limit."""
+    is_unlimited = text.strip().lower() in ("unlimited", "infinite", "-1") or slurm_seconds(text.strip()) == 0
+    return None if is_unlimited else seconds(text)
+
+
+def signal_name(text: str) -> str:
+    """Return "USR1" for that, for `SIGUSR1` or for `10`."""
+    word = text.strip().upper()
+    try:
+        found = signal.Signals(int(word)) if word.isdecimal() else signal.Signals[f"SIG{word.removeprefix('SIG')}"]
+    except (KeyError, ValueError):
+        raise ValueError("is not a signal; write it as USR1 or TERM") from None
+    return found.name.removeprefix("SIG")
+
+
+def warning_signal(text: str) -> WarningSignal:
+    """Parse `[B:]SIGNAL[@SECONDS]`."""
+    found = re.fullmatch(r"([Bb]:)?(\w{1,20})(?:@([0-9]{1,5}))?", text.strip())
+    if not found:
+        raise ValueError("is not a signal and its time; write it as USR1@120, or as B:USR1@120 for the script alone")
+    return WarningSignal(signal_name(found[2]), int(found[3] or 60), bool(found[1]))
+
+
+def node_count(text: str) -> int:
+    """Parse `2`, or sbatch's `2-4`, of which the least is taken."""
+    found = re.fullmatch(r"([1-9][0-9]{0,5})(?:-[0-9]{1,6})?", text.strip())
+    if not found:
+        raise ValueError("is not a number of nodes")
+    return int(found[1])
 
 
 def deadline(text: str, now: datetime | None = None) -> float:
@@ -78,11 +119,19 @@ def array(text: str) -> Array:
 
 
 def resources(text: str) -> dict[str, int]:
-    """Parse `gpu=1,fpga=2`, or sbatch's `gpu:1`. A name alone asks for one."""
-    parts = [re.fullmatch(r"([A-Za-z][\w.-]*)(?:[=:]([0-9]{1,9}))?", part.strip()) for part in text.split(",")]
+    """Parse `gpu=1,fpga=2`, or sbatch's `gpu:1` and `gpu:a100:1`. A name alone asks for one."""
+    pattern = r"([A-Za-z][\w.-]*(?::(?![0-9]+$)[\w.-]+)?)(?:[=:]([0-9]{1,9}))?"
+    parts = [re.fullmatch(pattern, part.strip()) for part in text.split(",")]
     if not all(parts):
         raise ValueError("is not a resource and its count; write it as gpu=1")
     return {part[1]: int(part[2] or 1) for part in parts if part}
+
+
+def gpus(text: str) -> dict[str, int]:
+    """Parse `2` or `a100:2`."""
+    if not re.fullmatch(r"(?:[\w.-]+:)?[0-9]{1,9}", text.strip()):
+        raise ValueError("is not a number of GPUs; write it as 2, or with their model as a100:2")
+    return resources(f"gpu:{text.strip()}")
 
 
 def dependencies(text: str) -> list[tuple[str, str]]:

@@ -15,7 +15,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wattherd_scheduler.agent.launch import chown_tree, copy_input, environment_of, task_variables
+from wattherd_scheduler.agent import batch
+from wattherd_scheduler.agent.launch import (
+    TERM_SECONDS,
+    chown_tree,
+    copy_input,
+    environment_of,
+    grace_of,
+    task_variables,
+)
 from wattherd_scheduler.agent.outbox import Outbox, OutputLimiter
 from wattherd_scheduler.protocol.channel import MAX_FILE, fresh_path
 from wattherd_scheduler.protocol.messages import Checkpoint, Ended, Ending, RunTask, Settings
@@ -54,6 +62,7 @@ class AgentJob:
     fields: dict[str, Any]
     """The options of `JobRequest` that are marked `for_node`, by name."""
     function: bytes
+    """The pickled function or, for a command, the copy of its batch script if it has one."""
     files: dict[str, Path]
     is_over: bool = False
     identity: tuple[Account, dict[str, str]] | None = None
@@ -119,7 +128,7 @@ class Attempt(ABC):
         self.watch_seconds = _WATCH_SECONDS
         self.last_saved = 0.0
         self.must_save = False
-        self._freeze = self._may_finish = self._is_cancelled = self._is_unthrottled = False
+        self._freeze = self._may_finish = self._is_cancelled = self._is_unthrottled = self._is_warned = False
         self._clock_start = 0.0
         self._memory_checked = self.arrived
         self._own_folder: Path | None = None
@@ -162,6 +171,27 @@ class Attempt(ABC):
     def cancel(self) -> None:
         self._is_cancelled = True
         self._wake()
+
+    def send_signal(self, name: str, target: str) -> None:
+        if self.tree and not self.tree.ended:
+            batch.send_signal(name, target, self.pid, self.tree.pids())
+
+    def terminate(self, output: int) -> None:
+        """Send SIGTERM to every process, and wait until all have ended, the grace is over or the node must stop.
+
+        They run at full speed for the first seconds only, so that a long grace does not lift the power limit.
+        """
+        assert self.tree
+        began, is_unthrottled = time.monotonic(), True
+        last = began + grace_of(self.job.fields)
+        self.tree.signal(signal.SIGTERM)
+        self.tree.hold_at(1.0)
+        while self.tree.pids() and (now := time.monotonic()) < min(last, self.deadline or last):
+            if is_unthrottled and now > began + TERM_SECONDS:
+                is_unthrottled = False
+                self.tree.hold_at(None)
+            self.output.drain(output)
+            time.sleep(min(0.1, 0.002 + (now - began) / 10))
 
     def run(self) -> None:
         outputs = None
@@ -265,6 +295,9 @@ class Attempt(ABC):
         limit = self.job.fields["time_limit"]
         if limit and self.order.seconds + self.report.run_seconds > limit:
             return AttemptEnd("exited", TIMED_OUT, f"reached its time limit of {limit:g} s of run time", final=True)
+        if not self._is_warned and batch.is_warning_due(self.job.fields, self.order.seconds + self.report.run_seconds):
+            self._is_warned = True
+            self.send_signal(self.job.fields["signal"], batch.warning_target(self.job.fields))
         if time.monotonic() - self._memory_checked > _MEMORY_CHECK_SECONDS:
             self._memory_checked = time.monotonic()
             used, allowed = _memory_mb(tree.pids(), self.job.fields["memory_mb"]), self.job.fields["memory_mb"]

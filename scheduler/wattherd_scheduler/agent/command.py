@@ -5,21 +5,21 @@ from __future__ import annotations
 import contextlib
 import os
 import select
-import signal
+import shutil
 import subprocess
 import time
 from pathlib import Path
 from typing import IO
 
+from wattherd_scheduler.agent import batch
 from wattherd_scheduler.agent.attempt import PREPARED, Attempt, AttemptEnd, exited
 from wattherd_scheduler.agent.checkpoint import SETTLE_SECONDS, CheckpointFolder
-from wattherd_scheduler.agent.launch import chown_tree, command_for, explain_missing_folder, spawn
+from wattherd_scheduler.agent.launch import TERM_SECONDS, chown_tree, command_for, explain_missing_folder, spawn
 from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.throttle import Tree
 from wattherd_scheduler.util import archive
 
 _PREPARED_FOLDER = ".prepared"
-_TERM_SECONDS = 3.0
 _ANSWER_SECONDS = 300.0
 """A command that has written nothing for so long after SIGUSR1 is no longer taken to be answering it."""
 
@@ -33,6 +33,8 @@ class CommandAttempt(Attempt):
     _folder: CheckpointFolder | None = None
     _kept: Path | None = None
     """The folder that moves with the task."""
+    _script_folder: Path | None = None
+    _has_spawned = False
     _is_preparing = False
     _dump_failed = False
     _asked_to_leave = False
@@ -52,8 +54,9 @@ class CommandAttempt(Attempt):
                 variables["WATTHERD_PREPARED_DIR"] = str(kept / _PREPARED_FOLDER)
             if fields["checkpoint"] and not self._is_preparing:
                 variables["WATTHERD_CHECKPOINT_DIR"], self._folder = str(kept), CheckpointFolder(kept)
+        script = self._write_script() if self.job.function else []
         is_image = (self.order.checkpoint or "").endswith(".image")
-        tree = (self._restore(folder) if is_image else None) or self._spawn(folder, variables)
+        tree = (self._restore(folder) if is_image else None) or self._spawn(folder, variables, script)
         os.set_blocking(self._pipe.fileno(), False)
         self.poll.register(self._pipe, select.POLLIN)
         with contextlib.suppress(AttributeError, OSError):  # before Python 3.9 or Linux 5.3, the next look finds it
@@ -74,32 +77,56 @@ class CommandAttempt(Attempt):
     def release(self, end: AttemptEnd) -> None:
         assert self.tree
         if self._process.poll() is None and (end.outcome == "cancelled" or end.final):
-            self.tree.signal(signal.SIGTERM)
-            self.tree.hold_at(1.0)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(_TERM_SECONDS)
+            self.terminate(self._pipe.fileno())
         self.tree.kill()
         for process in {self._process, self.tree.process}:
             process.kill()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_TERM_SECONDS)
+                process.wait(TERM_SECONDS)
         self.output.drain(self._pipe.fileno())
         self._pipe.close()
         if self._pidfd is not None:
             os.close(self._pidfd)
             self._pidfd = None
 
-    def _spawn(self, folder: str, variables: dict[str, str]) -> Tree:
+    def finish(self, end: AttemptEnd, outputs: Path | None = None) -> None:
+        if self._script_folder:
+            shutil.rmtree(self._script_folder, ignore_errors=True)
+        super().finish(end, outputs)
+
+    def _spawn(self, folder: str, variables: dict[str, str], script: list[str]) -> Tree:
+        context, order, fields = self.context, self.order, self.job.fields
+        command = command_for(fields["command"], order.text)
         if self._is_preparing:
-            command = ["sh", "-c", self.job.fields["prepare"]]
-        else:
-            command = command_for(self.job.fields["command"], self.order.text)
-        environment = {**self.environment, **variables, "PWD": folder}
-        low_priority = self.context.settings.low_priority
-        tree = spawn(self.context.throttle, self.account, command, folder, env=environment, low_priority=low_priority)
+            command = ["sh", "-c", fields["prepare"]]
+        elif script:
+            command[:1] = script
+        environment, redirects = {**self.environment, **variables, "PWD": folder}, []
+        if batch.uses_slurm_names(fields):
+            cores = context.settings.cores if fields.get("exclusive") else fields["cores"]
+            slurms = batch.slurm_variables(fields, order.number, order.restarts, self.account, context.name, cores)
+            redirects = batch.redirects(fields, slurms, is_first_run=not (order.restarts or self._has_spawned))
+            if fields.get("batch"):
+                environment = {**batch.MPI_WITHOUT_SLURM, **environment, **slurms}
+        options = {"env": environment, "low_priority": context.settings.low_priority}
+        tree = spawn(context.throttle, self.account, command, folder, fields, redirects, **options)
+        if not self._has_spawned and (note := batch.where_output_is(redirects, folder)):
+            self.note(note)
+        self._has_spawned = True
         assert tree.process.stdout
         self._process, self._pipe, self.pid = tree.process, tree.process.stdout, tree.process.pid
         return tree
+
+    def _write_script(self) -> list[str]:
+        """Write the batch script's copy where every attempt at the task has it, so that CRIU finds it again."""
+        folder = self._script_folder = self.context.home.work / f"job-{self.order.task}"
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(0o700)
+        words = batch.write_script(self.job.function, folder)
+        if self.account.uid != os.geteuid():
+            os.chown(folder / batch.SCRIPT_NAME, self.account.uid, self.account.gid)
+        folder.chmod(0o711)
+        return words
 
     def _lay_out_checkpoint(self) -> Path:
         path = self.new_folder("checkpoint")

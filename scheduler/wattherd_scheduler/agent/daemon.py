@@ -155,7 +155,8 @@ class Daemon:
             self._save_settings({"queue": message.queue})
         self._runner.reopen()
         age = time.monotonic() - self._started
-        context.outbox.connect(channel, messages.Hello((), memory_bytes() >> 20, os.uname().machine, age, self._build))
+        hello = messages.Hello((), memory_bytes() >> 20, os.uname().machine, age, self._build, messages.FEATURES)
+        context.outbox.connect(channel, hello)
 
     def _take_settings(self, settings: Settings) -> None:
         self._configure(settings)

@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from wattherd_scheduler.agent.attempt import AgentContext, AgentJob, Attempt, AttemptEnd, exited
 from wattherd_scheduler.agent.cli import ZIPAPP
@@ -127,6 +128,8 @@ class FunctionAttempt(Attempt):
                 self.send_checkpoint("state", path)
 
     def release(self, end: AttemptEnd) -> None:
+        if not self._worker_is_free and (end.outcome == "cancelled" or end.final):
+            self.terminate(self._worker.output.fileno())
         self.output.drain(self._worker.output.fileno())
         if self._worker_is_free and end.outcome != "refused":
             self._workers.release(self._worker)
@@ -237,13 +240,14 @@ class WorkerPool:
 
     def _start(self, job: AgentJob, account: Account, environment: dict[str, str]) -> WorkerProcess:
         wanted, found, failure = job.fields["python"], set(), ""
+        throttle = self._context.throttle
         for interpreter in _interpreters(job, environment):
             ours, theirs = socket.socketpair()
             command = [interpreter, "-c", WORKER_SCRIPT, str(ZIPAPP), str(theirs.fileno())]
-            options = {"env": environment, "low_priority": self._context.settings.low_priority}
+            options: dict[str, Any] = {"env": environment, "low_priority": self._context.settings.low_priority}
             try:
                 with theirs:
-                    tree = spawn(self._context.throttle, account, command, "/", pass_fds=[theirs.fileno()], **options)
+                    tree = spawn(throttle, account, command, "/", job.fields, pass_fds=[theirs.fileno()], **options)
             except NodeError as error:
                 ours.close()
                 failure = str(error)
@@ -267,8 +271,8 @@ class WorkerPool:
 def _can_share_worker(served: AgentJob, job: AgentJob) -> bool:
     if served is job:
         return True
-    same = ("owner", "python", "interpreter", "import_path", "folder")
-    return served.identity == job.identity and all(served.fields[key] == job.fields[key] for key in same)
+    same = ("owner", "python", "interpreter", "import_path", "folder", "umask", "limits")
+    return served.identity == job.identity and all(served.fields.get(key) == job.fields.get(key) for key in same)
 
 
 def _interpreters(job: AgentJob, environment: dict[str, str]) -> Iterator[str]:

@@ -7,12 +7,15 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
+from wattherd_scheduler.util.batch_names import ArraySpan
+
 T = TypeVar("T")
 State = Literal["waiting", "running", "done", "failed", "cancelled"]
 UNFINISHED: tuple[State, ...] = ("waiting", "running")
 ENDED: tuple[State, ...] = ("done", "failed", "cancelled")
 MAX_TASKS = 1_000_000
 """The most tasks that one job may have."""
+MAX_SCRIPT_BYTES = 4 << 20
 CANNOT_RUN = 127
 """The exit code of a task that no node could start, which is a shell's for a missing command."""
 NO_INDEX = -1
@@ -118,7 +121,7 @@ class JobRequest:
     items: tuple[Item, ...] = option((), set_by="command", max_length=MAX_TASKS)
     units: int = option(0, set_by="command", between=(0, 10**15))
     """Divisible work. A function gets a `range` as its first argument; a command WATTHERD_START and WATTHERD_STOP."""
-    name: str = option("", max_length=200)
+    name: str = option("", max_length=200, for_node=True)
     folder: str | None = option(None, for_node=True)
     """Where it runs. With None it gets an empty folder of its own on the node, which `inputs` and `outputs` need."""
     environment: Mapping[str, str] = option({}, for_node=True)
@@ -162,6 +165,45 @@ class JobRequest:
     """Whether it may run on cloud nodes."""
     prepare: str = option("", set_by="command", for_node=True)
     """A shell line that runs once before each task's command. What it leaves in WATTHERD_PREPARED_DIR moves along."""
+    account: str = option("", max_length=100, for_node=True)
+    """The grant or project that its use is counted to."""
+    qos: str = option("", max_length=100, for_node=True)
+    partition: str = option("", max_length=200, for_node=True)
+    """This and `qos` are passed to Slurm. The built-in engine has one queue, and keeps them as labels."""
+    comment: str = option("", max_length=1000)
+    umask: int | None = option(None, between=(0, 0o777), for_node=True)
+    limits: Mapping[str, int] = option({}, for_node=True)
+    """Soft limits by name, such as NOFILE, with -1 for none."""
+    batch: bool = option(False, set_by="command", for_node=True)
+    """It gets Slurm's variables."""
+    script: bytes = option(b"", set_by="command", max_length=MAX_SCRIPT_BYTES)
+    """A copy of the batch script, which runs in place of the command's first word."""
+    ntasks: int = option(0, set_by="command", between=(0, 100_000), for_node=True)
+    """How many processes `srun` starts, among which `cores` are divided. 0 if the job does not say."""
+    stdin: str = option("", set_by="command", max_length=4000, for_node=True)
+    stdout: str = option("", set_by="command", max_length=4000, for_node=True)
+    """A file for the output, with sbatch's patterns such as %j. Without one, the output is kept in the job's log."""
+    stderr: str = option("", set_by="command", max_length=4000, for_node=True)
+    open_mode: Literal["", "append", "truncate"] = option("", set_by="command", for_node=True)
+    """By default the files are emptied at a task's first start, and added to at later ones."""
+    signal: str = option("", set_by="command", for_node=True)
+    """A signal, such as "USR1", that is sent `signal_seconds` before the time limit."""
+    signal_seconds: float = option(60.0, set_by="command", between=(0, 65535), for_node=True)
+    signal_shell: bool = option(False, set_by="command", for_node=True)
+    """Only the first process gets the signal. Otherwise a batch job's steps get it, or all of another command."""
+    array: ArraySpan | None = option(None, set_by="host", for_node=True)  # noqa: RUF009
+    """The extent of a batch job's `items`. It follows from them, and stays when they are left on the disk."""
+
+    def __post_init__(self) -> None:
+        if self.items and (self.batch or self.stdin or self.stdout or self.stderr):
+            object.__setattr__(self, "array", ArraySpan.of([item.number for item in self.items]))
+
+    @property
+    def agent_features(self) -> frozenset[str]:
+        """Return those of the protocol's `FEATURES` without which an agent would run the job wrongly."""
+        is_private = (self.umask or 0) & ~0o022
+        needs_batch = self.batch or self.script or self.stdin or self.stdout or self.stderr or self.signal or is_private
+        return frozenset(["batch"] if needs_batch else [])
 
     @property
     def listed_name(self) -> str:

@@ -105,6 +105,8 @@ class Shape(NamedTuple):
     """The cloud nodes on which it may start."""
     home: bool = True
     """Whether it may start on the site's own nodes."""
+    features: frozenset[str] = frozenset()
+    """What a node's agent must be able to do."""
 
     @property
     def at_home(self) -> Shape:
@@ -114,7 +116,8 @@ class Shape(NamedTuple):
     @classmethod
     def of(cls, request: JobRequest) -> Shape:
         resources = tuple(sorted((name, n) for name, n in request.resources.items() if n))
-        return cls(request.cores, request.memory_mb, resources, arch_name(request.arch), frozenset(request.nodes))
+        arch, nodes = arch_name(request.arch), frozenset(request.nodes)
+        return cls(request.cores, request.memory_mb, resources, arch, nodes, features=request.agent_features)
 
 
 def count_slots(

@@ -1,14 +1,18 @@
 """The checks that a job request must pass on either engine. Each raises JobError with the cure."""
 
 import re
+import signal
 from collections.abc import Sequence
 
 from wattherd_scheduler.api.jobs import JOB_OPTIONS, JobError, JobRequest
 from wattherd_scheduler.api.nodes import Capacity, Shape
 from wattherd_scheduler.protocol.framing import MAX_DATA
+from wattherd_scheduler.util.limits import LIMITS, UNLIMITED
 
 MAX_QUEUED = 2_000_000
 MAX_TEXT = 1 << 20
+MAX_BATCH_SPAN = 4_000_000
+"""Each place in a batch array takes a job id. This is also the most that Slurm allows."""
 _MAX_WORD = 128 << 10
 _RANGES = {name: rules.between for name, rules in JOB_OPTIONS.items() if rules.between}
 _LENGTHS = {name: rules.max_length for name, rules in JOB_OPTIONS.items() if rules.max_length}
@@ -43,6 +47,7 @@ def check(request: JobRequest) -> None:
     _check_text(request)
     _check_items(request)
     _check_files(request)
+    _check_process(request)
 
 
 def check_fits(request: JobRequest, nodes: Sequence[Capacity]) -> None:
@@ -89,12 +94,15 @@ def _check_text(request: JobRequest) -> None:
     """Check the request's texts. As on any Unix, a command or the environment may hold bytes that are not UTF-8."""
     words = [*request.command, *request.environment, *request.environment.values(), *request.import_path]
     words += [*request.outputs, request.folder or "", request.interpreter, request.prepare, *request.resources]
+    words += [request.stdin, request.stdout, request.stderr]
     if sum(map(len, words)) > MAX_TEXT or max(map(len, words)) > _MAX_WORD:
         raise JobError("the command and environment may take 1 MB, and 128 kB a word; put the rest in a file")
     if "\0" in "".join(words) or any("=" in name or not name for name in request.environment):
         raise JobError("the command or environment holds a NUL character, or a variable's name holds =")
     if _NOT_TEXT.search(request.owner + request.name + request.key + request.arch):
         raise JobError("the job's name holds a character that is not text")
+    if not (request.account + request.qos + request.partition + request.comment).isprintable():
+        raise JobError("the job's account, qos, partition or comment holds a character that cannot be printed")
     if request.folder is not None and not request.folder.startswith("/"):
         raise JobError(f"the folder {request.folder[:200]!r} must be an absolute path")
 
@@ -107,6 +115,27 @@ def _check_items(request: JobRequest) -> None:
             raise JobError(f"task {item.number}: its number and size must not be negative or above 10^15")
         if item.text and (len(item.text) > _MAX_WORD or _NOT_TEXT.search(item.text)):
             raise JobError(f"task {item.number}: its line is over 128 kB or is not text; save the list as UTF-8")
+
+
+def check_signal(name: str) -> None:
+    if f"SIG{name}" not in signal.Signals.__members__:
+        raise JobError(f"{name[:20]!r} is not a signal; write its name without SIG, as in USR1")
+
+
+def _check_process(request: JobRequest) -> None:
+    if request.signal:
+        check_signal(request.signal)
+    if not all(name in LIMITS and UNLIMITED <= soft < 1 << 63 for name, soft in request.limits.items()):
+        raise JobError(f"limits may name {', '.join(LIMITS)}, each with a count or -1 for no limit")
+    if request.ntasks and request.cores % request.ntasks:
+        raise JobError(f"{request.cores} cores cannot be divided among {request.ntasks} tasks")
+    if request.array and request.array.places > MAX_BATCH_SPAN:
+        raise JobError(f"a batch array's numbers may span {MAX_BATCH_SPAN:,} at most; number its tasks from 0 or 1")
+    if request.units and (request.stdout or request.stderr):
+        raise JobError("the chunks of divisible work would overwrite one output file; read them with wattherd logs")
+    is_relative = any(path and path[0] != "/" for path in (request.stdout, request.stderr))
+    if is_relative and request.folder is None and not request.outputs:
+        raise JobError("an output file in the task's own folder would be lost; fetch it, or give its whole path")
 
 
 def _check_files(request: JobRequest) -> None:

@@ -181,6 +181,7 @@ class AgentSession:
                     if task := scheduler.current_task(node, id, attempt):
                         task.progress = progress
             case messages.Hello():
+                node.features = frozenset(message.features)
                 scheduler.agent_connected(node, message.attempts, now - message.age, now)
                 scheduler.set_hardware(node, message.memory_mb, message.arch, now)
                 scheduler.set_duty({node.name: self.connection.duty}, now)

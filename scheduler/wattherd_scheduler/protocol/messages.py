@@ -16,6 +16,8 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 from wattherd_scheduler.protocol.framing import Frame, WireError
 
 VERSION = 1
+FEATURES = ("batch",)
+"""What this agent does and an earlier one did not. A job that needs one of them waits for an agent that has it."""
 M = TypeVar("M", bound="Message")
 _KINDS: dict[str, type[Message]] = {}
 
@@ -246,8 +248,10 @@ class Hello(Message, kind="hello"):
     """The seconds since the agent started."""
     build: str = ""
     """The id of the agent's code. The first release sends none."""
+    features: Sequence[str] = ()
 
     def sanitize(self) -> None:
+        self.features = [_text(feature) for feature in self.features[:100]]
         self.attempts = [(str(task), int(attempt), _amount(seconds)) for task, attempt, seconds in self.attempts]
         self.memory_mb, self.arch, self.age = int(_amount(self.memory_mb)), _text(self.arch), _amount(self.age)
 

@@ -16,6 +16,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from wattherd_scheduler.agent.batch import warning_target
 from wattherd_scheduler.agent.launch import chown_tree
 from wattherd_scheduler.agent.slurm.runner import VERSION, ExitReport
 from wattherd_scheduler.api.jobs import NO_INDEX, JobError, JobRequest
@@ -108,15 +109,24 @@ def _sbatch_options(request: JobRequest, specs: Mapping[str, NodeSpec]) -> list[
     options = {
         "job-name": "".join(c if c.isprintable() else " " for c in request.listed_name),
         "comment": " ".join(tags),
-        "cpus-per-task": request.cores,
+        "ntasks": request.ntasks or 1,
+        "cpus-per-task": request.cores // (request.ntasks or 1),
+        "account": request.account,
+        "qos": request.qos,
+        "signal": warning_target(vars(request)) == "steps" and request.signal and _signal_option(request),
         "mem": request.memory_mb and f"{request.memory_mb}M",
         "gres": ",".join(f"{name}:{count}" for name, count in request.resources.items() if count),
         "exclude": compress(barred),
         "nice": max(0, -request.priority),
         "time": request.time_limit and math.ceil(request.time_limit / 60),
     }
-    fixed = ["--parsable", "--nodes=1", "--ntasks=1", "--requeue", "--open-mode=append", "--kill-on-invalid-dep=yes"]
+    fixed = ["--parsable", "--nodes=1", "--requeue", "--open-mode=append", "--kill-on-invalid-dep=yes"]
     return [*fixed, *(f"--{name}={value}" for name, value in options.items() if value)]
+
+
+def _signal_option(request: JobRequest) -> str:
+    """Return --signal for the job's steps. Slurm's limit is in whole minutes, and so may be later than the job's."""
+    return f"{request.signal}@{math.ceil(request.signal_seconds + -(request.time_limit or 0) % 60)}"
 
 
 def _write_job(
@@ -129,7 +139,8 @@ def _write_job(
         tasks[n] = {"units": [request.units * n // chunks, request.units * (n + 1) // chunks]}
     (folder / "job.json").write_text(json.dumps(job | {"tasks": tasks or {NO_INDEX: {}}}))
     pickles = {f"{item.number}.arguments": item.arguments for item in request.items}
-    for name, data in (pickles | {"function": request.function, "arguments": request.arguments}).items():
+    shared = {"function": request.function, "arguments": request.arguments, "script": request.script}
+    for name, data in (pickles | shared).items():
         if data:
             (folder / name).write_bytes(data)
     for key in {file.key for file in request.input_files}:

@@ -166,7 +166,7 @@ class SlurmJobs(JobService):
         uploads = {file.key: self._files.uploaded(file.key) for file in request.input_files}
         home = {name: spec for name, spec in self._poller.specs.items() if not spec.rented}
         prepared = batch.prepare(request, root, uploads, home, self._poller.options.checkpoint_seconds)
-        optional = {"dependency": ",".join(after), "partition": slurm.options.partition}
+        optional = {"dependency": ",".join(after), "partition": request.partition or slurm.options.partition}
         options = [*prepared.options, *(f"--{name}={value}" for name, value in optional.items() if value)]
         if is_doomed:
             options.append("--hold")

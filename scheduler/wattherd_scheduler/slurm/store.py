@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import shutil
 import sqlite3
 import threading
@@ -17,6 +16,7 @@ from wattherd_scheduler.api.job_service import QueueError
 from wattherd_scheduler.api.jobs import NO_INDEX, State
 from wattherd_scheduler.slurm.batch import read_exit_report
 from wattherd_scheduler.slurm.snapshot import ON_NODES, WAITING, ClusterSnapshot, SlurmJob
+from wattherd_scheduler.util.batch_names import NO_ARRAY, fill_pattern
 from wattherd_scheduler.util.database import DatabaseTooNew, open_db, transaction
 
 _SCHEMA = """
@@ -260,12 +260,7 @@ def _ending(job: SlurmJob | None, report: ExitReport | None, folder: str, cancel
 
 def output_path(job: SlurmJob) -> str:
     """Return the file that a batch job prints to. Slurm may give the pattern that it was submitted with."""
-    index = job.indices[0][0] if job.indices else 4294967294  # Slurm's NO_VAL
-    values = {"%": "%", "j": job.id, "J": job.id, "A": job.number, "a": index, "x": job.name, "u": job.user}
+    index = job.indices[0][0] if job.indices else NO_ARRAY
+    values = {"j": job.id, "J": job.id, "A": job.number, "a": index, "x": job.name, "u": job.user}
     values |= {"N": job.nodes[0], "n": 0, "t": 0, "s": "batch"}
-
-    def fill(found: re.Match[str]) -> str:
-        value = values.get(found[2], found[0])
-        return f"{value:0{min(10, int(found[1] or 1))}}" if isinstance(value, int) else str(value)
-
-    return os.path.join(job.folder, re.sub(r"%([0-9]{0,3})(.)", fill, job.output)) if job.output else ""
+    return os.path.join(job.folder, fill_pattern(job.output, values)) if job.output else ""

@@ -80,6 +80,7 @@ class NewJob(SharedOptions, _options_model("command")):  # type: ignore[misc]
     command: tuple[str, ...] = Field()
     items: tuple[Annotated[ArrayItem, AfterValidator(ArrayItem.to_item)], ...] = ()
     inputs: tuple[Input, ...] = ()
+    script: Packed = b""
 
     def request(self, owner: str) -> JobRequest:
         return JobRequest(owner, **self.given_options())

@@ -5,6 +5,7 @@ Each job's script names the copy of this code that wrote its job.json, so queued
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import pwd
@@ -17,19 +18,23 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wattherd_scheduler.agent import launch
+from wattherd_scheduler.agent import batch, launch
 from wattherd_scheduler.agent.attempt import TIMED_OUT, AttemptEnd, exited
 from wattherd_scheduler.agent.checkpoint import CheckpointFolder
 from wattherd_scheduler.agent.function import WORKER_SCRIPT, encode_call, encode_function, read_end, worker_died
 from wattherd_scheduler.protocol.framing import Decoder, Frame
 from wattherd_scheduler.system.accounts import Account
 from wattherd_scheduler.system.errors import NodeError
-from wattherd_scheduler.throttle.proc import send, with_descendants
+from wattherd_scheduler.throttle.proc import send, stat, with_descendants
 from wattherd_scheduler.util import archive
 from wattherd_scheduler.util.files import atomic_writer, write_atomically
 
 VERSION = 1
 _TICK_SECONDS = 0.02
+_SET_CHILD_SUBREAPER = 36
+_PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGURG)
+_SUBMITTERS = ("SLURM_SUBMIT_DIR", "SLURM_SUBMIT_HOST")
+"""Slurm would describe the host, which ran sbatch, in these."""
 _NEVER_SECONDS = 1e9
 """The runner asks for each checkpoint itself, since only it knows for how long the task has been awake."""
 
@@ -52,9 +57,21 @@ class TaskSpec(NamedTuple):
 
 def main() -> None:
     folder = Path(sys.argv[2])
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # so that `_terminated` waits for orphans too
     with tempfile.TemporaryDirectory(prefix="wattherd-") as scratch:
         code = BatchTask(folder, json.loads((folder / "job.json").read_bytes()), Path(scratch)).run()
     sys.exit(code)
+
+
+def _terminate(process: subprocess.Popen[bytes], grace_seconds: float) -> None:
+    """Send SIGTERM to the process and its descendants, and kill those that outlive the grace."""
+    pids, last = with_descendants(process.pid), time.monotonic() + grace_seconds
+    send(pids, signal.SIGTERM)
+    while pids and time.monotonic() < last:
+        time.sleep(_TICK_SECONDS)
+        pids = [pid for pid in pids if stat(pid)[:1] not in ([], [b"Z"])]
+    send({each for pid in pids for each in with_descendants(pid)}, signal.SIGKILL)
+    process.wait()
 
 
 class BatchTask:
@@ -66,7 +83,14 @@ class BatchTask:
         self._task = TaskSpec(**job["tasks"][str(self._number)])
         self._save_requested = False
         self._saved_at = self._awake = 0.0
-        signal.signal(signal.SIGUSR1, lambda *_: setattr(self, "_save_requested", True))
+        self._is_first_run, self._is_warned = "SLURM_RESTART_COUNT" not in os.environ, False
+        self._process: subprocess.Popen[bytes] | None = None
+        person = pwd.getpwuid(os.geteuid())
+        self._account = Account(person.pw_name, person.pw_uid, person.pw_gid, (), person.pw_dir)
+        for number in _PASSED_ON:
+            signal.signal(number, self._pass_on)
+        if job["checkpoint"] or not job["command"]:
+            signal.signal(signal.SIGUSR1, lambda *_: setattr(self, "_save_requested", True))
         signal.signal(signal.SIGTERM, self._terminated)
 
     def run(self) -> int:
@@ -86,6 +110,11 @@ class BatchTask:
         report = ExitReport(end.exit_code, end.why, failures)
         write_atomically(self._file("end"), json.dumps(report._asdict()).encode())
         return end.exit_code
+
+    def _pass_on(self, number: int, _: object) -> None:
+        """Give the command a signal that Slurm meant for the batch script."""
+        if self._process:
+            self._process.send_signal(number)
 
     def _terminated(self, *_: object) -> None:
         """Wait for the command, which Slurm has signalled too. Exiting first would take it from Slurm's sight."""
@@ -107,6 +136,7 @@ class BatchTask:
         variables = self._variables(failures)
         environment = {**self._environment(node), **variables, "PWD": cwd}
         self._awake = self._saved_at = 0.0
+        self._is_warned = False
         if self._job["command"]:
             end = self._run_command(cwd, environment, own / "kept")
         else:
@@ -124,10 +154,9 @@ class BatchTask:
 
     def _environment(self, node: str) -> dict[str, str]:
         """Return the submitter's environment, with Slurm's variables for this run in place of any in it."""
-        person = pwd.getpwuid(os.geteuid())
-        account = Account(person.pw_name, person.pw_uid, person.pw_gid, (), person.pw_dir)
-        theirs = launch.environment_of(self._job, account, node)
+        theirs = launch.environment_of(self._job, self._account, node)
         slurms = {name: value for name, value in os.environ.items() if name not in ("PATH", "HOME", "LD_LIBRARY_PATH")}
+        slurms.update((name, theirs[name]) for name in _SUBMITTERS if name in theirs)
         return {**{name: value for name, value in theirs.items() if not name.startswith("SLURM")}, **slurms}
 
     def _copy_inputs(self, folder: Path) -> str:
@@ -146,10 +175,13 @@ class BatchTask:
         time.sleep(_TICK_SECONDS)
         self._awake += min(time.monotonic() - began, 1.25 * _TICK_SECONDS)
         limit = self._job["time_limit"]
+        if not self._is_warned and batch.is_warning_due(self._job, self._awake):
+            self._is_warned, target = True, batch.warning_target(self._job)
+            if target != "steps":  # Slurm signals those
+                batch.send_signal(self._job["signal"], target, process.pid, with_descendants(process.pid))
         if not limit or self._awake <= limit:
             return None
-        send(with_descendants(process.pid), signal.SIGKILL)
-        process.wait()
+        _terminate(process, launch.grace_of(self._job))
         return AttemptEnd("exited", TIMED_OUT, f"reached its time limit of {limit:g} s of run time", final=True)
 
     def _must_save(self) -> bool:
@@ -173,6 +205,8 @@ class BatchTask:
                     return end._replace(why=end.why or "the step that prepares it failed")
                 self._pack(kept, "saved", ["*"])
         command = launch.command_for(job["command"], self._task.text)
+        if (self._folder / "script").exists():
+            command[:1] = batch.write_script((self._folder / "script").read_bytes(), kept.parent)
         if job["checkpoint"]:
             environment["WATTHERD_CHECKPOINT_DIR"] = str(kept)
         while True:
@@ -183,10 +217,11 @@ class BatchTask:
     def _watch(
         self, command: list[str], cwd: str, environment: dict[str, str], saves: CheckpointFolder | None
     ) -> AttemptEnd:
-        try:
-            process = subprocess.Popen(command, cwd=cwd, env=environment, stdin=subprocess.DEVNULL)
-        except OSError as error:
-            raise NodeError(launch.explain_start_error(error, command[0], cwd, environment["PATH"])) from None
+        redirects = batch.redirects(self._job, os.environ, self._is_first_run)
+        process = self._process = self._start(command, cwd, redirects, env=environment)
+        if self._is_first_run and (note := batch.where_output_is(redirects, cwd)):
+            print(f"[wattherd: {note}]", flush=True)
+        self._is_first_run = False
         while process.poll() is None:
             if saves and self._must_save():
                 saves.ask(with_descendants(process.pid), self._awake)
@@ -198,6 +233,14 @@ class BatchTask:
             self._store_checkpoint(saves)
             return AttemptEnd("evicted", saved=True)
         return exited(process.returncode)
+
+    def _start(
+        self, command: list[str], cwd: str, redirects: list[launch.Redirect], **options: Any
+    ) -> subprocess.Popen[bytes]:
+        process: subprocess.Popen[bytes] = launch.start_process(
+            subprocess.Popen, self._account, command, cwd, self._job, redirects, **options
+        )
+        return process
 
     def _store_checkpoint(self, saves: CheckpointFolder) -> None:
         self._pack(saves.path, "saving", ["*"])
@@ -211,7 +254,7 @@ class BatchTask:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             command = [sys.executable, "-c", WORKER_SCRIPT, sys.argv[1], str(theirs.fileno())]
-            process = subprocess.Popen(command, env=environment, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL)
+            process = self._start(command, ".", [], env=environment, pass_fds=[theirs.fileno()])
             theirs.close()
             function, saved = (self._folder / "function").read_bytes(), self._file("saved")
             files = (self._file("arguments"), self._folder / "arguments")

@@ -104,6 +104,8 @@ def why_waiting(state: SchedulerState, job: Job, power_reason: str, now: float) 
         why = "the free cores are kept for a larger job, or are too slow to help"
     elif not all(node.takes_work for node in eligible):
         why = power_reason or "waits for a node to be started"
+    elif old := [node.name for node in eligible if not job.shape.features <= node.features]:
+        why = f"the agent on {old[0]} is too old for it, and is replaced when its tasks have ended"
     else:
         why = "every node that could run it is busy"
     return f"{job.refusal_reason}; {why}" if job.refusal_reason else why

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from wattherd_scheduler.api.engine import ConcurrencyLimit
 from wattherd_scheduler.api.jobs import ENDED, File, JobRequest, State, task_id
 from wattherd_scheduler.api.nodes import Capacity, NodeSpec, Shape, count_slots
+from wattherd_scheduler.protocol.messages import FEATURES
 
 UNLIMITED = ConcurrencyLimit(None, "")
 _UNPLANNED = ConcurrencyLimit(0, "is being planned for its deadline")
@@ -219,6 +220,8 @@ class Node:
     found_arch: str = ""
     capacity: Capacity = field(init=False)
     """What it offers when empty. `SchedulerState.nodes_changed` keeps this up to date."""
+    features: frozenset[str] = frozenset(FEATURES)
+    """What its agent can do, as it said when it last connected."""
     can_dump: bool = False
     pinned: str = ""
     speed: float = field(init=False)
@@ -277,6 +280,8 @@ class Node:
 
     def slots(self, shape: Shape) -> int:
         """Return how many more tasks of this shape there is room for now."""
+        if shape.features and not shape.features <= self.features:
+            return 0
         _, cores, memory_mb, resources, _ = self.capacity
         free_memory_mb = memory_mb - self.used_memory_mb if memory_mb else None
         if shape.resources:

@@ -62,7 +62,8 @@ class PlacementPass:
     def _turns(self, owner: str) -> Iterator[bool]:
         """Place the owner's tasks, and yield after each."""
         for job in self._state.ready_jobs.in_order(owner, self._full):
-            eligible = [node for node in self._state.eligible_nodes(job.shape) if node.takes_work]
+            nodes = self._state.eligible_nodes(job.shape)
+            eligible = [node for node in nodes if node.takes_work and job.shape.features <= node.features]
             yield from self._place_quarantined(job, eligible)
             yield from self._place_tasks(job, eligible)
             if job.is_ready and not any(node.slots(job.shape) for node in eligible):

@@ -203,6 +203,8 @@ class Scheduler:
         seconds = state.release(task, now, ending.run_seconds)
         task.attempt += 1  # should the agent say all this again, it is not heard
         if ending.outcome == "exited":
+            if task.job.request.limits and "batch" not in node.features:
+                state.note(task, f"{node.name} had an older agent, which did not pass on the umask and the limits")
             self._exited(task, node, ending, now)
         elif ending.outcome == "refused":
             self._refused(task, node, ending.why, now)

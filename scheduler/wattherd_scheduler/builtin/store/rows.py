@@ -9,6 +9,7 @@ from typing import Any
 
 from wattherd_scheduler.api.jobs import NO_INDEX, File, JobRequest
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
+from wattherd_scheduler.util.batch_names import ArraySpan
 
 _FIRST_SCHEMA = """
 CREATE TABLE jobs (
@@ -52,7 +53,7 @@ _SAVE_JOB = f"UPDATE jobs SET {' = ?, '.join(_JOB_FIELDS)} = ?, counts = ?, note
 _SAVE_TASK = (
     f"REPLACE INTO tasks (job, input, notes, {', '.join(_TASK_FIELDS)}) VALUES (?, ?, ?{', ?' * len(_TASK_FIELDS)})"
 )
-_BULKY: dict[str, Any] = {"items": (), "environment": {}, "function": b"", "arguments": b""}
+_BULKY: dict[str, Any] = {"items": (), "environment": {}, "function": b"", "arguments": b"", "script": b""}
 """The fields of a request that are stored apart and not kept in memory, each with its empty value."""
 _DEFAULTS = {name: value for name, value in vars(JobRequest()).items() if name not in _BULKY}
 JOBS = "SELECT jobs.*, request FROM jobs JOIN requests ON job = number"
@@ -65,7 +66,7 @@ def _json(value: object) -> str | None:
 def add(db: sqlite3.Connection, request: JobRequest, tasks: Sequence[Task], job: Job) -> None:
     """Store a new job that `new_job` numbered."""
     fields = {name: value for name, default in _DEFAULTS.items() if (value := getattr(request, name)) != default}
-    row = job.number, json.dumps(fields), json.dumps(dict(request.environment)), request.function
+    row = job.number, json.dumps(fields), json.dumps(dict(request.environment)), request.function or request.script
     db.execute("INSERT INTO requests VALUES (?, ?, ?, ?)", row)
     db.executemany(
         "INSERT INTO tasks (job, number, size, text, input) VALUES (?, ?, ?, ?, ?)",
@@ -82,6 +83,8 @@ def new_job(db: sqlite3.Connection, request: JobRequest, now: float) -> Job:
         "INSERT INTO jobs VALUES (NULL, ?, ?, ?, ?, 'waiting', NULL, NULL, '', 0, ?, 0, 0, 0, 0, 0, 0, NULL)",
         (request.owner, request.key or None, is_array, now, json.dumps(counts)),
     )
+    if request.array:  # its tasks take the ids that follow its own
+        db.execute("UPDATE sqlite_sequence SET seq = seq + ? WHERE name = 'jobs'", (request.array.places - 1,))
     return Job(cursor.lastrowid or 0, dataclasses.replace(request, **_BULKY), is_array, now, counts=counts)
 
 
@@ -94,6 +97,7 @@ def to_job(row: sqlite3.Row) -> Job:
     stored = json.loads(row["request"])
     fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
     fields["inputs"] = tuple(File(*file) for file in fields.get("inputs", ()))
+    fields["array"] = ArraySpan(*fields["array"]) if fields.get("array") else None
     return Job(
         row["number"],
         JobRequest(**fields),
