@@ -6,10 +6,13 @@ import pytest
 from hypothesis import settings
 
 from tests.helpers import NO_AWS
+from wattherd_scheduler.hardware.device import SYSFS_VARIABLE
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 os.environ.update(NO_AWS)
+# No test, and no process that one starts, may find this machine's own cards or processors and limit them.
+os.environ[SYSFS_VARIABLE] = os.path.join(os.devnull, "sys")
 
 
 @pytest.hookimpl(wrapper=True)

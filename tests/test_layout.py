@@ -29,6 +29,7 @@ LAYERS = {
     ],
     "wattherd_scheduler": [
         "util throttle",
+        "hardware",
         "protocol system",
         "api agent",
         "transport",
@@ -77,9 +78,9 @@ def test_the_scheduler_takes_only_the_boards_protocol_from_the_others():
     assert others == {"wattherd_firmware.protocol"}
 
 
-@pytest.mark.parametrize("part", ["agent", "throttle", "system", "protocol", "util"])
+@pytest.mark.parametrize("part", ["agent", "throttle", "hardware", "system", "protocol", "util"])
 def test_a_node_needs_only_python(part):
-    allowed = {*sys.stdlib_module_names, *PACKAGES, "cloudpickle"}
+    allowed = {*sys.stdlib_module_names, *PACKAGES, "cloudpickle", "pynvml"}
     assert [found for found in imports("wattherd_scheduler", part) if top(found[1]) not in allowed] == []
 
 

@@ -37,6 +37,9 @@ bind "$SHARED" /srv/shared
 bind $own/disk /var/lib
 mount -t tmpfs -o mode=755 none /var/log
 mount -t sysfs none /sys
+for real in bus/pci class/kfd class/drm class/powercap devices/system/cpu/cpufreq; do  # so that no agent limits them
+    [ ! -d /sys/$real ] || mount -t tmpfs none /sys/$real
+done
 mount -t overlay -o lowerdir=/etc,upperdir=/run/upper,workdir=/run/work none /etc
 echo "$BOOT_ID" > /run/lab/boot_id
 bind /run/lab/boot_id /proc/sys/kernel/random/boot_id

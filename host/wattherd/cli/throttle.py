@@ -1,9 +1,10 @@
-"""`wattherd throttle`: sleep injection on one command."""
+"""`wattherd throttle`: sleep injection on one command, or on work that is running already."""
 
 import os
 import shutil
 import signal
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 import click
@@ -11,6 +12,9 @@ import click
 from wattherd.common.formatting import count
 from wattherd.errors import UserError
 from wattherd_scheduler.throttle import MECHANISMS, Throttle, ThrottleError, Tree
+from wattherd_scheduler.throttle.attach import attached
+from wattherd_scheduler.throttle.governor import Governor, why_not_held
+from wattherd_scheduler.throttle.targets import cgroup_name, unit_name
 
 PASSED_ON = {
     signal.SIGHUP,
@@ -22,6 +26,7 @@ PASSED_ON = {
     signal.SIGALRM,
     signal.SIGWINCH,
 }
+ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 FROM_THE_KERNEL = 0x80
 
 
@@ -44,34 +49,89 @@ class Duty(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 @click.option("--low-priority", is_flag=True, help="Also give way to every other program.")
 @click.option("--wait-all", is_flag=True, help="When the command ends, go on until all that it started has ended too.")
 @click.option("--mechanism", type=click.Choice(MECHANISMS), help="[default: the first that can be had]")
-@click.argument("command", nargs=-1, required=True)
-def throttle(duty: float, low_priority: bool, wait_all: bool, mechanism: str | None, command: tuple[str, ...]) -> None:
+@click.option("--pid", type=click.IntRange(1, 2**31 - 1), help="Hold this running process and its descendants.")
+@click.option("--unit", "units", multiple=True, help="Hold this systemd unit: ollama.service.")
+@click.option("--cgroup", "cgroups", multiple=True, help="Hold this cgroup or container: /render, docker:NAME.")
+@click.argument("command", nargs=-1)
+def throttle(
+    duty: float,
+    low_priority: bool,
+    wait_all: bool,
+    mechanism: str | None,
+    pid: int | None,
+    units: tuple[str, ...],
+    cgroups: tuple[str, ...],
+    command: tuple[str, ...],
+) -> None:
     """Let a command and all its children run for only a share of the time.
 
-    The command keeps the terminal, gets the signals, and gives the exit status.
+    The command keeps the terminal, gets the signals, and gives the exit status. Work that is running already is held
+    until Ctrl-C, and then runs on freely.
 
     \b
         wattherd throttle --duty 0.3 -- make -j8
+        wattherd throttle --duty 0.3 --unit ollama.service
     """
+    names = [*map(unit_name, units), *map(cgroup_name, cgroups)]
+    if [bool(command), bool(pid), bool(names)].count(True) != 1:
+        raise click.UsageError("name what to hold in one way: a command, or --pid, or --unit and --cgroup")
+    if not command and (low_priority or wait_all):
+        raise click.UsageError("--low-priority and --wait-all are for a command that wattherd throttle starts")
+    if names and mechanism:
+        raise click.UsageError("a unit or a cgroup is held by its own freezer; leave out --mechanism")
+    try:
+        if pid:
+            with attached(pid, duty, mechanism) as pids:
+                _hold_until_ended(f"process {pid}", duty, lambda: bool(pids()))
+        elif names:
+            _hold_cgroups(names, duty)
+        else:
+            _run(command, duty, mechanism, low_priority, wait_all)
+    except ThrottleError as error:
+        raise UserError(str(error)) from None
+
+
+def _hold_cgroups(names: list[str], duty: float) -> None:
+    """Hold them through their restarts too. Each must be running at first, so that a wrong name is noticed."""
+    for name in names:
+        if cause := why_not_held(name):
+            raise UserError(cause)
+    with Governor(duty) as governor:
+
+        def tend() -> bool:
+            governor.govern(names)
+            return True
+
+        tend()
+        _hold_until_ended(", ".join(names), duty, tend)
+
+
+def _hold_until_ended(what: str, duty: float, is_there: Callable[[], bool]) -> None:
+    signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # Ctrl-Z in mid-pause would leave the work asleep
+    watched = {number for number in ENDING if signal.getsignal(number) != signal.SIG_IGN}
+    signal.pthread_sigmask(signal.SIG_BLOCK, watched)
+    click.echo(f"Holding {what} at a duty of {duty * 100:g}%. Ctrl-C lets go.", err=True)
+    while is_there() and not signal.sigtimedwait(watched, 0.5):
+        pass
+
+
+def _run(command: tuple[str, ...], duty: float, mechanism: str | None, low_priority: bool, wait_all: bool) -> None:
     watched = {number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN}  # as under nohup
     early: list[int] = []
     for number in watched:
         signal.signal(number, lambda number, _: early.append(number))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    try:
-        with Throttle(duty, mechanism) as limiter:
-            tree = _start(limiter, command, low_priority)
-            signal.pthread_sigmask(signal.SIG_BLOCK, {*watched, signal.SIGCHLD})  # not sooner: a child inherits it
-            for pending in early:
-                tree.process.send_signal(pending)
-            status = _wait_for_command(tree, watched)
-            if wait_all:
-                _wait_for_rest(tree, watched)
-            elif left := tree.pids():
-                hint = "--wait-all holds them to their end"
-                click.echo(f"wattherd: left {count(len(left), 'background job')} running freely; {hint}", err=True)
-    except ThrottleError as error:
-        raise UserError(str(error)) from None
+    with Throttle(duty, mechanism) as limiter:
+        tree = _start(limiter, command, low_priority)
+        signal.pthread_sigmask(signal.SIG_BLOCK, {*watched, signal.SIGCHLD})  # not sooner: a child inherits it
+        for pending in early:
+            tree.process.send_signal(pending)
+        status = _wait_for_command(tree, watched)
+        if wait_all:
+            _wait_for_rest(tree, watched)
+        elif left := tree.pids():
+            hint = "--wait-all holds them to their end"
+            click.echo(f"wattherd: left {count(len(left), 'background job')} running freely; {hint}", err=True)
     _exit_as(status)
 
 

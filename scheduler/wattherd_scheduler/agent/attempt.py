@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from wattherd_scheduler.agent import batch
+from wattherd_scheduler.agent.cards import CardPool
 from wattherd_scheduler.agent.launch import (
     TERM_SECONDS,
     chown_tree,
@@ -53,6 +54,7 @@ class AgentContext:
     outbox: Outbox
     settings: Settings = field(default_factory=Settings)
     can_dump: bool = False
+    cards: CardPool = field(default_factory=CardPool)
 
 
 @dataclass(eq=False)
@@ -121,6 +123,8 @@ class Attempt(ABC):
         """Set when the attempt has ended, or is frozen."""
         self.tree: Tree | None = None
         self.pid = 0
+        self.cards: tuple[int, ...] = ()
+        """The indexes of the cards that it has been handed."""
         self.progress: float | None = None
         self.is_frozen = False
         self.deadline: float | None = None
@@ -252,7 +256,8 @@ class Attempt(ABC):
                 os.write(self._wakeup[1], b"!")
 
     def _supervise(self) -> AttemptEnd:
-        self.account, self.environment = self.job.identify(self.context)
+        self.account, environment = self.job.identify(self.context)
+        self.environment = self.context.cards.environment(environment, self.cards)
         folder, end = self.job.fields["folder"] or str(self._lay_out_inputs()), PREPARED
         while end is PREPARED:
             self.poll = select.poll()

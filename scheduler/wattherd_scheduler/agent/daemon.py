@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import shutil
@@ -14,15 +15,20 @@ from typing import Any
 
 from wattherd_scheduler.agent.attempt import AgentContext
 from wattherd_scheduler.agent.board_client import BoardClient
+from wattherd_scheduler.agent.governed import GovernedWork
+from wattherd_scheduler.agent.hardware import NodeHardware, NodeWork
 from wattherd_scheduler.agent.outbox import Outbox
 from wattherd_scheduler.agent.slurm.throttle import SlurmThrottle
 from wattherd_scheduler.agent.task_runner import TaskRunner
 from wattherd_scheduler.protocol import messages
 from wattherd_scheduler.protocol.channel import LEASE_SECONDS, Channel
 from wattherd_scheduler.protocol.framing import Frame
+from wattherd_scheduler.protocol.hardware import HardwareReport, SetLimits
 from wattherd_scheduler.protocol.messages import VERSION, Settings, Welcome
 from wattherd_scheduler.system.agent_dir import AgentDir
+from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.system.machine import Machine, memory_bytes
+from wattherd_scheduler.system.policy import NodePolicy
 from wattherd_scheduler.throttle import Throttle, ThrottleError
 
 log = logging.getLogger(__name__)
@@ -73,9 +79,13 @@ class Daemon:
         self._channel: Channel | None = None
         self._lock = threading.RLock()
         self._is_configured = self._is_stopping = self._must_end = False
+        self._is_under_slurm = self._is_vacated = False
+        self._governed = GovernedWork(context.home)
+        self._hardware = NodeHardware(context.cards, self._governed, self._work, self._report_hardware)
         self._handlers: dict[type[messages.Message], Callable[[Any], object]] = {
             Settings: self._take_settings,
             messages.SetDuty: self._set_duty,
+            SetLimits: self._hardware.set_limits,
             messages.JobFile: self._runner.take_file,
             messages.DescribeJob: self._runner.take_job,
             messages.RunTask: self._runner.take_task,
@@ -84,7 +94,7 @@ class Daemon:
             messages.Evict: self._runner.evict,
             messages.Drop: self._runner.drop,
             messages.Vacate: self._vacate,
-            messages.ControlSlurm: lambda message: self._slurm.obey(message.fields),
+            messages.ControlSlurm: self._control_slurm,
         }
 
     def run(self) -> None:
@@ -103,6 +113,8 @@ class Daemon:
                 self._tick()
         self._hand_over("its agent was told to end", _SIGNAL_GRACE_SECONDS, may_finish=False)
         self._runner.close()
+        self._governed.close()
+        self._hardware.close()
         self._slurm.close()
         self._board.close()
 
@@ -123,8 +135,10 @@ class Daemon:
         with self._lock:
             if self._channel is channel:
                 self._channel = self._context.outbox.channel = None
+                self._hardware.fall_back()
                 self._context.throttle.set_duty(self._fallback)
                 self._slurm.fall_back(self._fallback)
+                self._pace_governed()
                 self._runner.start_more()
 
     def _receive(self, channel: Channel, frames: list[Frame]) -> None:
@@ -150,6 +164,7 @@ class Daemon:
         if self._channel:
             self._channel.close()
         self._channel = channel
+        self._is_under_slurm, self._is_vacated = message.queue == messages.SLURM_QUEUE, False
         if context.home.settings().get("queue") != message.queue:
             self._runner.forget_all()
             self._save_settings({"queue": message.queue})
@@ -160,7 +175,7 @@ class Daemon:
 
     def _take_settings(self, settings: Settings) -> None:
         self._configure(settings)
-        self._save_settings(settings.header())
+        self._save_settings({**settings.header(), "gpus": settings.gpus})
 
     def _save_settings(self, changes: dict[str, Any]) -> None:
         try:
@@ -172,13 +187,37 @@ class Daemon:
         self._context.settings = settings
         self._context.machine.configure(settings.system)
         self._board.configure(settings.system.get("board"))
+        with contextlib.suppress(NodeError):  # every task is refused with this error
+            policy = NodePolicy.from_json(settings.system)._replace(gpus=settings.gpus or 0)
+            self._governed.configure(policy.govern)
+            self._hardware.configure(policy)
         self._is_configured = True
 
     def _set_duty(self, message: messages.SetDuty) -> None:
         self._fallback = max(message.fallback or self._fallback, _MIN_FALLBACK)
         self._context.throttle.set_duty(message.duty)
+        self._pace_governed()
+
+    def _control_slurm(self, message: messages.ControlSlurm) -> None:
+        self._slurm.obey(message.fields)
+        self._pace_governed()
+
+    def _pace_governed(self) -> None:
+        """Give governed work the node's duty. On a node that is about to stop it runs freely, to end in good order."""
+        duty = 1.0 if self._is_under_slurm else self._context.throttle.duty
+        self._governed.set_duty(1.0 if self._is_vacated or self._is_stopping else duty)
+
+    def _work(self) -> NodeWork:
+        return NodeWork({}, self._runner.overall_progress(), is_in_use=bool(self._pinned))
+
+    def _report_hardware(self, report: HardwareReport) -> None:
+        if channel := self._channel:
+            channel.send_first(report)
+        self._runner.start_more()  # a task may have waited for the cards to be found
 
     def _vacate(self, message: messages.Vacate) -> None:
+        self._is_vacated = True
+        self._pace_governed()
         _in_background(self._runner.vacate(message.grace, message.freeze, may_finish=True))
 
     def _tick(self) -> None:
@@ -191,6 +230,9 @@ class Daemon:
             channel.send_first(messages.Heartbeat(self._pinned, context.can_dump, progress, self._slurm.report()))
         elif now - self._host_seen > _THAW_SECONDS and not self._is_stopping:
             self._runner.reopen()
+            if self._is_vacated:
+                self._is_vacated = False
+                self._pace_governed()
         self._runner.tick(has_host=channel is not None)
         context.outbox.persist(older_than=2.0)
         context.home.trim_log()
@@ -201,7 +243,8 @@ class Daemon:
         while True:
             try:
                 if self._is_configured:
-                    self._pinned = context.machine.pinned([*self._runner.pids(), *self._slurm.sessions()]) or ""
+                    ours = [*self._runner.pids(), *self._slurm.sessions(), *self._governed.sessions]
+                    self._pinned = context.machine.pinned(ours) or self._hardware.pinned
                     with context.throttle.spawning:
                         context.can_dump = context.machine.can_dump()
             except Exception:
@@ -213,6 +256,7 @@ class Daemon:
         outbox = self._context.outbox
         with self._lock:
             self._is_stopping = True
+            self._pace_governed()
             outbox.send(messages.Leaving(reason, grace_seconds))
             finish = self._runner.vacate(grace_seconds, freeze=False, may_finish=may_finish)
         finish()

@@ -24,6 +24,7 @@ from wattherd_scheduler.protocol.messages import RunTask
 from wattherd_scheduler.system.accounts import Account
 from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.throttle import Tree
+from wattherd_scheduler.util.gpus import cards_wanted
 
 _IDLE_SECONDS = 60.0
 _START_SECONDS = 60.0
@@ -80,7 +81,7 @@ class FunctionAttempt(Attempt):
 
     def begin(self, folder: str, variables: dict[str, str]) -> Tree:
         job, order = self.job, self.order
-        worker = self._worker = self._workers.acquire(job, self.account, self.environment)
+        worker = self._worker = self._workers.acquire(job, self.account, self.environment, self.cards)
         if worker.job is not job or not worker.has_function:
             self._unsent += encode_function(job.function, job.fields["import_path"], job.fields["checkpoint_seconds"])
             worker.job, worker.has_function = job, True
@@ -175,6 +176,8 @@ class WorkerProcess:
         self.job = job
         self.has_function = False
         """Whether the process has been sent the function of `job`."""
+        self.cards: tuple[int, ...] = ()
+        """The cards that it sees. CUDA reads that once, and keeps memory on them until the process ends."""
         self.idle_since = 0.0
         os.set_blocking(self.output.fileno(), False)
 
@@ -206,22 +209,36 @@ class WorkerPool:
         self._idle: list[WorkerProcess] = []
         self._lock = threading.Lock()
 
-    def acquire(self, job: AgentJob, account: Account, environment: dict[str, str]) -> WorkerProcess:
+    def acquire(
+        self, job: AgentJob, account: Account, environment: dict[str, str], cards: tuple[int, ...] = ()
+    ) -> WorkerProcess:
         while True:
             with self._lock:
-                worker = next((worker for worker in reversed(self._idle) if _can_share_worker(worker.job, job)), None)
+                worker = next((worker for worker in reversed(self._idle) if _suits(worker, job, cards)), None)
                 if worker is None:
                     break
                 self._idle.remove(worker)
             if worker.tree.process.poll() is None:
                 return worker
             worker.end()
-        return self._start(job, account, environment)
+        worker = self._start(job, account, environment)
+        worker.cards = cards
+        return worker
+
+    def clear_cards(self, cards: tuple[int, ...], job: AgentJob) -> None:
+        """End the idle workers that may hold memory on these cards, except one that can serve the job on them."""
+        with self._lock:
+            due = [w for w in self._idle if not set(w.cards).isdisjoint(cards) and not _suits(w, job, cards)]
+            self._idle = [worker for worker in self._idle if worker not in due]
+        for worker in due:
+            worker.end()
 
     def keep_ready(self, job: AgentJob) -> None:
         """Have a worker ready for a task that may come. An error is reported only if the task does come."""
         with contextlib.suppress(NodeError, OSError):
-            self.release(self.acquire(job, *job.identify(self._context)))
+            account, environment = job.identify(self._context)
+            if not cards_wanted(job.fields["resources"])[0]:  # which cards it will get is not known yet
+                self.release(self.acquire(job, account, self._context.cards.environment(environment, ())))
 
     def release(self, worker: WorkerProcess) -> None:
         worker.idle_since = time.monotonic()
@@ -266,6 +283,10 @@ class WorkerPool:
             has = ", ".join(sorted(found))
             raise NodeError(f"has no Python {wanted}, only {has}; a function needs the version that it was sent from")
         raise NodeError(failure)
+
+
+def _suits(worker: WorkerProcess, job: AgentJob, cards: tuple[int, ...]) -> bool:
+    return worker.cards == cards and not job.fields["command"] and _can_share_worker(worker.job, job)
 
 
 def _can_share_worker(served: AgentJob, job: AgentJob) -> bool:

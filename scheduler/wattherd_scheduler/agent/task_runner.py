@@ -144,6 +144,15 @@ class TaskRunner:
         with self._lock:
             return [(*key, attempt.progress) for key, attempt in self._running.items() if attempt.progress is not None]
 
+    def overall_progress(self) -> tuple[str, float] | None:
+        """Return a name for the tasks on the cards, or else for all, and their mean progress if each tells it."""
+        with self._lock:
+            attempts = [each for each in self._running.values() if each.cards or not self._context.cards.count]
+        shares = [each.progress for each in attempts if each.progress is not None]
+        if not shares or len(shares) < len(attempts):
+            return None
+        return " ".join(f"{each.order.task}.{each.order.attempt}" for each in attempts), sum(shares) / len(shares)
+
     def pids(self) -> list[int]:
         with self._lock:
             return [attempt.pid for attempt in self._running.values() if attempt.pid]
@@ -165,15 +174,22 @@ class TaskRunner:
         cores = self._queue[0].job.fields["cores"]
         if self._busy_cores and self._busy_cores + cores > self._context.settings.cores:
             return None
+        cards = self._context.cards.take(self._queue[0].report.key.task, self._queue[0].job.fields["resources"])
+        if cards is None:
+            return None
         attempt = self._queue.popleft()
+        attempt.cards = cards
         self._running[attempt.report.key] = attempt
         self._busy_cores += cores
         return attempt
 
     def _work(self, attempt: Attempt | None) -> None:
         while attempt:
+            if attempt.cards:
+                self._workers.clear_cards(attempt.cards, attempt.job)
             attempt.run()
             with self._lock:
+                self._context.cards.give_back(attempt.cards)
                 self._running.pop(attempt.report.key, None)
                 self._busy_cores -= attempt.job.fields["cores"]
                 attempt = self._next()

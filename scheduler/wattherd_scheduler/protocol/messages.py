@@ -18,6 +18,8 @@ from wattherd_scheduler.protocol.framing import Frame, WireError
 VERSION = 1
 FEATURES = ("batch",)
 """What this agent does and an earlier one did not. A job that needs one of them waits for an agent that has it."""
+SLURM_QUEUE = "slurm"
+"""The Slurm engine gives this as its queue's id."""
 M = TypeVar("M", bound="Message")
 _KINDS: dict[str, type[Message]] = {}
 
@@ -70,11 +72,11 @@ def parse(frame: Frame) -> Message | None:
     return message
 
 
-def _text(value: object) -> str:
+def clean_text(value: object) -> str:
     return str(value)[:1000].encode(errors="replace").decode()
 
 
-def _amount(value: float, maximum: float = 1e12) -> float:
+def clean_amount(value: float, maximum: float = 1e12) -> float:
     return min(max(float(value), 0.0), maximum) if math.isfinite(value) else 0.0
 
 
@@ -143,11 +145,14 @@ class Welcome(Message, kind="welcome"):
 class Settings(Message, kind="settings"):
     """The site's settings for the node, which the agent keeps on its disk. `system` is `NodeSpec.system`."""
 
+    OMITTED_IF_NONE = ("gpus",)
     cores: int = 1
     low_priority: bool = False
     system: dict[str, Any] = field(default_factory=dict)
     allow_root: bool = False
     log_bytes: int = 0
+    gpus: int | None = None
+    """The number of cards to hand out."""
 
 
 @dataclass
@@ -251,9 +256,13 @@ class Hello(Message, kind="hello"):
     features: Sequence[str] = ()
 
     def sanitize(self) -> None:
-        self.features = [_text(feature) for feature in self.features[:100]]
-        self.attempts = [(str(task), int(attempt), _amount(seconds)) for task, attempt, seconds in self.attempts]
-        self.memory_mb, self.arch, self.age = int(_amount(self.memory_mb)), _text(self.arch), _amount(self.age)
+        self.features = tuple(clean_text(feature) for feature in self.features[:100])
+        self.attempts = [(str(task), int(attempt), clean_amount(seconds)) for task, attempt, seconds in self.attempts]
+        self.memory_mb, self.arch, self.age = (
+            int(clean_amount(self.memory_mb)),
+            clean_text(self.arch),
+            clean_amount(self.age),
+        )
 
 
 @dataclass
@@ -265,7 +274,7 @@ class Refused(Message, kind="refused"):
     """The version that the agent speaks. The first release sends none."""
 
     def sanitize(self) -> None:
-        self.why, self.version = _text(self.why)[:300], int(_amount(self.version))
+        self.why, self.version = clean_text(self.why)[:300], int(clean_amount(self.version))
 
 
 @dataclass
@@ -281,9 +290,9 @@ class Heartbeat(Message, kind="news"):
     """Each Slurm job on the node, with the seconds for which it has been asleep."""
 
     def sanitize(self) -> None:
-        self.pinned, self.can_dump = _text(self.pinned), bool(self.can_dump)
-        self.progress = [(str(task), int(attempt), _amount(share, 1.0)) for task, attempt, share in self.progress]
-        self.slurm = [(int(job), _amount(seconds, 1e9)) for job, seconds in self.slurm]
+        self.pinned, self.can_dump = clean_text(self.pinned), bool(self.can_dump)
+        self.progress = [(str(task), int(attempt), clean_amount(share, 1.0)) for task, attempt, share in self.progress]
+        self.slurm = [(int(job), clean_amount(seconds, 1e9)) for job, seconds in self.slurm]
 
 
 @dataclass
@@ -310,8 +319,8 @@ class Checkpoint(AttemptMessage, kind="checkpoint"):
 
     def sanitize(self) -> None:
         super().sanitize()
-        self.seconds = _amount(self.seconds)
-        self.progress = None if self.progress is None else _amount(self.progress, 1.0)
+        self.seconds = clean_amount(self.seconds)
+        self.progress = None if self.progress is None else clean_amount(self.progress, 1.0)
 
 
 @dataclass
@@ -325,8 +334,8 @@ class Ended(AttemptMessage, kind="ended"):
     def sanitize(self) -> None:
         super().sanitize()
         outcome, code, why, seconds, saved, final, *_ = self.ending
-        code = int(_amount(code, 255))
-        self.ending = Ending(str(outcome), code, _text(why), _amount(seconds), bool(saved), bool(final))
+        code = int(clean_amount(code, 255))
+        self.ending = Ending(str(outcome), code, clean_text(why), clean_amount(seconds), bool(saved), bool(final))
 
 
 @dataclass
@@ -337,7 +346,7 @@ class Leaving(Message, kind="leaving"):
     grace: float
 
     def sanitize(self) -> None:
-        self.reason, self.grace = _text(self.reason), _amount(self.grace, 3600)
+        self.reason, self.grace = clean_text(self.reason), clean_amount(self.grace, 3600)
 
 
 @dataclass

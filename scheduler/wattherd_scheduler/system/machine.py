@@ -12,11 +12,13 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from wattherd_scheduler.hardware.survey import describe_hardware
 from wattherd_scheduler.system import criu, power, service
 from wattherd_scheduler.system.accounts import Account, account_for
 from wattherd_scheduler.system.activity import ActivityMonitor, person_present
 from wattherd_scheduler.system.errors import InUseError, NodeError
 from wattherd_scheduler.system.policy import NodePolicy
+from wattherd_scheduler.throttle.governor import why_not_held
 
 ANSWER_MARK = "wattherd-answer:"
 RESTORE_SECONDS = 600.0
@@ -107,6 +109,10 @@ class Machine:
             "person": person_present(policy.login_idle_seconds),
             "criu_trouble": self._try_criu(),
             "account_trouble": list(dict.fromkeys(errors)),
+            "hardware": describe_hardware(
+                policy.gpus, policy.limits_cards, policy.limits_processors, policy.stated_cpu_range
+            ),
+            "govern_trouble": list(filter(None, map(why_not_held, policy.govern))),
         }
 
 

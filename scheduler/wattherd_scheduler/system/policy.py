@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from wattherd_scheduler.hardware.device import WattRange
 from wattherd_scheduler.system.errors import NodeError
 
 VERSION = 1
@@ -26,6 +27,24 @@ class NodePolicy(NamedTuple):
     criu: str = "criu"
     login_idle_seconds: float | None = None
     foreign_cores: float = 0.5
+    gpus: int = 0
+    limited: str = ""
+    """What may be given a power limit: "gpu", "cpu" or nothing."""
+    cpu_watts: Sequence[float] = ()
+    """The lowest and highest limit of the processors, if the site file states both."""
+    govern: Sequence[str] = ()
+
+    @property
+    def limits_cards(self) -> bool:
+        return self.limited == "gpu"
+
+    @property
+    def limits_processors(self) -> bool:
+        return self.limited == "cpu"
+
+    @property
+    def stated_cpu_range(self) -> WattRange | None:
+        return WattRange(*self.cpu_watts) if len(set(self.cpu_watts)) == 2 else None
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION, **self._asdict(), "accounts": dict(self.accounts)}

@@ -38,8 +38,31 @@ def own_folder(mechanism: str, cgroups: str, mounts: str) -> str | None:
     return None
 
 
+def folder_of(mechanism: str, pid: int | str = "self") -> str | None:
+    """Return the folder of a process's cgroup, or None if the process is gone or no such hierarchy is mounted."""
+    try:
+        with open(f"/proc/{pid}/cgroup") as cgroups:
+            return own_folder(mechanism, cgroups.read(), read_mounts())
+    except OSError:
+        return None
+
+
+def read_mounts() -> str:
+    with open("/proc/self/mountinfo", errors="replace") as mounts:
+        return mounts.read()
+
+
+def pids_in(top: str) -> list[int]:
+    """Return the processes of a cgroup and of those inside it."""
+    found: list[int] = []
+    for folder, _, _ in os.walk(top):
+        with contextlib.suppress(OSError), open(f"{folder}/cgroup.procs") as file:
+            found += [pid for pid in map(int, file) if pid]  # 0 stands for a process of another namespace
+    return found
+
+
 class Cgroup:
-    """A cgroup of our own making, inside the one that this process is in, so that its limits still hold."""
+    """A cgroup of our own making, inside the one that its processes came from, so that its limits still hold."""
 
     def __init__(self, folder: str, freezer: Freezer, home: str) -> None:
         os.mkdir(folder)
@@ -48,11 +71,10 @@ class Cgroup:
         self._home = home
 
     @classmethod
-    def create(cls, mechanism: str, name: str) -> Cgroup | None:
-        """Make a cgroup, or return None where this kind cannot be had."""
+    def create(cls, mechanism: str, name: str, pid: int | str = "self") -> Cgroup | None:
+        """Make a cgroup inside that of a process, or return None where this kind cannot be had."""
         try:
-            with open("/proc/self/cgroup") as cgroups, open("/proc/self/mountinfo", errors="replace") as mounts:
-                home = own_folder(mechanism, cgroups.read(), mounts.read())
+            home = folder_of(mechanism, pid)
             if home is None or not os.access(f"{home}/cgroup.procs", os.W_OK):
                 return None
             cgroup = cls(f"{home}/{name}", FREEZERS[mechanism], home)
@@ -77,14 +99,10 @@ class Cgroup:
         write(f"{self.folder}/{self.freezer.file}", self.freezer.frozen if frozen else self.freezer.thawed)
 
     def pids(self) -> list[int]:
-        found: list[int] = []
-        for folder, _, _ in os.walk(self.folder):
-            with contextlib.suppress(OSError), open(f"{folder}/cgroup.procs") as file:
-                found += [pid for pid in map(int, file) if pid]  # 0 stands for a process of another namespace
-        return found
+        return pids_in(self.folder)
 
     def remove(self) -> bool:
-        """Move whatever is still inside back to our own cgroup, and remove this. Return False while it is busy."""
+        """Move whatever is still inside back to where it came from, and remove this. Return False while it is busy."""
         for pid in self.pids():
             with contextlib.suppress(OSError):
                 write(f"{self._home}/cgroup.procs", b"%d" % pid)

@@ -50,6 +50,18 @@ def has_jobs(throttle_pid: int) -> bool:
     return any(_marker_of(_mark_of(pid)) == throttle_pid for pid in all_pids())
 
 
+def throttle_of(pid: int) -> int | None:
+    """Return the living process whose throttle has marked this one, if there is one."""
+    marker = _marker_of(_mark_of(pid))
+    return marker if marker > 0 and stat(marker) else None
+
+
+def unmark(pids: Iterable[int]) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            resource.prlimit(pid, RLIMIT_LOCKS, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+
+
 def _marker_of(mark: int) -> int:
     size: int = 10 ** (_RANDOM_DIGITS + SERIAL_DIGITS)
     return mark // size

@@ -35,12 +35,18 @@ class Throttle:
 
     If this process dies, its jobs run on freely; with `kill_orphans` they are killed. A child that is no job must not
     be started while another thread is in `start`: start it from the same thread, or inside `with throttle.spawning`.
+    Its cgroups are made inside that of this process, or of the process `beside`.
     """
 
     spawning = marks.spawning
 
     def __init__(
-        self, duty: float = 1.0, mechanism: str | None = None, period: float = 0.2, kill_orphans: bool = False
+        self,
+        duty: float = 1.0,
+        mechanism: str | None = None,
+        period: float = 0.2,
+        kill_orphans: bool = False,
+        beside: int | None = None,
     ) -> None:
         if not marks.can_mark():
             raise ThrottleError("sleep injection needs Linux, with no hard limit on file locks (see `ulimit -Hx`)")
@@ -48,7 +54,7 @@ class Throttle:
         self._period = period
         self._prefix = marks.new_prefix()
         self._serials = itertools.count()
-        self.mechanism, self._cgroup = _choose(mechanism, f"wattherd-{self._prefix}")
+        self.mechanism, self._cgroup = _choose(mechanism, f"wattherd-{self._prefix}", beside or os.getpid())
         self._watchdog = Watchdog(self._prefix, self._cgroup, kill_orphans)
         self._lanes: list[Tree | None] = []
         self._unused_cgroups: list[Cgroup] = []
@@ -174,10 +180,10 @@ def _lower_session(pid: int) -> None:
             write(f"/proc/{pid}/autogroup", b"%d" % LOWEST_PRIORITY)
 
 
-def _choose(wanted: str | None, name: str) -> tuple[str, Cgroup | None]:
+def _choose(wanted: str | None, name: str, beside: int) -> tuple[str, Cgroup | None]:
     for mechanism in MECHANISMS:
         if wanted in (None, mechanism):
-            cgroup = None if mechanism == "signals" else Cgroup.create(mechanism, name)
+            cgroup = None if mechanism == "signals" else Cgroup.create(mechanism, name, beside)
             if cgroup or mechanism == "signals":
                 return mechanism, cgroup
     raise ThrottleError(

@@ -1,7 +1,7 @@
-"""The process that wakes every job when the throttle dies, however it dies.
+"""The process that undoes what this one has done when this one dies, however it dies.
 
-It waits for the end of a pipe that only the throttle holds. It is a shell in a session of its own, nobody's child,
-with no telling word on its command line: so it outlives a kill of the throttle's process group, of its children,
+It waits for the end of a pipe that only this process holds. It is a shell in a session of its own, nobody's child,
+with no telling word on its command line: so it outlives a kill of the process group, of its children,
 of every Python, or of everything called wattherd.
 """
 
@@ -11,16 +11,21 @@ import contextlib
 import os
 import select
 import subprocess
+from collections.abc import Mapping
 
 from wattherd_scheduler.throttle import marks
 from wattherd_scheduler.throttle.cgroups import Cgroup
 
-_SCRIPT = """
+_AWAIT_DEATH = """
 trap '' HUP INT TERM
 exec 3<&0
 (
   read -r word <&3
   [ "$word" = dismissed ] && exit
+  %s
+) &
+"""
+_WAKE_JOBS = """
   for round in 1 2; do
     for file in $(cd /proc && grep -lsE "^Max file locks +$MARKS " [0-9]*/limits); do kill -"$SIGNAL" "${file%/*}"; done
   done
@@ -34,26 +39,21 @@ exec 3<&0
     find "$CGROUP" -depth -type d -exec rmdir {} + && exit
     sleep 1
   done
-) &
 """
 
 
-class Watchdog:
-    def __init__(self, prefix: int, cgroup: Cgroup | None, kill: bool) -> None:
+class Guard:
+    """Runs a shell script after this process's death. Whatever would tell of wattherd goes into the environment."""
+
+    def __init__(self, script: str, environment: Mapping[str, str]) -> None:
         self._pipe: int | None = None
-        self._environment = {
-            "PATH": "/usr/bin:/bin:" + os.environ.get("PATH", ""),
-            "MARKS": f"{prefix}[0-9]{{{marks.SERIAL_DIGITS}}}",
-            "SIGNAL": "KILL" if kill else "CONT",
-        }
-        if cgroup:
-            freezer = cgroup.freezer
-            self._environment.update(CGROUP=cgroup.folder, FREEZER=freezer.file, THAWED=freezer.thawed.decode())
+        self._script = _AWAIT_DEATH % script
+        self._environment = {**environment, "PATH": "/usr/bin:/bin:" + os.environ.get("PATH", "")}
         os.register_at_fork(after_in_child=self._close_pipe)
         self.keep_alive()
 
     def keep_alive(self) -> None:
-        """Start the watchdog, unless it is there."""
+        """Start the guard, unless it is there."""
         if self._pipe is not None:
             poll = select.poll()
             poll.register(self._pipe, select.POLLERR)
@@ -64,7 +64,7 @@ class Watchdog:
         try:
             with marks.spawning:
                 shell = subprocess.Popen(
-                    ["/bin/sh", "-c", _SCRIPT],
+                    ["/bin/sh", "-c", self._script],
                     stdin=theirs,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
@@ -77,7 +77,7 @@ class Watchdog:
             os.close(theirs)
 
     def dismiss(self, tidy: bool) -> None:
-        """End the watchdog. If things are not `tidy`, it does its work first."""
+        """End the guard. If things are not `tidy`, it does its work first."""
         if tidy and self._pipe is not None:
             with contextlib.suppress(BrokenPipeError):
                 os.write(self._pipe, b"dismissed\n")
@@ -87,3 +87,14 @@ class Watchdog:
         if self._pipe is not None:
             os.close(self._pipe)
             self._pipe = None
+
+
+class Watchdog(Guard):
+    """Wakes or kills a throttle's jobs, and removes its cgroups."""
+
+    def __init__(self, prefix: int, cgroup: Cgroup | None, kill: bool) -> None:
+        environment = {"MARKS": f"{prefix}[0-9]{{{marks.SERIAL_DIGITS}}}", "SIGNAL": "KILL" if kill else "CONT"}
+        if cgroup:
+            freezer = cgroup.freezer
+            environment.update(CGROUP=cgroup.folder, FREEZER=freezer.file, THAWED=freezer.thawed.decode())
+        super().__init__(_WAKE_JOBS, environment)

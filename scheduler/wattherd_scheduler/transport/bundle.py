@@ -11,10 +11,11 @@ from pathlib import Path
 _PARTS = {
     "wattherd_scheduler": (
         *("__init__.py", "util/*.py", "protocol/*.py"),
-        *("agent/*.py", "agent/slurm/*.py", "system/*.py", "throttle/*.py"),
+        *("agent/*.py", "agent/slurm/*.py", "system/*.py", "throttle/*.py", "hardware/*.py"),
     ),
     "wattherd_firmware": ("__init__.py", "protocol.py", "protocol/*.py"),
     "cloudpickle": ("*.py",),
+    "pynvml": ("pynvml.py",),
 }
 _MAIN = "from wattherd_scheduler.agent.cli import main\n\nmain(build={!r})\n"
 _UNCHECKED = (1).to_bytes(4, "little")
@@ -28,8 +29,9 @@ def _sources() -> dict[str, bytes]:
         assert spec
         assert spec.origin
         folder = Path(spec.origin).parent
+        top = folder.parent if spec.submodule_search_locations else folder  # a package, or a module of one file
         for path in (path for pattern in patterns for path in folder.glob(pattern)):
-            sources[f"{package}/{path.relative_to(folder)}"] = path.read_bytes()
+            sources[str(path.relative_to(top))] = path.read_bytes()
     return sources
 
 

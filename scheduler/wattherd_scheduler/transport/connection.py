@@ -3,16 +3,18 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from wattherd_scheduler.api.nodes import AgentGone, EngineOptions, NodeSpec
 from wattherd_scheduler.protocol.channel import LEASE_SECONDS, Channel
 from wattherd_scheduler.protocol.framing import Frame, WireError
+from wattherd_scheduler.protocol.hardware import HardwareReport, SetLimits
 from wattherd_scheduler.protocol.messages import VERSION, Hello, Message, Refused, SetDuty, Settings, Welcome, parse
 from wattherd_scheduler.transport import bundle
 from wattherd_scheduler.util.backoff import backoff_delay
 from wattherd_scheduler.util.files import sync_path
+from wattherd_scheduler.util.gpus import GPU
 
 log = logging.getLogger(__name__)
 _FIRST_RETRY_SECONDS = 0.02
@@ -21,6 +23,8 @@ _INCOMPATIBLE_RETRY_SECONDS = 10.0
 _UNWANTED_RETRY_SECONDS = 60.0
 _AFTER_STOP_SECONDS = 120.0
 """A node is left alone for so long after its stop, or on its way down it would be taken for one that has come up."""
+_HARDWARE_SECONDS = 10.0
+"""An older report on the hardware is void: a driver hangs, and no limit can be counted on."""
 
 Deliver = Callable[["AgentConnection", Channel | None, list[Message]], None]
 
@@ -56,6 +60,8 @@ class AgentConnection:
         self.is_outdated = False
         """Whether the agent works, but runs other code than this host would give it."""
         self.duty = self.fallback = 1.0 if spec.rented else 0.0
+        self._limits: SetLimits | None = None
+        self._hardware: tuple[float, HardwareReport] | None = None
         self._queue_id = queue_id
         self._spool = spool
         self._deliver = deliver
@@ -78,7 +84,12 @@ class AgentConnection:
         self.disconnect()
 
     def close_soon(self) -> None:
-        """Close once the messages that are waiting have had a second to leave."""
+        """Have the agent let go of its limits and governed work, and close once that has had a second to leave."""
+        if channel := self.channel:
+            settings = self.settings()
+            if settings.system:
+                settings.system.update(limited="", govern=())
+            channel.send_first(settings)
         timer = threading.Timer(1.0, self.close)
         timer.daemon = True
         timer.start()
@@ -106,6 +117,19 @@ class AgentConnection:
             self.fallback = fallback
             self.renew_lease()
 
+    @property
+    def hardware(self) -> HardwareReport | None:
+        """Return the agent's last report on its hardware, if it is recent."""
+        last = self._hardware
+        return last[1] if last and time.monotonic() - last[0] < _HARDWARE_SECONDS else None
+
+    def set_limits(self, limits: SetLimits) -> None:
+        """Send the power limits, unless they have been sent over the present channel."""
+        with self._duty_lock:
+            if limits != self._limits and (channel := self.channel):
+                self._limits = limits
+                channel.send_first(limits)
+
     def lock_duty_at_zero(self) -> None:
         """Ignore duties until `unlock_duty`, so that one decided before the node went off is not its next boot's."""
         with self._duty_lock:
@@ -128,7 +152,8 @@ class AgentConnection:
     def settings(self) -> Settings:
         spec, options = self.spec, self.options
         log_bytes = int(options.log_mb * (1 << 20))
-        return Settings(spec.cores, spec.low_priority, dict(spec.system), options.allow_root_jobs, log_bytes)
+        gpus = spec.resources.get(GPU)
+        return Settings(spec.cores, spec.low_priority, dict(spec.system), options.allow_root_jobs, log_bytes, gpus)
 
     def replace_agent(self) -> None:
         """Start this host's agent in place of an outdated one. The caller sees to it that the node has no tasks."""
@@ -164,14 +189,15 @@ class AgentConnection:
     def _converse(self, channel: Channel) -> None:
         channel.send_first(Welcome(VERSION, self._queue_id, self.spec.name))
         channel.send_first(self.settings())
-        self.channel = channel
+        with self._duty_lock:
+            self.channel, self._limits = channel, None
         self.renew_lease()
         try:
             if self._closed:
                 channel.close()
             channel.read(lambda frames: self._receive(channel, frames))
         finally:
-            self.channel = None
+            self.channel = self._hardware = None
             self._deliver(self, channel, [Disconnected()])
 
     def _receive(self, channel: Channel, frames: list[Frame]) -> None:
@@ -189,6 +215,8 @@ class AgentConnection:
                 break
             if isinstance(message, Hello):
                 self._note_hello(message)
+            elif isinstance(message, HardwareReport):
+                self._hardware = time.monotonic(), message
             elif isinstance(message, Refused):
                 self._refusal, self.error = message, f"its agent {message.why}"
             if message:
@@ -229,6 +257,15 @@ class AgentConnection:
                 log.warning("The agent on %s could not be replaced: %s", self.spec.name, error)
             return str(error) or repr(error)
         return ""
+
+
+def hardware_reports(connections: Mapping[str, AgentConnection]) -> dict[str, HardwareReport]:
+    return {name: report for name, each in connections.items() if (report := each.hardware)}
+
+
+def send_limits(connections: Mapping[str, AgentConnection], limits: Mapping[str, SetLimits]) -> None:
+    for name in limits.keys() & connections.keys():
+        connections[name].set_limits(limits[name])
 
 
 def agent_alarms(connections: Iterable[AgentConnection]) -> dict[str, str]:
