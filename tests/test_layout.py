@@ -28,7 +28,8 @@ LAYERS = {
         "__init__ __main__",
     ],
     "wattherd_scheduler": [
-        "util throttle",
+        "util",
+        "throttle",
         "hardware",
         "protocol system",
         "api agent",

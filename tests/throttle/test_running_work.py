@@ -15,7 +15,8 @@ from tests.throttle.service import FREEZERS, Service
 from wattherd_scheduler.throttle import ThrottleError, marks
 from wattherd_scheduler.throttle.attach import attached
 from wattherd_scheduler.throttle.governor import ForeignCgroup, Governor
-from wattherd_scheduler.throttle.targets import find_cgroup, is_target
+from wattherd_scheduler.throttle.targets import find_cgroup
+from wattherd_scheduler.util.target_names import is_target
 
 
 @pytest.fixture

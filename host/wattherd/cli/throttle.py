@@ -14,7 +14,7 @@ from wattherd.errors import UserError
 from wattherd_scheduler.throttle import MECHANISMS, Throttle, ThrottleError, Tree
 from wattherd_scheduler.throttle.attach import attached
 from wattherd_scheduler.throttle.governor import Governor, why_not_held
-from wattherd_scheduler.throttle.targets import cgroup_name, unit_name
+from wattherd_scheduler.util.target_names import cgroup_name, unit_name
 
 PASSED_ON = {
     signal.SIGHUP,

@@ -20,6 +20,8 @@ from wattherd.nodes import node_specs, open_switch
 from wattherd.nodes.local import LocalSwitch
 from wattherd.server.dry_run import NullEngine
 from wattherd.server.events import EventQueue
+from wattherd.server.governed import busy_step, with_governed_work
+from wattherd.server.hardware import hardware_alarms
 from wattherd.site import Site
 from wattherd.tariffs.service import TariffService
 from wattherd_scheduler.api.engine import Demand, Engine
@@ -101,6 +103,7 @@ class Drivers:
     def _set_site(self, site: Site) -> None:
         self._site = site
         self._on_boards = {name for board in site.boards for name in board.nodes}
+        self._governing = [name for name, node in site.nodes.items() if node.group.govern]
 
     def _open_meters(self, site: Site) -> Poller:
         period = self._clock.real(site.settings.sample_seconds)
@@ -125,8 +128,13 @@ class Drivers:
         return CloudJobs(self.engine.jobs, self.cloud) if self.cloud else self.engine.jobs
 
     def demand(self) -> Demand | None:
-        """Return the engine's demand. In a dry run it is None, which stands for work without end."""
-        return None if self.dry_run else self.engine.demand()
+        """Return the demand of the engine and of governed work. In a dry run it is None, for work without end."""
+        if self.dry_run:
+            return None
+        if not self._governing:
+            return self.engine.demand()
+        shares = {name: report.governed_busy for name, report in self.engine.hardware().items()}
+        return with_governed_work(self.engine.demand(), {name: busy_step(shares.get(name)) for name in self._governing})
 
     def tariff_orders(self, now: float, status: Status | None) -> Orders:
         """Return what the price and CO2 rules order. If they fail, that is nothing, and an alarm stands."""
@@ -145,6 +153,7 @@ class Drivers:
             yield from driver.alarms()
         for key, message in self.engine.alarms().items():
             yield Alarm(key, message)
+        yield from hardware_alarms(self.engine.hardware())
         if self._tariffs_failed:
             yield TARIFFS_FAILED
 

@@ -9,6 +9,7 @@ from wattherd.site import Site
 from wattherd_scheduler.api.cloud import CloudJob
 from wattherd_scheduler.api.engine import DeadlineJob, Demand, Engine
 from wattherd_scheduler.api.jobs import JobError, JobView
+from wattherd_scheduler.protocol.hardware import HardwareReport
 
 
 class DryRun:
@@ -38,6 +39,7 @@ class DryRun:
             for meter, value in seen.watts.items()
         }
         demand = None if seen.demand is None or seen.demand.wants else seen.demand
+        seen = seen._replace(gpu_watts={}, cpu_watts={}, progress={})  # these are of the real nodes
         decision = self._controller.decide(seen._replace(watts=watts, nodes=states, demand=demand, energy_wh={}))
         for name in decision.stop:
             self._transitions[name] = (seen.time + self._site.nodes[name].group.stop_seconds, "stopped")
@@ -84,7 +86,7 @@ class NullEngine(Engine):
         pass
 
     open = close = reconfigure = expect = vacate = drain = set_duty = account = limit_concurrency = _ignore
-    rent = steer = save = move = _ignore
+    set_limits = rent = steer = save = move = _ignore
 
     def demand(self) -> Demand:
         return Demand()
@@ -97,6 +99,9 @@ class NullEngine(Engine):
 
     def rented_up(self) -> frozenset[str]:
         return frozenset()
+
+    def hardware(self) -> Mapping[str, HardwareReport]:
+        return {}
 
     def node_errors(self) -> Mapping[str, str]:
         return {}

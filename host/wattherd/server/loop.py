@@ -22,11 +22,13 @@ from wattherd.rpc.status_publisher import StatusPublisher
 from wattherd.server.drivers import Drivers
 from wattherd.server.dry_run import DryRun
 from wattherd.server.events import EventQueue, Events
+from wattherd.server.hardware import HardwareFeed, limit_orders
 from wattherd.server.recording import DecisionLog, IncidentLog, Sampler, reading_seconds
 from wattherd.site import Site
 from wattherd.store.records import AuditRecord
 from wattherd.store.state_file import ControlState
 from wattherd_scheduler.api.engine import Demand
+from wattherd_scheduler.protocol.hardware import HardwareReport
 from wattherd_scheduler.util.worker import call_guarded
 
 MAX_TURN_GAP_SECONDS = 1.0
@@ -59,6 +61,8 @@ class ControlLoop:
         self._drivers, self._events, self._publisher = drivers, events, publisher
         self._controller = Controller(self.site, state.controller)
         self._controller_is_new = True
+        self._hardware_feed = HardwareFeed()
+        self._hardware: Mapping[str, HardwareReport] = {}
         self._decision_log, self._sampler = DecisionLog(), Sampler()
         self._dry_run: DryRun | None = None
         self._status: Status | None = None
@@ -149,6 +153,7 @@ class ControlLoop:
             controller = Controller(site, self._controller.memory())
             self._carried_watts = self._recent_watts(site)
             self._controller, self._controller_is_new = controller, True
+            self._hardware_feed = HardwareFeed()
             self.site = self._events.site = site
             self._running &= site.nodes.keys()
             self.backfill(past)
@@ -210,11 +215,14 @@ class ControlLoop:
             else:
                 self._running.discard(name)
         seen = Observation(now, watts, states, self._drivers.demand(), orders, energy_wh)
+        self._hardware = self._drivers.engine.hardware()
+        seen = self._hardware_feed.add_to(seen, self._running, self._hardware, time.monotonic())
         if not self._controller_is_new:
             return seen
         states = {**dict.fromkeys(sorted(self._running), "running"), **states}
         # The controller must know of the running nodes before its first reading, or they would count as office load.
-        self._controller.decide(Observation(now, {}, states, seen.demand, orders._replace(paused=True)))
+        paused = orders._replace(paused=True)
+        self._controller.decide(Observation(now, {}, states, seen.demand, paused, hardware=seen.hardware))
         carried = self._carried_watts.keys() - watts.keys()
         return seen._replace(watts={**self._carried_watts, **watts}, nodes=states, carried=carried)
 
@@ -249,8 +257,9 @@ class ControlLoop:
         return self._dry_run.decide(seen, status), self._dry_run.annotate(status)
 
     def _sync_engine(self) -> Status:
-        """Tell the engine the fallback duty, and all duties and waking nodes of a new controller. Return the status."""
+        """Send the power limits, the fallback duty, and a new controller's duties and wakes. Return the status."""
         status, engine, is_new = self._controller.status(), self._drivers.engine, self._controller_is_new
+        engine.set_limits(limit_orders(self.site, status, self._hardware))
         if is_new or status.fallback_duty != self._fallback_duty:
             self._fallback_duty = status.fallback_duty
             engine.set_duty(_duties(status) if is_new else {}, self._fallback_duty)

@@ -68,7 +68,8 @@ class Sampler:
 
 def _work(site: Site, status: Status, demand: Demand | None) -> float:
     busy = demand.busy if demand else {}
-    return sum(site.nodes[node.name].group.speed * node.duty * busy.get(node.name, 0.0) for node in status.nodes)
+    paces = ((node.name, node.duty if node.pace is None else node.pace) for node in status.nodes)
+    return sum(site.nodes[name].group.speed * pace * busy.get(name, 0.0) for name, pace in paces)
 
 
 def uncontrolled_watts(site: Site, demand: Demand | None) -> float:

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from wattherd.site.faults import suggest
 from wattherd.site.table import Faults, Name, Names, Port, Table, Texts, Watts
+from wattherd_scheduler.util.target_names import EXAMPLES, is_target
 
 PLACEHOLDER = re.compile(r"(?<![$%])\{([a-z_]+)\}")
 PLACEHOLDERS = ("name", "address", "mac", "outlet")
@@ -68,6 +69,13 @@ def _shell_safe(texts: tuple[str, ...]) -> tuple[str, ...]:
     return texts
 
 
+def _targets(texts: tuple[str, ...]) -> tuple[str, ...]:
+    for text in texts:
+        if not is_target(text):
+            raise ValueError(f'has "{text[:60]}", which is not {EXAMPLES}')
+    return texts
+
+
 def _absolute(text: str) -> str:
     if not re.fullmatch(r"(/[\w.+\-]+)+/?", text):
         raise ValueError('must be a full path of plain letters, digits, ".", "-" and "_", such as "/var/lib/wattherd"')
@@ -103,6 +111,7 @@ class NodeGroup(Table):
     cpu_min_watts: LimitWatts | None = None
     cpu_max_watts: LimitWatts | None = None
     power_limits: bool = True
+    govern: Annotated[Texts, AfterValidator(_targets)] = ()
     driver: Literal["local", "ssh"] | None = None
     address: Annotated[Texts, AfterValidator(_addresses)] = ()
     mac: Annotated[Texts, AfterValidator(_macs)] = ()

@@ -101,7 +101,7 @@ class NodeHardware:
 
     def _step(self) -> float:
         now, wanted = time.monotonic(), self._wanted
-        if self._next_read == -math.inf:
+        if self._next_read == -math.inf:  # the first step
             lease.restore_abandoned()
         if wanted and wanted != self._setup:
             self._set_up(wanted, now)
@@ -114,7 +114,7 @@ class NodeHardware:
             card.hold(order.gpu, now)
         if self._processors:
             self._processors.hold(None if work.is_in_use else order.cpu, now)
-        if now >= self._next_read:
+        if now >= self._next_read or self._next_report == -math.inf:
             self._next_read = now + _READ_SECONDS
             self._read(work, now)
         return max(0.0, self._next_read - time.monotonic())

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 from wattherd_scheduler.api.cloud import CloudEngine
 from wattherd_scheduler.api.jobs import Jobs
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
+from wattherd_scheduler.protocol.hardware import HardwareReport, SetLimits
 
 NodeStateCallback = Callable[[str, Literal["running", "stopped"]], None]
 
@@ -30,7 +31,7 @@ class Demand(NamedTuple):
 
     wants: tuple[Want, ...] = ()
     busy: Mapping[str, float] = MappingProxyType({})
-    """This share of each running node's cores has a task, from 0 to 1. A node that is left out is idle."""
+    """This share of each running node's cores or cards has a task, from 0 to 1. A node that is left out is idle."""
     vacate_cost: Mapping[str, float] = MappingProxyType({})
     """Stopping each node now would lose so many seconds of work. A node that is left out loses none."""
     pinned: Mapping[str, str] = MappingProxyType({})
@@ -97,6 +98,12 @@ class Engine(CloudEngine, Protocol):
 
     def set_duty(self, duty: Mapping[str, float], fallback: float) -> None:
         """Change these nodes' duty. A node that loses the host drops to `fallback`."""
+
+    def set_limits(self, limits: Mapping[str, SetLimits]) -> None:
+        """Give these nodes their power limits. Repeating one costs nothing, and reaches an agent that lacks it."""
+
+    def hardware(self) -> Mapping[str, HardwareReport]:
+        """Return the last report of each node that has cards, measured processors or governed work."""
 
     def account(self, watts: Mapping[str, float], why_work_waits: str) -> None:
         """Take each running node's present draw, for the jobs' energy, and the reason to give for waiting jobs."""

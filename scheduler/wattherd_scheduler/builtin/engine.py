@@ -12,7 +12,8 @@ from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.builtin.core import planners
 from wattherd_scheduler.builtin.jobs import BuiltinJobs
 from wattherd_scheduler.builtin.loop import EngineLoop
-from wattherd_scheduler.transport.connection import agent_alarms
+from wattherd_scheduler.protocol.hardware import HardwareReport, SetLimits
+from wattherd_scheduler.transport.connection import agent_alarms, hardware_reports, send_limits
 
 
 class BuiltinEngine(Engine):
@@ -53,6 +54,12 @@ class BuiltinEngine(Engine):
             if not agent.spec.rented and (name in duty or agent.fallback != fallback):
                 agent.set_duty(duty.get(name), fallback)
         self._loop.post(partial(self._loop.scheduler.set_duty, dict(duty)))
+
+    def set_limits(self, limits: Mapping[str, SetLimits]) -> None:
+        send_limits(self._loop.connections.by_node, limits)
+
+    def hardware(self) -> Mapping[str, HardwareReport]:
+        return hardware_reports(self._loop.connections.by_node)
 
     def account(self, watts: Mapping[str, float], why_work_waits: str) -> None:
         self._loop.power_reason = why_work_waits

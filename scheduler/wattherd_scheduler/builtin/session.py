@@ -8,6 +8,7 @@ from wattherd_scheduler.builtin.core.scheduler import Scheduler
 from wattherd_scheduler.builtin.store.queue import QueueStore
 from wattherd_scheduler.protocol import messages
 from wattherd_scheduler.protocol.channel import Channel
+from wattherd_scheduler.protocol.hardware import HardwareReport
 from wattherd_scheduler.protocol.messages import Hello, Message
 from wattherd_scheduler.transport.connection import AgentConnection, Disconnected, IncompatibleAgent, NoAgent
 
@@ -180,6 +181,9 @@ class AgentSession:
                 for id, attempt, progress in message.progress:
                     if task := scheduler.current_task(node, id, attempt):
                         task.progress = progress
+            case HardwareReport():
+                scheduler.set_card_watts(node, message.watts_by_holder(), now)
+                scheduler.set_cards(node, [card.model for card in message.cards], message.missing_cards, now)
             case messages.Hello():
                 node.features = frozenset(message.features)
                 scheduler.agent_connected(node, message.attempts, now - message.age, now)

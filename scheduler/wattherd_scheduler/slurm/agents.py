@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from wattherd_scheduler.agent.slurm.throttle import SUSPENDED, SlurmOrders
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
-from wattherd_scheduler.protocol.messages import ControlSlurm, Heartbeat, Hello, Leaving, Message
+from wattherd_scheduler.protocol.messages import SLURM_QUEUE, ControlSlurm, Heartbeat, Hello, Leaving, Message
 from wattherd_scheduler.slurm.lifecycle import ManagedNode, NodeLifecycle, why_not_evictable
 from wattherd_scheduler.transport.connection import AgentConnection, Deliver, Disconnected, NoAgent
 
@@ -86,7 +86,7 @@ class SlurmAgents:
             else:
                 self._lifecycle.nodes[spec.name] = ManagedNode(is_rented=spec.rented)
                 self._lifecycle.ended_instances.discard(spec.name)
-                connection = AgentConnection(spec, options, "slurm", self._spool, self._deliver)
+                connection = AgentConnection(spec, options, SLURM_QUEUE, self._spool, self._deliver)
                 connection.open()
             self.connections[spec.name] = connection
         for name, connection in before.items():

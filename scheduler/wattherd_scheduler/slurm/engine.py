@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from wattherd_scheduler.api.cloud import CloudJob, Placement
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Engine, NodeStateCallback
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.protocol.channel import Channel
+from wattherd_scheduler.protocol.hardware import HardwareReport, SetLimits
 from wattherd_scheduler.protocol.messages import Message
 from wattherd_scheduler.slurm.agents import SlurmAgents, agent_orders
 from wattherd_scheduler.slurm.demand import current_demand
@@ -17,7 +19,7 @@ from wattherd_scheduler.slurm.lifecycle import NodeLifecycle
 from wattherd_scheduler.slurm.poller import SlurmPoller
 from wattherd_scheduler.slurm.snapshot import SlurmJob
 from wattherd_scheduler.slurm.store import SlurmStore
-from wattherd_scheduler.transport.connection import AgentConnection, agent_alarms
+from wattherd_scheduler.transport.connection import AgentConnection, agent_alarms, hardware_reports, send_limits
 from wattherd_scheduler.util.worker import Worker
 
 _RENEW_SECONDS = 1.0
@@ -90,8 +92,22 @@ class SlurmEngine(Engine):
                 self._lifecycle.nodes[name].duty = duty[name]
         self._worker.wake()
 
+    def set_limits(self, limits: Mapping[str, SetLimits]) -> None:
+        """Send the limits, or while the nodes are handed back to Slurm, have the administrator's put back."""
+        is_released = self._lifecycle.is_released
+        send_limits(self._agents.connections, dict.fromkeys(limits, SetLimits()) if is_released else limits)
+
+    def hardware(self) -> Mapping[str, HardwareReport]:
+        return hardware_reports(self._agents.connections.copy())
+
     def account(self, watts: Mapping[str, float], why_work_waits: str) -> None:
-        self._poller.watts, self._poller.power_reason = watts, why_work_waits
+        """Charge each job what its cards draw, and share the rest of each node's draw by cores."""
+        rest, by_job = dict(watts), defaultdict[str, float](float)
+        for name, report in self.hardware().items():
+            for job, on_cards in report.watts_by_holder().items() if name in rest else ():
+                rest[name] = max(0.0, rest[name] - on_cards)
+                by_job[job] += on_cards
+        self._poller.watts, self._poller.store.card_watts, self._poller.power_reason = rest, by_job, why_work_waits
 
     def reconfigure(self, nodes: Sequence[NodeSpec], options: EngineOptions) -> None:
         with self._lock:

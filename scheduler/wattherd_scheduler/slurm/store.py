@@ -76,6 +76,8 @@ class SlurmStore:
 
     def __init__(self, folder: Path) -> None:
         self.changed = threading.Condition(threading.RLock())
+        self.card_watts: Mapping[str, float] = {}
+        """What each job's cards draw, by its id. The nodes' watts that `record` is given leave this out."""
         self._seen: dict[int, SlurmJob] = {}
         self._asleep: dict[int, float] = {}
         self.recorded_at = self._purged_at = 0.0
@@ -123,7 +125,8 @@ class SlurmStore:
             for job in changed:
                 if job.id not in self._seen:
                     self._insert_job(db, job)
-                self._write_tasks(db, job, asleep.get(job.id, 0.0), elapsed * _watts(job, snapshot, watts))
+                job_watts = _watts(job, snapshot, watts) + self.card_watts.get(str(job.id), 0.0)
+                self._write_tasks(db, job, asleep.get(job.id, 0.0), elapsed * job_watts)
             touched = {job.number for job in changed}
             has_shrunk = any(job.array and job.state == "PENDING" for job in changed)
             if (

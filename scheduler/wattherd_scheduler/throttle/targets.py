@@ -3,31 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
 import subprocess
 
 from wattherd_scheduler.throttle import cgroups, marks
 from wattherd_scheduler.throttle.throttle import ThrottleError
+from wattherd_scheduler.util.commands import run_command
+from wattherd_scheduler.util.target_names import CONTAINER, EXAMPLES, PATH, UNIT
 
-_UNIT = re.compile(r"\w[\w:.@\\-]{0,250}\.(service|scope|slice)")
-_CONTAINER = re.compile(r"(docker|podman):(\w[\w.-]{0,250})")
-_PATH = re.compile(r"(/(?!\.\.?(/|$))[^/\0\n]+)+/?")
 _CGROUP_MOUNTS = "/sys/fs/cgroup/"
 _ASK_SECONDS = 10.0
-EXAMPLES = 'a unit such as "ollama.service", a container such as "docker:render", or a cgroup such as "/kubepods"'
-
-
-def is_target(name: str) -> bool:
-    return any(pattern.fullmatch(name) for pattern in (_UNIT, _CONTAINER, _PATH))
-
-
-def unit_name(text: str) -> str:
-    """Return the unit that systemctl would take this for."""
-    return text if _UNIT.fullmatch(text) else f"{text}.service"
-
-
-def cgroup_name(text: str) -> str:
-    return text if _CONTAINER.fullmatch(text) else os.path.join("/", text)
 
 
 def find_cgroup(name: str) -> str | None:
@@ -35,12 +19,12 @@ def find_cgroup(name: str) -> str | None:
 
     Raises ThrottleError if there is no such target, or if holding it would hold this process too.
     """
-    if container := _CONTAINER.fullmatch(name):
+    if container := CONTAINER.fullmatch(name):
         pid = _ask(name, container[1], "container", "inspect", "--format={{.State.Pid}}", container[2])
         folders = [cgroups.folder_of(kind, pid) for kind in cgroups.FREEZERS if pid.isdigit()]
-    elif _UNIT.fullmatch(name):
+    elif UNIT.fullmatch(name):
         folders = _folders_at(_control_group(name))
-    elif _PATH.fullmatch(name):
+    elif PATH.fullmatch(name):
         folders = [name] if name.startswith(_CGROUP_MOUNTS) else _folders_at(name)
     else:
         raise ThrottleError(f"{name[:80]!r} is not {EXAMPLES}")
@@ -72,18 +56,12 @@ def _folders_at(path: str) -> list[str | None]:
 
 def _ask(name: str, *command: str) -> str:
     try:
-        with marks.spawning:
-            process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE, errors="replace"
-            )
+        done = run_command(command, _ASK_SECONDS, start_lock=marks.spawning)
     except OSError as error:
         raise ThrottleError(f"{name} cannot be found without {command[0]} ({error.strerror})") from None
-    with process:
-        try:
-            output, errors = process.communicate(timeout=_ASK_SECONDS)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            raise ThrottleError(f"{name} cannot be found, since {command[0]} does not answer") from None
-    if process.returncode:
-        raise ThrottleError(f"{name} cannot be found; {command[0]} says: {' '.join(errors.split())[:200]}")
-    return str(output).strip()
+    except subprocess.TimeoutExpired:
+        raise ThrottleError(f"{name} cannot be found, since {command[0]} does not answer") from None
+    if done.returncode:
+        said = " ".join(done.stderr.decode(errors="replace").split())[:200]
+        raise ThrottleError(f"{name} cannot be found; {command[0]} says: {said}")
+    return done.stdout.decode(errors="replace").strip()

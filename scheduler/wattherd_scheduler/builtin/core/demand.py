@@ -8,6 +8,7 @@ from wattherd_scheduler.api.job_service import why_slowed
 from wattherd_scheduler.api.nodes import Shape
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
 from wattherd_scheduler.builtin.core.state import SchedulerState
+from wattherd_scheduler.util.gpus import GPU
 
 _WORTH_A_CORE_SECONDS = 2.0
 """Short tasks ask for one core for each so many seconds of their work together."""
@@ -36,7 +37,7 @@ def demand(state: SchedulerState) -> Demand:
         if count and eligible:
             cores = max(shape.cores, min(n.spec.cores // n.capacity.slots(shape) for n in eligible))
             wants.append(Want(tuple(node.name for node in eligible), count * cores, cores))
-    busy = {node.name: min(1.0, node.used_cores / node.spec.cores) for node in up if node.used_cores}
+    busy = {node.name: node.busy for node in up if node.used_cores}
     for node, shape in held:
         node.hold(shape, shape.cores, -1)
     frozen = [node for node in nodes if node.state == "off" and node.tasks]
@@ -104,6 +105,8 @@ def why_waiting(state: SchedulerState, job: Job, power_reason: str, now: float) 
         why = "the free cores are kept for a larger job, or are too slow to help"
     elif not all(node.takes_work for node in eligible):
         why = power_reason or "waits for a node to be started"
+    elif short := [node.name for node in eligible if node.missing_cards and GPU in dict(job.shape.resources)]:
+        why = f"waits for cards, and some of those of {short[0]} are lost or missing"
     elif old := [node.name for node in eligible if not job.shape.features <= node.features]:
         why = f"the agent on {old[0]} is too old for it, and is replaced when its tasks have ended"
     else:

@@ -13,6 +13,7 @@ from wattherd_scheduler.api.engine import ConcurrencyLimit
 from wattherd_scheduler.api.jobs import ENDED, File, JobRequest, State, task_id
 from wattherd_scheduler.api.nodes import Capacity, NodeSpec, Shape, count_slots
 from wattherd_scheduler.protocol.messages import FEATURES
+from wattherd_scheduler.util.gpus import GPU
 
 UNLIMITED = ConcurrencyLimit(None, "")
 _UNPLANNED = ConcurrencyLimit(0, "is being planned for its deadline")
@@ -180,6 +181,8 @@ class Task:
     """The node's `run_clock` when the attempt began."""
     joule_mark: float = 0.0
     """The node's `joule_clock` when the task was last charged."""
+    card_joules: float = 0.0
+    """What its cards have measured since it was last charged."""
     saved_mark: float = 0.0
     """The node's `run_clock` at the last checkpoint."""
     saved_gain: float = 0.0
@@ -218,6 +221,10 @@ class Node:
     used: Counter[str] = field(default_factory=Counter)
     found_memory_mb: int = 0
     found_arch: str = ""
+    found_cards: tuple[str, ...] = ()
+    """The model of each of its cards."""
+    missing_cards: int = 0
+    """So many of its cards cannot be used now."""
     capacity: Capacity = field(init=False)
     """What it offers when empty. `SchedulerState.nodes_changed` keeps this up to date."""
     features: frozenset[str] = frozenset(FEATURES)
@@ -229,6 +236,8 @@ class Node:
     """How many finished tasks stand behind `speed`."""
     duty: float = 0.0
     watts: float = 0.0
+    card_watts: dict[str, float] = field(default_factory=dict)
+    """What the cards of each task draw, as measured. The rest of `watts` is shared by cores."""
     run_clock: float = 0.0
     """Seconds for which its tasks have been allowed to run."""
     joule_clock: float = 0.0
@@ -253,6 +262,12 @@ class Node:
         return self.spec.cores - self.used_cores
 
     @property
+    def busy(self) -> float:
+        """Return the share of its cores or of its cards that is in use, whichever is greater."""
+        cards = self.spec.resources.get(GPU)
+        return min(1.0, max(self.used_cores / self.spec.cores, self.used[GPU] / cards if cards else 0.0))
+
+    @property
     def present_speed(self) -> float:
         return self.speed * max(self.duty, 0.001)
 
@@ -268,7 +283,12 @@ class Node:
         if self.tasks and self.state != "off":
             seconds = max(0.0, now - self.clocked)
             self.run_clock += seconds * self.duty
-            self.joule_clock += seconds * self.watts / self.used_cores
+            rest = self.watts
+            for id, watts in self.card_watts.items():
+                if id in self.tasks:
+                    self.tasks[id].card_joules += seconds * watts
+                    rest -= watts
+            self.joule_clock += seconds * max(0.0, rest) / self.used_cores
         self.clocked = now
 
     def hold(self, shape: Shape, cores: int, sign: int = 1) -> None:
@@ -282,10 +302,11 @@ class Node:
         """Return how many more tasks of this shape there is room for now."""
         if shape.features and not shape.features <= self.features:
             return 0
-        _, cores, memory_mb, resources, _ = self.capacity
+        cores, memory_mb, resources = self.capacity.cores, self.capacity.memory_mb, self.capacity.resources
         free_memory_mb = memory_mb - self.used_memory_mb if memory_mb else None
         if shape.resources:
             resources = {name: count - self.used[name] for name, count in resources.items()}
+            resources[GPU] = resources.get(GPU, 0) - self.missing_cards
         free_cores = cores - self.used_cores
         return count_slots(shape.cores, shape.memory_mb, shape.resources, free_cores, free_memory_mb, resources)
 

@@ -101,6 +101,11 @@ class Scheduler:
             node.advance(now)
             node.watts = watts.get(node.name, 0.0)
 
+    def set_card_watts(self, node: Node, watts: dict[str, float], now: float) -> None:
+        """Take what each task's cards draw."""
+        node.advance(now)
+        node.card_watts = watts
+
     def expect(self, node: Node, now: float) -> None:
         """Take note that the node is being woken."""
         node.expected_until = now + EXPECT_SECONDS
@@ -138,13 +143,29 @@ class Scheduler:
     def set_hardware(self, node: Node, memory_mb: int, arch: str, now: float) -> None:
         """Take the memory and architecture that an agent found, and fail the jobs that now suit no node."""
         if (node.found_memory_mb, node.found_arch) != (memory_mb, arch):
-            node.found_memory_mb, node.found_arch, self.nodes_unsaved = memory_mb, arch, True
-            self.state.nodes_changed()
-            groups = [jobs for by_shape in self.state.ready_jobs.by_owner.values() for jobs in by_shape.values()]
-            unfit = [job for jobs in groups if not self.state.eligible_nodes(jobs[0].shape) for job in jobs]
-            for job in [job for job in unfit if not job.request.cloud]:
-                why = f"no node has the memory and architecture that it asks for; {node.name} is {arch}"
-                self.state.end_job(job, "failed", CANNOT_RUN, f"{why} with {node.memory_mb} MB", now)
+            node.found_memory_mb, node.found_arch = memory_mb, arch
+            self._note_hardware()
+            why = f"no node has the memory and architecture that it asks for; {node.name} is {arch}"
+            self._fail_unfit_jobs(f"{why} with {node.memory_mb} MB", now)
+
+    def set_cards(self, node: Node, models: Sequence[str], missing: int, now: float) -> None:
+        """Take the cards that an agent found. While some are missing, their jobs wait for them and do not fail."""
+        node.missing_cards = missing
+        if not missing and tuple(models) != node.found_cards:
+            node.found_cards = tuple(models)
+            self._note_hardware()
+            has = ", ".join(sorted(set(models)))
+            self._fail_unfit_jobs(f"no node has the cards that it asks for; {node.name} has {has}", now)
+
+    def _note_hardware(self) -> None:
+        self.nodes_unsaved = True
+        self.state.nodes_changed()
+
+    def _fail_unfit_jobs(self, why: str, now: float) -> None:
+        groups = [jobs for by_shape in self.state.ready_jobs.by_owner.values() for jobs in by_shape.values()]
+        unfit = [job for jobs in groups if not self.state.eligible_nodes(jobs[0].shape) for job in jobs]
+        for job in [job for job in unfit if not job.request.cloud]:
+            self.state.end_job(job, "failed", CANNOT_RUN, why, now)
 
     def agent_disconnected(self, node: Node, now: float) -> None:
         if node.state == "up":
@@ -268,7 +289,7 @@ class Scheduler:
 
     def _switch_off(self, node: Node, now: float) -> None:
         node.advance(now)
-        node.state, node.duty, node.pinned = "off", 0.0, ""
+        node.state, node.duty, node.pinned, node.missing_cards = "off", 0.0, "", 0
         node.deadline = now + self.state.options.frozen_hours * 3600 if node.tasks else 0.0
         if node.tasks:
             self.nodes_unsaved = True

@@ -187,8 +187,8 @@ class SchedulerState:
 
     def charge(self, task: Task, node: Node) -> None:
         """Add the energy that a running task has used since it was last charged."""
-        joules = (node.joule_clock - task.joule_mark) * task.cores
-        task.joule_mark = node.joule_clock
+        joules = (node.joule_clock - task.joule_mark) * task.cores + task.card_joules
+        task.joule_mark, task.card_joules = node.joule_clock, 0.0
         task.joules += joules
         task.job.joules += joules
         self.changed_tasks.add(task)

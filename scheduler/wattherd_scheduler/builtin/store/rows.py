@@ -128,6 +128,7 @@ def unfinished(db: sqlite3.Connection) -> Iterator[tuple[Job, list[Task]]]:
 def save_nodes(db: sqlite3.Connection, nodes: Iterable[Node]) -> None:
     for node in nodes:
         facts = {name: getattr(node, name) for name in _NODE_FIELDS}
+        facts["found_cards"] = node.found_cards
         facts["speed"] = node.spec.speed, node.speed, node.evidence
         facts["frozen_until"] = node.deadline if node.state == "off" and node.tasks else 0.0
         db.execute("REPLACE INTO nodes VALUES (?, ?)", (node.name, json.dumps(facts)))
@@ -139,7 +140,7 @@ def load_nodes(db: sqlite3.Connection, nodes: dict[str, Node]) -> None:
             facts = json.loads(text)
             for field in _NODE_FIELDS:
                 setattr(node, field, facts[field])
-            node.deadline = facts["frozen_until"]
+            node.deadline, node.found_cards = facts["frozen_until"], tuple(facts.get("found_cards", ()))
             if facts["speed"][0] == node.spec.speed:
                 _, node.speed, node.evidence = facts["speed"]
 

@@ -1,0 +1,81 @@
+"""Turns the agents' reports on their hardware into observations, and the controller's power limits into orders."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from statistics import fmean
+
+from wattherd.control.messages import Alarm, Hardware, LimitRange, NodeStatus, Observation, Progress, Status
+from wattherd.control.power_limits import device_of
+from wattherd.site import Site
+from wattherd.site.nodes import NodeGroup
+from wattherd_scheduler.protocol.hardware import HardwareReport, SetLimits
+
+FIRST_REPORT_SECONDS = 3.0
+"""A running node that has sent no report for so long has nothing to limit, or an agent that cannot."""
+
+
+class HardwareFeed:
+    """Tells one controller each report once, and each node's hardware whenever that changes."""
+
+    def __init__(self) -> None:
+        self._told: dict[str, Hardware] = {}
+        self._taken: Mapping[str, HardwareReport] = {}
+        self._silent_since: dict[str, float] = {}
+
+    def add_to(
+        self, seen: Observation, running: Collection[str], reports: Mapping[str, HardwareReport], now: float
+    ) -> Observation:
+        """Return the observation with what is new in the reports. `now` is in real seconds."""
+        taken, self._taken = self._taken, {name: report for name, report in reports.items() if name in running}
+        fresh = {name: report for name, report in self._taken.items() if report is not taken.get(name)}
+        self._silent_since = {name: self._silent_since.get(name, now) for name in running if name not in reports}
+        found = {name: Hardware() for name, since in self._silent_since.items() if now - since > FIRST_REPORT_SECONDS}
+        found |= {name: hardware_of(report) for name, report in fresh.items()}
+        changed = {name: hardware for name, hardware in found.items() if hardware != self._told.get(name)}
+        self._told |= changed
+        return seen._replace(
+            hardware=changed,
+            gpu_watts={name: watts for name, report in fresh.items() if (watts := _card_watts(report)) is not None},
+            cpu_watts={name: report.cpu_watts for name, report in fresh.items() if report.cpu_watts is not None},
+            progress={name: Progress(*report.progress) for name, report in fresh.items() if report.progress},
+        )
+
+
+def hardware_of(report: HardwareReport) -> Hardware:
+    """Return what the controller can count on. A device that can be read and not limited has a range of one value."""
+    gpu, cpu = report.gpu_range, report.cpu_range
+    if not gpu and _card_watts(report) is not None and (most := max(card.limit_watts or 0 for card in report.cards)):
+        gpu = most, most
+    if not cpu and report.cpu_watts is not None and report.cpu_limit_watts:
+        cpu = report.cpu_limit_watts, report.cpu_limit_watts
+    return Hardware(
+        LimitRange(*gpu, len(report.cards)) if gpu and report.cards else None,
+        LimitRange(*cpu) if cpu and not report.cards else None,
+    )
+
+
+def _card_watts(report: HardwareReport) -> float | None:
+    watts = [card.watts for card in report.cards if card.watts is not None]
+    return fmean(watts) if watts and len(watts) == len(report.cards) else None
+
+
+def limit_orders(site: Site, status: Status, reports: Mapping[str, HardwareReport]) -> dict[str, SetLimits]:
+    """Return the limits of each running node that reports. One that is on its way down keeps those that it has."""
+    running = (node for node in status.nodes if node.state == "running" and node.name in reports) if reports else ()
+    return {node.name: _limits(site.nodes[node.name].group, node, reports[node.name]) for node in running}
+
+
+def _limits(group: NodeGroup, node: NodeStatus, report: HardwareReport) -> SetLimits:
+    device = device_of(group, hardware_of(report)) if report.gpu_range or report.cpu_range else None
+    if not device:
+        return SetLimits()
+    lowest, highest, _ = device.limits
+    ordered = node.gpu_limit if device.kind == "gpu" else node.cpu_limit
+    watts = highest if ordered is None or ordered >= highest else max(lowest, math.floor(ordered))
+    return SetLimits(gpu=watts, safe_gpu=lowest) if device.kind == "gpu" else SetLimits(cpu=watts, safe_cpu=lowest)
+
+
+def hardware_alarms(reports: Mapping[str, HardwareReport]) -> Iterator[Alarm]:
+    for name, report in reports.items():
+        if report.alarms:
+            yield Alarm(f"hardware:{name}", f"On {name}, {'; '.join(report.alarms)}.")
