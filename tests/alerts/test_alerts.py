@@ -213,3 +213,24 @@ def test_a_real_host_tells_of_a_silent_meter(tmp_path, hook):
         until(lambda: ("raised", "meter:office") in hook.events(), "the alert")
         host.meter.watts = 100
         until(lambda: hook.events()[-1] == ("cleared", "meter:office"), "the all-clear")
+
+
+def test_a_channels_state_follows_a_test_and_a_good_one_sends_what_waits(tmp_path, hook):
+    host, notifier = host_with(tmp_path, f'webhook_url = "{hook.url}"')
+    assert notifier.send_test("ada") == notifier.channels() == [("webhook", host.time, "", 0)]
+    hook.status = 500
+    notifier.send_test("ada")
+    assert notifier.channels()[0].error == "its server answered with HTTP 500"
+    run(host, notifier, 100, SILENT)
+    hook.status = 200
+    notifier.send_test("ada")
+    notifier.turn(host.time - 5)
+    assert notifier.channels() == [("webhook", host.time, "", 0)]
+    assert hook.events() == [("test", "test"), ("test", "test"), ("raised", "meter:mains")]
+
+
+def test_a_cleared_alert_leaves_out_what_was_being_done_about_it(tmp_path, hook):
+    host, notifier = host_with(tmp_path, f'webhook_url = "{hook.url}"')
+    run(host, notifier, 10, {"meter:mains": "Meter mains is silent. Nothing starts and load is shed until it is back."})
+    run(host, notifier, 100, {})
+    assert hook.got[1]["text"] == "Materials lab\nCleared: Meter mains is silent (after 10 s)"

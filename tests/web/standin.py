@@ -1,6 +1,7 @@
 """The host without its processes, on a clock that the test sets. The controller, site file and history are real."""
 
 import re
+import time
 
 import jinja2
 
@@ -51,7 +52,7 @@ class Queue:
     def submit(self, requests):
         (request,), id = requests, str(len(self.jobs) + 1)
         blank = JobView(**{**dict.fromkeys(JobView._fields), **JobView._field_defaults})
-        blank = blank._replace(submitted=NOON, run_seconds=0, energy_wh=0, notes=())
+        blank = blank._replace(submitted=time.time(), run_seconds=0, energy_wh=0, notes=())
         given = {key: getattr(request, key) for key in ("owner", "name", "command", "cores")}
         self.jobs[id] = blank._replace(id=id, state="waiting", why="", restarts=0, **given)
         return [id]
@@ -61,8 +62,11 @@ class Queue:
             raise NoSuchJob(f"there is no job {id}")
         return self.jobs[id]
 
-    def find(self, *_):
-        return list(self.jobs.values())
+    def find(self, owner, states, before, limit):
+        found = [job for job in reversed(self.jobs.values()) if owner in (None, job.owner)]
+        return [job for job in found if job.state in (states or [job.state]) and int(job.id) < int(before or 1e9)][
+            :limit
+        ]
 
     def counts(self):
         return {"waiting": len(self.jobs), "running": 0}

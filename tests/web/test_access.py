@@ -65,7 +65,7 @@ def test_the_first_link_works_once_and_is_printed_until_there_is_a_password(web)
     assert second.get("/api/me").status_code == 401
     assert sign_in_link(web.host.data, "")
     first.post("/account/password", {"password": PASSWORD, "again": PASSWORD})
-    assert first.get("/api/me").json == {"name": "manager", "role": "manager", "has_password": True}
+    assert first.get("/api/me").json == {"name": "manager", "role": "manager", "has_password": True, "since": 0}
     assert sign_in_link(web.host.data, "") is None
     assert "not your present" in first.post("/account/password", {"password": "x" * 12, "again": "x" * 12}).text
 
@@ -141,8 +141,8 @@ def test_the_hosts_token_lasts_until_its_file_is_removed(tmp_path):
 
 def test_newer_or_damaged_accounts_are_refused_and_left_alone(tmp_path):
     path = tmp_path / "accounts.db"
-    sqlite3.connect(path).execute("PRAGMA user_version = 2").connection.close()
-    with pytest.raises(UserError, match="has version 2"):
+    sqlite3.connect(path).execute("PRAGMA user_version = 99").connection.close()
+    with pytest.raises(UserError, match="has version 99"):
         Accounts(tmp_path)
     path.write_bytes(b"not a database" * 100)
     with pytest.raises(UserError, match="is damaged"):

@@ -5,12 +5,13 @@ from click.testing import CliRunner
 
 from tests.helpers import wattherd
 from wattherd.cli.user import user
+from wattherd.store.recorder import Recorder
 
 
 def test_users_links_and_tokens_from_the_terminal(web):
     def run(*arguments):
         result = CliRunner().invoke(user, [*arguments, "--data", str(web.host.data), "--json"], catch_exceptions=False)
-        return json.loads(result.output)
+        return json.loads(result.stdout)
 
     def opened(reply):
         return web.stranger().get(urlsplit(reply["link"]).path, follow_redirects=True).text
@@ -31,3 +32,16 @@ def test_a_wrong_folder_is_named_and_not_made(tmp_path):
     done = wattherd("user", "link", "--data", tmp_path / "typo")
     assert (done.returncode, "is not a host's data folder" in done.stderr) == (2, True)
     assert not (tmp_path / "typo").exists()
+
+
+def test_each_command_that_changes_something_is_in_the_audit_log(web):
+    Recorder(web.host.data).close()
+    for command in ("add ada", "role ada viewer", "token ada --label x", "reset ada", "remove ada"):
+        CliRunner().invoke(user, [*command.split(), "--data", str(web.host.data)], catch_exceptions=False)
+    assert [note.what.removesuffix(", with wattherd user") for note in reversed(web.host.history.audit())] == [
+        "added ada as a user",
+        "made ada a viewer",
+        'made the token "x" for ada',
+        "reset the password of ada",
+        "removed the user ada",
+    ]

@@ -77,16 +77,16 @@ class Notifier:
         ]
 
     def send_test(self, who: str) -> list[ChannelStatus]:
-        """Send a test through each channel, on the calling thread, and return how each went."""
-        now, results = self._host.now(), []
+        """Send a test through each channel, on the calling thread. After a good one, what waits is sent at once."""
+        now = self._host.now()
         event = AlertEvent(incident="test", state="test", key="test", text=f"{who} sent this", since=now, time=now)
         for channel in self.channels():
             try:
                 send(channel.name, self._host.site, [event])
-                results.append(ChannelStatus(channel.name, now))
+                self._deliveries[channel.name] = _Delivery(last_sent=now)
             except SendError as error:
-                results.append(channel._replace(error=str(error)))
-        return results
+                self._deliveries[channel.name].error = str(error)
+        return self.channels()
 
     def turn(self, clock: float) -> None:
         """Look at the alarms once, and send what is due. `clock` is a monotonic time in seconds."""

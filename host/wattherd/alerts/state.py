@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from wattherd.model.snapshot import Incident
+from wattherd.model.snapshot import Incident, headline
 
 VERSION = 1
 MAX_WAITING = 20_000
@@ -22,6 +22,10 @@ class AlertEvent(BaseModel):
     text: str
     since: float
     time: float
+
+    def cleared(self, time: float) -> "AlertEvent":
+        """Return the event that ends the incident which this one raised."""
+        return self.model_copy(update={"state": "cleared", "time": time, "text": headline(self.text)})
 
 
 class SavedVersion(BaseModel):
@@ -46,9 +50,7 @@ class AlertState(SavedVersion):
         open_before = list(self.open.values())  # a new channel is told of these too
         self.quiet_since = {key: min(self.quiet_since.get(key, now), now) for key in self.open if key not in standing}
         events = [
-            self.open.pop(key).model_copy(update={"state": "cleared", "time": quiet})
-            for key, quiet in self.quiet_since.items()
-            if now - quiet >= clear_seconds
+            self.open.pop(key).cleared(quiet) for key, quiet in self.quiet_since.items() if now - quiet >= clear_seconds
         ]
         for key, alarm in standing.items():
             if key not in self.open:

@@ -1,5 +1,6 @@
 """The `user` commands. They work on the data folder, whether or not the host is running."""
 
+import time
 from pathlib import Path
 
 import click
@@ -8,7 +9,9 @@ from wattherd.cli.host import data_option
 from wattherd.cli.options import json_option, print_json, together
 from wattherd.client.http import Client
 from wattherd.errors import UserError
-from wattherd.web.auth.accounts import ROLES, Accounts, Role, link_url
+from wattherd.store.audit import append_audit
+from wattherd.store.records import AuditRecord, HistoryError
+from wattherd.web.auth.accounts import HOST_USER, ROLES, Accounts, Role, link_url
 
 role_type = click.Choice(ROLES)
 common_options = together(data_option, json_option)
@@ -27,8 +30,16 @@ def _print(as_json: bool, result: object, text: str) -> None:
         click.echo(text)
 
 
-def _invite(data: Path, name: str, as_json: bool) -> None:
+def _audit(data: Path, what: str) -> None:
+    try:
+        append_audit(data, AuditRecord(time.time(), HOST_USER, f"{what}, with wattherd user"))
+    except HistoryError as error:
+        click.echo(f"It is done, but the audit log does not have it: {error}", err=True)
+
+
+def _invite(data: Path, name: str, what: str, as_json: bool) -> None:
     link = link_url(Client(data=data).url, _open_accounts(data).reset_password(name), "invitation")
+    _audit(data, what)
     _print(as_json, {"name": name, "link": link}, f"{name} chooses a password here, once, within 7 days:\n{link}")
 
 
@@ -57,15 +68,16 @@ def list_users(data: Path, as_json: bool) -> None:
 @common_options
 def add(name: str, role: Role, data: Path, as_json: bool) -> None:
     """Add a user, and print the link at which they choose a password."""
-    _invite(data, _open_accounts(data).add(name, role).name, as_json)
+    name = _open_accounts(data).add(name, role).name
+    _invite(data, name, f"added {name} as a {role}", as_json)
 
 
 @user.command()
 @click.argument("name")
 @common_options
 def reset(name: str, data: Path, as_json: bool) -> None:
-    """End a user's password and sessions, and print a link to choose a new one."""
-    _invite(data, name, as_json)
+    """End a user's password, sessions and tokens, and print a link to choose a new one."""
+    _invite(data, name, f"reset the password of {name}", as_json)
 
 
 @user.command("role")
@@ -75,6 +87,7 @@ def reset(name: str, data: Path, as_json: bool) -> None:
 def change_role(name: str, role: Role, data: Path, as_json: bool) -> None:
     """Give a user another role."""
     _open_accounts(data).set_role(name, role)
+    _audit(data, f"made {name} a {role}")
     _print(as_json, {"name": name, "role": role}, f"{name} is now a {role}.")
 
 
@@ -84,6 +97,7 @@ def change_role(name: str, role: Role, data: Path, as_json: bool) -> None:
 def remove(name: str, data: Path, as_json: bool) -> None:
     """Remove a user, with their sessions and tokens."""
     _open_accounts(data).remove(name)
+    _audit(data, f"removed the user {name}")
     _print(as_json, {"name": name}, f"Removed {name}.")
 
 
@@ -95,6 +109,7 @@ def link(name: str | None, data: Path, as_json: bool) -> None:
     accounts = _open_accounts(data)
     name = accounts.user(name).name if name else accounts.first_manager().name
     url = link_url(Client(data=data).url, accounts.issue(name, "link"))
+    _audit(data, f"made a sign-in link for {name}")
     _print(as_json, {"name": name, "link": url}, f"This signs {name} in, once, within a day:\n{url}")
 
 
@@ -106,6 +121,7 @@ def token(name: str, label: str, data: Path, as_json: bool) -> None:
     """Print a new token for NAME, to put in WATTHERD_TOKEN."""
     accounts = _open_accounts(data)
     secret = accounts.issue(accounts.user(name).name, "token", label)
+    _audit(data, f'made the token "{label}" for {name}')
     _print(as_json, {"name": name, "token": secret}, secret)
 
 
@@ -115,4 +131,5 @@ def token(name: str, label: str, data: Path, as_json: bool) -> None:
 def revoke(number: int, data: Path, as_json: bool) -> None:
     """End the token that `wattherd user list` shows with this NUMBER."""
     ended = _open_accounts(data).revoke(number)
+    _audit(data, f'revoked {ended.user}\'s token "{ended.label}"')
     _print(as_json, ended._asdict(), f"Revoked token {number} of {ended.user}.")

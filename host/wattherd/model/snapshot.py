@@ -1,5 +1,6 @@
 """What the control process tells the web process about the present."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -15,6 +16,11 @@ class Incident(NamedTuple):
     key: str
     text: str
     since: float
+
+
+def headline(alarm_text: str) -> str:
+    """Return an alarm's first clause, which says what is wrong. The rest, on effects and cures, ends with the alarm."""
+    return re.split(r"[.;] ", alarm_text, maxsplit=1)[0].rstrip(".")
 
 
 class MeterState(NamedTuple):

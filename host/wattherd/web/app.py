@@ -20,6 +20,8 @@ from wattherd.web.auth import access, sign_in
 from wattherd.web.auth.accounts import Accounts, LoginLimiter
 from wattherd.web.background import BackgroundRunner
 from wattherd.web.context import Services
+from wattherd.web.form_memory import FormMemory
+from wattherd.web.idempotency import RepeatGuard
 from wattherd.web.rules import RuleEditor, RulesConflictError
 from wattherd_scheduler.api.jobs import JobError, NoSuchJob, Unavailable
 
@@ -49,9 +51,11 @@ def create_app(host: ControlClient, data: Path, listen: str = "", notifier: Noti
     )
     accounts = Accounts(data)
     accounts.ensure_host_token()
+    forms = FormMemory(accounts.database)
     app.extensions["wattherd"] = Services(
         host,
         accounts,
+        forms,
         RuleEditor(host, data),
         notifier or Notifier(host, data),
         urlsplit(f"//{listen}").hostname,
@@ -60,8 +64,12 @@ def create_app(host: ControlClient, data: Path, listen: str = "", notifier: Noti
         BackgroundRunner(simulated_reports.RUN_KIND),
     )
     app.view_functions["static"] = access.requires_role("viewer")(app.view_functions["static"])
-    app.before_request(access.check_request)
+    repeats = RepeatGuard(forms)
+    for hook in (repeats.before_access, access.check_request, repeats.after_access):
+        app.before_request(hook)
     app.after_request(_add_headers)
+    app.after_request(repeats.remember)
+    app.teardown_request(repeats.release)
     app.register_error_handler(Exception, _error_response)
     layout.install(app)
     for module in (sign_in, *API_MODULES, *pages.MODULES):

@@ -8,6 +8,7 @@ from wattherd.alerts import Notifier
 from wattherd.rpc.control_client import ControlClient
 from wattherd.web.auth.accounts import Accounts, LoginLimiter
 from wattherd.web.background import BackgroundRunner
+from wattherd.web.form_memory import FormMemory
 from wattherd.web.previews import PreviewResult, PreviewTask
 from wattherd.web.rules import RuleEditor
 from wattherd.web.simulated_reports import FinishedReport, ReportTask
@@ -16,6 +17,7 @@ from wattherd.web.simulated_reports import FinishedReport, ReportTask
 class Services(NamedTuple):
     host: ControlClient
     accounts: Accounts
+    forms: FormMemory
     rule_editor: RuleEditor
     notifier: Notifier
     listen_name: str | None

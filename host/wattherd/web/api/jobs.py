@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import dataclasses
 import functools
 import shutil
 import tempfile
@@ -13,7 +14,9 @@ from typing import NamedTuple
 
 import flask
 from flask import abort
+from pydantic import Field
 
+from wattherd.jobs.names import public_name
 from wattherd.rpc.control_client import ControlClient
 from wattherd.web.api.job_bodies import (
     CancelRequest,
@@ -28,7 +31,9 @@ from wattherd.web.api.job_bodies import (
 from wattherd.web.api.routing import api
 from wattherd.web.auth.access import current_user
 from wattherd.web.context import host
-from wattherd_scheduler.api.jobs import JobView, NoSuchJob, Result, State, Unavailable, is_id
+from wattherd.web.job_access import as_seen_by, owns
+from wattherd.web.job_search import FoundJobs, JobFilter, find_jobs
+from wattherd_scheduler.api.jobs import JobRequest, JobView, NoSuchJob, Result, State, Unavailable, is_id
 
 blueprint = flask.Blueprint("api_jobs", __name__)
 BYTES = "application/octet-stream"
@@ -53,6 +58,11 @@ class UploadedFile(NamedTuple):
 
 class JobListReply(NamedTuple):
     jobs: list[JobView]
+
+
+class JobSearch(JobsQuery):
+    search: str = Field("", max_length=200, description="Words that must all be in the id, name, owner or command.")
+    with_failures: bool = Field(False, description="Only jobs that have failed, or have a task that has.")
 
 
 class JobLog(NamedTuple):
@@ -83,13 +93,13 @@ class TaskResults(NamedTuple):
 @api(blueprint, "POST /api/jobs", "user", status=201, max_bytes=MAX_JOB_BYTES)
 def submit(body: NewJob) -> AcceptedJob:
     """Submit a command. It is on disk when this answers."""
-    return AcceptedJob(host().jobs.submit([body.request(current_user().name)])[0])
+    return AcceptedJob(_submit([body.request(current_user().name)])[0])
 
 
 @api(blueprint, "POST /api/jobs/calls", "user", status=201, max_bytes=MAX_JOB_BYTES)
 def submit_calls(body: NewCalls) -> AcceptedCalls:
     """Submit pickled Python functions, one job each: all or none."""
-    return AcceptedCalls(host().jobs.submit(body.requests(current_user().name)))
+    return AcceptedCalls(_submit(body.requests(current_user().name)))
 
 
 @api(blueprint, "POST /api/jobs/files", "user", status=201, max_bytes=MAX_FILE_BYTES)
@@ -105,10 +115,10 @@ def put_file() -> UploadedFile:
 
 
 @api(blueprint, "GET /api/jobs", "viewer")
-def list_jobs(query: JobsQuery) -> JobListReply:
+def list_jobs(query: JobSearch) -> FoundJobs:
     """Jobs, newest first. For the next page, pass the last id as `before`."""
-    found = host().jobs.find(current_user().name if query.mine else query.owner, query.state, query.before, query.limit)
-    return JobListReply([_redacted(job) for job in found])
+    wanted = JobFilter(query.owner, query.state, query.mine, query.with_failures, query.search.split())
+    return find_jobs(host().jobs, current_user(), wanted, query.before, query.limit)
 
 
 @api(blueprint, "GET /api/jobs/<id>", "viewer")
@@ -165,7 +175,7 @@ def cancel(id: str) -> JobView:
     """End a job or one task. One that has ended stays as it is."""
     _require_owner(id)
     job = host().jobs.cancel(id, current_user().name)
-    if job.owner != current_user().name and job.state == "cancelled":
+    if not owns(current_user(), job) and job.state == "cancelled":
         host().audit(current_user().name, f"Cancelled job {id} of {job.owner}.")
     return job
 
@@ -176,6 +186,16 @@ def cancel_many(body: CancelRequest) -> JobListReply:
     for id in body.ids:
         _require_owner(id)
     return JobListReply([cancel(id) for id in body.ids])
+
+
+def _submit(requests: list[JobRequest]) -> list[str]:
+    """Submit under names that anyone may see, and under keys that no earlier user of the name can have used."""
+    since = current_user().since
+    for place, request in enumerate(requests):
+        name, key = public_name(request.name, request.command), request.key
+        if name != request.name or (key and since):
+            requests[place] = dataclasses.replace(request, name=name, key=f"{key}@{since}" if key and since else key)
+    return host().jobs.submit(requests)
 
 
 def _base64(data: bytes) -> str:
@@ -194,21 +214,19 @@ def _checked(id: str) -> str:
 
 
 def _redacted(job: JobView) -> JobView:
-    """Return as much of the job as the caller may see."""
-    if job.owner == current_user().name or current_user().may("manager"):
-        return job
-    return job._replace(command=(), notes=(), why=job.why if job.state == "waiting" else "")
+    return as_seen_by(current_user(), job)
 
 
 @functools.lru_cache(maxsize=4096)
-def _owner(of: ControlClient, job: str, _minute: int) -> str:
-    """Return a job's owner. Slurm can give an id out again, so the answer is cached for a minute at most."""
-    return of.jobs.get(job).owner
+def _ownership(of: ControlClient, job: str, _minute: int) -> JobView:
+    """Return a job for its owner and age. Slurm can give an id out again, so it is cached for a minute at most."""
+    return of.jobs.get(job)._replace(command=(), notes=())
 
 
 def _require_owner(id: str, or_manager: bool = True) -> None:
-    owner = _owner(host(), _checked(id).partition("_")[0], int(time.monotonic() // 60))
-    if owner != current_user().name and not (or_manager and current_user().may("manager")):
+    user, job = current_user(), _ownership(host(), _checked(id).partition("_")[0], int(time.monotonic() // 60))
+    if not owns(user, job) and not (or_manager and user.may("manager")):
+        owner = f"an earlier user called {job.owner}" if job.owner == user.name else job.owner
         abort(403, f"Job {id} belongs to {owner}. Only its owner{' or a manager' if or_manager else ''} can do that.")
 
 

@@ -75,7 +75,7 @@ def remove_user(name: str) -> None:
 
 @api(blueprint, "POST /api/users/<name>/reset", "manager")
 def reset_password(name: str) -> Invitation:
-    """End a user's password and sessions, and make a link at which they choose a new one."""
+    """End a user's password, sessions and tokens, and make a link at which they choose a new one."""
     invitation = _invite(name)
     host().audit(current_user().name, f"reset the password of {name}")
     return invitation

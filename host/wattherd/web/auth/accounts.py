@@ -40,14 +40,24 @@ CREATE TABLE credentials (
     id INTEGER PRIMARY KEY AUTOINCREMENT, digest TEXT NOT NULL UNIQUE, kind TEXT NOT NULL,
     user TEXT NOT NULL REFERENCES users ON DELETE CASCADE, label TEXT NOT NULL, created REAL NOT NULL, ends REAL
 );
-"""
+""",
+    # Removals were not recorded before this, so the empty name stands for every name that was free until then.
+    """
+CREATE TABLE name_uses (name TEXT PRIMARY KEY, since REAL NOT NULL);
+INSERT INTO name_uses SELECT '', CAST(strftime('%s') AS REAL) WHERE EXISTS (SELECT 1 FROM users);
+CREATE TABLE requests (id INTEGER PRIMARY KEY AUTOINCREMENT, digest TEXT NOT NULL UNIQUE, location TEXT NOT NULL);
+CREATE TABLE drafts (user TEXT PRIMARY KEY REFERENCES users ON DELETE CASCADE, time REAL NOT NULL, text TEXT NOT NULL);
+""",
 ]
+_USERS = "SELECT name, role, password, coalesce(since, 0) FROM users LEFT JOIN name_uses USING (name)"
 
 
 class User(NamedTuple):
     name: str
     role: Role
     has_password: bool = False
+    since: float = 0.0
+    """Jobs from before this time belong to an earlier user of the same name."""
 
     def may(self, role: Role) -> bool:
         """Return whether the user's role is this one or a higher one."""
@@ -75,11 +85,11 @@ class Accounts:
 
     def __init__(self, data: Path) -> None:
         self._token_path = data / TOKEN_FILE
-        self._db = ThreadedDatabase(data / "accounts.db", MIGRATIONS)
+        self.database = self._db = ThreadedDatabase(data / "accounts.db", MIGRATIONS)
 
     def users(self) -> list[User]:
-        rows = self._db.read("SELECT name, role, password FROM users WHERE name != ? ORDER BY name", HOST_USER)
-        return [User(name, role, bool(password)) for name, role, password in rows]
+        rows = self._db.read(f"{_USERS} WHERE name != ? ORDER BY name", HOST_USER)
+        return [User(name, role, bool(password), since) for name, role, password, since in rows]
 
     def user(self, name: str) -> User:
         for user in self.users():
@@ -99,7 +109,9 @@ class Accounts:
             if name == HOST_USER or db.execute("SELECT 1 FROM users WHERE name = ?", (name,)).fetchone():
                 raise UserError(f"The name {name} is taken; choose another.")
             db.execute("INSERT INTO users VALUES (?, ?, NULL)", (name, role))
-        return User(name, role)
+            db.execute("UPDATE name_uses SET since = ? WHERE name = ?", (time.time(), name))
+            db.execute("INSERT OR IGNORE INTO name_uses SELECT ?, since FROM name_uses WHERE name = ''", (name,))
+        return self.user(name)
 
     def set_role(self, name: str, role: Role) -> None:
         with self._db.write() as db:
@@ -107,10 +119,11 @@ class Accounts:
             db.execute("UPDATE users SET role = ? WHERE name = ?", (role, name))
 
     def remove(self, name: str) -> None:
-        """Remove the user with all their credentials."""
+        """Remove the user with all their credentials. Whoever gets the name next does not get their jobs."""
         with self._db.write() as db:
             self._check_a_manager_stays(name, None)
             db.execute("DELETE FROM users WHERE name = ?", (name,))
+            db.execute("REPLACE INTO name_uses VALUES (?, ?)", (name, time.time()))
 
     def _check_a_manager_stays(self, name: str, new_role: Role | None) -> None:
         managers = [user for user in self.users() if user.role == "manager"]
@@ -134,9 +147,17 @@ class Accounts:
             generate_password_hash(_normalized(password))
         return bool(rows) and check_password_hash(rows[0]["password"], _normalized(password))
 
+    def password_stamp(self, name: str) -> str:
+        """Return a value that changes whenever the user's password is set."""
+        return _digest(
+            "".join(row[0] or "" for row in self._db.read("SELECT password FROM users WHERE name = ?", name))
+        )
+
     def reset_password(self, name: str) -> str:
-        """Clear the password, and return an invitation to choose a new one."""
-        self.set_password(self.user(name).name, None)
+        """End the password and every credential, tokens included, and return an invitation to choose a new one."""
+        with self._db.write() as db:
+            db.execute("UPDATE users SET password = NULL WHERE name = ?", (self.user(name).name,))
+            db.execute("DELETE FROM credentials WHERE user = ?", (name,))
         return self.issue(name, "invitation")
 
     def issue(self, name: str, kind: CredentialKind, label: str = "") -> str:
@@ -157,13 +178,12 @@ class Accounts:
     def authenticate(self, secret: str, kind: CredentialKind) -> User | None:
         """Return the user whose secret this is, unless it has expired."""
         rows = self._db.read(
-            "SELECT name, role, password FROM credentials JOIN users ON user = name"
-            " WHERE digest = ? AND kind = ? AND (ends IS NULL OR ends > ?)",
+            f"{_USERS} JOIN credentials ON user = name WHERE digest = ? AND kind = ? AND (ends IS NULL OR ends > ?)",
             _digest(secret),
             kind,
             time.time(),
         )
-        return next((User(name, role, bool(password)) for name, role, password in rows), None)
+        return next((User(name, role, bool(password), since) for name, role, password, since in rows), None)
 
     def consume(self, secret: str, kind: CredentialKind) -> User | None:
         """End a credential and return its user. Of several callers at once, only one gets the user."""

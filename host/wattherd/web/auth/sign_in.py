@@ -30,13 +30,14 @@ def start_session(name: str, next_path: str = "/") -> Response:
 
 
 def verify_password(name: str, password: str) -> bool:
-    """Check a password, unless there have been too many wrong ones."""
+    """Check a password, unless there have been too many wrong ones. Guesses at an earlier password don't count."""
     address, limiter = request.remote_addr or "", services().login_limiter
-    if wait := limiter.attempt(time.monotonic(), address, name):
+    target = f"{name}/{services().accounts.password_stamp(name)}"
+    if wait := limiter.attempt(time.monotonic(), address, target):
         abort(429, f"Too many wrong passwords. Try again in {duration(round(wait) + 1)}.", retry_after=int(wait) + 1)
     right = services().accounts.check_password(name, password[: MAX_PASSWORD_LENGTH + 1])
     if right:
-        limiter.succeeded(address, name)
+        limiter.succeeded(address, target)
     return right
 
 

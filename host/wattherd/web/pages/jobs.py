@@ -9,14 +9,16 @@ from werkzeug import Response
 
 from wattherd.errors import UserError
 from wattherd.web.api import jobs as api_jobs
-from wattherd.web.api.job_bodies import JobsQuery, LogQuery, NewJob, TasksQuery, WaitQuery
+from wattherd.web.api.job_bodies import LogQuery, NewJob, TasksQuery, WaitQuery
 from wattherd.web.api.routing import validate
 from wattherd.web.auth.access import current_user, requires_role
+from wattherd.web.job_access import may_manage
 from wattherd.web.layout import form_field, run_action
-from wattherd_scheduler.api.jobs import JobError, JobView
+from wattherd_scheduler.api.jobs import ENDED, UNFINISHED, JobError, JobView
 
 blueprint = flask.Blueprint("jobs", __name__)
 ROWS = 50
+FAILED_ROWS = 5
 TAIL_BYTES = 50_000
 FULL_PIECE_BYTES = 1_000_000
 """A piece of a log that is shorter than this is its last."""
@@ -47,26 +49,28 @@ def _log_tail(id: str) -> tuple[str, bool]:
 
 
 def _may_manage(job: JobView) -> bool:
-    return current_user().may("manager") or (current_user().may("user") and job.owner == current_user().name)
+    return may_manage(current_user(), job)
 
 
 @blueprint.get("/jobs")
 @requires_role("viewer")
 def page(form_error: str = "") -> str:
-    jobs = api_jobs.list_jobs(validate(JobsQuery, _paging_fields("state", "mine", "before"))).jobs
-    return flask.render_template("jobs.html", jobs=jobs, rows=ROWS, may_manage=_may_manage, form_error=form_error)
+    fields = _paging_fields("state", "mine", "before", "search")
+    if fields.get("state") == "failed":  # an array that still runs may have failed tasks
+        fields |= {"state": "", "with_failures": True}
+    found = api_jobs.list_jobs(validate(api_jobs.JobSearch, fields))
+    return flask.render_template("jobs.html", found=found, rows=ROWS, may_manage=_may_manage, form_error=form_error)
 
 
 @blueprint.post("/jobs")
 @requires_role("user")
 def submit() -> str | Response:
     script = form_field("command").replace("\r\n", "\n")
-    fields = {key: form_field(key) for key in ("cores", "folder", "key") if form_field(key)}
-    name = form_field("name") or " ".join(script.split())[:60]
+    fields = {key: form_field(key) for key in ("name", "cores", "folder", "key") if form_field(key)}
     try:
         if not script:
             raise UserError("Give a command to run.")
-        accepted = api_jobs.submit(validate(NewJob, {**fields, "name": name, "command": ("/bin/sh", "-c", script)}))
+        accepted = api_jobs.submit(validate(NewJob, {**fields, "command": ("/bin/sh", "-c", script)}))
     except (UserError, JobError) as error:
         return page(str(error))
     flask.flash(f"Job {accepted.id} is in the queue.", "good")
@@ -77,11 +81,32 @@ def submit() -> str | Response:
 @requires_role("viewer")
 def job(id: str) -> str:
     found = api_jobs.get_job(id, WaitQuery())
-    tasks = api_jobs.list_tasks(id, validate(TasksQuery, _paging_fields("after"))).jobs if found.tasks else []
+    wanted = validate(TasksQuery, _paging_fields("after", "state"))
+    tasks = api_jobs.list_tasks(id, wanted).jobs if found.tasks else []
     log, cut = _log_tail(id) if _may_manage(found) and not found.tasks else ("", False)
     return flask.render_template(
-        "job.html", job=found, tasks=tasks, rows=ROWS, may_manage=_may_manage, log=log, cut=cut
+        "job.html",
+        job=found,
+        tasks=tasks,
+        failed=_first_failed_tasks(found) if not wanted.state else [],
+        states=(*UNFINISHED, *ENDED),
+        rows=ROWS,
+        may_manage=_may_manage,
+        log=log,
+        cut=cut,
     )
+
+
+def _first_failed_tasks(array: JobView) -> list[JobView]:
+    if not (array.tasks or {}).get("failed"):
+        return []
+    return api_jobs.list_tasks(array.id, TasksQuery(state=("failed",), limit=FAILED_ROWS)).jobs
+
+
+@blueprint.get("/jobs/<id>/files.tar")
+@requires_role("user")
+def files(id: str) -> Response:
+    return api_jobs.get_outputs(id)
 
 
 @blueprint.get("/jobs/<id>/log.txt")
