@@ -69,6 +69,7 @@ class SlurmOptions:
     poll_seconds: float = 5.0
     timeout_seconds: float = 20.0
     checkpoint_seconds: float | None = None
+    health_command: str = ""
 
 
 @dataclass(frozen=True)
