@@ -14,8 +14,11 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import ROOT, need, until
+from tests.slurm import extras
 
 VERSIONS = ("22.05", "24.11")
+PREFIX = os.environ.get("WATTHERD_TEST_SLURM")
+"""The Slurm that is installed here takes the place of both versions."""
 CLIENTS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue")
 DIE_WITH_PARENT = ["setpriv", "--pdeathsig", "KILL"]
 # Slurm resolves no name on a machine that has only loopback.
@@ -64,12 +67,13 @@ class Cluster:
 
     def write_conf(self, nodes, settings):
         lines = [CONF.format(name=self.name, folder=self.folder)]
-        if self._version != VERSIONS[0]:
+        if self._version != VERSIONS[0] and not PREFIX:
             lines.append(f"PluginDir={self.programs['srun'].parent}/plugins")
+        if self.programs["srun"].parent != Path("/usr/bin"):
             (self.folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
         for port, (name, words) in enumerate(nodes.items(), 17000):
             lines.append(f"NodeName={name} NodeHostname={name} NodeAddr=127.0.0.1 Port={port} {words}")
-        self.conf.write_text("\n".join([*lines, settings, ""]))
+        self.conf.write_text(extras.configure("\n".join([*lines, settings, ""]), self.folder))
 
     def __enter__(self):
         command = ["unshare", "--net", "--uts", "sh", "-ec", NETWORK]
@@ -79,6 +83,7 @@ class Cluster:
             self.enter = ["nsenter", f"--target={self._network.pid}", "--net", "--uts"]
             self._write_clients()
             self._start_munge()
+            extras.start_accounting(self, self._start)
             self.start_controller()
         except BaseException:
             self.__exit__()
@@ -140,7 +145,7 @@ class Cluster:
         with self._lock:
             if node not in self._daemons:
                 shutil.rmtree(self.folder / f"spool-{node}", ignore_errors=True)
-                self._start(node, own + slurmd)
+                self._start(node, extras.in_own_cgroups(f"{self.name}-{node}") + own + slurmd)
             else:
                 self._show_pid(node)
 
@@ -190,12 +195,15 @@ class Cluster:
             if process := self._daemons.pop(name, None):
                 process.kill()
                 process.wait()
+                extras.remove_cgroups(f"{self.name}-{name}")
 
 
 def _programs(version):
     names = (*CLIENTS, "srun", "slurmctld", "slurmd", "slurmstepd")
     if os.geteuid():
         pytest.skip("needs root, for namespaces")
+    if PREFIX:
+        return {name: Path(PREFIX, "sbin" if name.startswith("slurm") else "bin", name) for name in names}
     if version == VERSIONS[0]:
         return {name: Path(need(name)) for name in names}
     return {name: Path(need(str(ROOT / ".tools" / f"slurm-{version}" / name))) for name in names}

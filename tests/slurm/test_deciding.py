@@ -8,8 +8,8 @@ from wattherd_scheduler.api.engine import Want
 from wattherd_scheduler.api.jobs import JobRequest
 from wattherd_scheduler.api.nodes import NodeSpec
 from wattherd_scheduler.slurm import agents, batch, cloud, demand, reconcile, time_limits
-from wattherd_scheduler.slurm.demand import STARVING_SECONDS, Matcher, startable
 from wattherd_scheduler.slurm.lifecycle import FIRST_RETRY_SECONDS, REGISTER_SECONDS
+from wattherd_scheduler.slurm.matcher import STARVING_SECONDS, Matcher, startable
 from wattherd_scheduler.slurm.reconcile import DesiredState
 from wattherd_scheduler.slurm.snapshot import ClusterSnapshot, Reservation
 from wattherd_scheduler.slurm.time_limits import TimeLimit

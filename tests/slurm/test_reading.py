@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.slurm.snapshots import node, running
-from wattherd.check.slurm import check_settings
+from wattherd.check.slurm import check_health, check_settings
 from wattherd_scheduler.api.nodes import SlurmOptions
 from wattherd_scheduler.slurm import batch, parse
 from wattherd_scheduler.slurm.commands import (
@@ -142,9 +142,26 @@ GOOD |= {"SuspendTime": "2000000000 sec", "SuspendTimeout": "30 sec", "SlurmUser
         ({"SlurmctldParameters": "idle_on_node_suspend"}, "failed", "administrator's drain"),
         ({"JobRequeue": "0"}, "note", "JobRequeue=1"),
         ({"PreemptMode": "GANG,SUSPEND"}, "note", "gang"),
+        ({"PreemptType": "preempt/partition_prio", "PreemptMode": "CANCEL"}, "note", "write PreemptMode=REQUEUE"),
+        ({"PreemptType": "preempt/qos", "PreemptMode": "REQUEUE"}, "note", "even if a node could be woken"),
+        ({"SLURM_VERSION": "26.11.0"}, "note", "newer than"),
     ],
 )
 def test_a_setting_that_would_fight_is_found(change, result, said):
     assert not list(check_settings(GOOD, "PartitionName=a State=UP", 5))
     [(found, text)] = check_settings(GOOD | change, "", 5)
     assert (found, said in text) == (result, True)
+
+
+@pytest.mark.parametrize("kind", ["Partition", "Node"])
+def test_a_suspend_time_of_its_own_is_found(kind):
+    [(found, text)] = check_settings(GOOD, f"{kind}Name=a SuspendTime=INFINITE\n{kind}Name=b SuspendTime=600", 5)
+    assert (found, f"{kind.lower()} b off" in text) == ("failed", True)
+
+
+def test_scripts_whose_failure_would_be_lost_are_found():
+    config = {"Epilog[0]": "/etc/slurm/epilog", "HealthCheckProgram": "/usr/sbin/nhc", "Prolog": ""}
+    [(_, text)] = check_health(config, None)
+    assert "Epilog" in text
+    assert "Prolog" not in text
+    assert not list(check_health(config, "ssh {name} nhc"))

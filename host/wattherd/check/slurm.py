@@ -7,13 +7,14 @@ from typing import Literal
 
 from wattherd.common.formatting import count, some
 from wattherd.site import Site
+from wattherd_scheduler.slurm import parse
 from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
 from wattherd_scheduler.slurm.snapshot import SlurmNode, read_nodes
 
 Finding = tuple[Literal["ok", "failed", "note"], str]
 NEVER_SECONDS = 2_000_000_000
 """Slurm 22.05 has power states only with a SuspendTime that is a number."""
-MIN_VERSION = (22, 5)
+MIN_VERSION, NEWEST_TESTED = (22, 5), (26, 5)
 _YEAR = 365 * 86400
 _IDLE_PROGRAMS = ("/bin/true", "/usr/bin/true")
 
@@ -28,26 +29,29 @@ def examine(site: Site) -> list[Finding]:
     try:
         config, nodes = slurm.config(), read_nodes(slurm)[0]
         partitions = slurm.run("scontrol", "--all", "--oneliner", "show", "partition")
+        node_settings = slurm.run("scontrol", "--all", "--oneliner", "show", "node")
     except SlurmError as error:
         return [("failed", str(error))]
     answer: Finding = ("ok", f"version {config.get('SLURM_VERSION')} answers, with {count(len(nodes), 'node')}")
-    return [answer, *check_settings(config, partitions, site.slurm.poll_seconds), *_check_site(site, nodes)]
+    return [
+        answer,
+        *check_settings(config, f"{partitions}\n{node_settings}", site.slurm.poll_seconds),
+        *check_health(config, site.slurm.health_command),
+        *_check_site(site, nodes),
+    ]
 
 
-def check_settings(config: Mapping[str, str], partitions: str, poll_seconds: float) -> Iterator[Finding]:
-    if tuple(map(int, re.findall("[0-9]+", config.get("SLURM_VERSION", ""))[:2])) < MIN_VERSION:
-        yield "failed", "is too old; wattherd needs Slurm 22.05 or later"
+def check_settings(config: Mapping[str, str], records: str, poll_seconds: float) -> Iterator[Finding]:
+    """Yield what is wrong in the settings. `records` has scontrol's line for each partition and node."""
+    yield from _check_version(parse.version(config.get("SLURM_VERSION", "")))
     for line, result, harm in _wrong_lines(config):
         yield result, f"{harm}; write {line} in slurm.conf"
-    for name, seconds in re.findall(r"PartitionName=(\S+).* SuspendTime=([0-9]+)", partitions):
-        if int(seconds) < _YEAR:
-            yield "failed", f"the partition {name} has Slurm switch its idle nodes off too; remove its SuspendTime"
+    yield from _check_own_suspend_times(records)
     if _number(config, "SuspendTimeout") < min(30, 2 * poll_seconds):
         yield "failed", "SuspendTimeout is so short that a job could land on a stopped node; write SuspendTimeout=30"
     if "idle_on_node_suspend" in config.get("SlurmctldParameters", ""):
         yield "failed", "idle_on_node_suspend undoes an administrator's drain; remove it from SlurmctldParameters"
-    if "GANG" in config.get("PreemptMode", "").upper():
-        yield "note", "gang scheduling suspends jobs, and a node with a suspended job is never switched off"
+    yield from _check_preemption(config, records)
     if config.get("JobRequeue") == "0":
         yield "note", "with JobRequeue=0, a job keeps its nodes on unless it has --requeue; write JobRequeue=1"
     if config.get("SchedulerType") == "sched/builtin":
@@ -56,6 +60,38 @@ def check_settings(config: Mapping[str, str], partitions: str, poll_seconds: flo
         yield "note", "Slurm may forget a job before wattherd sees how it ended; write MinJobAge=300"
     if os.geteuid() and f"({os.geteuid()})" not in config.get("SlurmUser", ""):
         yield "note", "this account is neither root nor SlurmUser; the host's must be, or have AdminLevel=Administrator"
+
+
+def check_health(config: Mapping[str, str], health_command: str | None) -> Iterator[Finding]:
+    # Slurm 24.11 lists its scripts as Epilog[0], Epilog[1] and so on.
+    given = {key.partition("[")[0] for key, value in config.items() if value}
+    if not health_command and (scripts := sorted(given & {"Epilog", "HealthCheckProgram", "Prolog"})):
+        cure = "give health_command under [slurm], or have the script drain the node with a reason of its own"
+        yield "note", f"a failure of {some(scripts)} is lost on a node that wattherd has drained, and resumes; {cure}"
+
+
+def _check_version(version: tuple[int, ...]) -> Iterator[Finding]:
+    if version < MIN_VERSION:
+        yield "failed", "is too old; wattherd needs Slurm 22.05 or later"
+    elif version > NEWEST_TESTED:
+        yield "note", "is newer than 26.05, the last that wattherd has run with; try sbatch and `wattherd submit` first"
+
+
+def _check_own_suspend_times(records: str) -> Iterator[Finding]:
+    for kind in ("Partition", "Node"):
+        found = re.findall(rf"(?m)^{kind}Name=(\S+).* SuspendTime=([0-9]+)", records)
+        if names := [name for name, seconds in found if int(seconds) < _YEAR]:
+            yield "failed", f"switches the {kind.lower()} {some(names)} off too when idle; remove its own SuspendTime"
+
+
+def _check_preemption(config: Mapping[str, str], records: str) -> Iterator[Finding]:
+    modes = " ".join([config.get("PreemptMode", ""), *re.findall(r" PreemptMode=(\S+)", records)]).upper()
+    if "GANG" in modes:
+        yield "note", "gang scheduling suspends jobs, and a node with a suspended job is never switched off"
+    if config.get("PreemptType", "") not in ("", "preempt/none"):
+        harm = "an urgent job preempts a running one at once, even if a node could be woken for it"
+        cure = "write PreemptMode=REQUEUE, so that no job is lost"
+        yield "note", f"{harm}; {cure}" if "CANCEL" in modes else harm
 
 
 def _wrong_lines(config: Mapping[str, str]) -> Iterator[tuple[str, Literal["failed", "note"], str]]:

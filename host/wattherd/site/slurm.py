@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from wattherd.site.nodes import Command
 from wattherd.site.table import Name, Table
 from wattherd_scheduler.api.nodes import SlurmOptions
 
@@ -26,6 +27,7 @@ class Slurm(Table):
     poll_seconds: float = Field(default=SlurmOptions.poll_seconds, ge=0.1, le=25)
     timeout_seconds: float = Field(default=SlurmOptions.timeout_seconds, ge=0.5, le=600)
     checkpoint_seconds: float | None = Field(default=None, ge=0, le=600)
+    health_command: Command | None = None
 
     def options(self) -> SlurmOptions:
         given = self.model_dump(exclude_none=True)

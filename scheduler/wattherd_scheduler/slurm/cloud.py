@@ -10,8 +10,8 @@ from typing import NamedTuple
 from wattherd_scheduler.api.cloud import CloudJob, Placement, RunningTask
 from wattherd_scheduler.api.nodes import arch_name
 from wattherd_scheduler.slurm.commands import MAX_CALLS, MAX_JOBS_PER_CALL, ScontrolCall
-from wattherd_scheduler.slurm.demand import Matcher, startable
 from wattherd_scheduler.slurm.lifecycle import NodeLifecycle
+from wattherd_scheduler.slurm.matcher import Matcher, startable
 from wattherd_scheduler.slurm.snapshot import ON_NODES, ClusterSnapshot, Needs, SlurmJob
 from wattherd_scheduler.slurm.time_limits import TimeLimit
 from wattherd_scheduler.util.hostlist import compress

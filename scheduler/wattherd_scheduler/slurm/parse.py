@@ -33,6 +33,11 @@ def megabytes(resources: str) -> int:
     return round(float(found[1]) * _UNITS[found[2] or "M"] / _UNITS["M"]) if found else 0
 
 
+def version(text: str) -> tuple[int, ...]:
+    """Return the release, such as (24, 11), from `24.11.5` or `slurm-wlm 24.11.5`."""
+    return tuple(map(int, re.findall("[0-9]+", text)[:2]))
+
+
 def seconds(text: str) -> int | None:
     """Parse `1-02:03:04` or `3:04`. Return None for no limit, which Slurm shows as a year once the job runs."""
     return None if text == "365-00:00:00" else slurm_seconds(text)

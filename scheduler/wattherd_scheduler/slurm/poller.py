@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wattherd_scheduler.api.cloud import CloudJob, Placement
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
-from wattherd_scheduler.slurm import cloud, demand, reconcile, time_limits
+from wattherd_scheduler.slurm import cloud, demand, health, reconcile, time_limits
 from wattherd_scheduler.slurm.agents import ClusterInfo, job_duties
 from wattherd_scheduler.slurm.commands import (
     ScontrolCall,
@@ -19,7 +19,10 @@ from wattherd_scheduler.slurm.commands import (
     SlurmUnreachable,
 )
 from wattherd_scheduler.slurm.lifecycle import NodeLifecycle
+from wattherd_scheduler.slurm.matcher import Matcher, startable
+from wattherd_scheduler.slurm.settings import ClusterSettings, read_settings
 from wattherd_scheduler.slurm.snapshot import ClusterSnapshot, take_snapshot
+from wattherd_scheduler.slurm.stalls import StallWatch
 from wattherd_scheduler.slurm.store import SlurmStore
 from wattherd_scheduler.ssh import SshNode
 from wattherd_scheduler.util.worker import Worker
@@ -63,7 +66,8 @@ class SlurmPoller:
         self._our_nodes: Sequence[str] = ()
         self._homes: dict[int, cloud.Home] = {}
         self._addresses: dict[str, str] = {}
-        self._config_due = 0.0
+        self._settings, self._config_due = ClusterSettings(), 0.0
+        self._stalls, self._health = StallWatch(), health.HealthChecks(self.poll_soon)
         self._worker = Worker("slurm", self.step)
 
     @property
@@ -85,6 +89,7 @@ class SlurmPoller:
 
     def close(self) -> None:
         self._worker.stop(1.0)
+        self._health.close()
 
     def step(self) -> float:
         """Poll once, wait out the pause that `poll_soon` may not shorten, and return the rest of the period."""
@@ -97,6 +102,8 @@ class SlurmPoller:
         except Exception as error:
             log.exception("the poll of Slurm failed, and will be tried again")
             self.lifecycle.is_stale, self.alarm = True, f"Slurm cannot be read: {error!r}. The host's log has more."
+        if self.lifecycle.is_stale:
+            self._stalls.restart_clocks()
         self._on_change()
         spent = time.monotonic() - began
         shortest = period - spent if self.lifecycle.is_stale else 0.0
@@ -110,9 +117,10 @@ class SlurmPoller:
         if time.monotonic() >= self._config_due:
             conf = slurm.config()
             self.cluster = ClusterInfo(conf["ClusterName"], conf.get("SlurmdPidFile", ""), slurm.path_of("scontrol"))
+            self._settings = read_settings(slurm)
             self._config_due = time.monotonic() + _CONFIG_SECONDS
         began = time.monotonic()
-        snapshot = take_snapshot(slurm, self._our_nodes)
+        snapshot = take_snapshot(slurm, self._our_nodes, self._settings)
         self._our_nodes = [name for name, node in snapshot.nodes.items() if node.is_ours]
         now = time.monotonic()
         with self._lock:
@@ -120,8 +128,9 @@ class SlurmPoller:
             lifecycle.tick(now)
             desired, requeues = lifecycle.desired_states(), lifecycle.requeues(now)
             asleep, self.duties = lifecycle.seconds_asleep(), job_duties(lifecycle)
+        healthy = self._health.gate(self.options.slurm.health_command, snapshot, desired)
         # These follow the snapshot at once, so that an administrator has little time to change a node in between.
-        warnings = self._send([*self._new_addresses(), *reconcile.updates(snapshot, desired)], for_nodes=True)
+        warnings = self._send([*self._new_addresses(), *reconcile.updates(snapshot, healthy)], for_nodes=True)
         if requeues:
             warnings = self._send([("requeue", ",".join(requeues[:_MAX_REQUEUES]))], poll_again=True) or warnings
         if any("power_down" in snapshot.nodes[name].flags for name in self._our_nodes):
@@ -132,7 +141,7 @@ class SlurmPoller:
         self._homes, placement_calls = cloud.apply_placements(snapshot, self.placements, self._homes)
         warnings += self._record(snapshot, asleep)
         warnings += self._send([*limit_calls, *placement_calls])
-        return warnings + self._node_warnings(snapshot, now)
+        return warnings + self._node_warnings(snapshot, now) + self._stall_warnings(snapshot)
 
     def _match_pending(self, snapshot: ClusterSnapshot, asleep: Mapping[int, float], now: float) -> None:
         """Work out which nodes the pending jobs want, and how the cloud planner is to see its jobs."""
@@ -140,13 +149,16 @@ class SlurmPoller:
             specs, nodes, usable = self.specs, dict(self.lifecycle.nodes), demand.usable_nodes(self.lifecycle, now)
         open_names = [name for name in usable if nodes[name].is_up and snapshot.nodes[name].takes_jobs]
         self.are_nodes_off = len(open_names) < len(usable)
-        matcher = demand.Matcher(snapshot, {name: specs[name].cores for name in usable}, open_names)
+        cores = {name: specs[name].cores for name in usable}
+        matcher = Matcher(snapshot, cores, open_names, self._stalls.barred_kinds(snapshot, now))
         speeds = {name: specs[name].speed * (1 if n.is_rented else n.duty) for name, n in nodes.items() if n.is_up}
         coming = {name for name in usable if nodes[name].is_expected}
         jobs = cloud.describe(self.lifecycle, matcher, self._homes, speeds, coming, asleep, self._limits)
         self.cloud_jobs = [self._add_earlier_runs(job) for job in jobs]
         returnable = cloud.returnable(snapshot, [name for name, node in nodes.items() if node.is_rented], self._homes)
-        wants = matcher.wants([*demand.startable(snapshot), *returnable], snapshot.taken)
+        waiting = startable(snapshot)
+        wants = matcher.wants([*waiting, *returnable], snapshot.taken)
+        self._stalls.observe(snapshot, [job for job, _ in waiting], matcher, now)
         promised = {name: self.pending.promised.get(name, now) for name in matcher.promised()}
         self.pending = demand.PendingWork(wants, promised)
         self._on_change()
@@ -211,7 +223,22 @@ class SlurmPoller:
             warnings.append(f"Slurm has no node {_some(unknown)} in any partition; correct [[nodes]] or slurm.conf.")
         if failed := [name for name, node in self.lifecycle.nodes.copy().items() if now < node.retry_at]:
             warnings.append(f"The slurmd of {_some(failed)} does not register; check it. It is retried later.")
+        if sick := [name for name, node in snapshot.nodes.items() if node.reason.startswith(health.REASON_PREFIX)]:
+            said = snapshot.nodes[sick[0]].reason
+            warnings.append(f"{_some(sick)} stays drained ({said}); mend it, then resume it with scontrol.")
         return warnings
+
+    def _stall_warnings(self, snapshot: ClusterSnapshot) -> list[str]:
+        passed_over = self._stalls.passed_over()
+        if not passed_over:
+            return []
+        first = snapshot.by_id[min(passed_over)]
+        jobs = _some([str(snapshot.by_id[id].number) for id in sorted(passed_over)])
+        nodes = _some(passed_over[first.id])
+        return [
+            f"Slurm did not start job {jobs} on {nodes}, which seemed to suit it and stood idle. "
+            f"Other kinds of node are tried; `scontrol show job {first.number}` shows what it asks for."
+        ]
 
 
 def _some(names: Sequence[str]) -> str:

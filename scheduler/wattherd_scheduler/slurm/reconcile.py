@@ -22,10 +22,15 @@ _ORDER = ("DOWN", "RESUME", "DRAIN", "POWER_DOWN")
 
 
 class DesiredState(NamedTuple):
-    state: Literal["on", "drained", "off"]
+    state: Literal["on", "drained", "off", "unhealthy"]
     reason: str = ""
     is_vacated: bool = False
     """Its jobs have been requeued, so whatever Slurm still waits for on it has gone with the power."""
+
+
+def needs_resume(node: SlurmNode) -> bool:
+    """Return whether the node is ready for work, and only a drain or a power-off keeps Slurm from using it."""
+    return node.answers and not node.takes_jobs and not node.is_admins
 
 
 def steps(node: SlurmNode, desired: DesiredState, has_jobs: bool) -> list[tuple[str, str]]:
@@ -37,9 +42,11 @@ def steps(node: SlurmNode, desired: DesiredState, has_jobs: bool) -> list[tuple[
             desired.state == "off" and "powering_down" in node.flags and not is_drained and node.base != "down"
         )
         return [("DRAIN", node.reason)] if was_dropped else []
+    if desired.state == "unhealthy":
+        return [("DRAIN", desired.reason)]
     if desired.state == "on":
         if node.answers:
-            return [("RESUME", "")] if is_drained or node.base == "down" else []
+            return [("RESUME", "")] if needs_resume(node) else []
         could_get_job = not is_drained and not has_jobs and not node.flags.isdisjoint(("powering_down", "powered_down"))
         return [("DRAIN", f"{REASON_PREFIX}starting")] if could_get_job else []
     present_reason = node.reason if node.is_ours else GENERAL_REASON

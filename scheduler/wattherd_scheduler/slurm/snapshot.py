@@ -6,7 +6,7 @@ Taking one needs two commands whatever the cluster's size, and a third if there 
 import math
 import re
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -15,13 +15,14 @@ from typing import NamedTuple
 from wattherd_scheduler.slurm import parse
 from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
 from wattherd_scheduler.slurm.parse import optional
+from wattherd_scheduler.slurm.settings import ClusterSettings
 from wattherd_scheduler.util.hostlist import expand
 
 REASON_PREFIX = "wattherd: "
 """This begins every reason that wattherd gives a node, which tells them from an administrator's."""
 _NODE_COLUMNS = (
     *("NodeList", "PartitionName", "Available", "OverSubscribe", "StateComplete", "CPUsState", "Memory", "AllocMem"),
-    *("Features", "Gres", "GresUsed", "Reason"),
+    *("Features", "Gres", "GresUsed", "Disk", "MaxCPUsPerNode", "Reason"),
 )
 _POWER_OFF_REASONS = ("Not responding", "Node unexpectedly rebooted", "ResumeTimeout reached")
 """Slurm gives these reasons to a node that was merely off."""
@@ -35,8 +36,12 @@ _ADMIN_FLAGS = frozenset({"fail", "maintenance", "reboot_requested", "reboot_iss
 POWER_FLAGS = frozenset({"power_down", "powering_down", "powered_down", "powering_up"})
 _NEEDS_COLUMNS = (
     *("Partition", "NumNodes", "NumCPUs", "MinCpus", "tres-alloc", "Feature", "tres-per-node", "tres-per-job"),
-    *("ReqNodes", "ExcNodes", "Reservation", "OverSubscribe"),
+    *("ReqNodes", "ExcNodes", "Reservation", "NumTasks", "tres-per-task", "Sockets", "tres-per-socket"),
+    *("cpus-per-tres", "MinTmpDisk"),
 )
+_EXCLUSIVE_COLUMN_SINCE = (26, 5)
+"""From this release on, OverSubscribe is "NO" for every ordinary job, and `--exclusive` has a column of its own."""
+_WHOLE_NODES = {"OverSubscribe": ("NO", "TOPO"), "Exclusive": ("NODE", "TOPO")}
 _JOB_COLUMNS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "State", "Reason", "Dependency", "PriorityLong", "Nice"),
     *("UserID", "UserName", "Name", "Command", "Comment", "STDOUT", "WorkDir", "NodeList", "Requeue", "BatchFlag"),
@@ -65,6 +70,7 @@ class SlurmNode(NamedTuple):
     used_gres: tuple[tuple[str, int], ...] = ()
     partitions: frozenset[str] = frozenset()
     """Only the partitions that are up are listed."""
+    disk_mb: int = 0
 
     @property
     def is_ours(self) -> bool:
@@ -96,6 +102,15 @@ class SlurmNode(NamedTuple):
         return self.answers and self.base != "down" and "drain" not in self.flags
 
 
+class Partitions(NamedTuple):
+    """How the partitions share their nodes among jobs."""
+
+    exclusive: frozenset[str] = frozenset()
+    """These give each job whole nodes."""
+    max_cpus: Mapping[str, int] = {}
+    """These use at most so many CPUs of a node."""
+
+
 class Reservation(NamedTuple):
     """A reservation that is in force."""
 
@@ -119,6 +134,11 @@ class Needs(NamedTuple):
     reservation: str = ""
     is_exclusive: bool = False
     total_cpus: int = 1
+    disk_mb: int = 0
+    total_gres: tuple[tuple[str, int], ...] = ()
+    """It asks for these by the job or by the task, so Slurm may spread them over more nodes than `width`."""
+    is_private: bool = False
+    """It shares a node only with jobs of its own user or label."""
 
 
 class SlurmJob(NamedTuple):
@@ -195,6 +215,8 @@ class ClusterSnapshot:
     reservations: tuple[Reservation, ...] = ()
     taken: float = 0.0
     """The poll began at this time, in seconds since the epoch."""
+    max_cpus: Mapping[str, int] = field(default_factory=dict)
+    """These partitions use at most so many CPUs of a node."""
 
     @cached_property
     def by_id(self) -> dict[int, SlurmJob]:
@@ -213,22 +235,31 @@ class ClusterSnapshot:
         return dict(found)
 
 
-def take_snapshot(slurm: SlurmClient, ours: Iterable[str] = ()) -> ClusterSnapshot:
+def take_snapshot(
+    slurm: SlurmClient, ours: Iterable[str] = (), settings: ClusterSettings | None = None
+) -> ClusterSnapshot:
     """Read the whole cluster. `ours` are the nodes that had wattherd's reason in the last snapshot."""
-    taken = time.time()
-    nodes, exclusive = read_nodes(slurm)
+    taken, settings = time.time(), settings or ClusterSettings()
+    nodes, partitions = read_nodes(slurm)
     reclaim(nodes, ours)
+    for name in nodes.keys() & settings.set_aside.keys():
+        node, kept = nodes[name], settings.set_aside[name]
+        nodes[name] = node._replace(cpus=max(1, node.cpus - kept.cpus), memory_mb=node.memory_mb - kept.memory_mb)
+    sharing = "Exclusive" if settings.version >= _EXCLUSIVE_COLUMN_SINCE else "OverSubscribe"
     try:
-        jobs = [_parse_job(row) for row in slurm.table("squeue", ["--states=all", "--sort=i"], _JOB_COLUMNS)]
+        rows = slurm.table("squeue", ["--states=all", "--sort=i"], (*_JOB_COLUMNS, sharing))
+        jobs = [_parse_job(row, sharing) for row in rows]
         is_reserved = any(not node.flags.isdisjoint(("reserved", "maintenance")) for node in nodes.values())
         reserved = slurm.run("scontrol", "--oneliner", "show", "reservation") if is_reserved else ""
-        return ClusterSnapshot(nodes, jobs, exclusive, _parse_reservations(reserved), taken)
+        return ClusterSnapshot(
+            nodes, jobs, partitions.exclusive, _parse_reservations(reserved), taken, partitions.max_cpus
+        )
     except (ValueError, KeyError) as error:
         raise SlurmError(f"squeue or scontrol printed what wattherd cannot read: {error}") from None
 
 
-def read_nodes(slurm: SlurmClient) -> tuple[dict[str, SlurmNode], frozenset[str]]:
-    """Return the nodes by name, and the partitions that give each job whole nodes."""
+def read_nodes(slurm: SlurmClient) -> tuple[dict[str, SlurmNode], Partitions]:
+    """Return the nodes by name, and how the partitions share them."""
     try:
         return _parse_nodes(slurm.table("sinfo", ["--exact"], _NODE_COLUMNS))
     except ValueError as error:
@@ -244,12 +275,14 @@ def parse_state(text: str) -> tuple[str, frozenset[str]]:
     return base, frozenset(words) - {base}
 
 
-def _parse_nodes(rows: Iterable[tuple[str, ...]]) -> tuple[dict[str, SlurmNode], frozenset[str]]:
+def _parse_nodes(rows: Iterable[tuple[str, ...]]) -> tuple[dict[str, SlurmNode], Partitions]:
     """Parse sinfo's rows, in which alike nodes share one row for each partition that they are in."""
     nodes: dict[str, SlurmNode] = {}
     joined: dict[tuple[frozenset[str], frozenset[str]], frozenset[str]] = {}
-    exclusive = set()
-    for names, partition, up, sharing, state, cpus, memory, used_memory, features, gres, used_gres, reason in rows:
+    exclusive, max_cpus = set(), {}
+    for row in rows:
+        names, partition, up, sharing, state, cpus, memory, used_memory, features, gres, used_gres = row[:11]
+        disk, most_cpus, reason = row[11:]
         if not names:
             continue
         members = expand(names)
@@ -257,6 +290,8 @@ def _parse_nodes(rows: Iterable[tuple[str, ...]]) -> tuple[dict[str, SlurmNode],
         partitions = frozenset([partition] if up in ("up", "drain") else ())
         if sharing == "EXCLUSIVE":
             exclusive.add(partition)
+        if most_cpus.isdigit():
+            max_cpus[partition] = int(most_cpus)
         node = SlurmNode(
             *parse_state(state),
             "" if reason == "none" else optional(reason),
@@ -268,6 +303,7 @@ def _parse_nodes(rows: Iterable[tuple[str, ...]]) -> tuple[dict[str, SlurmNode],
             parse.gres(gres),
             parse.gres(used_gres),
             partitions,
+            int(disk.rstrip("+")),
         )
         for name in members:
             if earlier := nodes.get(name):
@@ -275,7 +311,7 @@ def _parse_nodes(rows: Iterable[tuple[str, ...]]) -> tuple[dict[str, SlurmNode],
                 nodes[name] = node._replace(partitions=both)
             else:
                 nodes[name] = node
-    return nodes, frozenset(exclusive)
+    return nodes, Partitions(frozenset(exclusive), max_cpus)
 
 
 def reclaim(nodes: dict[str, SlurmNode], ours: Iterable[str]) -> None:
@@ -296,7 +332,7 @@ def _parse_reservations(text: str) -> tuple[Reservation, ...]:
     return tuple(found)
 
 
-def _parse_job(row: tuple[str, ...]) -> SlurmJob:
+def _parse_job(row: tuple[str, ...], sharing_column: str) -> SlurmJob:
     id, array, tasks, leader, state, reason, dependency, priority, nice, uid, user, name, command = row[:13]
     comment, output, folder, nodes, requeue, batch, restarts, limit, used, submit, start, end, status = row[13:26]
     deadline, eligible = row[26:28]
@@ -304,7 +340,7 @@ def _parse_job(row: tuple[str, ...]) -> SlurmJob:
     return SlurmJob(
         int(id),
         state,
-        _parse_needs(row[28:]),
+        _parse_needs(row[28:], sharing_column),
         int(array) if tasks else 0,
         parse.indices(tasks) if tasks else (),
         int(at_once or 0),
@@ -353,19 +389,33 @@ def _count(text: str) -> int:
 
 
 @lru_cache(20_000)
-def _parse_needs(row: tuple[str, ...]) -> Needs:
-    partitions, nodes, cpus, min_cpus, resources, features, node_gres, job_gres, required, excluded, booked, share = row
+def _parse_needs(row: tuple[str, ...], sharing_column: str) -> Needs:
+    partitions, nodes, cpus, min_cpus, resources, features, node_gres, job_gres, required, excluded, booked = row[:11]
+    tasks, task_gres, sockets, socket_gres, cpus_per_gres, disk, sharing = row[11:]
     width = max(_count(nodes), len(_names(required)))
+    total_gres = _gres(job_gres) | _gres(task_gres, _count(tasks))
+    gres = Counter({name: math.ceil(count / width) for name, count in total_gres.items()})
+    gres |= Counter(dict(parse.gres(node_gres))) | _gres(socket_gres, _count(sockets))
+    cpus_for_gres = (gres[name] * count for name, count in parse.gres(cpus_per_gres))
     return Needs(
         frozenset(partitions.split(",")),
         width,
-        max(_count(min_cpus), _count(cpus) // width),
+        max(_count(min_cpus), _count(cpus) // width, *cpus_for_gres),
         parse.megabytes(resources) // width,
-        parse.gres(node_gres) or tuple((name, math.ceil(count / width)) for name, count in parse.gres(job_gres)),
+        tuple(sorted(gres.items())),
         optional(features),
         _names(required),
         _names(excluded),
         optional(booked),
-        share == "NO",
+        sharing in _WHOLE_NODES[sharing_column],
         _count(cpus),
+        parse.megabytes(f"mem={disk}"),
+        tuple(sorted(total_gres.items())),
+        sharing in ("USER", "MCS"),
     )
+
+
+def _gres(resources: str, times: int = 1) -> Counter[str]:
+    """Return so many times the generic resources in a list that may hold others, such as `cpu=2,gres/gpu=1`."""
+    generic = ",".join(entry for entry in resources.split(",") if entry.startswith("gres"))
+    return Counter({name: count * times for name, count in parse.gres(generic)})

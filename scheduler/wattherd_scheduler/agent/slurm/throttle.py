@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 import re
 import signal
 import subprocess
@@ -20,6 +19,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from wattherd_scheduler.agent.slurm.slurmd import have_slurmd_register, is_slurms
 from wattherd_scheduler.throttle.marks import spawning
 from wattherd_scheduler.throttle.proc import all_pids, handles, read_proc, send, stat
 from wattherd_scheduler.util.commands import run_command
@@ -119,12 +119,12 @@ class JobProcesses:
         _, parent, _, session, *_ = fields
         relative = self.members.get(pid) or self.members.get(int(parent))
         job = relative.job if relative else self._job_of(pid)
-        return JobProcess(job, int(session), _is_slurms(pid, "srun")) if job else None
+        return JobProcess(job, int(session), is_slurms(pid, "srun")) if job else None
 
     def _job_of(self, pid: int) -> int | None:
         variables = _slurm_variables(pid)
         place = (variables.get("SLURM_CLUSTER_NAME"), variables.get("SLURMD_NODENAME"))
-        if place != (self.cluster, self._node) or _is_slurms(pid, "slurmstepd"):
+        if place != (self.cluster, self._node) or is_slurms(pid, "slurmstepd"):
             return None
         id = variables.get("SLURM_JOB_ID", "")
         is_prolog = "SLURM_SCRIPT_CONTEXT" in variables and _runs_as_root(pid)
@@ -137,25 +137,8 @@ def _slurm_variables(pid: int) -> dict[str, str]:
     return {name.decode(): value.decode() for name, value in found}
 
 
-def _have_slurmd_register(pid_file: str) -> None:
-    """Make slurmd reload. It registers only then or at its start, and slurmctld calls no node that it thinks off."""
-    with contextlib.suppress(OSError, ValueError), open(pid_file) as file:
-        pid = int(file.read(20))
-        if _is_slurms(pid, "slurmd") and handles(pid, signal.SIGHUP):
-            os.kill(pid, signal.SIGHUP)
-
-
 def _runs_as_root(pid: int) -> bool:
     return b"\nUid:\t0\t" in read_proc(pid, "status")
-
-
-def _is_slurms(pid: int, program: str) -> bool:
-    """Return whether the process is this program of Slurm's. Only root's file counts, so no job can pose as it."""
-    try:
-        name = os.path.basename(os.readlink(f"/proc/{pid}/exe")).split(" ")[0]
-        return name in (program, f"{program}-wlm") and os.stat(f"/proc/{pid}/exe").st_uid == 0
-    except OSError:
-        return False
 
 
 class SlurmThrottle:
@@ -178,7 +161,7 @@ class SlurmThrottle:
             SlurmOrders(**{name: fields[name] for name in SlurmOrders._fields if name in fields}),
         )
         if self._orders.slurmd[0] and self._orders.slurmd[1] != before.slurmd[1]:
-            _have_slurmd_register(self._orders.slurmd[0])
+            have_slurmd_register(self._orders.slurmd[0], self._node)
         self._extender = None
         if not self._thread.ident:
             self._thread.start()

@@ -1,0 +1,36 @@
+"""What seldom changes in a Slurm cluster, and is not in the output of `sinfo` or `squeue`."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from wattherd_scheduler.slurm import parse
+from wattherd_scheduler.slurm.commands import SlurmClient
+
+
+class SetAside(NamedTuple):
+    """The CPUs and memory that a node keeps for its system, by `CoreSpecCount` or `MemSpecLimit`."""
+
+    cpus: int = 0
+    memory_mb: int = 0
+
+
+class ClusterSettings(NamedTuple):
+    version: tuple[int, ...] = ()
+    """This is the version of the client commands, which decides what they print."""
+    set_aside: Mapping[str, SetAside] = {}
+    """Nodes that keep nothing back are left out."""
+
+
+def read_settings(slurm: SlurmClient) -> ClusterSettings:
+    version = parse.version(slurm.run("scontrol", "--version"))
+    return ClusterSettings(version, parse_set_aside(slurm.run("scontrol", "--all", "--oneliner", "show", "node")))
+
+
+def parse_set_aside(nodes: str) -> dict[str, SetAside]:
+    found = {}
+    for name, words in re.findall(r"(?m)^NodeName=(\S+)(.*)", nodes):
+        numbers = {key: int(value) for key, value in re.findall(r" (CPUEfctv|CPUTot|MemSpecLimit)=([0-9]+)", words)}
+        total = numbers.get("CPUTot", 0)
+        found[name] = SetAside(total - numbers.get("CPUEfctv", total), numbers.get("MemSpecLimit", 0))
+    return {name: kept for name, kept in found.items() if any(kept)}
