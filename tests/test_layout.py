@@ -23,7 +23,7 @@ LAYERS = {
         "check",
         "web",
         "server",
-        "demo slurm",
+        "cap demo slurm",
         "cli",
         "__init__ __main__",
     ],

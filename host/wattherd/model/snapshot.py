@@ -8,6 +8,7 @@ from wattherd.control.messages import Status
 from wattherd.model.cloud_status import CloudStatus
 from wattherd.model.interfaces import BoardHealth
 from wattherd.model.overrides import Override
+from wattherd_scheduler.protocol.hardware import HardwareReport
 
 
 class Incident(NamedTuple):
@@ -54,3 +55,5 @@ class Snapshot(NamedTuple):
     """The share of each running node's cores that has a task. A node that is left out is idle."""
     cloud: CloudStatus | None = None
     """The pools and their instances, or None for a site with no pools."""
+    hardware: Mapping[str, HardwareReport] = {}
+    """What each running node's agent reports of its cards and processors."""
