@@ -35,6 +35,7 @@ COMMANDS = {
     "service": ("operations", "Print a systemd unit that runs the host, with a watchdog."),
     "backup": ("operations", "Copy the data folder and the site file into one zip file."),
     "restore": ("operations", "Put a backup into the data folder."),
+    "reset": ("operations", "Start a part of the data folder afresh, such as jobs or history.db."),
     "completion": ("operations", "Print the script with which a shell completes commands and options."),
 }
 

@@ -1,4 +1,4 @@
-"""The `service`, `backup`, `restore` and `completion` commands."""
+"""The `service`, `backup`, `restore`, `reset` and `completion` commands."""
 
 import os
 import re
@@ -92,6 +92,29 @@ def restore(file: Path, site_path: Path, data: Path, only: tuple[str, ...], as_j
         click.echo(f"What was there is in {done.set_aside}; remove it when all is well.")
     if done.site:
         click.echo(f"The backup's site file is now {done.site}.")
+
+
+@click.command()
+@click.argument("parts", nargs=-1, required=True, metavar="NAME...")
+@data_option
+@json_option
+def reset(parts: tuple[str, ...], data: Path, as_json: bool) -> None:
+    """Start a part of the data folder afresh, such as jobs or history.db. Stop the host first.
+
+    What is left of it is set aside, not deleted.
+
+    Example: wattherd reset --data /var/lib/wattherd jobs
+    """
+    from wattherd.store.backup import reset as start_afresh
+
+    names = [name.rstrip("/") for name in parts]
+    aside = start_afresh(data, names)
+    if as_json:
+        print_json({"parts": names, "set_aside": str(aside) if aside else None})
+        return
+    click.echo(f"The host will start without {some(names, 20)}.")
+    if aside:
+        click.echo(f"What was there is in {aside}; remove it when all is well.")
 
 
 @click.command()

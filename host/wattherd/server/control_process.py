@@ -5,8 +5,10 @@ import threading
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Protocol
 
 from wattherd.common.clock import Clock
+from wattherd.control.messages import Alarm
 from wattherd.model.overrides import Override
 from wattherd.rpc.channel import RpcServer
 from wattherd.rpc.control_client import ControlService
@@ -29,6 +31,15 @@ BACKFILL_SECONDS = 1.0
 """The start waits this long for the history. What comes later is taken in then."""
 
 
+class Monitor(Protocol):
+    """Background work that may raise alarms."""
+
+    def tick(self) -> float | None:
+        """Do the work once. It may return the seconds until the next time."""
+
+    def alarms(self) -> Sequence[Alarm]: ...
+
+
 class ControlProcess(ControlService):
     """Puts the control process together, and answers the web process. Making one may raise UserError."""
 
@@ -45,20 +56,21 @@ class ControlProcess(ControlService):
         self._reloader = SiteReloader(self.loop, self.drivers, data)
         # What a dry run learns is kept apart, so it leaves an export for the real run.
         self._exports = ExportLoader(self.loop, data, keep_file=dry_run, save_state=self.save_state)
-        self._disk = DiskMonitor(data)
-        sources = (self._state_file, self._overrides, self._reloader, self._exports, self._disk)
-        self.loop.incidents.sources += [each.alarms for each in sources]
+        self.loop.incidents.sources.append(self._state_file.alarms)
+        self._ticks: dict[str, Callable[[], float | None]] = {"saving the state": self._save_tick}
+        self.watch("ending overrides", self._overrides)
+        self.watch("watching the site file", self._reloader)
+        self.watch("loading an export", self._exports)
+        self.watch("watching the disk", DiskMonitor(data))
+
+    def watch(self, name: str, monitor: Monitor) -> None:
+        """Have `run` give the monitor a thread of its own, and the loop show its alarms."""
+        self._ticks[name] = monitor.tick
+        self.loop.incidents.sources.append(monitor.alarms)
 
     def run(self, control: Connection, jobs: Connection, stopping: Callable[[], bool]) -> None:
         """Control the site until `stopping()`, or until the web process ends."""
-        ticks = {
-            "saving the state": self._save_tick,
-            "ending overrides": self._overrides.tick,
-            "watching the site file": self._reloader.tick,
-            "loading an export": self._exports.tick,
-            "watching the disk": self._disk.tick,
-        }
-        workers = [Worker(name, tick, TICK_SECONDS, retry=RETRY_SECONDS) for name, tick in ticks.items()]
+        workers = [Worker(name, tick, TICK_SECONDS, retry=RETRY_SECONDS) for name, tick in self._ticks.items()]
         with contextlib.closing(self.drivers):
             _wait_briefly(self._backfill, BACKFILL_SECONDS)
             self.drivers.open()

@@ -7,10 +7,13 @@ from typing import Any
 
 from pydantic import BaseModel, field_validator
 
+from wattherd.control.messages import Alarm
 from wattherd.errors import UserError
 from wattherd.model.overrides import MAX_OVERRIDES, Override, check, period, release_holds
 from wattherd.server.loop import SYSTEM, ControlLoop
 from wattherd.store.state_file import StateFile
+
+OVERDUE_SECONDS = 30.0
 
 
 class SavedOverrides(BaseModel):
@@ -18,8 +21,10 @@ class SavedOverrides(BaseModel):
 
     last_id: int = 0
     overrides: tuple[Override, ...] = ()
+    overdue: tuple[Override, ...] = ()
+    """Those whose end was found long past, as after a jump of the clock. They return if the clock goes back."""
 
-    @field_validator("overrides", mode="before")
+    @field_validator("overrides", "overdue", mode="before")
     @classmethod
     def _drop_unknown_fields(cls, stored: Any) -> Any:
         """Ignore the fields that a later release may have added, which pydantic would refuse in a NamedTuple."""
@@ -35,10 +40,13 @@ class OverrideStore:
     def __init__(self, loop: ControlLoop, data: Path) -> None:
         self._loop, self._lock = loop, threading.Lock()
         self._file = StateFile(data / "overrides.json", "the overrides")
-        self.alarms = self._file.alarms
         saved = self._file.load_model(SavedOverrides)
         self._last_id, loop.overrides = saved.last_id, saved.overrides
+        self._overdue = saved.overdue
         self._is_saved = True
+
+    def alarms(self) -> list[Alarm]:
+        return self._file.alarms()
 
     def add(self, override: Override) -> Override:
         """Put an override into effect, and return it with its id."""
@@ -66,15 +74,21 @@ class OverrideStore:
         self._loop.audit(who, f"Ended an override: {ended.title}")
 
     def tick(self) -> None:
-        """Drop the overrides that have run out, and try again a save that failed."""
+        """Drop the overrides that have run out, bring back those that had not, and try again a save that failed."""
         now = self._loop.clock.now()
         with self._lock:
-            if expired := [override for override in self._loop.overrides if override.end <= now]:
-                self._set(tuple(override for override in self._loop.overrides if override.end > now))
+            expired = [override for override in self._loop.overrides if override.end <= now]
+            returned = [override for override in self._overdue if override.end > now]
+            if expired or returned:
+                everything = sorted({*self._loop.overrides, *self._overdue}, key=lambda override: override.id)
+                overdue = tuple(each for each in everything if each.end < now - OVERDUE_SECONDS)
+                self._set(tuple(each for each in everything if each.end > now), overdue[-MAX_OVERRIDES:])
             elif not self._is_saved:
                 self._save()
         for override in expired:
             self._loop.audit(SYSTEM, f"An override of {override.who} ran out: {override.title}")
+        for override in returned:
+            self._loop.audit(SYSTEM, f"An override of {override.who} is back, as the clock went back: {override.title}")
 
     def _add_to(self, others: Sequence[Override], override: Override) -> Override:
         now, site = self._loop.clock.now(), self._loop.site
@@ -88,13 +102,15 @@ class OverrideStore:
         self._loop.audit(added.who, f"Set an override: {added.title} {period(added, site, now)}{remark}")
         return added
 
-    def _set(self, overrides: tuple[Override, ...]) -> None:
+    def _set(self, overrides: tuple[Override, ...], overdue: tuple[Override, ...] | None = None) -> None:
         def change() -> None:
             self._loop.overrides = overrides
 
         self._loop.call(change)
+        self._overdue = self._overdue if overdue is None else overdue
         self._save()
 
     def _save(self) -> None:
         overrides = [override._asdict() for override in self._loop.overrides]
-        self._is_saved = self._file.save({"last_id": self._last_id, "overrides": overrides})
+        overdue = [override._asdict() for override in self._overdue]
+        self._is_saved = self._file.save({"last_id": self._last_id, "overrides": overrides, "overdue": overdue})

@@ -20,9 +20,11 @@ from wattherd.common.formatting import count
 from wattherd.common.logs import logged
 from wattherd.rpc.control_client import ControlClient
 from wattherd.server.control_process import ControlProcess
+from wattherd.server.reload import site_to_start_on
 from wattherd.server.systemd import SystemdNotifier
 from wattherd.site import Site
 from wattherd.store import folder, schema
+from wattherd.store.inventory import Inventory
 from wattherd.store.records import HistoryError
 
 WEB_END_SECONDS = 6.0
@@ -53,9 +55,13 @@ def serve(setup: Setup, wanted: Callable[[], bool] = lambda: True) -> int:
     with folder.locked(setup.data, "stop it, or use another --data"):
         (setup.data / URL_FILE).unlink(missing_ok=True)
         folder.sweep(setup.data)
+        inventory = Inventory(setup.data)
+        inventory.check()
         _refuse_newer_history(setup.data)
-        with _web_process(setup, systemd) as (control, jobs), logged(setup.verbose):
+        setup = setup._replace(site=site_to_start_on(setup.site, setup.data))
+        with contextlib.closing(inventory), _web_process(setup, systemd) as (control, jobs), logged(setup.verbose):
             process = ControlProcess(setup.site, setup.data, setup.clock, setup.dry_run)
+            process.watch("listing the data folder", inventory)
             site = setup.site
             what = f"{count(len(site.nodes), 'node')} and {count(len(site.meters), 'meter')}"
             log.info("%s of %s: %s", "dry run" if setup.dry_run else "taking control", site.settings.name, what)

@@ -1,4 +1,4 @@
-"""Backs up the data folder and the site file into one zip file, and restores them.
+"""Backs up the data folder and the site file into one zip file, and restores them or starts a part afresh.
 
 The host may run during a backup. A restore touches nothing until it has checked all, and deletes nothing.
 """
@@ -7,6 +7,7 @@ import contextlib
 import errno
 import json
 import os
+import re
 import shutil
 import sqlite3
 import tempfile
@@ -23,20 +24,18 @@ from wattherd.client.http import URL_FILE
 from wattherd.common.formatting import some
 from wattherd.errors import UserError
 from wattherd.store import folder, schema
-from wattherd_scheduler.util.database import connect
+from wattherd.store.folder import AGENTS, DATABASE_SUFFIXES, DRAFT, LAST_RUN, QUEUE, SET_ASIDE
+from wattherd.store.inventory import Inventory
+from wattherd_scheduler.util.database import JOURNAL_SUFFIXES, connect
 from wattherd_scheduler.util.files import atomic_writer
 
 VERSION = 1
 MANIFEST, SITE, DATA = "wattherd-backup.json", "site.toml", "data"
 """These are the names in the zip file."""
-QUEUE = Path("jobs", "queue.sqlite")
-AGENTS, SET_ASIDE, STAGE = "agents", "before-restore-", ".backup"
-LEFT_OUT = (Path(URL_FILE), Path(AGENTS), Path("jobs", "spool"))
-"""These describe running processes, and mean nothing to a later host."""
-DATABASE_SUFFIXES = (".db", ".sqlite")
-JOURNAL_SUFFIXES = ("-wal", "-shm", "-journal")
+STAGE = ".backup"
+LEFT_OUT = (Path(URL_FILE), Path(AGENTS), Path(LAST_RUN), Path("jobs", "spool"))
+"""These describe one run of the host, and mean nothing to a later one."""
 LOCK_SECONDS = 30.0
-DRAFT = ".restore"
 SPARE_SITE = "site-from-backup.toml"
 MAX_SMALL_BYTES = 16_000_000
 """This bounds the manifest and the site file, which are read into memory."""
@@ -58,15 +57,15 @@ def back_up(data: Path, site: Path | None, target: Path) -> BackupResult:
     _check_paths(data, target)
     try:
         with (
-            tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as scratch,
             _stage(data) as stage,
+            _scratch_folder(target) as scratch,
             atomic_writer(target, mode=0o600) as draft,
             zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive,
         ):
             archive.writestr(MANIFEST, json.dumps({"version": VERSION, "wattherd": __version__, "time": time.time()}))
             if site:
                 archive.write(site, SITE)
-            for path, source in _snapshot(data, stage, Path(scratch, "database")):
+            for path, source in _snapshot(data, stage, scratch / "database"):
                 archive.write(source, DATA / path)
             files = len(archive.namelist()) - 1
     except OSError as error:
@@ -106,6 +105,19 @@ def _stage(data: Path) -> Iterator[Path]:
         yield Path(tempfile.mkdtemp(dir=stage))
 
 
+@contextlib.contextmanager
+def _scratch_folder(target: Path) -> Iterator[Path]:
+    """Give a folder beside the target, after removing what killed backups to the same target have left there."""
+    leftover = re.compile(rf"\.{re.escape(target.name)}\.\w{{8}}|\.{re.escape(target.name[:50])}\.[0-9a-f]{{12}}\.part")
+    for path in [path for path in target.parent.iterdir() if leftover.fullmatch(path.name)]:
+        if path.is_file() and path.suffix == ".part":
+            path.unlink()
+        elif path.is_dir() and all(each.name.startswith("database") for each in path.iterdir()):
+            shutil.rmtree(path)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as scratch:
+        yield Path(scratch)
+
+
 def _snapshot(data: Path, stage: Path, scratch: Path) -> Iterator[tuple[Path, Path]]:
     """Yield each file's place in the data folder, and where to read it until the next is asked for.
 
@@ -130,7 +142,7 @@ def _files(data: Path, below: Path = Path()) -> Iterator[Path]:
     with contextlib.suppress(FileNotFoundError):
         for entry in list(os.scandir(data / below)):
             path = below / entry.name
-            if path in LEFT_OUT or entry.name.startswith((".", SET_ASIDE)) or entry.name.endswith(JOURNAL_SUFFIXES):
+            if path in LEFT_OUT or entry.name.startswith((".", *SET_ASIDE)) or entry.name.endswith(JOURNAL_SUFFIXES):
                 continue
             if entry.is_file():
                 yield path
@@ -217,6 +229,10 @@ def restore(source: Path, data: Path, site: Path, only: Collection[str] = ()) ->
                 _unpack(archive, members, data / DRAFT)
                 parts = sorted(path.name for path in (data / DRAFT).iterdir())
                 aside = _swap(data, parts, site, whole=not only)
+                if only:
+                    Inventory(data).forget(parts)
+                else:
+                    shutil.rmtree(data / LAST_RUN, ignore_errors=True)
             finally:
                 shutil.rmtree(data / DRAFT, ignore_errors=True)
             written = _restore_site(site_text, site, data) if site_text else None
@@ -310,18 +326,44 @@ def _renew_queue_id(queue: Path) -> None:
 
 def _swap(data: Path, parts: list[str], site: Path, whole: bool) -> Path | None:
     """Move the unpacked parts into place, and return the folder into which the old ones went."""
-    # An old write-ahead log must go with its database, or SQLite would apply it to the restored one.
-    names = {part + suffix for part in parts for suffix in ("", *JOURNAL_SUFFIXES)}
+    names = set(parts)
     if whole:
         names |= {path.name for path in data.iterdir() if _is_state(path) and path.resolve() != site.resolve()}
-    old = [data / name for name in names if os.path.lexists(data / name)]
-    aside = Path(tempfile.mkdtemp(dir=data, prefix=time.strftime(f"{SET_ASIDE}%Y-%m-%d-"))) if old else None
-    if aside:
-        _give_to_owner(aside, data)
-        for path in old:
-            path.rename(aside / path.name)
+    aside = _set_aside(data, names, SET_ASIDE[0])
     for part in parts:
         (data / DRAFT / part).rename(data / part)
+    return aside
+
+
+def _set_aside(data: Path, parts: Collection[str], prefix: str) -> Path | None:
+    """Move those of these parts that exist into a new folder, and return it."""
+    # An old write-ahead log must go with its database, or SQLite would apply it to the next one.
+    names = {part + suffix for part in parts for suffix in ("", *JOURNAL_SUFFIXES)}
+    old = [data / name for name in names if os.path.lexists(data / name)]
+    if not old:
+        return None
+    aside = Path(tempfile.mkdtemp(dir=data, prefix=time.strftime(f"{prefix}%Y-%m-%d-")))
+    _give_to_owner(aside, data)
+    for path in old:
+        path.rename(aside / path.name)
+    return aside
+
+
+def reset(data: Path, parts: Collection[str]) -> Path | None:
+    """Have the host start without these files and folders, and return the folder into which their remains went."""
+    if not data.is_dir():
+        raise UserError(f"{data} is not a host's data folder; name the one that serve uses with --data")
+    with folder.locked(data, "stop it first"):
+        try:
+            inventory = Inventory(data)
+            known = sorted((inventory.parts() | {path.name for path in data.iterdir() if _is_state(path)}) - {LAST_RUN})
+            known = [name for name in known if not name.endswith(JOURNAL_SUFFIXES)]
+            if unknown := [part[:60] for part in parts if part not in known]:
+                raise UserError(f"{data} has no {some(unknown)}; choose from {some(known, 20) or 'nothing'}")
+            aside = _set_aside(data, parts, SET_ASIDE[1])
+            inventory.forget(parts)
+        except OSError as error:
+            raise UserError(f"cannot reset: {error.filename}: {error.strerror}; check its owner and the disk") from None
     return aside
 
 

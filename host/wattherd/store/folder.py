@@ -14,6 +14,14 @@ from wattherd.errors import UserError
 
 MODE = 0o711
 """Local nodes' jobs pass through the folder as their owners."""
+QUEUE = Path("jobs", "queue.sqlite")
+AGENTS, DRAFT = "agents", ".restore"
+LAST_RUN = "last-run"
+"""This folder has what the host last knew of the data folder and of the site file."""
+LAST_SITE = Path(LAST_RUN, "site.json")
+"""It holds the text of the site file that was last in effect."""
+SET_ASIDE = ("before-restore-", "before-reset-")
+DATABASE_SUFFIXES = (".db", ".sqlite")
 LOCK_SECONDS = 4.0
 """This is long enough for the web process of a killed host to write its last history and end."""
 LEFTOVER = re.compile(r"\.(upload-|url\.|token\.|[\w-]+\.json\.)(\w{8}|[0-9a-f]{12}\.part)")
@@ -58,7 +66,8 @@ def try_lock(descriptor: int, seconds: float) -> bool:
 
 
 def sweep(data: Path) -> None:
-    """Remove the reserve, and what a killed host left half written. Only the holder of the lock may call this."""
+    """Remove the reserve, and what a killed host or restore left half written. The caller must hold the lock."""
+    shutil.rmtree(data / DRAFT, ignore_errors=True)
     for path in data.iterdir():
         if path.name == RESERVE or LEFTOVER.fullmatch(path.name):
             with contextlib.suppress(OSError):

@@ -16,6 +16,8 @@ from wattherd_scheduler.api.engine import Demand
 
 SMOOTH_SECONDS = 120.0
 """The office's present load is a mean over about so long, so that a passing cloud stops no node."""
+MAX_DAYS = 400
+"""The days' peaks are bounded by their number and not by age, so that a wrong clock cannot delete them."""
 
 
 def working_nodes(duty: Mapping[str, float], demand: Demand | None) -> float:
@@ -123,8 +125,9 @@ class UsageTracker:
         today = int((now + localtime.utc_offset(now, self._zone)) // DAY)
         if today != self._day:
             self._day, self.node_hours = today, 0.0
-            self._day_peaks = {day: watts for day, watts in self._day_peaks.items() if today - 366 <= day <= today}
-        *months, month = bill.months(self._terms, np.array([*self._day_peaks, today])).tolist()
+            self._day_peaks = dict(list(self._day_peaks.items())[-MAX_DAYS:])
+        day_peaks = {day: watts for day, watts in self._day_peaks.items() if today - 366 <= day <= today}
+        *months, month = bill.months(self._terms, np.array([*day_peaks, today])).tolist()
         size = 12 if self._terms.peak == "year" and self._terms.top_days == 1 else 1
-        peaks = zip(months, self._day_peaks.values(), strict=True)
+        peaks = zip(months, day_peaks.values(), strict=True)
         self.free_peak_watts = bill.free_peak(self._terms, (w for other, w in peaks if other // size == month // size))

@@ -6,6 +6,7 @@ Every failure is a `sqlite3.Error`, which the caller words for its own file with
 
 import contextlib
 import sqlite3
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
@@ -14,6 +15,8 @@ Migration = str | Callable[[sqlite3.Connection], object]
 """SQL statements with semicolons between them, or a function. Neither may begin or commit a transaction."""
 BUSY_SECONDS = 2.0
 MAX_IDLE_WAL_BYTES = 16_000_000
+JOURNAL_SUFFIXES = ("-wal", "-shm", "-journal")
+_WAL_HEADER_BYTES, _FRAME_HEADER_BYTES = 32, 24
 
 
 class DatabaseDamaged(sqlite3.DatabaseError):
@@ -28,6 +31,38 @@ def is_damaged(error: Exception) -> bool:
     """Return whether the error is in the file itself, and not a lock, a full disk or a want of permission."""
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     return isinstance(error, DatabaseDamaged) or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def has_lost_commits(path: Path) -> bool:
+    """Return whether the write-ahead log is shorter than its index says, which SQLite passes over in silence.
+
+    The next connection rebuilds the index. No connection of this process may be open, since it would lose its locks.
+    The formats are those of sqlite.org/walformat.html.
+    """
+    index = _head(path.with_name(f"{path.name}-shm"), 40)
+    if len(index) < 40 or not index[12]:
+        return False
+    page_bytes, frames = struct.unpack_from("=HI", index, 14)
+    wal = path.with_name(f"{path.name}-wal")
+    header = _head(wal, _WAL_HEADER_BYTES)
+    if len(header) < _WAL_HEADER_BYTES:
+        return bool(frames)
+    is_same_log = header[16:24] == index[32:40]  # after a power cut, the index may be that of an earlier log
+    return is_same_log and wal.stat().st_size < _WAL_HEADER_BYTES + frames * (_FRAME_HEADER_BYTES + page_bytes)
+
+
+def is_cut_short(path: Path) -> bool:
+    """Return whether the file is shorter than its header says. As above, no connection of this process may be open."""
+    header = _head(path, 32)
+    return len(header) < 32 or path.stat().st_size < int.from_bytes(header[16:18], "big") * int.from_bytes(
+        header[28:], "big"
+    )
+
+
+def _head(path: Path, size: int) -> bytes:
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        return file.read(size)
+    return b""
 
 
 def connect(
