@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from wattherd.common.formatting import count
+from wattherd.nodes.hardware_findings import hardware_faults, hardware_notes, hardware_summary
 from wattherd.nodes.specs import policy, ssh_node
 from wattherd.site import Node, Site
 from wattherd_scheduler.ssh import Unreachable
@@ -39,7 +40,10 @@ def probe_node(node: Node, site: Site) -> Finding:
     criu = not facts["criu_trouble"]
     summary = f"answers: Python {facts['python']}, {facts['arch']}, {count(facts['cores'], 'core')}, "
     summary += f"{facts['memory_gb']:g} GB, " + ("CRIU works" if criu else "no CRIU")
-    return Finding(True, summary, facts["python"], criu, (*faults, *_errors(node, facts)), tuple(_notes(node, facts)))
+    summary = ", ".join([summary, *hardware_summary(node.group, facts)])
+    faults += (*_errors(node, facts), *hardware_faults(node.group, facts))
+    notes = (*_notes(node, facts), *hardware_notes(node.group, facts))
+    return Finding(True, summary, facts["python"], criu, faults, notes)
 
 
 def _describe(node: Node, site: Site) -> Mapping[str, Any]:

@@ -7,6 +7,7 @@ from wattherd.boards.keys import node_settings
 from wattherd.client.http import TOKEN_FILE
 from wattherd.errors import UserError
 from wattherd.site import Node, Site
+from wattherd.site.nodes import NodeGroup
 from wattherd_scheduler.api.nodes import NodeSpec, Transport
 from wattherd_scheduler.ssh import Login, SshNode, Unreachable
 from wattherd_scheduler.system.errors import NodeError
@@ -54,7 +55,20 @@ def policy(node: Node, site: Site, data: Path | None = None) -> NodePolicy:
         criu=group.criu,
         login_idle_seconds=None if group.login_idle_minutes is None else group.login_idle_minutes * 60,
         foreign_cores=group.foreign_cores,
+        gpus=group.cards,
+        limited=_limited(group),
+        cpu_watts=[group.cpu_min_watts, group.cpu_max_watts] if group.cpu_min_watts and group.cpu_max_watts else [],
+        govern=list(group.govern),
     )
+
+
+def _limited(group: NodeGroup) -> str:
+    """Return what may be given a power limit. A local node's processors are the host's, so the site must ask for it."""
+    if not group.power_limits:
+        return ""
+    if group.cards:
+        return "gpu"
+    return "cpu" if not group.low_priority and (group.driver == "ssh" or group.cpu_max_watts) else ""
 
 
 def agent_settings(node: Node, site: Site, data: Path) -> dict[str, object]:

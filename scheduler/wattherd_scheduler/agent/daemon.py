@@ -204,11 +204,11 @@ class Daemon:
 
     def _pace_governed(self) -> None:
         """Give governed work the node's duty. On a node that is about to stop it runs freely, to end in good order."""
-        duty = 1.0 if self._is_under_slurm else self._context.throttle.duty
+        duty = self._slurm.duty if self._is_under_slurm else self._context.throttle.duty
         self._governed.set_duty(1.0 if self._is_vacated or self._is_stopping else duty)
 
     def _work(self) -> NodeWork:
-        return NodeWork({}, self._runner.overall_progress(), is_in_use=bool(self._pinned))
+        return NodeWork(self._slurm.jobs_by_pid(), self._runner.overall_progress(), is_in_use=bool(self._pinned))
 
     def _report_hardware(self, report: HardwareReport) -> None:
         if channel := self._channel:

@@ -227,6 +227,8 @@ class WorkerPool:
 
     def clear_cards(self, cards: tuple[int, ...], job: AgentJob) -> None:
         """End the idle workers that may hold memory on these cards, except one that can serve the job on them."""
+        with contextlib.suppress(NodeError):  # the attempt reports it
+            job.identify(self._context)
         with self._lock:
             due = [w for w in self._idle if not set(w.cards).isdisjoint(cards) and not _suits(w, job, cards)]
             self._idle = [worker for worker in self._idle if worker not in due]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from wattherd_scheduler.api.jobs import JobRequest
 from wattherd_scheduler.protocol.channel import Stream
+from wattherd_scheduler.util.gpus import GPU, cards_wanted, is_gpu, is_model
 
 _ARCH_NAMES = {"amd64": "x86_64", "x64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
 
@@ -108,6 +109,8 @@ class Shape(NamedTuple):
     """Whether it may start on the site's own nodes."""
     features: frozenset[str] = frozenset()
     """What a node's agent must be able to do."""
+    gpu_model: str = ""
+    """The model that its cards must be, if it matters. Their number is among the resources."""
 
     @property
     def at_home(self) -> Shape:
@@ -116,9 +119,13 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(cls, request: JobRequest) -> Shape:
-        resources = tuple(sorted((name, n) for name, n in request.resources.items() if n))
+        cards, model = cards_wanted(request.resources)
+        counts = {name: n for name, n in request.resources.items() if not is_gpu(name)} | {GPU: cards}
+        resources = tuple(sorted((name, n) for name, n in counts.items() if n))
         arch, nodes = arch_name(request.arch), frozenset(request.nodes)
-        return cls(request.cores, request.memory_mb, resources, arch, nodes, features=request.agent_features)
+        return cls(
+            request.cores, request.memory_mb, resources, arch, nodes, features=request.agent_features, gpu_model=model
+        )
 
 
 def count_slots(
@@ -147,16 +154,22 @@ class Capacity(NamedTuple):
     memory_mb: int
     resources: Mapping[str, int]
     arch: str
+    cards: tuple[str, ...] = ()
+    """The model of each card, once its agent has told them. Until then any model may be there."""
 
     @classmethod
-    def of(cls, spec: NodeSpec, found_memory_mb: int = 0, found_arch: str = "") -> Capacity:
+    def of(
+        cls, spec: NodeSpec, found_memory_mb: int = 0, found_arch: str = "", cards: tuple[str, ...] = ()
+    ) -> Capacity:
         """Return the capacity that the spec states, completed by what the node's agent has found."""
         arch = arch_name(spec.arch or found_arch)
-        return cls(spec.name, spec.cores, spec.memory_mb or found_memory_mb, spec.resources, arch)
+        return cls(spec.name, spec.cores, spec.memory_mb or found_memory_mb, spec.resources, arch, cards)
 
     def slots(self, shape: Shape) -> int:
         """Return how many tasks of this shape the node could run at once, which is 0 if it does not suit them."""
         if (shape.arch and self.arch and shape.arch != self.arch) or (shape.nodes and self.name not in shape.nodes):
             return 0
-        memory_mb = self.memory_mb or None
-        return count_slots(shape.cores, shape.memory_mb, shape.resources, self.cores, memory_mb, self.resources)
+        memory_mb, resources = self.memory_mb or None, self.resources
+        if shape.gpu_model and self.cards:
+            resources = {**resources, GPU: sum(is_model(card, shape.gpu_model) for card in self.cards)}
+        return count_slots(shape.cores, shape.memory_mb, shape.resources, self.cores, memory_mb, resources)

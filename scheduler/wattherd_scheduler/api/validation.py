@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from wattherd_scheduler.api.jobs import JOB_OPTIONS, JobError, JobRequest
 from wattherd_scheduler.api.nodes import Capacity, Shape
 from wattherd_scheduler.protocol.framing import MAX_DATA
+from wattherd_scheduler.util.gpus import is_gpu
 from wattherd_scheduler.util.limits import LIMITS, UNLIMITED
 
 MAX_QUEUED = 2_000_000
@@ -66,6 +67,9 @@ def check_fits(request: JobRequest, nodes: Sequence[Capacity]) -> None:
     for what, count, offers in needs:
         if count > max(offers):
             raise JobError(f"no node has {count:,} {what}; the most on one node is {max(offers):,}")
+    models = sorted({card for node in nodes for card in node.cards})
+    if shape.gpu_model and not any(node.slots(shape._replace(cores=1, memory_mb=0, arch="")) for node in nodes):
+        raise JobError(f"no node has the {shape.gpu_model} cards that the job asks for; there are {', '.join(models)}")
     kinds = {node.arch for node in nodes}
     if shape.arch and not kinds & {shape.arch, ""}:
         raise JobError(f"no node is {request.arch}; there are {', '.join(sorted(kinds))}")
@@ -85,6 +89,8 @@ def _check_kind(request: JobRequest) -> None:
         raise JobError('python must be a version such as "3.11"')
     if not all(0 <= count <= 10**6 for count in request.resources.values()):
         raise JobError("a resource's count must be from 0 to 1,000,000")
+    if sum(is_gpu(name) for name, count in request.resources.items() if count) > 1:
+        raise JobError("the job asks for cards in two ways; give one number, with one model at most, as gpu:a100:2")
     pickles = [request.function, request.arguments, *(item.arguments for item in request.items)]
     if max(map(len, pickles)) > MAX_DATA:
         raise JobError(f"a function or its arguments may take {MAX_DATA >> 20} MB at most; send the data as a file")

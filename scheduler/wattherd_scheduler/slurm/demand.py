@@ -7,6 +7,7 @@ from typing import NamedTuple
 from wattherd_scheduler.api.engine import Demand, Want
 from wattherd_scheduler.slurm.lifecycle import NodeLifecycle
 from wattherd_scheduler.slurm.snapshot import SlurmJob
+from wattherd_scheduler.util.gpus import GPU
 
 SOON_SECONDS = 900.0
 RESTART_SECONDS = 10.0
@@ -44,7 +45,8 @@ def current_demand(lifecycle: NodeLifecycle, pending: PendingWork, asleep: Mappi
         if is_promised or (node.new_jobs and lifecycle.unknown_jobs(name)):
             busy[name] = 1.0
         elif jobs and in_slurm:
-            busy[name] = max(1, in_slurm.used_cpus) / in_slurm.cpus
+            cards = dict(in_slurm.used_gres).get(GPU, 0) / (dict(in_slurm.gres).get(GPU) or 1)
+            busy[name] = max(max(1, in_slurm.used_cpus) / in_slurm.cpus, min(1.0, cards))
         if jobs:
             cost[name] = sum(_requeue_cost(job, asleep.get(job.id, 0.0)) for job in jobs)
             gangs |= {job.nodes for job in jobs if len(job.nodes) > 1}

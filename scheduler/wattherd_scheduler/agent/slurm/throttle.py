@@ -180,6 +180,14 @@ class SlurmThrottle:
         """Return each job on the node, with the seconds for which it has been asleep."""
         return [(id, round(job.asleep, 2)) for id, job in self._jobs.copy().items()]
 
+    @property
+    def duty(self) -> float:
+        """Return the node's duty, which is 1 while the node is handed back to Slurm."""
+        return self._orders.duty if self._orders.cluster else 1.0
+
+    def jobs_by_pid(self) -> dict[int, int]:
+        return {pid: member.job for pid, member in self._processes.members.copy().items()}
+
     def sessions(self) -> set[int]:
         return {member.session for member in self._processes.members.copy().values()}
 

@@ -106,7 +106,7 @@ class SchedulerState:
     def nodes_changed(self) -> None:
         """Take note that nodes have come or gone, or that more is known of their hardware."""
         for node in self.nodes.values():
-            node.capacity = Capacity.of(node.spec, node.found_memory_mb, node.found_arch)
+            node.capacity = Capacity.of(node.spec, node.found_memory_mb, node.found_arch, node.found_cards)
         self._eligible.clear()
 
     def add(self, job: Job, tasks: Sequence[Task], ended: Mapping[str, State], now: float) -> None:
