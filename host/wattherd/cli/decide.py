@@ -27,6 +27,8 @@ def decide(site_path: Path) -> None:
 
     Each line on standard input is answered with one line of orders. Work is taken to be always waiting.
     A line may also have "energy_wh": the counters of imported energy that came with its readings, by meter.
+    "gpu_watts" gives what one card of each running node draws, and is answered with each card's "gpu_limit".
+    "cpu_watts" and "cpu_limit" do the same for all of a node's processors.
 
     \b
     in:  {"time": 1767225600, "watts": {"mains": 4210.5}, "nodes": {"pc03": "running"}}
@@ -44,8 +46,8 @@ def decide(site_path: Path) -> None:
             raise UserError(f"standard input, line {number}: {error}") from None
         answer: dict[str, Any] = {"start": decision.start, "stop": decision.stop, "duty": decision.duty}
         answer["reason"] = decision.reason
-        if decision.reasons:
-            answer["reasons"] = decision.reasons
+        optional = {"reasons": decision.reasons, "gpu_limit": decision.gpu_limit, "cpu_limit": decision.cpu_limit}
+        answer |= {key: value for key, value in optional.items() if value}
         print(json.dumps(answer), flush=True)
 
 
@@ -76,4 +78,14 @@ def _observation(line: bytes, site: Site, meters: set[str]) -> Observation:
     # A reading that is not a number is a faulty meter, which the controller must live through.
     readings = {name: value if isinstance(value, float) else math.nan for name, value in watts.items()}
     counters = {name: value for name, value in energy.items() if isinstance(value, float) and math.isfinite(value)}
-    return Observation(time, readings, nodes, energy_wh=counters)
+    gpu_watts, cpu_watts = (_device_watts(message, key, site) for key in ("gpu_watts", "cpu_watts"))
+    return Observation(time, readings, nodes, energy_wh=counters, gpu_watts=gpu_watts, cpu_watts=cpu_watts)
+
+
+def _device_watts(message: dict[str, Any], key: str, site: Site) -> dict[str, float]:
+    watts = message.get(key) or {}
+    if not isinstance(watts, dict):
+        raise UserError(f'"{key}" must be an object, such as {{"pc03": 231.5}}')
+    for name in watts.keys() - site.nodes.keys():
+        raise UserError(f"{site.path} has no node {json.dumps(name)}; {suggest(name, site.nodes, 'nodes')}")
+    return {name: value for name, value in watts.items() if isinstance(value, float)}

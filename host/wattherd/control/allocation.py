@@ -42,6 +42,8 @@ class Allocation:
         self._unwanted_w = dict(self._left_w)
         """What would be left if each class so far took all that it has work for."""
         self._places = max_nodes - sum(each.kept for each in nodes.classes)
+        self._raised: list[tuple[NodeClass, float, float]] = []
+        """The classes so far that take power limits, each with its nodes and the swing that one has been given."""
         self._pending = PendingDemand(demand, nodes)
         coming = [name for each in nodes.classes for name in each.booting] if demand.engine else []
         self._claimed = {
@@ -53,9 +55,10 @@ class Allocation:
         return [self._fill(each, now) for each in sorted(self._nodes.classes, key=_rank, reverse=True)]
 
     def _fill(self, node_class: NodeClass, now: float) -> Target:
-        demand, rules, full_w = self._demand, self._rules_of[node_class], node_class.full_w
+        demand, rules, full_w = self._demand, self._rules_of[node_class], node_class.thrifty_w
+        self._raise_limits(node_class.efficiency)
         tightest = min(rules, key=self._left_w.__getitem__, default=None)
-        kept_w = node_class.kept * node_class.swing_w
+        kept_w = node_class.kept * node_class.thrifty_swing_w
         room = unwanted = math.inf
         if tightest:
             room = max(0.0, (self._left_w[tightest] - kept_w) / full_w)
@@ -70,8 +73,19 @@ class Allocation:
         for rule in rules:
             self._left_w[rule] -= kept_w + taken * full_w
             self._unwanted_w[rule] -= kept_w + (needed + len(candidates) if is_short else taken) * full_w
+        if node_class.curve:
+            self._raised.append((node_class, node_class.kept + taken, node_class.thrifty_swing_w))
         fit = min(room, needed + len(wake) + (0 if is_short else idle))
         return Target(node_class, node_class.kept + fit, node_class.kept + unwanted, wake, tightest, is_short)
+
+    def _raise_limits(self, price: float) -> None:
+        """Give the classes so far the watts that do more work as higher limits than the next class would do."""
+        for n, (each, count, given_w) in enumerate(self._raised):
+            swing_w = max(given_w, each.swing_at_w(price))
+            self._raised[n] = (each, count, swing_w)
+            for rule in self._rules_of[each]:
+                self._left_w[rule] -= count * (swing_w - given_w)
+                self._unwanted_w[rule] -= count * (swing_w - given_w)
 
     def _candidates(self, node_class: NodeClass, now: float) -> Sequence[str]:
         """Return the nodes that could be woken, with those that must be on first."""
@@ -102,7 +116,8 @@ class Allocation:
 def _rank(node_class: NodeClass) -> float:
     """Return a class's work for a watt. Half of the watts are the stated ones, since an idle class is not learnt."""
     watts = (node_class.full_w + node_class.spec.full_watts - node_class.off_w) / 2
-    return node_class.speed / watts * (1 + INCUMBENT_BONUS * node_class.on / len(node_class.names))
+    efficiency = node_class.efficiency if node_class.curve else node_class.speed / watts
+    return efficiency * (1 + INCUMBENT_BONUS * node_class.on / len(node_class.names))
 
 
 def reserve_gangs(nodes: NodeStates, demand: NodeDemand, rules_of: RulesByClass, places: int, now: float) -> set[str]:
@@ -117,7 +132,7 @@ def reserve_gangs(nodes: NodeStates, demand: NodeDemand, rules_of: RulesByClass,
     busy = Counter({each: each.on for each in classes}) - Counter(nodes.class_of[name] for name in spare)
     for each, count in busy.items():
         for rule in rules_of[each]:
-            left_w[rule] -= count * each.full_w - min(count, each.kept) * each.idle_w
+            left_w[rule] -= count * each.thrifty_w - min(count, each.kept) * each.idle_w
     places -= busy.total()
     spare += [name for each in classes for name in nodes.startable(each, now)]
     reserved: set[str] = set()
@@ -139,8 +154,8 @@ def _charge(left_w: dict[Rule, float], classes: Sequence[NodeClass], rules_of: R
     least_w, full_w = dict.fromkeys(left_w, 0.0), dict.fromkeys(left_w, 0.0)
     for each in classes:
         for rule in rules_of[each]:
-            least_w[rule] += each.idle_w + GANG_WAKE_DUTY * each.swing_w
-            full_w[rule] += each.full_w
+            least_w[rule] += each.idle_w + GANG_WAKE_DUTY * each.thrifty_swing_w
+            full_w[rule] += each.thrifty_w
     if any(watts and watts > left_w[rule] for rule, watts in least_w.items()):
         return False
     for rule, watts in full_w.items():

@@ -15,10 +15,12 @@ from wattherd.control.duty import DutyAllocator
 from wattherd.control.messages import Decision, MeterFinding, Observation, Orders, PastLoad, Reason, Status
 from wattherd.control.node_states import NodeStates
 from wattherd.control.nodes import node_classes
+from wattherd.control.power_limits import device_of
 from wattherd.control.power_model import PowerModel
 from wattherd.control.profile import LoadProfile
 from wattherd.control.rolling import RollingWindow
 from wattherd.control.rules import CapRule, LimitRule, PlannedCapRule, Rule, literal, start_lead_s
+from wattherd.control.sharing import NodeAllocator, Settings
 from wattherd.control.status import StatusBuilder
 from wattherd.control.switching import Switching, shed
 from wattherd.control.topology import Topology
@@ -47,6 +49,8 @@ class Controller:
         idle_s = settings.idle_minutes * 60
         self._switching = Switching(self._nodes, self._demand, self._bands, idle_s, settings.sample_seconds)
         self._duty = DutyAllocator()
+        self._by_node: NodeAllocator | None = None
+        """This takes the place of `_duty` once any node has a device or a tier."""
         self._rules: list[Rule] = list(self._limits)
         self._orders = Orders()
         self._lookahead_s = max(map(start_lead_s, classes)) + settings.sample_seconds
@@ -55,7 +59,9 @@ class Controller:
         self._carried: set[str] = set()
         """The meters whose value in use came from `Observation.carried`."""
         if memory is not None:
-            state.load_state(memory, self._nodes, self._model, self._topology, self._limits)
+            state.load_state(memory, self._nodes, self._model, self._topology, self._limits, self._set_by_node)
+        if any(device_of(each.spec) for each in classes):
+            self._set_by_node()
         self._refresh(0.0)
         self._duty.rank(classes, self._rules)
         self._note_draw()
@@ -67,11 +73,12 @@ class Controller:
             self._forget_times(now)
         self._now, self._listening_since = now, min(self._listening_since, now)
         self._take_news(observation)
+        self._take_draw(observation)
         may_start = self._read(observation)
         if observation.orders.paused:
             self._make_budgets(now)
             self._reason = PAUSED
-            return self._decision({})
+            return self._decision(self._by_node.hold() if self._by_node else Settings({}, {}, {}))
         if now >= nodes.next_deadline:
             self._retry_wakes(now, may_start)
         is_planning = self._switching.is_due(now)
@@ -81,21 +88,25 @@ class Controller:
         self._shed(now)
         if is_planning:
             self._duty.rank(nodes.classes, self._rules, self._demand.gangs())
+            if self._by_node:
+                self._by_node.publish_curves()
             self._switching.plan(now, self._rules, may_start and not any(m.is_overdue for m in self._topology.meters))
             if nodes.changed:
                 self._refresh(now)
-        duty = self._duty.share(self._rules)
+        rules = self._rules
+        settings = self._by_node.share(rules) if self._by_node else Settings(self._duty.share(rules), {}, {})
         self._reason = self._find_reason()
-        return self._decision(duty)
+        return self._decision(settings)
 
     def status(self) -> Status:
         """Return how things stand after the last decision."""
-        builder = StatusBuilder(self._nodes, self._demand, self._topology, self._limits, self._rules)
-        return builder.status(self._now, self._listening_since, self._reason, self.meter_findings())
+        builder = StatusBuilder(self._nodes, self._demand, self._topology, self._limits, self._rules, self._by_node)
+        status = builder.status(self._now, self._listening_since, self._reason, self.meter_findings())
+        return status._replace(band_nodes=self._bands.nodes) if self._bands else status
 
     def memory(self) -> dict[str, Any]:
         """Return what a restart must not forget, as JSON: the windows' use, the starts and all that was learnt."""
-        return state.dump_state(self._nodes, self._model, self._topology, self._limits)
+        return state.dump_state(self._nodes, self._model, self._topology, self._limits, self._by_node)
 
     def meter_findings(self) -> tuple[MeterFinding, ...]:
         """Return what is known of each meter's timing. It needs no decision, so saved state can be asked too."""
@@ -126,6 +137,13 @@ class Controller:
             if rule.zone in self._topology.whole_building:
                 rule.backfill(past)
 
+    def _set_by_node(self) -> NodeAllocator:
+        """Set each node by itself from now on, and no longer by its class."""
+        if self._by_node is None:
+            self._by_node = NodeAllocator(self._nodes, self._demand)
+            self._switching.is_urgent = self._nodes.changed = True
+        return self._by_node
+
     def _forget_times(self, now: float) -> None:
         """Start the readings afresh, since the clock was set back."""
         self._nodes.next_deadline = now
@@ -153,10 +171,20 @@ class Controller:
             self._switching.is_urgent = nodes.changed = True
             for rule in self._limits:
                 rule.limit_w = max(rule.spec.watts, orders.free_peak_watts if rule.spec.follow_bill else 0.0)
+
+    def _take_draw(self, observation: Observation) -> None:
+        """Bring what the nodes draw up to date, with what their own devices report."""
+        nodes, demand = self._nodes, self._demand
+        if any(map(any, observation.hardware.values())) or (demand.engine and demand.engine.tiers):
+            self._set_by_node()
         if nodes.changed:
             self._refresh(observation.time)
+        if self._by_node:
+            self._by_node.read(observation)
         if not self._model.has_history:
             # Nodes that are found running at first were running while the first readings were made.
+            if self._by_node:
+                self._by_node.publish_draw()
             self._model.record(observation.time - 1.0)
             self._note_draw()
 
@@ -187,6 +215,8 @@ class Controller:
 
     def _refresh(self, now: float) -> None:
         self._demand.refresh(now)
+        if self._by_node:
+            self._by_node.refresh()
         for zone in self._zones:
             zone.sum_nodes(now)
         self._nodes.changed = False
@@ -222,7 +252,7 @@ class Controller:
                     self._make_budgets(now)
 
     def _find_reason(self) -> Reason:
-        rule, bands, building = self._duty.tightest, self._bands, self._topology.building
+        rule, bands, building = (self._by_node or self._duty).tightest, self._bands, self._topology.building
         if rule is None and bands and self._nodes.on >= bands.nodes:
             return Reason(literal(bands.reason()), code="bands")
         rule = rule or min(self._rules, key=_headroom_w, default=None)
@@ -236,17 +266,21 @@ class Controller:
         for zone in self._zones:
             zone.note_draw()
 
-    def _decision(self, duty: dict[str, float]) -> Decision:
-        nodes = self._nodes
+    def _decision(self, settings: Settings) -> Decision:
+        nodes, (duty, *limits) = self._nodes, settings
+        if self._by_node:
+            self._by_node.publish_draw()
+            nodes.new = []
         if self._model.record(self._now):
             self._note_draw()
         if nodes.new:
             duty.update({name: each.duty for name in nodes.new if name in (each := nodes.class_of[name]).running})
             nodes.new = []
         if not nodes.to_start and not nodes.to_stop:
-            return Decision((), (), duty, self._reason, {})
+            return Decision((), (), duty, self._reason, {}, *limits)
         stop, start, nodes.to_stop, nodes.to_start = nodes.to_stop, nodes.to_start, [], []
-        return Decision(stop, start, duty, self._reason, {name: nodes.reasons[name] for name in (*stop, *start)})
+        reasons = {name: nodes.reasons[name] for name in (*stop, *start)}
+        return Decision(stop, start, duty, self._reason, reasons, *limits)
 
 
 def _headroom_w(rule: Rule) -> float:

@@ -10,6 +10,7 @@ from wattherd_scheduler.api.engine import Demand
 
 MIN_GANG_DUTY = 0.25
 """A job that spans nodes keeps them until its duty is below this."""
+IDLE_TIER = -2
 
 
 class NodeDemand:
@@ -26,8 +27,11 @@ class NodeDemand:
         """For each node of a running job that spans nodes, all of that job's nodes."""
         self.surplus: list[str] = []
         """The nodes that there is no power for, and that stay on only until their work ends, which is soon."""
+        self.efficiency: dict[str, float] = {}
+        """The work for each watt of the nodes whose own draw is measured."""
+        self.always_full = always_full
+        """Duty is budgeted as if every running node were full, since work may reach one between two decisions."""
         self._nodes = nodes
-        self._always_full = always_full
 
     def refresh(self, now: float) -> None:
         """Bring each class's load, and its count of nodes that must stay on, up to date."""
@@ -78,11 +82,25 @@ class NodeDemand:
             return -1.0
         return self.engine.vacate_cost.get(name, 0.0) if self.engine else 0.0
 
+    def tier(self, name: str) -> int:
+        """Return the tier of a node's work. An idle node is below every tier."""
+        if name in self.idle_since:
+            return IDLE_TIER
+        return self.engine.tiers.get(name, 0) if self.engine else 0
+
     def stoppable(self, node_class: NodeClass, now: float) -> list[str]:
-        """Return the running nodes that may be stopped: the cheapest to vacate first, then the least worn."""
+        """Return the running nodes that may be stopped.
+
+        The lowest tier comes first, then the cheapest to vacate, the least efficient, and the least worn.
+        """
         running = node_class.running
         names = [name for name in running if not self.why_kept(name)] if node_class.kept else running
-        return sorted(names, key=lambda name: (self.vacate_cost_s(name), self._nodes.starts_today(name, now)))
+
+        def order(name: str) -> tuple[float, ...]:
+            starts = self._nodes.starts_today(name, now)
+            return self.tier(name), self.vacate_cost_s(name), self.efficiency.get(name, 0.0), starts
+
+        return sorted(names, key=order)
 
     def _take_load(self, engine: Demand, now: float) -> None:
         idle_since = {}
@@ -91,7 +109,7 @@ class NodeDemand:
             idle = [name for name, share in zip(each.running, shares, strict=True) if not share]
             idle_since.update({name: min(now, self.idle_since.get(name, now)) for name in idle})
             each.busy = sum(shares)
-            if not self._always_full:
+            if not self.always_full:
                 each.planned = each.busy + (len(idle) if engine.wants else 0)
             if engine.speeds:
                 speeds = [speed for name in each.names if 0 < (speed := engine.speeds.get(name, 0.0)) < math.inf]

@@ -218,3 +218,5 @@ class Status(NamedTuple):
     """Running nodes that are to stop when their present work ends, and should be given no more."""
     meter_findings: tuple[MeterFinding, ...] = ()
     reason_code: ReasonCode = "room"
+    band_nodes: int | None = None
+    """How many nodes the bands allow, on a site that has bands."""

@@ -75,7 +75,7 @@ class MeterMonitor:
         self._is_stated = meter.delay_seconds is not None
         self._model, self._sample_s, self._size_w = model, sample_s, size_w
         self._mask = model.mask(shares)
-        self._least_mask = self._mask * np.tile(LEAST_DRAW, len(model.classes))
+        self._least_mask = self._mask * np.resize(LEAST_DRAW, len(self._mask))
         self._standby_w = sum(share * each.off_w * len(each.names) for each, share in shares.items())
         self._weights_w, self._version = self._mask, -1
         self._counts: Series | None = None

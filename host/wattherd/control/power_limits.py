@@ -39,6 +39,11 @@ class Device(NamedTuple):
         """Return what all of it draws above idle when it fills its highest limit."""
         return self.limits.devices * self.limits.max_watts * (1 - IDLE_SHARE)
 
+    @property
+    def takes_limit(self) -> bool:
+        """Say whether it can be limited, and not only measured."""
+        return self.limits.min_watts < self.limits.max_watts
+
     def settings_w(self) -> Series:
         """Return the limits to compare, from the lowest to the highest."""
         return np.linspace(self.limits.min_watts, self.limits.max_watts, SETTINGS)

@@ -1,7 +1,8 @@
 """The model of what the nodes draw, now and in the last minutes, and how it is learnt from the meters.
 
 The model is linear: draw = standby + θ·x. For each node class, x holds three counts (running nodes, duty × busy
-nodes, and nodes that boot or stop), and θ holds the watts of each (idle, swing and transition).
+nodes, and nodes that boot or stop), and θ holds the watts of each (idle, swing and transition). Classes whose
+nodes measure their own cards or processors have a second block, with those watts in x and a θ of 1 that is not learnt.
 """
 
 from bisect import bisect_right
@@ -32,19 +33,22 @@ class PowerModel:
 
     def __init__(self, classes: Sequence[NodeClass]) -> None:
         self.classes = classes
-        self.stated_w = np.array([w for each in classes for w in (each.idle_w, each.swing_w, each.transition_w)])
+        self._metered = [each for each in classes if each.is_metered]
+        learnt_w = [w for each in classes for w in (each.idle_w, each.swing_w, each.transition_w)]
+        self.stated_w = np.array([*learnt_w, *(0.0, 1.0, 0.0) * len(self._metered)])
+        doubted_w = np.array([*learnt_w, *(0.0, 0.0, 0.0) * len(self._metered)])
         self.theta_w = self.stated_w.copy()
         self.version = 0
         """Rises whenever θ changes."""
         self.history_s = 0.0
         """How much history the meters need."""
-        self._prior_w2 = (NAMEPLATE_ERROR * self.stated_w) ** 2
-        deviations_w = (NAMEPLATE_ERROR * self.stated_w).reshape(-1, 3, 1)
+        self._prior_w2 = (NAMEPLATE_ERROR * doubted_w) ** 2
+        deviations_w = (NAMEPLATE_ERROR * doubted_w).reshape(-1, 3, 1)
         self._covariance_w2 = deviations_w * np.array(PRIOR_CORRELATION) * deviations_w.transpose(0, 2, 1)
         """P, as one block of three by three for each class."""
         self._variance_w2 = np.einsum("nii->ni", self._covariance_w2)
         """A view of P's diagonal."""
-        self._drift_w2_per_s = (np.tile(DRIFT, len(classes)) * self.stated_w) ** 2 / HOUR
+        self._drift_w2_per_s = (np.resize(DRIFT, len(doubted_w)) * doubted_w) ** 2 / HOUR
         self._learnt_at: float | None = None
         self._times: list[float] = []
         self._counts: list[Series] = []
@@ -69,13 +73,16 @@ class PowerModel:
 
     def mask(self, shares: Mapping[NodeClass, float]) -> Series:
         """Return the factors that turn θ into what a meter or a zone sees, from its share of each class."""
-        return np.repeat([shares.get(each, 0.0) for each in self.classes], 3)
+        return np.repeat([shares.get(each, 0.0) for each in (*self.classes, *self._metered)], 3)
 
     def record(self, now: float) -> bool:
         """Note the counts that hold from now on, and say whether they have changed."""
         counts: list[float] = []
         for each in self.classes:
-            counts += (len(each.running), each.duty * each.busy, len(each.booting) + len(each.stopping))
+            swing_count = each.duty * each.busy if each.swing_count is None else each.swing_count
+            counts += (len(each.running), swing_count, len(each.booting) + len(each.stopping))
+        for each in self._metered:
+            counts += (0.0, each.device_w, 0.0)
         if counts == self._last_counts:
             return False
         self._last_counts = counts
@@ -151,7 +158,7 @@ class PowerModel:
     def dump_state(self) -> dict[str, Any]:
         """Return the stated watts, the learnt watts and the variance of each figure, by each class's first node."""
         rows = np.stack([self.stated_w, self.theta_w, self._variance_w2.ravel()], axis=1).reshape(-1, 3, 3).tolist()
-        return {each.names[0]: figures for each, figures in zip(self.classes, rows, strict=True)}
+        return {each.names[0]: figures for each, figures in zip(self.classes, rows, strict=False)}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
         """Take back the figures whose stated watts have not changed."""

@@ -1,18 +1,21 @@
 """The controller's saved state, as JSON, and its migration from earlier versions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from wattherd.control.node_states import NodeStates
 from wattherd.control.power_model import PowerModel
 from wattherd.control.rules import LimitRule
+from wattherd.control.sharing import NodeAllocator
 from wattherd.control.topology import Topology
 from wattherd.errors import UserError
 
-VERSION = 2
+VERSION = 3
 
 
-def dump_state(nodes: NodeStates, model: PowerModel, topology: Topology, limits: Sequence[LimitRule]) -> dict[str, Any]:
+def dump_state(
+    nodes: NodeStates, model: PowerModel, topology: Topology, limits: Sequence[LimitRule], by_node: NodeAllocator | None
+) -> dict[str, Any]:
     """Return all that a restart must not forget."""
     return {
         "version": VERSION,
@@ -21,20 +24,28 @@ def dump_state(nodes: NodeStates, model: PowerModel, topology: Topology, limits:
         "meters": {meter.name: meter.dump_state() for meter in reversed(topology.meters)},
         "loads": {key: zone.dump_state() for key, zone in topology.zones.items()},
         "limits": {rule.key: rule.dump_state() for rule in limits},
+        "settings": by_node.dump_state() if by_node else {},
     }
 
 
 def load_state(
-    state: Mapping[str, Any], nodes: NodeStates, model: PowerModel, topology: Topology, limits: Sequence[LimitRule]
+    state: Mapping[str, Any],
+    nodes: NodeStates,
+    model: PowerModel,
+    topology: Topology,
+    limits: Sequence[LimitRule],
+    by_node: Callable[[], NodeAllocator],
 ) -> None:
     """Take back whatever still applies to the site, which may have changed."""
     version = state.get("version")
-    if version not in (1, VERSION):
+    if version not in (1, 2, VERSION):
         raise UserError(f"the controller's saved state has version {version}, not {VERSION}; upgrade wattherd")
     try:
         if version == 1:
             state = _from_version_1(state)
         nodes.load_state(state["nodes"])
+        if version == VERSION and state["settings"]:
+            by_node().load_state(state["settings"])
         model.load_state(state["watts"])
         for meter in topology.meters:
             if meter.name in state["meters"]:

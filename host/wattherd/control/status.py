@@ -11,6 +11,7 @@ from wattherd.control.messages import Alarm, MeterFinding, NodeStatus, Reason, S
 from wattherd.control.node_states import NodeStates
 from wattherd.control.nodes import NodeClass
 from wattherd.control.rules import LimitRule, Rule
+from wattherd.control.sharing import NodeAllocator, NodeSetting
 from wattherd.control.topology import Topology
 
 SURE_READINGS = 6
@@ -25,6 +26,7 @@ class StatusBuilder(NamedTuple):
     topology: Topology
     limits: Sequence[LimitRule]
     rules: Sequence[Rule]
+    by_node: NodeAllocator | None
 
     def status(self, now: float, listening_since: float, reason: Reason, meters: tuple[MeterFinding, ...]) -> Status:
         """Return the whole status."""
@@ -47,7 +49,7 @@ class StatusBuilder(NamedTuple):
             reason=words,
             fallback_duty=self._fallback_duty(),
             limits=tuple(rule.status(now, is_controlled=reason.code != "paused") for rule in stated),
-            nodes=tuple(self._node(name, each, now, words) for name, each in self.nodes.class_of.items()),
+            nodes=tuple(self._nodes(now, words)),
             alarms=(*self._meter_alarms(now, listening_since), *self._limit_alarms(stated), *self.nodes.alarms(now)),
             office_peak_watts=building.max_other_load_w or building.forecast.peak_w or None,
             surplus=tuple(self.demand.surplus),
@@ -72,15 +74,27 @@ class StatusBuilder(NamedTuple):
                 rooms.append((rule.limit_w - zone.max_other_load_w, zone.classes))
         return fallback_duty(rooms)
 
-    def _node(self, name: str, node_class: NodeClass, now: float, budget: str) -> NodeStatus:
-        starts, off_w, duty = self.nodes.starts_today(name, now), node_class.off_w, node_class.duty
-        if name in node_class.running:
-            engine, kept = self.demand.engine, self.demand.why_kept(name)
-            busy = min(1.0, engine.busy.get(name, 0.0)) if engine else 1.0
-            watts = off_w + node_class.idle_w + node_class.swing_w * duty * busy
-            working = "working at full duty" if duty == 1 else f"slowed: {budget}"
-            reason = working if busy else "idle"
-            return NodeStatus(name, "running", None, duty, watts, starts, f"{kept}; {reason}" if kept else reason)
+    def _nodes(self, now: float, budget: str) -> Iterator[NodeStatus]:
+        settings, engine = self.by_node.describe() if self.by_node else {}, self.demand.engine
+        for name, each in self.nodes.class_of.items():
+            if name in each.running:
+                busy = min(1.0, engine.busy.get(name, 0.0)) if engine else 1.0
+                setting = settings.get(name) or NodeSetting(each.duty, each.swing_w * each.duty * busy)
+                yield self._running_node(name, each, setting, _describe_work(setting, budget) if busy else "idle", now)
+            else:
+                yield self._other_node(name, each, now, budget)
+
+    def _running_node(
+        self, name: str, node_class: NodeClass, setting: NodeSetting, work: str, now: float
+    ) -> NodeStatus:
+        watts, kept = node_class.off_w + node_class.idle_w + setting.above_idle_w, self.demand.why_kept(name)
+        starts, reason = self.nodes.starts_today(name, now), f"{kept}; {work}" if kept else work
+        is_gpu = setting.device is not None and setting.device.kind == "gpu"
+        limits = (setting.limit_w, None) if is_gpu else (None, setting.limit_w)
+        return NodeStatus(name, "running", None, setting.duty, watts, starts, reason, *limits, setting.pace)
+
+    def _other_node(self, name: str, node_class: NodeClass, now: float, budget: str) -> NodeStatus:
+        starts, off_w = self.nodes.starts_today(name, now), node_class.off_w
         if name in node_class.stopped:
             return NodeStatus(name, "stopped", None, 0.0, off_w, starts, self._why_off(name, starts, now, budget))
         watts, reason = off_w + node_class.transition_w, self.nodes.reasons[name]
@@ -123,3 +137,12 @@ class StatusBuilder(NamedTuple):
         if building.readings_above_max >= SURE_READINGS and not building.is_stale:
             office = f"The office draws {power(building.forecast.level_w)}"
             yield Alarm("office_max", f"{office}, above office_max_watts. Raise that, or the limit may not hold.")
+
+
+def _describe_work(setting: NodeSetting, budget: str) -> str:
+    if setting.duty < 1:
+        return f"slowed: {budget}"
+    if setting.device and setting.limit_w and setting.limit_w < setting.device.limits.max_watts:
+        what = "each card is" if setting.device.kind == "gpu" else "its processors are"
+        return f"{what} limited to {power(setting.limit_w)}: {budget}"
+    return "working at full duty"

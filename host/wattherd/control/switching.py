@@ -102,10 +102,14 @@ class Switching:
         room, blur = count + 1.0, 0.0
         if rule and rule.sustained_w < math.inf:
             room = target.room
-            blur = (rule.zone.forecast.swing_w + BUDGET_ERROR * abs(rule.sustained_w)) / node_class.full_w
+            blur = (rule.zone.forecast.swing_w + BUDGET_ERROR * abs(rule.sustained_w)) / node_class.thrifty_w
         # A cap on what builds up lets the wish to start fade soon after the room has gone.
         most_s = 1.5 * START_AT * cost_s
-        self._regret[node_class].add(node_class.on, count - node_class.on, room, blur, seconds, waste, most_s)
+        # Where power limits can take up the watts, a node too few loses only what it would do better with them.
+        has_limits = any(each.curve and each.on for each in self._nodes.classes)
+        shortfall = max(MIN_WASTE, 1 - price / node_class.efficiency) if has_limits else 1.0
+        on = node_class.on
+        self._regret[node_class].add(on, count - on, room, blur, seconds * shortfall, seconds * waste, most_s)
 
     def _stop_unwanted(self) -> None:
         """Stop the nodes that are held off, and those that have had no work for long enough."""
@@ -128,7 +132,7 @@ class Switching:
             return
         names: list[str] = []
         spare = [name for name in demand.stoppable(node_class, self._now) if demand.is_spare(name)]
-        spare.sort(key=lambda name: (name not in demand.idle_since, demand.ends_in_s(name)))
+        spare.sort(key=lambda name: (demand.tier(name), demand.ends_in_s(name)))
         for n, name in enumerate(spare[: len(regrets_s)]):
             loss_s = demand.vacate_cost_s(name)
             drains = loss_s >= 0 and node_class.duty > 0 and demand.ends_in_s(name) < math.inf
@@ -203,10 +207,11 @@ class Regret:
         self.down_s: list[float] = []
         self._on = 0
 
-    def add(self, on: int, off: int, fit: float, blur: float, seconds: float, waste: float, most_s: float) -> None:
-        """Count `seconds` in which `on` nodes were on and `fit` would have fitted, give or take `blur` nodes.
+    def add(self, on: int, off: int, fit: float, blur: float, short_s: float, waste_s: float, most_s: float) -> None:
+        """Count a span in which `on` nodes were on and `fit` would have fitted, give or take `blur` nodes.
 
-        `waste` is the work lost by each node too many, in nodes: its idle draw is taken from the others' duty.
+        Each node too few lost `short_s` of work in it. Each node too many lost `waste_s`, since its idle draw was
+        taken from the others' duty.
         """
         moved, self._on = on - self._on, on
         if moved > 0:
@@ -214,9 +219,9 @@ class Regret:
         elif moved < 0:
             self.up_s, self.down_s = [], self.down_s[-moved:]
         if self.up_s or fit + blur > on:
-            self.up_s = _updated_regrets(self.up_s, fit - on, blur, off, seconds, seconds * waste, most_s)
+            self.up_s = _updated_regrets(self.up_s, fit - on, blur, off, short_s, waste_s, most_s)
         if self.down_s or fit - blur < on:
-            self.down_s = _updated_regrets(self.down_s, on - fit, blur, on, seconds * waste, seconds, math.inf)
+            self.down_s = _updated_regrets(self.down_s, on - fit, blur, on, waste_s, short_s, math.inf)
 
 
 def _updated_regrets(
@@ -243,16 +248,16 @@ def shed(
     reason: str,
     now: float,
 ) -> None:
-    """Stop nodes at once until their savings add up to `excess`, giving up the least work for it."""
-    queue: list[tuple[float, int, str, float]] = []
+    """Stop nodes at once until their savings add up to `excess`, the lowest tier first, and for the least work."""
+    queue: list[tuple[int, float, int, str, float]] = []
     for each in classes:
         if len(each.running) > each.kept and (saved := saving(each)) > 0:
             for name in demand.stoppable(each, now):
                 loss_s = demand.vacate_cost_s(name)
                 # A stop is taken to last an hour. It costs the node's work in that hour, and the work that it loses.
                 worth = 0.0 if loss_s < 0 else each.speed * (1 + loss_s / HOUR)
-                queue.append((worth / saved, len(queue), name, saved))
-    savings = {name: saved for _, _, name, saved in sorted(queue)}
+                queue.append((demand.tier(name), worth / saved, len(queue), name, saved))
+    savings = {name: saved for *_, name, saved in sorted(queue)}
     for first in list(savings):
         # A job that spans nodes is lost with one of them, so its others go next.
         for name in (first, *demand.gang_of.get(first, ())):
