@@ -29,7 +29,8 @@ def test_spellings_of_one_power(text):
     ("text", "cause"),
     [
         ("", "is empty"),
-        ("6,500 kW", "two ways; write 6500 kW or, for 6 and a fraction, 6.5000 kW"),
+        ("6,500 kW", "two ways; write 6.5 kW or 6500 kW"),
+        ("4,125 kW", "two ways; write 4125 W or 4125 kW"),
         ("6.5", "write 6.5 kW or 6.5 W"),
         ("6,5 kWh", "energy"),
         ("32 A", "current"),

@@ -225,7 +225,8 @@ def test_work_wakes_a_node_and_a_hold_stops_it(tmp_path):
         rig.until(lambda status: all(each["state"] == "stopped" for each in status["nodes"]))
         history = History(rig.data)
         stop, start = until(lambda: (found := history.decisions(0, 4e9, switches_only=True))[1:] and found)
-        assert (start.action, start.node, stop.action, stop.reason) == ("start", node, "stop", "held off")
+        assert (start.action, start.node, stop.action) == ("start", node, "stop")
+        assert stop.reason.startswith("held off by host until ")
 
         web = web_process(rig)
         web.kill()

@@ -6,7 +6,7 @@ import time
 import jinja2
 
 from wattherd.control import Controller, Observation
-from wattherd.model.overrides import check, release_holds
+from wattherd.model.overrides import check, override_orders, release_holds, settle_holds
 from wattherd.model.snapshot import Incident, MeterState, Snapshot
 from wattherd.site import read_site
 from wattherd.store.history import History
@@ -94,8 +94,11 @@ class StandIn:
         self._controller = Controller(self.site)
         self.measure(2000)
 
-    def measure(self, watts):
-        self._controller.decide(Observation(self.time, {"office": watts}, {}))
+    def measure(self, watts, running=()):
+        orders = override_orders(self.overrides.values(), self.site, self.time)
+        self._controller.decide(
+            Observation(self.time, {"office": watts}, dict.fromkeys(running, "running"), None, orders)
+        )
         self.status = self._controller.status()
 
     def now(self):
@@ -110,7 +113,7 @@ class StandIn:
     def add_override(self, override):
         check(override, self.site, self.time)
         added = override._replace(id=max(self.overrides, default=0) + 1)
-        self.overrides[added.id] = added
+        self.overrides = {each.id: each for each in settle_holds([*self.overrides.values(), added], self.time)[0]}
         return added
 
     def end_override(self, id, who):

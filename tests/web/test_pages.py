@@ -237,7 +237,8 @@ def test_openapi_has_every_field_of_the_status(manager):
 @pytest.mark.parametrize(("code", "is_at_limit"), [("limit", True), ("bands", True), ("cap", False), ("room", False)])
 def test_the_code_and_not_the_words_say_that_the_building_is_at_its_limit(web, code, is_at_limit):
     reason = "" if is_at_limit else f"a band and {web.host.status.limits[0].name}"
-    status = web.host.status._replace(reason=reason, reason_code=code, budget_watts=500)
+    nodes = tuple(node._replace(reason=reason) for node in web.host.status.nodes)
+    status = web.host.status._replace(reason=reason, reason_code=code, budget_watts=500, nodes=nodes)
     assert why_work_waits(web.host.site, status).startswith("the building is at its limit") == is_at_limit
 
 

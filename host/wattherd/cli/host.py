@@ -10,7 +10,7 @@ import click
 
 from wattherd.cli.options import json_option, print_json, site_option
 from wattherd.client.http import DEFAULT_DATA, DEFAULT_LISTEN, Client
-from wattherd.common.formatting import count, money, one_line, power
+from wattherd.common.formatting import count, duration, money, one_line, power
 
 MAX_NODES_SHOWN = 50
 
@@ -61,18 +61,25 @@ def status(data: Path, every_node: bool, as_json: bool) -> None:
 
 def _overview(reply: dict[str, Any]) -> list[str]:
     lines = [f"{reply['site']}: {reply['summary']}"]
+    if "verdict" in reply:
+        lines.append(f"{reply['verdict']['text']}.")
+    if reply["paused"]:
+        lines.append("Control is paused: no limit is enforced.")
     lines += [f"! {alarm['text']}" for alarm in reply["alarms"]]
     if reply["dry_run"]:
         lines.append("Dry run: nothing is switched or throttled.")
     lines += [f"Override by {each['who']}: {each['title']} {each['period']}" for each in reply["overrides"]]
-    watts = {"Office": reply["office_watts"], "cluster": reply["cluster_watts"], "allowed": reply["budget_watts"]}
-    lines += ["", ", ".join(f"{name} {power(value)}" for name, value in watts.items() if value is not None)]
+    watts = {"Office": reply["office_watts"], "cluster": reply["cluster_watts"]}
+    draws = [f"{name} {power(value)}" for name, value in watts.items() if value is not None]
+    if allowance := reply.get("allowance"):
+        draws.append(f"allowed {allowance[:1].lower()}{allowance[1:]}")
+    lines += ["", ", ".join(draws)]
     lines.append(f"Why: {reply['reason']}")
-    lines += [_limit(limit) for limit in reply["limits"]]
+    lines += [_limit(limit, reply["time"]) for limit in reply["limits"]]
     return lines + [f"Meter {each['name']}: {each['text']}" for each in reply.get("meter_findings", ())]
 
 
-def _limit(limit: dict[str, Any]) -> str:
+def _limit(limit: dict[str, Any], now: float) -> str:
     facts = [f"{power(limit['mean_watts'])} now"] if limit["mean_watts"] is not None else ["no reading"]
     if limit["window_minutes"] and limit["mean_watts"] is not None:
         mean = power(limit["mean_watts"])
@@ -81,7 +88,9 @@ def _limit(limit: dict[str, Any]) -> str:
         facts.append(f"will end at {power(limit['forecast_watts'])}")
     if limit.get("verdict"):
         facts.append(limit["verdict"])
-    return f"{limit['name'][:1].upper()}{limit['name'][1:]}: {', '.join(facts) if limit['active'] else 'not in force'}"
+    if not limit["active"]:
+        facts = ["not in force" + (f" for another {duration(limit['begins'] - now)}" if limit.get("begins") else "")]
+    return f"{limit['name'][:1].upper()}{limit['name'][1:]}: {', '.join(facts)}"
 
 
 def _nodes(nodes: list[dict[str, Any]], max_nodes: int | None) -> list[str]:

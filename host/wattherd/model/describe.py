@@ -1,9 +1,11 @@
 """Puts the controller's status into words."""
 
+from collections import defaultdict
 from datetime import datetime
 
-from wattherd.common.formatting import count, duration, power
+from wattherd.common.formatting import count, duration, power, some
 from wattherd.control.messages import LimitStatus, MeterFinding, MeterTiming, Status
+from wattherd.model.compliance import band_nodes
 from wattherd.model.snapshot import Snapshot
 from wattherd.site import Site
 
@@ -77,11 +79,22 @@ def _describe_draw(watts: float | None, limit: LimitStatus | None) -> str:
 def why_work_waits(site: Site, status: Status) -> str:
     """Return the controller's reason, put for a researcher who knows nothing of the site's limits and bands."""
     is_short = status.budget_watts is not None and status.budget_watts < site.full_watts
+    allowed = band_nodes(site, status)
     by_limit = status.reason_code == "limit" and is_short
     by_bands = status.reason_code == "bands" and count_running(status) < len(status.nodes)
     if status.building_watts is not None and (by_limit or by_bands):
-        return f"the building is at its limit: {status.reason}"
-    return status.reason
+        is_roomy = by_bands and allowed is not None and allowed >= len(status.nodes)
+        return (is_roomy and _why_nodes_stay_off(status)) or f"the building is at its limit: {status.reason}"
+    return _why_nodes_stay_off(status) if status.reason_code == "room" else status.reason
+
+
+def _why_nodes_stay_off(status: Status) -> str:
+    """Return the reasons of the nodes that are off for a cause of their own, such as a hold, and not for power."""
+    names = defaultdict(list)
+    for node in status.nodes:
+        if node.state == "stopped" and node.reason != status.reason:
+            names[node.reason].append(node.name)
+    return "; ".join(f"{some(each)}: {reason}" for reason, each in list(names.items())[:3])
 
 
 def describe_finding(finding: MeterFinding) -> str:

@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from typing import Literal, NamedTuple, get_args
 
 from wattherd.common.formatting import power, some
@@ -37,6 +37,11 @@ class Override(NamedTuple):
 
     def active(self, now: float) -> bool:
         return self.start <= now < self.end
+
+    @property
+    def suspends_control(self) -> bool:
+        """Say whether no limit is enforced while it lasts."""
+        return self.kind in ("pause", "dry_run")
 
     @property
     def title(self) -> str:
@@ -91,6 +96,30 @@ def release_holds(overrides: Iterable[Override], nodes: Set[str], now: float) ->
         if others := tuple(name for name in override.nodes if name not in nodes):
             remaining.append(override._replace(nodes=others))
     return remaining, ended
+
+
+def settle_holds(overrides: Sequence[Override], now: float) -> tuple[list[Override], list[Override]]:
+    """Leave each node in the last of its holds that are in force. Return what remains, and the parts that end."""
+    counting = holds_in_force(overrides, now)
+    remaining, ended = [], []
+    for override in overrides:
+        is_hold = override.kind == "hold" and override.active(now)
+        lost = {name for name in override.nodes if counting[name] is not override} if is_hold else set()
+        kept, released = release_holds([override], lost, now)
+        remaining += kept
+        ended += released
+    return remaining, ended
+
+
+def holds_in_force(overrides: Iterable[Override], now: float) -> dict[str, Override]:
+    """Return each held node's hold. Of two holds on one node, the one made later counts."""
+    return {name: each for each in overrides if each.kind == "hold" and each.active(now) for name in each.nodes}
+
+
+def hold_reasons(overrides: Sequence[Override], site: Site, now: float) -> dict[str, str]:
+    """Return words such as "held off by ada until 17:00" for each held node."""
+    words = {each.id: f"held {each.state} by {each.who} {period(each, site, now)}" for each in overrides if each.state}
+    return {name: words[hold.id] for name, hold in holds_in_force(overrides, now).items()}
 
 
 def override_orders(overrides: Iterable[Override], site: Site, now: float) -> Orders:

@@ -14,8 +14,9 @@ from wattherd.common.formatting import count
 from wattherd.control import Controller
 from wattherd.control.messages import Decision, NodeStatus, Observation, Orders, PastLoad, Status
 from wattherd.control.profile import LoadProfile
+from wattherd.model.compliance import BreachAlarms
 from wattherd.model.interfaces import Commit
-from wattherd.model.overrides import Override, override_orders
+from wattherd.model.overrides import Override, hold_reasons, override_orders
 from wattherd.model.snapshot import Snapshot
 from wattherd.rpc.channel import ControlUnavailable
 from wattherd.rpc.status_publisher import StatusPublisher
@@ -64,6 +65,7 @@ class ControlLoop:
         self._hardware_feed = HardwareFeed()
         self._hardware: Mapping[str, HardwareReport] = {}
         self._decision_log, self._sampler = DecisionLog(), Sampler()
+        self._breach_alarms = BreachAlarms()
         self._dry_run: DryRun | None = None
         self._status: Status | None = None
         self._running: set[str] = set()
@@ -229,6 +231,9 @@ class ControlLoop:
     def _decide(self, seen: Observation) -> tuple[Decision, Status]:
         self._dry_run = None
         decision = self._controller.decide(seen)
+        holds = hold_reasons(self.overrides, self.site, seen.time) if seen.orders.holds else {}
+        if holds:
+            decision = _with_hold_reasons(decision, seen.orders, holds)
         self._running.difference_update(decision.stop)
         for name in decision.stop:
             reason = decision.reasons.get(name) or decision.reason
@@ -240,7 +245,7 @@ class ControlLoop:
         status = self._sync_engine()
         if slowed := _leaving_duties(self._status, status, seen.orders):
             self._drivers.engine.set_duty(slowed, self._fallback_duty)
-        return decision, status
+        return decision, _with_held_nodes(status, seen.orders, holds) if holds else status
 
     def _grace_seconds(self, name: str, orders: Orders) -> float:
         """Return the time that a stopping node's tasks get to write checkpoints."""
@@ -285,7 +290,8 @@ class ControlLoop:
         meters, errors = self._events.meter_states(drivers.hub.meter_errors()), drivers.node_errors()
         causes = {f"meter:{meter.name}": f"The last read failed: {meter.error}" for meter in meters if meter.error}
         causes |= {f"node:{name}": f"The last try to reach it: {error}" for name, error in errors.items()}
-        alarms = self.incidents.update(seen.time, [*status.alarms, *drivers.alarms()], causes)
+        breaches = self._breach_alarms.update(self.site, status, overrides)
+        alarms = self.incidents.update(seen.time, [*status.alarms, *breaches, *drivers.alarms()], causes)
         if errors:
             status = status._replace(nodes=tuple(_with_error(node, errors.get(node.name)) for node in status.nodes))
         boards, busy = tuple(drivers.hub.boards()), dict(seen.demand.busy) if seen.demand else {}
@@ -315,6 +321,21 @@ def _join(overrides: Orders, tariffs: Orders) -> Orders:
         free_peak_watts=tariffs.free_peak_watts,
         planned_caps=tuple(sorted(overrides.planned_caps + tariffs.planned_caps)),
     )
+
+
+def _with_hold_reasons(decision: Decision, orders: Orders, holds: Mapping[str, str]) -> Decision:
+    """Name the hold, which the controller does not know, as the reason of each start and stop that it asked for."""
+    asked = [(name, "off") for name in decision.stop] + [(name, "on") for name in decision.start]
+    named = {name: holds[name] for name, state in asked if orders.holds.get(name) == state}
+    return decision._replace(reasons={**decision.reasons, **named})
+
+
+def _with_held_nodes(status: Status, orders: Orders, holds: Mapping[str, str]) -> Status:
+    def explained(node: NodeStatus) -> NodeStatus:
+        is_off = node.state == "stopped" or node.heading == "down"
+        return node._replace(reason=holds[node.name]) if is_off and orders.holds.get(node.name) == "off" else node
+
+    return status._replace(nodes=tuple(map(explained, status.nodes)))
 
 
 def _with_error(node: NodeStatus, error: str | None) -> NodeStatus:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, field_validator
 
 from wattherd.control.messages import Alarm
 from wattherd.errors import UserError
-from wattherd.model.overrides import MAX_OVERRIDES, Override, check, period, release_holds
+from wattherd.model.overrides import MAX_OVERRIDES, Override, check, period, release_holds, settle_holds
 from wattherd.server.loop import SYSTEM, ControlLoop
 from wattherd.store.state_file import StateFile
 
@@ -83,6 +83,8 @@ class OverrideStore:
                 everything = sorted({*self._loop.overrides, *self._overdue}, key=lambda override: override.id)
                 overdue = tuple(each for each in everything if each.end < now - OVERDUE_SECONDS)
                 self._set(tuple(each for each in everything if each.end > now), overdue[-MAX_OVERRIDES:])
+            elif settle_holds(self._loop.overrides, now)[1]:  # a planned hold has begun
+                self._audit_replaced(self._set_settled(self._loop.overrides, now))
             elif not self._is_saved:
                 self._save()
         for override in expired:
@@ -97,10 +99,21 @@ class OverrideStore:
             raise UserError(f"there are {MAX_OVERRIDES:,} overrides already, which is the limit; end some first")
         self._last_id += 1
         added = override._replace(id=self._last_id, start=max(now, override.start), nodes=tuple(override.nodes))
-        self._set((*others, added))
+        replaced = self._set_settled((*others, added), now)
         remark = f" ({added.note})" if added.note else ""
         self._loop.audit(added.who, f"Set an override: {added.title} {period(added, site, now)}{remark}")
+        self._audit_replaced(replaced)
         return added
+
+    def _set_settled(self, overrides: Sequence[Override], now: float) -> list[Override]:
+        """Set the overrides, less the holds that later ones replace. Return the parts that were replaced."""
+        remaining, replaced = settle_holds(overrides, now)
+        self._set(tuple(remaining))
+        return replaced
+
+    def _audit_replaced(self, holds: Sequence[Override]) -> None:
+        for hold in holds:
+            self._loop.audit(SYSTEM, f"A later hold replaced an override of {hold.who}: {hold.title}")
 
     def _set(self, overrides: tuple[Override, ...], overdue: tuple[Override, ...] | None = None) -> None:
         def change() -> None:

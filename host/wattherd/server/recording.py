@@ -6,11 +6,11 @@ from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from wattherd.common.formatting import count, some
 from wattherd.control.messages import Alarm, Decision, MeterFinding, PastLoad, Status
 from wattherd.model.describe import count_running, lowest_limit_in_force
-from wattherd.model.snapshot import Incident
+from wattherd.model.snapshot import Incident, headline
 from wattherd.site import Site
+from wattherd.store.duty_details import describe_duties
 from wattherd.store.recorder import HELD_SAMPLES
 from wattherd.store.records import DecisionRecord, ReadingRecord, Sample
 from wattherd_scheduler.api.engine import Demand
@@ -19,7 +19,6 @@ MAX_LATE_GAP_SECONDS = 6 * 3600.0
 MAX_LATE_READINGS = 10_000
 RECENT_SAMPLES = 1000
 """This many are kept in memory, which is more than can be on their way to the history."""
-MAX_DUTY_GROUPS = 4
 log = logging.getLogger(__name__)
 
 
@@ -161,16 +160,7 @@ class DecisionLog:
         if self._changed and not self._last <= time < self._last + sample_seconds:
             changed, self._changed, self._last = self._changed, {}, time
             self._written.update(changed)
-            yield DecisionRecord(time, "duty", "", _duties(changed), decision.reason, dry_run)
-
-
-def _duties(percents: Mapping[str, int]) -> str:
-    groups = defaultdict(list)
-    for name, percent in percents.items():
-        groups[percent].append(name)
-    if len(groups) > MAX_DUTY_GROUPS:
-        return f"{count(len(percents), 'node')} to between {min(groups)}% and {max(groups)}%"
-    return "; ".join(f"{some(names)} to {percent}%" for percent, names in sorted(groups.items()))
+            yield DecisionRecord(time, "duty", "", describe_duties(changed), decision.reason, dry_run)
 
 
 class IncidentLog:
@@ -194,5 +184,5 @@ class IncidentLog:
             if key not in before:
                 log.warning("%s", text)
         for key in sorted(before.keys() - texts.keys()):
-            log.info("cleared: %s", before[key].text)
+            log.info("cleared: %s", headline(before[key].text))
         return tuple(self._open.values())

@@ -42,7 +42,9 @@ def _number(digits: str, unit: str) -> Decimal:
     # "6,500" with no unit is 6500 W whether the comma groups watts or divides kilowatts.
     if re.fullmatch(r"[1-9][0-9]{0,2}[.,][0-9]{3}", digits) and UNITS[unit.lower()] > 1:
         whole, rest = re.split("[.,]", digits)
-        meant = f"write {whole}{rest} {unit} or, for {whole} and a fraction, {whole}.{rest}0 {unit}"
+        smaller = "kW" if UNITS[unit.lower()] > 1000 else "W"
+        fraction = f"{float(f'{whole}.{rest}'):g} {unit}" if rest.endswith("0") else f"{whole}{rest} {smaller}"
+        meant = f"write {fraction} or {whole}{rest} {unit}"
         raise ValueError(f'"{digits} {unit}" can be read in two ways; {meant}')
     if grouped := re.fullmatch(
         r"([1-9][0-9]{0,2}([.,'\u2019 ])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?", digits

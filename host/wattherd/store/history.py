@@ -2,7 +2,7 @@
 
 import logging
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import tzinfo
 from functools import partial
 from itertools import pairwise
@@ -14,6 +14,7 @@ from wattherd.series.localtime import DAY, MINUTE, QUARTER
 from wattherd.site import Site
 from wattherd.store import schema
 from wattherd.store.aggregates import TOUCHING, WindowSpec, ceil, floor, mean
+from wattherd.store.duty_details import may_concern
 from wattherd.store.records import (
     AuditRecord,
     DecisionRecord,
@@ -122,29 +123,42 @@ class History:
         with self._open() as db:
             yield from map(ReadingRecord._make, db.execute(sql, (start, end, meter)))
 
+    def last_reading(self, meter: str) -> ReadingRecord | None:
+        sql = "SELECT * FROM readings WHERE meter = ? ORDER BY time DESC LIMIT 1"
+        with self._open() as db:
+            return next(map(ReadingRecord._make, db.execute(sql, (meter,))), None)
+
     def decisions(
         self,
         start: float,
         end: float,
         before_id: int | None = None,
         limit: int = 100,
-        node: str | None = None,
+        node: str | Collection[str] | None = None,
         switches_only: bool = False,
     ) -> list[DecisionRecord]:
-        """Return decisions, the newest first. For the next page, give the last one's id as `before_id`."""
+        """Return decisions, the newest first. For the next page, give the last one's id as `before_id`.
+
+        `node` is a name or several, whose starts, stops and changes of duty are wanted.
+        """
+        nodes = {node} if isinstance(node, str) and node else set(node or ())
         with self._open() as db:
             last = db.execute("SELECT time FROM decisions WHERE id = ?", (before_id,)).fetchone()
             if before_id is not None and not last:
                 return []
             until, below = min((end, 0), (last[0], before_id or 0)) if last else (end, 0)
             which = "node != ''" if switches_only else "true"
-            if node:
+            if nodes:
+                db.create_function("is_wanted", 2, partial(_concerns, nodes))
+                which += " AND is_wanted(node, detail)"
+            if len(nodes) == 1 and switches_only:
                 which = "node = :node"
             sql = (
                 f"SELECT * FROM decisions WHERE {which} AND time >= :start AND time <= :until"
                 " AND (time < :until OR id < :below) ORDER BY time DESC, id DESC LIMIT :limit"
             )
-            rows = db.execute(sql, {"node": node, "start": start, "until": until, "below": below, "limit": limit})
+            values = {"node": min(nodes, default=""), "start": start, "until": until, "below": below, "limit": limit}
+            rows = db.execute(sql, values)
             return [entry._replace(dry_run=bool(entry.dry_run)) for entry in map(DecisionRecord._make, rows)]
 
     def audit(self, before_id: int | None = None, limit: int = 100) -> list[AuditRecord]:
@@ -152,6 +166,10 @@ class History:
         sql = "SELECT * FROM audit WHERE ?1 IS NULL OR id < ?1 ORDER BY id DESC LIMIT ?2"
         with self._open() as db:
             return list(map(AuditRecord._make, db.execute(sql, (before_id, limit))))
+
+
+def _concerns(nodes: set[str], node: str, detail: str) -> bool:
+    return node in nodes if node else may_concern(detail, nodes)
 
 
 def _peak(

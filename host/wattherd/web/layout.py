@@ -54,6 +54,8 @@ def format_time(time: float, seconds: bool = False) -> str:
     """Return the site's time as "17:00" today, "Tue 3 Mar, 17:00" this year, and "3 Mar 2025, 17:00" in another."""
     then, now = local_time(time), local_time(host().now())
     clock = f"{then:%H:%M:%S}" if seconds else f"{then:%H:%M}"
+    if then.utcoffset() != then.replace(fold=1 - then.fold).utcoffset():  # the clocks repeat this hour
+        clock += f" {then:%Z}"
     if then.date() == now.date():
         return clock
     return f"{then:%a} {then.day} {then:%b}, {clock}" if then.year == now.year else f"{then.day} {then:%b %Y}, {clock}"

@@ -14,6 +14,7 @@ from pydantic import Field
 from wattherd.common.formatting import one_line
 from wattherd.errors import UserError
 from wattherd.series.localtime import utc_offset
+from wattherd.site import hostlist
 from wattherd.site.hours import DAY_MINUTES
 from wattherd.store.aggregates import WindowSpec
 from wattherd.store.records import AuditRecord, DecisionRecord, Energy, Peaks, Point
@@ -57,9 +58,23 @@ class PagingQuery(RequestModel):
     limit: int = Field(default=100, ge=1, le=BATCH_ROWS)
 
 
-class DecisionsQuery(PeriodQuery, PagingQuery):
-    node: str | None = None
+class DecisionFilter(PeriodQuery):
+    node: str | None = Field(default=None, max_length=1000, description="A host list, in either case.")
     switches_only: bool = False
+
+    def nodes(self) -> list[str]:
+        """Return the names as the site file spells them. One that it no longer has stays as it was given."""
+        try:
+            given = hostlist.expand(self.node) if self.node and self.node.strip() else ()
+        except ValueError as error:
+            raise UserError(f"the list of nodes {error}") from None
+        known = host().site.nodes
+        spelt = {name.lower(): name for name in known} if given else {}
+        return [name if name in known else spelt.get(name.lower(), name) for name in given]
+
+
+class DecisionsQuery(DecisionFilter, PagingQuery):
+    """One page of the decisions that a filter leaves."""
 
 
 @api(blueprint, "GET /api/history", "viewer")
@@ -86,7 +101,7 @@ def energy(query: PeriodQuery) -> Energy:
 @api(blueprint, "GET /api/decisions", "viewer")
 def decisions(query: DecisionsQuery) -> list[DecisionRecord]:
     """List every start, stop and change of duty with its reason, newest first."""
-    return host().history.decisions(*query.span(), query.before, query.limit, query.node, query.switches_only)
+    return host().history.decisions(*query.span(), query.before, query.limit, query.nodes(), query.switches_only)
 
 
 @api(blueprint, "GET /api/audit", "viewer")
@@ -116,13 +131,13 @@ def series_csv(query: StepsQuery) -> flask.Response:
 
 
 @api(blueprint, "GET /api/decisions.csv", "viewer", media="text/csv")
-def decisions_csv(query: PeriodQuery) -> flask.Response:
-    """List every decision of a period, newest first, for a spreadsheet."""
-    history, (start, end) = host().history, query.span()
+def decisions_csv(query: DecisionFilter) -> flask.Response:
+    """List a period's decisions, newest first, for a spreadsheet."""
+    history, (start, end), nodes = host().history, query.span(), query.nodes()
 
     def rows() -> Iterator[tuple[float, str, str, str, str, str]]:
         before = None
-        while batch := history.decisions(start, end, before, BATCH_ROWS):
+        while batch := history.decisions(start, end, before, BATCH_ROWS, nodes, query.switches_only):
             yield from ((e.time, e.action, e.node, e.detail, e.reason, "yes" if e.dry_run else "no") for e in batch)
             before = batch[-1].id
 

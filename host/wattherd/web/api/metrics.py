@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from wattherd.control.messages import State
 from wattherd.model.snapshot import Snapshot
+from wattherd.model.verdict import Verdict
 
 Subject = TypeVar("Subject")
 
@@ -16,7 +17,8 @@ Subject = TypeVar("Subject")
 class SnapshotCollector(Collector):
     """Turns one snapshot into metrics. A value that is not known is left out, and never given as zero."""
 
-    def __init__(self, snapshot: Snapshot, healthy: bool, task_counts: Mapping[str, int]) -> None:
+    def __init__(self, snapshot: Snapshot, healthy: bool, task_counts: Mapping[str, int], verdict: Verdict) -> None:
+        self._is_safe = verdict.tone in ("good", "info")
         self._snapshot, self._healthy, self._task_counts = snapshot, healthy, task_counts
 
     def collect(self) -> Iterator[Metric]:
@@ -24,6 +26,7 @@ class SnapshotCollector(Collector):
         yield from _metrics(
             [({}, snapshot)],
             control_up=("1 while the control loop turns", lambda _: self._healthy),
+            safe=("1 while every rule is met and enforced on fresh readings, with no alarm", lambda _: self._is_safe),
             building_watts=("The building's draw", lambda s: s.status.building_watts),
             office_watts=("The draw of all but the nodes", lambda s: s.status.office_watts),
             cluster_watts=("The nodes' draw", lambda s: s.status.cluster_watts),

@@ -1,12 +1,13 @@
 """The routes that list, set and end overrides."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import flask
 from pydantic import BeforeValidator, Field
 
 from wattherd.common.formatting import some
 from wattherd.errors import UserError
+from wattherd.model.compliance import warnings_for
 from wattherd.model.overrides import MAX_DAYS, Override, OverrideKind
 from wattherd.site import hostlist
 from wattherd.site.units import parse_power
@@ -37,6 +38,20 @@ class NewHold(RequestModel):
     minutes: Minutes = 1440
 
 
+class AddedOverride(NamedTuple):
+    base: Override
+    warnings: list[str]
+    """Why it will not be met, or will break another rule."""
+
+
+def _with_warnings(added: Override) -> AddedOverride:
+    snapshot = host().snapshot()
+    warnings = warnings_for(added, host().site, snapshot.status, snapshot.overrides)
+    if snapshot.dry_run_fixed and not added.suspends_control:
+        warnings.insert(0, "It has no effect, since the host was started with --dry-run.")
+    return AddedOverride(added, warnings)
+
+
 def _expand_nodes(text: str) -> tuple[str, ...]:
     try:
         return hostlist.expand(text) if text.strip() else ()
@@ -51,7 +66,7 @@ def overrides() -> tuple[Override, ...]:
 
 
 @api(blueprint, "POST /api/overrides", "manager", status=201)
-def add_override(body: NewOverride) -> Override:
+def add_override(body: NewOverride) -> AddedOverride:
     """Cap the cluster, hold nodes, pause control or switch to a dry run, until a given time."""
     start = max(body.start or 0, host().now())
     if (body.end is None) == (body.minutes is None):
@@ -60,7 +75,7 @@ def add_override(body: NewOverride) -> Override:
     wanted = Override(
         body.kind, current_user().name, end, start, body.watts, _expand_nodes(body.nodes), body.state, body.note
     )
-    return host().add_override(wanted)
+    return _with_warnings(host().add_override(wanted))
 
 
 @api(blueprint, "DELETE /api/overrides/<int:number>", "manager")
@@ -70,7 +85,7 @@ def end_override(number: int) -> None:
 
 
 @api(blueprint, "POST /api/nodes/<nodes>/hold", "manager")
-def hold(nodes: str, body: NewHold) -> Override | None:
+def hold(nodes: str, body: NewHold) -> AddedOverride | None:
     """Hold a node or a host list on or off, in place of any hold that is in force. "auto" only ends the holds."""
     names, who, now = _expand_nodes(nodes), current_user().name, host().now()
     if unknown := [name for name in names if name not in host().site.nodes]:
@@ -78,4 +93,5 @@ def hold(nodes: str, body: NewHold) -> Override | None:
     new = None
     if body.state != "auto":
         new = Override("hold", who, now + 60 * body.minutes, now, nodes=names, state=body.state)
-    return host().replace_holds(names, who, new)
+    added = host().replace_holds(names, who, new)
+    return _with_warnings(added) if added else None

@@ -1,20 +1,24 @@
 """The routes that tell the present state: health, status, meters, boards, alerts and metrics."""
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import flask
 from prometheus_client import generate_latest
 
-from wattherd.alerts.notifier import ChannelStatus
+from wattherd.alerts.notifier import ChannelStatus, current_alarms
 from wattherd.control.messages import LimitStatus, MeterFinding, NodeStatus, Status
 from wattherd.errors import UserError
 from wattherd.model.cloud_status import CloudStatus
 from wattherd.model.describe import describe_finding, limit_verdict, lowest_limit_in_force, mean_title, summarize_status
 from wattherd.model.interfaces import BoardHealth
 from wattherd.model.overrides import Override, period
-from wattherd.model.snapshot import Incident, MeterState
+from wattherd.model.snapshot import Incident, MeterState, Snapshot
+from wattherd.model.verdict import Verdict, describe_allowance, next_start, site_verdict
+from wattherd.rpc.control_client import ControlClient
+from wattherd.store.records import HistoryError
 from wattherd.web.api import openapi
 from wattherd.web.api.metrics import SnapshotCollector
 from wattherd.web.api.routing import api
@@ -33,6 +37,8 @@ class LimitReply(NamedTuple):
     base: LimitStatus
     mean_title: str
     verdict: str | None
+    begins: float | None
+    """When a limit that is outside its hours next applies."""
 
 
 class NodeReply(NamedTuple):
@@ -58,6 +64,9 @@ class StatusReply(NamedTuple):
     site: str
     timezone: str
     summary: str
+    verdict: Verdict
+    allowance: str
+    """What the cluster may use, in words."""
     limit_watts: float | None
     paused: bool
     dry_run: bool
@@ -69,6 +78,41 @@ class StatusReply(NamedTuple):
     meters: tuple[MeterState, ...]
     boards: tuple[BoardHealth, ...]
     cloud: CloudStatus | None
+
+
+def verdict_on(snapshot: Snapshot) -> Verdict:
+    is_failing = any(channel.error for channel in services().notifier.channels())
+    return site_verdict(host().site, snapshot, host().healthy(), bool(snapshot.alarms) or is_failing)
+
+
+@functools.lru_cache(maxsize=1000)
+def _stored_contact(of: ControlClient, meter: str) -> float | None:
+    """Return when a meter that this host has not heard yet was last heard before it started."""
+    last = of.history.last_reading(meter)
+    return last.time if last else None
+
+
+def _with_stored_contacts(snapshot: Snapshot) -> tuple[MeterState, ...]:
+    try:
+        return tuple(
+            each._replace(last_contact=each.last_contact or _stored_contact(host(), each.name))
+            for each in snapshot.meters
+        )
+    except HistoryError:
+        return snapshot.meters
+
+
+def _limit_replies(status: Status) -> list[LimitReply]:
+    site = host().site
+    return [
+        LimitReply(
+            each,
+            mean_title(site, each),
+            limit_verdict(each),
+            None if each.active else next_start(spec, site, status.time),
+        )
+        for spec, each in zip(site.limits, status.limits, strict=False)
+    ]
 
 
 @api(blueprint, "GET /healthz", "anyone")
@@ -89,15 +133,17 @@ def status() -> StatusReply:
         site=site.settings.name,
         timezone=site.settings.timezone,
         summary=summarize_status(site, snapshot),
+        verdict=verdict_on(snapshot),
+        allowance=describe_allowance(site, snapshot),
         limit_watts=limit.watts if limit else None,
         paused=snapshot.paused,
         dry_run=snapshot.dry_run,
-        limits=[LimitReply(each, mean_title(site, each), limit_verdict(each)) for each in base.limits],
+        limits=_limit_replies(base),
         nodes=[NodeReply(node, snapshot.busy.get(node.name, 0.0)) for node in base.nodes],
         meter_findings=[MeterFindingReply(each, describe_finding(each)) for each in base.meter_findings],
         overrides=[OverrideReply(each, each.title, period(each, site, base.time)) for each in snapshot.overrides],
-        alarms=snapshot.alarms,
-        meters=snapshot.meters,
+        alarms=current_alarms(host()),
+        meters=_with_stored_contacts(snapshot),
         boards=snapshot.boards,
         cloud=snapshot.cloud,
     )
@@ -106,7 +152,7 @@ def status() -> StatusReply:
 @api(blueprint, "GET /api/meters", "viewer")
 def meters() -> tuple[MeterState, ...]:
     """List each meter's last reading, last contact and errors."""
-    return host().snapshot().meters
+    return _with_stored_contacts(host().snapshot())
 
 
 @api(blueprint, "GET /api/boards", "viewer")
@@ -134,7 +180,9 @@ def metrics() -> flask.Response:
     jobs: Mapping[str, int] = {}
     with contextlib.suppress(UserError, JobError):
         jobs = host().jobs.counts() if healthy else {}
-    text = generate_latest(SnapshotCollector(host().snapshot(), healthy, jobs))
+    snapshot = host().snapshot()
+    verdict, snapshot = verdict_on(snapshot), snapshot._replace(meters=_with_stored_contacts(snapshot))
+    text = generate_latest(SnapshotCollector(snapshot, healthy, jobs, verdict))
     return flask.Response(text, content_type="text/plain; version=0.0.4; charset=utf-8")
 
 

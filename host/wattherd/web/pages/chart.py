@@ -41,6 +41,7 @@ class Chart(NamedTuple):
     peaks: list[Mark]
     names: list[Mark]
     limit_name: Mark | None
+    """The latest limit, at the end of its line."""
     across: list[Mark]
     up: list[Mark]
     readout: list[tuple[float, float, str]]
@@ -132,7 +133,7 @@ def _draw(shown: Sequence[ChartStep], start: float, end: float, ticks: Mapping[f
     levels = round_levels(min(step.means.office for step in shown), max(10.0, 1.08 * top), 7)
     frame = _Frame(Scale(start, end, 0, 100), Scale(levels[0], levels[-1], 100, 0), bars)
     base, middle, upper = ([frame.edge(run, layer) for run in _runs(shown, bars)] for layer in layers)
-    limit = next((step.means.limit_watts for step in shown if step.means.limit_watts is not None), None)
+    limits = [(step.end, watts) for step in shown if (watts := step.means.limit_watts) is not None]
     return Chart(
         office=area_path(([edge[0], edge[-1]] for edge in base), middle),
         cluster=area_path(middle, upper),
@@ -141,7 +142,7 @@ def _draw(shown: Sequence[ChartStep], start: float, end: float, ticks: Mapping[f
         limit=frame.limit(shown),
         peaks=[Mark(frame.x((s.start + s.end) / 2), frame.y(s.peak)) for s in shown if s.peak is not None],
         names=frame.name(shown, "Office", zero, office) + frame.name(shown, "Cluster", office, building),
-        limit_name=None if limit is None else Mark(0, frame.y(limit), f"Limit {power(limit)}"),
+        limit_name=next((Mark(frame.x(time), frame.y(w), f"Limit {power(w)}") for time, w in limits[-1:]), None),
         across=[Mark(frame.x(time), 100, text) for time, text in ticks.items() if 0 <= frame.x(time) <= 97],
         up=[Mark(0, frame.y(level), power(level) if level else "0") for level in levels],
         readout=[(frame.x(step.start), frame.x(step.end), _figures(step)) for step in shown],

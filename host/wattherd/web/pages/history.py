@@ -4,7 +4,9 @@ import datetime
 from typing import Literal, NamedTuple
 
 import flask
+from pydantic import Field
 
+from wattherd.common.formatting import some
 from wattherd.errors import UserError
 from wattherd.model.describe import TOLERANCE
 from wattherd.store.records import HistoryError, Peaks
@@ -28,7 +30,9 @@ ROWS = 30
 class HistoryQuery(RequestModel):
     span: Span = "day"
     date: datetime.date | None = None
-    node: str = ""
+    on: datetime.date | None = None
+    """The one day whose decisions are listed. It also takes the place of `date`."""
+    node: str = Field(default="", max_length=1000)
     switches: bool = False
     before: api_history.RowId | None = None
 
@@ -115,22 +119,36 @@ def _figures(span: Span, shown: CalendarPeriod, billed: CalendarPeriod, rule: Pe
     return {"chart": drawn, "energy": history.energy(start, end), "peaks": peaks}
 
 
+def _decisions(choice: HistoryQuery, listed: CalendarPeriod) -> dict[str, object]:
+    """Return a page of the decisions that the filter leaves, and the query that exports them all."""
+    start, end = int(max(listed.edges[0], 0)), int(listed.edges[-1])
+    wanted = api_history.DecisionFilter(start=start, end=end, node=choice.node or None, switches_only=choice.switches)
+    export = {**wanted.model_dump(exclude_defaults=True), "start": start, "end": end}
+    try:
+        nodes = wanted.nodes()
+    except UserError as error:
+        return {"decisions": [], "export": export, "filter_error": str(error)}
+    found = host().history.decisions(start, end, choice.before, ROWS + 1, nodes, choice.switches)
+    unknown = [] if found else [name for name in nodes if name not in host().site.nodes]
+    return {"decisions": found, "export": export, "filter_error": unknown and f"the site has no node {some(unknown)}"}
+
+
 @blueprint.get("/history")
 @requires_role("viewer")
 def page() -> str:
     choice = validate(HistoryQuery, {key: value for key, value in flask.request.args.items() if value})
-    site, history, today = host().site, host().history, local_time(host().now()).date()
-    day = choice.date or today
+    site, today = host().site, local_time(host().now()).date()
+    day = choice.on or choice.date or today
     if not 1970 < day.year < 3000:
         raise UserError(f"there is no history for the year {day.year}; choose another date")
     rule = PeakRule.of(site)
     shown = calendar_period(choice.span, day, rule)
     billed = shown if choice.span == "year" else calendar_period("month", day, rule)
-    start, end = shown.edges[0], shown.edges[-1]
+    listed = calendar_period("day", day, rule) if choice.on else shown
     try:
         found = {
             **_figures(choice.span, shown, billed, rule),
-            "decisions": history.decisions(start, end, choice.before, ROWS + 1, choice.node.strip(), choice.switches),
+            **_decisions(choice, listed),
             "history_error": "",
         }
     except HistoryError as error:

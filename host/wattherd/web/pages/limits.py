@@ -11,7 +11,7 @@ from werkzeug import Response
 from werkzeug.datastructures import MultiDict
 
 from wattherd.errors import UserError
-from wattherd.site.hours import EVERY_DAY, Hours
+from wattherd.site.hours import EVERY_DAY, Hours, days_text
 from wattherd.site.units import format_power, parse_power
 from wattherd.web.api import rules as api_rules
 from wattherd.web.api.rules import NewRules
@@ -25,7 +25,6 @@ from wattherd.web.rules import (
     RuleEntry,
     Rules,
     RulesConflictError,
-    days_text,
     describe_band,
     describe_limit,
 )

@@ -11,13 +11,13 @@ from wattherd.control.messages import LimitStatus, NodeStatus, Status
 from wattherd.model.describe import (
     expected_watts,
     is_over,
-    limit_verdict,
     lowest_limit_in_force,
     mean_title,
     summarize_status,
 )
-from wattherd.model.snapshot import Snapshot
+from wattherd.model.verdict import describe_allowance, next_start
 from wattherd.store.records import HistoryError
+from wattherd.web.api.status import verdict_on
 from wattherd.web.auth.access import requires_role
 from wattherd.web.context import host, services
 from wattherd.web.layout import names_with_alarms
@@ -30,38 +30,12 @@ NODES_SHOWN = 60
 STATES = ("pending", "running", "stopped")
 
 
-class Verdict(NamedTuple):
-    tone: str
-    text: str
-
-
 class PowerBar(NamedTuple):
     """The bar under the summary. Each figure is in percent of its width."""
 
     office: float
     cluster: float
     limit: float | None
-
-
-def _verdict(snapshot: Snapshot, healthy: bool, alarms: int) -> Verdict:
-    """Return the badge at the top of the page."""
-    status = snapshot.status
-    if not healthy:
-        return Verdict("bad", "Control has stopped")
-    if status.building_watts is None:
-        return Verdict("bad", "The load is unknown")
-    active = [limit for limit in status.limits if limit.active]
-    is_uncontrolled = snapshot.paused or snapshot.dry_run
-    if over := next(filter(None, map(limit_verdict, active)), None):
-        return Verdict("bad", f"{over.capitalize()}, and not under control" if is_uncontrolled else over.capitalize())
-    state = "Within the limit"
-    if not active:
-        state = "Following the bands" if host().site.bands else "No limit applies now"
-    if is_uncontrolled:
-        return Verdict("warn", f"{state}, but not under control")
-    if alarms:
-        return Verdict("warn", f"{state}, but needs attention")
-    return Verdict("good", f"Safe: {state.lower()}" if active else state)
 
 
 def _power_bar(status: Status, limit: LimitStatus | None) -> PowerBar:
@@ -121,7 +95,9 @@ def page() -> str:
         cloud=snapshot.cloud,
         alarms=alarms,
         failing=failing,
-        verdict=_verdict(snapshot, host().healthy(), len(alarms) + len(failing)),
+        verdict=verdict_on(snapshot),
+        allowance=describe_allowance(site, snapshot),
+        next_start=next_start,
         summary=summarize_status(site, snapshot),
         limit=limit,
         expected_watts=expected_watts,

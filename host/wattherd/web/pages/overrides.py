@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 import flask
 from werkzeug import Response
 
+from wattherd.common.formatting import duration
 from wattherd.errors import UserError
 from wattherd.site.units import parse_power
 from wattherd.web.api import overrides
@@ -17,6 +18,9 @@ from wattherd.web.layout import form_field, format_time, local_time, run_action
 
 blueprint = flask.Blueprint("overrides", __name__)
 DURATIONS = {15: "15 minutes", 60: "1 hour", 240: "4 hours", 1440: "1 day", 10080: "1 week", 43200: "30 days"}
+DAY = datetime.timedelta(days=1)
+JUST_PASSED_SECONDS = 4 * 3600
+"""An end that has passed so lately is more likely a slip than meant for tomorrow."""
 
 
 def _timestamp(day: datetime.date, clock: datetime.time, timezone: ZoneInfo, late: bool) -> float:
@@ -30,21 +34,27 @@ def _timestamp(day: datetime.date, clock: datetime.time, timezone: ZoneInfo, lat
 
 
 def read_period(now: float, timezone: ZoneInfo, day: str, since: str, until: str, last_day: str) -> tuple[float, float]:
-    """Return the start and end that the form gives. With no last day, it ends when the clock next shows `until`."""
+    """Return the start and end that the form gives. With no days, they are the next such hours that have not ended."""
     today = datetime.datetime.fromtimestamp(now, timezone).date()
     try:
         first, last = (datetime.date.fromisoformat(text) if text else None for text in (day, last_day))
         opens, closes = (datetime.time.fromisoformat(text.strip().zfill(5)) for text in (since or "00:00", until))
     except ValueError:
         raise UserError("give times as 17:00 and days as 2030-01-31") from None
-    first = first or today
-    if not today <= first <= (last or first) <= today + datetime.timedelta(days=400):
+    if not today <= (first or today) <= (last or first or today) <= today + 400 * DAY:
         raise UserError("the days must be in order, from today, and within a year")
-    start = _timestamp(first, opens, timezone, late=False) if since or first != today else now
-    end = _timestamp(last or first, closes, timezone, late=True)
-    if end <= start and not last:
-        end = _timestamp(first + datetime.timedelta(days=1), closes, timezone, late=True)
-    return start, end
+
+    def beginning_on(date: datetime.date) -> tuple[float, float]:
+        start = _timestamp(date, opens, timezone, late=False) if since or date != today else now
+        end = _timestamp(last or date, closes, timezone, late=True)
+        if end > start or last:
+            return start, end
+        if not since and date == today and now - end < JUST_PASSED_SECONDS:
+            raise UserError(f"{closes:%H:%M} has passed; choose a later time or, if you mean tomorrow, give that day")
+        return start, _timestamp(date + DAY, closes, timezone, late=True)
+
+    start, end = beginning_on(first or today)
+    return beginning_on(today + DAY) if end <= now and not (first or last) else (start, end)
 
 
 def _read_override() -> NewOverride:
@@ -64,19 +74,24 @@ def _read_override() -> NewOverride:
 @blueprint.get("/overrides")
 @requires_role("viewer")
 def page(form_error: str = "") -> str:
-    today = local_time(host().now()).date()
-    return flask.render_template("overrides.html", lengths=DURATIONS, form_error=form_error, today=today)
+    now = local_time(host().now())
+    usual_end = f"{max(17, now.hour + 2) % 24:02}:00"
+    return flask.render_template(
+        "overrides.html", lengths=DURATIONS, form_error=form_error, today=now.date(), usual_end=usual_end
+    )
 
 
 @blueprint.post("/overrides")
 @requires_role("manager")
 def add() -> str | Response:
     try:
-        added = overrides.add_override(_read_override())
+        added, warnings = overrides.add_override(_read_override())
     except UserError as error:
         return page(str(error))
     begins = "" if added.active(host().now()) else f" from {format_time(added.start)}"
-    flask.flash(f"Set: {added.title}{begins} until {format_time(added.end)}.", "good")
+    length = duration(60 * round((added.end - added.start) / 60))
+    text = f"Set: {added.title}{begins} until {format_time(added.end)}, which is for {length}."
+    flask.flash(" ".join([text, *warnings]), "warn" if warnings or added.suspends_control else "good")
     return flask.redirect("/overrides", 303)
 
 
