@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import until
-from wattherd_scheduler.system import Machine, power
+from wattherd_scheduler.system import Machine, logind, power
 from wattherd_scheduler.system.activity import ProcessSample, UserSession, foreign_processes, load_cause, logind_logins
 from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.system.policy import NodePolicy
@@ -49,7 +49,8 @@ def test_an_agent_that_was_told_nothing_stops_nothing():
 
 
 def test_another_machine_runs_its_stop_command(tmp_path, monkeypatch):
-    monkeypatch.setattr(power, "person_present", lambda _: "")
+    monkeypatch.setattr(power, "in_use_by", lambda _: "")
+    monkeypatch.setattr(power, "release_own_inhibitor", lambda: None)
     machine(host_marks=["far"], stop_command=f"touch {tmp_path}/stopped").answer("power_off", {})
     assert (tmp_path / "stopped").exists()
     with pytest.raises(NodeError, match=r"failed \(Access denied\)"):
@@ -104,3 +105,25 @@ def test_a_jobs_processes_are_not_foreign_however_they_have_strayed():
 def test_a_question_from_a_newer_host_is_refused():
     with pytest.raises(NodeError, match="has an agent too old"):
         machine().answer("riddle", {})
+
+
+def test_what_logind_denies_an_agent_that_is_not_root_is_told(monkeypatch):
+    answers = {"CanPowerOff": ["challenge"], "CanSuspend": ["yes"], "KillUserProcesses": True, "RemoveIPC": False}
+    monkeypatch.setattr(logind, "_ask", lambda verb, member: answers[member])
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    polkit, killed = logind.setting_troubles("systemctl poweroff")
+    assert ("polkit rule" in polkit, "KillExcludeUsers" in killed) == (True, True)
+    assert list(logind.setting_troubles("systemctl suspend")) == [killed]
+
+
+def test_the_inhibitor_outlasts_a_gap_between_tasks_and_no_more(monkeypatch, tmp_path):
+    held = tmp_path / "held"
+    monkeypatch.setattr(logind, "has_systemd", lambda: True)
+    monkeypatch.setattr(logind, "_INHIBIT", ("sh", "-c", f"touch {held}; cat; rm {held}"))
+    inhibitor = logind.SleepInhibitor()
+    inhibitor.update(True, now=0)
+    until(held.exists)
+    inhibitor.update(False, now=logind.LINGER_SECONDS - 1)
+    assert held.exists()
+    inhibitor.update(False, now=logind.LINGER_SECONDS)
+    assert not held.exists()

@@ -1,6 +1,7 @@
 """Tasks leave their nodes, and outlive hosts and agents."""
 
 import os
+import signal
 import time
 
 import pytest
@@ -155,6 +156,22 @@ def test_with_no_host_a_task_goes_on_at_the_fallback_and_its_result_outlasts_the
     view = cluster.wait(job)
     assert (view.exit_code, view.restarts, cluster.log(job)) == (4, 0, "begun\nover\n")
     until(lambda: not list(cluster.folder.glob("a/private/kept/*")))
+
+
+def test_a_hang_up_saves_the_tasks_and_one_that_the_shutdown_ends_first_has_not_failed(make):
+    cluster = make({"a": {"cores": 2}, "b": {"cores": 2}})
+    cluster.wake("a")
+    saving = cluster.shell(COUNTER.format(f"{SAVE}; exit 0"), checkpoint=True)
+    plain = cluster.shell('echo "$$ run $WATTHERD_RESTART_COUNT"; exec sleep 1000', retries=0)
+    cluster.await_log(saving, "start 0")
+    cluster.await_log(plain, "run 0")
+    agent = cluster.nodes["a"].pid()
+    os.kill(int(cluster.log(plain).split()[0]), signal.SIGHUP)
+    os.kill(agent, signal.SIGHUP)
+    cluster.wake("b")
+    cluster.await_log(saving, "start 1 count 2")
+    cluster.await_log(plain, "run 1")
+    assert cluster.jobs.get(plain).failures == 0
 
 
 def test_an_agent_that_is_told_to_end_hands_its_tasks_over(make):

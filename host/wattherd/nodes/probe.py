@@ -83,5 +83,6 @@ def _notes(node: Node, facts: Mapping[str, Any]) -> Iterator[str]:
         yield f"has {count(facts['cores'], 'core')}, and the site file says {group.cores}"
     if group.memory_gb and group.memory_gb > 1.1 * facts["memory_gb"]:
         yield f"has {facts['memory_gb']:g} GB of memory, and the site file says {group.memory_gb:g}"
+    yield from facts.get("logind_trouble", ())
     if facts["person"]:
         yield f"will stay on while {facts['person']}"

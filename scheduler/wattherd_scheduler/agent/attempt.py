@@ -39,6 +39,9 @@ from wattherd_scheduler.util import archive
 
 log = logging.getLogger(__name__)
 TIMED_OUT, KILLED = 124, 137
+_SHUTDOWN_EXITS = (128 + signal.SIGTERM, 128 + signal.SIGHUP)
+_SHUTDOWN_SECONDS = 0.5
+"""logind ends a session's processes all at once. A task that such a signal ends so near the agent has not failed."""
 _WATCH_SECONDS = 0.1
 _MEMORY_CHECK_SECONDS = 0.5
 
@@ -55,6 +58,8 @@ class AgentContext:
     settings: Settings = field(default_factory=Settings)
     can_dump: bool = False
     cards: CardPool = field(default_factory=CardPool)
+    is_ending: threading.Event = field(default_factory=threading.Event)
+    """Set when the agent has been told to end."""
 
 
 @dataclass(eq=False)
@@ -201,6 +206,8 @@ class Attempt(ABC):
         outputs = None
         try:
             end = self._supervise()
+            if end.exit_code in _SHUTDOWN_EXITS and not end.final and self.context.is_ending.wait(_SHUTDOWN_SECONDS):
+                end = AttemptEnd("evicted", why="was shut down")
             if end.outcome == "exited" and self.job.fields["outputs"]:
                 end, outputs = self._pack_outputs(end)
         except NodeError as error:

@@ -99,7 +99,7 @@ class Daemon:
 
     def run(self) -> None:
         home = self._context.home
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: setattr(self, "_must_end", True))
         if stored := home.settings():
             self._configure(Settings.from_header(stored))
@@ -111,6 +111,7 @@ class Daemon:
             if time.monotonic() >= next_tick:
                 next_tick = time.monotonic() + _HEARTBEAT_SECONDS
                 self._tick()
+        self._context.is_ending.set()
         self._hand_over("its agent was told to end", _SIGNAL_GRACE_SECONDS, may_finish=False)
         self._runner.close()
         self._governed.close()
@@ -245,6 +246,7 @@ class Daemon:
                 if self._is_configured:
                     ours = [*self._runner.pids(), *self._slurm.sessions(), *self._governed.sessions]
                     self._pinned = context.machine.pinned(ours) or self._hardware.pinned
+                    context.machine.keep_awake(bool(self._runner.pids() or self._slurm.report()))
                     with context.throttle.spawning:
                         context.can_dump = context.machine.can_dump()
             except Exception:

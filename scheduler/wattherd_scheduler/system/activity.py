@@ -1,22 +1,26 @@
-"""Whether this machine is in use by someone other than wattherd: by a login, or by other programs."""
+"""Whether this machine is in use by someone other than wattherd: by a login, an inhibitor or other programs."""
 
 from __future__ import annotations
 
 import os
 import subprocess
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from wattherd_scheduler.system.logind import blocking_inhibitors
 from wattherd_scheduler.system.policy import NodePolicy
-from wattherd_scheduler.throttle.proc import all_pids, read_proc
+from wattherd_scheduler.throttle.proc import all_pids, read_proc, stat
 from wattherd_scheduler.util.commands import run_command
 
 LOGIND = "/run/systemd/sessions"
-PROPERTIES = ("Name", "Class", "Type", "State", "TTY", "Seat", "IdleHint", "IdleSinceHint")
+PROPERTIES = ("Name", "Class", "Type", "State", "TTY", "Leader", "Seat", "IdleHint", "IdleSinceHint")
+USER_CLASSES = ("user", "user-early", "user-light", "user-early-light")
 WINDOW_SECONDS = 30.0
 KERNEL_THREAD = 0x00200000
+PSEUDO_TERMINALS = 136
+"""This is the major device number of all that is in /dev/pts."""
 MARK = b"WATTHERD_NODE="
 """This is in the environment of every job and relay, so one that has left the agent's tree is still known."""
 
@@ -33,6 +37,18 @@ def person_present(idle_seconds: float | None) -> str:
     for login in _logins(now):
         if idle_seconds is None or now - login.last_input < idle_seconds:
             return f"{login.name} is logged in at {login.place}"
+    return ""
+
+
+def in_use_by(idle_seconds: float | None) -> str:
+    """Return who is logged in, or which program has asked logind to keep the machine on, or an empty string."""
+    return person_present(idle_seconds) or _inhibited_by()
+
+
+def _inhibited_by() -> str:
+    for each in blocking_inhibitors():
+        if not each.is_ours and MARK not in read_proc(each.pid, "environ"):
+            return "".join(filter(str.isprintable, f"{each.who[:60]} keeps it on ({each.why[:120]})"))
     return ""
 
 
@@ -55,13 +71,34 @@ def logind_logins(text: str, now: float) -> Iterator[UserSession]:
     """Yield the people in the output of `loginctl show-session`. A command run over SSH is not one."""
     for block in text.split("\n\n"):
         session = dict(line.split("=", 1) for line in block.splitlines() if "=" in line)
-        if session.get("Class") not in ("user", "user-early") or session.get("State") == "closing":
+        if session.get("Class") not in USER_CLASSES or session.get("State") == "closing":
             continue
         if session.get("Type") in ("x11", "wayland", "mir"):
             since = int(session.get("IdleSinceHint") or 0) / 1e6 if session.get("IdleHint") == "yes" else 0
             yield UserSession(session["Name"], "the desktop", since or now)
         elif session.get("TTY"):
             yield UserSession(session["Name"], session["TTY"], _last_input(session["TTY"], now))
+        elif leader := int(session.get("Leader") or 0):
+            for terminal in _terminals_under(leader):
+                yield UserSession(session["Name"], terminal, _last_input(terminal, now))
+
+
+def _terminals_under(leader: int) -> list[str]:
+    """Return the terminals of a session's processes, but for those of wattherd's jobs.
+
+    logind knows no terminal for an SSH login where there is no utmp, as on Debian 13, nor for a shared connection.
+    """
+    children = defaultdict(list)
+    for pid in all_pids():
+        if fields := stat(pid):
+            children[int(fields[1])].append((pid, int(fields[4])))
+    parents, devices = [leader], set()
+    for parent in parents:
+        for pid, device in children.pop(parent, ()):
+            if MARK not in read_proc(pid, "environ"):
+                parents.append(pid)
+                devices.add(device & 0xFFFFFFFF)
+    return [f"pts/{os.minor(device)}" for device in sorted(devices) if os.major(device) == PSEUDO_TERMINALS]
 
 
 def _last_input(terminal: str, now: float) -> float:
@@ -101,7 +138,7 @@ class ActivityMonitor:
         (start, before), (end, after) = self._samples[0], self._samples[-1]
         # A short burst, as at boot, is spread over a third of the window at least.
         seconds = max(end - start, WINDOW_SECONDS / 3)
-        return person_present(policy.login_idle_seconds) or load_cause(before, after, seconds, policy.foreign_cores)
+        return in_use_by(policy.login_idle_seconds) or load_cause(before, after, seconds, policy.foreign_cores)
 
 
 def load_cause(

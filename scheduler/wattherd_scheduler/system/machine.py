@@ -8,14 +8,15 @@ import platform
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from wattherd_scheduler.hardware.survey import describe_hardware
-from wattherd_scheduler.system import criu, power, service
+from wattherd_scheduler.system import criu, logind, power, service
 from wattherd_scheduler.system.accounts import Account, account_for
-from wattherd_scheduler.system.activity import ActivityMonitor, person_present
+from wattherd_scheduler.system.activity import ActivityMonitor, in_use_by
 from wattherd_scheduler.system.errors import InUseError, NodeError
 from wattherd_scheduler.system.policy import NodePolicy
 from wattherd_scheduler.throttle.governor import why_not_held
@@ -34,6 +35,7 @@ class Machine:
     def __init__(self) -> None:
         self._settings: Mapping[str, Any] = {}
         self._presence = ActivityMonitor()
+        self._inhibitor = logind.SleepInhibitor()
         self._criu_lock = threading.Lock()
         self._criu_errors: dict[tuple[str, bool], str] = {}
 
@@ -55,6 +57,10 @@ class Machine:
         if policy.local:
             return None
         return "the host runs on it" if power.may_be_host(policy) else self._presence.cause(policy, task_pids) or None
+
+    def keep_awake(self, has_work: bool) -> None:
+        """Keep the machine from suspending itself while it has work. Call this every few seconds."""
+        self._inhibitor.update(has_work and not self._policy.local, time.monotonic())
 
     def can_dump(self) -> bool:
         """Return whether unmodified processes can move from and to this node."""
@@ -106,7 +112,8 @@ class Machine:
             "macs": [path.read_text().strip() for path in Path("/sys/class/net").glob("*/address")],
             "root": os.geteuid() == 0,
             "is_host": power.may_be_host(policy),
-            "person": person_present(policy.login_idle_seconds),
+            "person": "" if policy.local else in_use_by(policy.login_idle_seconds),
+            "logind_trouble": [] if policy.local else list(logind.setting_troubles(policy.stop_command)),
             "criu_trouble": self._try_criu(),
             "account_trouble": list(dict.fromkeys(errors)),
             "hardware": describe_hardware(

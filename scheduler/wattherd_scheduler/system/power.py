@@ -7,8 +7,9 @@ import socket
 import subprocess
 import tempfile
 
-from wattherd_scheduler.system.activity import person_present
+from wattherd_scheduler.system.activity import in_use_by
 from wattherd_scheduler.system.errors import IS_HOST, InUseError, NodeError
+from wattherd_scheduler.system.logind import release_own_inhibitor
 from wattherd_scheduler.system.policy import NodePolicy
 
 COMMAND_SECONDS = 3.0
@@ -34,9 +35,8 @@ def check_stop(policy: NodePolicy) -> None:
     """Raise `NodeError` if this machine must not go off now, by whatever switch."""
     if may_be_host(policy):
         raise NodeError(IS_HOST)
-    person = person_present(policy.login_idle_seconds)
-    if person:
-        raise InUseError(f"is in use: {person}")
+    if cause := in_use_by(policy.login_idle_seconds):
+        raise InUseError(f"is in use: {cause}")
 
 
 def stop(policy: NodePolicy) -> None:
@@ -44,6 +44,7 @@ def stop(policy: NodePolicy) -> None:
     check_stop(policy)
     if not policy.stop_command:
         raise NodeError("has no stop command")
+    release_own_inhibitor()
     with tempfile.TemporaryFile() as output:
         command = subprocess.Popen(
             policy.stop_command,
