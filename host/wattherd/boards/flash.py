@@ -1,6 +1,5 @@
 """Puts the firmware, its configuration and its first table on a board."""
 
-import fcntl
 import hashlib
 import ipaddress
 import json
@@ -103,10 +102,14 @@ def compile_firmware() -> dict[str, bytes]:
 
 
 def own_addresses() -> list[str]:
-    """Return this machine's IPv4 addresses on its networks."""
+    """Return this machine's IPv4 addresses on its networks. They are known only on Linux."""
+    if sys.platform != "linux":
+        return []
+    import fcntl
+
     addresses = []
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-        for _, name in socket.if_nameindex() if sys.platform == "linux" else ():
+        for _, name in socket.if_nameindex():
             try:
                 reply = fcntl.ioctl(probe, _GET_ADDRESS, struct.pack("256s", name.encode()))
             except OSError:

@@ -23,7 +23,7 @@ from wattherd.site.boards import Board
 from wattherd_firmware import protocol
 from wattherd_firmware.protocol import Message, Refused
 from wattherd_firmware.schemas import HALT, WAKE
-from wattherd_scheduler.util.worker import Worker
+from wattherd_scheduler.util.worker import Worker, call_guarded
 
 GATHER_SECONDS = 0.05
 """The thread rests this long between steps."""
@@ -198,7 +198,7 @@ class BoardHub:
         for node in updates.stopped:
             inbox.news(node, "stopped")
         if updates.lines:
-            self._disk.submit(logs.append, self._data, updates.lines)
+            self._disk.submit(call_guarded, logs.append, self._data, updates.lines)
 
     def _drain(self, udp: socket.socket, now: float, updates: BoardUpdates | None) -> None:
         wall = time.time()

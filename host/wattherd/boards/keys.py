@@ -1,15 +1,16 @@
 """Each board's key, and which piece of hardware holds it, in one file of the data folder."""
 
 import contextlib
-import fcntl
 import ipaddress
 import json
+import math
 import re
 import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from wattherd.common.locks import try_lock
 from wattherd.errors import UserError
 from wattherd.site import Site
 from wattherd_firmware.protocol import fits, node_key
@@ -58,7 +59,7 @@ def _editing(data: Path) -> Iterator[dict[str, BoardKey]]:
     try:
         data.mkdir(parents=True, exist_ok=True, mode=0o700)
         with (data / f"{FILE}.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            try_lock(lock.fileno(), math.inf)
             keys = read_keys(data)
             yield keys
             stored = {"version": VERSION, "boards": {name: key._asdict() for name, key in keys.items()}}

@@ -56,9 +56,14 @@ class _BackgroundHandler(logging.Handler):
                 stream.write(f"{line}\n".encode(errors="replace"))
 
 
+def _log_thread_failure(failure: threading.ExceptHookArgs) -> None:
+    name = failure.thread.name if failure.thread else "unknown"
+    logging.getLogger(__name__).error("the thread %r has ended with an error", name, exc_info=failure.exc_value)
+
+
 @contextlib.contextmanager
 def logged(verbose: bool) -> Iterator[None]:
-    """Write the log to standard error while the block runs."""
+    """Write the log to standard error while the block runs, with the error of any thread that dies."""
     handler = _BackgroundHandler()
     handler.setFormatter(_LineFormatter())
     logging.getLogger().addHandler(handler)
@@ -66,8 +71,10 @@ def logged(verbose: bool) -> Iterator[None]:
         logging.getLogger(package).setLevel(logging.DEBUG if verbose else logging.INFO)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     logging.getLogger("paramiko").setLevel(logging.WARNING if verbose else logging.CRITICAL)
+    excepthook, threading.excepthook = threading.excepthook, _log_thread_failure
     try:
         yield
     finally:
+        threading.excepthook = excepthook
         logging.getLogger().removeHandler(handler)
         handler.finish()

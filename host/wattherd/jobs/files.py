@@ -39,12 +39,16 @@ def task_lines(path: str) -> list[tuple[int, str]]:
     if decoded is None or "\0" in decoded.text:
         number = first_bad_line(raw)
         raise UserError(f"{path}, line {number}: from here on it is not all text in UTF-8; save the file as UTF-8")
-    text = decoded.text.removesuffix("\x1a")
-    lines = [(number, line.strip()) for number, line in enumerate(re.split(r"\r*\n|\r", text), 1) if line.strip()]
+    text = decoded.text.removesuffix("\x1a").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    lines: list[tuple[int, str]] = []
+    number, counted_to = 1, 0
+    for line in re.finditer(r"\S.*", text):
+        if len(lines) == MAX_TASKS:
+            raise UserError(f"{path} has more than {MAX_TASKS:,} lines, the limit; split it")
+        number, counted_to = number + text.count("\n", counted_to, line.start()), line.end()
+        lines.append((number, line[0].rstrip()))
     if not lines:
         raise UserError(f"{path} has no lines, so there is nothing to run")
-    if len(lines) > MAX_TASKS:
-        raise UserError(f"{path} has more than {MAX_TASKS:,} lines, the limit; split it")
     return lines
 
 

@@ -1,5 +1,6 @@
 """The switch of nodes that are agent processes on this machine."""
 
+import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -11,8 +12,10 @@ from wattherd.model.interfaces import Commit, Inbox
 from wattherd.nodes.specs import local_folder
 from wattherd.site import Site
 from wattherd_scheduler.transport.local import LocalNode
+from wattherd_scheduler.util.worker import call_guarded
 
 MAX_THREADS = 8
+log = logging.getLogger(__name__)
 
 
 def local_nodes(site: Site, data: Path) -> dict[str, LocalNode]:
@@ -28,10 +31,10 @@ class LocalSwitch:
         self._workers = ThreadPoolExecutor(MAX_THREADS, "local switch")
 
     def wake(self, node: str) -> None:
-        self._workers.submit(self._try, node, "started", self._nodes[node].wake)
+        self._workers.submit(call_guarded, self._try, node, "started", self._nodes[node].wake)
 
     def stop(self, node: str) -> None:
-        self._workers.submit(self._stop, node, self._nodes[node])
+        self._workers.submit(call_guarded, self._stop, node, self._nodes[node])
 
     def alarms(self) -> Sequence[Alarm]:
         return [Alarm(f"switch:{name}", text) for name, text in self._errors.copy().items() if name in self._nodes]
@@ -43,7 +46,7 @@ class LocalSwitch:
         """Take the new nodes, and end the agents of those that have left the site, as nothing else would."""
         before, self._nodes = self._nodes, nodes
         for name in before.keys() - self._nodes.keys():
-            self._workers.submit(self._stop, name, before[name])
+            self._workers.submit(call_guarded, self._stop, name, before[name])
 
     def close(self) -> None:
         self._workers.shutdown(cancel_futures=True)
@@ -55,7 +58,9 @@ class LocalSwitch:
     def _try(self, name: str, done: str, action: Callable[[], object]) -> bool:
         try:
             action()
-        except OSError as error:
+        except Exception as error:
+            if not isinstance(error, OSError):
+                log.exception("the agent of %s could not be %s", name, done)
             self._errors[name] = f"The agent of {name} cannot be {done}: {error}"
             return False
         self._errors.pop(name, None)

@@ -92,8 +92,12 @@ class HostSwitch:
             if earlier:  # or its command might land after this one's
                 earlier.cancelled.set()
                 earlier.thread.join(timeout=300)
-            if not cancelled.is_set():
-                work(node, cancelled)
+            try:
+                if not cancelled.is_set():
+                    work(node, cancelled)
+            except Exception:
+                self._raise_alarm(node, f"was not {'woken' if waking else 'stopped'}: the host failed; see its log")
+                raise
 
         self._operations[name] = SwitchOperation(
             waking, cancelled, threading.Thread(target=run, name=name, daemon=True)

@@ -60,9 +60,6 @@ def _duplicates(entries: Entries, table: str, key: str, cure: str) -> Iterator[F
             seen.add(name)
         if again:
             yield Fault(Location(table, n, key), f"repeats {some(again)}{cure}")
-        if len(seen) > hostlist.MAX_NAMES:
-            yield Fault(Location(table, n, key), f"takes the site past {hostlist.MAX_NAMES:,} nodes, the limit")
-            return
 
 
 def _unknown(entries: Entries, table: str, key: str, target: str) -> Iterator[Fault]:

@@ -2,11 +2,10 @@
 
 import contextlib
 import difflib
-import fcntl
 import functools
 import os
 import re
-import time
+import sys
 import tomllib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,6 +14,7 @@ from typing import Any
 
 import tomlkit
 
+from wattherd.common.locks import try_lock
 from wattherd.errors import UserError
 from wattherd.site.model import Site
 from wattherd.site.read import parse_site, read_decoded, read_text
@@ -45,16 +45,13 @@ def rewrite(path: Path, change: Callable[[str], str], parse: Callable[[str, Path
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    handle, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + LOCK_SECONDS
+    if sys.platform == "win32":  # it cannot open a folder
+        yield
+        return
+    handle = os.open(folder, os.O_RDONLY)
     try:
-        while True:
-            try:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise UserError(f"another program has locked {folder}; try again when it has ended") from None
-                time.sleep(0.02)
+        if not try_lock(handle, LOCK_SECONDS):
+            raise UserError(f"another program has locked {folder}; try again when it has ended")
         yield
     finally:
         os.close(handle)

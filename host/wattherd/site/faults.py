@@ -1,6 +1,7 @@
 """Describing the faults of a site file: where each is, what TOML's parser or pydantic found, and the likely cure."""
 
 import difflib
+import itertools
 import json
 import re
 import tomllib
@@ -15,6 +16,9 @@ _HEADER = re.compile(r"""\s*(\[\[?)\s*["']?([\w-]+)["']?\s*(\.[^\]]*)?\]""")
 _KEY = re.compile(r"""\s*["']?([\w -]+?)["']?\s*[=.]""")
 
 MAX_SYNTAX_FAULTS = 20
+_MAX_REREAD_LETTERS = 200_000
+_MAX_CHOICES = 300
+"""Of more known words than this, none is suggested, since each comparison is slow."""
 _SYNTAX_CURES = (
     (r"[\u2018-\u201e]", 'has curly quotes; type straight ones (")'),
     (r"[\u00a0\u200b\u3000\ufeff]", "has an invisible character that is not a space; type the line again"),
@@ -67,7 +71,7 @@ class LineIndex:
         seen: Counter[str] = Counter()
         table = Location()
         for number, line in enumerate(text.split("\n"), 1):
-            if header := _HEADER.match(line):
+            if header := _HEADER.match(line[:200]):
                 name = header[2]
                 if header[3]:
                     continue
@@ -75,7 +79,7 @@ class LineIndex:
                 seen[name] += 1
                 self._lines.setdefault(table, number)
                 self._lines.setdefault(Location(key=name), number)
-            elif key := _KEY.match(line):
+            elif key := _KEY.match(line[:200]):
                 self._lines.setdefault(table._replace(key=key[1]), number)
 
     def find(self, location: Location) -> int | None:
@@ -100,7 +104,7 @@ def parse_toml(text: str) -> tuple[dict[str, Any] | None, list[tuple[int, str]]]
             line, cause = lines[number - 1], str(error).split(" (at ")[0].lower()
         faults.append((number, f"`{line.strip()[:80]}` {_cure(line[:500], cause)}"))
         key = re.match(r"\s*([\w-]+)\s*=(?!\s*[\[{])", line)
-        if not key or not found:
+        if not key or not found or len(text) > _MAX_REREAD_LETTERS:
             break
         stand_in = f'{key[1]} = ""'
         lines[number - 1] = "" if "overwrite" in cause or line == stand_in else stand_in
@@ -116,7 +120,9 @@ def _cure(line: str, cause: str) -> str:
 
 def suggest(word: str, known: Iterable[str], things: str) -> str:
     """Return words that suggest the nearest known word, or that list all of them if none is near."""
-    choices = sorted(known)
+    choices = sorted(itertools.islice(known, _MAX_CHOICES + 1))
+    if len(choices) > _MAX_CHOICES:
+        return "check its spelling"
     nearest = difflib.get_close_matches(word.lower()[:80], choices, n=1)
     nearest = nearest or [choice for choice in choices if word.lower() in choice.split("_")]
     if nearest:

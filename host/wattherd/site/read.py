@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,12 @@ from wattherd.errors import UserError
 from wattherd.site.crosscheck import crosscheck_entries, crosscheck_models
 from wattherd.site.faults import Fault, LineIndex, Location, explain, key_of, parse_toml, suggest
 from wattherd.site.model import REPEATED_TABLES, SINGLE_TABLES, VERSION, Site
+from wattherd.site.size import oversized_tables, oversized_text
 from wattherd.site.table import Table
 
 MAX_BYTES = 8_000_000
+MAX_FAULTS = 200
+"""Reading ends when so many faults have been found."""
 
 
 class SiteError(UserError):
@@ -59,7 +63,7 @@ def read_decoded(path: Path) -> Decoded:
 
 
 def parse_site(text: str, path: Path = Path("site.toml")) -> Site:
-    document, broken = parse_toml(text)
+    document, broken = (None, [too_large]) if (too_large := oversized_text(text)) else parse_toml(text)
     found = [(line, f"{path}:{line}: {what}") for line, what in broken]
     if document is None:
         raise SiteError(path, [message for _, message in found])
@@ -87,6 +91,8 @@ def _tables(document: dict[str, Any]) -> tuple[dict[str, Any], list[Fault]]:
         cure = "upgrade wattherd" if newer else f"write version = {VERSION}"
         text = f"is {version!r}, and this wattherd reads version {VERSION}; {cure}"
         return {}, [Fault(Location(key="version"), text)]
+    if too_large := oversized_tables(document):
+        return {}, [too_large]
     fields: dict[str, Any] = {}
     faults: list[Fault] = []
     entries: dict[str, list[dict[str, Any]]] = {key: [] for key in REPEATED_TABLES}
@@ -98,11 +104,11 @@ def _tables(document: dict[str, Any]) -> tuple[dict[str, Any], list[Fault]]:
             field, model = REPEATED_TABLES[key]
             entries[key] = value
             fields[field] = tuple(_table(model, entry, Location(key, n), faults) for n, entry in enumerate(value))
-        elif key != "version":
+        elif key != "version" and len(faults) < MAX_FAULTS:
             faults.append(Fault(Location(key=key), _misplaced(key)))
             if key in REPEATED_TABLES and isinstance(value, dict):
                 entries[key] = [value]
-    return fields, [*faults, *crosscheck_models(fields), *crosscheck_entries(entries)]
+    return fields, list(islice(chain(faults, crosscheck_models(fields), crosscheck_entries(entries)), MAX_FAULTS))
 
 
 def _misplaced(key: str) -> str:
@@ -115,10 +121,17 @@ def _misplaced(key: str) -> str:
 
 def _table(model: type[Table], entry: dict[str, Any], location: Location, faults: list[Fault]) -> Table | None:
     """Validate one table, adding to `faults`. If only optional keys are wrong, check the rest without them."""
+    if len(faults) >= MAX_FAULTS:
+        return None
     wrong: set[object] = set()
     try:
         table = model.model_validate(entry)
     except ValidationError as invalid:
+        if invalid.error_count() > MAX_FAULTS:
+            faults.append(
+                Fault(location, f"has {invalid.error_count():,} wrong keys or values; is it the right table?")
+            )
+            return None
         errors = invalid.errors()
         faults += [Fault(location._replace(key=key_of(error)), explain(error, model)) for error in errors]
         wrong = {error["loc"][0] for error in errors if error["loc"]}

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from wattherd.common.locks import try_lock
 from wattherd.errors import UserError
 from wattherd.model.interfaces import Switch
 from wattherd.nodes import node_specs, open_switch
 from wattherd.nodes.local import LocalSwitch
 from wattherd.server.drivers import ENGINE_FOLDER, open_engine
 from wattherd.site import Site
-from wattherd.store.folder import try_lock
 from wattherd_scheduler.api.job_service import QueueError
 from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
 from wattherd_scheduler.slurm.poller import RELEASED_FILE

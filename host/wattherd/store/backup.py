@@ -22,6 +22,7 @@ from typing import NamedTuple
 from wattherd import __version__
 from wattherd.client.http import URL_FILE
 from wattherd.common.formatting import some
+from wattherd.common.locks import try_lock
 from wattherd.errors import UserError
 from wattherd.store import folder, schema
 from wattherd.store.folder import AGENTS, DATABASE_SUFFIXES, DRAFT, LAST_RUN, QUEUE, SET_ASIDE
@@ -99,7 +100,7 @@ def _stage(data: Path) -> Iterator[Path]:
         stage.mkdir(0o700, exist_ok=True)
         descriptor = os.open(stage, os.O_RDONLY | os.O_DIRECTORY)
         stack.callback(os.close, descriptor)
-        if not folder.try_lock(descriptor, 0):
+        if not try_lock(descriptor, 0):
             raise UserError(f"another backup of {data} is under way; wait for it to end")
         stack.callback(shutil.rmtree, stage, ignore_errors=True)
         yield Path(tempfile.mkdtemp(dir=stage))

@@ -1,14 +1,13 @@
 """Looks after the data folder as a whole: its lock, what a crash leaves in it, and the room on its disk."""
 
 import contextlib
-import fcntl
 import os
 import re
 import shutil
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from wattherd.common.locks import try_lock
 from wattherd.control.messages import Alarm
 from wattherd.errors import UserError
 
@@ -51,18 +50,6 @@ def locked(data: Path, cure: str) -> Iterator[None]:
         yield
     finally:
         os.close(folder)
-
-
-def try_lock(descriptor: int, seconds: float) -> bool:
-    """Return whether an exclusive lock on the open file was had within `seconds`."""
-    deadline = time.monotonic() + seconds
-    while True:
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.05)
 
 
 def sweep(data: Path) -> None:

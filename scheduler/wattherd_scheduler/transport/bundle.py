@@ -5,8 +5,10 @@ import hashlib
 import importlib.util
 import io
 import marshal
+import sys
 import zipfile
 from pathlib import Path
+from types import CodeType
 
 _PARTS = {
     "wattherd_scheduler": (
@@ -48,8 +50,15 @@ def zipapp() -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, source in sorted(sources.items()):
-            code = marshal.dumps(compile(source, name, "exec", dont_inherit=True), 2)  # later versions vary by the run
+            code = _marshalled(compile(source, name, "exec", dont_inherit=True))
             header = importlib.util.MAGIC_NUMBER + _UNCHECKED + importlib.util.source_hash(source)
             archive.writestr(zipfile.ZipInfo(name), source, zipfile.ZIP_DEFLATED)
             archive.writestr(zipfile.ZipInfo(name + "c"), header + code, zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
+
+
+def _marshalled(code: CodeType) -> bytes:
+    """Return byte code as the same bytes in each run, which marshal's later formats give only for a fresh copy."""
+    if sys.version_info < (3, 14):
+        return marshal.dumps(code, 2)
+    return marshal.dumps(marshal.loads(marshal.dumps(code)))  # format 2 cannot hold this Python's constant slices

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -34,19 +35,24 @@ def atomic_writer(
         with open(descriptor, "wb") as file:
             yield file
             file.flush()
-            if keep_permissions and path.exists():
-                old = path.stat()
-                os.fchmod(descriptor, old.st_mode & 0o777)
-                with contextlib.suppress(PermissionError):
-                    os.fchown(descriptor, old.st_uid, old.st_gid)
-            elif mode is not None:
-                os.fchmod(descriptor, mode)
+            _set_permissions(descriptor, path.stat() if keep_permissions and path.exists() else None, mode)
             os.fsync(descriptor)
         os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
-    if durable:
+    if durable and sys.platform != "win32":
         sync_path(path.parent)
+
+
+def _set_permissions(descriptor: int, old: os.stat_result | None, mode: int | None) -> None:
+    if sys.platform == "win32":  # there a file has its folder's
+        return
+    if old:
+        os.fchmod(descriptor, old.st_mode & 0o777)
+        with contextlib.suppress(PermissionError):
+            os.fchown(descriptor, old.st_uid, old.st_gid)
+    elif mode is not None:
+        os.fchmod(descriptor, mode)
 
 
 def write_atomically(

@@ -4,41 +4,90 @@ import itertools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 MAX_NAMES = 100_000
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 NAME_RULE = "letters, digits, dots, dashes and underscores, at most 63, starting with a letter or a digit"
+_MAX_NAME_LENGTH = 63
+_BRACKETS = re.compile(r"\[([^\]]*)\]")
+
+
+class _Span(NamedTuple):
+    numbers: range
+    width: int
+
+
+_Term = list["str | list[_Span]"]
+"""One name's pattern, as its plain pieces and the ranges in each of its brackets."""
 
 
 def expand(pattern: str) -> tuple[str, ...]:
     """Return every name in the list, in order, or raise ValueError with the cause and the cure."""
-    if not re.fullmatch(r"(?:[^\[\]]|\[[^\[\]]*\])*", pattern):
-        raise ValueError('has a bracket without its partner; write it as "pc[01-08]"')
     names: list[str] = []
-    for term in re.split(r",(?![^\[]*\])", pattern):
-        pieces = re.split(r"\[([^\]]*)\]", term.strip())
-        choices = [_numbers(piece) if n % 2 else [piece] for n, piece in enumerate(pieces)]
-        _within_limit(len(names) + math.prod(map(len, choices)))
+    for term in _parse(pattern)[0]:
+        choices = [[piece] if isinstance(piece, str) else _numbers(piece) for piece in term]
         names += map("".join, itertools.product(*choices))
-    for name in names:
-        if not NAME.fullmatch(name):
-            raise ValueError(f'gives the name "{name[:70]}"; a name is made of {NAME_RULE}')
     return tuple(names)
 
 
-def _numbers(text: str) -> list[str]:
-    numbers: list[str] = []
+def count_names(pattern: str) -> int:
+    """Return how many names `expand` would give, or raise as it would, and build none of them."""
+    return _parse(pattern)[1]
+
+
+def _parse(pattern: str) -> tuple[list[_Term], int]:
+    _within_limit(pattern.count(","))
+    terms, total = [], 0
+    for text in _split(pattern):
+        pieces = _BRACKETS.split(text.strip())
+        term: _Term = [_spans(piece) if n % 2 else piece for n, piece in enumerate(pieces)]
+        brackets = [piece for piece in term if not isinstance(piece, str)]
+        total += math.prod(sum(len(span.numbers) for span in spans) for spans in brackets)
+        _within_limit(total)
+        longest = "".join(piece if isinstance(piece, str) else _longest(piece) for piece in term)
+        if not NAME.fullmatch(longest):
+            raise ValueError(f'gives the name "{longest[:70]}"; a name is made of {NAME_RULE}')
+        terms.append(term)
+    return terms, total
+
+
+def _split(pattern: str) -> Iterator[str]:
+    """Yield the texts between the commas that are outside brackets."""
+    start, brackets, is_inside = 0, 0, False
+    for mark in re.finditer(r"[\[\],]|\Z", pattern):
+        if mark[0] == ("]" if is_inside else "["):
+            is_inside, brackets = not is_inside, brackets + 1
+            if brackets > 2 * _MAX_NAME_LENGTH:
+                raise ValueError(f"gives a name that is too long; a name is made of {NAME_RULE}")
+        elif mark[0] in ("[", "]") or (is_inside and not mark[0]):
+            raise ValueError('has a bracket without its partner; write it as "pc[01-08]"')
+        elif not is_inside:
+            yield pattern[start : mark.start()]
+            start, brackets = mark.end(), 0
+
+
+def _spans(text: str) -> list[_Span]:
+    spans = []
     for part in text.split(","):
         found = re.fullmatch(r"\s*([0-9]{1,18})(?:\s*-\s*([0-9]{1,18}))?\s*", part)
         if not found:
-            raise ValueError(f"has [{text}]; brackets hold numbers and ranges, such as [01-08,12]")
+            raise ValueError(f"has [{text[:70]}]; brackets hold numbers and ranges, such as [01-08,12]")
         first, last = found[1], found[2] or found[1]
         if int(last) < int(first):
             raise ValueError(f"has a range that runs backwards; write [{last}-{first}]")
-        _within_limit(len(numbers) + int(last) - int(first) + 1)
-        numbers += (str(n).zfill(len(first)) for n in range(int(first), int(last) + 1))
-    return numbers
+        _within_limit(int(last) - int(first) + 1)
+        spans.append(_Span(range(int(first), int(last) + 1), len(first)))
+    return spans
+
+
+def _numbers(spans: list[_Span]) -> list[str]:
+    return [str(number).zfill(span.width) for span in spans for number in span.numbers]
+
+
+def _longest(spans: list[_Span]) -> str:
+    return max((str(span.numbers[-1]).zfill(span.width) for span in spans), key=len)
 
 
 def _within_limit(names: int) -> None:
