@@ -16,6 +16,7 @@ ELSEWHERE = {
     "cloud advise": "cloud/test_advise.py::test_the_three_cheapest_are_ranked_by_the_whole_job",
     "demo": "demo/test_demo.py::test_without_a_terminal_it_computes_pi_exits_and_leaves_nothing",
     "init --from-slurm": "slurm/test_site.py::test_init_writes_the_nodes_and_the_lines_that_check_asks_for",
+    "meter add": "meters/test_add.py::test_the_first_meter_replaces_the_stand_in_and_the_comments_stay",
     "node calibrate": "nodes/test_commands.py::test_calibration_finds_a_nodes_watts_and_writes_them",
     "node install": "nodes/test_commands.py::test_an_installed_agent_is_started_by_its_unit_and_by_nothing_else",
     "submit --cloud": "cloud/test_end_to_end.py::test_a_job_bursts_survives_revocations_falls_back_to_on_demand",

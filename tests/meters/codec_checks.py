@@ -21,6 +21,19 @@ FRAMES = {
     "em340": ("010400280002F1C3", "0104041DC0FFFE3DA4", -12345.6),
     "abb-b23": ("01035B140002972B", "0103040012D6874434", 12345.67),
     "iem3000": ("01030BF30002361C", "010304414800006E19", 12500),
+    "pm5100": ("01030BF30002361C", "010304C2410000979F", -48250),
+    "sdm72": ("0104003400023005", "01040445870C005BA1", 4321.5),
+    "dsz15dzmod": ("0104003400023005", "0104040000170CF471", 5900),
+    "em24": ("010400280002F1C3", "0104041206000F5EF9", 98765.4),
+    "janitza": ("01034A52000273C2", "0103044814BB00DF67", 152300),
+    "pac2200": ("01040041000221DF", "010404C5FD24004DB8", -8100.5),
+    "dmg610": ("010400390002A1C6", "010404FFDC35329CEF", -23456.78),
+    "7kt1665": ("010400390002A1C6", "010404000BADF8F754", 7654.32),
+    "pro380": ("010350120002750E", "010304418A0000CFE5", 17250),
+    "7m38": ("010409E80002F263", "01040445CC7A000DD7", 6543.25),
+    "dtsu666": ("0103201200026FCE", "010304C707070074B6", -3456.7),
+    "we-517": ("0103001C000205CD", "010304401800006FF4", 2375),
+    "adw300": ("0103002400028400", "0103040001164225A2", 71234),
 }
 IMPORT = {"export": False, "ratio": [1000, 1]}
 KILOWATT_HOURS = {"register": 0x48, "type": "float32", "ratio": [1_000_000, 1]}
@@ -105,6 +118,13 @@ def check_each_model_asks_and_decodes_its_literal_frame():
         assert query.rtu_request == unhexlify(request), model
         assert near(query.rtu_value(unhexlify(reply)), watts), model
         assert near(query.rtu_value(query.rtu_request + b"\0" + unhexlify(reply)), watts), model
+
+
+def check_an_eltako_that_is_read_as_an_eastron_gives_no_reading():
+    eastron = PowerQuery(describe("sdm630"))
+    assert cause(eastron.rtu_value, unhexlify(FRAMES["dsz15dzmod"][1])) == "not-float"
+    assert cause(eastron.rtu_value, sealed(struct.pack(">BBBi", 1, 4, 4, -5900))) == "no-value"
+    assert eastron.rtu_value(float_reply(1, 0.0)) == eastron.rtu_value(float_reply(1, -0.0)) == 0
 
 
 def check_export_in_a_signed_register_is_negative():

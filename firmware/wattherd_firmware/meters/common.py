@@ -41,6 +41,7 @@ CAUSES = {
     "refused": "the meter refuses to give that register; check the model",
     "busy": "the meter or its gateway reports a fault of its own; check the meter's display and the gateway's wiring",
     "no-value": "the meter says that it has no value; check the model, the phase and the current transformers",
+    "not-float": "the register holds a whole number, not a float; check the model (an Eltako is dsz15dzmod)",
     "no-telegram": "no telegram arrives; check the request line, and that the utility has enabled the P1 port",
     "bad-telegram": "what arrives is not a telegram; check dsmr (the version), the pull-up, and that it is unencrypted",
     "no-power": "the telegram has no power reading; is it an electricity meter, and has it that phase?",

@@ -105,6 +105,9 @@ class PowerQuery(RegisterQuery):
         self._factor: float = config["factor"] * config.get("scale", 1)
 
     def _decode(self, raw: bytes) -> float:
+        # No meter means a subnormal float. It is a whole number, as from an Eltako that is read as an Eastron.
+        if self._format == ">f" and 0 < struct.unpack(">I", raw)[0] < 0x800000:
+            raise MissingReading("not-float")
         return plausible(float(struct.unpack(self._format, raw)[0]) * self._factor)
 
 

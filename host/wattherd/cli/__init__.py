@@ -27,6 +27,7 @@ COMMANDS = {
     "wait": ("jobs", "Wait for jobs to end, bring back their outputs, and exit with their status."),
     "cancel": ("jobs", "End jobs, or single tasks of an array (12_3)."),
     "throttle": ("throttle", "Let a command and all its children run for only a share of the time."),
+    "meter": ("meter", "Find out which meter is at an address, and add it to the site file."),
     "node": ("node", "Hold a node on or off, measure it, or install its agent."),
     "slurm": ("slurm", "Hand the nodes back to Slurm, or take them again."),
     "board": ("board", "Flash, check and replace the boards that read meters and switch nodes."),

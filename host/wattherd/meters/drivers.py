@@ -19,6 +19,9 @@ DRIVERS = {
     "mqtt": ("mqtt", "MqttMeter"),
     "command": ("command", "CommandMeter"),
     "modbus": ("wired", "ModbusMeter"),
+    "sunspec": ("sunspec", "SunSpecMeter"),
+    "redfish": ("redfish", "RedfishMeter"),
+    "snmp": ("snmp", "SnmpMeter"),
     "p1": ("wired", "P1Meter"),
     "s0": ("wired", "S0Meter"),
 }

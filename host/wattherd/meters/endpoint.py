@@ -23,9 +23,17 @@ _CURES = {
 class BadStatus(NoReading):
     """The server answered, but not with success."""
 
-    def __init__(self, message: str, status: int) -> None:
+    def __init__(self, message: str, status: int, location: str | None) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.location = status, location
+
+
+class Untrusted(NoReading):
+    """The server's certificate was rejected."""
+
+
+class Unreachable(NoReading):
+    """No connection was made, or no answer came in time."""
 
 
 class HungUp(NoReading):
@@ -81,7 +89,7 @@ class Endpoint:
         cure = _CURES.get(reply.status, "check the device" if reply.status >= 500 else "check url")
         if location := reply.headers.get("location"):
             cure = _redirect_cure(location)
-        raise BadStatus(f"{self._url.netloc} answers with HTTP {reply.status}; {cure}", reply.status)
+        raise BadStatus(f"{self._url.netloc} answers with HTTP {reply.status}; {cure}", reply.status, location)
 
     def _fetch(self, path: str, body: bytes | None) -> http.HttpReply:
         parts, where = self._url, self._url.netloc
@@ -98,11 +106,11 @@ class Endpoint:
             )
         except http.HttpTimeout:
             cure = "check that it is on and on the network"
-            raise NoReading(f"{where} did not answer within {self._timeout:g} s; {cure}") from None
+            raise Unreachable(f"{where} did not answer within {self._timeout:g} s; {cure}") from None
         except http.HttpUntrusted as error:
-            raise NoReading(f"{where} {error.explain()}") from None
+            raise Untrusted(f"{where} {error.explain()}") from None
         except http.HttpUnreachable as error:
-            raise NoReading(f"{where} cannot be reached ({error}); check url, and that the device is on") from None
+            raise Unreachable(f"{where} cannot be reached ({error}); check url, and that the device is on") from None
         except http.HttpBrokeOff as error:
             raise HungUp(f"{where}: {error}; check url") from None
         except http.HttpError as error:

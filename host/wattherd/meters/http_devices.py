@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 
-from wattherd.common.formatting import count, duration
+from wattherd.common.formatting import count, duration, power, some
 from wattherd.meters.endpoint import BadStatus, Endpoint, HungUp, shared_endpoint
 from wattherd.meters.interfaces import NoReading
 from wattherd.meters.values import UNITS, Converter, excerpt, find, number, pick, read_credentials
@@ -22,7 +22,7 @@ class JsonMeter(Converter):
         credentials = read_credentials(spec, site)
         self.user, self.secret = spec.user or self.default_user, credentials.secret
         endpoint = Endpoint(str(spec.url), spec.timeout_seconds, credentials._replace(user=self.user), self.headers())
-        device = (type(self), spec.url, self.user, self.secret, spec.timeout_seconds, spec.fingerprint)
+        device = (spec.driver, spec.url, self.user, self.secret, spec.timeout_seconds, spec.fingerprint)
         # A file of certificates may have been renewed since another meter read it.
         trusted = tuple(credentials.tls.get_ca_certs(binary_form=True)) if credentials.tls else ()
         self.endpoint = shared_endpoint((*device, spec.ca_file, trusted), endpoint)
@@ -57,8 +57,18 @@ class HomeWizard(JsonMeter):
         return 1000 * sum(found) if found and len(found) == len(keys) else None
 
 
+def _sum_note(channel_watts: Sequence[float]) -> tuple[str, ...]:
+    if len(channel_watts) < 2:
+        return ()
+    parts = some([power(watts) for watts in channel_watts], 6)
+    return (
+        f"Its channels are added up: {parts}. If they measure different things, such as grid and solar, set channel.",
+    )
+
+
 class Tasmota(JsonMeter):
     default_user = "admin"
+    notes: tuple[str, ...] = ()
 
     def headers(self) -> Mapping[str, str]:
         """Name the device as the referrer, as its own pages do. With SetOption128 off, it answers nothing else."""
@@ -80,6 +90,8 @@ class Tasmota(JsonMeter):
                 field = "StatusSNS.SML." + next((key for key in head if key.lower() == "power_curr"), "Power_curr")
             case _:
                 field = "StatusSNS.ENERGY.Power" + (f".{self.spec.channel}" if self.spec.channel else "")
+        if field.endswith("*") and not self.spec.field:
+            self.notes = _sum_note([watts for n in range(64) if (watts := find(reply, f"{field[:-1]}{n}")) is not None])
         return self.to_watts(pick(reply, self.spec.field or field))
 
 
@@ -168,6 +180,7 @@ class Shelly(JsonMeter):
         super().__init__(spec, site)
         self._modern: bool | None = None
         self._net = NetCounter()
+        self.notes: tuple[str, ...] = ()
 
     def read(self) -> float:
         modern, self._modern = self._modern, None  # after a failure, another device may have the address
@@ -178,6 +191,7 @@ class Shelly(JsonMeter):
         channels = self._chosen((self._components if modern else _meters)(status if isinstance(status, dict) else {}))
         watts = sum(map(_watts, channels))
         self._modern = modern
+        self.notes = _sum_note([_watts(channel) for channel in channels])
         return self.to_watts(watts, counter_wh=self._counter_wh(channels))
 
     def _components(self, status: dict[str, object]) -> list[ShellyChannel]:

@@ -37,3 +37,5 @@ class Reading(NamedTuple):
     """The meter's counter of imported energy, scaled, if one came with the watts."""
     pending: bool = False
     """Whether the reading is missing only because the meter needs more time."""
+    notes: tuple[str, ...] = ()
+    """What a person who sets the meter up should know of the device. A driver gives them in an attribute `notes`."""

@@ -29,7 +29,7 @@ def take_reading(name: str, meter: Meter, clock: Callable[[], float]) -> Reading
         return None
     if not abs(watts) <= MAX_WATTS:
         return Reading(name, clock(), None, f"it reads {watts:g} W, which cannot be; check field and scale")
-    return Reading(name, clock(), watts, energy_wh=meter.energy_wh)
+    return Reading(name, clock(), watts, energy_wh=meter.energy_wh, notes=getattr(meter, "notes", ()))
 
 
 class Poller:

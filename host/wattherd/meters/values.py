@@ -29,6 +29,7 @@ UNITS = {
 NO_VALUES = frozenset({-0x8000, -0x80000000, 0x80000000, 0x7FFFFFFF, 0xFFFFFFFF})
 MIN_STANDSTILL_MS = 30_000
 """A running total may stand still for this long, however often it usually rises."""
+POWER_WORDS = re.compile("power|watt", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
@@ -84,7 +85,7 @@ def pick(document: object, field: str | None) -> float:
         return number(document)
     found = list(_walk(document, field)) if field else []
     if not found:
-        paths = some([excerpt(path) for path in _number_paths(document, "")], 8) or "no place"
+        paths = some([excerpt(path) for path in number_paths(document)], 8) or "no place"
         problem = f"the reply has no {field}" if field else "field is not set"
         raise NoSuchField(f"{problem}; set field to where the watts are: there are numbers at {paths}")
     return sum(number(value, str(field)) for value in found)
@@ -121,15 +122,15 @@ def _walk(document: object, path: str) -> Iterator[object]:
             return
 
 
-def _number_paths(document: object, prefix: str) -> list[str]:
+def number_paths(document: object, prefix: str = "") -> list[str]:
     """Return the paths of the document's numbers, with the likeliest to be watts first."""
     paths = []
     for key, item in _items(document).items():
         if isinstance(item, float):
             paths.append(prefix + key)
         elif prefix.count(".") < 6:
-            paths += _number_paths(item, f"{prefix}{key}.")
-    return sorted(paths, key=lambda path: not re.search("power|watt", path, re.IGNORECASE))
+            paths += number_paths(item, f"{prefix}{key}.")
+    return sorted(paths, key=lambda path: not POWER_WORDS.search(path))
 
 
 class Converter:

@@ -7,7 +7,7 @@ import contextlib
 import errno
 import os
 import socket
-import termios
+import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Mapping
@@ -33,7 +33,12 @@ RETRY_SECONDS = 1.0
 MIN_SILENCE_MS, FIRST_SILENCE_MS = 30_000, 75_000
 # A pulse that pulls RX low for 30 ms or more reads as one byte at this speed.
 S0_LINE = {"baud": 300, "bits": 8, "parity": "N", "stop_bits": 1}
-PORT_ERRORS = (OSError, ValueError, termios.error)
+if sys.platform == "win32":
+    PORT_ERRORS = (OSError, ValueError)
+else:
+    import termios
+
+    PORT_ERRORS = (OSError, ValueError, termios.error)
 _CURES = {
     errno.ENOENT: "there is no such port; plug the adapter in, and look in /dev/serial/by-id",
     errno.EACCES: "this account may not use it; add it to the group dialout",
@@ -176,41 +181,56 @@ class TcpWire:
 _wires: SharedPorts[RtuWire | TcpWire] = SharedPorts()
 
 
-class ModbusMeter:
-    def __init__(self, spec: meters.Meter, site: Site) -> None:
-        self._config = wire_config(spec)
-        self._query = PowerQuery(self._config)
-        self._counter = CounterQuery(self._config) if "counter" in self._config else None
-        self.energy_wh: float | None = None
+class ModbusLink:
+    """One meter's way to its wire, which it joins at the first request."""
+
+    def __init__(self, spec: meters.Meter) -> None:
+        self.config = wire_config(spec)
         self._key = spec.address or (os.path.realpath(str(spec.port)), *spec.line.values())
         self._wire: RtuWire | TcpWire | None = None
 
-    def read(self) -> float:
-        kind = TcpWire if "address" in self._config else RtuWire
-        self._wire = wire = self._wire or _wires.acquire(self._key, lambda: kind(self._config))
+    def ask(self, query: RegisterQuery) -> float:
+        """Return the query's value. Raise `MissingReading` for the meter's faults, and `NoReading` for the wire's."""
+        kind = TcpWire if "address" in self.config else RtuWire
+        self._wire = wire = self._wire or _wires.acquire(self._key, lambda: kind(self.config))
         if not wire.lock.acquire(timeout=LOCK_SECONDS):
             raise NoReading("other meters keep the wire busy; mend those that do not answer")
         try:
-            watts = wire.ask(self._query, self._config.get("timeout_ms"))
-            self.energy_wh = self._read_counter(wire)
-            return watts
-        except MissingReading as missing:
-            raise explain(missing) from None
+            return wire.ask(query, self.config.get("timeout_ms"))
         finally:
             wire.lock.release()
-
-    def _read_counter(self, wire: RtuWire | TcpWire) -> float | None:
-        if self._counter and self._counter.due():
-            try:
-                return wire.ask(self._counter, self._config.get("timeout_ms")) / 1000
-            except (MissingReading, NoReading):
-                self._counter.failed()
-        return None
 
     def close(self) -> None:
         if self._wire:
             self._wire = None
             _wires.release(self._key)
+
+
+class ModbusMeter:
+    def __init__(self, spec: meters.Meter, site: Site) -> None:
+        self._link = ModbusLink(spec)
+        self._query = PowerQuery(self._link.config)
+        self._counter = CounterQuery(self._link.config) if "counter" in self._link.config else None
+        self.energy_wh: float | None = None
+
+    def read(self) -> float:
+        try:
+            watts = self._link.ask(self._query)
+        except MissingReading as missing:
+            raise explain(missing) from None
+        self.energy_wh = self._read_counter()
+        return watts
+
+    def _read_counter(self) -> float | None:
+        if self._counter and self._counter.due():
+            try:
+                return self._link.ask(self._counter) / 1000
+            except (MissingReading, NoReading):
+                self._counter.failed()
+        return None
+
+    def close(self) -> None:
+        self._link.close()
 
 
 class PortReader:

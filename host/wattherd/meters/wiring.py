@@ -13,6 +13,8 @@ MODBUS_PORT = 502
 def wire_config(spec: Meter) -> dict[str, Any]:
     """Return what `wattherd_firmware.meters` needs to read a Modbus, P1 or S0 meter, as plain JSON."""
     config: dict[str, Any] = describe(spec.model, spec.phase) if spec.driver == "modbus" else {"phase": spec.phase}
+    if spec.driver == "sunspec":
+        config = describe(None) | {"function": 3}
     config |= {"name": spec.name, "driver": spec.driver, "scale": spec.scale, "port": spec.wire}
     if spec.driver != "s0":
         config |= spec.line

@@ -14,7 +14,20 @@ from wattherd_firmware.meters.models import MODELS, describe
 from wattherd_firmware.meters.p1 import line_settings
 
 Driver = Literal[
-    "http", "replay", "modbus", "p1", "s0", "shelly", "tasmota", "homewizard", "home-assistant", "mqtt", "command"
+    "http",
+    "replay",
+    "modbus",
+    "p1",
+    "s0",
+    "shelly",
+    "tasmota",
+    "homewizard",
+    "home-assistant",
+    "mqtt",
+    "command",
+    "sunspec",
+    "redfish",
+    "snmp",
 ]
 
 _SECRET = {"secret_env", "secret_file"}
@@ -29,6 +42,9 @@ DRIVER_KEYS: dict[str, tuple[set[str], set[str]]] = {
     "http": ({"url"}, {"field", "unit", "stale_seconds", *_HTTP, *_LOGIN}),
     "replay": ({"file"}, {"speed"}),
     "modbus": (set(), {"port", "address", "model", "id", "phase", "timeout_seconds", *_LINE, *_REGISTER}),
+    "sunspec": (set(), {"port", "address", "id", "channel", "phase", "timeout_seconds", *_LINE}),
+    "redfish": ({"url"}, {*_HTTP, *_LOGIN}),
+    "snmp": ({"address"}, {"oid", "timeout_seconds", *_LOGIN}),
     "p1": (set(), {"port", "address", "dsmr", "phase", "stale_seconds", *_LINE}),
     "s0": ({"pulses_per_kwh"}, {"port", "stale_seconds"}),
     "shelly": ({"url"}, {"channel", "phase", *_HTTP, *_LOGIN}),
@@ -48,7 +64,7 @@ def _model(name: str) -> str:
     return name.lower()
 
 
-def _address(text: str) -> str:
+def check_address(text: str) -> str:
     with contextlib.suppress(ValueError):
         check_url(f"tcp://{text}")
         if "/" not in text:
@@ -56,6 +72,13 @@ def _address(text: str) -> str:
     raise ValueError('must be a host with an optional port, such as "192.168.1.20:502"')
 
 
+def _oids(texts: tuple[str, ...]) -> tuple[str, ...]:
+    if not 0 < len(texts) <= MAX_OIDS or not all(re.fullmatch(r"\.?1(\.[0-9]{1,9}){2,60}", text) for text in texts):
+        raise ValueError(f'must be in numbers, as "1.3.6.1.4.1.318.1.1.12.1.16.0", or a list of up to {MAX_OIDS} such')
+    return tuple(text.lstrip(".") for text in texts)
+
+
+MAX_OIDS = 48
 MAX_TIMING_SECONDS = {"delay_seconds": 600, "refresh_seconds": 900, "average_seconds": 900}
 
 
@@ -80,6 +103,7 @@ class Meter(Access):
     topic: Text | None = None
     channel: int | None = Field(default=None, ge=0, le=63)
     phase: int | None = Field(default=None, ge=1, le=3)
+    oid: Annotated[Texts, AfterValidator(_oids)] | None = None
     command: Texts | None = None
     file: Text | None = None
     speed: float = Field(default=1.0, gt=0, le=1e6)
@@ -87,7 +111,7 @@ class Meter(Access):
     stale_seconds: float | None = Field(default=None, ge=0.05, le=86400)
 
     port: Text | None = None
-    address: Annotated[Text, AfterValidator(_address)] | None = None
+    address: Annotated[Text, AfterValidator(check_address)] | None = None
     baud: int | None = Field(default=None, ge=300, le=1_000_000)
     parity: Literal["none", "even", "odd"] | None = None
     stop_bits: int | None = Field(default=None, ge=1, le=2)
@@ -113,10 +137,10 @@ class Meter(Access):
         if self.driver is None:
             return
         yield from self._key_faults(self.driver)
-        if self.driver in SOCKETS:
-            yield from self._wiring_faults()
-        elif self.board:
+        if self.board and self.driver not in SOCKETS:
             yield "board", f'cannot read a "{self.driver}" meter; take it out, and the host reads the meter'
+        elif self.driver in (*SOCKETS, "sunspec"):
+            yield from self._wiring_faults()
         if self.driver == "modbus":
             yield from self._modbus_faults()
 
@@ -133,6 +157,10 @@ class Meter(Access):
             yield "url", f"must begin with {schemes[0]}:// or {schemes[1]}://"
         if driver == "home-assistant" and not (self.secret_env or self.secret_file):
             yield "secret_env", f"is missing; make a long-lived access token in Home Assistant, {SECRET_CURE}"
+        if driver in ("redfish", "snmp") and self.user and not (self.secret_env or self.secret_file):
+            yield "secret_env", f"is missing, and user needs its password; {SECRET_CURE}"
+        if driver == "redfish" and not self.user and (self.secret_env or self.secret_file):
+            yield "user", "is missing; name the BMC's account, for which one that may only read will do"
         if self.topic and set(self.topic) & set("+#\0"):
             yield "topic", "must name one topic; take out the wildcard"
 
@@ -142,7 +170,7 @@ class Meter(Access):
         elif self.board:
             yield from self._board_faults()
         elif not self.port and not self.address:
-            ways = "board or port" if self.driver == "s0" else "board, port or address"
+            ways = {"s0": "board or port", "sunspec": "port or address"}.get(str(self.driver), "board, port or address")
             yield "port", f'is missing; say where the meter is wired with {ways}, such as port = "/dev/ttyUSB0"'
         elif self.driver == "p1" and self.address and not urlsplit(f"tcp://{self.address}").port:
             yield "address", f'needs the port of the P1 gateway, such as "{self.address}:23"'
