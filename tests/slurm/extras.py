@@ -57,7 +57,7 @@ def start_accounting(cluster, start):
         return subprocess.run(command, env=cluster.env, capture_output=True).returncode == 0
 
     until(lambda: add("cluster", cluster.name), "slurmdbd")
-    assert add("user", "nobody", "account=root")
+    assert all(add("user", name, "account=root", "qos=normal") for name in ("root", "nobody"))
 
 
 def in_own_cgroups(name):

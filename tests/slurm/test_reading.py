@@ -71,6 +71,12 @@ def test_a_reason_that_slurm_wrote_over_is_ours_only_if_it_was():
     assert [each.is_admins for each in nodes.values()] == [False, True, True]
 
 
+def test_a_drain_whose_reason_slurm_erased_at_the_wake_is_ours_only_if_it_was():
+    nodes = {"ours": node("idle+drain"), "theirs": node("idle+drain"), "resumed": node("idle")}
+    reclaim(nodes, ["ours", "resumed"])
+    assert [(each.is_ours, each.is_admins) for each in nodes.values()] == [(True, False), (False, True), (False, False)]
+
+
 def test_amounts_and_times():
     for text in ("gres:gpu:a100:2", "gres/gpu:a100:2", "gres/gpu:a100=2", "gpu:a100:2(S:0,1)"):
         assert parse.gres(text) == (("gpu", 2), ("gpu:a100", 2))

@@ -315,10 +315,16 @@ def _parse_nodes(rows: Iterable[tuple[str, ...]]) -> tuple[dict[str, SlurmNode],
 
 
 def reclaim(nodes: dict[str, SlurmNode], ours: Iterable[str]) -> None:
-    """Mark these nodes as wattherd's again where Slurm overwrote the reason, as it does at an unannounced boot."""
+    """Mark these nodes as wattherd's again where Slurm has changed the reason by itself.
+
+    It overwrites the reason at an unannounced boot. It erases the reason when a powered-down node registers, if there
+    is an accounting database, and in 26.05 always. A person cannot drain a node without giving one.
+    """
     for name in ours:
         if (node := nodes.get(name)) and node.reason.startswith(_POWER_OFF_REASONS):
             nodes[name] = node._replace(reason=REASON_PREFIX + node.reason)
+        elif node and "drain" in node.flags and not node.reason:
+            nodes[name] = node._replace(reason=f"{REASON_PREFIX}starting")
 
 
 def _parse_reservations(text: str) -> tuple[Reservation, ...]:
