@@ -72,6 +72,7 @@ class FeedServer:
 
     def __init__(self):
         self.reply, self.asked = lambda path: 404, []
+        self.headers = {"Location": "/elsewhere"}
         feed = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -80,7 +81,8 @@ class FeedServer:
                 reply = feed.reply(self.path)
                 body = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
                 self.send_response(reply if isinstance(reply, int) else 200)
-                self.send_header("Location", "/elsewhere")
+                for header in feed.headers.items():
+                    self.send_header(*header)
                 self.send_header("Content-Length", str(len(body)))
                 self.end_headers()
                 self.wfile.write(body)

@@ -1,7 +1,10 @@
 """Each keyless feed against its documented reply, on loopback."""
 
 import threading
+import time
 from datetime import datetime
+from email.utils import formatdate
+from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -134,6 +137,58 @@ def test_a_simulation_asks_once_and_only_warns_of_a_dead_feed(server, tmp_path):
     for _ in range(2):
         market, warnings = past_market(lab, MONDAY, MONDAY + DAY, tmp_path, live=False)
     assert (len(server.asked), warnings, len(market.feeds["price"].values)) == (2, [], 24)
+
+
+def two_a_minute(server, monkeypatch):
+    """Energy-Charts, with a clock that only the client's sleep moves."""
+    clock, times = [0.0], []
+
+    def reply(path):
+        if sum(clock[0] - each < 60 for each in times) >= 2:
+            return 429
+        times.append(clock[0])
+        start, end = (int(parse_qs(urlsplit(path).query)[key][0]) for key in ("start", "end"))
+        hours = list(range(start, end, HOUR))
+        return {"unix_seconds": hours, "price": [50] * len(hours), "unit": "EUR / MWh"}
+
+    def sleep(seconds):
+        clock[0] += seconds
+
+    monkeypatch.setattr(feeds, "time", SimpleNamespace(monotonic=lambda: clock[0], sleep=sleep, time=time.time))
+    server.reply, server.headers = reply, {"Retry-After": "60"}
+    return clock
+
+
+@pytest.mark.parametrize(("days", "requests", "waited"), [(366, 2, 0), (800, 4, 60)])
+def test_a_long_period_comes_whole_from_a_service_that_limits_requests(
+    server, tmp_path, monkeypatch, days, requests, waited
+):
+    clock, lab = two_a_minute(server, monkeypatch), site(server.table("energy-charts", KEYS["energy-charts"]))
+    market, warnings = past_market(lab, MONDAY, MONDAY + days * DAY, tmp_path, live=False)
+    assert (warnings, len(market.feeds["price"].values)) == ([], 24 * (days + 1))
+    assert (len(server.asked), clock) == (requests, [waited])
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_what_came_is_kept_and_nothing_is_asked_during_a_pause(server, source, monkeypatch, as_date):
+    clock, feed = two_a_minute(server, monkeypatch), source("energy-charts")
+    server.headers = {"retry-after": formatdate(time.time() + 7200, usegmt=True) if as_date else "7200"}
+    for clock[0] in (0, 7000):
+        with pytest.raises(UserError, match="asks for a pause of"):
+            feed.refresh(MONDAY, MONDAY + 800 * DAY)
+    assert (len(server.asked), len(source("energy-charts").slots.values)) == (3, 2 * 366 * 24)
+    clock[0] = 7200
+    feed.refresh(MONDAY, MONDAY + DAY)
+    assert len(server.asked) == 4
+
+
+def test_no_request_for_carbon_spans_new_year(server, source):
+    server.reply = lambda path: {"data": []}
+    source("carbon-intensity").refresh(utc("2026-12-28T00:00Z"), utc("2027-01-05T00:00Z"))
+    assert server.asked == [
+        "/intensity/2026-12-28T00:00Z/2027-01-01T00:00Z",
+        "/intensity/2027-01-01T00:00Z/2027-01-05T00:00Z",
+    ]
 
 
 def test_check_tries_a_feed(server):

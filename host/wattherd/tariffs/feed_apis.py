@@ -23,6 +23,8 @@ class FeedApi(NamedTuple):
     read: Callable[[Feed, Get, str, float, float], Iterator[tuple[float, float, Any]]]
     divisor: float
     """Dividing by this converts the API's unit to currency or grams for a kWh."""
+    within_year: bool = False
+    """Whether the service may cut a period off at New Year, so that no request should span one."""
 
 
 def _stamp(time: float) -> str:
@@ -89,20 +91,24 @@ def _carbon_intensity(feed: Feed, get: Get, base: str, start: float, end: float)
 APIS = {
     "awattar": FeedApi("https://api.awattar.{country}", 92 * DAY, _awattar, 1000),
     "octopus": FeedApi("https://api.octopus.energy", 31 * DAY, _octopus, 100),
-    "energy-charts": FeedApi("https://api.energy-charts.info", 92 * DAY, _energy_charts, 1000),
-    "carbon-intensity": FeedApi("https://api.carbonintensity.org.uk", 13 * DAY, _carbon_intensity, 1),
+    "energy-charts": FeedApi("https://api.energy-charts.info", 366 * DAY, _energy_charts, 1000),  # 2 a minute
+    "carbon-intensity": FeedApi("https://api.carbonintensity.org.uk", 13 * DAY, _carbon_intensity, 1, within_year=True),
 }
 
 
-def fetch_rows(feed: Feed, get: Get, start: float, end: float) -> Iterator[Row]:
-    """Yield the period's rows, before `scale`. A reply that is not as documented raises what reading it raises."""
+def fetch_pieces(feed: Feed, get: Get, start: float, end: float) -> Iterator[list[Row]]:
+    """Yield the period's rows, before `scale`, a piece at a time. A bad reply raises what reading it raises."""
     api = APIS[feed.driver]
     base = (feed.url or api.address.format(country=feed.country)).rstrip("/")
     start, end = start // HOUR * HOUR, math.ceil(end / HOUR) * HOUR
     while start < end:
-        for first, last, value in api.read(feed, get, base, start, min(end, start + api.max_seconds)):
-            if value is not None:
-                if not 0 <= first < last < MAX_TIME or not abs(value) < 1e9:
-                    raise ValueError("a time or a figure is out of range")
-                yield first, last, value / api.divisor
-        start += api.max_seconds
+        stop = min(end, start + api.max_seconds, _next_new_year(start) if api.within_year else end)
+        rows = [row for row in api.read(feed, get, base, start, stop) if row[2] is not None]
+        if not all(0 <= first < last < MAX_TIME and abs(value) < 1e9 for first, last, value in rows):
+            raise ValueError("a time or a figure is out of range")
+        yield [(first, last, value / api.divisor) for first, last, value in rows]
+        start = stop
+
+
+def _next_new_year(time: float) -> float:
+    return datetime(datetime.fromtimestamp(time, UTC).year + 1, 1, 1, tzinfo=UTC).timestamp()

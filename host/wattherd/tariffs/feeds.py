@@ -3,6 +3,8 @@
 import json
 import re
 import tempfile
+import time
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, Literal, Protocol
 from urllib.parse import urlsplit
@@ -10,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from wattherd.common.formatting import some
+from wattherd.common.formatting import duration, some
 from wattherd.common.http import HttpError, ReplyTooLarge, fetch
 from wattherd.errors import UserError
 from wattherd.loads import LoadOptions
@@ -18,7 +20,7 @@ from wattherd.loads.context import ParseContext, quoted
 from wattherd.loads.files import read_bytes
 from wattherd.loads.read import read_series
 from wattherd.loads.series import RawSeries, sort_series, to_intervals
-from wattherd.series.intervals import IntervalSeries
+from wattherd.series.intervals import IntervalSeries, Row
 from wattherd.series.localtime import DAY, HOUR, format_time
 from wattherd.site import Site
 from wattherd.site.tariffs import Feed, Signal
@@ -32,6 +34,9 @@ TIMEOUT_SECONDS = 20.0
 MAX_BYTES = 20_000_000
 MAX_SLOTS = 110_000
 """The cache of an API keeps about three years of quarter-hours."""
+PATIENCE_SECONDS = 300.0
+"""For a past period, a command waits so long in all for a service that asks it to come back later."""
+MAX_RETRY_AFTER_SECONDS = DAY
 _HEADINGS = {"price": r"pri[cjsx]|pre[icz]|/ ?[km]wh", "carbon": r"co[2₂]|carbon|intensit"}
 _HUNDREDTHS = re.compile(r"(?<![a-z])(c|ct|cents?|p|pence|rp|[öø]re|¢)\.? ?€?(/| per) ?kwh", re.IGNORECASE)
 
@@ -46,15 +51,26 @@ class FeedSource(Protocol):
         """Fetch what there is for the period, or raise UserError."""
 
 
-def open_source(feed: Feed, site: Site, cache: Path) -> FeedSource:
-    return FileSource(feed, site) if feed.driver == "file" else ApiSource(feed, cache)
+class FeedBusy(UserError):
+    """The service asks for no request within the next `seconds`."""
+
+    def __init__(self, host: str, seconds: float) -> None:
+        super().__init__(f"{host} limits its requests, and asks for a pause of {duration(seconds)}; try again then")
+        self.seconds = seconds
+
+
+def open_source(feed: Feed, site: Site, cache: Path, patience_seconds: float = 0.0) -> FeedSource:
+    """Return the feed's source. In all, it waits out pauses of at most `patience_seconds` that a service asks for."""
+    return FileSource(feed, site) if feed.driver == "file" else ApiSource(feed, cache, patience_seconds)
 
 
 class ApiSource:
     """Keeps every reply in a file, so that a restart or a dead service leaves the published hours known."""
 
-    def __init__(self, feed: Feed, cache: Path) -> None:
-        self._feed = feed
+    def __init__(self, feed: Feed, cache: Path, patience_seconds: float = 0.0) -> None:
+        self._feed, self._patience_seconds = feed, patience_seconds
+        self._pause: tuple[float, FeedBusy] | None = None
+        """The end of the pause that the service last asked for, on the monotonic clock, and its answer."""
         self.name = "-".join(filter(None, (feed.driver, feed.product, feed.region, feed.zone)))
         self.name += f"-{feed.country}" if feed.driver == "awattar" else ""
         self.warnings: tuple[str, ...] = ()
@@ -66,11 +82,30 @@ class ApiSource:
         self._raw, self.slots = raw, raw._replace(values=raw.values * self._feed.scale)
 
     def refresh(self, start: float, end: float) -> None:
+        fresh: list[Row] = []
         try:
-            fresh = list(feed_apis.fetch_rows(self._feed, get_json, start, end))
+            for piece in feed_apis.fetch_pieces(self._feed, self._get, start, end):
+                fresh += piece
         except (LookupError, ValueError, TypeError, AttributeError, OverflowError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:100]
             raise UserError(f"the reply is not as documented ({cause}); check the [[feeds]] table") from None
+        finally:
+            self._keep(fresh)
+
+    def _get(self, url: str) -> Any:
+        """Return the JSON at the address, but ask nothing during a pause that the service has asked for."""
+        while True:
+            if self._pause and (left := self._pause[0] - time.monotonic()) > 0:
+                if left > self._patience_seconds:
+                    raise self._pause[1].with_traceback(None)
+                self._patience_seconds -= left
+                time.sleep(left)
+            try:
+                return get_json(url)
+            except FeedBusy as busy:
+                self._pause = time.monotonic() + busy.seconds, busy
+
+    def _keep(self, fresh: list[Row]) -> None:
         before = self._raw.rows()
         rows = IntervalSeries.of([*before, *fresh]).rows()[-MAX_SLOTS:]
         if rows != before:
@@ -93,6 +128,8 @@ def get_json(url: str) -> Any:
         raise UserError(f"{host} gives no answer ({error}); check the network") from None
     if reply.status == 404:
         return None
+    if reply.status in (429, 503) and (seconds := _retry_after(reply.headers.get("Retry-After", ""))):
+        raise FeedBusy(host, seconds)
     if not 200 <= reply.status < 300:
         is_theirs = reply.status >= 500 or reply.status == 429
         cure = "the service is in trouble" if is_theirs else "check the [[feeds]] table"
@@ -101,6 +138,15 @@ def get_json(url: str) -> Any:
         return json.loads(reply.body)
     except (ValueError, RecursionError):
         raise UserError(f"{host} does not answer in JSON; check url, and any proxy on the way") from None
+
+
+def _retry_after(header: str) -> float | None:
+    """Return the seconds that a Retry-After header asks for, as a number or a date, or None if it has neither."""
+    try:
+        seconds = float(header) if header.isdecimal() else parsedate_to_datetime(header).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return None
+    return min(max(1.0, seconds), MAX_RETRY_AFTER_SECONDS)
 
 
 class FileSource:
@@ -172,11 +218,12 @@ def past_market(site: Site, start: float, end: float, cache: Path, live: bool) -
     feeds: dict[Signal, IntervalSeries] = {}
     warnings: list[str] = []
     for feed in site.feeds:
-        source = open_source(feed, site, cache)
-        lacking = np.isnan(source.slots.at(np.arange(start, end, HOUR, dtype=float))).any()
+        source = open_source(feed, site, cache, PATIENCE_SECONDS)
+        hours = np.arange(start, end, HOUR, dtype=float)
+        lacking = hours[np.isnan(source.slots.at(hours))]
         try:
-            if feed.driver == "file" or (lacking and not live):
-                source.refresh(start, end + DAY)
+            if feed.driver == "file" or (len(lacking) and not live):
+                source.refresh(float(lacking.min(initial=end)), end + DAY)
         except UserError as error:
             if feed.driver == "file" and not live:
                 raise
