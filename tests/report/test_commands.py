@@ -14,7 +14,7 @@ from wattherd.control import Controller
 from wattherd.control.messages import MeterFinding, MeterTiming
 from wattherd.errors import UserError
 from wattherd.report.costs import Figures
-from wattherd.report.sweep import SweepPoint, recommend
+from wattherd.report.sweep import SweepPoint, choose, explain, swept_limit
 from wattherd.site import parse_site, tariffs
 from wattherd.store.recorder import Recorder
 from wattherd.store.records import Sample
@@ -103,22 +103,69 @@ def trial(watts, most, peak, work):
     )
 
 
+def recommend(*trials):
+    best = choose(trials, 3000, 3015, tariffs.Tariff())
+    rows = [each._replace(recommended=each is best) for each in trials]
+    return best.limit_watts, explain(rows, 3000, 3015, tariffs.Tariff())
+
+
 def test_a_limit_under_which_no_work_is_done_is_not_recommended():
-    trials = [trial(1000, None, 3000, 0), trial(2850, None, 3100, 70), trial(3000, None, 3100, 100)]
-    best, why = recommend(trials, 3000, 3015, tariffs.Tariff())
-    assert (best.limit_watts, "This one comes nearest, with 3.1 kW" in why) == (3000, True)
+    watts, why = recommend(trial(1000, None, 3000, 0), trial(2850, None, 3095, 70), trial(3000, None, 3100, 100))
+    assert (watts, "Its peak is 100 W above the office's own 3 kW" in why) == (3000, True)
 
 
-def test_the_next_limit_up_is_quoted_as_the_site_file_would_run_it():
-    trials = [trial(2850, None, 3000, 70), trial(3000, 3000, 3100, 80), trial(3000, None, 3100, 100)]
-    assert "At 3 kW they would do 100%, for 30.00 more" in recommend(trials, 3000, 3015, tariffs.Tariff())[1]
+def test_the_next_limit_up_is_quoted():
+    why = recommend(trial(2850, None, 3000, 80), trial(3000, None, 3100, 100))[1]
+    assert "At 3 kW the nodes would do 25% more work, for 20.00 more" in why
 
 
-def test_a_sweep_whose_longer_samples_change_the_work_says_by_how_much(folder):
+def test_the_recommended_limit_leads_with_the_figures_that_a_run_under_it_gives(folder):
+    site = SITE.replace("sample_seconds = 60", "sample_seconds = 15").replace("3000", "6000") + TARIFF
+    first = run("report --load load.csv --json", site)
+    sweep, text = first["sweep"], run("report --load load.csv")
+    (best,) = (trial for trial in sweep["trials"] if trial["recommended"])
+    ways = run("report --load load.csv --no-sweep --json", site.replace("6000", f"{best['limit_watts']}"))["ways"]
+    saved = 12 * 10 * (4000 - ways["wattherd"]["peak_watts"]) / 1000
+    assert (best["figures"], sweep["saving_per_year"]) == (ways["wattherd"], pytest.approx(saved, abs=0.02))
+    assert [first["read"][key] for key in ("kwh", "peak_watts")] == [pytest.approx(6.8125, abs=0.001), 3000]
+    lead = rf"Read from.*6\.8 kWh.*3 kW.*4 h.*\n\nSet the limit to {best['limit_watts'] / 1000:g} kW on 15-minute"
+    assert re.match(rf"{lead} means\.\nIt saves {saved:.0f} EUR a year.*place of the 6 kW limit", text, re.DOTALL), text
+
+
+def test_no_saving_is_claimed_for_a_cluster_that_does_not_run(folder):
+    text = run("report --load load.csv --no-sweep -o out.html", SITE.replace("3000", "500") + TARIFF)
+    assert ("no saving is claimed" in text, "The nodes do no work" in (folder / "out.html").read_text()) == (True, True)
+
+
+def test_a_load_outside_the_bills_hours_gives_no_recommendation(folder):
+    report = run("report --load load.csv --json -o out.html", SITE + TARIFF + "months = [7]")
+    assert (report["sweep"], "no limit can be recommended" in report["warnings"][-1]) == (None, True)
+
+
+NIGHTLY = 'watts = 4000\nwindow_minutes = 60\nfrom = "22:00"\nto = "06:00"'
+
+
+@pytest.mark.parametrize(
+    ("limits", "demand", "after"),
+    [
+        (["watts = 15000", "watts = 6000\nwindow_minutes = 30"], None, [(15000, 0, ""), (1, 30, "")]),
+        (["watts = 6000\nwindow_minutes = 30"], 'days = "Mon-Fri"', [(1, 15, "Mon-Fri")]),
+        (["watts = 15000"], "", [(15000, 0, ""), (1, 15, "")]),
+        ([NIGHTLY], "", [(4000, 60, "from 22:00 to 06:00"), (1, 15, "")]),
+        ([], None, [(1, 15, "")]),
+    ],
+)
+def test_the_limit_to_set_has_the_bills_window_and_hours_and_leaves_the_others(limits, demand, after):
+    text = SITE[: SITE.index("[[limits]]")] + "".join(f"[[limits]]\n{limit}\n" for limit in limits)
+    site = swept_limit(parse_site(text + ("" if demand is None else TARIFF + demand))).at(1)
+    assert [(limit.watts, limit.window_minutes, limit.hours_words) for limit in site.limits] == after
+
+
+def test_a_sweep_whose_longer_samples_change_the_work_says_so(folder):
     site = SITE.replace("sample_seconds = 60", "sample_seconds = 5").replace("3000", "2500")
-    report = run("simulate --load load.csv --sweep --json", site)
-    (present,) = (trial["figures"] for trial in report["sweep"]["trials"] if trial["present"])
-    assert f"present limit {1 - present['work'] / report['work']:.0%} less work" in report["warnings"][-1]
+    assert re.search(
+        r"quicker runs gave .* \d+% less work", run("simulate --load load.csv --sweep --json", site)["warnings"][-1]
+    )
     assert "sweep" not in " ".join(run("simulate --load load.csv --sweep --json", SITE)["warnings"])
 
 

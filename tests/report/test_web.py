@@ -1,5 +1,6 @@
 """The report on the web page, with its real background process."""
 
+import dataclasses
 import io
 import re
 import tempfile
@@ -17,6 +18,7 @@ from wattherd.report import build
 from wattherd.simulation import Load
 from wattherd.site import parse_site
 from wattherd.web.api import reports
+from wattherd.web.api.reports import UploadQuery
 from wattherd.web.previews import compare
 
 
@@ -98,6 +100,56 @@ def test_the_preview_and_the_report_give_the_same_answer(tmp_path, more):
         score.office_windows_over,
     )
     assert "a delay of 60 s" in preview.notes[0]
+
+
+def save_tariff(manager, **fields):
+    revision = re.search(r'name="revision" value="(\w+)"', manager.get("/report/tariff").text)[1]
+    form = {"revision": revision, "currency": "EUR", "charge": "12.5", "window_minutes": "30", "first_day": "1"}
+    return manager.post("/report/tariff", form | {"days": list(range(7))} | fields).text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "[tariff.demand]  # from the bill\nper_kw_year = 90\nratchet = 0.5\n",
+        '[tariff]\ncarbon_g_per_kwh = 400\nprice_per_kwh = 2\n[[tariff.periods]]\ndays = "Sun"\nprice_per_kwh = 1\n',
+        "[tariff]\ndemand = { per_kw_month = 3, ratchet = 0.5 }\n",
+        "[tariff]\ndemand.per_kw_month = 3\n[[bands]]\nup_to_watts = 1\nnodes = 1\n",
+    ],
+)
+def test_the_tariff_form_sets_its_keys_and_keeps_all_else(tmp_path, text):
+    web = Web(tmp_path, SITE + text)
+    before = web.host.site
+    assert "The tariff is saved" in save_tariff(
+        web.as_("manager"), price_per_kwh="0.25", days=[0, 1, 2, 3, 4], to="20:00"
+    )
+    tariff, demand = web.host.site.tariff, web.host.site.tariff.demand
+    assert (tariff.currency, tariff.price_per_kwh, demand.per_kw_month, demand.per_kw_year) == ("EUR", 0.25, 12.5, None)
+    assert (demand.window_minutes, demand.hours_words) == (30, "Mon-Fri from 00:00 to 20:00")
+    assert (web.host.site.limits, web.host.site.bands) == (before.limits, before.bands)
+    kept = ("# from the bill", "ratchet = 0.5", "carbon_g_per_kwh = 400", 'days = "Sun"')
+    assert [line in web.host.path.read_text() for line in kept] == [line in text for line in kept]
+    assert "changed the tariff" in web.host.notes[-1][1]
+
+
+def test_a_wrong_or_stale_tariff_is_refused_by_its_field_and_stays_typed(web):
+    manager, text = web.as_("manager"), web.host.path.read_text()
+    for fields, words in (
+        ({"first_day": "31"}, "“A bill begins on day” "),
+        ({"price_per_kwh": "nan"}, "Price of a kWh: write a plain number"),
+        ({"days": []}, "tick at least one"),
+        ({"revision": "old"}, "has changed since"),
+    ):
+        page = save_tariff(manager, **fields)
+        assert (words in page, 'value="12.5"' in page, web.host.path.read_text()) == (True, True, text)
+    assert web.as_("user").post("/report/tariff").status_code == 403
+
+
+def test_the_form_has_a_field_for_every_option_of_the_reader(web):
+    names = {field.name.replace("columns", "column") for field in dataclasses.fields(LoadOptions)} | {"timezone"}
+    page = web.as_("user").get("/report/exports").text
+    assert {name for name in names if f'name="{name}"' not in page or name not in UploadQuery.model_fields} == set()
 
 
 def test_a_real_period(web):

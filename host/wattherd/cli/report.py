@@ -20,13 +20,14 @@ from wattherd.client.http import DEFAULT_DATA
 from wattherd.common.json_values import to_json_value
 from wattherd.errors import UserError
 from wattherd.loads import LoadOptions, read_load
-from wattherd.report import build, notes, page, tables
+from wattherd.report import advice, build, notes, page, tables
 from wattherd.report.build import DEFAULT_DAYS, Report, ReportOptions
 from wattherd.report.job_list import read_jobs
 from wattherd.site import Site, read_site
 from wattherd.site.hours import Hours
 from wattherd.site.meters import MAX_TIMING_SECONDS
 from wattherd.store.state_file import learnt_meters
+from wattherd.tariffs.peaks import PeakRule
 
 FILE = click.Path(path_type=Path, dir_okay=False)
 DATE = click.DateTime(["%Y-%m-%d"])
@@ -135,9 +136,7 @@ def deliver(report: Report, lines: list[str], path: Path | None, as_json: bool) 
     if as_json:
         print_json(to_json_value(tables.report_reply(report)))
     else:
-        if sweep := report.sweep:
-            lines = [*lines, "", *columns(tables.trials(report, sweep)), notes.on_sweep(sweep), ""]
-            lines.append(f"{tables.advice(sweep)}. {sweep.reason}")
+        lines = [*_lead(report), *lines]
         for line in lines:
             click.echo(_plain(line))
     for warning in report.warnings:
@@ -150,6 +149,19 @@ def deliver(report: Report, lines: list[str], path: Path | None, as_json: bool) 
         except OSError as error:
             raise UserError(f"{path}: cannot be written ({error.strerror}); name another file") from None
         click.echo(f"The report is in {path}.", err=as_json)
+
+
+def _lead(report: Report) -> Iterator[str]:
+    """Yield the first lines: what was read, then the limit to set with its saving, and the limits that were tried."""
+    if report.recording:
+        yield f"Read from {report.source}"
+        rows = advice.what_was_read(report.recording)
+        width = max(len(row.figure) for row in rows)
+        yield from (f"  {row.title:<18}{row.figure:<{width}}   {row.note}" for row in rows)
+        yield ""
+    if (sweep := report.sweep) and (recommended := report.recommended):
+        yield from (f"{advice.instruction(recommended)}.", tables.answer(report, sweep, recommended), "")
+        yield from (*columns(tables.trials(report, sweep, recommended)), notes.on_sweep(sweep, recommended), "")
 
 
 def _plain(text: str) -> str:
@@ -188,7 +200,7 @@ def report(
     as_json: bool,
     **study: Any,
 ) -> None:
-    """Show the peak, energy, money, CO2 and work, beside three other ways to run the cluster.
+    """Show which limit to set and what it saves, with the peak, energy, money, CO2 and work.
 
     \b
     Examples:
@@ -214,11 +226,11 @@ def report(
         )
         with progress_bar() as progress:
             result = build.recorded(site, data, *span, choices, progress)
-    lines = [
-        f"{site.settings.name}, {tables.kind(result)}, {tables.period(result)}",
-        *([f"Load: {result.source}"] if load_path else []),
-        "",
-    ]
-    lines += [*columns(tables.comparison(result)), "", *tables.findings(result)]
+    lines = [f"{site.settings.name}, {tables.kind(result)}, {tables.period(result)}"]
+    if not (load_path and result.sweep):
+        lines.append(f"Control {advice.saving_words(site, result.ways['wattherd'], result.ways['always_on'])}")
+    if hours := PeakRule.of(site).hours_words:
+        lines.append(f"As on the bill, a peak counts only {hours}.")
+    lines += ["", *columns(tables.comparison(result)), "", *tables.findings(result)]
     lines += ["Assumptions:", *(f"- {sentence}" for sentence in result.assumptions)]
     deliver(result, lines, output, as_json)

@@ -22,9 +22,9 @@ from wattherd.common.formatting import duration, money, power
 from wattherd.loads import LoadOptions
 from wattherd.report import tables
 from wattherd.report.build import Report
-from wattherd.report.costs import peak_limit
-from wattherd.report.formatting import number, scaled, window_words
+from wattherd.report.formatting import number, scaled
 from wattherd.site import read_site
+from wattherd.tariffs.peaks import PeakRule
 
 
 @click.command()
@@ -64,10 +64,9 @@ def _lines(report: Report) -> list[str]:
     summary, ours, tariff = report.summary, report.ways["wattherd"], report.site.tariff
     assert summary
     rows = {
-        "Load": report.source,
         "Period": tables.period(report),
         "Peak": f"{power(summary.peak_watts)} with control, {power(summary.uncontrolled_peak_watts)} without,"
-        f" {power(summary.office_peak_watts)} for the office alone (highest {window_words(peak_limit(report.site))})",
+        f" {power(summary.office_peak_watts)} for the office alone (highest {PeakRule.of(report.site).words})",
         "Work": f"{number(summary.work)} node-hours: {summary.work_pct:.1f}% of the most that the limits allow,"
         f" {summary.always_on_work_pct:.1f}% of every node at full speed",
         "Nodes": f"{scaled(summary.cluster_kwh, 'kWh', 'MWh')}, {summary.starts_per_node_day:g} starts a node a day"

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from types import MappingProxyType
@@ -14,26 +14,27 @@ from wattherd.common.formatting import duration
 from wattherd.control.messages import MeterFinding
 from wattherd.errors import UserError
 from wattherd.loads import Recording
-from wattherd.report import notes, scenarios, sweep
+from wattherd.report import measured, notes, scenarios, sweep
 from wattherd.report.charts import Curves
-from wattherd.report.costs import CostModel, Figures, peak_limit, peak_of
+from wattherd.report.costs import CostModel, Figures
 from wattherd.report.estimate import Estimator, can_estimate
 from wattherd.report.job_list import JobList, ListedJob
+from wattherd.report.measured import LimitsHeld
 from wattherd.report.scenarios import NIGHT, Estimate, Progress, Run
-from wattherd.report.sweep import Sweep, SweepRunner
+from wattherd.report.sweep import Recommendation, Sweep, SweepRunner
 from wattherd.series import localtime
-from wattherd.series.localtime import QUARTER, Series
+from wattherd.series.localtime import Series
 from wattherd.simulation import Load, Outcome, Summary
 from wattherd.simulation.meters import PlayedMeter, played_meters, with_meters
 from wattherd.simulation.outcome import windows_of
 from wattherd.simulation.run import resample
 from wattherd.site import Site
 from wattherd.site.hours import Hours
-from wattherd.site.limits import Limit
-from wattherd.store.history import MAX_POINTS, History
-from wattherd.tariffs import bill
+from wattherd.store.history import History
+from wattherd.store.windows import WindowMeans
 from wattherd.tariffs.feeds import past_market
 from wattherd.tariffs.market import Market
+from wattherd.tariffs.peaks import PeakRule
 
 MAX_FINE_SAMPLES = 400_000
 MAX_PLAYED_DAYS = 45
@@ -63,7 +64,8 @@ class Report(NamedTuple):
     """The load's name and how it was read. Empty for a real period."""
     start: float
     end: float
-    office_peak_watts: float
+    office_peak_watts: float | None
+    """The office's highest window. It is None if the period has none that the bill counts."""
     office_kwh: float
     ways: dict[str, Figures]
     curves: Curves
@@ -77,6 +79,11 @@ class Report(NamedTuple):
     """How the meters were played. Empty where nothing was simulated."""
     estimate: Estimate | None = None
     """This is set where wattherd's own figures are estimated from some of the period's hours."""
+    recording: Recording | None = None
+    """The export that was read, if the report is on one."""
+    recommended: Recommendation | None = None
+    held: LimitsHeld | None = None
+    """How a real period stood to the limits of its time."""
 
 
 def user_cache() -> Path:
@@ -106,28 +113,59 @@ def simulated(
     own = runner.run(site, stage())
     ways, outcome, unguaranteed = {"wattherd": own}, own.outcome, None
     if guaranteed:
-        unguaranteed = scenarios.summary_of(runner.run(scenarios.with_settings(site, office_max_watts=None), stage()))
+        free = runner.run(scenarios.with_settings(site, office_max_watts=None), stage())
+        peak_watts = CostModel(market, free.outcome).figures(free).peak_watts
+        unguaranteed = scenarios.summary_of(free)._replace(peak_watts=peak_watts)
     whole = np.ones(len(outcome.office))
     if choices.compare and jobs:
         ways.update(scenarios.replayed_baselines(outcome, jobs, choices.night, stage))
     elif choices.compare:
         ways.update(scenarios.modelled_baselines(outcome, whole, whole, choices.night))
     report = _compare(market, ways, whole, choices)
-    swept = None
-    if choices.sweep:
-        others = runner if own_sampled else _sweep_runner(market, load, jobs, seconds, choices)
-        swept = sweep.sweep(others, outcome, own if others.sample_seconds == runner.sample_seconds else None, stage)
-    about_sweep = notes.sweep_warnings(swept, report.ways["wattherd"].work) if swept else ()
-    return report._replace(
+    office_peak_watts = report.office_peak_watts or 0.0
+    summary = scenarios.summary_of(own)._replace(
+        peak_watts=report.ways["wattherd"].peak_watts,
+        office_peak_watts=office_peak_watts,
+        uncontrolled_peak_watts=round(office_peak_watts + site.full_watts, 1),
+    )
+    report = report._replace(
         source=f"{name}: {recording.understood}",
-        warnings=[*warnings, *about_feeds, *about_sweep],
+        recording=recording,
+        office_kwh=round(recording.kwh, 2),
+        warnings=[*warnings, *about_feeds, *report.warnings],
         assumptions=[*notes.on_simulation(outcome.site, choices.jobs, own_sampled), *report.assumptions],
-        sweep=swept,
-        summary=scenarios.summary_of(own),
+        summary=summary,
         unguaranteed=unguaranteed,
         meters=meters,
         estimate=own.sample.estimate if own.sample else None,
     )
+    if not choices.sweep:
+        return report
+    return _with_sweep(report, market, load, jobs, choices, stage, own, runner)
+
+
+def _with_sweep(
+    report: Report,
+    market: Market,
+    load: Load,
+    jobs: Sequence[ListedJob] | None,
+    choices: ReportOptions,
+    stage: Callable[[], Progress],
+    own: Run | None = None,
+    own_runner: SweepRunner | None = None,
+) -> Report:
+    """Add the other limits and the one to set. `own` is the run under the present limits, which `own_runner` made."""
+    if report.office_peak_watts is None:
+        return report
+    swept, seconds = sweep.swept_limit(market.site), (load.end or load.times[-1]) - load.times[0]
+    market, estimated = market._replace(site=swept.site), bool(own and own.sample)
+    runner = own_runner if own_runner and estimated and swept.is_present else None
+    runner = runner or _sweep_runner(market, load, jobs, seconds, choices)
+    is_rough = runner.estimates or runner.sample_seconds != market.site.settings.sample_seconds
+    exact = SweepRunner(market, load, jobs, None) if own and not estimated and is_rough else None
+    tried, recommended = sweep.sweep(swept, report.office_peak_watts, runner, stage, own, exact)
+    warnings = [*report.warnings, *notes.sweep_warnings(tried, recommended)]
+    return report._replace(sweep=tried, recommended=recommended, warnings=warnings)
 
 
 def _sweep_runner(
@@ -158,93 +196,72 @@ def recorded(
     """Build the report on a period of the host's own history."""
     if not 0 < end - start <= MAX_DAYS * localtime.DAY:
         raise UserError(f"a period must end after it begins, and last {MAX_DAYS:,} days at most; change its dates")
-    history, limit = History(data), peak_limit(site)
-    outcome, uncontrolled, measured = _from_history(site, history, start, end)
-    market, warnings = past_market(site, outcome.start, outcome.start + outcome.seconds, data, live=True)
+    history = History(data)
+    period = measured.read_period(site, history, start, end)
+    outcome, known, windows = period.outcome, period.known, period.windows
+    market, about_feeds = past_market(site, outcome.start, outcome.start + outcome.seconds, data, live=True)
     idle = scenarios.idle_watts(site)
-    offered = np.clip((uncontrolled - idle) / max(1e-9, site.full_watts - idle), 0, 1)
-    ways = {"wattherd": Run(outcome), **dict(scenarios.modelled_baselines(outcome, offered, measured, choices.night))}
-    report = _compare(market, ways, measured, choices)
-    if peaks := history.peaks(start, end, limit.window_minutes, limit.rolling) if limit.always else None:
-        exact = (("wattherd", peaks.building), ("always_on", peaks.uncontrolled))
-        report.ways.update({way: report.ways[way]._replace(peak_watts=round(peak.watts, 1)) for way, peak in exact})
-        report = report._replace(office_peak_watts=round(peaks.office.watts, 1))
-        for way in ("idle_off", "night"):  # modelled on means, which can hide the office's peak
-            least = max(report.ways[way].peak_watts, report.office_peak_watts)
-            report.ways[way] = report.ways[way]._replace(peak_watts=least)
-    if (missing := float((1 - measured[1:-1]).sum()) * outcome.sample_seconds) > 0.01 * outcome.seconds:
-        warnings.append(f"For {duration(missing)} of the period nothing was measured. That time counts as no draw.")
+    offered = np.clip((period.uncontrolled - idle) / max(1e-9, site.full_watts - idle), 0, 1)
+    ways = {"wattherd": Run(outcome, windows=windows.building)}
+    ways.update(scenarios.modelled_baselines(outcome, offered, known, choices.night))
+    ways["always_on"] = ways["always_on"]._replace(windows=windows.uncontrolled)
+    report = _compare(market, ways, known, choices, windows.office, period.limit_watts)
+    report = report._replace(
+        warnings=[*about_feeds, *measured.warnings(period, start, end), *report.warnings],
+        held=measured.limits_held(PeakRule.of(site), history, windows),
+    )
     if choices.sweep:
-        times = scenarios.times_of(outcome)[measured > 0]
-        load = Load(times.tolist(), (outcome.office[measured > 0] / measured[measured > 0]).tolist(), report.end)
+        times = scenarios.times_of(outcome)[known > 0]
+        load = Load(times.tolist(), (outcome.office[known > 0] / known[known > 0]).tolist(), report.end)
         meters = played_meters(site, choices.meter_findings, choices.meter_timing)
-        played = market._replace(site=with_meters(site, meters))
-        tried = sweep.sweep(
-            _sweep_runner(played, load, None, report.end - load.times[0], choices),
-            outcome,
-            None,
-            scenarios.stages(sweep.RUNS, progress),
-        )
-        report = report._replace(sweep=tried, meters=meters)
+        played, stage = market._replace(site=with_meters(site, meters)), scenarios.stages(sweep.RUNS, progress)
+        report = _with_sweep(report._replace(meters=meters), played, load, None, choices, stage)
     how = (
         f"wattherd's figures are from its history, in means of {duration(outcome.sample_seconds)}. The other ways are"
         " modelled, with the site file's watts and with all the work that ran or waited."
     )
     about_sweep = "The other limits are tried on the office's recorded load, with work always waiting."
-    swept = [about_sweep] if choices.sweep else []
-    return report._replace(warnings=warnings, assumptions=[how, *swept, *report.assumptions])
+    swept = [about_sweep] if report.sweep else []
+    return report._replace(assumptions=[how, *swept, *report.assumptions])
 
 
-def _from_history(site: Site, history: History, start: float, end: float) -> tuple[Outcome, Series, Series]:
-    """Return what ran over the measured steps, the draw without control, and the share of each step that is known."""
-    windows = (peak_limit(site), bill.demand_terms(site).window)
-    # The highest reading is kept by itself, so only windows that cut across the quarters need the minutes for long.
-    fine = any(window.rolling or window.window_minutes % 15 for window in windows)
-    step = 60 if (end - start) / 60 < (MAX_POINTS if fine else 2000) else QUARTER
-    points = history.totals(np.arange(start // step * step, end + step - 1e-3, step).tolist())
-    if len(points) < 2:
-        raise UserError("too little was recorded in this period; choose other dates")
-    places = np.round((np.array([point.time for point in points]) - points[0].time) / step).astype(int)
-    table = np.zeros((6, places[-1] + 1))
-    table[:, places] = np.array([(p.seconds, p.office, p.cluster, p.work, p.running, p.uncontrolled) for p in points]).T
-    measured = np.minimum(1.0, table[0] / step)
-    office, cluster, work, running = table[1:5] * measured
-    return Outcome(site, points[0].time, step, office, cluster, work, running, starts=0), table[5], measured
-
-
-def _compare(market: Market, ways: dict[str, Run], measured: Series, choices: ReportOptions) -> Report:
+def _compare(
+    market: Market,
+    ways: dict[str, Run],
+    known: Series,
+    choices: ReportOptions,
+    recorded_office: WindowMeans | None = None,
+    limit_watts: Series | None = None,
+) -> Report:
+    """Price each way. The last two arguments are the history's, for a real period."""
     outcome = ways["wattherd"].outcome
     about_baselines = [notes.on_baselines(choices.night)] if choices.compare else []
-    costs = CostModel(market, outcome, measured)
-    uncontrolled = ways["always_on"].outcome.cluster if choices.compare else measured * market.site.full_watts
+    costs = CostModel(market, outcome, known, recorded_office)
+    office_peak_watts = costs.office_peak_watts(ways["wattherd"])
     return Report(
         site=market.site,
         source="",
         start=outcome.start,
         end=outcome.start + outcome.seconds,
-        office_peak_watts=peak_of(outcome, outcome.office),
+        office_peak_watts=office_peak_watts,
         office_kwh=round(float(outcome.office.sum()) * outcome.sample_seconds / 3.6e6, 2),
         ways={way: costs.figures(run) for way, run in ways.items()},
-        curves=_curves(outcome, uncontrolled, measured),
-        warnings=[],
+        curves=curves_of(outcome, ways["always_on"].outcome.cluster if choices.compare else None, known, limit_watts),
+        warnings=[notes.no_billed_window(PeakRule.of(market.site))] if office_peak_watts is None else [],
         assumptions=[*about_baselines, *notes.on_money(market, costs)],
     )
 
 
-def _curves(outcome: Outcome, uncontrolled: Series, measured: Series) -> Curves:
-    site, limit = outcome.site, peak_limit(outcome.site)
-    windows = windows_of(Limit(watts=0, window_minutes=limit.window_minutes, rolling=limit.rolling), outcome)
-    first = windows.after - 1 if limit.rolling else windows.first
+def curves_of(
+    outcome: Outcome, uncontrolled: Series | None = None, known: Series | None = None, limit_watts: Series | None = None
+) -> Curves:
+    """Return a run's means on the bill's window. Unless the history gives `limit_watts`, the limits are its site's."""
+    site, window = outcome.site, PeakRule.of(outcome.site).terms.window
+    windows = windows_of(window, outcome)
+    first = windows.after - 1 if window.rolling else windows.first
     starts, ends = (outcome.start + outcome.sample_seconds * index.astype(float) for index in (first, windows.after))
-    shown, lowest = localtime.local(starts, site.settings.zone), np.full(len(starts), math.nan)
-    for other in site.building_limits:
-        if (other.window_minutes, other.rolling) == (limit.window_minutes, limit.rolling):
-            watts = np.full(len(starts), other.watts)
-            if other.follow_bill and outcome.free_peak is not None:
-                watts = np.maximum(watts, outcome.free_peak[windows.after - 1])
-            lowest = np.where(localtime.covered(other, shown), np.fmin(lowest, watts), lowest)
-    known = np.where(windows.means(measured) > 0, 1.0, math.nan)
-    office, building, free = (
-        windows.means(outcome.office + more) * known for more in (0, outcome.cluster, uncontrolled)
-    )
+    lowest = (scenarios.lowest_limit(outcome) if limit_watts is None else limit_watts)[(first + windows.after) // 2]
+    shown = 1.0 if known is None else np.where(windows.means(known) > 0, 1.0, math.nan)
+    added = (0, outcome.cluster, site.full_watts if uncontrolled is None else uncontrolled)
+    office, building, free = (windows.means(outcome.office + more) * shown for more in added)
     return Curves(starts, ends, office, building, free, lowest)

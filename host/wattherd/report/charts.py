@@ -1,4 +1,4 @@
-"""Where a chart's marks go: the scales, ticks and paths that every chart uses, and the report's two charts.
+"""Where a chart's marks go: the scales, ticks and paths that every chart uses, and the report's own charts.
 
 Templates draw them as SVG, with no script and no inline style.
 """
@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from wattherd.common.formatting import power
+from wattherd.loads import Recording
 from wattherd.series.localtime import DAY, Series
 
 WIDTH, LEFT, RIGHT, TOP = 960, 74, 944, 12
 MAX_STEPS = 700
+LABEL_WIDTH, LABEL_HEIGHT = 70, 22
 TICK_MINUTES = (1, 2, 5, 10, 15, 30, 60, 120, 240, 360, 720, *(1440 * days for days in (1, 2, 7, 14, 28, 91, 364)))
 
 
@@ -54,10 +56,19 @@ class PowerChart(NamedTuple):
     limit: str
 
 
+class LoadChart(NamedTuple):
+    """The small chart of what an export holds."""
+
+    frame: Axes
+    area: str
+
+
 class Dot(NamedTuple):
     x: float
     y: float
     label: str
+    """It is empty where there is no room for one."""
+    marked: bool
 
 
 class TradeChart(NamedTuple):
@@ -77,10 +88,11 @@ class Curves(NamedTuple):
     limit: Series
 
 
-def round_levels(low: float, high: float, steps: int) -> list[float]:
-    """Return round values, about so many steps apart, that span zero and the range."""
-    low, high = min(0.0, low), max(0.0, high)
-    rough = (high - low) / steps or 1.0
+def round_levels(low: float, high: float, steps: int, from_zero: bool = True) -> list[float]:
+    """Return round values, about so many steps apart, that span the range and, unless told otherwise, zero."""
+    if from_zero:
+        low, high = min(0.0, low), max(0.0, high)
+    rough = max(high - low, 0.002 * abs(high)) / steps or 1.0
     size = 10.0 ** math.floor(math.log10(rough))
     step = next(size * factor for factor in (1, 2, 2.5, 5, 10) if size * factor >= rough * 0.999)
     first = math.floor(low / step)
@@ -113,30 +125,27 @@ def area_path(lower: Iterable[Sequence[str]], upper: Iterable[Sequence[str]]) ->
 
 
 def _axis(
-    values: Sequence[float], first: float, last: float, label: Callable[[float], str]
+    values: Sequence[float],
+    first: float,
+    last: float,
+    label: Callable[[float], str],
+    steps: int = 5,
+    from_zero: bool = True,
 ) -> tuple[Scale, list[Tick]]:
-    levels = round_levels(min(values), max(values), 5)
+    levels = round_levels(min(values), max(values), steps, from_zero)
     scale = Scale(levels[0], levels[-1], first, last)
     return scale, [Tick(scale(level), label(level)) for level in levels]
 
 
 def power_chart(curves: Curves, timezone: datetime.tzinfo) -> PowerChart:
     """Chart the office and the cluster, stacked, with the limit and the draw without control."""
-    curves, bottom = _thinned(curves), 220
+    curves, bottom = _thinned(curves), 200
     x = Scale(float(curves.starts[0]), float(curves.ends[-1]), LEFT, RIGHT)
     heights = np.concatenate(curves[2:])
     y, up = _axis((float(np.nanmin(heights)), float(np.nanmax(heights))), bottom, TOP, power)
 
     def stretches(watts: Series) -> list[list[str]]:
-        found: list[list[str]] = []
-        reached = -math.inf
-        for start, end, value in zip(curves.starts.tolist(), curves.ends.tolist(), watts.tolist(), strict=True):
-            if not math.isnan(value):
-                if abs(start - reached) >= 1e-3:
-                    found.append([])
-                found[-1] += [f"{x(start):g} {y(value):g}", f"{x(end):g} {y(value):g}"]
-                reached = end
-        return found
+        return _stretches(curves.starts, curves.ends, watts, x, y)
 
     zero, office, building = map(stretches, (0 * curves.office, curves.office, curves.building))
     lines = (line_path(stretches(watts)) for watts in (curves.uncontrolled, curves.limit))
@@ -145,14 +154,48 @@ def power_chart(curves: Curves, timezone: datetime.tzinfo) -> PowerChart:
     )
 
 
+def load_chart(recording: Recording) -> LoadChart:
+    """Chart an export as it was read, with its gaps blank. Each step reaches its highest and its lowest interval."""
+    starts, watts, bottom = np.asarray(recording.times), np.asarray(recording.watts), 78
+    ends = np.append(starts[1:], recording.end)
+    gap_starts = np.array([start for start, _ in recording.gaps])
+    ends[np.searchsorted(starts, gap_starts) - 1] = gap_starts
+    x = Scale(float(starts[0]), recording.end, LEFT, RIGHT)
+    y, up = _axis((float(watts.min()), float(watts.max())), bottom, TOP, power, steps=2)
+    steps = ((starts - x.low) / (x.high - x.low) * MAX_STEPS).astype(int)
+    firsts = np.flatnonzero(np.diff(steps, prepend=-1))
+    edges = starts[firsts], np.maximum.reduceat(ends, firsts)
+    lower, upper = np.minimum.reduceat(watts, firsts).clip(max=0), np.maximum.reduceat(watts, firsts).clip(min=0)
+    area = area_path(_stretches(*edges, lower, x, y), _stretches(*edges, upper, x, y))
+    return LoadChart(Axes(bottom, _time_ticks(x, recording.zone), up), area)
+
+
+def _stretches(starts: Series, ends: Series, watts: Series, x: Scale, y: Scale) -> list[list[str]]:
+    """Return the points of a stepped line, in one list for each stretch between its gaps."""
+    found: list[list[str]] = []
+    reached = -math.inf
+    for start, end, value in zip(starts.tolist(), ends.tolist(), watts.tolist(), strict=True):
+        if not math.isnan(value):
+            if abs(start - reached) >= 1e-3:
+                found.append([])
+            found[-1] += [f"{x(start):g} {y(value):g}", f"{x(end):g} {y(value):g}"]
+            reached = end
+    return found
+
+
 def trade_chart(
-    points: Sequence[tuple[float, float, str]], title: str, across: Callable[[float], str], up: Callable[[float], str]
+    points: Sequence[Dot], title: str, across: Callable[[float], str], up: Callable[[float], str]
 ) -> TradeChart:
-    """Chart labelled points on two axes."""
-    width, left, right, top, bottom = 440, 52, 416, 26, 220
-    x, x_ticks = _axis([point[0] for point in points], left, right, across)
-    y, y_ticks = _axis([point[1] for point in points], bottom, top, up)
-    dots = [Dot(x(first), y(second), label) for first, second, label in points]
+    """Chart points on two axes that span only their range. The marked one keeps its label, and others where it fits."""
+    width, left, right, top, bottom = 440, 62, 410, 30, 220
+    x, x_ticks = _axis([point.x for point in points], left, right, across, steps=4, from_zero=False)
+    y, y_ticks = _axis([point.y for point in points], bottom, top, up, from_zero=False)
+    dots = [point._replace(x=x(point.x), y=y(point.y)) for point in points]
+    named = [dot for dot in dots if dot.marked]
+    for dot in (*dots[:1], *dots[::-1]):
+        if all(abs(dot.x - other.x) > LABEL_WIDTH or abs(dot.y - other.y) > LABEL_HEIGHT for other in named):
+            named.append(dot)
+    dots = [dot if dot in named else dot._replace(label="") for dot in dots]
     return TradeChart(Axes(bottom, x_ticks, y_ticks, width, left, right), title, dots)
 
 

@@ -4,21 +4,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wattherd.control.calendar import window_around
 from wattherd.report.scenarios import Run, times_of
 from wattherd.report.workload import Waits
 from wattherd.series import localtime
 from wattherd.series.localtime import DAY, HOUR, Series
 from wattherd.simulation import Outcome
-from wattherd.simulation.outcome import windows_of
-from wattherd.site import Site
-from wattherd.site.limits import Limit
+from wattherd.simulation.outcome import Windows, windows_of
 from wattherd.site.tariffs import Signal
+from wattherd.store.windows import WindowMeans
 from wattherd.tariffs import bill
 from wattherd.tariffs.market import Market
+from wattherd.tariffs.peaks import PeakRule
 
 YEAR = 365 * DAY
 ONE_BILL_DAYS = 45
 """A shorter period stands for one billing month, wherever the calendar cuts it."""
+NO_WORK = 0.01
+"""A cluster that does less than this share of its work counts as not running."""
 
 
 class Figures(NamedTuple):
@@ -38,36 +41,63 @@ class Figures(NamedTuple):
     waits: Waits | None
 
 
-def peak_limit(site: Site) -> Limit:
-    """Return the limit on whose windows peaks are given: the main one, or else the bill's window."""
-    return site.main_limit or bill.demand_terms(site).window
+def does_work(ours: Figures, always_on: Figures) -> bool:
+    """Say whether the cluster does enough of the work that there is, for a saving to mean anything."""
+    return ours.work > NO_WORK * always_on.work
 
 
-def peak_of(outcome: Outcome, watts: Series) -> float:
-    means = windows_of(peak_limit(outcome.site), outcome).means(watts)
-    return round(float(means.max()), 1) if len(means) else 0.0
+def yearly_saving(ours: Figures, always_on: Figures) -> float | None:
+    """Return the demand charge that a run saves in a year. A cluster that does not run saves nothing."""
+    if ours.demand_cost_per_year is None or always_on.demand_cost_per_year is None or not does_work(ours, always_on):
+        return None
+    return _rounded(max(0.0, always_on.demand_cost_per_year - ours.demand_cost_per_year))
+
+
+def billed_windows(rule: PeakRule, outcome: Outcome) -> Windows:
+    """Return the whole windows of a run that the bill counts."""
+    windows, terms = windows_of(rule.terms.window, outcome), rule.terms
+    counted = localtime.covered(terms, localtime.local(times_of(outcome)[windows.first], rule.zone))
+    if terms.window_minutes and not terms.rolling and len(counted) > 1:
+        opened = window_around(outcome.start + 1e-3, terms.window_minutes * 60, rule.zone)[0]
+        counted[0] &= outcome.start - opened <= outcome.sample_seconds
+    return Windows(windows.first[counted], windows.after[counted])
+
+
+def peak_of(rule: PeakRule, outcome: Outcome) -> float:
+    """Return the building's highest window that the bill counts."""
+    return _highest(_means(billed_windows(rule, outcome), outcome, with_cluster=True))
+
+
+def _means(windows: Windows, outcome: Outcome, with_cluster: bool) -> WindowMeans:
+    watts = outcome.office + outcome.cluster if with_cluster else outcome.office
+    return WindowMeans(outcome.start + outcome.sample_seconds * windows.first.astype(float), windows.means(watts))
+
+
+def _highest(windows: WindowMeans) -> float:
+    return round(peak.watts, 1) if (peak := windows.highest()) else 0.0
 
 
 class CostModel:
-    """Prices any run over the same samples as `like`. `measured` is the share of each sample that is known."""
+    """Prices any run over the same samples as `like`.
 
-    def __init__(self, market: Market, like: Outcome, measured: Series | None = None) -> None:
-        self._like, self._tariff = like, market.tariff
+    For a real period, `measured` is the share of each sample that is known, and `office` has the history's windows.
+    """
+
+    def __init__(
+        self, market: Market, like: Outcome, measured: Series | None = None, office: WindowMeans | None = None
+    ) -> None:
+        self._like, self._tariff, self._recorded_office = like, market.tariff, office
         self._measured = np.ones(len(like.office)) if measured is None else measured
         self.seconds = float(self._measured.sum()) * like.sample_seconds
-        times, zone = times_of(like), like.site.settings.zone
+        times = times_of(like)
         self.unknown: dict[Signal, float] = {}
         """For each signal that is known at all, the share of the time for which its mean stands in."""
         self._price, self._carbon = (self._filled(market, signal, times) for signal in ("price", "carbon"))
-        self._peak_windows = windows_of(peak_limit(like.site), like)
-        self._terms = bill.demand_terms(like.site)
-        shown = localtime.local(times, zone)
-        windows = windows_of(self._terms.window, like)
-        counted = localtime.covered(self._terms, shown[windows.first])
-        self._windows = type(windows)(windows.first[counted], windows.after[counted])
-        self._days = localtime.days(shown)
-        self._months = bill.months(self._terms, self._days)
-        if like.seconds < ONE_BILL_DAYS * DAY:
+        self._rule = PeakRule.of(market.site)
+        self._windows = billed_windows(self._rule, like)
+        self._months = bill.months(self._rule.terms, localtime.days(localtime.local(times, self._rule.zone)))
+        self._is_one_bill = like.seconds < ONE_BILL_DAYS * DAY
+        if self._is_one_bill:
             self._months = np.full(len(times), self._months[len(times) // 2])
 
     def _filled(self, market: Market, signal: Signal, times: Series) -> Series | None:
@@ -83,15 +113,15 @@ class CostModel:
         office, building = outcome.office, outcome.office + outcome.cluster
         bought = (np.maximum(0.0, building) - np.maximum(0.0, office)) * hours / 1000
         kwh, work = float(outcome.cluster.sum()) * hours / 1000, float(outcome.work_rate.sum()) * hours
-        energy = demand = cost = None
+        windows, energy, demand, cost = self._building_windows(run), None, None, None
         if self._price is not None:
             energy = float(bought @ self._price) + (kwh - float(bought.sum())) * self._tariff.export_per_kwh
         if self._tariff.demand:
-            demand = self._demand_charge(building) - self._demand_charge(office)
+            demand = self._demand_charge(windows) - self._demand_charge(self._office_windows(run))
         if energy is not None or demand is not None:
             cost = (energy or 0.0) + (demand or 0.0)
         return Figures(
-            peak_watts=self._peak_watts(run, building),
+            peak_watts=_highest(windows),
             kwh=round(kwh, 2),
             work=round(work, 2),
             energy_cost=_rounded(energy),
@@ -104,25 +134,36 @@ class CostModel:
             waits=run.waits,
         )
 
-    def _peak_watts(self, run: Run, building: Series) -> float:
-        """Return the highest window. A sample's spans are finer than its run's steps, and so can show a higher one."""
-        spans = run.sample.spans if run.sample else ()
-        means = [self._peak_windows.means(building)]
-        means += [windows_of(peak_limit(span.site), span).means(span.office + span.cluster) for span in spans]
-        return round(max((float(each.max()) for each in means if len(each)), default=0.0), 1)
+    def office_peak_watts(self, run: Run) -> float | None:
+        """Return the office's highest window, or None if the period has no window that the bill counts."""
+        windows = self._office_windows(run)
+        return _highest(windows) if len(windows.watts) else None
 
-    def _demand_charge(self, watts: Series) -> float:
+    def _office_windows(self, run: Run) -> WindowMeans:
+        return self._played(run, with_cluster=False) if self._recorded_office is None else self._recorded_office
+
+    def _building_windows(self, run: Run) -> WindowMeans:
+        if run.windows is not None:
+            return run.windows
+        # A way that is modelled on the history's means would hide the office's own peak.
+        return WindowMeans.join(self._played(run, with_cluster=True), *filter(None, [self._recorded_office]))
+
+    def _played(self, run: Run, with_cluster: bool) -> WindowMeans:
+        """Return a run's windows. A sample's spans are finer than its run's steps, and so can show a higher one."""
+        spans = run.sample.spans if run.sample else ()
+        finer = (_means(billed_windows(self._rule, span), span, with_cluster) for span in spans)
+        return WindowMeans.join(_means(self._windows, run.outcome, with_cluster), *finer)
+
+    def _demand_charge(self, windows: WindowMeans) -> float:
         """Return the demand charge, in which each month counts with the share of it that the period has."""
-        first, means = self._windows.first, self._windows.means(watts)
-        _, firsts = np.unique(self._days[first], return_index=True)
-        day_peaks, day_months = np.maximum.reduceat(means, firsts) if len(means) else means, self._months[first][firsts]
+        terms, by_day = self._rule.terms, self._rule.day_peaks(windows)
         months, places = np.unique(self._months, return_inverse=True)
+        day_peaks, day_months = np.array(list(by_day.values())), bill.months(terms, np.array(list(by_day), np.int64))
         peaks = {
-            month: bill.month_peak(self._terms, day_peaks[day_months == month].tolist()) for month in months.tolist()
+            month: bill.month_peak(terms, day_peaks[self._is_one_bill | (day_months == month)].tolist())
+            for month in months.tolist()
         }
-        charges = [
-            bill.monthly_charge(self._terms, billed) for billed in bill.billed_watts(self._terms, peaks).values()
-        ]
+        charges = [bill.monthly_charge(terms, billed) for billed in bill.billed_watts(terms, peaks).values()]
         return float(np.bincount(places, self._measured) @ charges) * self._like.sample_seconds * 12 / YEAR
 
 

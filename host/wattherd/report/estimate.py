@@ -12,7 +12,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from wattherd.report.costs import peak_limit
+from wattherd.report.costs import billed_windows
 from wattherd.report.ideal import CLOSED_FORM_RULES, Ideal, IdealCluster
 from wattherd.report.scenarios import PlayedSpans, Progress, Run, times_of, with_settings
 from wattherd.report.spans import SpanPlayer, step_means, whole_windows
@@ -21,11 +21,12 @@ from wattherd.series import localtime
 from wattherd.series.localtime import DAY, HOUR, Series
 from wattherd.simulation import Load, Outcome
 from wattherd.simulation.meters import stated_timing
-from wattherd.simulation.outcome import Windows, thriftiest_first, windows_of, work_curve
+from wattherd.simulation.outcome import Windows, thriftiest_first, work_curve
 from wattherd.simulation.run import resample
 from wattherd.site import Site
 from wattherd.tariffs import bill
 from wattherd.tariffs.market import Market
+from wattherd.tariffs.peaks import PeakRule
 
 MIN_DAYS = 21
 """A shorter load is played whole in about the time that its sample would take."""
@@ -79,11 +80,8 @@ class Estimator:
         span_steps = round(whole_windows(site, SPAN_SECONDS) / step)
         first = np.arange(0, len(means) - span_steps + 1, span_steps)
         self._spans = Windows(first, np.append(first[1:], len(means)))
-        terms, shown = bill.demand_terms(site), localtime.local(times_of(office), site.settings.zone)
-        self._peak_windows, billed = windows_of(peak_limit(site), office), windows_of(terms.window, office)
-        counted = localtime.covered(terms, shown[billed.first])
-        self._billed_windows = Windows(billed.first[counted], billed.after[counted])
-        self._days = localtime.days(shown[first])
+        self._billed_windows = billed_windows(PeakRule.of(site), office)
+        self._days = localtime.days(localtime.local(times_of(office), site.settings.zone)[first])
         self._draws_left = SHARED_DRAWS
 
     def run(self, site: Site, progress: Progress) -> Run:
@@ -147,10 +145,10 @@ class Estimator:
         lag_seconds += max((sum(stated_timing(meter)) for meter in site.meters), default=0.0)
         fall = np.maximum(0.0, -np.diff(ideal.greedy_watts, prepend=ideal.greedy_watts[0]))
         building = office.office + ideal.greedy_watts + fall * min(1.0, lag_seconds / office.sample_seconds)
-        chosen = set(np.argsort(-self._highest(self._peak_windows, building))[:PERIOD_PEAKS].tolist())
-        chosen.add(int(np.argmax(self._highest(self._peak_windows, office.office))))
+        order = np.argsort(-self._highest(self._billed_windows, building))
+        chosen = set(order[:PERIOD_PEAKS].tolist())
+        chosen.add(int(np.argmax(self._highest(self._billed_windows, office.office))))
         if site.tariff and site.tariff.demand:
-            order = np.argsort(-self._highest(self._billed_windows, building))
             day_peaks = order[np.sort(np.unique(self._days[order], return_index=True)[1])]
             months = bill.months(terms, self._days[day_peaks])
             ranked = [day_peaks[months == month][: terms.top_days].tolist() for month in dict.fromkeys(months.tolist())]

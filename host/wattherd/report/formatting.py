@@ -1,10 +1,10 @@
 """A report's figures as words, for the terminal and the page alike."""
 
 from collections.abc import Sequence
+from datetime import datetime, tzinfo
 
 from wattherd.common.formatting import duration, some
 from wattherd.simulation.meters import PlayedMeter
-from wattherd.site.limits import Limit
 
 TITLES = {"wattherd": "wattherd", "always_on": "Always on", "idle_off": "Idle nodes off", "night": "Night timetable"}
 UNKNOWN = "–"
@@ -36,10 +36,10 @@ def scaled(value: float | None, unit: str, thousand: str) -> str:
     return f"{number(value / 1000)} {thousand}" if abs(value) >= 9999.5 else f"{number(value)} {unit}"
 
 
-def window_words(limit: Limit) -> str:
-    if not limit.window_minutes:
-        return "reading"
-    return f"{'rolling ' if limit.rolling else ''}{limit.window_minutes:g}-minute mean"
+def moment(time: float, zone: tzinfo) -> str:
+    """Return such words as "3 Mar 2026, 17:00"."""
+    wall = datetime.fromtimestamp(time, zone)
+    return f"{wall.day} {wall:%b %Y, %H:%M}"
 
 
 def meters_words(meters: Sequence[PlayedMeter]) -> str:

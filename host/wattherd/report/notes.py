@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from wattherd.common.formatting import count, duration, money, power
 from wattherd.loads import Recording
 from wattherd.report.costs import ONE_BILL_DAYS, CostModel
-from wattherd.report.formatting import window_words
 from wattherd.report.job_list import JobList
 from wattherd.report.scenarios import Estimate
 from wattherd.report.spans import WARM_UP_DAYS
-from wattherd.report.sweep import Sweep
+from wattherd.report.sweep import Recommendation, Sweep
 from wattherd.series.localtime import DAY, HOUR
 from wattherd.site import Site
-from wattherd.site.hours import Hours
-from wattherd.site.tariffs import DemandCharge
+from wattherd.site.hours import Hours, clock_text
+from wattherd.site.tariffs import Tariff
 from wattherd.tariffs.market import PUBLISHED_HOUR, Market
+from wattherd.tariffs.peaks import PeakRule
 
 
 def load_warnings(site: Site, recording: Recording) -> Iterator[str]:
@@ -22,20 +22,29 @@ def load_warnings(site: Site, recording: Recording) -> Iterator[str]:
     if recording.step_seconds > 1.5 * site.settings.sample_seconds:
         text = f"Coarse data hides short peaks: this load has one value every {duration(recording.step_seconds)}."
         text += " The real office jumps more, so expect somewhat less work and more risk than shown."
-        if any(limit.window_minutes * 60 < 0.9 * recording.step_seconds for limit in site.building_limits):
+        if site.tariff and site.tariff.demand and site.tariff.demand.window_minutes * 60 < 0.9 * recording.step_seconds:
+            text += " The bill is on a shorter time than that, so its real peaks are higher, and so is the right limit."
+        elif any(limit.window_minutes * 60 < 0.9 * recording.step_seconds for limit in site.building_limits):
             text += " A limit here is on a shorter time than that, so its real peaks are higher."
         yield text
     if len(site.building_limits) < len(site.limits):
         yield "In a simulation, limits on single phases or circuits see only their nodes, and no office load."
 
 
-def sweep_warnings(sweep: Sweep, work: float) -> Iterator[str]:
-    """Warn where the sweep's samples change the work. `work` is what the present limit gave on the site's own."""
-    present = next((trial for trial in sweep.trials if trial.present), None)
-    if present and work and abs(change := present.figures.work / work - 1) >= 0.02:
+def no_billed_window(rule: PeakRule) -> str:
+    return (
+        f"The bill counts only windows that begin {rule.hours_words}, and this period has none. So it has no peak, and"
+        " no limit can be recommended from it."
+    )
+
+
+def sweep_warnings(sweep: Sweep, recommended: Recommendation) -> Iterator[str]:
+    """Warn where the sweep's longer samples change the work."""
+    rough, work = recommended.rough_work, recommended.figures.work
+    if rough is not None and work and abs(change := rough / work - 1) >= 0.02:
         yield (
-            f"The sweep's samples of {duration(sweep.sample_seconds)} give the present limit {abs(change):.0%}"
-            f" {'more' if change > 0 else 'less'} work than the site's do, so compare its rows only with each other."
+            f"The sweep's quicker runs gave the recommended limit {abs(change):.0%} {'more' if change > 0 else 'less'}"
+            " work than its full run did, so the other limits' figures may be as far off."
         )
 
 
@@ -48,14 +57,21 @@ def on_estimate(estimate: Estimate, seconds: float) -> str:
     )
 
 
-def on_sweep(sweep: Sweep) -> str:
+def on_sweep(sweep: Sweep, recommended: Recommendation) -> str:
+    which = "Each limit"
+    if recommended.rough_work is not None:
+        exact = (
+            "recommended and the present limit are"
+            if any(t.present and not t.recommended for t in sweep.trials)
+            else "recommended limit is"
+        )
+        which = f"The {exact} played whole, in the site's own samples. Each other limit"
     samples = f"on samples of {duration(sweep.sample_seconds)}"
     estimates = [trial.estimate for trial in sweep.trials if trial.estimate]
     if not estimates:
-        return f"Each limit of the sweep is a run of its own, {samples}."
+        return f"{which} is a run of its own, {samples}."
     hours = [estimate.played_hours for estimate in estimates]
     span = " to ".join(dict.fromkeys(f"{each:,.0f}" for each in (min(hours), max(hours))))
-    which = "Each limit" if len(estimates) == len(sweep.trials) else "Each limit but the present one"
     return (
         f"{which} is estimated from {span} hours that the real controller played, {samples}."
         f" The work's standard error is {max(estimate.work_error_pct for estimate in estimates):g}% at most."
@@ -85,7 +101,7 @@ def on_simulation(site: Site, jobs: JobList | None, sampled: bool) -> Iterator[s
 
 
 def on_baselines(night: Hours) -> str:
-    hours = " to ".join(f"{minute // 60:02}:{minute % 60:02}" for minute in (night.from_minute, night.to_minute))
+    hours = " to ".join(map(clock_text, (night.from_minute, night.to_minute)))
     return f"The other three ways keep no limit. The night timetable has every node on from {hours}, and off by day."
 
 
@@ -99,12 +115,14 @@ def on_money(market: Market, costs: CostModel) -> Iterator[str]:
         sold = market.format_value("price", tariff.export_per_kwh)
         yield f"Energy costs {' plus '.join(parts)}. Solar surplus costs what it would have earned: {sold}."
     else:
-        yield "No energy price is known; add price_per_kwh under [tariff], or a feed."
+        yield "No energy price is known, since the tariff has none and there is no feed."
     yield (
-        _demand(tariff.demand, tariff.currency) if tariff.demand else "No demand charge is known; add [tariff.demand]."
+        _demand(PeakRule.of(market.site), tariff.currency)
+        if tariff.demand
+        else "No demand charge is known, since the tariff has none."
     )
     if "carbon" not in costs.unknown:
-        yield "No carbon figure is known; add carbon_g_per_kwh under [tariff], or a feed."
+        yield "No carbon figure is known, since the tariff has none and there is no feed."
     for signal, share in costs.unknown.items():
         if share > 0.005:
             yield f"The {signal} feed has nothing for {share:.0%} of the period. Its mean stands in there."
@@ -113,13 +131,24 @@ def on_money(market: Market, costs: CostModel) -> Iterator[str]:
         yield f"A year is this period of {duration(costs.seconds)} scaled{month}. Other seasons may differ."
 
 
-def _demand(terms: DemandCharge, currency: str) -> str:
-    rate = "by steps"
+def on_tariff(site: Site) -> str:
+    """Say what the site's tariff is, in a sentence on energy and one on demand."""
+    tariff, energy = site.tariff or Tariff(), "No energy price is known."
+    if tariff.periods or any(feed.signal == "price" for feed in site.feeds):
+        energy = "The price of energy changes with the time."
+    elif tariff.price_per_kwh is not None:
+        energy = f"A kWh costs {tariff.price_per_kwh:g} {tariff.currency}".strip() + "."
+    return f"{energy} {_demand(PeakRule.of(site), tariff.currency) if tariff.demand else 'No demand charge is known.'}"
+
+
+def _demand(rule: PeakRule, currency: str) -> str:
+    terms, rate = rule.terms, "by steps"
     if terms.per_kw_month is not None:
         rate = f"{money(terms.per_kw_month, currency)} a kW a month"
     elif terms.per_kw_year is not None:
         rate = f"{money(terms.per_kw_year, currency)} a kW a year"
-    peak = f"highest {window_words(terms.window)}" + (f" on {terms.top_days} days" if terms.top_days > 1 else "")
+    peak = f"highest {rule.words}" + (f" on {terms.top_days} days" if terms.top_days > 1 else "")
     basis = {"month": f"each month's {peak}", "year": f"the year's {peak}", "mean": f"the mean of 12 months' {peak}"}
     ratchet = f", or {terms.ratchet:.0%} of that of the 11 months before if that is more" if terms.ratchet else ""
-    return f"Demand is charged {rate} on {basis[terms.peak]}{ratchet}."
+    begins = f" A bill begins on day {terms.first_day} of the month." if terms.first_day > 1 else ""
+    return f"Demand is charged {rate} on {basis[terms.peak]}{ratchet}.{begins}"

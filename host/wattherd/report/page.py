@@ -1,18 +1,17 @@
 """A report as HTML: a part for the web page, and a page that stands alone."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 import jinja2
 from markupsafe import Markup
 
 from wattherd import __version__
-from wattherd.common.formatting import duration, money, power
-from wattherd.report import charts, notes, tables
-from wattherd.report.build import Report
-from wattherd.report.costs import peak_limit
-from wattherd.report.formatting import number, window_words
-from wattherd.report.sweep import Sweep
+from wattherd.common.formatting import duration, power
+from wattherd.report import advice, charts, notes, tables
+from wattherd.report.build import Report, curves_of
+from wattherd.report.costs import does_work
+from wattherd.report.sweep import Recommendation, Sweep
+from wattherd.tariffs.peaks import PeakRule
 
 _HERE = Path(__file__).parent
 _SHEETS = [_HERE.parent / "web" / "static" / name for name in ("base.css", "report.css")]
@@ -24,29 +23,45 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters.update(power=power, duration=duration)
-
-
-class Headline(NamedTuple):
-    title: str
-    figure: str
-    note: str
+ACTIONS = Markup("<!-- actions -->")
+"""The place in a `body` for the buttons that act on its recommendation."""
 
 
 def body(report: Report) -> Markup:
-    sweep = report.sweep
+    """Return the report. On an export with a sweep, the figures and the chart are those of the recommended limit."""
+    site, recording, sweep, recommended = report.site, report.recording, report.sweep, report.recommended
+    office_peak_watts, zone = report.office_peak_watts or 0.0, site.settings.zone
+    read = answer = present = None
+    if recording:
+        read = {"headlines": advice.what_was_read(recording), "chart": charts.load_chart(recording)}
+    if sweep and recommended:
+        answer = {
+            "instruction": advice.instruction(recommended),
+            "words": tables.answer(report, sweep, recommended),
+            "headlines": advice.headlines(site, recommended.figures, recommended.always_on, office_peak_watts),
+            "chart": recording
+            and charts.power_chart(curves_of(recommended.outcome, recommended.always_on_watts), zone),
+            "trials": tables.trials(report, sweep, recommended),
+            "trade": _trade(report, sweep, recommended),
+            "method": notes.on_sweep(sweep, recommended),
+        }
+    if not (read and answer):
+        present = {
+            "headlines": advice.headlines(site, report.ways["wattherd"], report.ways["always_on"], office_peak_watts),
+            "chart": charts.power_chart(report.curves, zone),
+        }
     html = _TEMPLATES.get_template("body.html").render(
         report=report,
         kind=tables.kind(report),
-        about_sweep=notes.on_sweep(sweep) if sweep else None,
         period=tables.period(report),
-        window=window_words(peak_limit(report.site)),
-        headlines=_headlines(report),
-        chart=charts.power_chart(report.curves, report.site.settings.zone),
+        rule=PeakRule.of(site),
+        read=read,
+        answer=answer,
+        present=present,
+        warnings=[each for each in report.warnings if not recording or each not in recording.warnings],
         findings=list(tables.findings(report)),
         comparison=tables.comparison(report),
-        trials=tables.trials(report, sweep) if sweep else None,
-        advice=tables.advice(sweep) if sweep else None,
-        trade=_trade(report, sweep) if sweep else None,
+        actions=ACTIONS,
         version=__version__,
     )
     return Markup(html)
@@ -58,42 +73,27 @@ def standalone(site_name: str, content: Markup) -> str:
     return _TEMPLATES.get_template("page.html").render(name=site_name, style=style, body=content)
 
 
-def _headlines(report: Report) -> list[Headline]:
-    ours, other = report.ways["wattherd"], report.ways["always_on"]
-    currency = report.site.tariff.currency if report.site.tariff else ""
-    share = f"{ours.work / other.work:.0%} of always on" if other.work else "No work was waiting"
-    found = [
-        Headline("Peak with control", power(ours.peak_watts), f"The office alone: {power(report.office_peak_watts)}"),
-        Headline("Peak without", power(other.peak_watts), "With every node always on"),
-        Headline("Work, node-hours", number(ours.work), share),
-    ]
-    if ours.demand_cost_per_year is not None and other.demand_cost_per_year is not None:
-        saved = money(other.demand_cost_per_year - ours.demand_cost_per_year, currency)
-        return [*found, Headline("Demand charge saved", saved, "A year, beside always on")]
-    if ours.cost_per_year is not None:
-        yearly = (money(way.cost_per_year, currency) for way in (ours, other))
-        return [*found, Headline("Cost a year", next(yearly), f"Always on: {next(yearly)}")]
-    return [*found, Headline("Energy", f"{number(ours.kwh)} kWh", f"Always on: {number(other.kwh)} kWh")]
+def _trade(report: Report, sweep: Sweep, recommended: Recommendation) -> charts.TradeChart:
+    """Chart the work against the yearly cost, or against the peak where no cost is known.
 
-
-def _trade(report: Report, sweep: Sweep) -> charts.TradeChart:
-    """Chart the work against the yearly cost, or against the peak where no cost is known."""
-    priced = sweep.trials[0].figures.cost_per_year is not None
-    currency = report.site.tariff.currency if report.site.tariff else ""
+    Limits under which no work is done are left out, since they would crowd the others into a corner.
+    """
+    priced, currency = recommended.figures.cost_per_year is not None, advice.currency_of(report.site)
     points = [
-        (
+        charts.Dot(
             (trial.figures.cost_per_year or 0.0) if priced else trial.figures.peak_watts,
             trial.figures.work,
-            power(trial.limit_watts) if trial.recommended else "",
+            power(trial.limit_watts),
+            trial.recommended,
         )
         for trial in sweep.trials
+        if trial.recommended or (does_work(trial.figures, recommended.always_on) and not trial.office_max_watts)
     ]
     cost_title = f"Cost a year, {currency}" if currency else "Cost a year"
-    title = cost_title if priced else "The building's peak"
-    return charts.trade_chart(sorted(points), title, _short if priced else power, _short)
+    return charts.trade_chart(sorted(points), cost_title if priced else "The building's peak, W", _short, _short)
 
 
 def _short(value: float) -> str:
-    return next(
-        (f"{value / size:g}{mark}" for size, mark in ((1e6, "M"), (1e3, "k")) if abs(value) >= size), f"{value:g}"
-    )
+    if abs(value) >= 1e6:
+        return f"{value / 1e6:g}M"
+    return f"{value / 1e3:g}k" if abs(value) >= 1e4 else f"{round(value, 9):,g}"

@@ -18,6 +18,7 @@ from wattherd.simulation.outcome import score_limit
 from wattherd.simulation.run import with_export
 from wattherd.site import Site
 from wattherd.site.hours import Hours
+from wattherd.store.windows import WindowMeans
 from wattherd.tariffs.market import Market
 from wattherd.tariffs.policy import TariffPolicy, has_rules
 from wattherd.tariffs.usage import working_nodes
@@ -54,6 +55,8 @@ class Run(NamedTuple):
     waits: Waits | None = None
     sample: PlayedSpans | None = None
     """The spans that an estimate rests on, or None where all of the outcome was played or measured."""
+    windows: WindowMeans | None = None
+    """The building's windows that the bill counts, where the history has them more exactly than the outcome's steps."""
 
 
 def summary_of(run: Run) -> Summary:
@@ -74,10 +77,7 @@ def summary_of(run: Run) -> Summary:
                 all_windows_over=sum(score.all_windows_over for score in played),
             )
         )
-    main = run.outcome.site.main_limit
-    return summary._replace(
-        limits=tuple(scores), peak_watts=scores[limits.index(main)].peak_watts if main else summary.peak_watts
-    )
+    return summary._replace(limits=tuple(scores))
 
 
 class SimulatedPolicy:
@@ -149,6 +149,16 @@ def with_settings(site: Site, **settings: object) -> Site:
 
 def times_of(outcome: Outcome) -> Series:
     return outcome.start + outcome.sample_seconds * np.arange(len(outcome.office), dtype=float)
+
+
+def lowest_limit(outcome: Outcome) -> Series:
+    """Return the lowest of the site's limits on the building that applies in each sample, or NaN."""
+    shown, lowest = localtime.local(times_of(outcome), outcome.site.settings.zone), np.full(len(outcome.office), np.nan)
+    for limit in outcome.site.building_limits:
+        free_peak = outcome.free_peak if limit.follow_bill else None
+        watts = limit.watts if free_peak is None else np.maximum(limit.watts, free_peak)
+        lowest = np.where(localtime.covered(limit, shown), np.fmin(lowest, watts), lowest)
+    return lowest
 
 
 def replayed_baselines(

@@ -5,22 +5,34 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from wattherd.common.formatting import money, power
-from wattherd.report.costs import CostModel, Figures, peak_limit, peak_of
+from wattherd.report.costs import NO_WORK, CostModel, Figures
 from wattherd.report.estimate import Estimator
 from wattherd.report.job_list import ListedJob
-from wattherd.report.scenarios import Estimate, Progress, Run, simulate_site, with_settings
-from wattherd.series.localtime import DAY
+from wattherd.report.scenarios import (
+    NIGHT,
+    Estimate,
+    Progress,
+    Run,
+    modelled_baselines,
+    replayed_baselines,
+    simulate_site,
+    with_settings,
+)
+from wattherd.series.localtime import DAY, Series
 from wattherd.simulation import Load, Outcome
 from wattherd.site import Site
+from wattherd.site.limits import Limit
 from wattherd.site.tariffs import Tariff
 from wattherd.tariffs.market import Market
+from wattherd.tariffs.peaks import PeakRule
 
 BELOW, ABOVE = (0.8, 0.9, 0.95), (0.15, 0.4, 0.7, 1.0)
 """The limits to try: shares of the office's own peak, and shares of the nodes' full draw on top of it."""
-RUNS = len(BELOW) + len(ABOVE) + 3
+RUNS = len(BELOW) + len(ABOVE) + 4
 SAME_WORK, SAME_PEAK = 0.995, 1.005
-NO_WORK = 0.01
 
 
 class SweepPoint(NamedTuple):
@@ -40,9 +52,54 @@ class Sweep(NamedTuple):
     reason: str
     sample_seconds: float
 
+
+class SweptLimit(NamedTuple):
+    """The limit whose watts a sweep varies. It has the bill's window and hours."""
+
+    site: Site
+    """The site with this limit in it."""
+    place: int
+    """The limit's index among the site's."""
+    replaces: Limit | None
+
     @property
-    def best(self) -> SweepPoint:
-        return next(trial for trial in self.trials if trial.recommended)
+    def is_present(self) -> bool:
+        """Say whether the site file has this limit as it is, so that only its watts are in question."""
+        return self.site.limits[self.place] == self.replaces
+
+    def at(self, watts: float) -> Site:
+        limits = list(self.site.limits)
+        limits[self.place] = limits[self.place].model_copy(update={"watts": watts})
+        return dataclasses.replace(self.site, limits=tuple(limits))
+
+
+class Recommendation(NamedTuple):
+    """The limit to set, and the run under it."""
+
+    limit: Limit
+    replaces: Limit | None
+    outcome: Outcome
+    """Its site is the one to have, with the recommended limit."""
+    figures: Figures
+    always_on: Figures
+    """The figures of the same load and work with every node always on, beside which a saving is told."""
+    always_on_watts: Series
+    """What the cluster draws then, in each of the outcome's samples."""
+    rough_work: float | None
+    """The work that the sweep's own run gave, where the limit was then played again more exactly."""
+
+
+def swept_limit(site: Site) -> SweptLimit:
+    """Choose the limit that guards the bill. A breaker, or a limit for other hours, stays and gets one beside it."""
+    terms, main = PeakRule.of(site).terms, site.main_limit
+    shape = {key: getattr(terms, key) for key in ("window_minutes", "rolling", "days", "from_minute", "to_minute")}
+    if main and not (site.tariff and site.tariff.demand):
+        shape = {}
+    elif not (main and main.window_minutes and (main.always or main.window_minutes == terms.window_minutes)):
+        added = Limit(watts=0.0).model_copy(update=shape)
+        return SweptLimit(dataclasses.replace(site, limits=(*site.limits, added)), len(site.limits), None)
+    limits = tuple(main.model_copy(update=shape) if limit is main else limit for limit in site.limits)
+    return SweptLimit(dataclasses.replace(site, limits=limits), site.limits.index(main), main)
 
 
 def coarser(site: Site, seconds: float) -> Site:
@@ -59,44 +116,84 @@ class SweepRunner:
         self, market: Market, load: Load, jobs: Sequence[ListedJob] | None, estimator: Estimator | None
     ) -> None:
         self.market, self._load, self._jobs, self._estimator = market, load, jobs, estimator
+        self.estimates = estimator is not None
         self.sample_seconds = estimator.sample_seconds if estimator else market.site.settings.sample_seconds
 
     def run(self, site: Site, progress: Progress) -> Run:
         if self._estimator:
             return self._estimator.run(site, progress)
+        site = with_settings(site, sample_seconds=self.sample_seconds)
         return simulate_site(self.market._replace(site=site), self._load, self._jobs, progress)
 
+    def always_on(self, like: Outcome) -> Run:
+        """Return the run on the same samples as `like` in which every node is always on."""
+        if self._jobs:
+            return next(replayed_baselines(like, self._jobs, NIGHT, lambda: lambda _: None))[1]
+        whole = np.ones(len(like.office))
+        return next(modelled_baselines(like, whole, whole, NIGHT))[1]
 
-def sweep(runner: SweepRunner, like: Outcome, own: Run | None, progress: Callable[[], Progress]) -> Sweep:
-    """Try a range of limits on the office load of `like`. `own` is a run under the present limit, if one is at hand."""
-    market, site, limit = runner.market, runner.market.site, peak_limit(runner.market.site)
-    others = tuple(other for other in site.limits if other is not limit)
-    present = limit.watts if len(others) < len(site.limits) else None
-    office = max(0.0, peak_of(like, like.office))
+
+def sweep(
+    swept: SweptLimit,
+    office_peak_watts: float,
+    runner: SweepRunner,
+    progress: Callable[[], Progress],
+    own: Run | None = None,
+    exact: SweepRunner | None = None,
+) -> tuple[Sweep, Recommendation]:
+    """Try a range of watts for one limit, and recommend one.
+
+    `own` is a run under the present limit, if one is at hand. `exact` plays the recommended limit again as `own` was
+    played, so that its figures are those of a report with that limit in the site file.
+    """
+    market, site, office = runner.market, swept.site, max(0.0, office_peak_watts)
+    present = swept.replaces.watts if swept.replaces and swept.is_present else None
     ceiling = (office + site.standby_watts) * SAME_PEAK
     accounts: dict[tuple[float, float], CostModel] = {}
 
-    def trial(watts: float, most: float | None = None) -> SweepPoint:
-        other = dataclasses.replace(site, limits=(limit.model_copy(update={"watts": watts}), *others))
-        other = with_settings(other, office_max_watts=most) if most else other
-        is_present = watts == present and not most
-        run = own if own and is_present else runner.run(other, progress())
+    def figures(run: Run) -> Figures:
         if (samples := (run.outcome.start, run.outcome.sample_seconds)) not in accounts:
             accounts[samples] = CostModel(market, run.outcome)
-        estimate = run.sample.estimate if run.sample else None
-        return SweepPoint(watts, most, is_present, accounts[samples].figures(run), estimate=estimate)
+        return accounts[samples].figures(run)
 
+    def point(watts: float, run: Run, most: float | None = None) -> SweepPoint:
+        if not most:
+            runs[watts] = run
+        estimate = run.sample.estimate if run.sample else None
+        return SweepPoint(watts, most, watts == present and not most, figures(run), estimate=estimate)
+
+    def trial(watts: float) -> SweepPoint:
+        if own and watts == present and (not exact or exact.sample_seconds == runner.sample_seconds):
+            return point(watts, own)
+        return point(watts, runner.run(swept.at(watts), progress()))
+
+    runs: dict[float, Run] = {}
     rungs = {_round(office * share, math.floor) for share in (*BELOW, 1.0)}
     rungs |= {_round(office + share * site.full_watts, math.ceil) for share in ABOVE}
     # An estimator gives its first runs most time, and the limit to recommend is likeliest near the office's peak.
     nearest_first = sorted(rungs if present is None else {*rungs, present}, key=lambda watts: abs(watts - office))
-    trials = sorted(map(trial, nearest_first), key=lambda tried: tried.limit_watts)
-    highest = [tried for tried in trials if tried.limit_watts <= office][-1]
+    trials = {tried.limit_watts: tried for tried in map(trial, nearest_first)}
+    chosen = choose([trials[watts] for watts in sorted(trials)], office, ceiling, market.tariff)
+    best, highest = chosen.limit_watts, trials[max(watts for watts in trials if watts <= office)]
+    guarded = []
     if highest.figures.peak_watts > ceiling and site.settings.office_max_watts is None:
-        trials.insert(trials.index(highest), trial(highest.limit_watts, _round(float(like.office.max()), math.ceil)))
-    best, reason = recommend(trials, office, ceiling, market.tariff)
-    marked = tuple(tried._replace(recommended=tried is best) for tried in trials)
-    return Sweep(marked, reason, runner.sample_seconds)
+        most = _round(float(runs[best].outcome.office.max()), math.ceil)
+        run = runner.run(with_settings(swept.at(highest.limit_watts), office_max_watts=most), progress())
+        guarded.append(point(highest.limit_watts, run, most))
+    if own and present is not None:
+        trials[present] = point(present, own)
+    if exact and best != present:
+        trials[best] = point(best, exact.run(swept.at(best), progress()))
+    trials[best] = trials[best]._replace(recommended=True)
+    rows = sorted([*guarded, *trials.values()], key=lambda row: row.limit_watts)
+    outcome, rough_work = runs[best].outcome, chosen.figures.work if exact else None
+    limit, free = swept.at(best).limits[swept.place], runner.always_on(outcome)
+    return (
+        Sweep(tuple(rows), explain(rows, office, ceiling, market.tariff), runner.sample_seconds),
+        Recommendation(
+            limit, swept.replaces, outcome, trials[best].figures, figures(free), free.outcome.cluster, rough_work
+        ),
+    )
 
 
 def _round(watts: float, how: Callable[[float], int]) -> float:
@@ -105,30 +202,53 @@ def _round(watts: float, how: Callable[[float], int]) -> float:
     return how(watts / size) * size
 
 
-def recommend(trials: Sequence[SweepPoint], office: float, ceiling: float, tariff: Tariff) -> tuple[SweepPoint, str]:
-    """Pick the most profit where work has a stated value, and else the most work with no peak above `ceiling`."""
-    value, currency = tariff.work_value_per_hour, tariff.currency
-    most = max(trial.figures.work for trial in trials) or 1.0
-    if value is not None and trials[0].figures.cost is not None:
-        best = max(trials, key=lambda trial: value * trial.figures.work - (trial.figures.cost or 0.0))
-        why = f"With work worth {money(value, currency)} a node-hour, it leaves the most after the bill."
-    else:
-        useful = [trial for trial in trials if trial.figures.work >= NO_WORK * most] or list(trials)
-        lower = [trial for trial in useful if trial.limit_watts <= office] or useful
-        nearest = max(ceiling, min(trial.figures.peak_watts for trial in lower))
-        safe = [trial for trial in lower if trial.figures.peak_watts <= nearest]
-        top = max(trial.figures.work for trial in safe)
-        best = next(trial for trial in safe if trial.figures.work >= SAME_WORK * top)
+def _is_valued(trials: Sequence[SweepPoint], tariff: Tariff) -> bool:
+    return tariff.work_value_per_hour is not None and trials[0].figures.cost is not None
+
+
+def choose(trials: Sequence[SweepPoint], office: float, ceiling: float, tariff: Tariff) -> SweepPoint:
+    """Pick the most profit where work has a stated value, and else the most work with no peak above `ceiling`.
+
+    Of limits that do as well, the present one is kept, and else the lowest is taken. `trials` are in rising order.
+    """
+    if _is_valued(trials, tariff):
+        value = tariff.work_value_per_hour or 0.0
+        return max(trials, key=lambda trial: value * trial.figures.work - (trial.figures.cost or 0.0))
+    most = max(trial.figures.work for trial in trials)
+    useful = [trial for trial in trials if trial.figures.work >= NO_WORK * most]
+    lower = [trial for trial in useful if trial.limit_watts <= office] or useful
+    least = min(trial.figures.peak_watts for trial in lower)
+    safe = [
+        trial for trial in lower if trial.figures.peak_watts <= (ceiling if least <= ceiling else least * SAME_PEAK)
+    ]
+    top = max(trial.figures.work for trial in safe)
+    return min((trial for trial in safe if trial.figures.work >= SAME_WORK * top), key=lambda trial: not trial.present)
+
+
+def explain(rows: Sequence[SweepPoint], office: float, ceiling: float, tariff: Tariff) -> str:
+    """Say why the recommended row is the one, and what more the next one up or `office_max_watts` would give."""
+    best, currency = next(row for row in rows if row.recommended), tariff.currency
+    work, peak_watts = best.figures.work, best.figures.peak_watts
+    if not any(row.figures.work for row in rows):
+        return (
+            "The nodes do no work under any limit that was tried, so another limit, a band or a rule holds them back."
+        )
+    if _is_valued(rows, tariff):
+        worth = money(tariff.work_value_per_hour, currency)
+        why = f"With work worth {worth} a node-hour, it leaves the most after the bill."
+    elif peak_watts <= ceiling:
         why = f"It gives the most work with no new peak: within 0.5% of the office's {power(office)} plus standby."
-        if best.figures.peak_watts > ceiling:
-            why = f"No limit that was tried lets the nodes work within the office's own peak of {power(office)}."
-            why += f" This one comes nearest, with {power(best.figures.peak_watts)}."
-    if best.office_max_watts:
-        why += " This office jumps so fast that a limit holds best with office_max_watts set."
-    why += f" The nodes do {best.figures.work / most:.0%} of the most work in this table."
-    higher = (trial for trial in trials if trial.limit_watts > best.limit_watts and not trial.office_max_watts)
-    above = next((trial for trial in higher if trial.figures.work > 1.01 * best.figures.work), None)
-    if above and above.figures.cost_per_year is not None and best.figures.cost_per_year is not None:
+    else:
+        why = f"Its peak is {power(peak_watts - office)} above the office's own {power(office)}. No limit that lets"
+        why += " the nodes work kept the peak notably lower."
+    for row in rows:
+        if row.office_max_watts and row.figures.peak_watts * SAME_PEAK < peak_watts:
+            why += f" This office jumps fast: with office_max_watts = {row.office_max_watts:.0f} in the site file, a"
+            why += f" limit of {power(row.limit_watts)} holds the peak to {power(row.figures.peak_watts)}."
+    higher = (row for row in rows if row.limit_watts > best.limit_watts and not row.office_max_watts)
+    above = next((row for row in higher if row.figures.work > 1.01 * work), None)
+    if work and above and above.figures.cost_per_year is not None and best.figures.cost_per_year is not None:
         more = money(above.figures.cost_per_year - best.figures.cost_per_year, currency)
-        why += f" At {power(above.limit_watts)} they would do {above.figures.work / most:.0%}, for {more} more a year."
-    return best, why
+        why += f" At {power(above.limit_watts)} the nodes would do {above.figures.work / work - 1:.0%} more work,"
+        why += f" for {more} more a year."
+    return why

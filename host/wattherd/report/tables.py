@@ -6,14 +6,17 @@ from typing import NamedTuple
 
 from wattherd.common.formatting import count, duration, money, power
 from wattherd.control.messages import MeterTiming
-from wattherd.report import notes
+from wattherd.loads import Recording
+from wattherd.report import advice, measured, notes
 from wattherd.report.build import Report
-from wattherd.report.costs import Figures, peak_limit
-from wattherd.report.formatting import TITLES, UNKNOWN, meters_words, number, window_words
+from wattherd.report.costs import Figures, yearly_saving
+from wattherd.report.formatting import TITLES, UNKNOWN, meters_words, number
 from wattherd.report.scenarios import Estimate
-from wattherd.report.sweep import Sweep, SweepPoint
+from wattherd.report.sweep import Recommendation, Sweep, SweepPoint
 from wattherd.simulation import Summary
 from wattherd.simulation.meters import PlayedMeter, Source
+from wattherd.simulation.outcome import LimitScore
+from wattherd.tariffs.peaks import PeakRule
 
 Column = tuple[str, Callable[[Figures], str]]
 
@@ -29,9 +32,9 @@ def _limit_label(point: SweepPoint) -> str:
 
 
 def _measures(report: Report) -> dict[str, Column]:
-    currency = report.site.tariff.currency if report.site.tariff else ""
+    currency = advice.currency_of(report.site)
     return {
-        "peak": (f"Highest {window_words(peak_limit(report.site))}", lambda f: power(f.peak_watts)),
+        "peak": (f"Highest {PeakRule.of(report.site).window_words}", lambda f: power(f.peak_watts)),
         "work": ("Work, node-hours", lambda f: number(f.work)),
         "kwh": ("Energy", lambda f: f"{number(f.kwh)} kWh"),
         "co2": ("CO₂", lambda f: UNKNOWN if f.co2_kg is None else f"{number(f.co2_kg)} kg"),
@@ -51,31 +54,31 @@ def _measures(report: Report) -> dict[str, Column]:
 
 
 def comparison(report: Report) -> TextTable:
-    """Return the table of the ways side by side. What is not known of any way is left out."""
-    rows = [[title, *map(cell, report.ways.values())] for title, cell in _measures(report).values()]
-    return TextTable(["", *(TITLES[way] for way in report.ways)], [row for row in rows if set(row[1:]) != {UNKNOWN}])
+    """Return the table of the ways side by side, the recommended limit first. What is not known of any is left out."""
+    ways, recommended = {TITLES[way]: figures for way, figures in report.ways.items()}, report.recommended
+    if recommended and report.recording and recommended.limit != recommended.replaces:
+        present = ways.pop(TITLES["wattherd"])
+        ways = {f"At {power(recommended.limit.watts)}": recommended.figures, "Present limits": present, **ways}
+    rows = [[title, *map(cell, ways.values())] for title, cell in _measures(report).values()]
+    return TextTable(["", *ways], [row for row in rows if set(row[1:]) != {UNKNOWN}])
 
 
-def trials(report: Report, sweep: Sweep) -> TextTable:
-    measures = _measures(report) | {"peak": ("Peak", lambda f: power(f.peak_watts))}
-    columns = [measures[key] for key in ("peak", "work", "year", "wait")]
-    columns = [(title, cell) for title, cell in columns if cell(sweep.trials[-1].figures) != UNKNOWN]
-    rows = [
-        [
-            _limit_label(trial),
-            *(cell(trial.figures) for _, cell in columns),
-        ]
-        for trial in sweep.trials
-    ]
+def trials(report: Report, sweep: Sweep, recommended: Recommendation) -> TextTable:
+    currency, always_on = advice.currency_of(report.site), recommended.always_on
+    measures = _measures(report) | {
+        "peak": ("Peak", lambda f: power(f.peak_watts)),
+        "saved": ("Saved a year", lambda f: money(yearly_saving(f, always_on), currency)),
+    }
+    columns = [measures[key] for key in ("peak", "work", "year", "saved", "wait")]
+    columns = [(title, cell) for title, cell in columns if any(cell(t.figures) != UNKNOWN for t in sweep.trials)]
+    rows = [[_limit_label(trial), *(cell(trial.figures) for _, cell in columns)] for trial in sweep.trials]
     return TextTable(["Limit", *(title for title, _ in columns)], rows)
 
 
-def advice(sweep: Sweep) -> str:
-    best = sweep.best
-    if best.present:
-        return f"Keep the limit at {power(best.limit_watts)}"
-    guarantee = f", and office_max_watts to {best.office_max_watts:.0f}" if best.office_max_watts else ""
-    return f"Set the limit to {power(best.limit_watts)}{guarantee}"
+def answer(report: Report, sweep: Sweep, recommended: Recommendation) -> str:
+    """Say what the recommended limit saves, which limit it replaces, and why it is the one."""
+    saving = advice.saving_words(report.site, recommended.figures, recommended.always_on)
+    return " ".join(filter(None, [f"It {saving}", advice.replacement(recommended), sweep.reason]))
 
 
 def period(report: Report) -> str:
@@ -89,6 +92,21 @@ def kind(report: Report) -> str:
     return "estimated" if report.estimate else "simulated" if report.source else "measured"
 
 
+def _score_words(score: LimitScore, window: str) -> str:
+    """Say how a limit held. Where the office passed it, say how much of the peak is not the nodes' doing."""
+    name, windows = score.name[0].upper() + score.name[1:], count(score.windows, window)
+    text = f"{name} was never passed because of the nodes, in {windows}."
+    if score.windows_over:
+        text = f"{name} was passed because of the nodes in {score.windows_over:,} of {windows}."
+        text += f" Their part of that was {score.worst_excess_pct:g}% of the limit at worst."
+    if score.office_windows_over:
+        text += f" The office and standby alone were above it in {count(score.office_windows_over, window)}."
+        if score.watts and score.peak_watts > score.watts:
+            text += f" With that, the highest was {power(score.peak_watts)}, which is"
+            text += f" {score.peak_watts / score.watts - 1:,.1%} over."
+    return text
+
+
 def findings(report: Report) -> Iterator[str]:
     """Say which meter a simulation played, how each limit held in it, and what a guarantee costs."""
     if report.estimate:
@@ -99,18 +117,11 @@ def findings(report: Report) -> Iterator[str]:
             if report.source
             else f"For the other limits only. {meters_words(report.meters)}"
         )
+    if report.held:
+        yield measured.held_words(PeakRule.of(report.site), report.held, report.ways["wattherd"].peak_watts)
     summary, free = report.summary, report.unguaranteed
     for score in summary.limits if summary else ():
-        name = score.name[0].upper() + score.name[1:]
-        windows = count(score.windows, "played window" if report.estimate else "window")
-        text = f"{name} was never passed because of the nodes{f' in the {windows}' if report.estimate else ''}."
-        if score.windows_over:
-            text = f"{name} was passed in {score.windows_over:,} of {windows}"
-            text += f", by {score.worst_excess_pct:g}% at worst."
-        if score.office_windows_over:
-            alone = count(score.office_windows_over, "played window" if report.estimate else "window")
-            text += f" The office and standby alone were above it in {alone}."
-        yield text
+        yield _score_words(score, "played window" if report.estimate else "window")
     if summary and free:
         lost = 1 - summary.work / free.work if free.work else 0.0
         over = sum(score.windows_over for score in free.limits)
@@ -132,6 +143,11 @@ class SummaryReply(NamedTuple):
 class SweepReply(NamedTuple):
     base: Sweep
     recommended_watts: float
+    advice: str
+    """Which limit to set, by its name, window and hours."""
+    saving_per_year: float | None
+    """The demand charge that this limit saves beside always on. It is null if none is known, or no work is done."""
+    always_on: Figures
 
 
 class PlayedMeterReply(NamedTuple):
@@ -143,6 +159,17 @@ class PlayedMeterReply(NamedTuple):
 class OfficeReply(NamedTuple):
     peak_watts: float
     kwh: float
+
+
+class ReadReply(NamedTuple):
+    """What an export holds, as `wattherd load` gives it."""
+
+    first: str
+    last: str
+    kwh: float
+    exported_kwh: float
+    peak_watts: float
+    step_seconds: float
 
 
 class ReportReply(NamedTuple):
@@ -163,6 +190,8 @@ class ReportReply(NamedTuple):
     meters: list[PlayedMeterReply]
     warnings: list[str]
     assumptions: list[str]
+    read: ReadReply | None
+    limits_held: measured.LimitsHeld | None
 
 
 def _summary_reply(summary: Summary) -> SummaryReply:
@@ -176,6 +205,20 @@ def meters_reply(meters: Sequence[PlayedMeter]) -> list[PlayedMeterReply]:
     return [PlayedMeterReply(meter.timing, meter.name, meter.sources) for meter in meters]
 
 
+def _sweep_reply(sweep: Sweep, recommended: Recommendation) -> SweepReply:
+    saved = yearly_saving(recommended.figures, recommended.always_on)
+    return SweepReply(sweep, recommended.limit.watts, advice.instruction(recommended), saved, recommended.always_on)
+
+
+def _read_reply(recording: Recording) -> ReadReply:
+    first, last = (
+        datetime.fromtimestamp(time, recording.zone).isoformat(timespec="seconds")
+        for time in (recording.times[0], recording.end)
+    )
+    figures = (recording.kwh, recording.exported_kwh, recording.peak_watts, recording.step_seconds)
+    return ReadReply(first, last, *(round(figure, 3) for figure in figures))
+
+
 def report_reply(report: Report) -> ReportReply:
     site, sweep = report.site, report.sweep
     first, last = (datetime.fromtimestamp(time, site.settings.zone) for time in (report.start, report.end))
@@ -187,12 +230,14 @@ def report_reply(report: Report) -> ReportReply:
         load=report.source or None,
         first=first.isoformat(timespec="seconds"),
         last=last.isoformat(timespec="seconds"),
-        currency=site.tariff.currency if site.tariff else "",
-        office=OfficeReply(report.office_peak_watts, report.office_kwh),
+        currency=advice.currency_of(site),
+        office=OfficeReply(report.office_peak_watts or 0.0, report.office_kwh),
         ways=report.ways,
         without_guarantee=_summary_reply(report.unguaranteed) if report.unguaranteed else None,
-        sweep=SweepReply(sweep, sweep.best.limit_watts) if sweep else None,
+        sweep=_sweep_reply(sweep, report.recommended) if sweep and report.recommended else None,
         meters=meters_reply(report.meters),
         warnings=report.warnings,
         assumptions=report.assumptions,
+        read=_read_reply(report.recording) if report.recording else None,
+        limits_held=report.held,
     )

@@ -104,7 +104,8 @@ def _windows(rolled_up: Series, spec: WindowSpec, zone: tzinfo) -> list[WindowMe
 
     def integral(watts: Series) -> Series:
         joules = np.append(0.0, np.cumsum(watts * seconds)).repeat(2)[1:-1]
-        return np.interp(ends, corners, joules) - np.interp(starts, corners, joules)
+        within: Series = np.interp(ends, corners, joules) - np.interp(starts, corners, joules)
+        return within
 
     measured = integral(np.ones(len(times))) > EPSILON_SECONDS
     return [WindowMeans(starts, integral(watts) / (ends - starts)).where(measured) for watts in rolled_up[:, 2:].T]

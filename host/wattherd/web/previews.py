@@ -1,6 +1,5 @@
 """Previews of new limits and bands: the last week's load, replayed under the old rules and under the new."""
 
-import datetime
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,17 +8,16 @@ from typing import NamedTuple
 from wattherd.control.messages import MeterFinding
 from wattherd.errors import UserError
 from wattherd.report import scenarios
-from wattherd.report.costs import peak_limit
+from wattherd.report.costs import peak_of
 from wattherd.report.formatting import meters_words
 from wattherd.report.tables import PlayedMeterReply, meters_reply
 from wattherd.simulation import Load, Outcome, summarise
 from wattherd.simulation.meters import played_meters, with_meters
-from wattherd.simulation.outcome import score_limit
 from wattherd.site import Site, parse_site
-from wattherd.site.limits import Limit
 from wattherd.store.history import History
 from wattherd.store.records import Point
 from wattherd.tariffs.feeds import past_market
+from wattherd.tariffs.peaks import PeakRule
 from wattherd.web.background import ReportProgress, RunKind
 from wattherd.web.rules import Rules
 
@@ -44,7 +42,7 @@ class PreviewTask(NamedTuple):
 
 class PreviewFigures(NamedTuple):
     peak_watts: float
-    """The building's highest window mean."""
+    """The building's highest window that the bill counts."""
     work: float
     """The work done, as a share of what the nodes would do if they never stopped or slowed."""
     starts: int
@@ -67,6 +65,8 @@ class PreviewResult(NamedTuple):
     meters: list[PlayedMeterReply]
     notes: list[str]
     """How the meters were simulated, in words, and any warning about prices or carbon."""
+    peak_words: str
+    """What the peaks are the highest of, such as "30-minute mean (Mon-Fri)"."""
 
 
 def make_preview(task: PreviewTask, progress: ReportProgress) -> PreviewResult:
@@ -91,9 +91,8 @@ RUN_KIND = RunKind(
 def compare(
     before: Site, after: Site, load: Load, findings: Sequence[MeterFinding], data: Path, progress: ReportProgress
 ) -> PreviewResult:
-    """Simulate both sites as the report does. Both peaks are taken over the same window, so that they compare."""
-    main = peak_limit(after if after.limits else before)
-    window = Limit(watts=0, window_minutes=main.window_minutes, rolling=main.rolling)
+    """Simulate both sites as the report does. Both peaks are taken by the same rule, so that they compare."""
+    rule = PeakRule.of(after if after.limits else before)
     meters = played_meters(after, findings, {})
     market, warnings = past_market(after, load.times[0], load.end or load.times[-1], data, live=True)
     stage = scenarios.stages(2, progress)
@@ -106,12 +105,13 @@ def compare(
     return PreviewResult(
         start=new.start,
         end=new.start + new.seconds,
-        window_minutes=window.window_minutes,
-        before=_figures(old, window),
-        after=_figures(new, window),
+        window_minutes=rule.terms.window_minutes,
+        before=_figures(old, rule),
+        after=_figures(new, rule),
         points=_chart_points(new),
         meters=meters_reply(meters),
         notes=[meters_words(meters), *warnings],
+        peak_words=rule.words,
     )
 
 
@@ -121,22 +121,20 @@ def _step_seconds(site: Site) -> float:
 
 def _chart_points(outcome: Outcome) -> list[Point]:
     site, step, points = outcome.site, math.ceil(len(outcome.office) / CHART_POINTS), []
+    lowest = scenarios.lowest_limit(outcome)
     for first in range(0, len(outcome.office), step):
         time, part = outcome.start + first * outcome.sample_seconds, slice(first, first + step)
-        local = datetime.datetime.fromtimestamp(time, site.settings.zone)
-        free = 0.0 if outcome.free_peak is None else float(outcome.free_peak[part].max())
-        limits = [limit for limit in site.building_limits if limit.cover(local)]
-        limit = min((max(limit.watts, free) if limit.follow_bill else limit.watts for limit in limits), default=None)
+        limit = None if math.isnan(lowest[first]) else float(lowest[first])
         office, cluster, running = outcome.office[part], outcome.cluster[part], outcome.running[part]
         means = (float(office.mean()), float(cluster.mean()), site.full_watts, float(running.mean()))
         points.append(Point(time, len(office) * outcome.sample_seconds, *means, limit, float((office + cluster).max())))
     return points
 
 
-def _figures(outcome: Outcome, window: Limit) -> PreviewFigures:
+def _figures(outcome: Outcome, rule: PeakRule) -> PreviewFigures:
     summary = summarise(outcome)
     return PreviewFigures(
-        peak_watts=score_limit(window, outcome).peak_watts,
+        peak_watts=peak_of(rule, outcome),
         work=summary.always_on_work_pct / 100,
         starts=outcome.starts,
         over=sum(score.all_windows_over for score in summary.limits),

@@ -11,9 +11,24 @@ from wattherd.report.build import ReportOptions
 from wattherd.report.job_list import parse_jobs
 from wattherd.site import read_site
 from wattherd.web.background import ReportProgress, RunKind
+from wattherd.web.rules import Rules, rules_of
 
 CACHE_FOLDER = "reports"
 """Past prices are kept here in the data folder, apart from the live feeds' files, which only the host writes."""
+OPTION_LABELS = {
+    "unit": "Unit",
+    "values": "Energy per",
+    "stamps": "Times mark the",
+    "dates": "Order in dates",
+    "decimal": "Decimal mark",
+    "drawn": "Power drawn is",
+    "timezone": "Time zone",
+    "column": "Columns",
+    "sheet": "Sheet",
+    "scale": "Scale",
+    "encoding": "Encoding",
+}
+"""The upload form's field for each of the export reader's options."""
 
 
 class RecordedPeriod(NamedTuple):
@@ -44,6 +59,13 @@ class ReportTask(NamedTuple):
 class FinishedReport(NamedTuple):
     figures: tables.ReportReply
     html: str
+    proposal: Rules | None
+    """The site's rules with the recommended limit in them, if that is a change, under the revision that they had."""
+
+
+def as_field(name: str, value: str = "") -> str:
+    """Return the words by which the reader's messages ask for a field of the upload form."""
+    return f"“{OPTION_LABELS[name]}{f': {value}' if value else ''}” in the form"
 
 
 def make_report(task: ReportTask, progress: ReportProgress) -> FinishedReport:
@@ -54,11 +76,15 @@ def make_report(task: ReportTask, progress: ReportProgress) -> FinishedReport:
         report = build.recorded(site, task.data, source.start, source.end, options, progress)
     else:
         timezone = ZoneInfo(source.timezone or site.settings.timezone)
-        recording = parse_load((source.folder / "load").read_bytes(), source.load_name, timezone, source.options)
+        data = (source.folder / "load").read_bytes()
+        recording = parse_load(data, source.load_name, timezone, source.options, spell_option=as_field)
         if source.jobs_name:
             options = options._replace(jobs=parse_jobs((source.folder / "jobs").read_bytes(), source.jobs_name))
         report = build.simulated(site, recording, source.load_name, options, task.data / CACHE_FOLDER, progress)
-    return FinishedReport(tables.report_reply(report), page.body(report))
+    proposal = None
+    if (recommended := report.recommended) and recommended.limit != recommended.replaces:
+        proposal = rules_of(recommended.outcome.site)._replace(revision=rules_of(site).revision)
+    return FinishedReport(tables.report_reply(report), page.body(report), proposal)
 
 
 RUN_KIND = RunKind(

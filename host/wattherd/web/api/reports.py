@@ -70,6 +70,7 @@ class UploadQuery(MeterChoice):
     drawn: ShortText | None = None
     column: ShortText = Field(default="", description="Several are joined by a +.")
     sheet: ShortText | None = None
+    scale: float | None = Field(default=None, allow_inf_nan=False)
     encoding: ShortText | None = None
 
     def options(self) -> LoadOptions:

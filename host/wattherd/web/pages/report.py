@@ -1,5 +1,7 @@
 """The Report pages, for a real period and for an uploaded export."""
 
+import dataclasses
+import datetime
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -10,28 +12,27 @@ from werkzeug.datastructures import MultiDict
 
 from wattherd.errors import UserError
 from wattherd.loads.context import CHOICES
+from wattherd.report import notes
 from wattherd.report import page as report_page
 from wattherd.report.formatting import meters_words
 from wattherd.simulation.meters import played_meters
 from wattherd.site.meters import MAX_TIMING_SECONDS
+from wattherd.tariffs.peaks import PeakRule
 from wattherd.web.api import reports
+from wattherd.web.api import rules as api_rules
 from wattherd.web.api.reports import MAX_UPLOAD_BYTES, DaysQuery, SweepQuery, UploadQuery
 from wattherd.web.api.routing import RequestModel, validate
 from wattherd.web.auth.access import requires_role
 from wattherd.web.context import host, services
 from wattherd.web.layout import local_time
+from wattherd.web.pages import tariff
+from wattherd.web.simulated_reports import OPTION_LABELS, ReportTask, Upload
 
 blueprint = flask.Blueprint("report", __name__)
 blueprint.url_value_preprocessor(reports.allow_upload)
+blueprint.add_url_rule("/report/tariff", "tariff", tariff.page)
+blueprint.add_url_rule("/report/tariff", "save_tariff", tariff.save, methods=["POST"])
 Model = TypeVar("Model", bound=RequestModel)
-LOAD_OPTION_TITLES = {
-    "unit": "Unit",
-    "values": "Energy per",
-    "stamps": "A time marks the",
-    "dates": "Order in dates",
-    "decimal": "Decimal mark",
-    "drawn": "Power drawn is",
-}
 METER_FIELDS = [
     ("meter_delay", "Delay, seconds", MAX_TIMING_SECONDS["delay_seconds"]),
     ("meter_refresh", "Seconds between new values", MAX_TIMING_SECONDS["refresh_seconds"]),
@@ -41,13 +42,31 @@ METER_FIELDS = [
 
 def _read_form(model: type[Model], fields: MultiDict[str, str]) -> Model:
     """Return the model made from the fields that are not blank."""
-    return validate(model, {key: text for key, value in fields.items() if key != "csrf" and (text := value.strip())})
+    names = {field.alias or name for name, field in model.model_fields.items()}
+    return validate(model, {key: text for key, value in fields.items() if key in names and (text := value.strip())})
 
 
 def _meter_form() -> dict[str, object]:
     """Return what the template of the meter's fields needs."""
     own = played_meters(host().site, host().snapshot().status.meter_findings, {})
     return {"meter_fields": METER_FIELDS, "own_meters": meters_words(own)}
+
+
+def _upload_form(earlier: ReportTask | None = None) -> dict[str, object]:
+    """Return what the template of the upload form needs. It is filled in as it was for an earlier upload."""
+    given: dict[str, object] = {}
+    if earlier and isinstance(source := earlier.source, Upload):
+        given = dataclasses.asdict(source.options)
+        given |= {"timezone": source.timezone, "column": " + ".join(source.options.columns)}
+    return {"labels": OPTION_LABELS, "choices": CHOICES, "given": given, **_meter_form()}
+
+
+def _bills() -> dict[str, dict[str, datetime.date]]:
+    """Return the first and last day of the present bill and of the one before, by their titles."""
+    rule, day = PeakRule.of(host().site), datetime.timedelta(days=1)
+    present = rule.month_around(local_time(host().now()).date())
+    months = {"This bill": present, "The last bill": rule.month_around(present[0] - day)}
+    return {title: {"from": first, "to": following - day} for title, (first, following) in months.items()}
 
 
 def _download(body: Markup) -> Response:
@@ -73,7 +92,9 @@ def page() -> str:
     except UserError as error:
         body, error_text = Markup(), str(error)
     days = {"from": local_time(start).date(), "to": local_time(end - 1).date()}
-    return flask.render_template("report.html", body=body, error_text=error_text, days=days, **_meter_form())
+    return flask.render_template(
+        "report.html", body=body, error_text=error_text, days=days, bills=_bills(), **_meter_form()
+    )
 
 
 @blueprint.get("/report.html")
@@ -91,10 +112,14 @@ def sweep() -> Response:
 @blueprint.get("/report/exports")
 @requires_role("viewer")
 def exports() -> str:
-    load_options = [(name, title, CHOICES[name]) for name, title in LOAD_OPTION_TITLES.items()]
-    runs, megabytes = services().report_runner.recent(), MAX_UPLOAD_BYTES // 10**6
+    site = host().site
     return flask.render_template(
-        "report_upload.html", load_options=load_options, runs=runs, megabytes=megabytes, **_meter_form()
+        "report_upload.html",
+        runs=services().report_runner.recent(),
+        megabytes=MAX_UPLOAD_BYTES // 10**6,
+        tariff=notes.on_tariff(site),
+        has_demand_charge=bool(site.tariff and site.tariff.demand),
+        **_upload_form(),
     )
 
 
@@ -112,4 +137,29 @@ def simulated(key: str) -> str | Response:
     body = Markup(latest.result.html if latest.result else "")
     if body and "download" in flask.request.args:
         return _download(body)
-    return flask.render_template("report_run.html", title=run.task.title, run=latest, body=body)
+    before, _, after = body.partition(report_page.ACTIONS)
+    return flask.render_template(
+        "report_run.html",
+        key=key,
+        title=run.task.title,
+        run=latest,
+        before=before,
+        after=after,
+        is_upload=isinstance(run.task.source, Upload),
+        **_upload_form(run.task),
+    )
+
+
+@blueprint.post("/report/exports/<key>/apply")
+@requires_role("manager")
+def apply(key: str) -> Response:
+    """Begin the usual preview of the rules with the recommended limit in them."""
+    result = reports.find_run(key).latest.result
+    if not (result and result.proposal):
+        flask.abort(404, "That report recommends no change.")
+    try:
+        preview = api_rules.start_preview(api_rules.NewRules(**result.proposal._asdict()))
+    except UserError as error:
+        flask.flash(f"{str(error)[:1500]} Make the report again.", "bad")
+        return flask.redirect(flask.url_for(".simulated", key=key), 303)
+    return flask.redirect(flask.url_for("limits.preview", key=preview.id), 303)
