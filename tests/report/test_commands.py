@@ -132,6 +132,13 @@ def test_the_recommended_limit_leads_with_the_figures_that_a_run_under_it_gives(
     assert re.match(rf"{lead} means\.\nIt saves {saved:.0f} EUR a year.*place of the 6 kW limit", text, re.DOTALL), text
 
 
+def test_the_templates_tariff_needs_only_its_comment_signs_removed():
+    text = (ROOT / "host/wattherd/site/example.toml").read_text()
+    block = re.search(r"# \[tariff\].*?\n\n", text, re.DOTALL)[0]
+    site = parse_site(text.replace(block, re.sub(r"(?m)^# ", "", block)))
+    assert site.tariff.demand.window_minutes == site.main_limit.window_minutes
+
+
 def test_no_saving_is_claimed_for_a_cluster_that_does_not_run(folder):
     text = run("report --load load.csv --no-sweep -o out.html", SITE.replace("3000", "500") + TARIFF)
     assert ("no saving is claimed" in text, "The nodes do no work" in (folder / "out.html").read_text()) == (True, True)
