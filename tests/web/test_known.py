@@ -36,12 +36,12 @@ def test_a_meters_timing_is_on_devices_in_the_api_and_in_the_metrics(web, manage
     assert delays == ['wattherd_meter_delay_seconds{meter="office"} 20.0']
 
 
-def test_history_names_the_time_that_a_new_windows_peak_leaves_out(tmp_path):
+def test_history_names_the_time_in_which_a_new_windows_peak_rests_on_minutes(tmp_path):
     web = Web(tmp_path, SITE.replace("window_minutes = 30", "window_minutes = 30\nrolling = true"))
     viewer = web.as_("viewer")
     with contextlib.closing(Recorder(web.host.data)) as recorder:
         recorder.write([fill.sample(time, 60) for time in range(int(NOON) - 7200, int(NOON), 60)], fill.SITE)
-        assert "from 11:00 to 13:00 is not fully counted" in viewer.get("/history").text
+        assert "From 11:00 to 13:00 the windows are worked out from means of 60 s" in viewer.get("/history").text
         recorder.catch_up(web.host.site)
     page = viewer.get("/history").text
-    assert ("not fully counted" in page, "With control" in page) == (False, True)
+    assert ("worked out from means" in page, "With control" in page) == (False, True)
