@@ -11,6 +11,7 @@ from wattherd.site.alerts import Alerts
 from wattherd.site.boards import Board
 from wattherd.site.limits import Band, Limit
 from wattherd.site.meters import Meter
+from wattherd.site.mqtt import Mqtt
 from wattherd.site.nodes import Node, NodeGroup, nodes_of
 from wattherd.site.pools import Pool
 from wattherd.site.scheduler import Scheduler
@@ -28,6 +29,7 @@ SINGLE_TABLES: dict[str, tuple[str, type[Table]]] = {
     "slurm": ("slurm", Slurm),
     "alerts": ("alerts", Alerts),
     "tariff": ("tariff", Tariff),
+    "mqtt": ("mqtt", Mqtt),
 }
 REPEATED_TABLES: dict[str, tuple[str, type[Table]]] = {
     "meters": ("meters", Meter),
@@ -58,6 +60,7 @@ class Site:
     pools: tuple[Pool, ...] = ()
     feeds: tuple[Feed, ...] = ()
     rules: tuple[Rule, ...] = ()
+    mqtt: Mqtt | None = None
 
     @cached_property
     def nodes(self) -> Mapping[str, Node]:

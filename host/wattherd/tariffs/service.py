@@ -97,6 +97,11 @@ class TariffService:
         self._opened_at = self._saved_at = time.monotonic()
         self._worker.start()
 
+    @property
+    def market(self) -> Market:
+        """Return the prices and carbon figures as they are known now. Any thread may read them."""
+        return self._market
+
     def use_profile(self, profile: LoadProfile) -> None:
         """Plan from the controller's load profile, which takes over what the one before it had."""
         if profile is not self._profile:

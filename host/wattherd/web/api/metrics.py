@@ -10,6 +10,8 @@ from prometheus_client.registry import Collector
 from wattherd.control.messages import State
 from wattherd.model.snapshot import Snapshot
 from wattherd.model.verdict import Verdict
+from wattherd.site import Site
+from wattherd.store.totals import Totals
 
 Subject = TypeVar("Subject")
 
@@ -83,6 +85,33 @@ class SnapshotCollector(Collector):
             cloud_month_saved_usd=("Saved this month against on-demand", lambda pool: pool.month_saved_usd),
         )
         yield from _metrics([({"state": s}, n) for s, n in self._task_counts.items()], tasks=("Tasks by state", float))
+
+
+class TotalsCollector(Collector):
+    """Turns the running totals into counters. Money and CO2 are left out at a site that has no figures for them."""
+
+    def __init__(self, totals: Totals | None, site: Site) -> None:
+        self._totals, self._site = totals, site
+
+    def collect(self) -> Iterator[Metric]:
+        totals, tariff = self._totals, self._site.tariff
+        if totals is None:
+            return
+        yield from _metrics(
+            [({}, totals)],
+            cluster_energy_joules_total=("The nodes' energy", lambda t: t.cluster_joules),
+            import_energy_joules_total=("The energy that the building has taken", lambda t: t.import_joules),
+            export_energy_joules_total=("The energy that the building has given back", lambda t: t.export_joules),
+            unpriced_energy_joules_total=("The nodes' energy that had no known price", lambda t: t.unpriced_joules),
+            work_seconds_total=("The work done, in seconds of a node of speed 1", lambda t: t.work_seconds),
+            co2_grams_total=("The CO2 of the nodes' energy", lambda t: t.co2_grams or None),
+        )
+        is_priced = totals.unpriced_joules < totals.cluster_joules
+        yield from _metrics(
+            [({"currency": tariff.currency if tariff else ""}, totals)] if is_priced else [],
+            energy_cost_total=("What the nodes' energy has cost", lambda t: t.cost),
+            energy_credit_total=("What the nodes' energy has earned at negative prices", lambda t: t.credit),
+        )
 
 
 def _metrics(

@@ -19,8 +19,9 @@ from wattherd.model.snapshot import Incident, MeterState, Snapshot
 from wattherd.model.verdict import Verdict, describe_allowance, next_start, site_verdict
 from wattherd.rpc.control_client import ControlClient
 from wattherd.store.records import HistoryError
+from wattherd.store.totals import read_totals
 from wattherd.web.api import openapi
-from wattherd.web.api.metrics import SnapshotCollector
+from wattherd.web.api.metrics import SnapshotCollector, TotalsCollector
 from wattherd.web.api.routing import api
 from wattherd.web.auth.access import current_user
 from wattherd.web.context import host, services
@@ -183,6 +184,7 @@ def metrics() -> flask.Response:
     snapshot = host().snapshot()
     verdict, snapshot = verdict_on(snapshot), snapshot._replace(meters=_with_stored_contacts(snapshot))
     text = generate_latest(SnapshotCollector(snapshot, healthy, jobs, verdict))
+    text += generate_latest(TotalsCollector(read_totals(host().data), host().site))
     return flask.Response(text, content_type="text/plain; version=0.0.4; charset=utf-8")
 
 
