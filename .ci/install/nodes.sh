@@ -1,5 +1,5 @@
-# sshd, network namespaces, systemd's unit checker, and CRIU.
-need_packages openssh-server openssh-client iproute2 util-linux mount python3 systemd
+# sshd, sudo, network namespaces, systemd's unit checker, and CRIU.
+need_packages openssh-server openssh-client iproute2 util-linux mount python3 systemd sudo procps
 
 # Debian 12's CRIU 3.17 cannot restore on recent kernels, so Debian 13's runs through its own loader.
 bash .ci/debian13.sh criu

@@ -17,6 +17,11 @@ ELSEWHERE = {
     "demo": "demo/test_demo.py::test_without_a_terminal_it_computes_pi_exits_and_leaves_nothing",
     "init --from-slurm": "slurm/test_site.py::test_init_writes_the_nodes_and_the_lines_that_check_asks_for",
     "meter add": "meters/test_add.py::test_the_first_meter_replaces_the_stand_in_and_the_comments_stay",
+    "check --cycle": "nodes/test_add.py::test_a_node_that_can_wake_is_cycled_handed_back_and_woken_for_its_removal",
+    **dict.fromkeys(
+        ("node add", "node remove", "node release", "node take"),
+        "nodes/test_first_site.py::test_six_commands_run_a_job_under_the_limit_and_remove_leaves_no_trace",
+    ),
     "node calibrate": "nodes/test_commands.py::test_calibration_finds_a_nodes_watts_and_writes_them",
     "node install": "nodes/test_commands.py::test_an_installed_agent_is_started_by_its_unit_and_by_nothing_else",
     "submit --cloud": "cloud/test_end_to_end.py::test_a_job_bursts_survives_revocations_falls_back_to_on_demand",

@@ -22,7 +22,8 @@ UNIT = "/etc/systemd/system/wattherd-agent-pc1.service"
         (["off", "pc[1-"], "NAME "),
         (["on", "pc1", "--hours", "nan"], "--hours must be above 0"),
         (["calibrate", "pc3"], 'has no node pc3; did you mean "pc'),
-        (["calibrate", "pc[1-2]"], "one node at a time"),
+        (["remove", "pc3"], "has no node pc3"),
+        (["add", "a,b", "--address", "127.0.0.1"], "give one for each"),
         (["install", "pc1"], "pc1 is not reached over SSH"),
     ],
 )

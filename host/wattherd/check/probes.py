@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from wattherd.boards.check import probe_board
+from wattherd.check.jobs import prove_node
 from wattherd.check.slurm import examine
 from wattherd.cloud.probe import probe_pool
 from wattherd.common.formatting import duration, power, some
@@ -16,9 +17,11 @@ from wattherd.control.messages import MeterFinding
 from wattherd.errors import UserError
 from wattherd.meters import probe_meter
 from wattherd.model.describe import describe_finding
+from wattherd.mqtt.probe import probe_broker
 from wattherd.nodes import probe_node
 from wattherd.site import Node, Site
 from wattherd.site.meters import Meter
+from wattherd.site.mqtt import Mqtt
 from wattherd.site.pools import Pool
 from wattherd.site.tariffs import Feed
 from wattherd.store.state_file import learnt_meters
@@ -39,8 +42,8 @@ class CheckResult(NamedTuple):
     text: str
 
 
-def probe_site(site: Site, data: Path, say: Callable[[str], None]) -> list[CheckResult]:
-    """Try every part of the site. `say` is told if slow meters keep the check waiting."""
+def probe_site(site: Site, data: Path, say: Callable[[str], None], users: Sequence[str] = ()) -> list[CheckResult]:
+    """Try every part of the site, with a job for each of `users`. `say` is told if slow meters keep it waiting."""
     polled = [meter for meter in site.meters if meter.driver and not meter.board]
     # Local nodes of one group are all the same machine, so one of them stands for the rest.
     alike = {
@@ -55,8 +58,11 @@ def probe_site(site: Site, data: Path, say: Callable[[str], None]) -> list[Check
         others = [pool.submit(_board, board.name, site, data) for board in site.boards]
         others += [pool.submit(_feed, feed, site) for feed in site.feeds]
         others += [pool.submit(_cloud, each, site) for each in site.pools]
+        others += [pool.submit(_broker, site.mqtt, site)] if site.mqtt else []
         slurm = pool.submit(examine if site.settings.engine == "slurm" else lambda _: [], site)
-        nodes = {name: pool.submit(_node, site.nodes[name], site) for name in dict.fromkeys(alike.values())}
+        nodes = {
+            name: pool.submit(_node, site.nodes[name], site, data, users) for name in dict.fromkeys(alike.values())
+        }
         unfinished = wait(meters.values(), NOTICE_SECONDS).not_done
         if slow := [name for name, probe in meters.items() if probe in unfinished]:
             say(f"Waiting up to {duration(METER_SECONDS)} for a reading from {some(slow)}…")
@@ -111,12 +117,18 @@ def _cloud(pool: Pool, site: Site) -> CheckResult:
     return CheckResult(f"pool {pool.name}", "ok" if works else "failed", words)
 
 
-def _node(node: Node, site: Site) -> list[CheckResult]:
+def _broker(table: Mqtt, site: Site) -> CheckResult:
+    works, words = probe_broker(table, site)
+    return CheckResult("MQTT", "ok" if works else "failed", words)
+
+
+def _node(node: Node, site: Site, data: Path, users: Sequence[str]) -> list[CheckResult]:
     finding = probe_node(node, site)
     return [
         CheckResult("", "ok" if finding.answers else "note", finding.summary),
         *(CheckResult("", "failed", fault) for fault in finding.faults),
         *(CheckResult("", "note", note) for note in finding.notes),
+        *(CheckResult("", *line) for line in (prove_node(node, site, data, users) if finding.answers else ())),
     ]
 
 

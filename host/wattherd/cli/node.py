@@ -1,5 +1,6 @@
 """The commands `wattherd node …`, which hold, measure and set up nodes."""
 
+import statistics
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -7,7 +8,9 @@ from typing import Any, Literal
 
 import click
 
-from wattherd.cli.options import json_option, print_json, site_option
+from wattherd.cli import node_setup
+from wattherd.cli.node_setup import named_nodes, node_names
+from wattherd.cli.options import confirm, json_option, print_json, say, site_option, yes_option
 from wattherd.client.http import DEFAULT_DATA, Client
 from wattherd.common.formatting import count, duration, one_line, power, some
 from wattherd.errors import UserError
@@ -15,9 +18,8 @@ from wattherd.nodes import calibrate as calibration
 from wattherd.nodes.calibrate import NodeFigures
 from wattherd.nodes.holds import await_state, hold, nodes_in, why_not_switching
 from wattherd.nodes.specs import install as install_agent
-from wattherd.site import Node, Site, hostlist, parse_site, read_site
+from wattherd.site import Node, parse_site, read_site
 from wattherd.site.edit import rewrite, set_keys
-from wattherd.site.faults import suggest
 
 WAIT_SECONDS = 900.0
 GOALS = {"on": "running", "off": "stopped"}
@@ -25,7 +27,11 @@ GOALS = {"on": "running", "off": "stopped"}
 
 @click.group()
 def node() -> None:
-    """Hold a node on or off, measure it, or install its agent. NAME may be a list such as "pc[01-04]"."""
+    """Add, hold, measure and remove nodes. NAME may be a list such as "pc[01-04]"."""
+
+
+for command in (node_setup.add, node_setup.remove, node_setup.release, node_setup.take):
+    node.add_command(command)
 
 
 def _hold_command(state: Literal["on", "off"], help_text: str) -> None:
@@ -37,7 +43,7 @@ def _hold_command(state: Literal["on", "off"], help_text: str) -> None:
     def command(name: str, hours: float, wait: bool, as_json: bool) -> None:
         if not 0 < hours <= 366 * 24:
             raise UserError("--hours must be above 0 and at most 8,784 (a year)")
-        client, names = Client(), _names(name)
+        client, names = Client(), node_names(name)
         override = hold(client, name, state, hours * 60)
         status = client.get("/api/status")
         if wait and not why_not_switching(status):
@@ -57,7 +63,7 @@ _hold_command("off", "Move a node's jobs away, stop it, and keep it off.")
 @json_option
 def auto(name: str, as_json: bool) -> None:
     """End a hold, and leave the node to the controller."""
-    client, names = Client(), _names(name)
+    client, names = Client(), node_names(name)
     hold(client, name, "auto", 1)
     said = f"The controller decides for {some(names)}."
     _show(client.get("/api/status"), names, said, {"hold": None, "end": None}, as_json)
@@ -82,29 +88,47 @@ def _show(status: dict[str, Any], names: tuple[str, ...], said: str, result: dic
 @click.option("--seconds", type=float, default=60.0, show_default=True, help="How long each state is measured.")
 @click.option("--load", default=calibration.LOAD, show_default=True, help="Run on every core for the full load.")
 @click.option("--write", is_flag=True, help="Put the figures into the site file without asking.")
+@yes_option
 @json_option
-def calibrate(name: str, site_path: Path, seconds: float, load: str, write: bool, as_json: bool) -> None:
-    """Measure a node's watts and its boot and stop times from the meter.
+def calibrate(name: str, site_path: Path, seconds: float, load: str, write: bool, yes: bool, as_json: bool) -> None:
+    """Measure nodes' watts and their boot and stop times from the meter, one node after another.
 
-    The host must be running. The node is switched off, on and off again, within the limits.
+    The host must be running. Each node is switched off, on and off again, within the limits. A table of the site file
+    gets the median of its nodes. Exits with 1 if only some of the nodes could be measured.
     """
     if not 0 < seconds <= 3600:
         raise UserError("--seconds must be above 0 and at most 3,600")
     site = read_site(site_path)
-    subject, *more = _nodes(name, site)
-    if more:
-        raise UserError(f"calibrate one node at a time; the figures of {subject.name} serve for all that are like it")
-    found = calibration.Calibration(Client(), subject, site, seconds, lambda text: click.echo(text, err=True)).run(load)
-    if not as_json:
-        _print_figures(subject, found)
-        alike = count(len(subject.group.names), "node")
-        write = write or (sys.stdin.isatty() and click.confirm(f"Write these into {site_path}, for {alike}?"))
-    if write:
-        rewrite(site_path, lambda text: set_keys(text, "nodes", _table_of(subject.name, text, site_path), found.keys))
+    subjects, client = named_nodes(name, site), Client()
+    runs = [calibration.Calibration(client, each, site, seconds, say) for each in subjects]
+    if len(runs) > 1:
+        least = duration(sum(run.least_seconds for run in runs))
+        confirm(f"Switch {count(len(runs), 'node')} off and on, one by one? It takes at least {least}.", yes or write)
+    found: dict[str, NodeFigures] = {}
+    errors: dict[str, str] = {}
+    for subject, run in zip(subjects, runs, strict=True):
+        try:
+            found[subject.name] = run.run(load)
+        except UserError as error:
+            if len(runs) == 1:
+                raise
+            errors[subject.name] = str(error)
+            say(f"{subject.name} was not measured: {error}")
+            continue
+        if not as_json:
+            _print_figures(subject, found[subject.name])
+    if found and not as_json and not write and sys.stdin.isatty():
+        alike = count(len({each for name in found for each in site.nodes[name].group.names}), "node")
+        write = click.confirm(f"Write these into {site_path}, for {alike}?")
+    if found and write:
+        rewrite(site_path, lambda text: _with_figures(text, site_path, found))
     if as_json:
-        print_json({"name": subject.name, **found._asdict(), "written": write})
-    else:
+        results = [{"name": name, **figures._asdict(), "written": write} for name, figures in found.items()]
+        results += [{"name": name, "error": error, "written": False} for name, error in errors.items()]
+        print_json(results if len(runs) > 1 else results[0])
+    elif found:
         click.echo(f"Wrote them into {site_path}." if write else f"Copy them into [[nodes]] in {site_path}.")
+    sys.exit(1 if errors else 0)
 
 
 def _print_figures(subject: Node, found: NodeFigures) -> None:
@@ -116,10 +140,15 @@ def _print_figures(subject: Node, found: NodeFigures) -> None:
     click.echo()
 
 
-def _table_of(name: str, text: str, path: Path) -> int:
-    """Return the index of the node's table in the site file, which may have been edited during the measurement."""
+def _with_figures(text: str, path: Path, found: dict[str, NodeFigures]) -> str:
+    """Give each table the medians of its measured nodes. The file may have been edited during the measurement."""
     site = parse_site(text, path)
-    return site.groups.index(_nodes(name, site)[0].group)
+    named_nodes(",".join(found), site)
+    for index, group in enumerate(site.groups):
+        own = [found[name].keys for name in group.names if name in found]
+        values = {key: [each[key] for each in own if key in each] for figures in own for key in figures}
+        text = set_keys(text, "nodes", index, {key: round(statistics.median(of), 1) for key, of in values.items()})
+    return text
 
 
 @node.command()
@@ -137,7 +166,7 @@ def _table_of(name: str, text: str, path: Path) -> int:
 def install(name: str, site_path: Path, data: Path, as_json: bool) -> None:
     """Set a node's agent up as a systemd service, over SSH, so that it starts at boot."""
     site = read_site(site_path)
-    nodes = _nodes(name, site)
+    nodes = named_nodes(name, site)
 
     def attempt(each: Node) -> dict[str, str | None]:
         try:
@@ -154,18 +183,3 @@ def install(name: str, site_path: Path, data: Path, as_json: bool) -> None:
             click.echo(f"{result['name']} runs the agent from {result['unit']}")
     if errors := [result["error"] for result in results if result["error"]]:
         raise UserError("\n       ".join(errors))
-
-
-def _names(text: str) -> tuple[str, ...]:
-    try:
-        return hostlist.expand(text)
-    except ValueError as error:
-        raise UserError(f"NAME {error}") from None
-
-
-def _nodes(text: str, site: Site) -> list[Node]:
-    names = _names(text)
-    for name in names:
-        if name not in site.nodes:
-            raise UserError(f"{site.path} has no node {name}; {suggest(name, site.nodes, 'nodes')}")
-    return [site.nodes[name] for name in names]

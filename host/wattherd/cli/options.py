@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from wattherd.common.formatting import one_line
 from wattherd.errors import UserError
 
 Command = Callable[..., None]
@@ -45,3 +46,8 @@ def confirm(question: str, yes: bool) -> None:
     except click.Abort:
         click.echo(err=True)
         raise UserError("no answer came, and nothing was changed; in a script, add --yes") from None
+
+
+def say(text: str) -> None:
+    """Tell the person at the keyboard something that is no part of the result."""
+    click.echo("\n".join(map(one_line, text.split("\n"))), err=True)

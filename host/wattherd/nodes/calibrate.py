@@ -14,7 +14,15 @@ from wattherd.client.http import Client
 from wattherd.common.formatting import duration, power, some
 from wattherd.control.messages import MeterTiming
 from wattherd.errors import UserError
-from wattherd.nodes.holds import StatusReply, explain_state, hold, nodes_in, poll_status, why_not_switching
+from wattherd.nodes.holds import (
+    StatusReply,
+    explain_state,
+    hold,
+    nodes_in,
+    poll_status,
+    restoring_hold,
+    why_not_switching,
+)
 from wattherd.site import Node, Site
 
 MAX_UNCERTAINTY = 0.15
@@ -162,8 +170,14 @@ class Calibration:
         self._pace = measuring_pace(client.get("/api/status"), self._view, seconds)
         self._step_seconds = self._pace.settle_seconds + self._pace.measure_seconds
 
+    @property
+    def least_seconds(self) -> float:
+        group = self._node.group
+        return 4 * self._step_seconds + group.boot_seconds + group.stop_seconds
+
     def run(self, load: str = LOAD) -> NodeFigures:
-        with self._restoring_hold():
+        self._check_possible()
+        with restoring_hold(self._client, self._node.name):
             self._stop()
             off = self._measure("off", lambda node: node["state"] == "stopped")
             boot_seconds = self._boot()
@@ -178,9 +192,7 @@ class Calibration:
         measured = Measurements(*spells, boot_seconds, stop_ordered, standby, self._pace.lateness_seconds)
         return compute_figures(measured, self._node)
 
-    @contextlib.contextmanager
-    def _restoring_hold(self) -> Iterator[None]:
-        """Check that the node can be calibrated, and afterwards hold it as it was held before."""
+    def _check_possible(self) -> None:
         name, status = self._node.name, self._client.get("/api/status")
         if self._node.group.always_on:
             raise UserError(f"{name} is always_on, and calibration must switch it off; take that out for the while")
@@ -188,14 +200,6 @@ class Calibration:
             raise UserError(f"{name} cannot be switched, since {cause}; end that first")
         if self._node_status(status)["busy"]:
             raise UserError(f"{name} is running jobs; calibrate it when no work waits for it")
-        now = status["time"]
-        held = [o for o in status["overrides"] if o["kind"] == "hold" and name in o["nodes"] and o["start"] <= now]
-        try:
-            yield
-        finally:
-            with contextlib.suppress(UserError):  # each hold ends by itself too
-                left = (held[-1]["end"] - self._client.get("/api/status")["time"]) / 60 if held else 0
-                hold(self._client, name, held[-1]["state"] if left > 0 else "auto", max(left, 0.01))
 
     def _hold(self, state: Literal["on", "off"]) -> None:
         self._say(f"Switching {self._node.name} {state}")

@@ -1,15 +1,20 @@
 """Holds nodes on or off through a running host, and follows their state."""
 
+import contextlib
+import os
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote
 
-from wattherd.client.http import Client
+from wattherd.client.http import URL_FILE, Client
 from wattherd.common.formatting import duration
 from wattherd.errors import UserError
 
 POLL_SECONDS = 0.2
+START_SECONDS = 30.0
+"""A host that is starting has written its address within this long."""
 StatusReply = dict[str, Any]
 """The reply of /api/status."""
 
@@ -53,3 +58,43 @@ def explain_state(status: StatusReply, node: dict[str, Any]) -> str:
 def why_not_switching(status: StatusReply) -> str:
     """Return why the host switches nothing now, or an empty string if it does switch."""
     return "the host is in a dry run" if status["dry_run"] else "control is paused" if status["paused"] else ""
+
+
+def running_host(data: Path) -> Client | None:
+    """Return a client of the host that runs on this data folder, or None if none does."""
+    if not is_served(data):
+        return None
+    deadline = time.monotonic() + START_SECONDS
+    while not (data / URL_FILE).exists() and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+    return Client(data=data)
+
+
+@contextlib.contextmanager
+def restoring_hold(client: Client, name: str) -> Iterator[None]:
+    """Hold the node afterwards as it is held now."""
+    status = client.get("/api/status")
+    now = status["time"]
+    held = [o for o in status["overrides"] if o["kind"] == "hold" and name in o["nodes"] and o["start"] <= now]
+    try:
+        yield
+    finally:
+        with contextlib.suppress(UserError):  # each hold ends by itself too
+            left = (held[-1]["end"] - client.get("/api/status")["time"]) / 60 if held else 0
+            hold(client, name, held[-1]["state"] if left > 0 else "auto", max(left, 0.01))
+
+
+def is_served(data: Path) -> bool:
+    """Return whether a host holds the data folder's lock."""
+    from wattherd.store.folder import try_lock  # it needs Unix, and holding a node does not
+
+    try:
+        folder = os.open(data, os.O_RDONLY | os.O_DIRECTORY)
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise UserError(f"{data} cannot be read ({error.strerror}); run this as the host's account") from None
+    try:
+        return not try_lock(folder, 0.0)
+    finally:
+        os.close(folder)

@@ -17,7 +17,9 @@ from wattherd.server.drivers import Drivers
 from wattherd.server.events import EventQueue
 from wattherd.server.loop import ControlLoop
 from wattherd.server.overrides import OverrideStore
+from wattherd.server.release import ReleaseMonitor
 from wattherd.server.reload import ExportLoader, SiteReloader
+from wattherd.server.totals import TotalsCounter
 from wattherd.site import Site
 from wattherd.store.folder import DiskMonitor
 from wattherd.store.history import read_past
@@ -62,6 +64,8 @@ class ControlProcess(ControlService):
         self.watch("watching the site file", self._reloader)
         self.watch("loading an export", self._exports)
         self.watch("watching the disk", DiskMonitor(data))
+        self.watch("handing the nodes back", ReleaseMonitor(self.loop, self.drivers, data))
+        self.watch("counting the totals", TotalsCounter(self.loop.new_samples, self.drivers.tariffs, data))
 
     def watch(self, name: str, monitor: Monitor) -> None:
         """Have `run` give the monitor a thread of its own, and the loop show its alarms."""

@@ -1,7 +1,7 @@
 """Builds the meters, engine, switches, tariffs and cloud that a site file names, and starts and stops nodes."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +18,7 @@ from wattherd.model.describe import why_work_waits
 from wattherd.model.interfaces import Commit, Driver, Switch
 from wattherd.nodes import node_specs, open_switch
 from wattherd.nodes.local import LocalSwitch
+from wattherd.nodes.released import handed_back, is_released
 from wattherd.server.dry_run import NullEngine
 from wattherd.server.events import EventQueue
 from wattherd.server.governed import busy_step, with_governed_work
@@ -45,6 +46,8 @@ class Drivers:
 
     def __init__(self, site: Site, data: Path, clock: Clock, events: EventQueue, dry_run: bool) -> None:
         self.dry_run = dry_run
+        self.is_released = is_released(data)
+        """Whether the nodes are handed back. The loop then decides as in a dry run, and lets every job run freely."""
         self._data, self._clock, self._events = data, clock, events
         self._set_site(site)
         self._poller = self._open_meters(site)
@@ -121,7 +124,21 @@ class Drivers:
         if bare := [name for name, node in site.nodes.items() if not node.group.driver]:
             cure = 'add driver = "ssh" or "local" to its [[nodes]] table, or serve with --dry-run'
             raise UserError(f"{site.path}: {some(bare)} cannot be reached with no driver; {cure}")
-        return node_specs(site, self._data)
+        specs = node_specs(site, self._data)
+        return [handed_back(spec) for spec in specs] if self.is_released else specs
+
+    def set_released(self, is_released: bool) -> None:
+        """Hand the nodes back, or take them again. A stop that still waits is called off."""
+        self.is_released = is_released
+        self._stop_orders.clear()
+        self.engine.reconfigure(self._node_specs(self._site), _engine_options(self._site))
+
+    def free_nodes(self, running: Collection[str]) -> None:
+        """Let the running nodes' jobs run freely, with or without a host, and keep trying to reach the other nodes."""
+        self.engine.set_duty(dict.fromkeys(running, 1.0), 1.0)
+        for name, node in self._site.nodes.items():
+            if node.group.driver == "ssh" and name not in running:
+                self.engine.expect(name)
 
     @property
     def jobs(self) -> Jobs:

@@ -26,7 +26,7 @@ from wattherd.server.events import EventQueue, Events
 from wattherd.server.hardware import HardwareFeed, limit_orders
 from wattherd.server.recording import DecisionLog, IncidentLog, Sampler, reading_seconds
 from wattherd.site import Site
-from wattherd.store.records import AuditRecord
+from wattherd.store.records import AuditRecord, Sample
 from wattherd.store.state_file import ControlState
 from wattherd_scheduler.api.engine import Demand
 from wattherd_scheduler.protocol.hardware import HardwareReport
@@ -38,6 +38,7 @@ DEMAND_POLL_SECONDS = 0.05
 STATE_SECONDS = 1.0
 FIND_NODES_SECONDS = 5.0
 CALL_SECONDS = 15.0
+MAX_NEW_SAMPLES = 100_000
 MIN_GRACE_SECONDS, MAX_GRACE_SECONDS = 5.0, 25.0
 SYSTEM = "wattherd"
 """The audit log gives this name for what the host does by itself."""
@@ -65,6 +66,9 @@ class ControlLoop:
         self._hardware_feed = HardwareFeed()
         self._hardware: Mapping[str, HardwareReport] = {}
         self._decision_log, self._sampler = DecisionLog(), Sampler()
+        self.new_samples: deque[Sample] = deque(maxlen=MAX_NEW_SAMPLES)
+        """The samples that another thread has yet to take for the totals."""
+        self._was_released = False
         self._breach_alarms = BreachAlarms()
         self._dry_run: DryRun | None = None
         self._status: Status | None = None
@@ -179,6 +183,7 @@ class ControlLoop:
         now = self.clock.now()
         overrides = tuple(override for override in self.overrides if override.end > now)
         dry_run = self._drivers.dry_run or any(each.kind == "dry_run" and each.active(now) for each in overrides)
+        dry_run = dry_run or self._drivers.is_released
         orders = _join(override_orders(overrides, self.site, now), self._drivers.tariff_orders(now, self._status))
         changes = [each.start if each.start > now else each.end for each in overrides]
         self._next_change = min([*changes, *(each.start for each in orders.planned_caps)], default=math.inf)
@@ -264,6 +269,11 @@ class ControlLoop:
     def _sync_engine(self) -> Status:
         """Send the power limits, the fallback duty, and a new controller's duties and wakes. Return the status."""
         status, engine, is_new = self._controller.status(), self._drivers.engine, self._controller_is_new
+        if self._drivers.is_released:
+            self._fallback_duty, self._was_released = 1.0, True
+            self._drivers.free_nodes(self._running)
+            return status
+        is_new, self._was_released = is_new or self._was_released, False
         engine.set_limits(limit_orders(self.site, status, self._hardware))
         if is_new or status.fallback_duty != self._fallback_duty:
             self._fallback_duty = status.fallback_duty
@@ -278,6 +288,7 @@ class ControlLoop:
         has_reading = len(seen.watts) > len(seen.carried)
         if sample := self._sampler.step(self.site, status, seen.demand, has_reading):
             self._publisher.record([sample])
+            self.new_samples.append(sample)
         records = list(self._decision_log.records(seen.time, decision, dry_run, self.site.settings.sample_seconds))
         self._publisher.record(records)
         for record in records:

@@ -7,13 +7,12 @@ from collections.abc import Mapping
 
 from wattherd.check.slurm import lines_to_add
 from wattherd.errors import UserError
+from wattherd.nodes.guesses import watts_by_cores
 from wattherd_scheduler.api.nodes import SlurmOptions
 from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
 from wattherd_scheduler.slurm.snapshot import SlurmNode, read_nodes
 from wattherd_scheduler.util.hostlist import compress, expand
 
-IDLE_WATTS, CORE_IDLE_WATTS, CORE_BUSY_WATTS = 40, 2, 6
-"""A node's watts are first guessed from these and its cores."""
 TABLE = """\
 [slurm]
 folder = "/home/wattherd-jobs" # for `wattherd submit`: a folder that the host and all nodes share
@@ -63,12 +62,12 @@ def _group(names: list[str], node: SlurmNode, addresses: Mapping[str, str]) -> s
         more += f"resources = {{ {', '.join(resources)} }}\n"
     ordered = expand(listed)
     found = [addresses.get(name, name) for name in ordered]
-    idle = IDLE_WATTS + CORE_IDLE_WATTS * node.cpus
+    idle, full = watts_by_cores(node.cpus)
     return GROUP.format(
         names=listed,
         cores=node.cpus,
         more=more,
         idle=idle,
-        full=idle + CORE_BUSY_WATTS * node.cpus,
+        full=full,
         address="" if tuple(found) == ordered else f"address = {json.dumps(found)}\n",
     )
