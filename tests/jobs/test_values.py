@@ -50,7 +50,7 @@ def test_sbatchs_forms_are_understood(parse, text, meant):
         (values.array, "1-5:0", "1-100"),
         (values.array, "1-999999999999", "1,000,000"),
         (values.resources, "gpu:a100:1:2", "gpu=1"),
-        (values.dependencies, "afternotok:3", "afterok:12"),
+        (values.dependencies, "afterok:3?afterok:4", "afterok:12"),
         (values.deadline, "2001-01-01 07:00", "has passed"),
         (values.deadline, "25:00", "07:00"),
         (values.deadline, "8", "8h"),

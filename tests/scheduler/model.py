@@ -103,7 +103,7 @@ class Model:
             assert all(count <= node.spec.resources.get(name, 0) for name, count in node.used.items())
         for job in self.state.jobs.values():
             assert job.counts.get("running", 0) == len(job.running)
-            assert job.counts["waiting"] == len(job.queue.tasks) + len(job.quarantined)
+            assert job.counts["waiting"] == len(job.queue.tasks) + len(job.quarantined) + len(job.parked)
 
 
 def _on_cores(node):

@@ -55,7 +55,7 @@ def test_a_cut_off_nodes_task_runs_elsewhere_and_the_old_attempt_is_not_heard():
     assert [order.node for order in model.orders if order.verb == "stopped"] == ["a"]
     model.wake("a", holds=[("1", 1, 31.0)])
     assert model.scheduler.current_task(model.nodes["a"], "1", 1) is None
-    assert ("kill", "a", "1", 1, 0.0) in model.orders
+    assert ("kill", "a", "1", 1) in [order[:4] for order in model.orders]
 
 
 def test_a_task_that_had_nowhere_else_to_go_is_picked_up_again():

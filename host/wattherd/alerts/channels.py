@@ -94,13 +94,18 @@ def _send_heartbeat(site: Site, _: Sequence[AlertEvent]) -> None:
 
 
 def _send_mail(site: Site, events: Sequence[AlertEvent]) -> None:
-    alerts, lines = site.alerts, _event_lines(site, events)
+    lines = _event_lines(site, events)
     more = f", and {len(events) - 1:,} more" if len(events) > 1 else ""
-    message = EmailMessage()
+    send_mail(site, site.alerts.email_to, f"{lines[0][:120]}{more}", lines)
+
+
+def send_mail(site: Site, to: Sequence[str], subject: str, lines: Sequence[str]) -> None:
+    """Send one mail through the site's server, or raise OSError or `SendError`."""
+    alerts, message = site.alerts, EmailMessage()
     # A mail library takes "=?" for the start of an encoded word, which could hold a line break.
-    message["Subject"] = one_line(f"[{site.settings.name[:40]}] {lines[0][:120]}{more}").replace("=?", "= ?")
+    message["Subject"] = one_line(f"[{site.settings.name[:40]}] {subject[:200]}").replace("=?", "= ?")
     message["From"] = alerts.email_from or alerts.email_to[0]
-    message["To"] = ", ".join(alerts.email_to)
+    message["To"] = ", ".join(to)
     message["Date"] = email.utils.formatdate()
     message["Message-ID"] = email.utils.make_msgid(domain=message["From"].partition("@")[2])
     message["Auto-Submitted"] = "auto-generated"

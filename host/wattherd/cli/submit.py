@@ -28,7 +28,9 @@ class SubmitCommand(click.Command):
             return super().parse_args(ctx, list(args))
         except click.NoSuchOption as unknown:
             given = unknown.option_name
-            names = [name for param in self.params for name in param.opts if name.startswith(given)]
+            names = [
+                name for param in self.params for name in (*param.opts, *param.secondary_opts) if name.startswith(given)
+            ]
             if len(names) != 1 or not given.startswith("--"):
                 raise
         at = next(place for place, word in enumerate(args) if word.partition("=")[0] == given)
@@ -58,6 +60,8 @@ class SubmitCommand(click.Command):
 @click.option("--nice", type=int, hidden=True)
 @click.option("--arch", default="", help="Run only on this architecture: x86_64, aarch64.")
 @click.option("-w", "--nodelist", "nodes", default="", help="Run only on these nodes: pc[01-04].")
+@click.option("-x", "--exclude", default="", help="Run on any nodes but these.")
+@click.option("--exclusive", is_flag=True, help="Each task has a node to itself.")
 @click.option("--priority", type=int, default=0, help="Among your own jobs, the highest goes first.")
 @click.option("--retries", type=click.IntRange(0), default=0, help="Run a failed task again. A move uses none.")
 @click.option("-t", "--time", "time_limit", type=kinds.TIME_LIMIT, help="A task's most run time: 90s, 2h, 1:30:00.")
@@ -69,7 +73,13 @@ class SubmitCommand(click.Command):
 @click.option("--each", metavar="FILES", multiple=True, help="One task for each file of a folder or a quoted pattern.")
 @click.option("--units", type=click.IntRange(1), help="Divisible work: each task gets a range of so many units.")
 @click.option("--at-once", type=click.IntRange(1), help="The most tasks that may run together.")
-@click.option("-d", "--dependency", "after", type=kinds.DEPENDENCIES, multiple=True, help="afterok:12, afterany:12:13.")
+@click.option("-d", "--dependency", "after", type=kinds.DEPENDENCIES, multiple=True, help="afterok:12, aftercorr:12.")
+@click.option("-b", "--begin", type=kinds.BEGIN, help="Start no earlier than this: now+2hours, 18:00.")
+@click.option("-H", "--hold", is_flag=True, help="Do not start until wattherd release.")
+@click.option("--requeue/--no-requeue", default=True, help="Whether a task starts again after its node has stopped.")
+@click.option("--mail-type", "mail_types", type=kinds.MAIL_TYPES, help="When to send mail: BEGIN, END, FAIL, ALL.")
+@click.option("--mail-user", metavar="ADDRESS", help="Where that mail goes.")
+@click.option("--kill-on-invalid-dep", type=click.Choice(["yes"]), hidden=True, expose_value=False)
 @click.option("--checkpoint", is_flag=True, help="The command saves its state on SIGUSR1, so that it can move.")
 @click.option("--checkpoint-every", "checkpoint_seconds", type=kinds.TIME, help="Run time between checkpoints: 10m.")
 @click.option("--prepare", metavar="TEXT", default="", help="A shell line to run first, and not again after a move.")

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ PATIENCE_SECONDS = 3600.0
 """How long those who wait for jobs keep trying a host that has stopped answering."""
 _BULK_TIMEOUT_SECONDS = 300.0
 _PAGE_SIZE = 1000
+_REQUEUE_SIZE = 10_000
 _MIN_POLL_SECONDS = 0.5
 
 
@@ -69,6 +71,17 @@ class JobClient(Client):
         pages = (ids[first : first + _PAGE_SIZE] for first in range(0, len(ids), _PAGE_SIZE))
         replies = (self.post("/api/jobs/cancel", {"ids": page}, _BULK_TIMEOUT_SECONDS) for page in pages)
         return [_view(job) for reply in replies for job in reply["jobs"]]
+
+    def update(self, id: str, changes: Mapping[str, object]) -> JobView:
+        return _view(self.post(f"/api/jobs/{id}/update", changes))
+
+    def requeue(self, ids: Sequence[str], running: bool = False) -> dict[str, int]:
+        """Return how many tasks of each job wait again."""
+        tasks: Counter[str] = Counter()
+        for first in range(0, len(ids), _REQUEUE_SIZE):
+            body = {"ids": ids[first : first + _REQUEUE_SIZE], "running": running}
+            tasks.update(self.post("/api/jobs/requeue", body, _BULK_TIMEOUT_SECONDS)["tasks"])
+        return dict(tasks)
 
     def _submit(self, path: str, body: Mapping[str, object]) -> Any:
         """Post a submission with a key, so that it can be sent again without running twice."""

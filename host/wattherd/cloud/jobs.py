@@ -1,9 +1,9 @@
 """An engine's `Jobs`, with what the cloud adds: checks on new jobs, costs, and why a job waits."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wattherd.cloud.estimates import OfferEstimator
 from wattherd.cloud.offers import Offer
@@ -20,9 +20,11 @@ from wattherd_scheduler.api.nodes import Capacity, Shape, arch_name
 class CloudJobs:
     def __init__(self, jobs: Jobs, cloud: CloudService) -> None:
         self._jobs, self._cloud = jobs, cloud
-        # These return no job, so the cloud has nothing to add.
+        # The cloud has nothing to add to these.
         self.put_file, self.counts, self.collect = jobs.put_file, jobs.counts, jobs.collect
         self.result, self.log, self.outputs = jobs.result, jobs.log, jobs.outputs
+        self.requeue, self.signal, self.listing = jobs.requeue, jobs.signal, jobs.listing
+        self.mail_due, self.mail_sent = jobs.mail_due, jobs.mail_sent
 
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:
         requests = validation.check_all(requests)
@@ -39,6 +41,9 @@ class CloudJobs:
 
     def cancel(self, id: str, by: str) -> JobView:
         return self._priced(self._jobs.cancel(id, by))
+
+    def update(self, id: str, changes: Mapping[str, Any]) -> JobView:
+        return self._priced(self._jobs.update(id, changes))
 
     def find(
         self, owner: str | None = None, states: Sequence[State] = (), before: str | None = None, limit: int = 100

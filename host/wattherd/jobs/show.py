@@ -64,7 +64,7 @@ def details(job: JobView) -> str:
     times = {"submitted": job.submitted, "started": job.started, "ended": job.ended}
     facts = [
         ("job", job.id),
-        *((key, getattr(job, key)) for key in ("name", "owner")),
+        *((key, getattr(job, key)) for key in ("name", "owner", "account")),
         ("command", shlex.join(job.command)),
         ("state", state(job)),
         ("why", job.why),

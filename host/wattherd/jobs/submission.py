@@ -12,7 +12,7 @@ from wattherd.client.jobs import JobClient, absolute_folder, current_environment
 from wattherd.errors import UserError
 from wattherd.jobs import files, scripts
 from wattherd.jobs.allocation import Allocation
-from wattherd.jobs.values import Array, WarningSignal
+from wattherd.jobs.values import DEPENDENCY_OPTIONS, Array, WarningSignal
 from wattherd_scheduler.util import limits
 
 INTERPRETER = re.compile(r"python[0-9.]*|(ba|z)?sh|perl|ruby|julia|Rscript|node|octave")
@@ -118,8 +118,8 @@ class Submission(NamedTuple):
             "environment": self._batch_environment() if is_batch else self._environment(),
             "units": self.units or 0,
             "at_once": self.at_once or (self.array.at_once if self.array else 0),
-            "after_ok": [id for kind, id in after if kind == "afterok"],
-            "after_any": [id for kind, id in after if kind == "afterany"],
+            **{option: [id for kind, id in after if kind == name] for name, option in DEPENDENCY_OPTIONS.items()},
+            "singleton": ("singleton", "") in after,
             "checkpoint": self.checkpoint or "checkpoint_seconds" in self.options,
             "outputs": (*self.fetch, *own_files),
         }

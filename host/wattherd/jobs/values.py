@@ -4,13 +4,20 @@ import math
 import re
 import signal
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
-from wattherd_scheduler.api.jobs import ID_PATTERN, MAX_TASKS, is_id
+from wattherd_scheduler.api.jobs import ID_PATTERN, MAX_TASKS, MailType, is_id
 from wattherd_scheduler.util.durations import slurm_seconds
 
 _NUMBER = r"([0-9]{1,15}(?:\.[0-9]{1,15})?)"
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
+DEPENDENCY_OPTIONS = {
+    "afterok": "after_ok",
+    "afterany": "after_any",
+    "afternotok": "after_not_ok",
+    "aftercorr": "after_corr",
+}
 
 
 class Array(NamedTuple):
@@ -104,6 +111,27 @@ def deadline(text: str, now: datetime | None = None) -> float:
     return moment
 
 
+def begin(text: str, now: datetime | None = None) -> float:
+    """Return seconds since the epoch for a time as sbatch's --begin takes it, or for `8h`. Times are local."""
+    now, text = now or datetime.now(), text.strip().lower()
+    midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
+    text = f"{_HOURS[text]}:00" if text in _HOURS else text
+    try:
+        if text in ("today", "tomorrow"):
+            return (midnight + timedelta(days=text == "tomorrow")).timestamp()
+        if found := re.fullmatch(r"now(?:([+-][0-9]{1,9}) ?(?:(second|minute|hour|day|week)s?)?)?", text):
+            return now.timestamp() + timedelta(**{f"{found[2] or 'second'}s": int(found[1] or 0)}).total_seconds()
+        if found := re.fullmatch(r"([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))? ?(am|pm)?", text):
+            hour = int(found[1]) % 12 + 12 * (found[4] == "pm") if found[4] else int(found[1])
+            today = midnight.replace(hour=hour, minute=int(found[2]), second=int(found[3] or 0))
+            return (today if today > now else today + timedelta(days=1)).timestamp()
+        if re.match(r"[0-9]{4}-[0-9]{2}-", text):
+            return datetime.fromisoformat(text.upper()).timestamp()
+        return now.timestamp() + seconds(text if text[-1:].isalpha() else "")
+    except (ValueError, OverflowError):
+        raise ValueError("is not a time; write it as now+2hours, 18:00, tomorrow or 2031-03-05T07:00") from None
+
+
 def array(text: str) -> Array:
     """Parse `1-100` or `0-30:5,99`, with `%4` at the end for at most four at once."""
     ranges, percent, at_once = text.replace(" ", "").partition("%")
@@ -134,12 +162,25 @@ def gpus(text: str) -> dict[str, int]:
     return resources(f"gpu:{text.strip()}")
 
 
-def dependencies(text: str) -> list[tuple[str, str]]:
-    """Return pairs of "afterok" or "afterany" and a job's id. Bare ids mean "afterok"."""
+def dependencies(text: str, default: str = "afterok") -> list[tuple[str, str]]:
+    """Return pairs of a kind of dependency and a job's id, which is empty for "singleton". Bare ids get the default."""
     pairs = []
     for part in text.replace(" ", "").split(","):
-        found = re.fullmatch(rf"(?:(afterok|afterany):)?({ID_PATTERN}(?::{ID_PATTERN})*)", part)
-        if not found:
-            raise ValueError("is not a dependency; write afterok:12 (if it succeeds) or afterany:12:13 (in any case)")
-        pairs += [(found[1] or "afterok", job_id(id)) for id in found[2].split(":")]
+        found = re.fullmatch(rf"(?:({'|'.join(DEPENDENCY_OPTIONS)}):)?({ID_PATTERN}(?::{ID_PATTERN})*)", part)
+        if found:
+            pairs += [(found[1] or default, job_id(id)) for id in found[2].split(":")]
+        elif part == "singleton":
+            pairs.append((part, ""))
+        else:
+            kinds = "afterok:12, afterany:12:13, afternotok:12, aftercorr:12 or singleton"
+            raise ValueError(f"is not a dependency that wattherd has; write {kinds}, with commas between")
     return pairs
+
+
+def mail_types(text: str) -> list[str]:
+    """Parse sbatch's `END,FAIL` or `ALL`."""
+    words = [word.strip().upper() for word in text.split(",")]
+    known = get_args(MailType)
+    if not set(words) <= {*known, "ALL", "NONE"}:
+        raise ValueError(f"is not a kind of mail that wattherd sends; write {', '.join(known)}, ALL or NONE")
+    return [kind for kind in known if kind in words or "ALL" in words]

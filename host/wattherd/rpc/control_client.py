@@ -54,6 +54,12 @@ class _RemoteJobs(RpcClient):
     log = remote(Jobs.log)
     outputs = remote(Jobs.outputs)
     cancel = remote(Jobs.cancel)
+    update = remote(Jobs.update)
+    requeue = remote(Jobs.requeue)
+    signal = remote(Jobs.signal)
+    listing = remote(Jobs.listing)
+    mail_due = remote(Jobs.mail_due)
+    mail_sent = remote(Jobs.mail_sent)
 
 
 class ControlClient(RpcClient):

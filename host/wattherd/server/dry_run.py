@@ -8,7 +8,7 @@ from wattherd.control.messages import Decision, NodeStatus, Observation, Status
 from wattherd.site import Site
 from wattherd_scheduler.api.cloud import CloudJob
 from wattherd_scheduler.api.engine import DeadlineJob, Demand, Engine
-from wattherd_scheduler.api.jobs import JobError, JobView
+from wattherd_scheduler.api.jobs import JobError, JobMail, JobView
 from wattherd_scheduler.protocol.hardware import HardwareReport
 
 
@@ -67,6 +67,9 @@ class NullJobs:
     def find(self, *_: object, **__: object) -> list[JobView]:
         return []
 
+    def mail_due(self) -> list[JobMail]:
+        return []
+
     def counts(self) -> Mapping[str, int]:
         return {"waiting": 0, "running": 0}
 
@@ -74,6 +77,7 @@ class NullJobs:
         raise JobError("the host was started with --dry-run, and runs no jobs; start it without that")
 
     submit = put_file = get = tasks = wait = collect = result = log = outputs = cancel = _refuse
+    update = requeue = signal = listing = mail_sent = _refuse
 
 
 class NullEngine(Engine):

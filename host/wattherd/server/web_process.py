@@ -14,6 +14,7 @@ from pathlib import Path
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from wattherd.alerts import Notifier
+from wattherd.alerts.job_mail import JobMailer
 from wattherd.client.http import URL_FILE
 from wattherd.common.address import Listener
 from wattherd.errors import UserError
@@ -39,6 +40,7 @@ def run_web_process(host: ControlClient, listener: Listener, systemd: SystemdNot
         _spool_in(host.data)
         with contextlib.closing(Notifier(host, host.data)) as notifier:
             notifier.start()
+            JobMailer(host).start()
             page = _RetryingApp(host, listener, notifier)
             server = threading.Thread(target=_serve, args=(page, listener), name="web", daemon=True)
             server.start()

@@ -20,6 +20,8 @@ from wattherd_scheduler.throttle import Tree
 from wattherd_scheduler.util import archive
 
 _PREPARED_FOLDER = ".prepared"
+_REQUEUE_FILE = "requeue"
+"""A batch script that writes to this file is begun again. It needs no token for that, and no way to the host."""
 _ANSWER_SECONDS = 300.0
 """A command that has written nothing for so long after SIGUSR1 is no longer taken to be answering it."""
 
@@ -55,6 +57,8 @@ class CommandAttempt(Attempt):
             if fields["checkpoint"] and not self._is_preparing:
                 variables["WATTHERD_CHECKPOINT_DIR"], self._folder = str(kept), CheckpointFolder(kept)
         script = self._write_script() if self.job.function else []
+        if self._script_folder:
+            variables["WATTHERD_REQUEUE_FILE"] = str(self._script_folder / _REQUEUE_FILE)
         is_image = (self.order.checkpoint or "").endswith(".image")
         tree = (self._restore(folder) if is_image else None) or self._spawn(folder, variables, script)
         os.set_blocking(self._pipe.fileno(), False)
@@ -68,6 +72,8 @@ class CommandAttempt(Attempt):
         if self._pipe.fileno() in ready and self.output.read(self._pipe.fileno()) is False:
             self.poll.unregister(self._pipe)
         status = self._process.poll()
+        if self._script_folder and (self._script_folder / _REQUEUE_FILE).stat().st_size:
+            return AttemptEnd("requeued")
         if self._folder:
             return self._manage_checkpoint(self._folder) if status is None else self._after_exit(self._folder, status)
         if status is not None:
@@ -76,7 +82,7 @@ class CommandAttempt(Attempt):
 
     def release(self, end: AttemptEnd) -> None:
         assert self.tree
-        if self._process.poll() is None and (end.outcome == "cancelled" or end.final):
+        if self._process.poll() is None and (end.outcome in ("cancelled", "requeued") or end.final):
             self.terminate(self._pipe.fileno())
         self.tree.kill()
         for process in {self._process, self.tree.process}:
@@ -123,8 +129,9 @@ class CommandAttempt(Attempt):
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(0o700)
         words = batch.write_script(self.job.function, folder)
-        if self.account.uid != os.geteuid():
-            os.chown(folder / batch.SCRIPT_NAME, self.account.uid, self.account.gid)
+        (folder / _REQUEUE_FILE).touch(0o600)
+        for path in folder.iterdir() if self.account.uid != os.geteuid() else ():
+            os.chown(path, self.account.uid, self.account.gid)
         folder.chmod(0o711)
         return words
 

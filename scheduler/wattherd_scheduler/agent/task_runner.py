@@ -19,6 +19,7 @@ from wattherd_scheduler.protocol.messages import (
     JobFile,
     RunTask,
     Save,
+    Signal,
     Standby,
     Vacated,
 )
@@ -39,6 +40,8 @@ class TaskRunner:
         self._queue: deque[Attempt] = deque()
         self._running: dict[AttemptKey, Attempt] = {}
         self._busy_cores = 0
+        self._cores_of: dict[Attempt, int] = {}
+        """What each running attempt took when it began. Its job may be changed while it ends."""
         self._is_open = True
         self._lock = threading.RLock()
 
@@ -50,7 +53,8 @@ class TaskRunner:
         number, files, self._files = message.fields["job"], self._files, {}
         with self._lock:
             if number in self._jobs:
-                self._jobs[number].is_over = False
+                job = self._jobs[number]
+                job.fields, job.is_over, job.identity = message.fields, False, None  # its owner may have changed it
                 _delete(files)
             else:
                 self._jobs[number] = AgentJob(message.fields, message.data, files)
@@ -77,6 +81,10 @@ class TaskRunner:
     def save(self, message: Save) -> None:
         if attempt := self._running.get(message.key):
             attempt.save()
+
+    def send_signal(self, message: Signal) -> None:
+        if attempt := self._running.get(message.key):
+            attempt.send_signal(message.name, message.target)
 
     def evict(self, message: Evict) -> None:
         if attempt := self._running.get(message.key):
@@ -181,6 +189,7 @@ class TaskRunner:
         attempt.cards = cards
         self._running[attempt.report.key] = attempt
         self._busy_cores += cores
+        self._cores_of[attempt] = cores
         return attempt
 
     def _work(self, attempt: Attempt | None) -> None:
@@ -191,7 +200,7 @@ class TaskRunner:
             with self._lock:
                 self._context.cards.give_back(attempt.cards)
                 self._running.pop(attempt.report.key, None)
-                self._busy_cores -= attempt.job.fields["cores"]
+                self._busy_cores -= self._cores_of.pop(attempt)
                 attempt = self._next()
                 self.start_more()
 

@@ -11,11 +11,17 @@ from wattherd_scheduler.util.batch_names import ArraySpan
 
 T = TypeVar("T")
 State = Literal["waiting", "running", "done", "failed", "cancelled"]
+Cause = Literal["", "held", "begin", "dependency", "at_once", "time_limit", "memory", "signal", "node"]
+SignalTarget = Literal["all", "shell", "steps"]
+"""Every process of a task, its first process, or those that `srun` started."""
+MailType = Literal["BEGIN", "END", "FAIL", "REQUEUE", "TIME_LIMIT"]
 UNFINISHED: tuple[State, ...] = ("waiting", "running")
 ENDED: tuple[State, ...] = ("done", "failed", "cancelled")
 MAX_TASKS = 1_000_000
 """The most tasks that one job may have."""
 MAX_SCRIPT_BYTES = 4 << 20
+CANCELLED = 143
+"""The exit code of a cancelled job: a shell's for SIGTERM."""
 CANNOT_RUN = 127
 """The exit code of a task that no node could start, which is a shell's for a missing command."""
 NO_INDEX = -1
@@ -152,6 +158,23 @@ class JobRequest:
     """It starts when these jobs are done, and is cancelled if one fails."""
     after_any: tuple[str, ...] = option((), max_length=10_000)
     """It starts when these jobs have ended, in whatever way."""
+    after_not_ok: tuple[str, ...] = option((), max_length=10_000)
+    """It starts when these jobs have failed or been cancelled, and is cancelled if one is done."""
+    after_corr: tuple[str, ...] = option((), max_length=100)
+    """Each task starts when those of its number in these arrays are done, and is cancelled if one fails."""
+    singleton: bool = option(False)
+    """It starts when its owner's earlier jobs of the same name have ended."""
+    begin: float | None = option(None, between=(0, 10**10))
+    """Seconds since the epoch, before which it does not start."""
+    hold: bool = option(False)
+    requeue: bool = option(True)
+    """Without it, a task whose node has stopped fails, unless it can go on from a checkpoint."""
+    exclusive: bool = option(False, for_node=True)
+    """Each task has a node to itself."""
+    exclude: tuple[str, ...] = option((), max_length=100_000)
+    """Nodes on which it must not run."""
+    mail_types: tuple[MailType, ...] = option((), max_length=10)
+    mail_user: str = option("", max_length=254)
     checkpoint: bool = option(False, set_by="command", for_node=True)
     """The command answers SIGUSR1 with a checkpoint, or the function is a generator."""
     checkpoint_seconds: float | None = option(None, between=(0.01, 10**9), for_node=True)
@@ -206,6 +229,10 @@ class JobRequest:
         return frozenset(["batch"] if needs_batch else [])
 
     @property
+    def dependencies(self) -> tuple[str, ...]:
+        return self.after_ok + self.after_any + self.after_not_ok + self.after_corr
+
+    @property
     def listed_name(self) -> str:
         return self.name or (os.path.basename(self.command[0]) if self.command else "function")
 
@@ -213,6 +240,10 @@ class JobRequest:
     def input_files(self) -> tuple[File, ...]:
         """Return the files that all tasks get, and then each task's own."""
         return (*self.inputs, *(item.input for item in self.items if item.input))
+
+    def listed_options(self) -> dict[str, Any]:
+        values = ((name, getattr(self, name)) for name in LISTED_OPTIONS)
+        return {name: value for name, value in values if value != getattr(_DEFAULTS, name)}
 
     def for_node(self, site_checkpoint_seconds: float) -> dict[str, Any]:
         """Return the options that a node needs to run the job, by name."""
@@ -222,6 +253,7 @@ class JobRequest:
 
 JOB_OPTIONS: dict[str, JobOption] = {each.name: each.metadata["option"] for each in fields(JobRequest)}
 _NODE_OPTIONS = [name for name, rules in JOB_OPTIONS.items() if rules.for_node]
+_DEFAULTS = JobRequest()
 
 
 class JobView(NamedTuple):
@@ -260,6 +292,49 @@ class JobView(NamedTuple):
     """What it has cost on cloud nodes."""
     saved_usd: float = 0.0
     """How much more that would have been on demand."""
+    account: str = ""
+    cause: Cause = ""
+    """The kind of `why`, for programs: what keeps it waiting, or what ended it."""
+
+
+class QueueFilter(NamedTuple):
+    """Which tasks `Jobs.listing` gives. An empty field sets no bound."""
+
+    ids: Sequence[str] = ()
+    owners: Sequence[str] = ()
+    names: Sequence[str] = ()
+    states: Sequence[State] = ()
+    ended_after: float | None = None
+    lists_each: bool = False
+    """Whether an array's waiting tasks get a row each, and not one together."""
+
+
+class QueueRow(NamedTuple):
+    """One task, or all the waiting tasks of an array."""
+
+    task: JobView
+    raw_id: int
+    """The id that the task has in SLURM_JOB_ID."""
+    numbers: str
+    """The waiting tasks that the row stands for, such as "4-9,12". It is empty for one task."""
+    options: Mapping[str, Any]
+    """Those of `LISTED_OPTIONS` that the job has set."""
+
+
+LISTED_OPTIONS = (
+    *("account", "partition", "qos", "comment", "folder", "stdin", "stdout", "stderr", "ntasks", "memory_mb"),
+    *("resources", "time_limit", "begin", "at_once", "requeue", "singleton", "array"),
+    *("after_ok", "after_any", "after_not_ok", "after_corr"),
+)
+
+
+class JobMail(NamedTuple):
+    """A mail that a job's owner has asked for, and that is due."""
+
+    key: int
+    to: str
+    event: MailType
+    job: JobView
 
 
 class Result(NamedTuple):
@@ -318,3 +393,23 @@ class Jobs(Protocol):
 
     def cancel(self, id: str, by: str) -> JobView:
         """End a job or one task. One that has ended stays as it is."""
+
+    def update(self, id: str, changes: Mapping[str, Any]) -> JobView:
+        """Give a whole job that has not ended new values for some fields of its `JobRequest`."""
+
+    def requeue(self, ids: Sequence[str], running: bool = False) -> Mapping[str, int]:
+        """Run failed tasks again, with what was cancelled for their sake. Return how many wait again, by job.
+
+        A job with no failed task has its cancelled ones run. With `running`, those that run are begun again too.
+        """
+
+    def signal(self, id: str, name: str, target: SignalTarget) -> None:
+        """Send a signal, such as "USR1", to the running tasks."""
+
+    def listing(self, wanted: QueueFilter) -> list[QueueRow]:
+        """Return tasks with their jobs' options, oldest job first. An id that names no job is passed over."""
+
+    def mail_due(self) -> list[JobMail]:
+        """Return the oldest mail that the host is to send. It stays due until `mail_sent` is given its key."""
+
+    def mail_sent(self, key: int) -> None: ...

@@ -109,6 +109,8 @@ class Shape(NamedTuple):
     """Whether it may start on the site's own nodes."""
     features: frozenset[str] = frozenset()
     """What a node's agent must be able to do."""
+    is_exclusive: bool = False
+    """Whether each task takes a whole node."""
     gpu_model: str = ""
     """The model that its cards must be, if it matters. Their number is among the resources."""
 
@@ -123,9 +125,8 @@ class Shape(NamedTuple):
         counts = {name: n for name, n in request.resources.items() if not is_gpu(name)} | {GPU: cards}
         resources = tuple(sorted((name, n) for name, n in counts.items() if n))
         arch, nodes = arch_name(request.arch), frozenset(request.nodes)
-        return cls(
-            request.cores, request.memory_mb, resources, arch, nodes, features=request.agent_features, gpu_model=model
-        )
+        needs = request.cores, request.memory_mb, resources, arch, nodes, frozenset(request.exclude)
+        return cls(*needs, features=request.agent_features, is_exclusive=request.exclusive, gpu_model=model)
 
 
 def count_slots(
@@ -172,4 +173,5 @@ class Capacity(NamedTuple):
         memory_mb, resources = self.memory_mb or None, self.resources
         if shape.gpu_model and self.cards:
             resources = {**resources, GPU: sum(is_model(card, shape.gpu_model) for card in self.cards)}
-        return count_slots(shape.cores, shape.memory_mb, shape.resources, self.cores, memory_mb, resources)
+        slots = count_slots(shape.cores, shape.memory_mb, shape.resources, self.cores, memory_mb, resources)
+        return min(slots, 1) if shape.is_exclusive else slots

@@ -49,13 +49,16 @@ def check(request: JobRequest) -> None:
     _check_items(request)
     _check_files(request)
     _check_process(request)
+    _check_mail(request)
 
 
 def check_fits(request: JobRequest, nodes: Sequence[Capacity]) -> None:
     """Check that one of the site's nodes could run a task, or say which need none meets. The cloud may meet any."""
     shape = Shape.of(request)
-    if unknown := shape.nodes - {node.name for node in nodes}:
+    if unknown := (shape.nodes | shape.barred) - {node.name for node in nodes}:
         raise JobError(f"the site has no node {min(unknown)!r}; `wattherd status` lists the nodes")
+    if shape.barred and not (nodes := [node for node in nodes if node.name not in shape.barred]):
+        raise JobError("the job excludes every node; leave some out of --exclude")
     if request.cloud or any(node.slots(shape) for node in nodes):
         return
     nodes = [node for node in nodes if node.name in shape.nodes or not shape.nodes]
@@ -142,6 +145,11 @@ def _check_process(request: JobRequest) -> None:
     is_relative = any(path and path[0] != "/" for path in (request.stdout, request.stderr))
     if is_relative and request.folder is None and not request.outputs:
         raise JobError("an output file in the task's own folder would be lost; fetch it, or give its whole path")
+
+
+def _check_mail(request: JobRequest) -> None:
+    if request.mail_user and not re.fullmatch(r"\w[\w.+%'=-]*(@[\w.-]+)?", request.mail_user, re.ASCII):
+        raise JobError(f"{request.mail_user[:80]!r} is not one mail address; write it as ada@example.org")
 
 
 def _check_files(request: JobRequest) -> None:

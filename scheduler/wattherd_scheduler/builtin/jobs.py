@@ -1,8 +1,11 @@
 """The built-in engine's `Jobs`. It reads only what is committed, so nothing that it says can be lost."""
 
+import dataclasses
 import sqlite3
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from wattherd_scheduler.api import validation
 from wattherd_scheduler.api.job_service import (
@@ -10,8 +13,10 @@ from wattherd_scheduler.api.job_service import (
     MAX_LOG_BYTES,
     MAX_SQL_INT,
     JobService,
+    jobs_among,
     number_before,
     page_size,
+    recent_tasks,
     state_among,
     task_page,
 )
@@ -19,19 +24,24 @@ from wattherd_scheduler.api.jobs import (
     ENDED,
     NO_INDEX,
     JobError,
+    JobMail,
     JobRequest,
     JobView,
+    QueueFilter,
     Result,
+    SignalTarget,
     State,
     Unavailable,
     no_such_job,
     parse_id,
     task_id,
 )
-from wattherd_scheduler.builtin.core.demand import why_held_back, why_waiting
+from wattherd_scheduler.builtin.core import steering
+from wattherd_scheduler.builtin.core.demand import cause_of_wait, why_blocked, why_held_back, why_waiting
 from wattherd_scheduler.builtin.core.model import Job, Task
 from wattherd_scheduler.builtin.loop import EngineLoop
-from wattherd_scheduler.builtin.store import rows
+from wattherd_scheduler.builtin.store import mail, revivals, rows
+from wattherd_scheduler.util.batch_names import ArraySpan
 
 _MAX_REPLY_BYTES = 8 << 20
 _RESULTS = f"""
@@ -55,8 +65,8 @@ class BuiltinJobs(JobService):
             validation.check_fits(request, nodes)
             for file in request.input_files:
                 self._files.size(file)
-            for id in request.after_ok + request.after_any:
-                self.get(id)
+            self._check_counterparts(request)
+        requests = [self._with_own_ids(request) if request.dependencies else request for request in requests]
         if len(self._state.tasks) + sum(len(request.items) or 1 for request in requests) > validation.MAX_QUEUED:
             raise JobError(f"the queue holds {validation.MAX_QUEUED:,} tasks at most; wait until some have ended")
         return self._loop.submit(requests)
@@ -87,8 +97,7 @@ class BuiltinJobs(JobService):
 
     def tasks(self, id: str, states: Sequence[State] = (), after: str | None = None, limit: int = 100) -> list[JobView]:
         with self._database.reading() as db:
-            job = _look_up(db, id)
-            job = job if isinstance(job, Job) else job.job
+            job = _job_of(_look_up(db, id))
             found = [rows.to_task(job, row) for row in db.execute(*task_page(job.number, states, after, limit))]
         return self._views(found)
 
@@ -117,9 +126,91 @@ class BuiltinJobs(JobService):
         return self._files.outputs(*parse_id(id))
 
     def cancel(self, id: str, by: str) -> JobView:
-        self.get(id)
-        self._loop.cancel(id, by)
+        self._loop.cancel(self._own_id(id), by)
         return self.get(id)
+
+    def update(self, id: str, changes: Mapping[str, Any]) -> JobView:
+        number = int(self._require_whole_job(id).id)
+        self._loop.change(lambda now: self._update(number, changes, now))
+        return self.get(id)
+
+    def requeue(self, ids: Sequence[str], running: bool = False) -> Mapping[str, int]:
+        own_ids = set(map(self._own_id, ids))
+        return self._loop.change(lambda now: self._requeue(own_ids, running, now))
+
+    def signal(self, id: str, name: str, target: SignalTarget) -> None:
+        validation.check_signal(name)
+        own_id = self._own_id(id)
+        self._loop.change(lambda now: steering.signal(self._state, own_id, name, target))
+
+    def mail_due(self) -> list[JobMail]:
+        with self._database.reading() as db:
+            due = [(key, event, _look_up(db, str(number))) for key, number, event in mail.unsent(db)]
+        views = self._views([found for _, _, found in due]) if due else []
+        return [
+            JobMail(key, _job_of(found).request.mail_user, event, view)
+            for (key, event, found), view in zip(due, views, strict=True)
+        ]
+
+    def mail_sent(self, key: int) -> None:
+        self._loop.change(lambda now: mail.mark_sent(self._database.writer, key))
+
+    def _with_own_ids(self, request: JobRequest) -> JobRequest:
+        """Return the request with each dependency under the id that the scheduler knows, or raise NoSuchJob."""
+        kinds = ("after_ok", "after_any", "after_not_ok")
+        own: dict[str, Any] = {kind: tuple(map(self._own_id, getattr(request, kind))) for kind in kinds}
+        return dataclasses.replace(request, **own)
+
+    def _update(self, number: int, values: Mapping[str, Any], now: float) -> None:
+        if job := self._state.jobs.get(number):
+            stand_in = b"" if job.request.command else b"its function stays on the disk"
+            changed = dataclasses.replace(job.request, function=stand_in, **values)
+            validation.check(changed)
+            if values.keys() & {"cores", "memory_mb"}:
+                validation.check_fits(changed, [node.capacity for node in self._state.home_nodes])
+        steering.update(self._state, number, values, now)
+
+    def _requeue(self, ids: set[str], running: bool, now: float) -> dict[str, int]:
+        state, store = self._state, self._loop.store
+        found = revivals.find(self._database.writer, state.jobs, ids)
+        restarted = {task for id in ids for task in steering.running_tasks(state, id)} if running else set()
+        steering.restart(state, list(restarted))
+        for revival in found:
+            store.forget_results(revival.tasks)
+            steering.revive(state, revival, store.ended_dependencies(revival.job), now)
+        state.dependencies.release(now)
+        revived = (task for revival in found for task in revival.tasks if task.state == "waiting")
+        return dict(Counter(str(task.job.number) for task in (*restarted, *revived)))
+
+    def _listed_jobs(self, wanted: QueueFilter, numbers: Sequence[int]) -> list[tuple[JobView, Mapping[str, Any]]]:
+        where, values = jobs_among(wanted, "number", numbers)
+        with self._database.reading() as db:
+            jobs = [rows.to_job(row) for row in db.execute(f"{rows.JOBS} WHERE {where} ORDER BY +number", values)]
+            jobs = [job for job in jobs if not wanted.names or job.request.listed_name in wanted.names]
+            found = [job if job.is_array else _task(db, job, NO_INDEX) for job in jobs]
+        return [(view, job.request.listed_options()) for view, job in zip(self._views(found), jobs, strict=True)]
+
+    def _listed_tasks(self, job: int, states: Sequence[State], ended_after: float, limit: int) -> list[JobView]:
+        if list(states) == ["running"]:  # the scheduler knows these, and the database would read the whole array
+            with self._loop.lock:
+                live = self._state.jobs.get(job)
+                numbers = sorted(task.number for task in live.running.values()) if live else []
+            query = f"SELECT * FROM tasks WHERE job = ? AND number IN ({', '.join(map(str, numbers))})"
+            values: tuple[float, ...] = (job,)
+        else:
+            query, values = recent_tasks(states), (job, ended_after, limit)
+        with self._database.reading() as db:
+            stored = _job_of(_look_up(db, str(job)))
+            found = [rows.to_task(stored, row) for row in db.execute(query, values)]
+        return self._views(found)
+
+    def _numbers(self, query: str, *values: int) -> list[int]:
+        with self._database.reading() as db:
+            return [row[0] for row in db.execute(query, values)]
+
+    def _raw_id(self, id: str, options: Mapping[str, Any]) -> int:
+        job, number = parse_id(id)
+        return ArraySpan(*options["array"]).raw_id(job, number) if "array" in options else job
 
     def _change_count(self) -> int:
         return self._loop.commits
@@ -174,6 +265,7 @@ class BuiltinJobs(JobService):
             id=task.id,
             state=task.state,
             why=self._why(live) if live else task.why,
+            cause=cause_of_wait(live.job, live) if live and live.state == "waiting" else task.cause,
             node=task.node,
             started=task.started,
             ended=task.ended,
@@ -197,7 +289,7 @@ class BuiltinJobs(JobService):
             joules += task_joules - task.joules
         reasons = (self._why(task) for task in live.running.values())
         why = next(filter(None, reasons), "") if live.running else self._why_waiting(live)
-        return _view(job, seconds, joules)._replace(why=why)
+        return _view(job, seconds, joules)._replace(why=why, cause="" if live.running else cause_of_wait(live))
 
     def _so_far(self, task: Task) -> tuple[float, float]:
         """Return the task's run time and joules, with those of its present attempt."""
@@ -210,6 +302,8 @@ class BuiltinJobs(JobService):
     def _why(self, task: Task) -> str:
         if task.state == "running":
             return why_held_back(self._state.node_of(task), self._loop.power_reason)
+        if task.number in task.job.parked:
+            return why_blocked(task.job, self._loop.now())
         if task in task.job.quarantined:
             return "waits for a node to itself, since nodes have died under it"
         return self._why_waiting(task.job)
@@ -230,13 +324,27 @@ def _look_up(db: sqlite3.Connection, id: str) -> Job | Task:
     number, task = parse_id(id)
     row = db.execute(f"{rows.JOBS} WHERE number = ?", (number,)).fetchone()
     if row is None:
-        raise no_such_job(id)
+        return _by_raw_id(db, id)
     job = rows.to_job(row)
     return job if job.is_array and task == NO_INDEX else _task(db, job, task)
 
 
+def _by_raw_id(db: sqlite3.Connection, id: str) -> Task:
+    """Return the task of a batch array that has this id in SLURM_JOB_ID."""
+    raw_id, task = parse_id(id)
+    row = db.execute(f"{rows.JOBS} WHERE number < ? ORDER BY number DESC LIMIT 1", (raw_id,)).fetchone()
+    job = rows.to_job(row) if row and task == NO_INDEX else None
+    if not (job and job.request.array and raw_id < job.number + job.request.array.places):
+        raise no_such_job(id)
+    return _task(db, job, job.request.array.number_of(job.number, raw_id))
+
+
+def _job_of(found: Job | Task) -> Job:
+    return found if isinstance(found, Job) else found.job
+
+
 def _view(job: Job, run_seconds: float, joules: float) -> JobView:
-    request = job.request
+    request, finished = job.request, job.ended_tasks - job.counts.get("cancelled", 0)
     return JobView(
         id=str(job.number),
         owner=request.owner,
@@ -252,11 +360,12 @@ def _view(job: Job, run_seconds: float, joules: float) -> JobView:
         ended=job.ended,
         run_seconds=run_seconds,
         energy_wh=joules / 3600,
-        progress=job.units_done / request.units if request.units else job.ended_tasks / sum(job.counts.values()),
+        progress=job.units_done / request.units if request.units else finished / sum(job.counts.values()),
         exit_code=None if job.ended is None else job.exit_code,
         restarts=job.restarts,
         failures=job.failures,
         tasks={state: count for state, count in job.counts.items() if count},
         has_outputs=bool(request.outputs) and job.ended_tasks > 0,
         notes=job.notes,
+        account=request.account,
     )

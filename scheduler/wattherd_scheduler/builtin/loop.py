@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from wattherd_scheduler.api.engine import Demand, NodeStateCallback
 from wattherd_scheduler.api.job_service import QueueError
@@ -57,7 +57,8 @@ class EngineLoop:
         self._committed = threading.Condition()
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._submissions: queue.SimpleQueue[tuple[Sequence[JobRequest], Future[list[str]]]] = queue.SimpleQueue()
-        self._awaiting_commit: list[Future[None]] = []
+        self._changes: queue.SimpleQueue[tuple[Event, Future[Any]]] = queue.SimpleQueue()
+        self._awaiting_commit: list[tuple[Future[Any], object]] = []
         self._runtimes: dict[int, RuntimeEstimate] = {}
         self._next_tick = self._next_upkeep = 0.0
         self._closed = False
@@ -91,11 +92,18 @@ class EngineLoop:
 
         def cancel(now: float) -> None:
             if future.set_running_or_notify_cancel():
-                self._awaiting_commit.append(future)
+                self._awaiting_commit.append((future, None))
                 self.scheduler.cancel(id, by, now)
 
         self.post(cancel)
         self._await_reply(future)
+
+    def change(self, make: Callable[[float], T]) -> T:
+        """Call `make` on the engine's thread while all is stored, and return its answer once its changes are too."""
+        future: Future[T] = Future()
+        self._changes.put((make, future))
+        self.post(lambda now: None)
+        return self._await_reply(future)
 
     def await_commit(self, seen: int, timeout: float) -> bool:
         """Wait until there have been more commits than `seen`. Return False on a time-out or a close."""
@@ -148,6 +156,7 @@ class EngineLoop:
             events = [self._events.get(timeout=max(0.0, self._next_tick - self.now()))]
         except queue.Empty:
             events = []
+        self._make_change()
         self._accept()
         now = self.now()  # no node is given up at this time unless all that it had said by then has been heard
         events += [self._events.get() for _ in range(self._events.qsize())]
@@ -166,8 +175,23 @@ class EngineLoop:
         if is_tick or not self.disk_error:
             self._commit(now)
         self.connections.send_news(now)
-        if not self._submissions.empty():
+        if not (self._submissions.empty() and self._changes.empty()):
             self.post(lambda now: None)
+
+    def _make_change(self) -> None:
+        """Make one of the changes that wait. It may read the database, which is not behind the scheduler now."""
+        if self._changes.empty() or (self.state.changed_jobs and not self.disk_error):
+            return
+        make, future = self._changes.get()
+        if not future.set_running_or_notify_cancel():
+            return
+        try:
+            if self.disk_error:
+                raise Unavailable(f"{self.disk_error}. Nothing was changed.")
+            with self.lock:
+                self._awaiting_commit.append((future, make(self.now())))
+        except Exception as error:
+            future.set_exception(error)
 
     def _accept(self) -> None:
         """Store the waiting submissions with one sync, and only then give them to the scheduler."""
@@ -215,7 +239,8 @@ class EngineLoop:
         self.disk_error = ""
         self.sessions.flush(ended or [])
         while self._awaiting_commit:
-            self._awaiting_commit.pop().set_result(None)
+            future, answer = self._awaiting_commit.pop()
+            future.set_result(answer)
         if ended is not None:
             with self._committed:
                 self.commits += 1

@@ -124,6 +124,10 @@ class AgentSession:
             self._unsent.append(messages.Evict(order.task, order.attempt, order.seconds))
         elif order.verb == "save":
             self._unsent.append(messages.Save(order.task, order.attempt, order.seconds))
+        elif order.verb == "signal":
+            self._unsent.append(messages.Signal(order.task, order.attempt, *order.signal))
+        elif order.verb == "describe":
+            self._describe_again(int(order.task))
         elif order.verb == "standby" and (job := self._scheduler.state.jobs.get(int(order.task))):
             self._describe(job)
             self._unsent.append(messages.Standby(job.number))
@@ -152,6 +156,13 @@ class AgentSession:
             file=files.input(job.number, task.input.key) if task.input else None,
         )
         self._unsent.append(message)
+
+    def _describe_again(self, number: int) -> None:
+        """Send a job's changed options, if the agent has the old ones."""
+        job = self._scheduler.state.jobs.get(number)
+        if job and (number in self._described_jobs or any(task.job is job for task in self._node.tasks.values())):
+            self._described_jobs.discard(number)
+            self._describe(job)
 
     def _describe(self, job: Job) -> None:
         """Send a job's options, input files and function, unless the agent has them already."""
@@ -185,7 +196,7 @@ class AgentSession:
                 scheduler.set_card_watts(node, message.watts_by_holder(), now)
                 scheduler.set_cards(node, [card.model for card in message.cards], message.missing_cards, now)
             case messages.Hello():
-                node.features = frozenset(message.features)
+                self._take_features(message)
                 scheduler.agent_connected(node, message.attempts, now - message.age, now)
                 scheduler.set_hardware(node, message.memory_mb, message.arch, now)
                 scheduler.set_duty({node.name: self.connection.duty}, now)
@@ -193,6 +204,12 @@ class AgentSession:
                 scheduler.leaving(node, message.reason, message.grace, now)
             case messages.Vacated():
                 scheduler.vacated(node, set(message.frozen), now)
+
+    def _take_features(self, hello: Hello) -> None:
+        """Note what the agent can do, and send it the jobs that may have been changed while it was away."""
+        self._node.features = frozenset(hello.features)
+        for job in {task.job for task in self._node.tasks.values() if "steering" in task.job.shape.features}:
+            self._describe(job)
 
     def _add_log(self, task: Task, message: messages.Log) -> None:
         """Store the part of the output that the host does not have yet."""

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 from wattherd_scheduler.protocol.framing import Frame, WireError
 
 VERSION = 1
-FEATURES = ("batch",)
+FEATURES = ("batch", "steering")
 """What this agent does and an earlier one did not. A job that needs one of them waits for an agent that has it."""
 SLURM_QUEUE = "slurm"
 """The Slurm engine gives this as its queue's id."""
@@ -89,7 +89,7 @@ class Ending(NamedTuple):
     """How an attempt ended."""
 
     outcome: str
-    """One of "exited", "evicted" from the node, "returned" before it began, and "refused" by the node."""
+    """One of "exited", "evicted" from the node, "returned" before it began, "refused" by the node, and "requeued"."""
     exit_code: int = 0
     why: str = ""
     run_seconds: float = 0.0
@@ -210,6 +210,14 @@ class Save(AttemptMessage, kind="save"):
     """Asks a running attempt for a checkpoint."""
 
     grace: float = 0.0
+
+
+@dataclass
+class Signal(AttemptMessage, kind="signal"):
+    """Sends a signal, such as "USR1", to "all" of an attempt's processes, to its "shell" or to its "steps"."""
+
+    name: str
+    target: str
 
 
 @dataclass

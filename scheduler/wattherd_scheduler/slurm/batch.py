@@ -12,6 +12,7 @@ import os
 import shlex
 import shutil
 import stat
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -98,7 +99,9 @@ def _sbatch_options(request: JobRequest, specs: Mapping[str, NodeSpec]) -> list[
     barred = [
         name
         for name, spec in specs.items()
-        if (request.nodes and name not in request.nodes) or (arch and spec.arch and arch_name(spec.arch) != arch)
+        if name in request.exclude
+        or (request.nodes and name not in request.nodes)
+        or (arch and spec.arch and arch_name(spec.arch) != arch)
     ]
     tags = ["wattherd", "checkpoint"] if request.checkpoint else ["wattherd"]
     if request.cloud:
@@ -113,6 +116,9 @@ def _sbatch_options(request: JobRequest, specs: Mapping[str, NodeSpec]) -> list[
         "cpus-per-task": request.cores // (request.ntasks or 1),
         "account": request.account,
         "qos": request.qos,
+        "begin": request.begin and slurm_time(request.begin),
+        "mail-type": ",".join(request.mail_types),
+        "mail-user": request.mail_user,
         "signal": warning_target(vars(request)) == "steps" and request.signal and _signal_option(request),
         "mem": request.memory_mb and f"{request.memory_mb}M",
         "gres": ",".join(f"{name}:{count}" for name, count in request.resources.items() if count),
@@ -120,8 +126,15 @@ def _sbatch_options(request: JobRequest, specs: Mapping[str, NodeSpec]) -> list[
         "nice": max(0, -request.priority),
         "time": request.time_limit and math.ceil(request.time_limit / 60),
     }
-    fixed = ["--parsable", "--nodes=1", "--requeue", "--open-mode=append", "--kill-on-invalid-dep=yes"]
+    fixed = ["--parsable", "--nodes=1", "--open-mode=append", "--kill-on-invalid-dep=yes"]
+    switches = {"requeue": request.requeue, "no-requeue": not request.requeue, "exclusive": request.exclusive}
+    fixed += [f"--{name}" for name, is_on in (switches | {"hold": request.hold}).items() if is_on]
     return [*fixed, *(f"--{name}={value}" for name, value in options.items() if value)]
+
+
+def slurm_time(moment: float) -> str:
+    """Return a time as Slurm reads it in any time zone."""
+    return f"now+{max(0, math.ceil(moment - time.time()))}"
 
 
 def _signal_option(request: JobRequest) -> str:

@@ -10,17 +10,24 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from wattherd_scheduler.agent.attempt import TIMED_OUT
 from wattherd_scheduler.agent.slurm.throttle import SUSPENDED
 from wattherd_scheduler.api import job_service, validation
 from wattherd_scheduler.api.job_service import MAX_INLINE_BYTES, MAX_LOG_BYTES, MAX_SQL_INT, JobService, why_slowed
 from wattherd_scheduler.api.jobs import (
     ENDED,
+    LISTED_OPTIONS,
     NO_INDEX,
+    Cause,
     JobError,
+    JobMail,
     JobRequest,
     JobView,
+    QueueFilter,
     Result,
+    SignalTarget,
     State,
     Unavailable,
     no_such_job,
@@ -30,7 +37,7 @@ from wattherd_scheduler.api.jobs import (
 from wattherd_scheduler.api.nodes import Capacity
 from wattherd_scheduler.protocol.channel import fresh_path
 from wattherd_scheduler.protocol.framing import MAX_DATA
-from wattherd_scheduler.slurm import batch
+from wattherd_scheduler.slurm import batch, steering
 from wattherd_scheduler.slurm.commands import SlurmArrayError, SlurmError, SlurmUnreachable
 from wattherd_scheduler.slurm.poller import SlurmPoller
 from wattherd_scheduler.transport.job_files import JobFiles
@@ -46,11 +53,17 @@ SELECT state, count(*) AS count, min(started) AS started, sum(earlier_seconds + 
 FROM tasks WHERE job = ? GROUP BY state
 """
 _WAITS = {
-    "JobHeldUser": "is held; `scontrol release` lets it go",
+    "JobHeldUser": "is held; `wattherd release` lets it go",
     "JobHeldAdmin": "is held by an administrator",
     "BeginTime": "waits for its start time, as a requeued job does for a while",
     "DependencyNeverSatisfied": "waits for a job that has failed",
     "JobArrayTaskLimit": "as many of its tasks run as may at once",
+}
+_CAUSES: dict[str, Cause] = {
+    **dict.fromkeys(("JobHeldUser", "JobHeldAdmin"), "held"),
+    **dict.fromkeys(("Dependency", "DependencyNeverSatisfied"), "dependency"),
+    "BeginTime": "begin",
+    "JobArrayTaskLimit": "at_once",
 }
 
 
@@ -68,6 +81,7 @@ class SlurmJobs(JobService):
             validation.check_fits(request, nodes)
             for file in request.input_files:
                 self._files.size(file)
+            self._check_counterparts(request)
         submitted: list[str] = []
         with self._submitting:
             try:
@@ -152,17 +166,84 @@ class SlurmJobs(JobService):
         self._poller.poll_soon()
         return self.wait(id, _AWAIT_POLL_SECONDS)
 
+    def update(self, id: str, changes: Mapping[str, Any]) -> JobView:
+        self._require_whole_job(id)
+        job = self._look_up(id)[0]
+        validation.check(JobRequest(job["owner"], ("its command",), **changes))
+        options = json.loads(job["options"])
+        self._tell_slurm([("scontrol", *call) for call in steering.update_calls(id, changes, options)])
+        options |= {name: value for name, value in changes.items() if name in LISTED_OPTIONS}
+        values = changes.get("name", job["name"]), changes.get("priority", job["priority"]), json.dumps(options)
+        self._store.query("UPDATE jobs SET name = ?, priority = ?, options = ? WHERE job = ?", *values, job["job"])
+        return self.get(id)
+
+    def requeue(self, ids: Sequence[str], running: bool = False) -> Mapping[str, int]:
+        tasks = steering.tasks_to_requeue(self._store, [self.get(id) for id in ids], running)
+        try:
+            self._tell_slurm([("scontrol", *call) for call in steering.requeue_calls(self._store, tasks)])
+        except Unavailable:
+            raise
+        except JobError as error:
+            raise JobError(f"{error}. Slurm forgets a job MinJobAge after its end; then submit it again") from None
+        return {str(job): len(numbers) for job, numbers in tasks.items()}
+
+    def signal(self, id: str, name: str, target: SignalTarget) -> None:
+        validation.check_signal(name)
+        if self.get(id).state != "running":
+            raise JobError(f"job {id} is not running, so it cannot be signalled")
+        flags = {"all": ["--full"], "shell": ["--batch"], "steps": []}[target]
+        self._tell_slurm([("scancel", f"--signal={name}", "--state=RUNNING", *flags, id)])
+
+    def mail_due(self) -> list[JobMail]:
+        """Return none, since Slurm sends its jobs' mail."""
+        return []
+
+    def mail_sent(self, key: int) -> None:
+        """Do nothing, since no mail is ever due."""
+
+    def _tell_slurm(self, commands: Sequence[Sequence[str]]) -> None:
+        """Run the commands, and wait for a poll that shows what they did."""
+        try:
+            for command in commands:
+                self._poller.slurm.run(*command)
+        except SlurmError as error:
+            raise _job_error(error) from None
+        self._await_poll()
+
+    def _await_poll(self) -> None:
+        asked = time.time()
+        self._poller.poll_soon()
+        self._poll(lambda: self._store.recorded_at > asked or self._poller.lifecycle.is_stale, _AWAIT_POLL_SECONDS)
+
+    def _listed_jobs(self, wanted: QueueFilter, numbers: Sequence[int]) -> list[tuple[JobView, Mapping[str, Any]]]:
+        where, values = job_service.jobs_among(wanted, "job", numbers)
+        jobs = self._store.query(f"SELECT * FROM jobs WHERE {where} ORDER BY +job", *values)
+        named = (job for job in jobs if not wanted.names or job["name"] in wanted.names)
+        return [(self.get(str(job["job"])), json.loads(job["options"])) for job in named]
+
+    def _listed_tasks(self, job: int, states: Sequence[State], ended_after: float, limit: int) -> list[JobView]:
+        stored, query = self._look_up(str(job))[0], job_service.recent_tasks(states)
+        return [self._task_view(stored, row) for row in self._store.query(query, job, ended_after, limit)]
+
+    def _numbers(self, query: str, *values: int) -> list[int]:
+        return [row[0] for row in self._store.query(query, *values)]
+
+    def _raw_id(self, id: str, options: Mapping[str, Any]) -> int:
+        job, task = self._one_task(id)
+        return int(task["id"] or job["job"])
+
+    def _own_id(self, id: str) -> str:
+        query = "SELECT job, number FROM tasks INDEXED BY live_tasks WHERE ended IS NULL AND id = ?1 AND job != ?1"
+        found = self._store.query(query, int(id)) if id.isdigit() else []
+        return task_id(*found[0]) if found else self.get(id).id
+
     def _id_for_key(self, request: JobRequest) -> str:
         rows = self._store.query("SELECT job FROM jobs WHERE owner = ? AND key = ?", request.owner, request.key)
         return str(rows[0][0]) if rows else ""
 
     def _submit(self, request: JobRequest, root: Path, submitted: list[str]) -> str:
         slurm = self._poller.slurm
-        awaited = {
-            kind: [self.get(id) for id in ids] for kind, ids in (("ok", request.after_ok), ("any", request.after_any))
-        }
-        is_doomed = any(job.state in ("failed", "cancelled") for job in awaited["ok"])
-        after = [f"after{kind}:{job.id}" for kind, jobs in awaited.items() for job in jobs if job.state not in ENDED]
+        after, is_doomed = steering.dependency_terms(vars(request), lambda id: self.get(id).state)
         uploads = {file.key: self._files.uploaded(file.key) for file in request.input_files}
         home = {name: spec for name, spec in self._poller.specs.items() if not spec.rented}
         prepared = batch.prepare(request, root, uploads, home, self._poller.options.checkpoint_seconds)
@@ -180,7 +261,8 @@ class SlurmJobs(JobService):
         record |= {"command": json.dumps(request.command), "cores": request.cores, "priority": request.priority}
         record |= {"submitted": time.time(), "is_array": prepared.numbers != [NO_INDEX], "folder": str(prepared.folder)}
         record |= {"key": request.key or None, "notes": json.dumps(batch.notes_for(request))}
-        cancelled_by = "the failure of a job before it" if is_doomed else ""
+        record["options"] = json.dumps(request.listed_options())
+        cancelled_by = steering.BY_DEPENDENCY if is_doomed else ""
         record |= {"has_outputs": bool(request.outputs), "cancelled_by": cancelled_by}
         self._store.add(record, prepared.numbers)
         if is_doomed:
@@ -214,6 +296,7 @@ class SlurmJobs(JobService):
         return _view(job, task["earlier_seconds"] + task["seconds"], task["joules"])._replace(
             id=task_id(job["job"], task["number"]),
             why=self._why(task),
+            cause=_cause(task),
             progress=1.0 if task["state"] == "done" else None,
             has_outputs=bool(job["has_outputs"]) and has_ended and task["state"] != "cancelled",
             **{name: task[name] for name in ("state", "node", "started", "ended", "exit_code", "restarts", "failures")},
@@ -226,8 +309,9 @@ class SlurmJobs(JobService):
         sample = self._store.query("SELECT * FROM tasks WHERE job = ? AND state = ? LIMIT 1", job["job"], job["state"])
         return _view(job, sum(row["seconds"] for row in sums), sum(row["joules"] for row in sums))._replace(
             why=self._why(sample[0]) if sample else "",
+            cause=_cause(sample[0]) if sample and job["state"] == "waiting" else "",
             started=min((row["started"] for row in sums if row["started"]), default=None),
-            progress=ended / max(1, sum(counts.values())),
+            progress=(ended - counts.get("cancelled", 0)) / max(1, sum(counts.values())),
             exit_code=None if job["ended"] is None else max(row["exit_code"] or 0 for row in sums),
             restarts=sum(row["restarts"] for row in sums),
             failures=sum(row["failures"] for row in sums),
@@ -261,9 +345,7 @@ class SlurmJobs(JobService):
             return self._store.query("SELECT * FROM jobs WHERE job = ?", number)
 
         if not (rows := look()):
-            asked = time.time()
-            self._poller.poll_soon()
-            self._poll(lambda: self._store.recorded_at > asked or self._poller.lifecycle.is_stale, _AWAIT_POLL_SECONDS)
+            self._await_poll()
             if not (rows := look()):
                 raise no_such_job(id)
         return rows[0], None if rows[0]["is_array"] and task == NO_INDEX else self._row(rows[0], task)
@@ -301,6 +383,12 @@ def _job_error(error: Exception) -> JobError:
     return Unavailable(f"the host cannot keep the job ({error}); check its disk, and folder under [slurm]")
 
 
+def _cause(task: sqlite3.Row) -> Cause:
+    if task["state"] == "waiting":
+        return _CAUSES.get(task["why"].partition(" ")[0], "")
+    return "time_limit" if task["exit_code"] == TIMED_OUT and task["why"] else ""
+
+
 def _why_waiting(reason: str, power_reason: str, are_nodes_off: bool) -> str:
     """Explain the reason code that Slurm gives for a pending job."""
     if reason.startswith("Dependency "):
@@ -330,5 +418,6 @@ def _view(job: sqlite3.Row, seconds: float, joules: float) -> JobView:
         tasks=None,
         has_outputs=False,
         notes=tuple(json.loads(job["notes"])),
+        account=json.loads(job["options"]).get("account", ""),
         **{name: job[name] for name in ("owner", "name", "state", "cores", "priority", "submitted", "ended")},
     )

@@ -37,6 +37,7 @@ CREATE TABLE tasks (
 CREATE INDEX live_tasks ON tasks (job) WHERE ended IS NULL;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 """
+_WITH_OPTIONS = "ALTER TABLE jobs ADD COLUMN options TEXT DEFAULT '{}'"
 _UPSERT_TASK = """
 INSERT INTO tasks (job, number, id, state, why, node, started, restarts, seconds, joules, output)
 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
@@ -83,7 +84,7 @@ class SlurmStore:
         self.recorded_at = self._purged_at = 0.0
         path = folder / "slurm.db"
         try:
-            self._db = open_db(path, [_SCHEMA], synchronous="NORMAL", busy_seconds=5.0, verify=False)
+            self._db = open_db(path, [_SCHEMA, _WITH_OPTIONS], synchronous="NORMAL", busy_seconds=5.0, verify=False)
             self._db.row_factory = sqlite3.Row
             self._state: dict[str, str] = dict(self._db.execute("SELECT name, value FROM facts").fetchall())
         except DatabaseTooNew as error:

@@ -70,9 +70,9 @@ class JobFiles:
         spooled.replace(target)
         sync_path(target.parent)
 
-    def job_ended(self, job: int) -> None:
+    def job_ended(self, job: int, may_run_again: bool = False) -> None:
         if (self._jobs / str(job)).exists():
-            for part in ("inputs", "checkpoints"):
+            for part in ("checkpoints",) if may_run_again else ("inputs", "checkpoints"):
                 shutil.rmtree(self._jobs / str(job) / part, ignore_errors=True)
 
     def purge(self, jobs: list[int], now: float) -> None:

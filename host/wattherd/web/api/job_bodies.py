@@ -68,6 +68,9 @@ class SharedOptions(_options_model("any")):  # type: ignore[misc]
     nodes: HostList = Field("", description="A host list, such as pc[01-04].")
     after_ok: tuple[Id, ...] = ()
     after_any: tuple[Id, ...] = ()
+    after_not_ok: tuple[Id, ...] = ()
+    after_corr: tuple[Id, ...] = ()
+    exclude: HostList = Field("", description="A host list of nodes to avoid.")
     key: str = Field("", max_length=100, description="Sending the same key again gives the first ids, and no new job.")
 
     def given_options(self) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from wattherd.web.api.job_bodies import (
     NewCalls,
     NewJob,
     ResultsRequest,
+    SharedOptions,
     TasksQuery,
     WaitQuery,
 )
@@ -33,7 +34,7 @@ from wattherd.web.auth.access import current_user
 from wattherd.web.context import host
 from wattherd.web.job_access import as_seen_by, owns
 from wattherd.web.job_search import FoundJobs, JobFilter, find_jobs
-from wattherd_scheduler.api.jobs import JobRequest, JobView, NoSuchJob, Result, State, Unavailable, is_id
+from wattherd_scheduler.api.jobs import JobError, JobRequest, JobView, NoSuchJob, Result, State, Unavailable, is_id
 
 blueprint = flask.Blueprint("api_jobs", __name__)
 BYTES = "application/octet-stream"
@@ -93,12 +94,14 @@ class TaskResults(NamedTuple):
 @api(blueprint, "POST /api/jobs", "user", status=201, max_bytes=MAX_JOB_BYTES)
 def submit(body: NewJob) -> AcceptedJob:
     """Submit a command. It is on disk when this answers."""
+    _check_mail(body)
     return AcceptedJob(_submit([body.request(current_user().name)])[0])
 
 
 @api(blueprint, "POST /api/jobs/calls", "user", status=201, max_bytes=MAX_JOB_BYTES)
 def submit_calls(body: NewCalls) -> AcceptedCalls:
     """Submit pickled Python functions, one job each: all or none."""
+    _check_mail(body)
     return AcceptedCalls(_submit(body.requests(current_user().name)))
 
 
@@ -139,7 +142,7 @@ def list_tasks(id: str, query: TasksQuery) -> JobListReply:
 @api(blueprint, "GET /api/jobs/<id>/log", "user")
 def get_log(id: str, query: LogQuery) -> JobLog:
     """Return a task's output from `offset`, at most 1 MB of it. With `wait`, answers when there is some."""
-    _require_owner(id)
+    require_owner(id)
     with _long_poll(query.wait) as seconds:
         data, ended = host().jobs.log(id, query.offset, seconds)
     return JobLog(data.decode(errors="replace"), _base64(data), query.offset + len(data), ended)
@@ -148,7 +151,7 @@ def get_log(id: str, query: LogQuery) -> JobLog:
 @api(blueprint, "GET /api/jobs/<id>/outputs", "user", media="application/x-tar")
 def get_outputs(id: str) -> flask.Response:
     """Return a tar file of what an ended task was asked to bring back."""
-    _require_owner(id)
+    require_owner(id)
     path = host().jobs.outputs(id).absolute()
     return flask.send_file(path, "application/x-tar", as_attachment=True, download_name=f"wattherd-{id}.tar")
 
@@ -156,7 +159,7 @@ def get_outputs(id: str) -> flask.Response:
 @api(blueprint, "GET /api/jobs/<id>/result", "user", media=BYTES)
 def get_result(id: str) -> flask.Response:
     """Return the pickle that your function gave. Opening a pickle runs code, so not even a manager gets another's."""
-    _require_owner(id, or_manager=False)
+    require_owner(id, or_manager=False)
     return flask.Response(host().jobs.result(id), mimetype=BYTES)
 
 
@@ -164,7 +167,7 @@ def get_result(id: str) -> flask.Response:
 def collect(body: ResultsRequest) -> TaskResults:
     """Return how the tasks of your jobs ended, in that order, past those that you have."""
     for id in body.seen:
-        _require_owner(id, or_manager=False)
+        require_owner(id, or_manager=False)
     with _long_poll(body.wait) as seconds:
         results = host().jobs.collect(body.seen, seconds)
     return TaskResults([_encoded(result) for result in results])
@@ -173,7 +176,7 @@ def collect(body: ResultsRequest) -> TaskResults:
 @api(blueprint, "POST /api/jobs/<id>/cancel", "user")
 def cancel(id: str) -> JobView:
     """End a job or one task. One that has ended stays as it is."""
-    _require_owner(id)
+    require_owner(id)
     job = host().jobs.cancel(id, current_user().name)
     if not owns(current_user(), job) and job.state == "cancelled":
         host().audit(current_user().name, f"Cancelled job {id} of {job.owner}.")
@@ -184,7 +187,7 @@ def cancel(id: str) -> JobView:
 def cancel_many(body: CancelRequest) -> JobListReply:
     """End several jobs or tasks. If one is not yours to end, none is ended."""
     for id in body.ids:
-        _require_owner(id)
+        require_owner(id)
     return JobListReply([cancel(id) for id in body.ids])
 
 
@@ -196,6 +199,17 @@ def _submit(requests: list[JobRequest]) -> list[str]:
         if name != request.name or (key and since):
             requests[place] = dataclasses.replace(request, name=name, key=f"{key}@{since}" if key and since else key)
     return host().jobs.submit(requests)
+
+
+def _check_mail(body: SharedOptions) -> None:
+    """Refuse a job that asks for mail which would never come. Slurm sends its own."""
+    site = host().site
+    if body.mail_types and site.settings.engine != "slurm":
+        if not site.alerts.smtp_host:
+            cure = "give --mail-type=NONE, or ask a manager to set smtp_host under [alerts]"
+            raise JobError(f"the job asks for mail, and this site has no mail server; {cure}")
+        if "@" not in body.mail_user:
+            raise JobError("the job asks for mail, and names no address; add --mail-user=ada@example.org")
 
 
 def _base64(data: bytes) -> str:
@@ -223,11 +237,13 @@ def _ownership(of: ControlClient, job: str, _minute: int) -> JobView:
     return of.jobs.get(job)._replace(command=(), notes=())
 
 
-def _require_owner(id: str, or_manager: bool = True) -> None:
+def require_owner(id: str, or_manager: bool = True) -> str:
+    """Return the job's owner, or refuse a caller who may not act for them."""
     user, job = current_user(), _ownership(host(), _checked(id).partition("_")[0], int(time.monotonic() // 60))
     if not owns(user, job) and not (or_manager and user.may("manager")):
         owner = f"an earlier user called {job.owner}" if job.owner == user.name else job.owner
         abort(403, f"Job {id} belongs to {owner}. Only its owner{' or a manager' if or_manager else ''} can do that.")
+    return job.owner
 
 
 @contextlib.contextmanager

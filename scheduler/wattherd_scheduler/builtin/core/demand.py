@@ -5,6 +5,7 @@ from collections import Counter
 
 from wattherd_scheduler.api.engine import Demand, Want
 from wattherd_scheduler.api.job_service import why_slowed
+from wattherd_scheduler.api.jobs import Cause
 from wattherd_scheduler.api.nodes import Shape
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
 from wattherd_scheduler.builtin.core.state import SchedulerState
@@ -13,6 +14,8 @@ from wattherd_scheduler.util.gpus import GPU
 _WORTH_A_CORE_SECONDS = 2.0
 """Short tasks ask for one core for each so many seconds of their work together."""
 _MOVE_SECONDS = 1.0
+_FAILURE_SECONDS = 1e6
+"""A stop that would make a task fail counts as so much lost work, so that its node is the last to go."""
 
 
 def demand(state: SchedulerState) -> Demand:
@@ -85,12 +88,32 @@ def _vacate_cost(task: Task, node: Node) -> float:
     can_dump = node.can_dump and request.command and request.folder and not request.prepare
     if request.checkpoint or node.spec.suspends or can_dump:
         return _MOVE_SECONDS
-    return _MOVE_SECONDS + (node.run_clock - task.saved_mark) * task.cores
+    return (_MOVE_SECONDS if request.requeue else _FAILURE_SECONDS) + (node.run_clock - task.saved_mark) * task.cores
+
+
+def cause_of_wait(job: Job, task: Task | None = None) -> Cause:
+    if job.gate in ("held", "begin"):
+        return "held" if job.gate == "held" else "begin"
+    if job.is_blocked or (task and task.number in job.parked):
+        return "dependency"
+    return "at_once" if 0 < job.request.at_once <= len(job.running) else ""
+
+
+def why_blocked(job: Job, now: float) -> str:
+    if job.gate == "held":
+        return f"is held; wattherd release {job.number} lets it go"
+    if job.gate == "begin":
+        return f"waits for its start time, in {math.ceil(((job.request.begin or now) - now) / 60):,} min"
+    if job.awaits:
+        return f"waits for job {', '.join(job.awaits[:5])}"
+    if job.gate:
+        return "waits for an earlier job of the same name"
+    return f"waits for the tasks of the same numbers in job {', '.join(job.request.after_corr[:5])}"
 
 
 def why_waiting(state: SchedulerState, job: Job, power_reason: str, now: float) -> str:
-    if job.awaits:
-        return f"waits for job {', '.join(job.awaits[:5])}"
+    if job.is_blocked:
+        return why_blocked(job, now)
     if job.concurrency.tasks is not None and not job.is_ready:
         return job.concurrency.why
     if not job.is_ready:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from wattherd_scheduler.api.engine import ConcurrencyLimit
-from wattherd_scheduler.api.jobs import ENDED, File, JobRequest, State, task_id
+from wattherd_scheduler.api.jobs import ENDED, Cause, File, JobRequest, State, task_id
 from wattherd_scheduler.api.nodes import Capacity, NodeSpec, Shape, count_slots
 from wattherd_scheduler.protocol.messages import FEATURES
 from wattherd_scheduler.util.gpus import GPU
@@ -94,6 +94,10 @@ class Job:
     running: dict[str, Task] = field(default_factory=dict)
     awaits: tuple[str, ...] = ()
     """The ids of its dependencies that have not ended."""
+    gate: Literal["", "held", "begin", "singleton"] = ""
+    """What else keeps all its tasks from starting."""
+    parked: dict[int, Task] = field(default_factory=dict)
+    """Its waiting tasks, by number, that await their counterparts in another array."""
     refusal_reason: str = ""
     """What the last node that could not start it lacks."""
     poison_count: int = 0
@@ -136,7 +140,12 @@ class Job:
     def is_ready(self) -> bool:
         """Say whether it has a task that may start now."""
         has_work = bool(self.queue.tasks or self.quarantined or self.uncut)
-        return has_work and not self.awaits and self.room > 0
+        return has_work and not (self.awaits or self.gate) and self.room > 0
+
+    @property
+    def is_blocked(self) -> bool:
+        """Say whether none of its tasks could start, whatever room there were."""
+        return bool(self.awaits or self.gate or (self.parked and not (self.running or self.waiting)))
 
 
 @dataclass(slots=True, eq=False)
@@ -160,6 +169,7 @@ class Task:
     """Its place among the job's tasks, in the order in which they ended."""
     exit_code: int | None = None
     why: str = ""
+    cause: Cause = ""
     notes: tuple[str, ...] = ()
     run_seconds: float = 0.0
     """The run time of the attempts that are over."""
@@ -190,6 +200,8 @@ class Task:
     save_asked: float | None = None
     hurried: bool = False
     """Whether it was taken off a slow node."""
+    must_restart: bool = False
+    """Whether its owner has asked for it to begin again, however the present attempt ends."""
 
     def __post_init__(self) -> None:
         self.id = task_id(self.job.number, self.number)
@@ -300,14 +312,14 @@ class Node:
 
     def slots(self, shape: Shape) -> int:
         """Return how many more tasks of this shape there is room for now."""
-        if shape.features and not shape.features <= self.features:
+        if (shape.features and not shape.features <= self.features) or (shape.is_exclusive and self.used_cores):
             return 0
         cores, memory_mb, resources = self.capacity.cores, self.capacity.memory_mb, self.capacity.resources
         free_memory_mb = memory_mb - self.used_memory_mb if memory_mb else None
         if shape.resources:
             resources = {name: count - self.used[name] for name, count in resources.items()}
             resources[GPU] = resources.get(GPU, 0) - self.missing_cards
-        free_cores = cores - self.used_cores
+        free_cores = min(cores, shape.cores) if shape.is_exclusive else cores - self.used_cores
         return count_slots(shape.cores, shape.memory_mb, shape.resources, free_cores, free_memory_mb, resources)
 
     def could_run(self, shape: Shape) -> bool:
@@ -319,8 +331,12 @@ class Node:
 class Order(NamedTuple):
     """Something for the engine to carry out, once the changes before it are on disk."""
 
-    verb: Literal["run", "kill", "save", "standby", "evict", "vacate", "vacated", "running", "stopped"]
+    verb: Literal[
+        "run", "kill", "save", "standby", "evict", "signal", "describe", "vacate", "vacated", "running", "stopped"
+    ]
     node: str
     task: str = ""
     attempt: int = 0
     seconds: float = 0.0
+    signal: tuple[str, str] = ("", "")
+    """The signal's name, and which processes get it."""

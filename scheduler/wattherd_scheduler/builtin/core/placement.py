@@ -69,7 +69,7 @@ class PlacementPass:
             if job.is_ready and not any(node.slots(job.shape) for node in eligible):
                 job.blocked_since = self._now if job.blocked_since is None else job.blocked_since
                 self._full.add(job.shape)
-                self._reserve(job.shape, eligible, whole=False)
+                self._reserve(job.shape, eligible, whole=job.shape.is_exclusive)
                 yield True
 
     def _place_quarantined(self, job: Job, eligible: list[Node]) -> Iterator[bool]:
@@ -88,7 +88,8 @@ class PlacementPass:
             while _has_more(job) and node.slots(job.shape) and (task := self._choose(job, planner, node)):
                 self._start(task, node)
                 yield True
-        if job.runtime.seconds and not (job.shape.memory_mb or job.shape.resources or job.request.units):
+        needs_room = job.shape.memory_mb or job.shape.resources or job.shape.is_exclusive
+        if job.runtime.seconds and not (needs_room or job.request.units):
             yield from self._send_ahead(job, planner, eligible)
 
     def _send_ahead(self, job: Job, planner: ArrayPlanner, eligible: list[Node]) -> Iterator[bool]:

@@ -53,7 +53,7 @@ def _seconds_done(state: SchedulerState, task: Task, for_cloud: bool) -> float:
 
 def deadline_jobs(state: SchedulerState) -> list[DeadlineJob]:
     cores = sum(node.spec.cores for node in state.home_nodes)
-    return [_deadline_job(state, job, cores) for job in state.deadline_jobs.values() if not job.awaits]
+    return [_deadline_job(state, job, cores) for job in state.deadline_jobs.values() if not job.is_blocked]
 
 
 def _deadline_job(state: SchedulerState, job: Job, cores: int) -> DeadlineJob:
@@ -88,7 +88,7 @@ def expire_limits(state: SchedulerState, now: float) -> None:
     """Free the deadline jobs of which the planner has said nothing for too long."""
     for job in state.deadline_jobs.values():
         if job.concurrency_expires is None:
-            job.concurrency_expires = None if job.awaits else now + FIRST_SECONDS
+            job.concurrency_expires = None if job.is_blocked else now + FIRST_SECONDS
         elif now >= job.concurrency_expires and job.concurrency.tasks is not None:
             job.concurrency = UNLIMITED
             state.ready_jobs.update(job)
@@ -96,8 +96,8 @@ def expire_limits(state: SchedulerState, now: float) -> None:
 
 def cloud_jobs(state: SchedulerState, now: float) -> list[CloudJob]:
     """Return the jobs that allow the cloud: of a long queue the oldest, and those with a deadline or a task there."""
-    ready = (job for job in state.cloud_jobs.values() if not job.awaits)
-    timed = (job for job in state.deadline_jobs.values() if job.request.cloud and not job.awaits)
+    ready = (job for job in state.cloud_jobs.values() if not job.is_blocked)
+    timed = (job for job in state.deadline_jobs.values() if job.request.cloud and not job.is_blocked)
     away = (task.job for node in state.nodes.values() if node.spec.rented for task in node.tasks.values())
     chosen = dict.fromkeys([*islice(ready, _MAX_LOOKED_AT), *islice(timed, _MAX_LOOKED_AT), *away])
     return [_cloud_job(state, job, now) for job in chosen]

@@ -5,17 +5,17 @@ After any events, the engine calls `settle`, stores what has changed, and carrie
 
 from collections.abc import Collection, Mapping, Sequence
 
-from wattherd_scheduler.api.jobs import CANNOT_RUN
+from wattherd_scheduler.api.jobs import CANCELLED, CANNOT_RUN, Cause
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
 from wattherd_scheduler.builtin.core import planners
 from wattherd_scheduler.builtin.core.model import Job, Node, Order, Task
 from wattherd_scheduler.builtin.core.moves import find_stragglers, order_standbys
 from wattherd_scheduler.builtin.core.placement import PlacementPass
 from wattherd_scheduler.builtin.core.speeds import Speeds
-from wattherd_scheduler.builtin.core.state import CANCELLED, SchedulerState
+from wattherd_scheduler.builtin.core.state import SchedulerState
 from wattherd_scheduler.protocol.messages import Ending
 
-KILLED = 137
+TIMED_OUT, KILLED = 124, 137
 EXPECT_SECONDS = 900.0
 _MOVE_GRACE_SECONDS = 30.0
 _STANDBY_SECONDS = 0.5
@@ -62,7 +62,7 @@ class Scheduler:
 
     def settle(self, now: float) -> None:
         """Start every task that can start now."""
-        self.state.release_dependants(now)
+        self.state.dependencies.release(now)
         PlacementPass(self.state, self._last_served, now).run()
 
     def tick(self, now: float) -> None:
@@ -223,7 +223,11 @@ class Scheduler:
         state, node = self.state, self.state.node_of(task)
         seconds = state.release(task, now, ending.run_seconds)
         task.attempt += 1  # should the agent say all this again, it is not heard
-        if ending.outcome == "exited":
+        must_restart, task.must_restart = task.must_restart or ending.outcome == "requeued", False
+        if must_restart:
+            task.saved_seconds = 0.0  # its time limit begins anew
+            state.restart(task)
+        elif ending.outcome == "exited":
             if task.job.request.limits and "batch" not in node.features:
                 state.note(task, f"{node.name} had an older agent, which did not pass on the umask and the limits")
             self._exited(task, node, ending, now)
@@ -233,7 +237,7 @@ class Scheduler:
             task.job.runtime.seconds = None
             task.node = None
             state.requeue(task)
-        else:
+        elif not self._fail_if_not_requeued(task, f"{node.name} was stopped ({node.reason})", now):
             if ending.why:
                 state.note(task, f"{node.name} {ending.why}")
             elif node.state != "up" and not ending.saved:
@@ -259,10 +263,21 @@ class Scheduler:
             state.note(task, f"{why} on {node.name}; retry {task.failures} of {job.request.retries}")
             state.restart(task)
         else:
-            self._fail(task, ending.exit_code, why, now)
+            self._fail(task, ending.exit_code, why, now, _cause_of(ending))
 
-    def _fail(self, task: Task, exit_code: int, why: str, now: float) -> None:
-        self.state.finish(task, "failed", exit_code, why, now)
+    def _fail_if_not_requeued(self, task: Task, what: str, now: float) -> bool:
+        """Fail a task that has lost its node, if it must not begin again. Return whether it was failed."""
+        if task.job.request.requeue or (
+            task.checkpoint and (task.job.request.checkpoint or not task.job.request.prepare)
+        ):
+            return False
+        self._fail(
+            task, 1, f"{what}, and it was submitted with --no-requeue; wattherd requeue runs it again", now, "node"
+        )
+        return True
+
+    def _fail(self, task: Task, exit_code: int, why: str, now: float, cause: Cause = "") -> None:
+        self.state.finish(task, "failed", exit_code, why, now, cause)
         if task.job.request.units:
             self.state.end_job(task.job, "cancelled", exit_code, f"chunk {task.id} failed", now)
 
@@ -299,8 +314,11 @@ class Scheduler:
 
     def _take_back(self, node: Node, what: str, now: float, keep: Collection[str] = ()) -> None:
         for task in [task for task in node.tasks.values() if task.id not in keep]:
-            self._explain_loss(task, f"{node.name} {what}", self.state.release(task, now))
-            self.state.restart(task)
+            if task.state == "running":  # the failure of a chunk ends the others
+                seconds = self.state.release(task, now)
+                if not self._fail_if_not_requeued(task, f"{node.name} {what}", now):
+                    self._explain_loss(task, f"{node.name} {what}", seconds)
+                    self.state.restart(task)
 
     def _lose(self, task: Task, what: str, now: float) -> None:
         """Restart a task whose node died. The crash counts against it only if this host saw the node running."""
@@ -313,14 +331,14 @@ class Scheduler:
             task.crashes += 1
         if node.announced and was_alone and task.crashes >= state.options.max_crashes:
             self._fail_poison_task(task, job, node, now)
-        else:
+        elif not self._fail_if_not_requeued(task, what, now):
             self._explain_loss(task, what, seconds)
             state.restart(task)
 
     def _fail_poison_task(self, task: Task, job: Job, node: Node, now: float) -> None:
         """Fail a task that keeps crashing its node, and cancel its job if it is the second such."""
         why = f"its node died under it {task.crashes} times, the last time {node.name} with no other task"
-        self._fail(task, KILLED, f"{why}; if it uses much memory, submit it with a memory limit", now)
+        self._fail(task, KILLED, f"{why}; if it uses much memory, submit it with a memory limit", now, "node")
         job.poison_count += 1
         if job.poison_count >= 2:
             self.state.end_job(job, "cancelled", KILLED, "other tasks of this job killed their nodes", now)
@@ -336,3 +354,10 @@ class Scheduler:
             cure = _COMMAND_CURE if request.command else _FUNCTION_CURE
         lost = f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.0f} s"
         self.state.note(task, f"{what}, and {lost} of work were lost. It starts again, and no retry is used. {cure}")
+
+
+def _cause_of(ending: Ending) -> Cause:
+    """Return what ended a failed attempt. A command's own exit, with whatever status, comes with no `why`."""
+    if ending.final:
+        return "time_limit" if ending.exit_code == TIMED_OUT else "memory"
+    return "signal" if ending.why and ending.exit_code > 128 else ""

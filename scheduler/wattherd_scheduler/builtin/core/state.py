@@ -1,17 +1,16 @@
 """Every job that has not ended, and each step in the life of its tasks."""
 
 from bisect import bisect_left, bisect_right, insort
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Literal
 
-from wattherd_scheduler.api.jobs import ENDED, State
+from wattherd_scheduler.api.jobs import ENDED, Cause, State
 from wattherd_scheduler.api.nodes import Capacity, EngineOptions, Shape
+from wattherd_scheduler.builtin.core.dependencies import Dependencies
 from wattherd_scheduler.builtin.core.model import Job, Node, Order, Task, TaskQueue
 
-CANCELLED = 143
-"""The exit code of a cancelled job: a shell's for SIGTERM."""
 _MAX_NOTES = 5
 _WORST_FIRST: tuple[State, ...] = ("failed", "cancelled")
 
@@ -79,8 +78,8 @@ class SchedulerState:
         """What the engine is to carry out after the next commit."""
         self.changed_jobs: set[Job] = set()
         self.changed_tasks: set[Task] = set()
-        self._dependants: dict[str, list[Job]] = {}
-        self._endings: deque[tuple[str, State]] = deque()
+        self.changed_requests: set[Job] = set()
+        self.dependencies = Dependencies(self)
         self._eligible: dict[Shape, list[Node]] = {}
 
     def eligible_nodes(self, shape: Shape) -> list[Node]:
@@ -116,22 +115,26 @@ class SchedulerState:
             self.deadline_jobs[job.number] = job
         if job.request.cloud:
             self.cloud_jobs[job.number] = job
+        self.dependencies.enter_name(job)
+        self.add_tasks(job, tasks, ended, now)
+        if job.state not in ENDED:
+            self.dependencies.add(job, ended, now)
+        self.ready_jobs.update(job)
+
+    def add_tasks(self, job: Job, tasks: Sequence[Task], ended: Mapping[str, State], now: float) -> None:
+        """Take in more tasks of a job that has not ended."""
         self.tasks.update((task.id, task) for task in tasks)
         waiting = [task for task in tasks if task.state == "waiting"]
-        job.quarantined = [task for task in waiting if self._is_quarantined(task)]
-        job.queue = TaskQueue(task for task in waiting if not self._is_quarantined(task))
+        free = self.dependencies.park(job, waiting)
+        job.quarantined += [task for task in free if self._is_quarantined(task)]
+        job.queue = TaskQueue([*job.queue.tasks, *(task for task in free if not self._is_quarantined(task))])
         for task in tasks:
             if task.state == "running" and task.node in self.nodes:
                 self._assign(task, self.nodes[task.node], now)
             elif task.state == "running":
                 task.restarts += 1
                 self.requeue(task)
-        job.awaits = tuple(dict.fromkeys(job.request.after_ok + job.request.after_any))
-        for other in job.awaits:
-            if other in ended:
-                self._dependency_ended(job, other, ended[other], now)
-            else:
-                self._dependants.setdefault(other, []).append(job)
+        self.dependencies.cancel_orphans(job, waiting, ended, now)
         self.ready_jobs.update(job)
 
     def cut(self, job: Job, units: int) -> Task:
@@ -206,11 +209,11 @@ class SchedulerState:
         task.job.restarts += 1
         self.requeue(task)
 
-    def finish(self, task: Task, state: State, exit_code: int, why: str, now: float) -> None:
+    def finish(self, task: Task, state: State, exit_code: int, why: str, now: float, cause: Cause = "") -> None:
         """Record the end of a task that holds no room and is in no queue."""
         job = task.job
         task.rank = job.ended_tasks
-        task.ended, task.exit_code, task.why = now, exit_code, why
+        task.ended, task.exit_code, task.why, task.cause = now, exit_code, why, cause
         job.exit_code = max(job.exit_code, exit_code)
         if state == "done":
             task.progress = 1.0
@@ -219,28 +222,28 @@ class SchedulerState:
             job.why = f"task {task.id}: {why}" if job.is_array and state == "failed" else why
         del self.tasks[task.id]
         self._set_state(task, state)
-        if job.is_array and task.id in self._dependants:
-            self._endings.append((task.id, state))
+        if job.is_array:
+            self.dependencies.task_ended(task)
         self._close_if_over(job, now)
 
-    def end_task(self, task: Task, state: State, exit_code: int, why: str, now: float) -> None:
+    def end_task(self, task: Task, state: State, exit_code: int, why: str, now: float, cause: Cause = "") -> None:
         """End a task that waits or runs."""
         if task.state == "running":
             self.release(task, now)
             self.order("kill", task)
         else:
             self._leave_queue(task)
-        self.finish(task, state, exit_code, why, now)
+        self.finish(task, state, exit_code, why, now, cause)
 
-    def end_job(self, job: Job, state: State, exit_code: int, why: str, now: float) -> None:
+    def end_job(self, job: Job, state: State, exit_code: int, why: str, now: float, cause: Cause = "") -> None:
         if job.state in ENDED:
             return
         job.why = job.why or why
         job.queue.per_node = None
         if job.uncut:
-            self.finish(self.cut(job, job.uncut), state, exit_code, why, now)
-        for task in [*job.running.values(), *job.quarantined, *reversed(job.queue.tasks)]:
-            self.end_task(task, state, exit_code, why, now)
+            self.finish(self.cut(job, job.uncut), state, exit_code, why, now, cause)
+        for task in [*job.running.values(), *job.quarantined, *reversed(job.queue.tasks), *job.parked.values()]:
+            self.end_task(task, state, exit_code, why, now, cause)
 
     def note(self, task: Task, text: str) -> None:
         """Add a note for the owner to the task, and to its job if that is an array."""
@@ -248,31 +251,20 @@ class SchedulerState:
         job, text = task.job, f"task {task.id}: {text}"
         job.notes = (*(note for note in job.notes if note != text), text)[-_MAX_NOTES:] if job.is_array else ()
 
-    def release_dependants(self, now: float) -> None:
-        """Tell the jobs that await others of all that has ended."""
-        while self._endings:
-            id, state = self._endings.popleft()
-            for job in self._dependants.pop(id, ()):
-                self._dependency_ended(job, id, state, now)
-
-    def _dependency_ended(self, job: Job, other: str, state: State, now: float) -> None:
-        job.awaits = tuple(id for id in job.awaits if id != other)
-        if state != "done" and other in job.request.after_ok:
-            how = "failed" if state == "failed" else "was cancelled"
-            self.end_job(job, "cancelled", CANCELLED, f"job {other}, which it depends on, {how}", now)
-        self.ready_jobs.update(job)
-
     def _is_quarantined(self, task: Task) -> bool:
         return task.crashes >= max(1, self.options.max_crashes - 1)
 
     def _leave_queue(self, task: Task) -> None:
-        if not task.job.queue.discard(task) and task in task.job.quarantined:
-            task.job.quarantined.remove(task)
+        job = task.job
+        if task.number in job.parked:
+            del job.parked[task.number]
+        elif not job.queue.discard(task) and task in job.quarantined:
+            job.quarantined.remove(task)
 
     def _assign(self, task: Task, node: Node, now: float) -> None:
         job = task.job
         node.advance(now)
-        task.cores = node.spec.cores if self._is_quarantined(task) else job.shape.cores
+        task.cores = node.spec.cores if job.shape.is_exclusive or self._is_quarantined(task) else job.shape.cores
         task.run_mark = task.saved_mark = node.run_clock
         task.joule_mark, task.save_asked = node.joule_clock, None
         node.tasks[task.id] = job.running[task.id] = task
@@ -297,4 +289,4 @@ class SchedulerState:
         del self.jobs[job.number]
         self.deadline_jobs.pop(job.number, None)
         self.cloud_jobs.pop(job.number, None)
-        self._endings.append((str(job.number), job.state))
+        self.dependencies.job_ended(job, now)

@@ -9,7 +9,7 @@ from wattherd_scheduler.api.job_service import QueueError
 from wattherd_scheduler.api.jobs import ENDED, NO_INDEX, Item, JobRequest, State, parse_id
 from wattherd_scheduler.builtin.core.model import Job, Task
 from wattherd_scheduler.builtin.core.scheduler import Scheduler
-from wattherd_scheduler.builtin.store import rows
+from wattherd_scheduler.builtin.store import mail, rows
 from wattherd_scheduler.transport.job_files import JobFiles
 from wattherd_scheduler.util.database import DatabaseTooNew, connect, inspect_db, is_damaged, open_db, transaction
 
@@ -80,6 +80,7 @@ class QueueStore:
         self.files = JobFiles(folder)
         self._logs: list[tuple[int, int, int, bytes]] = []
         self._results: list[tuple[int, int, bytes]] = []
+        self._stale_results: list[tuple[int, int]] = []
         self._superseded: list[Path] = []
 
     def restore(self, scheduler: Scheduler, now: float) -> None:
@@ -113,14 +114,21 @@ class QueueStore:
         return ids, accepted
 
     def ended_dependencies(self, job: Job) -> dict[str, State]:
-        """Return the state of each of the job's dependencies that has ended. A purged one counts as done."""
+        """Return the state of each of the job's dependencies that has ended.
+
+        A purged one counts as having ended in the way that the job awaits. Of an array that it follows task by task,
+        only the tasks that ended badly are given.
+        """
         ended: dict[str, State] = {}
-        for id in job.request.after_ok + job.request.after_any:
+        for id in job.request.after_corr:
+            query = "SELECT number, state FROM tasks WHERE job = ? AND state IN ('failed', 'cancelled')"
+            ended.update((f"{id}_{number}", state) for number, state in self.database.writer.execute(query, (int(id),)))
+        for id in job.request.after_ok + job.request.after_any + job.request.after_not_ok:
             number, task = parse_id(id)
             query = "jobs WHERE number = ?1 AND ?2" if task == NO_INDEX else "tasks WHERE job = ?1 AND number = ?2"
             row = self.database.writer.execute(f"SELECT state FROM {query}", (number, task)).fetchone()
             if row is None or row[0] in ENDED:
-                ended[id] = row[0] if row else "done"
+                ended[id] = row[0] if row else "failed" if id in job.request.after_not_ok else "done"
         return ended
 
     def payload(self, job: Job) -> tuple[str, bytes]:
@@ -141,6 +149,10 @@ class QueueStore:
     def add_result(self, task: Task, data: bytes) -> None:
         self._results.append((task.job.number, task.number, data))
 
+    def forget_results(self, tasks: Sequence[Task]) -> None:
+        """Have the results of these tasks, which are to run again, deleted at the next commit."""
+        self._stale_results += [(task.job.number, task.number) for task in tasks]
+
     def supersede_checkpoint(self, task: Task) -> None:
         """Have the task's checkpoint deleted after the next commit."""
         if task.checkpoint:
@@ -158,16 +170,20 @@ class QueueStore:
         with self.database.writing() as db:
             rows.save(db, state.changed_jobs, state.changed_tasks)
             db.executemany("REPLACE INTO logs VALUES (?, ?, ?, ?)", self._logs)
+            db.executemany("DELETE FROM results WHERE job = ? AND number = ?", self._stale_results)
             db.executemany("REPLACE INTO results VALUES (?, ?, ?)", self._results)
-            rows.drop_payloads(db, [job.number for job in ended])
+            rows.save_requests(db, state.changed_requests)
+            rows.drop_payloads(db, [job.number for job in ended if job.state == "done"])
+            mail.note(db, state.changed_jobs, state.changed_tasks)
             rows.save_nodes(db, state.home_nodes if scheduler.nodes_unsaved else ())
         superseded = self._superseded
         state.changed_jobs, state.changed_tasks, scheduler.nodes_unsaved = set(), set(), False
-        self._logs, self._results, self._superseded = [], [], []
+        state.changed_requests = set()
+        self._logs, self._results, self._stale_results, self._superseded = [], [], [], []
         for path in superseded:
             path.unlink(missing_ok=True)
         for job in ended:
-            self.files.job_ended(job.number)
+            self.files.job_ended(job.number, may_run_again=job.state != "done")
         return ended
 
     def purge(self, keep_days: float, now: float) -> None:

@@ -37,7 +37,14 @@ CREATE TABLE nodes (name TEXT PRIMARY KEY, facts TEXT NOT NULL);
 CREATE TABLE queue (id TEXT NOT NULL);
 INSERT INTO queue VALUES (lower(hex(randomblob(16))))
 """
-MIGRATIONS = (_FIRST_SCHEMA,)
+_FOR_REQUEUE_AND_MAIL = """
+ALTER TABLE tasks ADD COLUMN cause TEXT DEFAULT '';
+ALTER TABLE requests ADD COLUMN is_dropped INTEGER DEFAULT 0;
+UPDATE requests SET is_dropped = 1 WHERE job IN (SELECT number FROM jobs WHERE ended IS NOT NULL);
+CREATE TABLE mail (job INTEGER, event TEXT, round INTEGER, is_sent INTEGER DEFAULT 0, UNIQUE (job, event, round));
+CREATE INDEX unsent_mail ON mail (job) WHERE NOT is_sent
+"""
+MIGRATIONS = (_FIRST_SCHEMA, _FOR_REQUEUE_AND_MAIL)
 _JOB_FIELDS = (
     *("state", "started", "ended", "why", "exit_code", "cut", "units_done"),
     *("run_seconds", "joules", "restarts", "failures"),
@@ -45,7 +52,7 @@ _JOB_FIELDS = (
 _TASK_FIELDS = (
     *("number", "size", "text", "state", "node", "attempt", "restarts", "failures", "crashes", "started", "ended"),
     *("rank", "exit_code", "why", "run_seconds", "joules", "progress", "checkpoint", "saved_seconds", "has_outputs"),
-    *("log_size", "log_start"),
+    *("log_size", "log_start", "cause"),
 )
 _NODE_FIELDS = ("found_memory_mb", "found_arch", "reason")
 _job_values, _task_values = attrgetter(*_JOB_FIELDS), attrgetter(*_TASK_FIELDS)
@@ -63,11 +70,22 @@ def _json(value: object) -> str | None:
     return json.dumps(value) if value else None
 
 
+def _request_json(request: JobRequest) -> str:
+    return json.dumps(
+        {name: value for name, default in _DEFAULTS.items() if (value := getattr(request, name)) != default}
+    )
+
+
+def save_requests(db: sqlite3.Connection, jobs: Iterable[Job]) -> None:
+    db.executemany(
+        "UPDATE requests SET request = ? WHERE job = ?", ((_request_json(j.request), j.number) for j in jobs)
+    )
+
+
 def add(db: sqlite3.Connection, request: JobRequest, tasks: Sequence[Task], job: Job) -> None:
     """Store a new job that `new_job` numbered."""
-    fields = {name: value for name, default in _DEFAULTS.items() if (value := getattr(request, name)) != default}
-    row = job.number, json.dumps(fields), json.dumps(dict(request.environment)), request.function or request.script
-    db.execute("INSERT INTO requests VALUES (?, ?, ?, ?)", row)
+    row = job.number, _request_json(request), json.dumps(dict(request.environment)), request.function or request.script
+    db.execute("INSERT INTO requests VALUES (?, ?, ?, ?, 0)", row)
     db.executemany(
         "INSERT INTO tasks (job, number, size, text, input) VALUES (?, ?, ?, ?, ?)",
         ((job.number, task.number, task.size, task.text, _json(task.input)) for task in tasks),
@@ -146,17 +164,17 @@ def load_nodes(db: sqlite3.Connection, nodes: dict[str, Node]) -> None:
 
 
 def drop_payloads(db: sqlite3.Connection, jobs: Sequence[int]) -> None:
-    """Delete what ended jobs no longer need, including their environments, which may hold secrets."""
+    """Delete what jobs that are done no longer need, including their environments, which may hold secrets."""
     keys = [(number,) for number in jobs]
     db.executemany("DELETE FROM arguments WHERE job = ?", keys)
-    db.executemany("UPDATE requests SET environment = '{}', function = NULL WHERE job = ?", keys)
+    db.executemany("UPDATE requests SET environment = '{}', function = NULL, is_dropped = 1 WHERE job = ?", keys)
 
 
 def purge(db: sqlite3.Connection, ended_before: float, limit: int) -> list[int]:
     """Forget old jobs, and return their numbers."""
     numbers = [row[0] for row in db.execute("SELECT number FROM jobs WHERE ended < ? LIMIT ?", (ended_before, limit))]
     keys = [(number,) for number in numbers]
-    for table in ("requests", "tasks", "results", "logs"):
+    for table in ("requests", "tasks", "arguments", "results", "logs", "mail"):
         db.executemany(f"DELETE FROM {table} WHERE job = ?", keys)
     db.executemany("DELETE FROM jobs WHERE number = ?", keys)
     return numbers
