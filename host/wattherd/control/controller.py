@@ -8,6 +8,7 @@ from typing import Any
 from wattherd.control import state
 from wattherd.control.aligned import AlignedWindow
 from wattherd.control.bands import Bands
+from wattherd.control.battery import Batteries
 from wattherd.control.breaker import Breaker
 from wattherd.control.calendar import window_around
 from wattherd.control.demand import NodeDemand
@@ -42,6 +43,7 @@ class Controller:
         settings, classes = site.settings, node_classes(site)
         self._nodes, self._model = NodeStates(classes), PowerModel(classes)
         self._topology = Topology(site, self._model)
+        self._batteries = Batteries(site)
         self._limits = _limit_rules(site, self._topology)
         self._zones = list(self._topology.zones.values())
         self._bands = Bands(self._topology.office, site.bands) if site.bands else None
@@ -74,7 +76,7 @@ class Controller:
         self._now, self._listening_since = now, min(self._listening_since, now)
         self._take_news(observation)
         self._take_draw(observation)
-        may_start = self._read(observation)
+        may_start = self._read(self._batteries.without_discharge(observation))
         if observation.orders.paused:
             self._make_budgets(now)
             self._reason = PAUSED
@@ -102,6 +104,7 @@ class Controller:
         """Return how things stand after the last decision."""
         builder = StatusBuilder(self._nodes, self._demand, self._topology, self._limits, self._rules, self._by_node)
         status = builder.status(self._now, self._listening_since, self._reason, self.meter_findings())
+        status = self._batteries.annotate(status)
         return status._replace(band_nodes=self._bands.nodes) if self._bands else status
 
     def memory(self) -> dict[str, Any]:

@@ -220,3 +220,5 @@ class Status(NamedTuple):
     reason_code: ReasonCode = "room"
     band_nodes: int | None = None
     """How many nodes the bands allow, on a site that has bands."""
+    discharge_watts: float = 0.0
+    """What batteries supply. The building's and the office's watts are net of it, and the limits count it as drawn."""

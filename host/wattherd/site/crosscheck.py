@@ -32,6 +32,7 @@ def crosscheck_entries(entries: Entries) -> Iterator[Fault]:
         yield from _unknown(entries, table, key, target)
     yield from _missing(entries)
     yield from _limit_meters(entries)
+    yield from _batteries(entries["meters"])
     yield from _bands(entries["bands"])
 
 
@@ -77,17 +78,26 @@ def _missing(entries: Entries) -> Iterator[Fault]:
     if not entries["nodes"]:
         yield Fault(Location(), "there are no nodes; add a [[nodes]] table (wattherd init writes an example)")
     on_building = entries["bands"] or any("meter" not in limit for limit in entries["limits"])
-    partial = all(meter.get("measures") in ("nodes", "solar", "circuit") for meter in entries["meters"])
+    partial = all(meter.get("measures") in ("nodes", "solar", "circuit", "battery") for meter in entries["meters"])
     if partial and (on_building or not entries["meters"]):
         cure = 'add a [[meters]] table with measures = "building" or "office"'
         yield Fault(Location(), f"no meter sees the office; {cure}")
 
 
 def _limit_meters(entries: Entries) -> Iterator[Fault]:
-    solar = [meter.get("name") for meter in entries["meters"] if meter.get("measures") == "solar"]
-    for n, limit in enumerate(entries["limits"]):
-        if "meter" in limit and limit["meter"] in solar:
-            yield Fault(Location("limits", n, "meter"), "names a solar meter; name the meter of a phase or circuit")
+    for kind in ("solar", "battery"):
+        names = [meter.get("name") for meter in entries["meters"] if meter.get("measures") == kind]
+        for n, limit in enumerate(entries["limits"]):
+            if "meter" in limit and limit["meter"] in names:
+                text = f"names a {kind} meter; name the meter of a phase or circuit"
+                yield Fault(Location("limits", n, "meter"), text)
+
+
+def _batteries(meters: list[dict[str, Any]]) -> Iterator[Fault]:
+    kinds = [meter.get("measures") for meter in meters]
+    if "battery" in kinds and "building" not in kinds:
+        text = 'is "battery", whose discharge is added to the meter at the grid; add that, with measures = "building"'
+        yield Fault(Location("meters", kinds.index("battery"), "measures"), text)
 
 
 def _bands(bands: list[dict[str, Any]]) -> Iterator[Fault]:

@@ -84,7 +84,7 @@ MAX_TIMING_SECONDS = {"delay_seconds": 600, "refresh_seconds": 900, "average_sec
 
 class Meter(Access):
     name: Name
-    measures: Literal["building", "office", "nodes", "solar", "circuit"]
+    measures: Literal["building", "office", "nodes", "solar", "circuit", "battery"]
     nodes: Names | None = None
     """The nodes whose draw passes through this meter."""
     scale: float = 1.0
@@ -129,7 +129,7 @@ class Meter(Access):
     pulses_per_kwh: float | None = Field(default=None, gt=0, le=1e6)
 
     def faults(self) -> Faults:
-        if self.nodes and self.measures in ("office", "solar"):
+        if self.nodes and self.measures in ("office", "solar", "battery"):
             yield "nodes", f'does not apply to a meter that measures "{self.measures}"; take it out'
         if self.scale == 0:
             yield "scale", "would make every reading 0 W; give another number, or take it out"
