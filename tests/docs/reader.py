@@ -8,12 +8,17 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
+import tempfile
 import time
+from pathlib import Path
 
 from click.testing import CliRunner
 
 from tests.docs import manual
+from tests.hardware.machine import FakeMachine
 from tests.helpers import WATTHERD, until
+from tests.throttle.service import FREEZERS, Service
 from wattherd.cli import wattherd
 from wattherd.client.http import URL_FILE, Client
 from wattherd.nodes.local import local_nodes
@@ -69,7 +74,13 @@ class Reader(contextlib.ExitStack):
         call = [*name.split(), *(self._here(name, word) for word in rest)]
         if name == "init":
             (self.folder / "site.toml").unlink()
-        ways = {"serve": self._serve, "board emulate": self._emulate, "submit": self._submit, "throttle": self._spawn}
+        ways = {
+            "serve": self._serve,
+            "board emulate": self._emulate,
+            "submit": self._submit,
+            "throttle": self._throttle,
+        }
+        ways["cap"] = self._cap
         ways.get(name, self._run)(call)
 
     def _here(self, name, word):
@@ -84,8 +95,33 @@ class Reader(contextlib.ExitStack):
         result = CliRunner().invoke(wattherd, call, prog_name="wattherd", catch_exceptions=False)
         assert result.exit_code == 0, f"wattherd {' '.join(call)}\n{result.output}"
 
-    def _spawn(self, call):
-        subprocess.run([*WATTHERD, *call], check=True, timeout=120)
+    def _throttle(self, call):
+        """Work that is running already is this test's own, in place of whatever the example names."""
+        sleep = [sys.executable, "-c", "import signal; signal.pause()"]
+        if "--pid" in call:
+            process = self.enter_context(subprocess.Popen(sleep))
+            self.callback(process.kill)
+            call[call.index("--pid") + 1] = str(process.pid)
+            self._interrupt_when_begun(call, {})
+        elif {"--unit", "--cgroup"}.isdisjoint(call):
+            subprocess.run([*WATTHERD, *call], check=True, timeout=120)
+        elif FREEZERS:
+            service = self.enter_context(Service(FREEZERS[0], Path(tempfile.mkdtemp(dir=self.folder)), sleep))
+            own = {"--unit": "render.service", "--cgroup": service.name}
+            call = [own.get(before, word) for before, word in zip(["", *call], call, strict=False)]
+            self._interrupt_when_begun(call, {"PATH": service.path})
+
+    def _cap(self, call):
+        machine = FakeMachine(Path(tempfile.mkdtemp(dir=self.folder)))
+        machine.add_package()
+        self._interrupt_when_begun(["http://127.0.0.1:9" if "://" in word else word for word in call], machine.env)
+
+    def _interrupt_when_begun(self, call, variables):
+        options = {"env": os.environ | variables, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with subprocess.Popen([*WATTHERD, *call], **options) as process:
+            said = process.stdout.readline()
+            process.terminate()
+            assert process.wait(60) == 0, said
 
     def _submit(self, call):
         self._run(call)

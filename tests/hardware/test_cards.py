@@ -10,6 +10,7 @@ from tests.scheduler.cluster import Cluster, is_gone
 from wattherd_scheduler.agent.cards import CardPool
 from wattherd_scheduler.api.jobs import JobError
 from wattherd_scheduler.hardware.discovery import find_cards
+from wattherd_scheduler.protocol.hardware import SetLimits
 from wattherd_scheduler.util.gpus import is_model
 
 SHOW = 'echo "[$CUDA_VISIBLE_DEVICES]"'
@@ -132,3 +133,11 @@ def test_amd_cards_are_named_to_rocm_and_unseen_ones_go_by_number(machine):
     assert pool.environment({}, pool.take("1", {"gpu:a100": 1}))["CUDA_VISIBLE_DEVICES"] == "0"
     pool.offer(find_cards()[0], busy=())
     assert pool.environment(submitters, pool.take("2", {"gpu:gfx90a": 1})) == {"HOME": "/", "ROCR_VISIBLE_DEVICES": "1"}
+
+
+def test_time_under_a_limit_counts_toward_a_time_limit_by_the_speed_that_is_left(node):
+    node.engine.set_limits({"a": SetLimits(speed=0.01)})
+    limited = node.shell("sleep 1", resources={"gpu": 1}, time_limit=0.5)
+    plain = node.shell("sleep 600", time_limit=0.5)
+    assert [node.wait(id).state for id in (limited, plain)] == ["done", "failed"]
+    node.engine.set_limits({"a": SetLimits()})

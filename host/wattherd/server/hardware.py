@@ -1,17 +1,22 @@
 """Turns the agents' reports on their hardware into observations, and the controller's power limits into orders."""
 
+import functools
 import math
 from collections.abc import Collection, Iterator, Mapping
 from statistics import fmean
 
 from wattherd.control.messages import Alarm, Hardware, LimitRange, NodeStatus, Observation, Progress, Status
-from wattherd.control.power_limits import device_of
+from wattherd.control.power_limits import Device, device_of, typical_curve
 from wattherd.site import Site
 from wattherd.site.nodes import NodeGroup
 from wattherd_scheduler.protocol.hardware import HardwareReport, SetLimits
 
 FIRST_REPORT_SECONDS = 3.0
 """A running node that has sent no report for so long has nothing to limit, or an agent that cannot."""
+SETTLE_SECONDS = 1.5
+SETTLED_SHARE = 0.05
+"""A report's watts are a mean that reaches so many seconds back. They are not used while that holds a change of the
+node's limit, duty or load by more than this share, since the controller would take them for the new state's."""
 
 
 class HardwareFeed:
@@ -21,6 +26,16 @@ class HardwareFeed:
         self._told: dict[str, Hardware] = {}
         self._taken: Mapping[str, HardwareReport] = {}
         self._silent_since: dict[str, float] = {}
+        self._steady: dict[str, tuple[float, tuple[float, ...]]] = {}
+        """For each node that reports, since when it has kept near these values of limit, duty and load."""
+
+    def note_state(self, status: Status, busy: Mapping[str, float], now: float) -> None:
+        """Take how the nodes stand after a decision."""
+        for node in (node for node in status.nodes if node.name in self._taken) if self._taken else ():
+            state = node.gpu_limit or node.cpu_limit or 0.0, node.duty, busy.get(node.name, 0.0)
+            _, before = self._steady.get(node.name, (now, ()))
+            if not before or not all(map(functools.partial(math.isclose, rel_tol=SETTLED_SHARE), state, before)):
+                self._steady[node.name] = now, state
 
     def add_to(
         self, seen: Observation, running: Collection[str], reports: Mapping[str, HardwareReport], now: float
@@ -33,11 +48,13 @@ class HardwareFeed:
         found |= {name: hardware_of(report) for name, report in fresh.items()}
         changed = {name: hardware for name, hardware in found.items() if hardware != self._told.get(name)}
         self._told |= changed
+        unsettled = {name for name, (since, _) in self._steady.items() if now - since < SETTLE_SECONDS}
+        settled = [(name, report) for name, report in fresh.items() if name not in unsettled]
         return seen._replace(
             hardware=changed,
-            gpu_watts={name: watts for name, report in fresh.items() if (watts := _card_watts(report)) is not None},
-            cpu_watts={name: report.cpu_watts for name, report in fresh.items() if report.cpu_watts is not None},
-            progress={name: Progress(*report.progress) for name, report in fresh.items() if report.progress},
+            gpu_watts={name: watts for name, report in settled if (watts := _card_watts(report)) is not None},
+            cpu_watts={name: report.cpu_watts for name, report in settled if report.cpu_watts is not None},
+            progress={name: Progress(*report.progress) for name, report in self._taken.items() if report.progress},
         )
 
 
@@ -72,7 +89,16 @@ def _limits(group: NodeGroup, node: NodeStatus, report: HardwareReport) -> SetLi
     lowest, highest, _ = device.limits
     ordered = node.gpu_limit if device.kind == "gpu" else node.cpu_limit
     watts = highest if ordered is None or ordered >= highest else max(lowest, math.floor(ordered))
-    return SetLimits(gpu=watts, safe_gpu=lowest) if device.kind == "gpu" else SetLimits(cpu=watts, safe_cpu=lowest)
+    safe_speed = _speed_at_lowest(device)
+    speed = round(node.pace / node.duty, 2) if node.pace and node.duty else 1.0 if watts == highest else safe_speed
+    if device.kind == "gpu":
+        return SetLimits(gpu=watts, safe_gpu=lowest, speed=speed, safe_speed=safe_speed)
+    return SetLimits(cpu=watts, safe_cpu=lowest, speed=speed, safe_speed=safe_speed)
+
+
+@functools.lru_cache(maxsize=256)
+def _speed_at_lowest(device: Device) -> float:
+    return max(0.01, round(float(typical_curve(device)[1][0]), 2))
 
 
 def hardware_alarms(reports: Mapping[str, HardwareReport]) -> Iterator[Alarm]:

@@ -58,6 +58,8 @@ class AgentContext:
     settings: Settings = field(default_factory=Settings)
     can_dump: bool = False
     cards: CardPool = field(default_factory=CardPool)
+    speed: float = 1.0
+    """The share of full speed that the power limit is reckoned to leave."""
     is_ending: threading.Event = field(default_factory=threading.Event)
     """Set when the agent has been told to end."""
 
@@ -138,7 +140,7 @@ class Attempt(ABC):
         self.last_saved = 0.0
         self.must_save = False
         self._freeze = self._may_finish = self._is_cancelled = self._is_unthrottled = self._is_warned = False
-        self._clock_start = 0.0
+        self._clocked = 0.0
         self._memory_checked = self.arrived
         self._own_folder: Path | None = None
         self._wakeup: tuple[int, int] | None = None
@@ -273,14 +275,14 @@ class Attempt(ABC):
         return end
 
     def _follow_process(self, tree: Tree) -> AttemptEnd:
-        self._clock_start = tree.run_seconds() - self.report.run_seconds
+        self._clocked = tree.run_seconds()
         end: AttemptEnd | None = None
         try:
             while end is None:
                 end = self._watch(tree) or self._wait_and_step(tree)
             return end
         finally:
-            self.report.run_seconds = tree.run_seconds() - self._clock_start
+            self._count_run_time(tree)
             if self._is_unthrottled or self.is_frozen:
                 tree.hold_at(None)
             self.release(end or AttemptEnd("refused"))
@@ -289,12 +291,18 @@ class Attempt(ABC):
                     os.close(descriptor)
                 self._wakeup = None
 
+    def _count_run_time(self, tree: Tree) -> None:
+        """Count the time that it has been awake. On a node with cards, only tasks that have one are under a limit."""
+        speed = self.context.speed if self.cards or not self.context.cards.count else 1.0
+        before, self._clocked = self._clocked, tree.run_seconds()
+        self.report.run_seconds += (self._clocked - before) * speed
+
     def _wait_and_step(self, tree: Tree) -> AttemptEnd | None:
         """Wait for an event and serve it. Most short tasks end in the first wait, and never need the wake-up pipe."""
         ready = dict(self.poll.poll(self.watch_seconds * 1000 if self._wakeup else 2))
         if self._wakeup and self._wakeup[0] in ready:
             os.read(self._wakeup[0], 4096)
-        self.report.run_seconds = tree.run_seconds() - self._clock_start
+        self._count_run_time(tree)
         end = self.step(ready)
         if not end and not self._wakeup:
             self._wakeup = os.pipe()

@@ -80,12 +80,13 @@ class Daemon:
         self._lock = threading.RLock()
         self._is_configured = self._is_stopping = self._must_end = False
         self._is_under_slurm = self._is_vacated = False
+        self._limits = SetLimits()
         self._governed = GovernedWork(context.home)
         self._hardware = NodeHardware(context.cards, self._governed, self._work, self._report_hardware)
         self._handlers: dict[type[messages.Message], Callable[[Any], object]] = {
             Settings: self._take_settings,
             messages.SetDuty: self._set_duty,
-            SetLimits: self._hardware.set_limits,
+            SetLimits: self._set_limits,
             messages.JobFile: self._runner.take_file,
             messages.DescribeJob: self._runner.take_job,
             messages.RunTask: self._runner.take_task,
@@ -136,7 +137,7 @@ class Daemon:
         with self._lock:
             if self._channel is channel:
                 self._channel = self._context.outbox.channel = None
-                self._hardware.fall_back()
+                self._set_limits(self._limits.safe())
                 self._context.throttle.set_duty(self._fallback)
                 self._slurm.fall_back(self._fallback)
                 self._pace_governed()
@@ -198,6 +199,11 @@ class Daemon:
         self._fallback = max(message.fallback or self._fallback, _MIN_FALLBACK)
         self._context.throttle.set_duty(message.duty)
         self._pace_governed()
+
+    def _set_limits(self, message: SetLimits) -> None:
+        self._limits = message
+        self._hardware.set_limits(message)
+        self._context.speed = self._slurm.speed = message.speed
 
     def _control_slurm(self, message: messages.ControlSlurm) -> None:
         self._slurm.obey(message.fields)

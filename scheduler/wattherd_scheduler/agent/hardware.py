@@ -90,11 +90,6 @@ class NodeHardware:
         self._order = order
         self._worker.wake()
 
-    def fall_back(self) -> None:
-        """Take the safe limits, since the host is gone."""
-        order = self._order
-        self.set_limits(SetLimits(order.safe_gpu, order.safe_cpu, order.safe_gpu, order.safe_cpu))
-
     def close(self) -> None:
         """Put every limit back. If a driver hangs, the guard does so once this process has ended."""
         self._worker.stop(timeout=5)

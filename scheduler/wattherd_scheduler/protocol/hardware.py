@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from wattherd_scheduler.protocol.messages import Message, clean_amount, clean_text
@@ -23,6 +23,13 @@ class SetLimits(Message, kind="limits"):
     cpu: float | None = None
     safe_gpu: float | None = None
     safe_cpu: float | None = None
+    speed: float = 1.0
+    """The share of its full speed that limited work is reckoned to keep. Only that share counts as its run time."""
+    safe_speed: float = 1.0
+
+    def safe(self) -> SetLimits:
+        """Return the order that holds once the host is gone."""
+        return replace(self, gpu=self.safe_gpu, cpu=self.safe_cpu, speed=self.safe_speed)
 
 
 class CardReport(NamedTuple):

@@ -25,8 +25,8 @@ def attached(pid: int, duty: float, mechanism: str | None = None) -> Iterator[Ca
             raise ThrottleError(f"the descendants of process {pid} are in several cgroups; use --mechanism signals")
         mechanism = "signals"
     with Throttle(1.0, mechanism, beside=pid) as throttle:
-        # A throttle holds only what it starts. This `cat` adopts the tree, and ends with this process.
-        tree = throttle.start(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
+        # A throttle holds only what it starts. This shell adopts the tree, and ends with this process.
+        tree = throttle.start(["/bin/sh", "-c", "read -r line"], stdin=subprocess.PIPE, start_new_session=True)
         with tree.process:
             try:
                 tree.adopt(pid)

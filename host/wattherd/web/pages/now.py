@@ -15,6 +15,7 @@ from wattherd.model.describe import (
     mean_title,
     summarize_status,
 )
+from wattherd.model.hardware import device_statuses
 from wattherd.model.verdict import describe_allowance, next_start
 from wattherd.store.records import HistoryError
 from wattherd.web.api.status import verdict_on
@@ -93,6 +94,7 @@ def page() -> str:
         status=snapshot.status,
         unbound=(budget := snapshot.status.budget_watts) is None or budget >= site.full_watts,
         cloud=snapshot.cloud,
+        devices=list(device_statuses(snapshot.hardware)),
         alarms=alarms,
         failing=failing,
         verdict=verdict_on(snapshot),

@@ -145,6 +145,8 @@ class SlurmThrottle:
     """Stops and wakes the jobs' processes. Any thread may call it. Its own thread starts with the first orders."""
 
     def __init__(self, node: str) -> None:
+        self.speed = 1.0
+        """The share of full speed that a power limit leaves. The rest of the time counts as sleep."""
         self._node = node
         self._orders = SlurmOrders()
         self._processes = JobProcesses("", node)
@@ -262,7 +264,8 @@ class SlurmThrottle:
         duties, pause = dict(orders.duties), _SCAN_SECONDS
         for place, (id, job) in enumerate(self._jobs.items()):
             duty = duties.get(id, orders.duty)
-            job.asleep += elapsed if job.stopped and duty != SUSPENDED else 0.0
+            if duty != SUSPENDED:
+                job.asleep += elapsed if job.stopped else elapsed * (1 - self.speed)
             runs, lasting = duty_phase(duty, id if id in orders.wide else place, time.time())
             pause = min(pause, lasting)
             if runs:
