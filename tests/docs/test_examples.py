@@ -46,6 +46,7 @@ name = "pc[01-02]"
 driver = "local"
 cores = 8
 memory_gb = 32
+gpus = 2
 idle_watts = 60
 full_watts = 80
 boot_seconds = 1

@@ -189,6 +189,7 @@ class ControlLoop:
         self._next_change = min([*changes, *(each.start for each in orders.planned_caps)], default=math.inf)
         seen = self._observe(now, events, orders)
         decision, status = self._decide_dry_run(seen) if dry_run else self._decide(seen)
+        self._hardware_feed.note_state(status, seen.demand.busy if seen.demand else {}, time.monotonic())
         self._record(seen, decision, status, dry_run)
         self._drivers.follow(status, dry_run, orders.paused)
         self._publish(status, overrides, seen, dry_run)
@@ -308,7 +309,7 @@ class ControlLoop:
         boards, busy = tuple(drivers.hub.boards()), dict(seen.demand.busy) if seen.demand else {}
         paused, cloud = seen.orders.paused, drivers.cloud.status if drivers.cloud else None
         snapshot = Snapshot(status, alarms, overrides, paused, dry_run, drivers.dry_run, meters, boards, busy, cloud)
-        self._publisher.publish(self.site, snapshot)
+        self._publisher.publish(self.site, snapshot._replace(hardware=self._hardware))
 
     def _update_state(self) -> None:
         controller, running = self._controller.memory(), sorted(self._running)
