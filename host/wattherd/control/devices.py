@@ -18,7 +18,7 @@ import numpy as np
 
 from wattherd.control.messages import Hardware, Progress
 from wattherd.control.nodes import NodeClass
-from wattherd.control.power_limits import IDLE_SHARE, SETTINGS, Device, device_of, speed_share, typical_draw_w
+from wattherd.control.power_limits import IDLE_SHARE, SETTINGS, Device, Kind, device_of, speed_share, typical_draw_w
 from wattherd.series.localtime import Series
 
 MAX_GAIN = 1.15
@@ -109,11 +109,14 @@ class DeviceModel:
                 changed.append(name)
         return changed
 
-    def take_readings(self, kind: str, watts: Mapping[str, float], load: Series, limit_w: Series) -> None:
-        """Take in what single devices drew under these limits, while `load` was duty × the share of them in use."""
+    def take_readings(self, kind: Kind, watts: Mapping[str, float], load: Series, limit_w: Series) -> bool:
+        """Take in what single devices drew, and say whether any was a surprise.
+
+        They were under these limits, and `load` was duty × the share of them in use.
+        """
         pairs = [(self.row_of[name], w) for name, w in watts.items() if name in self.device_of and 0 <= w < 1e6]
         if not pairs:
-            return
+            return False
         rows, seen_w = (np.array(column) for column in zip(*pairs, strict=True))
         is_mine = self._is_cpu[rows] == (kind == "cpu")
         rows, seen_w = rows[is_mine], seen_w[is_mine]
@@ -121,14 +124,16 @@ class DeviceModel:
         typical_w = typical_draw_w(limit_w[rows], self.settings_w[rows, -1])
         busy_w = self._draw_w(typical_w, rows)
         error_w = seen_w - idle_w - load * np.maximum(0.0, busy_w - idle_w)
-        weight = np.where(abs(error_w) > SURPRISE * seen_w, 1.0, SMOOTHING)
+        is_surprise = abs(error_w) > SURPRISE * seen_w
+        weight = np.where(is_surprise, 1.0, SMOOTHING)
         # A card that draws more than any idle one has work that the engine does not know of.
         resting_w = np.minimum(idle_w + weight * error_w, 2 * IDLE_SHARE * self.settings_w[rows, -1])
         self._idle_w[rows] = np.where(load == 0, resting_w, idle_w)
         busy_w = np.maximum(busy_w, idle_w) + weight * error_w / np.maximum(load, TELLING_LOAD) * (load > 0)
         busy_w = np.clip(busy_w, 1.0, MAX_GAIN * limit_w[rows])
         self._gain[rows] = np.maximum(1.0, busy_w / typical_w)
-        self._saturation[rows] = np.maximum(0.0, busy_w**-2.0 - typical_w**-2.0)
+        self._saturation[rows] = np.maximum(0.0, busy_w**-2 - typical_w**-2)
+        return bool(is_surprise.any())
 
     def take_progress(self, reports: Mapping[str, Progress], seconds: float, duty: Series, limit_w: Series) -> None:
         """Count the last `seconds` for each job that reports its progress, and learn from the reports that are new."""
@@ -179,7 +184,7 @@ class DeviceModel:
         self._idle_w[row], self._gain[row], self._saturation[row] = map(float, state)
 
     def _draw_w(self, typical_w: Series, rows: Series | slice = slice(None)) -> Series:
-        draw_w: Series = self._gain[rows] / np.sqrt(typical_w**-2.0 + self._saturation[rows])
+        draw_w: Series = self._gain[rows] * typical_w / np.sqrt(1 + self._saturation[rows] * typical_w**2)
         return draw_w
 
     def _typical_speed(self, typical_w: Series) -> Series:

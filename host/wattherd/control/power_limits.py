@@ -20,7 +20,7 @@ TOP_SHORTFALL = 0.1
 """A typical job draws all of a low limit, and stays this share under the highest."""
 DRAW_SHARES = (0.15, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 SPEED_SHARES: dict[Kind, tuple[float, ...]] = {
-    "gpu": (0.0, 0.22, 0.42, 0.6, 0.76, 0.87, 0.935, 0.975, 1.0),
+    "gpu": (0.0, 0.25, 0.42, 0.62, 0.76, 0.875, 0.935, 0.975, 1.0),
     "cpu": (0.0, 0.26, 0.42, 0.565, 0.68, 0.77, 0.855, 0.93, 1.0),
 }
 """The share of its full speed that a typical job keeps on each of `DRAW_SHARES` of the watts that it would take."""

@@ -16,17 +16,21 @@ from numpy.typing import NDArray
 
 from wattherd.control.demand import NodeDemand
 from wattherd.control.devices import DeviceModel
-from wattherd.control.duty import STEPS, TRICKLE
+from wattherd.control.duty import STEPS
 from wattherd.control.messages import Observation
 from wattherd.control.node_states import NodeStates
 from wattherd.control.power_limits import Device
 from wattherd.control.rules import Rule
 from wattherd.series.localtime import Series
 
-GRADE = 1.06
+TRICKLE = 0.02
+"""Every node gets this much duty before any gets more, so that no job stands still, and its draw can be read."""
+GRADE = 1.03
 """Steps whose work for a watt differs by less than this factor are granted together, so alike nodes fare alike."""
-GRADES = 1024
+GRADES = 2048
 """A tier has so many grades, which span far more than any site's nodes differ by."""
+STALE = 0.005
+"""The steps are worked out again once a class's swing has moved by this share."""
 TINY = 1e-9
 Rows = NDArray[np.intp]
 
@@ -57,6 +61,20 @@ class Ladders(NamedTuple):
     efficiency: Series
 
 
+class StepQueue(NamedTuple):
+    """All steps, in batches that are granted together. It serves until the nodes or what is known of them change."""
+
+    ladders: Ladders
+    watts: Series
+    batch: Rows
+    """These two give each step's watts and batch, with the duty step split in two."""
+    asked_w: list[dict[int, float]]
+    """What each batch asks of each rule, by the rule's number."""
+    speeds: Series
+    swings_w: list[float]
+    """Each class's swing when the queue was made."""
+
+
 class NodeAllocator:
     """Holds each node's duty and power limit, in the rows of the `DeviceModel`."""
 
@@ -75,6 +93,7 @@ class NodeAllocator:
         self._busy, self._planned = np.zeros(count), np.zeros(count)
         self._unit, self._tier = np.arange(count), np.zeros(count, dtype=np.intp)
         self._read_at = math.inf
+        self._queue: StepQueue | None = None
         self._zones: list[object] = []
         self._circuit = np.zeros(count, dtype=np.intp)
         """Nodes that are under the same rules have the same number here."""
@@ -103,6 +122,7 @@ class NodeAllocator:
                 if rows := [row_of[name] for name in gang if name in row_of]:
                     self._unit[rows], self._tier[rows] = self._unit[rows[0]], self._tier[rows].max()
         self.devices.forget((was_busy > 0) & (self._busy == 0))
+        self._queue = None
 
     def read(self, observation: Observation) -> None:
         """Take in what the nodes' devices report."""
@@ -111,24 +131,25 @@ class NodeAllocator:
             row = devices.row_of[name]
             lowest_w, highest_w = devices.settings_w[row, [0, -1]]
             self._limit_w[row] = self._limit_w[row] if lowest_w <= self._limit_w[row] <= highest_w else highest_w
-            self._unsent[row] = True
+            self._unsent[row], self._queue = True, None
         for kind, watts in (("gpu", observation.gpu_watts), ("cpu", observation.cpu_watts)):
-            devices.take_readings(kind, watts, self._duty * self._busy, self._limit_w)
+            if watts and devices.take_readings(kind, watts, self._duty * self._busy, self._limit_w):
+                self._queue = None
         devices.take_progress(observation.progress, max(0.0, now - self._read_at), self._duty, self._limit_w)
         self._read_at = now
 
     def share(self, rules: Sequence[Rule]) -> Settings:
         """Set each node's duty and limit, and return those that change."""
         self._note_rules(rules)
-        watts, speeds = self._curves(at_worst=self._demand.always_full)
-        # A node with no work is ranked as if it had some, so that work which reaches it finds a fair setting.
-        load = np.maximum(self._planned, TINY)[:, None]
-        speed = np.array([each.speed for each in self._nodes.classes])[self._class, None]
-        ladders = _ladders(self._sum_units(watts * load), self._sum_units(speeds * speed * load))
-        knee = ladders.knee[self._unit]
-        own_w = _step_watts(watts * load, knee) * self._is_running[:, None]
-        duty, setting = _climb(ladders, self._grant(ladders, own_w, rules))
-        return self._order(duty[self._unit], setting[self._unit], speeds)
+        swings_w = [each.swing_w for each in self._nodes.classes]
+        queue = self._queue
+        if queue is None or any(
+            abs(new - old) > STALE * old for new, old in zip(swings_w, queue.swings_w, strict=True)
+        ):
+            queue = self._queue = self._line_up(swings_w)
+        shares = np.array(self._fill(queue.asked_w, rules))
+        duty, setting = _climb(queue.ladders, (shares[queue.batch] * queue.watts).sum(axis=1))
+        return self._order(duty[self._unit], setting[self._unit], queue.speeds)
 
     def hold(self) -> Settings:
         """Return the orders for the nodes that have none yet, and leave the others as they are."""
@@ -148,7 +169,7 @@ class NodeAllocator:
         """Tell each class how its nodes' work goes with their watts, for switching."""
         watts, speeds = self._curves(at_worst=False)
         first, demand = 0, self._demand
-        demand.efficiency = {}
+        demand.efficiency, self._queue = {}, None
         for each in self._nodes.classes:
             rows, first = slice(first, first + len(each.names)), first + len(each.names)
             if not self.devices.swing_share[rows].any():
@@ -217,9 +238,16 @@ class NodeAllocator:
             numbers = {key: n for n, key in enumerate(dict.fromkeys(map(tuple, under.values())))}
             self._circuit = np.array([numbers[tuple(each)] for each in under.values()])[self._class]
             self._zones, self._rules_of = list(zones), [list(key) for key in numbers]
+            self._queue = None
 
-    def _grant(self, ladders: Ladders, own_w: Series, rules: Sequence[Rule]) -> Series:
-        """Return the watts that each unit gets. `own_w` has each node's part of its unit's steps."""
+    def _line_up(self, swings_w: list[float]) -> StepQueue:
+        """Put the steps of all units in the order in which they are granted."""
+        watts, speeds = self._curves(at_worst=self._demand.always_full)
+        # A node with no work is ranked as if it had some, so that work which reaches it finds a fair setting.
+        load = np.maximum(self._planned, TINY)[:, None]
+        speed = np.array([each.speed for each in self._nodes.classes])[self._class, None]
+        ladders = _ladders(self._sum_units(watts * load), self._sum_units(speeds * speed * load))
+        own_w = _step_watts(watts * load, ladders.knee[self._unit]) * self._is_running[:, None]
         grade = np.log(ladders.efficiency) / math.log(GRADE)
         rank = (GRADES // 2 - grade.clip(1 - GRADES // 2, GRADES // 2)).astype(np.intp)
         rank += GRADES * (2 - self._tier.clip(-1, 1))[:, None]
@@ -235,9 +263,7 @@ class NodeAllocator:
             asked = asked_w[cell // circuits]
             for n in self._rules_of[cell % circuits]:
                 asked[n] = asked.get(n, 0.0) + watts
-        shares = np.array(self._fill(asked_w, rules))
-        granted_w: Series = (shares[batch] * _with_trickle(ladders.watts)).sum(axis=1)
-        return granted_w
+        return StepQueue(ladders, _with_trickle(ladders.watts), batch, asked_w, speeds, swings_w)
 
     def _fill(self, asked_w: Sequence[Mapping[int, float]], rules: Sequence[Rule]) -> list[float]:
         """Return the share that each batch of steps gets, given in turn from what the rules have left."""

@@ -28,6 +28,8 @@ MIN_WASTE, MAX_WASTE = 0.1, 5.0
 """These bound the work that one node too many loses, in nodes."""
 BUDGET_ERROR = 0.03
 """A sustained budget is taken as this share uncertain, beside the load's own swing."""
+KEEP = 1.15
+"""A node whose own job does this many times the work for a watt that others would do with its watts stays on."""
 STAGGER_SHARE, STAGGER_LEAST = 0.1, 2
 """At most this share of the nodes starts in one sample, which bounds the inrush and the load on the network."""
 
@@ -84,7 +86,7 @@ class Switching:
         for target in allocation.targets(now):
             cost_s = self._cost_s(target.node_class)
             self._count_regret(target, price, seconds, cost_s)
-            self._stop_wasteful(target, STOP_AT * cost_s)
+            self._stop_wasteful(target, price, STOP_AT * cost_s)
             self._start_wanted(target, START_AT * cost_s, may_start)
 
     def _cost_s(self, node_class: NodeClass) -> float:
@@ -122,7 +124,7 @@ class Switching:
             if self._now - since >= self._idle_s and name in class_of[name].running and demand.is_spare(name):
                 self._stop(class_of[name], [name], f"no work for {duration(self._now - since)}")
 
-    def _stop_wasteful(self, target: Target, cost_s: float) -> None:
+    def _stop_wasteful(self, target: Target, price: float, cost_s: float) -> None:
         """Stop or drain the nodes whose idle watts would do more work as other nodes' duty."""
         node_class, rule, demand = target.node_class, target.tightest, self._demand
         regrets_s = self._regret[node_class].down_s
@@ -132,6 +134,9 @@ class Switching:
             return
         names: list[str] = []
         spare = [name for name in demand.stoppable(node_class, self._now) if demand.is_spare(name)]
+        spare = [
+            name for name in spare if name in demand.idle_since or demand.efficiency.get(name, 0.0) <= KEEP * price
+        ]
         spare.sort(key=lambda name: (demand.tier(name), demand.ends_in_s(name)))
         for n, name in enumerate(spare[: len(regrets_s)]):
             loss_s = demand.vacate_cost_s(name)
@@ -252,10 +257,13 @@ def shed(
     queue: list[tuple[int, float, int, str, float]] = []
     for each in classes:
         if len(each.running) > each.kept and (saved := saving(each)) > 0:
+            usual = each.efficiency
             for name in demand.stoppable(each, now):
                 loss_s = demand.vacate_cost_s(name)
                 # A stop is taken to last an hour. It costs the node's work in that hour, and the work that it loses.
                 worth = 0.0 if loss_s < 0 else each.speed * (1 + loss_s / HOUR)
+                # A node whose job draws little leaves the others more for each watt.
+                worth *= demand.efficiency.get(name, usual) / usual
                 queue.append((demand.tier(name), worth / saved, len(queue), name, saved))
     savings = {name: saved for *_, name, saved in sorted(queue)}
     for first in list(savings):
