@@ -234,3 +234,28 @@ def test_a_cleared_alert_leaves_out_what_was_being_done_about_it(tmp_path, hook)
     run(host, notifier, 10, {"meter:mains": "Meter mains is silent. Nothing starts and load is shed until it is back."})
     run(host, notifier, 100, {})
     assert hook.got[1]["text"] == "Materials lab\nCleared: Meter mains is silent (after 10 s)"
+
+
+def test_a_refused_recipient_is_shown_and_the_others_get_the_mail_once(tmp_path):
+    got, port = [], free_port()
+
+    class Mailbox:
+        async def handle_RCPT(self, _server, _session, envelope, address, _options):
+            envelope.rcpt_tos += [address] if address == "a@example.org" else []
+            return "250 OK" if address in envelope.rcpt_tos else "550 no such user"
+
+        async def handle_DATA(self, _server, _session, envelope):
+            got.append(envelope.rcpt_tos)
+            return "250 OK"
+
+    server = Controller(Mailbox(), "127.0.0.1", port, ready_timeout=60, server_hostname="test")
+    keys = f'email_to = ["a@example.org", "left@example.org"]\nsmtp_host = "127.0.0.1"\nsmtp_port = {port}\n'
+    host, notifier = host_with(tmp_path, keys + 'smtp_security = "none"')
+    server.start()
+    try:
+        run(host, notifier, 60, SILENT)
+    finally:
+        server.stop()
+    [channel] = notifier.channels()
+    assert (got, channel.waiting) == ([["a@example.org"]], 0)
+    assert channel.error == "the mail server refused left@example.org (550); correct email_to"

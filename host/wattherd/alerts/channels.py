@@ -9,9 +9,11 @@ import smtplib
 import ssl
 from collections.abc import Callable, Sequence
 from email.message import EmailMessage
+from functools import partial
 
+from wattherd.alerts.chat import ChatError, send_chat
 from wattherd.alerts.state import AlertEvent
-from wattherd.common.formatting import count, duration, one_line
+from wattherd.common.formatting import count, duration, one_line, some
 from wattherd.common.http import HttpError, fetch
 from wattherd.site import Site
 from wattherd.site.alerts import Alerts, web_address
@@ -26,6 +28,10 @@ class SendError(Exception):
     """An alert could not be sent. The message gives the cause."""
 
 
+class PartlySent(SendError):
+    """An alert reached only some of its recipients, so it must not be sent again."""
+
+
 def configured_channels(alerts: Alerts) -> list[str]:
     """Return the names of the channels that the site file sets up."""
     targets = {
@@ -33,23 +39,25 @@ def configured_channels(alerts: Alerts) -> list[str]:
         "e-mail": alerts.email_to,
         "heartbeat": alerts.heartbeat_url or alerts.heartbeat_url_env,
     }
-    return [name for name, target in targets.items() if target]
+    return [name for name, target in targets.items() if target] + [*alerts.chat_urls, *alerts.chat_urls_env]
 
 
 def send(channel: str, site: Site, events: Sequence[AlertEvent]) -> None:
     """Send the events as one message, or raise `SendError`."""
     try:
-        SENDERS[channel](site, events)
-    except (OSError, HttpError, UnicodeError) as error:
+        SENDERS.get(channel, partial(_send_chat, channel))(site, events)
+    except (OSError, HttpError, ChatError, UnicodeError) as error:
         raise SendError(one_line(str(getattr(error, "strerror", None) or error))[:200]) from None
 
 
+def _event_line(site: Site, event: AlertEvent) -> str:
+    since = f"{datetime.datetime.fromtimestamp(event.since, site.settings.zone):%d %b %H:%M %Z}"
+    span = f"after {duration(round(event.time - event.since))}" if event.state == "cleared" else f"since {since}"
+    return one_line(f"{HEADINGS[event.state]}: {event.text} ({span})")
+
+
 def _event_lines(site: Site, events: Sequence[AlertEvent]) -> list[str]:
-    lines = []
-    for event in events[:MAX_LINES]:
-        since = f"{datetime.datetime.fromtimestamp(event.since, site.settings.zone):%d %b %H:%M %Z}"
-        span = f"after {duration(round(event.time - event.since))}" if event.state == "cleared" else f"since {since}"
-        lines.append(one_line(f"{HEADINGS[event.state]}: {event.text} ({span})"))
+    lines = [_event_line(site, event) for event in events[:MAX_LINES]]
     return lines + ([f"and {count(len(events) - MAX_LINES, 'other')}"] if len(events) > MAX_LINES else [])
 
 
@@ -89,6 +97,11 @@ def _send_webhook(site: Site, events: Sequence[AlertEvent]) -> None:
     _request(site.alerts.webhook_url, site.alerts.webhook_url_env, json.dumps(message).encode())
 
 
+def _send_chat(name: str, site: Site, events: Sequence[AlertEvent]) -> None:
+    url = site.alerts.chat_urls.get(name) or _read_secret(site.alerts.chat_urls_env.get(name)).strip()
+    send_chat(url, one_line(site.settings.name), [_event_line(site, event) for event in events])
+
+
 def _send_heartbeat(site: Site, _: Sequence[AlertEvent]) -> None:
     _request(site.alerts.heartbeat_url, site.alerts.heartbeat_url_env, None)
 
@@ -96,11 +109,12 @@ def _send_heartbeat(site: Site, _: Sequence[AlertEvent]) -> None:
 def _send_mail(site: Site, events: Sequence[AlertEvent]) -> None:
     lines = _event_lines(site, events)
     more = f", and {len(events) - 1:,} more" if len(events) > 1 else ""
-    send_mail(site, site.alerts.email_to, f"{lines[0][:120]}{more}", lines)
+    if refused := send_mail(site, site.alerts.email_to, f"{lines[0][:120]}{more}", lines):
+        raise PartlySent(f"the mail server refused {some(refused)}; correct email_to")
 
 
-def send_mail(site: Site, to: Sequence[str], subject: str, lines: Sequence[str]) -> None:
-    """Send one mail through the site's server, or raise OSError or `SendError`."""
+def send_mail(site: Site, to: Sequence[str], subject: str, lines: Sequence[str]) -> list[str]:
+    """Send one mail, and return the recipients that were refused. If nobody gets it, raise OSError or `SendError`."""
     alerts, message = site.alerts, EmailMessage()
     # A mail library takes "=?" for the start of an encoded word, which could hold a line break.
     message["Subject"] = one_line(f"[{site.settings.name[:40]}] {subject[:200]}").replace("=?", "= ?")
@@ -115,9 +129,10 @@ def send_mail(site: Site, to: Sequence[str], subject: str, lines: Sequence[str])
             server.starttls(context=ssl.create_default_context())
         if alerts.smtp_user:
             server.login(alerts.smtp_user, _read_secret(alerts.smtp_password_env))
-        server.send_message(message)
+        refused = server.send_message(message)
         with contextlib.suppress(OSError):
             server.quit()
+    return [f"{address} ({code})" for address, (code, _) in refused.items()]
 
 
 def _mail_server(alerts: Alerts) -> smtplib.SMTP:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from wattherd.alerts.channels import SendError, configured_channels, send
+from wattherd.alerts.channels import PartlySent, SendError, configured_channels, send
 from wattherd.alerts.state import VERSION, AlertEvent, AlertState, SavedVersion
 from wattherd.model.snapshot import Incident
 from wattherd.rpc.control_client import ControlClient
@@ -108,6 +108,10 @@ class Notifier:
         delivery = self._deliveries[name]
         try:
             send(name, self._host.site, self._state.waiting.get(name, [])[:MAX_EVENTS_AT_ONCE])
+        except PartlySent as error:
+            log.warning("the %s did not reach everyone: %s", name, error)
+            self._deliveries[name] = _Delivery(last_sent=self._host.now(), error=str(error))
+            return True
         except SendError as error:
             if str(error) != delivery.error:
                 log.warning("the %s could not be sent: %s", name, error)

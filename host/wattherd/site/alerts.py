@@ -40,11 +40,20 @@ _SERVER = matching(
 )
 WebAddress = Annotated[str, AfterValidator(web_address)]
 Variable = Annotated[str, _VARIABLE]
+ChatName = Annotated[str, matching(r"\w[\w .-]{0,39}", 'has "{text}", which is not a short name such as "Teams"')]
+ChatAddress = Annotated[
+    str,
+    matching(r"[a-zA-Z0-9]{1,30}://[!-~]{1,2000}", 'must be a whole address, such as "ntfy://ntfy.example.org/lab"'),
+]
+OWN_CHANNELS = ("webhook", "e-mail", "heartbeat")
 
 
 class Alerts(Table):
     webhook_url: WebAddress | None = None
     webhook_url_env: Variable | None = None
+    chat_urls: dict[ChatName, ChatAddress] = Field(default_factory=dict, max_length=20)
+    """The addresses of services that Apprise knows, each under a name of the site's choice."""
+    chat_urls_env: dict[ChatName, Variable] = Field(default_factory=dict, max_length=20)
     heartbeat_url: WebAddress | None = None
     heartbeat_url_env: Variable | None = None
     heartbeat_seconds: float = Field(default=60.0, ge=1, le=86400)
@@ -62,6 +71,11 @@ class Alerts(Table):
         for key in ("webhook_url", "heartbeat_url"):
             if getattr(self, key) and getattr(self, f"{key}_env"):
                 yield f"{key}_env", f"cannot be given together with {key}; keep one of them"
+        taken = set(OWN_CHANNELS)
+        for key in ("chat_urls", "chat_urls_env"):
+            for name in sorted(taken.intersection(getattr(self, key))):
+                yield key, f'has "{name}", which is the name of another channel; choose another'
+            taken.update(getattr(self, key))
         if self.email_to and not self.smtp_host:
             yield "email_to", 'needs a mail server; add smtp_host = "mail.example.org"'
         if self.smtp_host and not self.email_to:
