@@ -44,7 +44,8 @@ def start_accounting(cluster, start):
     if "slurmdbd" not in WITH:
         return
     folder = cluster.folder
-    (folder / "database").mkdir()
+    install = [need("mariadb-install-db"), "--no-defaults", "--user=root", f"--datadir={folder}/database"]
+    subprocess.run(install, check=True, capture_output=True)
     options = ["--no-defaults", "--user=root", "--skip-grant-tables", "--innodb-flush-log-at-trx-commit=0"]
     start("mariadb", [need("mariadbd"), *options, f"--datadir={folder}/database", f"--socket={folder}/mariadb.socket"])
     until((folder / "mariadb.socket").exists, "MariaDB")
@@ -57,7 +58,7 @@ def start_accounting(cluster, start):
         return subprocess.run(command, env=cluster.env, capture_output=True).returncode == 0
 
     until(lambda: add("cluster", cluster.name), "slurmdbd")
-    assert all(add("user", name, "account=root", "qos=normal") for name in ("root", "nobody"))
+    assert add("user", "nobody", "account=root")
 
 
 def in_own_cgroups(name):

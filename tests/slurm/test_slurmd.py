@@ -17,7 +17,9 @@ os.environ["NOTIFY_SOCKET"] = os.path.join(os.path.dirname(pid_file), "notify")
 systemd.bind(os.environ["NOTIFY_SOCKET"])
 systemd.settimeout(30)
 ours, other = (subprocess.Popen([*slurmd, *name]) for name in (["-N", "pc1"], ["-Npc2"]))
-assert all(b"READY=1" in systemd.recv(200) for _ in (ours, other))
+said = b""
+while said.count(b"READY=1") < 2:
+    said += systemd.recv(200)
 print(os.path.exists(pid_file), find_slurmd(pid_file, "pc1") == [ours.pid], find_slurmd(pid_file, "pc3"))
 """
 
