@@ -13,7 +13,7 @@ from wattherd.errors import UserError
 COMMANDS = {
     "demo": ("host", "Run a whole site on this machine: an office day in two minutes, with real jobs."),
     "init": ("site", "Write a commented site file to start from."),
-    "check": ("site", "Find the faults in a site file, and try each meter, board and node."),
+    "check": ("site", "Find the faults in a site file, try each meter, board and node, and run a job."),
     "serve": ("host", "Run the host: control the nodes, run the jobs and serve the web page."),
     "status": ("host", "Show the watts, the limits, each node's state and duty, and why."),
     "simulate": ("simulate", "Show what this site would have done on a recorded load."),
@@ -32,7 +32,7 @@ COMMANDS = {
     "requeue": ("steering", "Run the failed tasks of jobs again, and what depended on them."),
     "throttle": ("throttle", "Let a command and all its children run for only a share of the time."),
     "meter": ("meter", "Find out which meter is at an address, and add it to the site file."),
-    "node": ("node", "Hold a node on or off, measure it, or install its agent."),
+    "node": ("node", "Add, hold, measure and remove nodes."),
     "slurm": ("slurm", "Hand the nodes back to Slurm, or take them again."),
     "board": ("board", "Flash, check and replace the boards that read meters and switch nodes."),
     "cloud": ("cloud", "Cloud capacity for jobs that cannot wait."),

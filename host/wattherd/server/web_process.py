@@ -19,6 +19,7 @@ from wattherd.client.http import URL_FILE
 from wattherd.common.address import Listener
 from wattherd.errors import UserError
 from wattherd.model.describe import summarize_status
+from wattherd.mqtt.bridge import MqttBridge
 from wattherd.rpc.control_client import ControlClient
 from wattherd.server.systemd import SystemdNotifier
 from wattherd.web import create_app, sign_in_link
@@ -38,8 +39,9 @@ def run_web_process(host: ControlClient, listener: Listener, systemd: SystemdNot
         if not host.wait_until_ready():
             return
         _spool_in(host.data)
-        with contextlib.closing(Notifier(host, host.data)) as notifier:
+        with contextlib.closing(Notifier(host, host.data)) as notifier, contextlib.closing(MqttBridge(host)) as bridge:
             notifier.start()
+            bridge.start()
             JobMailer(host).start()
             page = _RetryingApp(host, listener, notifier)
             server = threading.Thread(target=_serve, args=(page, listener), name="web", daemon=True)
