@@ -141,3 +141,13 @@ def test_time_under_a_limit_counts_toward_a_time_limit_by_the_speed_that_is_left
     plain = node.shell("sleep 600", time_limit=0.5)
     assert [node.wait(id).state for id in (limited, plain)] == ["done", "failed"]
     node.engine.set_limits({"a": SetLimits()})
+
+
+def test_a_local_node_that_was_given_no_hardware_leaves_the_machines_alone(nvidia, tmp_path):
+    nvidia.add_package()
+    with Cluster(tmp_path, {"a": {}}) as cluster:
+        cluster.wake()
+        cluster.engine.set_limits({"a": SetLimits(gpu=150, cpu=50)})
+        id = cluster.shell(SHOW, environment={"CUDA_VISIBLE_DEVICES": "1"})
+        assert (cluster.wait(id).state, cluster.log(id), cluster.engine.hardware()) == ("done", "[1]\n", {})
+    assert ([card.sets for card in nvidia.cards], nvidia.records.exists()) == ([0, 0], False)

@@ -12,6 +12,7 @@ from wattherd_scheduler.hardware.device import WattRange
 from wattherd_scheduler.hardware.discovery import compute_cards, find_cards
 from wattherd_scheduler.hardware.lease import restore_abandoned
 from wattherd_scheduler.hardware.limits import LimitedDevice, Processors
+from wattherd_scheduler.hardware.processors import find_packages
 
 HOLDER = """
 import sys
@@ -169,7 +170,7 @@ def rapl_limits(zone):
 
 def test_rapl_shares_a_limit_among_the_packages_and_puts_both_constraints_back(machine):
     zones = [machine.add_package(), machine.add_package(long_term=4095, short_term=4095)]
-    processors = Processors(may_limit=True)
+    processors = Processors(find_packages(), may_limit=True)
     processors.hold(None, 0), processors.hold(200, 0)
     assert (processors.range, [rapl_limits(zone) for zone in zones]) == ((90, 300), [[100, 100]] * 2)
     processors.close()
@@ -177,7 +178,7 @@ def test_rapl_shares_a_limit_among_the_packages_and_puts_both_constraints_back(m
 
 
 def test_rapls_counter_may_wrap(machine):
-    zone, processors = machine.add_package(), Processors(may_limit=False)
+    zone, processors = machine.add_package(), Processors(find_packages(), may_limit=False)
     (zone / "energy_uj").write_text(str(number(zone / "max_energy_range_uj") - 30 * 10**6))
     processors.read(0)
     (zone / "energy_uj").write_text(str(50 * 10**6))
@@ -188,7 +189,7 @@ def test_rapls_counter_may_wrap(machine):
 def test_a_locked_package_is_named_and_no_other_is_limited(machine):
     free, locked = machine.add_package(), machine.add_package()
     (locked / "enabled").write_text("0\n")
-    processors = Processors(may_limit=True)
+    processors = Processors(find_packages(), may_limit=True)
     processors.hold(200, 0), processors.hold(200, 0)
     assert (processors.range, rapl_limits(free)) == (None, [150, 180])
     assert processors.limited[1].fault == "processor package-1 has RAPL switched off or locked by the firmware"
@@ -197,8 +198,8 @@ def test_a_locked_package_is_named_and_no_other_is_limited(machine):
 def test_without_rapl_a_stated_range_is_mapped_onto_the_clock(machine):
     machine.add_package(rated=0)
     clocks = [machine.add_clock(), machine.add_clock(scaling_available_frequencies="3600000 2000000 800000")]
-    assert Processors(may_limit=True).limited == []
-    processors = Processors(True, WattRange(40, 140))
+    assert Processors(find_packages(), may_limit=True).limited == []
+    processors = Processors(find_packages(), True, WattRange(40, 140))
     processors.hold(None, 0), processors.hold(92, 0)
     assert [number(clock / "scaling_max_freq") for clock in clocks] == [2_200_000, 2_000_000]
     (clocks[0] / "scaling_max_freq").write_text("3000000")

@@ -215,7 +215,8 @@ class Daemon:
         self._governed.set_duty(1.0 if self._is_vacated or self._is_stopping else duty)
 
     def _work(self) -> NodeWork:
-        return NodeWork(self._slurm.jobs_by_pid(), self._runner.overall_progress(), is_in_use=bool(self._pinned))
+        slurm_jobs, progress = self._slurm.jobs_by_pid(), self._runner.overall_progress()
+        return NodeWork(slurm_jobs, progress, is_in_use=bool(self._pinned), has_tasks=bool(self._runner.pids()))
 
     def _report_hardware(self, report: HardwareReport) -> None:
         if channel := self._channel:

@@ -14,6 +14,7 @@ from wattherd_scheduler.hardware import lease
 from wattherd_scheduler.hardware.device import Card, WattRange
 from wattherd_scheduler.hardware.discovery import compute_cards, find_cards
 from wattherd_scheduler.hardware.limits import LimitedDevice, Processors, ranges_of
+from wattherd_scheduler.hardware.processors import find_packages
 from wattherd_scheduler.protocol.hardware import CardReport, HardwareReport, SetLimits
 from wattherd_scheduler.system.policy import NodePolicy
 from wattherd_scheduler.throttle.watchdog import Guard
@@ -39,19 +40,20 @@ class NodeWork(NamedTuple):
     progress: tuple[str, float] | None
     is_in_use: bool
     """Someone else works on the machine, whom a limit on its processors would slow too."""
+    has_tasks: bool
 
 
 class _Setup(NamedTuple):
     gpus: int
-    watches_cards: bool
+    is_local: bool
+    """A local node shares the host's machine, of which it looks only at what the site file gives it."""
     limits_cards: bool
     limits_processors: bool
     cpu_range: WattRange | None
 
     @classmethod
     def of(cls, policy: NodePolicy) -> _Setup:
-        watches_cards = bool(policy.gpus) or not policy.local
-        return cls(policy.gpus, watches_cards, policy.limits_cards, policy.limits_processors, policy.stated_cpu_range)
+        return cls(policy.gpus, policy.local, policy.limits_cards, policy.limits_processors, policy.stated_cpu_range)
 
 
 class NodeHardware:
@@ -96,8 +98,6 @@ class NodeHardware:
 
     def _step(self) -> float:
         now, wanted = time.monotonic(), self._wanted
-        if self._next_read == -math.inf:  # the first step
-            lease.restore_abandoned()
         if wanted and wanted != self._setup:
             self._set_up(wanted, now)
         elif wanted and len(self._cards) < wanted.gpus and now >= self._next_search:
@@ -117,8 +117,13 @@ class NodeHardware:
     def _set_up(self, setup: _Setup, now: float) -> None:
         self._let_go()
         self._setup, self._next_read = setup, now
-        self._processors = Processors(setup.limits_processors, setup.cpu_range)
-        if setup.watches_cards:
+        has_cards, has_processors = setup.gpus or not setup.is_local, setup.limits_processors or not setup.is_local
+        if has_cards or has_processors:
+            lease.restore_abandoned()
+        self._processors = Processors(
+            find_packages() if has_processors else [], setup.limits_processors, setup.cpu_range
+        )
+        if has_cards:
             self._find_cards(setup, now)
 
     def _find_cards(self, setup: _Setup, now: float) -> None:
@@ -169,7 +174,7 @@ class NodeHardware:
             has_settled = now - self._ours_at.get(card.index, -math.inf) > _SETTLE_SECONDS
             if is_foreign and has_settled and limited.utilization >= BUSY_UTILIZATION:
                 self._foreign_at[card.index] = now
-        if holder:
+        if holder or (work.has_tasks and not self._pool.count):  # where none is handed out, any task may use it
             self._ours_at[card.index] = now
         measured = limited.watts, limited.limit_watts, limited.utilization
         return CardReport(

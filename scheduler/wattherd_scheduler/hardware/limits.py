@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from wattherd_scheduler.hardware import processors
 from wattherd_scheduler.hardware.device import Card, Device, HardwareError, WattRange
 from wattherd_scheduler.hardware.draw import DrawMeter
 from wattherd_scheduler.hardware.lease import Lease
+from wattherd_scheduler.hardware.processors import Package, find_clocks
 from wattherd_scheduler.util.backoff import backoff_delay
 
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 1.0, 600.0
@@ -72,12 +72,11 @@ class LimitedDevice:
 class Processors:
     """All of a machine's processors under one limit. With no RAPL and a `stated` range, the limit acts on the clock."""
 
-    def __init__(self, may_limit: bool, stated: WattRange | None = None) -> None:
-        packages = processors.find_packages()
+    def __init__(self, packages: Sequence[Package], may_limit: bool, stated: WattRange | None = None) -> None:
         self.packages = [LimitedDevice(package, may_limit and package.has_limit) for package in packages]
         self.limited = self.packages if may_limit else []
         if not any(package.has_limit for package in packages):
-            clocks = processors.find_clocks(stated) if may_limit and stated else []
+            clocks = find_clocks(stated) if may_limit and stated else []
             self.limited = [LimitedDevice(each, may_limit) for each in clocks]
 
     @property

@@ -8,6 +8,7 @@ from wattherd_scheduler.hardware.device import Card, WattRange
 from wattherd_scheduler.hardware.discovery import compute_cards, find_cards
 from wattherd_scheduler.hardware.lease import InUse
 from wattherd_scheduler.hardware.limits import LimitedDevice, Processors
+from wattherd_scheduler.hardware.processors import find_packages
 
 
 def describe_hardware(gpus: int, limit_cards: bool, limit_processors: bool, stated: WattRange | None) -> dict[str, Any]:
@@ -17,7 +18,7 @@ def describe_hardware(gpus: int, limit_cards: bool, limit_processors: bool, stat
     """
     found, faults = find_cards()
     cards = [_describe_card(card, limit_cards) for card in compute_cards(found, gpus or len(found))]
-    processors = Processors(limit_processors, stated)
+    processors = Processors(find_packages(), limit_processors, stated)
     processors.hold(None, 0.0)
     facts = {
         "cards": cards,

@@ -50,9 +50,11 @@ def zipapp() -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, source in sorted(sources.items()):
+            archive.writestr(zipfile.ZipInfo(name), source, zipfile.ZIP_DEFLATED)
+            if name == "pynvml.py":  # it is large, and only a node with NVIDIA's cards needs it
+                continue
             code = _marshalled(compile(source, name, "exec", dont_inherit=True))
             header = importlib.util.MAGIC_NUMBER + _UNCHECKED + importlib.util.source_hash(source)
-            archive.writestr(zipfile.ZipInfo(name), source, zipfile.ZIP_DEFLATED)
             archive.writestr(zipfile.ZipInfo(name + "c"), header + code, zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
 
