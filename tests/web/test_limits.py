@@ -1,6 +1,7 @@
 """Editing, previewing, saving and undoing limits and bands."""
 
 import html
+import re
 
 import pytest
 from werkzeug.datastructures import MultiDict
@@ -11,7 +12,8 @@ from tests.web.standin import NOON, SITE, Web
 from wattherd.site import parse_site
 from wattherd.site.limits import Band, Limit
 from wattherd.web.background import BackgroundRunner
-from wattherd.web.pages.limits import BLANK_ROWS, RuleForm
+from wattherd.web.pages.rule_form import BLANK_ROWS, RuleForm
+from wattherd.web.rule_merge import merge_entries
 from wattherd.web.rules import rules_of, with_rules
 
 EVERY_KEY = """
@@ -44,12 +46,18 @@ def no_replay(monkeypatch):
 def fields(site, **changes):
     """What a browser sends for the form that shows this site."""
     rules = rules_of(site)
-    rows = RuleForm.from_rules(rules, rules.revision).rows
+    form = RuleForm.from_rules(rules, rules)
+    rows = form.rows
     sent = {
         f"{kind}-{n}-{key}": value for kind in rows for n, row in enumerate(rows[kind]) for key, value in row.items()
     }
     sent = {key: list(map(str, value)) if isinstance(value, list) else str(value) for key, value in sent.items()}
-    return {"revision": rules.revision, **sent, **{key.replace("_", "-", 2): value for key, value in changes.items()}}
+    return {
+        "revision": rules.revision,
+        "base": form.base,
+        **sent,
+        **{key.replace("_", "-", 2): value for key, value in changes.items()},
+    }
 
 
 def put(visitor, **tables):
@@ -106,6 +114,37 @@ def test_the_second_of_two_editors_is_told_and_keeps_what_they_typed(web, manage
     assert web.host.site.limits[0].watts == 5000
 
 
+@pytest.mark.usefixtures("no_replay")
+def test_a_conflict_names_every_change_and_the_form_keeps_them(web, manager):
+    stale, bea = fields(web.host.site, limit_0_watts="7 kW"), web.as_("manager", "bea")
+    put(bea, bands=[{"up_to_watts": 5800, "nodes": 6}])
+    web.host.path.write_text(web.host.path.read_text().replace("window_minutes = 30", "window_minutes = 15"))
+    web.host.reload()
+    put(web.as_("manager", "cy"), limits=[{"watts": 6000, "window_minutes": 15}, {"watts": 9000}])
+    page = manager.post("/limits", stale).text
+    assert re.search(r"meantime bea changed the band .*; someone changed .* site file; cy added a limit of 9 kW", page)
+    assert re.findall(r'-(?:watts|nodes)" value="([^"]+)"', page) == ["7 kW", "9 kW", "6"]
+    assert '<option value="15" selected>' in page
+
+
+def test_entries_are_merged_whoever_removed_or_added_one():
+    a, b, c = {"watts": 1, "name": "a"}, {"watts": 2, "name": "b"}, {"watts": 3}
+    assert merge_entries([a, b], [b], [a, b | {"watts": 5}]) == [b | {"watts": 5}]
+    assert merge_entries([a, b], [a, b, c], [b, c]) == [b, c]
+    assert merge_entries([a, b], [{"watts": 1}, b], [b]) == [{"watts": 1}, b]
+
+
+@pytest.mark.usefixtures("no_replay")
+def test_a_draft_outlives_a_restart_and_is_its_managers_alone_until_discarded(web, manager, tmp_path):
+    preview = manager.post("/limits", fields(web.host.site, limit_0_watts="7 kW")).request.path
+    restarted = Web(tmp_path)
+    again = restarted.as_("manager")
+    page = again.post(preview).text
+    assert ("That preview is gone" in page, 'value="7 kW"' in page, "In force: 6 kW" in page) == (True, True, True)
+    assert 'value="6 kW"' in restarted.as_("manager", "bea").get("/limits").text
+    assert 'value="6 kW"' in again.post("/limits", {"do": "discard"}).text
+
+
 def test_an_edit_in_the_file_is_not_overwritten(web, manager):
     web.host.path.write_text(edited := SITE.replace("6000", "5500"))
     reply = put(manager, bands=[])
@@ -118,10 +157,21 @@ def test_faults_name_the_row_and_the_cause(web, manager):
         ({"limit_0_watts": "6,5 kWh"}, 'Limit 1: the power "6,5 kWh" is an amount of energy'),
         ({"band_0_nodes": "2.5"}, "Band 1: the nodes must be a whole number"),
         ({"limit_0_days": []}, "tick at least one"),
-        ({"limit_0_from": "08:00", "limit_0_to": "08:00"}, "Limit 1: to is the same time as from"),
-        ({"band_1_up_to_watts": "7 kW", "band_1_nodes": "13"}, "Band 2: nodes is more than in the band up to 5800 W"),
+        ({"limit_0_from": "08:00", "limit_0_to": "08:00"}, 'Limit 1: "From" and "To" are the same time'),
+        (
+            {"limit_0_window_minutes": "0", "limit_0_rolling": "on"},
+            'Limit 1: only a mean can roll; choose one under "Co',
+        ),
+        ({"limit_0_window_minutes": "0", "limit_0_follow_bill": "on"}, 'untick "Rise to a peak"'),
+        ({"limit_0_window_minutes": "7"}, "Limit 1: that window does not divide the day"),
+        ({"limit_0_nodes": "pc01"}, 'Limit 1: choose the meter that those nodes are behind under "Applies to"'),
+        ({"limit_0_nodes": "zz", "limit_0_meter": "office"}, "Limit 1: the nodes must be a list of the site's"),
+        ({"band_1_up_to_watts": "7 kW", "band_1_nodes": "13"}, "Band 2: a busier office cannot allow more nodes"),
     ):
-        assert cause in html.unescape(manager.post("/limits", fields(web.host.site, **change)).text)
+        page = html.unescape(manager.post("/limits", fields(web.host.site, **change)).text)
+        errors = re.sub(r"<[^>]*>", "", page.partition('id="errors"')[2].partition("<form")[0]).partition(">")[2]
+        assert cause in errors
+        assert not re.search(r"[=_]|\[\[", errors), errors
     assert web.host.path.read_text() == SITE
 
 

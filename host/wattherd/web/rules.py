@@ -22,6 +22,7 @@ RuleEntry = dict[str, Any]
 """One limit or band under the site file's keys, with defaults left out and one spelling for each meaning."""
 MAX_ENTRIES = 200
 MAX_CHANGES = 200
+EDITED_BY_HAND = "someone changed the rules in the site file"
 MIGRATIONS = [
     """
 CREATE TABLE changes (
@@ -57,13 +58,18 @@ class RulesConflictError(UserError):
 class InvalidRulesError(UserError):
     """The new rules have errors, each of which names its limit or band."""
 
-    def __init__(self, errors: Sequence[str]) -> None:
+    def __init__(self, errors: Sequence[str], faults: Sequence[Fault] = ()) -> None:
         self.errors = errors
+        self.faults = faults
+        """The same errors by table and key, where they are known so."""
         super().__init__("\n".join(errors))
 
 
 def rules_of(site: Site) -> Rules:
-    limits, bands = list(map(_entry, site.limits)), list(map(_entry, site.bands))
+    return rules_from(list(map(_entry, site.limits)), list(map(_entry, site.bands)))
+
+
+def rules_from(limits: list[RuleEntry], bands: list[RuleEntry]) -> Rules:
     return Rules(hashlib.sha256(json.dumps([limits, bands], sort_keys=True).encode()).hexdigest()[:16], limits, bands)
 
 
@@ -92,12 +98,12 @@ def with_rules(text: str, path: Path, limits: Sequence[RuleEntry], bands: Sequen
     try:
         site = parse_site(written(limits, bands), path)
     except SiteError as error:
-        raise InvalidRulesError(list(map(_by_row, error.located)) or error.faults) from None
+        raise InvalidRulesError(list(map(describe_fault, error.located)) or error.faults, error.located) from None
     respelt = rules_of(site)
     return written(respelt.limits, respelt.bands), site
 
 
-def _by_row(fault: Fault) -> str:
+def describe_fault(fault: Fault) -> str:
     """Word an error by its rule's number, since the sender knows no line of a file that was never written."""
     place, noun = fault.location, {"limits": "Limit", "bands": "Band"}.get(fault.location.table)
     where = f"{noun} {place.entry + 1}" if noun and place.entry is not None else str(place)
@@ -163,11 +169,21 @@ class RuleEditor:
     def check_revision(self, revision: str, current: Rules) -> None:
         """Raise `RulesConflictError` if the rules are no longer those that the person started from."""
         if revision != current.revision:
-            meanwhile = "someone changed the rules in the site file"
-            for last in self._db.read("SELECT who, what, revision FROM changes ORDER BY id DESC LIMIT 1"):
-                if last["revision"] == current.revision:
-                    meanwhile = f"{last['who']} {last['what']}"
+            meanwhile = "; ".join(self._changes_between(revision, current.revision))
             raise RulesConflictError(f"Nothing was saved, because in the meantime {meanwhile}.")
+
+    def _changes_between(self, earlier: str, later: str) -> list[str]:
+        """Return who changed what from one revision to the other, oldest first. A gap is an edit of the file."""
+        found, reached = [], later
+        for row in self._db.read("SELECT who, what, revision, rules_before FROM changes ORDER BY id DESC"):
+            if row["revision"] != reached:
+                found.append(EDITED_BY_HAND)
+            if row["revision"] == earlier:
+                return found[::-1]
+            found.append(f"{row['who']} {row['what']}")
+            if (reached := rules_from(*json.loads(row["rules_before"])).revision) == earlier:
+                return found[::-1]
+        return [EDITED_BY_HAND, *(last for last in found[:1] if last != EDITED_BY_HAND)]
 
     def save(self, who: str, revision: str, limits: Sequence[RuleEntry], bands: Sequence[RuleEntry]) -> Rules:
         """Replace the rules of that revision, in the site file and in control."""

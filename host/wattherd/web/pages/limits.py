@@ -1,32 +1,33 @@
-"""The Limits page and its form, which edit, preview, save and undo limits and bands."""
+"""The Limits page, which edits, previews, saves and undoes limits and bands.
 
-import re
-import unicodedata
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+What a manager sends is kept as their draft until it is saved or discarded, so Back and a restart lose none of it.
+"""
+
+import dataclasses
+import json
 
 import flask
 from werkzeug import Response
-from werkzeug.datastructures import MultiDict
 
 from wattherd.errors import UserError
-from wattherd.site.hours import EVERY_DAY, Hours, days_text
-from wattherd.site.units import format_power, parse_power
+from wattherd.site import parse_site
+from wattherd.site.read import read_text
 from wattherd.web.api import rules as api_rules
 from wattherd.web.api.rules import NewRules
-from wattherd.web.auth.access import requires_role
-from wattherd.web.context import host
-from wattherd.web.layout import form_field, run_action
+from wattherd.web.auth.access import current_user, requires_role
+from wattherd.web.context import host, services
+from wattherd.web.layout import form_field
 from wattherd.web.pages import chart
+from wattherd.web.pages.rule_form import RuleForm
+from wattherd.web.rule_merge import merge_entries
 from wattherd.web.rules import (
-    MAX_ENTRIES,
     InvalidRulesError,
-    RuleEntry,
-    Rules,
     RulesConflictError,
     describe_band,
     describe_limit,
+    rules_from,
+    rules_of,
+    with_rules,
 )
 
 blueprint = flask.Blueprint("limits", __name__)
@@ -37,125 +38,15 @@ WINDOWS = {
     "30": "30 min mean",
     "60": "60 min mean",
 }
-FormRow = dict[str, Any]
-BLANK_ROWS: dict[str, FormRow] = {
-    "limit": {
-        **dict.fromkeys(("watts", "from", "to", "name", "meter", "nodes", "rolling", "follow_bill"), ""),
-        "window_minutes": "15",
-        "days": sorted(EVERY_DAY),
-    },
-    "band": {"up_to_watts": "", "nodes": ""},
-}
-LABELS = {"watts": "the power", "up_to_watts": "the office's power", "window_minutes": "the window"}
 
 
-def _read_whole_number(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,7}", text := unicodedata.normalize("NFKC", text)):
-        raise ValueError("must be a whole number, such as 4")
-    return int(text)
-
-
-def _read_minutes(text: str) -> float:
-    if not re.fullmatch(r"[0-9]{1,4}(\.[0-9]+)?", text):
-        raise ValueError("must be a number of minutes, such as 15")
-    return float(text)
-
-
-def _read_days(days: list[int]) -> str:
-    if not days:
-        raise ValueError("are all unticked; tick at least one")
-    return days_text(days)
-
-
-READERS: dict[str, dict[str, Callable[[Any], Any]]] = {
-    "limit": {
-        "watts": parse_power,
-        "window_minutes": _read_minutes,
-        "days": _read_days,
-        "rolling": bool,
-        "follow_bill": bool,
-        "to": lambda text: "24:00" if text == "00:00" else text,
-    },
-    "band": {"up_to_watts": lambda text: parse_power(text, negative=True), "nodes": _read_whole_number},
-}
-
-
-@dataclass
-class RuleForm:
-    """The form's fields as they were typed, with a row for each limit and each band."""
-
-    revision: str
-    rows: dict[str, list[FormRow]]
-    errors: dict[str, str] = field(default_factory=dict)
-    """The errors by the name of their field, such as "band-0-nodes"."""
-
-    @classmethod
-    def from_rules(cls, rules: Rules, revision: str) -> "RuleForm":
-        limits = [
-            {
-                **BLANK_ROWS["limit"],
-                **entry,
-                "watts": format_power(entry["watts"]),
-                "window_minutes": f"{entry.get('window_minutes', 0):.12g}",
-                "days": sorted(Hours.model_validate({"days": entry.get("days", "Mon-Sun")}).days),
-                **{key: entry.get(key, "").replace("24:00", "00:00") for key in ("from", "to")},
-            }
-            for entry in rules.limits
-        ]
-        bands = [{**entry, "up_to_watts": format_power(entry["up_to_watts"])} for entry in rules.bands]
-        return cls(revision, {"limit": limits, "band": bands})
-
-    @classmethod
-    def from_fields(cls, fields: "MultiDict[str, str]") -> "RuleForm":
-        rows: dict[str, list[FormRow]] = {kind: [] for kind in BLANK_ROWS}
-        for kind, blank in BLANK_ROWS.items():
-            while f"{kind}-{len(rows[kind])}-{next(iter(blank))}" in fields:
-                prefix = f"{kind}-{len(rows[kind])}-"
-                row: FormRow = {key: fields.get(prefix + key, "").strip() for key in blank}
-                if "days" in row:
-                    row["days"] = sorted(EVERY_DAY & set(fields.getlist(prefix + "days", int)))
-                rows[kind].append(row)
-                if len(rows[kind]) > MAX_ENTRIES:
-                    raise UserError(f"The page takes up to {MAX_ENTRIES} {kind}s.")
-        return cls(fields.get("revision", ""), rows)
-
-    def add_or_remove_row(self, action: str) -> str:
-        """Carry out "add-band" or "remove-limit-2", and return the name of the control to put the cursor on."""
-        verb, _, rest = action.partition("-")
-        kind, _, number = rest.partition("-")
-        rows = self.rows.get(kind, [])
-        if verb == "add" and kind in BLANK_ROWS:
-            rows.append(BLANK_ROWS[kind])
-            return f"{kind}-{len(rows) - 1}-{next(iter(BLANK_ROWS[kind]))}"
-        rows[:] = [row for n, row in enumerate(rows) if str(n) != number]
-        return f"add-{kind}"
-
-    def entries(self, kind: str) -> list[RuleEntry]:
-        """Return the rows of a kind as the site file's entries. What cannot be read goes to `errors`."""
-        entries: list[RuleEntry] = []
-        for n, row in enumerate(self.rows[kind]):
-            entries.append({})
-            for key, given in row.items():
-                try:
-                    value = READERS[kind].get(key, str)(given)
-                except ValueError as error:
-                    self.errors[f"{kind}-{n}-{key}"] = (
-                        f"{kind.title()} {n + 1}: {LABELS.get(key, f'the {key}')} {error}"
-                    )
-                    continue
-                if value != "":
-                    entries[-1][key] = value
-        return entries
-
-
-def _render(form: RuleForm, errors: Sequence[str] = (), focus: str = "", draft: bool = True) -> str:
+def _render(form: RuleForm, drafted: float | None) -> str:
     rules = api_rules.rules()
     return flask.render_template(
         "limits.html",
         form=form,
-        errors=errors,
-        focus=focus or next(iter(form.errors), ""),
-        draft=draft,
+        focus=form.focus or next(iter(form.errors), ""),
+        drafted=drafted,
         windows=WINDOWS,
         meters=[meter.name for meter in host().site.meters if meter.measures != "solar"],
         in_force={"Limits": list(map(describe_limit, rules.limits)), "Bands": list(map(describe_band, rules.bands))},
@@ -163,42 +54,103 @@ def _render(form: RuleForm, errors: Sequence[str] = (), focus: str = "", draft: 
     )
 
 
-def _render_error(form: RuleForm, error: UserError) -> str:
-    """Show the form again with the error, and with all that was typed in it."""
+def _keep(form: RuleForm) -> bool:
+    return services().forms.save_draft(current_user().name, json.dumps(dataclasses.asdict(form)))
+
+
+def _back_to(form: RuleForm) -> str | Response:
+    """Show the form again with all that was typed in it, by a plain visit if it can be kept as a draft."""
+    return flask.redirect("/limits", 303) if _keep(form) else _render(form, host().now())
+
+
+def _refused(form: RuleForm, error: UserError) -> str | Response:
     if isinstance(error, RulesConflictError):
-        form.revision = api_rules.rules().revision
-        return _render(form, [f"{error} Your own version is below; preview it again only if it should replace theirs."])
-    return _render(form, error.errors if isinstance(error, InvalidRulesError) else [str(error)])
+        try:
+            return _back_to(_merged(form, str(error)))
+        except UserError as other:
+            error = other
+    for fault in error.faults if isinstance(error, InvalidRulesError) else ():
+        form.note_fault(fault, host().site)
+    form.errors = form.errors or {"form": str(error)}
+    return _back_to(form)
+
+
+def _merged(form: RuleForm, conflict: str) -> RuleForm:
+    """Return the form with its changes made to the rules that the site file now has."""
+    path = host().site.path
+    text, base = read_text(path), form.base_rules()
+    mine = rules_of(with_rules(text, path, form.entries("limit"), form.entries("band"))[1])
+    theirs = rules_of(parse_site(text, path))
+    advice = "Your own version is below; preview it again only if it should replace theirs."
+    if base:
+        limits = merge_entries(base.limits, mine.limits, theirs.limits)
+        mine = rules_from(limits, merge_entries(base.bands, mine.bands, theirs.bands))
+        advice = "The form below has their changes, with yours on top. Check it, and preview it again."
+    return dataclasses.replace(RuleForm.from_rules(mine, theirs), errors={"form": f"{conflict} {advice}"})
+
+
+def _flash_outcome(done: str) -> None:
+    """Say what was done to the rules, and whether they are enforced."""
+    snapshot = host().snapshot()
+    if snapshot.paused or snapshot.dry_run:
+        cause = "control is paused" if snapshot.paused else "the dry run lasts"
+        flask.flash(f"{done} No rule is enforced while {cause}.", "warn")
+    else:
+        flask.flash(f"{done} The rules below are in force.", "good")
 
 
 @blueprint.get("/limits")
 @requires_role("viewer")
 def page() -> str:
     rules = api_rules.rules()
-    return _render(RuleForm.from_rules(rules, rules.revision), draft=False)
+    unchanged = RuleForm.from_rules(rules, rules)
+    if draft := services().forms.draft(current_user().name):
+        drafted, form = draft[0], RuleForm(**json.loads(draft[1]))
+        if current_user().may("manager") and (form.errors or form.rows != unchanged.rows):
+            return _render(form, drafted)
+    return _render(unchanged, None)
 
 
 @blueprint.post("/limits")
 @requires_role("manager")
 def edit() -> str | Response:
+    if (action := form_field("do")) == "discard":
+        services().forms.discard_draft(current_user().name)
+        return flask.redirect("/limits", 303)
     form = RuleForm.from_fields(flask.request.form)
-    if action := form_field("do"):
-        return _render(form, focus=form.add_or_remove_row(action))
+    if action:
+        form.add_or_remove_row(action)
+        return _back_to(form)
     wanted = NewRules(revision=form.revision, limits=form.entries("limit"), bands=form.entries("band"))
     if form.errors:
-        return _render(form, list(form.errors.values()))
+        return _back_to(form)
     try:
-        return flask.redirect(flask.url_for(".preview", key=api_rules.start_preview(wanted).id), 303)
+        started = api_rules.start_preview(wanted)
     except UserError as error:
-        return _render_error(form, error)
+        return _refused(form, error)
+    if started.changes:
+        _keep(form)
+    else:
+        services().forms.discard_draft(current_user().name)
+    return flask.redirect(flask.url_for(".preview", key=started.id), 303)
+
+
+def _form_of_preview(key: str) -> RuleForm:
+    """Return the form that a preview was made from. If a restart has ended the preview, go to the draft."""
+    if (run := services().preview_runner.get(key)) is None:
+        if "X-Refresh" not in flask.request.headers:
+            flask.flash("That preview is gone, as after a restart. Check the form, and preview it again.", "warn")
+        flask.abort(flask.redirect("/limits", 303))
+    return RuleForm.from_rules(run.task.rules_after, run.task.rules_before)
 
 
 @blueprint.get("/limits/preview/<key>")
 @requires_role("manager")
 def preview(key: str) -> str:
-    found = api_rules.preview(key)
+    form = _form_of_preview(key)
     if "edit" in flask.request.args:
-        return _render(RuleForm.from_rules(found.rules, found.revision))
+        return _render(form, host().now())
+    found = api_rules.preview(key)
     drawn = found.result and chart.areas(found.result.points, found.result.start, found.result.end)
     return flask.render_template("preview.html", preview=found, chart=drawn)
 
@@ -206,17 +158,23 @@ def preview(key: str) -> str:
 @blueprint.post("/limits/preview/<key>")
 @requires_role("manager")
 def save(key: str) -> str | Response:
-    found = api_rules.preview(key)
+    form, found = _form_of_preview(key), api_rules.preview(key)
     try:
         if api_rules.rules() != found.rules:
             api_rules.save(NewRules(revision=found.revision, limits=found.rules.limits, bands=found.rules.bands))
     except UserError as error:
-        return _render_error(RuleForm.from_rules(found.rules, found.revision), error)
-    flask.flash("Saved. The new rules are in force, and you can undo the change below.", "good")
+        return _refused(form, error)
+    services().forms.discard_draft(current_user().name)
+    _flash_outcome("Saved.")
     return flask.redirect("/limits", 303)
 
 
 @blueprint.post("/limits/undo/<int:number>")
 @requires_role("manager")
 def undo(number: int) -> Response:
-    return run_action(lambda: api_rules.undo(number), "Undone. The earlier rules are in force again.", "/limits")
+    try:
+        api_rules.undo(number)
+        _flash_outcome("Undone.")
+    except UserError as error:
+        flask.flash(str(error), "bad")
+    return flask.redirect("/limits", 303)
