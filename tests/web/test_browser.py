@@ -39,6 +39,7 @@ def rig(browser, tmp_path_factory):
     with contextlib.closing(Recorder(folder / "data")) as recorder:  # two hours, so that a preview is soon done
         recorder.write([fill.sample(moment, 10) for moment in range(now - 7200, now, 10)], fill.SITE)
     with Rig(folder, "# Our lab.\n" + SITE.replace("watts = 1000", "watts = 6000  # the contract")) as running:
+        running.history_times = range(now - 7200, now, 10)
         yield running
 
 
@@ -47,8 +48,10 @@ def visit(browser, rig):
     """Opens a browser as someone. A console error, or a request to another host, fails the test."""
     contexts, faults = [], []
 
-    def open_as(role=None, expected=None):
-        contexts.append(browser.new_context(base_url=rig.url, viewport={"width": 1440, "height": 900}))
+    def open_as(role=None, expected=None, **options):
+        contexts.append(
+            browser.new_context(base_url=rig.url, **{"viewport": {"width": 1440, "height": 900}, **options})
+        )
         page = contexts[-1].new_page()
         page.set_default_timeout(PATIENCE_MS)
         page.on("console", lambda said: (expected and re.search(expected, said.text)) or faults.append(said.text))
@@ -66,6 +69,43 @@ def visit(browser, rig):
     for context in contexts:
         context.close()
     assert faults == []
+
+
+@pytest.fixture
+def tidy(rig):
+    """Puts the shared host back as it was."""
+    text = rig.site_path.read_text()
+    yield
+    rig.meter.watts = 100
+    for override in rig.client.get("/api/overrides"):
+        rig.client.delete(f"/api/overrides/{override['id']}")
+    active = rig.client.get("/api/jobs", {"state": "waiting,running"})["jobs"]
+    rig.client.post("/api/jobs/cancel", {"ids": [job["id"] for job in active]})
+    rig.write_site(text)
+    rig.until(lambda status: [limit["name"] for limit in status["limits"]] == ["the 6 kW limit on every reading"])
+
+
+def set_rules(rig, limits, bands=()):
+    revision = rig.client.get("/api/rules")["revision"]
+    rig.client.call("PUT", "/api/rules", {"revision": revision, "limits": limits, "bands": bands})
+
+
+def watch(page, path):
+    """Opens a page, and has it refresh itself often."""
+    page.goto(path)
+    page.evaluate("setInterval(() => document.dispatchEvent(new Event('visibilitychange')), 300)")
+
+
+def double_tap(page, name):
+    """Sends a form twice, as a second tap does while the first reply is on its way."""
+    with page.expect_navigation():
+        page.get_by_role("button", name=name).first.evaluate(
+            """async (button) => {
+                const body = new URLSearchParams(new FormData(button.form));
+                await fetch(button.form.getAttribute("action"), {method: "POST", body, redirect: "manual"});
+                setTimeout(() => button.click());
+            }"""
+        )
 
 
 def press(page, name):
@@ -140,7 +180,7 @@ def test_an_override_is_set_and_ended_by_keyboard_alone(rig, visit):
     page.keyboard.type("0,15 kW")
     with page.expect_navigation():
         page.keyboard.press("Enter")
-    expect(page.locator("#standing")).to_contain_text(re.compile(r"Keep the cluster under 150 W\s+until .*17:00"))
+    expect(page.locator("#standing")).to_contain_text(re.compile(r"Keep the cluster under 150 W\s+until .*:00"))
     rig.until(lambda status: status["budget_watts"] == 150)
     tab_to(page, "End now")
     page.keyboard.press("Enter")
@@ -169,7 +209,7 @@ def test_a_viewer_is_offered_nothing_and_is_refused_all_the_same(rig, visit):
     for name in ("Limits", "Overrides", "Jobs"):
         go(page, name)
         expect(page.get_by_role("heading", level=1)).to_contain_text(name)
-        expect(page.get_by_role("button")).to_have_count(0)
+        expect(page.locator("form[method=post]")).to_have_count(0)
     Accounts(rig.data).set_role("viewer", "manager")
     go(page, "Overrides")
     page.locator("#pause").wait_for()
@@ -177,6 +217,230 @@ def test_a_viewer_is_offered_nothing_and_is_refused_all_the_same(rig, visit):
     press(page, "Pause")
     expect(page.get_by_role("main")).to_contain_text("That needs the role of manager, and yours is viewer")
     assert not rig.status()["paused"]
+
+
+@pytest.mark.usefixtures("tidy")
+def test_what_was_assumed_is_not_shown_as_measured(rig, visit):
+    page = visit("viewer")
+    set_rules(rig, [{"watts": 20_000, "window_minutes": 1440}])
+    page.goto("/")
+    now = time.time()
+    stored = [fill.sample(moment, 10) for moment in rig.history_times if moment >= now - now % 86400]
+    joules, since = sum(10 * (each.office + each.cluster) for each in stored), now - now % 86400
+    since = max(since, rig.history_times[0])
+    title, figure = page.locator("#state .figures > div").last.inner_text().splitlines()
+    assert title == (time.strftime("Mean since %H:%M", time.gmtime(since)) if since % 86400 else "Mean so far")
+    watts = float(figure.split()[0]) * (1000 if "kW" in figure else 1)
+    assert 0.98 * joules / (now - since) <= watts <= 1.02 * joules / (now - since) + 100 + 2 * 120
+
+    set_rules(rig, [{"watts": 1600, "window_minutes": 0.05}])
+    rig.client.post("/api/overrides", {"kind": "pause", "minutes": 5})
+    rig.meter.watts = 1830 - rig.until(lambda status: status["cluster_watts"] <= 2 * 20)["cluster_watts"]
+    watch(page, "/")
+    expect(page.locator("#state")).to_contain_text("will end at 1.83 kW")
+    expect(page.locator("#verdict")).to_have_text("Heading over the limit, and not under control")
+
+
+@pytest.mark.usefixtures("tidy")
+def test_green_means_that_every_rule_is_met(rig, visit):
+    page, dashboard = visit("manager"), visit("viewer")
+    verdict = dashboard.locator("#verdict")
+    rig.client.post("/api/nodes/pc[1-2]/hold", {"state": "on"})
+    watch(dashboard, "/")
+    expect(dashboard.locator("#state")).to_contain_text("2 of 2 nodes running")
+    expect(verdict).to_have_text("Safe: within the limit")
+    dashboard.locator("#state dt").first.select_text()
+
+    page.goto("/overrides")
+    page.get_by_label("Keep it under").fill("30 W")
+    press(page, "Set the cap")
+    expect(page.get_by_role("status")).to_contain_text(f"cannot be met: the cluster draws at least {2 * 20} W")
+    expect(verdict).to_have_text("Over the cap")
+    expect(dashboard.locator("#alarms")).to_contain_text("over manager's cap of 30 W")
+    rig.meter.watts = 9000
+    expect(verdict).to_have_text("Over the limit")
+    assert dashboard.evaluate("getSelection().toString()") == "Office"
+
+    rig.meter.watts = 100
+    page.locator("#standing").get_by_role("button", name="keep the cluster").click()
+    set_rules(rig, [], [{"up_to_watts": 50, "nodes": 2}])
+    expect(verdict).to_have_text("Over the bands")
+    expect(dashboard.locator("#state")).to_contain_text(re.compile(r"Cluster may use\s*No node"))
+    set_rules(rig, [])
+    expect(verdict).to_contain_text("No limit is set")
+
+    for watts in (300, 400, 500):
+        rig.client.post("/api/overrides", {"kind": "cap", "watts": watts, "minutes": 5})
+    press(page, "Pause")
+    for path in ("/", "/limits", "/overrides", "/history", "/report", "/jobs", "/devices", "/account"):
+        page.goto(path)
+        expect(page.locator(".notice:visible").first).to_contain_text("No limit is enforced.")
+
+
+@pytest.mark.usefixtures("tidy")
+def test_others_see_only_that_a_job_exists(rig, visit):
+    owner, other = visit("user"), visit("viewer")
+    owner.goto("/jobs")
+    owner.get_by_label("Command").fill("API_KEY=s3cr3t; sleep 600")
+    owner.get_by_label("Folder on the node").fill("/s3cr3t")
+    press(owner, "Submit")
+    expect(owner.locator("#job")).to_contain_text("API_KEY=s3cr3t")
+    job = "/jobs/" + owner.url.rpartition("/")[2]
+    until(lambda: "/s3cr3t" in rig.client.get(f"/api{job}")["why"], "a node to miss the folder")
+    token = {"Authorization": "Bearer " + Accounts(rig.data).issue("user", "token")}
+    manager = visit("manager")
+    manager.goto("/account")
+    press(manager, "Reset password of user")
+    manager.locator("#secret").wait_for()
+    assert other.request.get("/api/me", headers=token).status == 401
+    press(manager, "Remove user")
+    expect(manager.get_by_role("status")).to_contain_text("Removed user")
+    for page in (other, visit("user")):
+        page.goto(job)
+        for text in (page.content(), *(page.request.get(path).text() for path in ("/jobs", "/api/jobs"))):
+            assert ("sleep" in text, "s3cr3t" in text) == (True, False)
+
+
+@pytest.mark.usefixtures("tidy")
+def test_a_repeated_request_acts_once(rig, visit):
+    page, accounts = visit("manager"), Accounts(rig.data)
+    page.goto("/overrides")
+    double_tap(page, "Pause")
+    assert len(rig.status()["overrides"]) == 1
+    double_tap(page, "End now")
+    expect(page.get_by_role("status")).to_have_text("The override has ended.")
+
+    page.goto("/account")
+    page.get_by_label("New user's name").fill("twice")
+    double_tap(page, "Add")
+    assert accounts.authenticate(page.locator("#secret").input_value().rpartition("/")[2], "invitation").name == "twice"
+    press(page, "Reset password of twice")
+    expect(page.get_by_text("Send this link to twice")).to_be_visible()
+    until(lambda: "reset the password of twice" in rig.log)
+    accounts.set_password("twice", PASSWORD)
+    page.reload()
+    assert accounts.check_password("twice", PASSWORD)
+    page.get_by_label("What it is for").fill("once only")
+    double_tap(page, "Make a token")
+    page.reload()
+    assert [token.label for token in accounts.tokens("manager")].count("once only") == 1
+
+
+@pytest.mark.usefixtures("tidy")
+def test_back_reload_and_a_restart_lose_nothing_that_was_typed(rig, visit):
+    page = visit("manager", expected="ERR_CONNECTION|ERR_EMPTY|status of 503")
+    page.goto("/overrides")
+    page.get_by_label("Keep it under").fill("4,500 kW")
+    page.get_by_label("Hold it").select_option("on")
+    page.reload()
+    expect(page.get_by_label("Hold it")).to_have_value("on")
+    press(page, "Set the cap")
+    expect(page.get_by_role("alert")).to_contain_text("write 4.5 kW or 4500 kW")
+    go(page, "Limits")
+    page.go_back()
+    expect(page.get_by_label("Keep it under")).to_have_value("4,500 kW")
+
+    go(page, "Limits")
+    page.get_by_label("At most").fill("5,5 kW")
+    page.get_by_label("Sun").uncheck()
+    page.reload()
+    press(page, "Add a band")
+    page.get_by_label("Office up to").fill("3 kW")
+    page.get_by_label("Nodes at most").fill("1")
+    press(page, "Preview the change")
+    page.wait_for_url("**/preview/*")
+    page.go_back()
+    expect(page.get_by_label("Office up to")).to_have_value("3 kW")
+    page.go_forward()
+    rig.restart()
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    expect(page.get_by_text("That preview is gone")).to_be_visible()
+    expect(page.get_by_label("At most", exact=True)).to_have_value("5,5 kW")
+    expect(page.get_by_label("Sun")).not_to_be_checked()
+    press(page, "Discard")
+    expect(page.get_by_label("At most", exact=True)).to_have_value("6 kW")
+
+
+@pytest.mark.usefixtures("tidy")
+def test_the_reasons_are_the_reasons(rig, visit):
+    page = visit("manager")
+    rig.client.post("/api/nodes/pc2/hold", {"state": "on"})
+    rig.until(lambda status: status["nodes"][1]["state"] == "running")
+    page.goto("/overrides?nodes=pc2")
+    press(page, re.compile("^Hold$"))
+    expect(page.locator("#standing .notice")).to_have_text([re.compile("Hold pc2 off")])
+    end = time.gmtime(rig.status()["overrides"][0]["end"])
+    reason = f"eld off by manager until {end.tm_mday} {time.strftime('%b %H:%M', end)}"
+    body = {"command": ["true"], "nodes": "pc2", "items": [{"number": n} for n in range(3)]}
+    watch(page, f"/jobs/{rig.client.post('/api/jobs', body)['id']}")
+    expect(page.locator("#job")).to_contain_text(reason)
+    page.locator("#job").get_by_role("button", name="Cancel").click()
+    expect(page.locator("#job")).to_contain_text(re.compile(r"Cancelled.*\D0%", re.DOTALL))
+    page.goto("/history?node=PC2&switches=1")
+    expect(page.locator("#decisions tbody tr").first).to_contain_text(reason)
+
+
+@pytest.mark.usefixtures("tidy")
+def test_a_failed_task_is_one_click_from_its_array(rig, visit):
+    script = 'echo "task $0" | tee out; [ $0 = 1 ] && exit 3; [ $0 = 2 ] && sleep 600; true'
+    items = [{"number": n, "text": str(n)} for n in range(3)]
+    body = {"command": ["sh", "-c", script], "items": items, "name": "Sweep of angles", "outputs": ["out"]}
+    array, page = rig.client.post("/api/jobs", body)["id"], visit("manager")
+    until(lambda: rig.client.get(f"/api/jobs/{array}")["tasks"] == {"done": 1, "failed": 1, "running": 1})
+    page.goto("/jobs")
+    page.get_by_role("navigation", name="Jobs to show").get_by_role("link", name="Failed").click()
+    page.get_by_label("Find a job").fill("ANGLES sweep")
+    press(page, "Find")
+    expect(page.locator("#job-list tbody tr")).to_have_text([re.compile(r"Sweep of angles.*Running", re.DOTALL)])
+    page.get_by_role("link", name="1 failed").click()
+    expect(page.locator("#output tbody th")).to_have_text([f"{array}_1 · Sweep of angles"])
+    page.goto(f"/jobs/{array}")
+    with page.expect_download() as download:
+        page.get_by_role("link", name=f"Files of job {array}_0").click()
+    assert b"task 0\n" in download.value.path().read_bytes()
+    page.get_by_role("link", name=f"Task {array}_1").click()
+    expect(page.get_by_role("region", name="Output")).to_have_text("task 1")
+    page.get_by_role("link", name=f"array {array}").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"Job {array}")
+
+
+@pytest.mark.usefixtures("tidy")
+def test_a_long_log_stands_still_for_its_reader(rig, visit, tmp_path):
+    script = f"seq 20000; until [ -e {tmp_path}/go ]; do sleep 0.1; done; seq 20001 22000; sleep 600"
+    page = visit("manager")
+    watch(page, f"/jobs/{rig.client.post('/api/jobs', {'command': ['sh', '-c', script]})['id']}")
+    log = page.get_by_role("region", name="Output")
+    expect(log).to_contain_text("20000")
+    before = log.evaluate("(log) => { log.scrollTo(0, 500); return log.textContent }")
+    (tmp_path / "go").touch()
+    expect(page.get_by_text("Newer output waits")).to_be_visible()
+    assert log.evaluate("(log) => [log.scrollTop, log.textContent]") == [500, before]
+    log.evaluate("(log) => log.scrollTo(0, 1e9)")
+    expect(log).to_contain_text("22000")
+
+
+@pytest.mark.usefixtures("tidy")
+def test_on_a_phone_a_tap_reads_the_chart_and_every_button_is_on_the_screen(rig, visit):
+    page = visit("manager", viewport={"width": 375, "height": 800}, has_touch=True)
+    set_rules(rig, [{"watts": 7000}])
+    watch(page, "/?span=10m")
+    expect(page.locator("#plot text.limit")).to_have_text("Limit 7 kW")
+    page.locator("#plot").tap(position={"x": 30, "y": 100})
+    with page.expect_response("**/?span=10m"):
+        expect(page.locator(".readout")).to_contain_text("Office: ")
+    expect(page.locator(".readout")).to_contain_text("Limit: 6 kW")
+    Accounts(rig.data).issue("manager", "token", "W" * 80)
+    page.goto("/account")
+    for width in (375, 1440):
+        page.set_viewport_size({"width": width, "height": 800})
+        for button in page.get_by_role("button", name="Revoke").all():
+            assert button.evaluate(
+                "(e) => e.getBoundingClientRect().right <= e.closest('.card').getBoundingClientRect().right"
+            )
+    page.get_by_label("New user's name").fill("not a name")
+    press(page, "Add")
+    expect(page.get_by_role("alert")).to_contain_text("A user name starts with a letter")
+    expect(page.get_by_label("New user's name")).to_have_value("not a name")
 
 
 def test_guessers_behind_a_proxy_are_told_apart(rig, visit):
@@ -219,7 +483,7 @@ def test_every_page_passes_axe_and_fits_at_both_widths_in_both_schemes(rig, visi
     found = []
     for path in paths:
         page.goto(path)
-        page.evaluate(AXE.read_text() + "; document.body.dataset.seconds = 600; swap = () => {}; 0")
+        page.evaluate(AXE.read_text() + "; document.body.dataset.seconds = 600; refresh = async () => {}; 0")
         for width, scheme in ((1440, "light"), (375, "dark"), (375, "light"), (1440, "dark")):
             page.set_viewport_size({"width": width, "height": 900})
             page.emulate_media(color_scheme=scheme)

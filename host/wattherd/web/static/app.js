@@ -167,6 +167,7 @@ onPlot("keydown", (event, plot, steps) => {
 onPlot("pointerout", (event, plot) => (event.pointerType === "mouse" ? -1 : plot.step ?? -1));
 onPlot("focusout", () => -1);
 
+document.getElementById("secret")?.focus();
 document.getElementById("secret")?.select();
 document.getElementById("log")?.scrollTo(0, 1e9);
 if (document.body.dataset.source) keepFresh();
