@@ -374,6 +374,10 @@ def test_the_reasons_are_the_reasons(rig, visit):
     body = {"command": ["true"], "nodes": "pc2", "items": [{"number": n} for n in range(3)]}
     watch(page, f"/jobs/{rig.client.post('/api/jobs', body)['id']}")
     expect(page.locator("#job")).to_contain_text(reason)
+    set_rules(rig, [{"watts": 200}])
+    rig.until(lambda status: status["reason_code"] == "limit")
+    page.reload()
+    assert reason in page.locator("#job").inner_text(), "a tight limit is not why this job waits"
     page.locator("#job").get_by_role("button", name="Cancel").click()
     expect(page.locator("#job")).to_contain_text(re.compile(r"Cancelled.*\D0%", re.DOTALL))
     page.goto("/history?node=PC2&switches=1")
@@ -387,6 +391,8 @@ def test_a_failed_task_is_one_click_from_its_array(rig, visit):
     body = {"command": ["sh", "-c", script], "items": items, "name": "Sweep of angles", "outputs": ["out"]}
     array, page = rig.client.post("/api/jobs", body)["id"], visit("manager")
     until(lambda: rig.client.get(f"/api/jobs/{array}")["tasks"] == {"done": 1, "failed": 1, "running": 1})
+    listed = rig.wattherd("jobs", "--with-failures", "--search", "angles").stdout.splitlines()[1:]
+    assert [line.split()[0] for line in listed] == [array]
     page.goto("/jobs")
     page.get_by_role("navigation", name="Jobs to show").get_by_role("link", name="Failed").click()
     page.get_by_label("Find a job").fill("ANGLES sweep")

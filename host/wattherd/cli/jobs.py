@@ -31,11 +31,21 @@ TIMED_OUT = 124
     multiple=True,
     help="Only jobs in this state.",
 )
+@click.option("--search", metavar="WORDS", help="Only jobs with all these words in their id, name, owner or command.")
+@click.option("--with-failures", is_flag=True, help="Only jobs that have failed, or have a task that has.")
 @click.option("-n", "--limit", type=click.IntRange(1), default=100, show_default=True, help="The most rows to list.")
 @click.option("-a", "--all", "everything", is_flag=True, help="List every row.")
 @json_option
 def jobs(
-    id: str | None, me: bool, owner: str | None, states: tuple[str, ...], limit: int, everything: bool, as_json: bool
+    id: str | None,
+    me: bool,
+    owner: str | None,
+    states: tuple[str, ...],
+    search: str | None,
+    with_failures: bool,
+    limit: int,
+    everything: bool,
+    as_json: bool,
 ) -> None:
     """List jobs, with why each waits and the energy that it has used; or show one job and its tasks.
 
@@ -45,9 +55,10 @@ def jobs(
     max_rows = None if everything else limit + 1
     if id:
         job = client.job(id)
-        rows = [] if job.tasks is None else list(client.tasks(id, states, max_rows))
+        rows = [] if job.tasks is None else list(client.tasks(id, ("failed",) if with_failures else states, max_rows))
     else:
-        rows = _listing(client, states, max_rows, mine="true" if me else None, owner=owner)
+        wanted = {"search": search, "with_failures": "true" if with_failures else None}
+        rows = _listing(client, states, max_rows, mine="true" if me else None, owner=owner, **wanted)
     more = len(rows) == max_rows
     rows = rows[:limit] if more else rows
     if as_json:
@@ -56,7 +67,8 @@ def jobs(
     elif id:
         click.echo(show.details(job) + (f"\n\n{show.table(rows)}" if rows else ""))
     else:
-        click.echo(show.table(rows) if rows else "No jobs. Submit one with: wattherd submit -- COMMAND")
+        none = "No job matches." if search or with_failures else "No jobs. Submit one with: wattherd submit -- COMMAND"
+        click.echo(show.table(rows) if rows else none)
     if more:
         follow.tell(f"these are the first {limit:,}; --all lists the rest")
 

@@ -51,7 +51,9 @@ def _hold_command(state: Literal["on", "off"], help_text: str) -> None:
             click.echo(f"Waiting for {some(names)} to be {GOALS[state]}.{alarms}", err=True)
             status = await_state(client, names, GOALS[state], WAIT_SECONDS)
         said = f"Holding {some(names)} {state} for {duration(hours * 3600)}; wattherd node auto ends that."
-        _show(status, names, said, {"hold": state, "end": override["end"]}, as_json)
+        warnings = override.get("warnings", [])
+        result = {"hold": state, "end": override["end"], "warnings": warnings}
+        _show(status, names, "\n".join([said, *warnings]), result, as_json)
 
 
 _hold_command("on", "Wake a node first and keep it on. It is still throttled to hold the limits.")

@@ -41,7 +41,7 @@ class JobClient(Client):
         return _view(self.get(f"/api/jobs/{id}", {"wait": wait}))
 
     def jobs(self, states: Sequence[str], limit: int | None, **query: str | None) -> Iterator[JobView]:
-        """Yield whole jobs, newest first. `query` may have `mine` or `owner`."""
+        """Yield whole jobs, newest first. `query` may have `mine`, `owner`, `search` or `with_failures`."""
         return self._pages("/api/jobs", "before", limit, state=",".join(states), **query)
 
     def tasks(self, id: str, states: Sequence[str] = (), limit: int | None = None) -> Iterator[JobView]:
@@ -90,11 +90,12 @@ class JobClient(Client):
     def _pages(self, path: str, cursor: str, limit: int | None, **query: str | None) -> Iterator[JobView]:
         while limit is None or limit > 0:
             size = min(_PAGE_SIZE, limit or _PAGE_SIZE)
-            page = self.get(path, {"limit": size, **query})["jobs"]
+            reply = self.get(path, {"limit": size, **query})
+            page, searched_to = reply["jobs"], reply.get("searched_to")
             yield from map(_view, page)
-            if len(page) < size:
+            if len(page) < size and not searched_to:
                 return
-            query[cursor], limit = page[-1]["id"], None if limit is None else limit - size
+            query[cursor], limit = searched_to or page[-1]["id"], None if limit is None else limit - len(page)
 
 
 def _view(job: dict[str, Any]) -> JobView:

@@ -88,12 +88,15 @@ def why_work_waits(site: Site, status: Status) -> str:
     return _why_nodes_stay_off(status) if status.reason_code == "room" else status.reason
 
 
+def unavailable_nodes(status: Status) -> dict[str, str]:
+    """Return the reason of each node that is off for a cause of its own, such as a hold, and not for power."""
+    return {node.name: node.reason for node in status.nodes if node.state == "stopped" and node.reason != status.reason}
+
+
 def _why_nodes_stay_off(status: Status) -> str:
-    """Return the reasons of the nodes that are off for a cause of their own, such as a hold, and not for power."""
     names = defaultdict(list)
-    for node in status.nodes:
-        if node.state == "stopped" and node.reason != status.reason:
-            names[node.reason].append(node.name)
+    for name, reason in unavailable_nodes(status).items():
+        names[reason].append(name)
     return "; ".join(f"{some(each)}: {reason}" for reason, each in list(names.items())[:3])
 
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from wattherd.common.formatting import count, power
 from wattherd.control.calendar import window_around
-from wattherd.model.compliance import band_nodes, find_breaches
+from wattherd.model.compliance import find_breaches
 from wattherd.model.describe import expected_watts, limit_verdict
 from wattherd.model.snapshot import Snapshot
 from wattherd.site import Site
@@ -85,9 +85,9 @@ def describe_allowance(site: Site, snapshot: Snapshot) -> str:
     status = snapshot.status
     if snapshot.paused or snapshot.dry_run:
         return "Not enforced"
-    nodes, budget = band_nodes(site, status), status.budget_watts
-    if nodes == 0 or (site.bands and nodes is None):
-        return "No node" if nodes == 0 else "No more"
+    nodes, budget = status.band_nodes, status.budget_watts
+    if nodes == 0:
+        return "No node"
     parts = [power(budget)] if budget is not None and budget < site.full_watts else []
     if nodes is not None and nodes < len(site.nodes):
         parts.append(count(nodes, "node"))

@@ -14,7 +14,7 @@ from wattherd.common.formatting import some
 from wattherd.control.messages import Alarm, Orders, Status
 from wattherd.errors import UserError
 from wattherd.meters import Poller
-from wattherd.model.describe import why_work_waits
+from wattherd.model.describe import unavailable_nodes, why_work_waits
 from wattherd.model.interfaces import Commit, Driver, Switch
 from wattherd.nodes import node_specs, open_switch
 from wattherd.nodes.local import LocalSwitch
@@ -205,7 +205,7 @@ class Drivers:
     def follow(self, status: Status, dry_run: bool, paused: bool) -> None:
         """Tell the engine, the boards and the cloud how things stand after a decision."""
         watts = {node.name: node.watts for node in status.nodes if node.state == "running"}
-        self.engine.account(watts, why_work_waits(self._site, status))
+        self.engine.account(watts, why_work_waits(self._site, status), unavailable_nodes(status))
         self.engine.drain(status.surplus)
         self.hub.follow(status, dry_run)
         if self.cloud:

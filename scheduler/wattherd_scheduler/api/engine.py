@@ -105,8 +105,13 @@ class Engine(CloudEngine, Protocol):
     def hardware(self) -> Mapping[str, HardwareReport]:
         """Return the last report of each node that has cards, measured processors or governed work."""
 
-    def account(self, watts: Mapping[str, float], why_work_waits: str) -> None:
-        """Take each running node's present draw, for the jobs' energy, and the reason to give for waiting jobs."""
+    def account(
+        self, watts: Mapping[str, float], why_work_waits: str, unavailable: Mapping[str, str] | None = None
+    ) -> None:
+        """Take each running node's present draw, for the jobs' energy, and the reason to give for waiting jobs.
+
+        `unavailable` has the reason of each node that is off for a cause of its own, such as a hold, and not for power.
+        """
 
     def deadline_jobs(self) -> Sequence[DeadlineJob]:
         """Return the jobs with a deadline that await no other job, if the engine can hold jobs back."""

@@ -61,8 +61,10 @@ class BuiltinEngine(Engine):
     def hardware(self) -> Mapping[str, HardwareReport]:
         return hardware_reports(self._loop.connections.by_node)
 
-    def account(self, watts: Mapping[str, float], why_work_waits: str) -> None:
-        self._loop.power_reason = why_work_waits
+    def account(
+        self, watts: Mapping[str, float], why_work_waits: str, unavailable: Mapping[str, str] | None = None
+    ) -> None:
+        self._loop.power_reason, self._loop.unavailable = why_work_waits, unavailable or {}
         self._loop.post(partial(self._loop.scheduler.set_watts, dict(watts)))
 
     def close(self) -> None:

@@ -100,7 +100,9 @@ class SlurmEngine(Engine):
     def hardware(self) -> Mapping[str, HardwareReport]:
         return hardware_reports(self._agents.connections.copy())
 
-    def account(self, watts: Mapping[str, float], why_work_waits: str) -> None:
+    def account(
+        self, watts: Mapping[str, float], why_work_waits: str, unavailable: Mapping[str, str] | None = None
+    ) -> None:
         """Charge each job what its cards draw, and share the rest of each node's draw by cores."""
         rest, by_job = dict(watts), defaultdict[str, float](float)
         for name, report in self.hardware().items():
