@@ -23,14 +23,18 @@ RESET_STATUS = 75
 class FakePeripheral:
     """A pin, a watchdog, a timer or a network card that takes everything and is always well."""
 
-    OUT = IN = PULL_UP = IRQ_FALLING = PERIODIC = 0
+    OUT = IN = PULL_UP = IRQ_FALLING = IRQ_RISING = PERIODIC = 0
 
     def __init__(self, number: int = 0, *_: object, **__: object) -> None:
         self._number = number
-        self.value = self.feed = self.init = self.active = self._nothing
+        self.feed = self.init = self.active = self._nothing
 
     def _nothing(self, *_: object, **__: object) -> None:
         pass
+
+    def value(self, *_: object) -> int:
+        """Read high, as a pulse input does by the time that a late handler looks."""
+        return 1
 
     def irq(self, handler: "Callable[[object], None]", trigger: int) -> None:
         FakeChip.handlers[self._number] = handler
@@ -50,11 +54,17 @@ class Uart:
 
     def __init__(self, number: int, **_: object) -> None:
         self._file = FakeChip.files[number]
-        self.read, self.write = self._read, self._file.write
+        self.write = self._file.write
+        self._arrived = b""
 
-    def _read(self) -> "bytes | None":
-        data: bytes | None = self._file.read(4096)
-        return data
+    def any(self) -> int:
+        self._arrived += self._file.read(4096) or b""
+        return len(self._arrived)
+
+    def read(self, size: int = 4096) -> "bytes | None":
+        self.any()
+        data, self._arrived = self._arrived[:size], self._arrived[size:]
+        return data or None
 
     def flush(self) -> None:
         pass

@@ -1,9 +1,10 @@
 """The hardware: network, serial ports, pulse inputs, LED and watchdog. `machine` and `network` are used only here."""
 
+import select
 import socket
 
 from wattherd_firmware.backlog import ROW_BYTES
-from wattherd_firmware.meters.common import TICKS
+from wattherd_firmware.meters.common import TICKS, since
 from wattherd_firmware.protocol import MAX_BYTES
 from wattherd_firmware.stream import TcpStream
 
@@ -19,11 +20,19 @@ LINK_POLL_MS = 250
 DHCP_MS = 30_000
 NIC_RESET_MS = 600_000
 """After so long without a datagram the Ethernet chip is set up again: it may hang, or be on another network."""
+SETTLE_MS = 15
+"""Edges that follow each other faster are one slow or bouncing edge. The pause between two pulses is twice as long."""
 
 
 class Serial:
     def __init__(self, uart: "Any", enable: "Any") -> None:
-        self.read, self._uart, self._enable = uart.read, uart, enable
+        self._uart, self._enable = uart, enable
+
+    def read(self) -> "bytes | None":
+        """Return what has arrived. With no size, a UART would go on reading for as long as a telegram lasts."""
+        waiting = self._uart.any()
+        data: bytes | None = self._uart.read(waiting) if waiting else None
+        return data
 
     def write(self, data: bytes) -> None:
         if not self._enable:
@@ -35,6 +44,25 @@ class Serial:
             self._uart.flush()
         finally:
             self._enable.value(0)
+
+
+class PulseInput:
+    """Counts the edge that ends a quiet high level, and no other.
+
+    An ESP32 has no Schmitt triggers, so an optocoupler's slow release fires falling edges too. The handler may run
+    after a short pulse is over, so the level that it finds cannot tell it whether to count.
+    """
+
+    def __init__(self, pin: "Any", ticks: "Callable[[], int]", pulse: "Callable[[int], None]") -> None:
+        self._pin, self._ticks, self._pulse = pin, ticks, pulse
+        self._was_high, self._last_edge = pin.value(), ticks() - SETTLE_MS
+        pin.irq(handler=self._edge, trigger=pin.IRQ_FALLING | pin.IRQ_RISING)
+
+    def _edge(self, _: object) -> None:
+        now = self._ticks()
+        if self._was_high and since(now, self._last_edge) >= SETTLE_MS:
+            self._pulse(now)
+        self._was_high, self._last_edge = self._pin.value(), now
 
 
 class Hardware:
@@ -69,21 +97,28 @@ class Hardware:
             self._nic = network.WIZNET5K()
         self._fixed = config.get("address")
         self._start_nic()
-        self._socket = self._open_socket(config["port"])
+        self._udp_port: int = config["port"]
+        self._socket = self._open_socket(self._udp_port)
 
     def _open_socket(self, port: int) -> "Any":
         udp = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         udp.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
         udp.bind(self.address("0.0.0.0", port))
         udp.setblocking(False)
+        self._poll = select.poll()
+        self._poll.register(udp, select.POLLIN)
         return udp
+
+    def _has_datagram(self) -> bool:
+        return bool(self._poll.poll(0))
 
     def _start_nic(self) -> None:
         self._nic.active(True)
         if self._fixed:
             # On a W5500, an address that is set with ipconfig() reads back, yet does nothing.
             own, mask, gateway = self._fixed
-            self._nic.ifconfig((own, mask, gateway, gateway))
+            # The board asks no name server, but an ESP32 refuses 0.0.0.0 as one, and there may be no gateway.
+            self._nic.ifconfig((own, mask, gateway, own))
         self._dhcp_began = self._heard = self._now
 
     def poll_link(self, now: int) -> None:
@@ -113,11 +148,18 @@ class Hardware:
             return  # As good as lost on the way, and whatever matters is sent again.
 
     def receive(self) -> "tuple[bytes, Any] | None":
+        if not self._has_datagram():  # each `recvfrom` allocates a whole datagram, even if none waits
+            return None
         try:
             datagram: tuple[bytes, Any] = self._socket.recvfrom(MAX_BYTES + 1)
         except OSError:
             return None
-        self._heard = self._now
+        if datagram[0]:
+            self._heard = self._now
+        elif self._pins["ethernet"][0] == "LAN":
+            # An ESP32 takes an empty datagram for the end of a stream, and that socket never gives another.
+            self._socket.close()
+            self._socket = self._open_socket(self._udp_port)
         return datagram
 
     def port(self, config: "dict[str, Any]") -> "Serial | TcpStream":
@@ -142,9 +184,8 @@ class Hardware:
         return Serial(opened, pin(wires["de"], pin.OUT, value=0) if "de" in wires else None)
 
     def watch(self, config: "dict[str, Any]", pulse: "Callable[[int], None]") -> None:
-        pin, ticks = self.machine.Pin, self.time.ticks_ms
-        wire = pin(self._pins["s0"][config["port"]], pin.IN, pin.PULL_UP)
-        wire.irq(handler=lambda _: pulse(ticks()), trigger=pin.IRQ_FALLING)
+        pin = self.machine.Pin
+        PulseInput(pin(self._pins["s0"][config["port"]], pin.IN, pin.PULL_UP), self.time.ticks_ms, pulse)
 
     def release_meters(self) -> None:
         """Close the meters' connections. A board has few sockets, and cannot wait for the collector to free them."""

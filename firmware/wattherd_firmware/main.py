@@ -21,8 +21,13 @@ UNGUARDED_MS = 3000
 """The watchdog starts this long after a boot, so that any tool can get in first."""
 MAINTENANCE_SECONDS = 600
 CRASH_PAUSE_MS = 5000
+BOOT_CRASH_PAUSE_MS = 30_000
+"""A board that crashes before its loop waits this long, so that a technician can ask it why."""
 COLLECT_BYTES = 16384
 STATUS_PREFIX = "wattherd status "
+
+_timers: "list[Any]" = []
+"""A Pico stops a timer to which nothing refers, at the next collection."""
 
 
 class Console:
@@ -57,34 +62,63 @@ def run(machine: "Any", network: "Any", clock: "Any", hardware_type: "type[Hardw
     try:
         config = read_config()
     except storage.DamagedFile as damage:
-        _unconfigured(f"its configuration {damage}", machine, clock)
-        return
-    pins, watchdog = BOARDS[config["model"]], None
-    try:
-        hardware, console = hardware_type(pins, machine, network, clock), Console()
-        hardware.connect(config)
-        board, booted = BoardLoop(hardware, config), hardware.now()
-        restarted = machine.reset_cause() == machine.WDT_RESET  # A Pico's reset() works through its watchdog too.
+        while True:
+            _show_fault({"fault": f"its configuration {damage}"}, BOOT_CRASH_PAUSE_MS, machine, clock)
+    Runner(config, machine, clock).run(network, hardware_type)
+
+
+class Runner:
+    """Runs the loop under the watchdog. A crash restarts the board, and Ctrl-C gives the REPL."""
+
+    def __init__(self, config: "dict[str, Any]", machine: "Any", clock: "Any") -> None:
+        self._config, self._machine, self._clock = config, machine, clock
+        self._pins = BOARDS[config["model"]]
+        self._watchdog: Any = None
+        self._has_booted = False
+
+    def run(self, network: "Any", hardware_type: "type[Hardware]") -> None:
+        try:
+            try:
+                self._loop(hardware_type(self._pins, self._machine, network, self._clock))
+            except Exception as error:
+                self._restart_after(error)
+        except KeyboardInterrupt:
+            if self._watchdog:
+                _maintain(self._watchdog, self._machine.Timer(self._pins["timer"]))
+
+    def _loop(self, hardware: Hardware) -> None:
+        machine, console = self._machine, Console()
+        hardware.connect(self._config)
+        board, booted = BoardLoop(hardware, self._config), hardware.now()
+        # A Pico's reset() works through its watchdog, and an ESP32's is a hard reset.
+        restarted = machine.reset_cause() in (machine.WDT_RESET, getattr(machine, "HARD_RESET", None))
         board.log("booted" + (" after being flashed, a crash or a hang" if restarted else ""))
         _log_crash(board)
         # Collecting early keeps what lives long, such as the log's lines, together at one end of the heap.
         getattr(gc, "threshold", int)(COLLECT_BYTES)
+        self._has_booted = True
         while True:
             board.tick()
             if console.asked():
                 console.tell(board.status())
-            if watchdog:
-                watchdog.feed()
+            if self._watchdog:
+                self._watchdog.feed()
             elif hardware.now() - booted > UNGUARDED_MS:
-                watchdog = machine.WDT(timeout=WATCHDOG_MS)
-            clock.sleep_ms(TICK_MS)
-    except KeyboardInterrupt:
-        if watchdog:
-            _maintain(watchdog, machine.Timer(pins["timer"]))
-    except Exception as error:
-        _record_crash(repr(error))
-        clock.sleep_ms(CRASH_PAUSE_MS)
-        machine.reset()
+                self._watchdog = machine.WDT(timeout=WATCHDOG_MS)
+            self._clock.sleep_ms(TICK_MS)
+
+    def _restart_after(self, error: Exception) -> None:
+        """Say why for a while, and restart. A failure to say so, as for lack of memory, restarts it too."""
+        try:
+            gc.collect()
+            text = repr(error)[:200]
+            _record_crash(text)
+            fault = {"fault": ("it crashed with " if self._has_booted else "it crashes at boot with ") + text}
+            pause_ms = CRASH_PAUSE_MS if self._has_booted else BOOT_CRASH_PAUSE_MS
+            _show_fault(dict(fault, crashed=True), pause_ms, self._machine, self._clock)
+        except Exception:
+            pass
+        self._machine.reset()
 
 
 def _maintain(watchdog: "Any", timer: "Any") -> None:
@@ -97,19 +131,20 @@ def _maintain(watchdog: "Any", timer: "Any") -> None:
         if left > 0:
             watchdog.feed()
 
+    _timers.append(timer)
     timer.init(period=1000, mode=timer.PERIODIC, callback=feed)
 
 
-def _unconfigured(why: str, machine: "Any", clock: "Any") -> None:
-    """Flicker and say why, until a technician interrupts."""
+def _show_fault(status: "dict[str, Any]", milliseconds: int, machine: "Any", clock: "Any") -> None:
+    """Flicker for so long, and give the status to a technician who asks."""
     built_for = getattr(sys.implementation, "_machine", "")
     leds = [machine.Pin(pins["led"], machine.Pin.OUT) for pins in BOARDS.values() if pins["machine"] in built_for]
     console = Console()
-    while True:
+    for _ in range(milliseconds // TICK_MS):
         for led in leds:
             led.value(clock.ticks_ms() // 60 % 2)
         if console.asked():
-            console.tell({"fault": why})
+            console.tell(status)
         clock.sleep_ms(TICK_MS)
 
 
@@ -131,6 +166,6 @@ def _record_crash(text: str) -> None:
     print("wattherd crashed:", text)
     try:
         if _last_crash() is None:
-            storage.save(storage.CRASH_FILE, text[:200])
+            storage.save(storage.CRASH_FILE, text)
     except OSError:
         return

@@ -30,6 +30,8 @@ _NUMBERS_BYTES = 22
 _SIGNATURE_BYTES = 32
 _LAST_NUMBER = 0x3FFFFFFF
 _NO_TICKET = bytes(8)
+_INNER_PAD = int.from_bytes(b"\x36" * 64, "big")
+_OUTER_PAD = int.from_bytes(b"\x5c" * 64, "big")
 
 
 class Refused(Exception):
@@ -38,10 +40,10 @@ class Refused(Exception):
 
 def hmac(key: bytes, message: bytes) -> bytes:
     """Return the HMAC-SHA256 for a key of up to 64 bytes. MicroPython has no module for it."""
-    rest = 64 - len(key)
-    inner = sha256(bytes([byte ^ 0x36 for byte in key]) + b"\x36" * rest)
+    block = int.from_bytes(key + bytes(64 - len(key)), "big")  # one XOR of long numbers is far quicker than a loop
+    inner = sha256((block ^ _INNER_PAD).to_bytes(64, "big"))
     inner.update(message)
-    return sha256(bytes([byte ^ 0x5C for byte in key]) + b"\x5c" * rest + inner.digest()).digest()
+    return sha256((block ^ _OUTER_PAD).to_bytes(64, "big") + inner.digest()).digest()
 
 
 def node_key(board_key: bytes, node: str) -> bytes:
@@ -115,8 +117,8 @@ class Message:
     def open(self, key: bytes, shape: "Any") -> "dict[str, Any]":
         """Return the body. Raise `Refused` unless it was signed with this key and has the shape."""
         signature = hmac(key, self._data[:-_SIGNATURE_BYTES])
-        # Signing both again keeps the time of the comparison from telling how much of a guess was right.
-        if hmac(key, signature) != hmac(key, self._data[-_SIGNATURE_BYTES:]):
+        # Hashing both with the key keeps the time of the comparison from telling how much of a guess was right.
+        if sha256(key + signature).digest() != sha256(key + self._data[-_SIGNATURE_BYTES:]).digest():
             raise Refused("forged")
         body: dict[str, Any] = parse(self._data[self._body_start : -_SIGNATURE_BYTES], shape)
         return body

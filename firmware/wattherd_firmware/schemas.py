@@ -4,7 +4,7 @@ Power is in tenths of a watt, energy in milliwatt-hours and time in milliseconds
 32 bits.
 """
 
-FIRMWARE = "2"
+FIRMWARE = "3"
 
 MAX_NODES = 64
 MAX_METERS = 8

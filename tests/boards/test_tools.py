@@ -1,6 +1,7 @@
 """The technician's commands, against a real MicroPython REPL and a real host."""
 
 import contextlib
+import gc
 import json
 import os
 import pty
@@ -8,12 +9,13 @@ import random
 import select
 import subprocess
 import types
+import weakref
 import zipfile
 from pathlib import Path
 
 import pytest
 
-from tests.boards.desk import UsbBoard, site_text
+from tests.boards.desk import UsbBoard, free_udp_port, site_text
 from tests.helpers import WATTHERD, free_port, need, until, wattherd
 from tests.host.rig import Rig
 from wattherd.boards import flash, keys, usb
@@ -25,6 +27,7 @@ from wattherd.errors import UserError
 from wattherd.meters.wiring import wire_config
 from wattherd.site import parse_site, read_site
 from wattherd.web.auth.accounts import Accounts
+from wattherd_firmware import storage
 from wattherd_firmware.pins import BOARDS
 from wattherd_firmware.schemas import FIRMWARE
 
@@ -108,6 +111,12 @@ def test_a_standalone_board_is_flashed_and_checked_with_no_host(tmp_path, plug):
     checked = wattherd("board", "check", "rack1", "--site", "site.toml", "--port", board.port, cwd=tmp_path)
     assert (checked.returncode, "its configuration is damaged" in checked.stdout) == (1, True), checked.stderr
 
+    config = {"name": "rack1", "key": "x" * 64, "model": PICO, "port": free_udp_port()}
+    (board.flash / "config.txt").write_bytes(storage.wrap(json.dumps(config)))
+    board.cable_bytes = 0
+    checked = wattherd("board", "check", "rack1", "--site", "site.toml", "--port", board.port, cwd=tmp_path)
+    assert "firmware: it crashes at boot with ValueError('non-hex digit" in checked.stdout, checked.stderr
+
 
 @pytest.mark.firmware
 def test_flashing_over_a_released_firmware_leaves_none_of_its_modules(tmp_path, plug, monkeypatch):
@@ -135,6 +144,38 @@ def test_micropython_for_another_board_is_refused(tmp_path, plug):
             LocalAdmin(parse_site(site_text()), tmp_path), flash.FlashRequest("rack1", plug(b"\x04").port), print
         )
     assert keys.read_keys(tmp_path) == {}
+
+
+@pytest.mark.firmware
+def test_bytecode_that_the_board_cannot_read_is_not_flashed(tmp_path, plug, monkeypatch):
+    monkeypatch.setattr(flash, "compile_firmware", lambda: {"wattherd_firmware/main.mpy": b"M\x07\x00\x1f"})
+    admin = LocalAdmin(parse_site(site_text()), tmp_path)
+    with pytest.raises(UserError, match=r"pip install 'mpy-cross==1\.\d+\.\*'"):
+        flash.flash(admin, flash.FlashRequest("rack1", plug(b"\x06").port, PICO), print)
+
+
+def test_a_flash_feeds_a_picos_watchdog_itself_with_a_timer_that_outlives_a_collection():
+    class Timer:
+        PERIODIC = 1
+
+        def __init__(self, number):
+            running.add(self)
+
+        def init(self, period, mode, callback):
+            self.tick = callback
+
+    running, feeds = weakref.WeakSet(), []
+    machine = types.SimpleNamespace(
+        Timer=Timer, WDT=lambda timeout: types.SimpleNamespace(feed=lambda: feeds.append(1))
+    )
+    modules = {"machine": machine, "sys": types.SimpleNamespace(platform="rp2")}
+    repl = {"__builtins__": {"__import__": lambda name, *_: modules[name]}}
+    exec(flash.FEED_WATCHDOG, repl)
+    gc.collect()
+    (timer,) = running
+    for _ in range(700):
+        timer.tick(timer)
+    assert len(feeds) == 599
 
 
 def test_a_board_without_micropython_is_told_how_to_get_it(monkeypatch):

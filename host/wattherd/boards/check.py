@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from wattherd.boards.admin import LocalAdmin, running_host
 from wattherd.boards.health import NODE_CURES, REFUSALS, BoardNodeState, cause_text, describe_report, is_silent
+from wattherd.boards.session import printable
 from wattherd.common.formatting import count, power
 from wattherd.errors import UserError
 from wattherd.model.interfaces import BoardHealth
@@ -35,7 +36,7 @@ class CheckStep(NamedTuple):
 def diagnose(health: BoardHealth | UserError, usb: Mapping[str, Any] | None = None) -> list[CheckStep]:
     """Return the steps. `health` is what the host knows, or why it could not be asked; `usb` is the board's status."""
     if usb and "fault" in usb:
-        return [CheckStep("firmware", False, f"{usb['fault']}; run wattherd board flash")]
+        return [CheckStep("firmware", False, describe_fault(usb))]
     steps = list(_network_steps(health, usb))
     if steps[-1].ok is False:
         return steps + [CheckStep(name, None, "not tried") for name in CHAIN[len(steps) :]]
@@ -44,6 +45,14 @@ def diagnose(health: BoardHealth | UserError, usb: Mapping[str, Any] | None = No
     assert usb
     states = dict(zip(usb["node_names"], usb["nodes"], strict=False))
     return [*steps, *_device_steps(describe_report(usb, dict(usb["meter_names"]), states))]
+
+
+def describe_fault(usb: Mapping[str, Any]) -> str:
+    """Return why a board's loop does not run, with the cure."""
+    cure = "run wattherd board flash"
+    if usb.get("crashed"):
+        cure += ", and if that does not help, check that the board is of a listed model and try another"
+    return f"{printable(usb['fault'])}; {cure}"
 
 
 def _network_steps(health: BoardHealth | UserError, usb: Mapping[str, Any] | None) -> Iterator[CheckStep]:
@@ -83,7 +92,7 @@ def _why_unheard(health: BoardHealth | UserError) -> str:
     if health.detail["standalone"]:
         return f"a standalone board reports to no one; {usb}"
     firewall = f"no host (is UDP port {health.detail['host_port']} open on it?)"
-    blinks = f"dark, no power; 1 blink, no link; 2, no address; 3, {firewall}"
+    blinks = f"dark, no power; flickering, a crash or no configuration; 1 blink, no link; 2, no address; 3, {firewall}"
     return f"the host does not hear the board. Its LED tells why: {blinks}. Or {usb}"
 
 

@@ -22,6 +22,8 @@ from wattherd.boards.session import printable
 from wattherd.boards.tables import table_text
 from wattherd.errors import UserError
 from wattherd_firmware import storage
+from wattherd_firmware.hardware import WATCHDOG_MS
+from wattherd_firmware.main import MAINTENANCE_SECONDS
 from wattherd_firmware.pins import BOARDS
 
 PACKAGE = "wattherd_firmware"
@@ -30,10 +32,21 @@ NOT_FOR_BOARDS = ("emulator.py",)
 MAIN = "main.py"
 MAIN_TEXT = b"from wattherd_firmware.main import main\nmain()\n"
 MIN_MICROPYTHON = (1, 26)
-MPY_VERSION = 6
 CHUNK_BYTES = 512
 _GET_ADDRESS = 0x8915  # Linux's SIOCGIFADDR
 
+# Firmware 1 and 2 on a Pico lose the timer that feeds the watchdog, which would restart the board during a flash.
+FEED_WATCHDOG = f"""
+import machine, sys
+if sys.platform == 'rp2':
+    _watchdog, _seconds = machine.WDT(timeout={WATCHDOG_MS}), [{MAINTENANCE_SECONDS}]
+    def _feed(timer):
+        _seconds[0] -= 1
+        if _seconds[0] > 0:
+            _watchdog.feed()
+    _timer = machine.Timer(-1)
+    _timer.init(period=1000, mode=_timer.PERIODIC, callback=_feed)
+"""
 _TOOLS = """
 import os, sys, machine, hashlib, binascii, gc
 gc.collect()
@@ -152,9 +165,10 @@ def flash(admin: BoardAdmin, request: FlashRequest, say: Callable[[str], None]) 
     files = compile_firmware() if request.firmware else {}
     port = request.port or usb.find_port()
     with usb.repl(port) as board:
+        board.exec(FEED_WATCHDOG)
         board.exec(_TOOLS)
         try:
-            model, chip = _identify(board, port, request)
+            model, chip = _identify(board, port, request, files)
             issued = admin.issue(request.board, chip, request.replace)
         except UserError:
             _restart(board)
@@ -172,14 +186,17 @@ def _restart(board: SerialTransport) -> None:
     board.exec_raw_no_follow("import time; time.sleep_ms(100); machine.reset()")
 
 
-def _identify(board: SerialTransport, port: str, request: FlashRequest) -> tuple[str, str]:
+def _identify(
+    board: SerialTransport, port: str, request: FlashRequest, bytecode: Mapping[str, bytes]
+) -> tuple[str, str]:
     """Return the model and the chip's id, once it is clear that this board can be the one that was asked for."""
     fields = "[getattr(sys.implementation, name, 0) for name in ('version', '_machine', '_mpy')]"
     version, built_for, mpy = board.eval(fields)
     if version[:2] < MIN_MICROPYTHON:
         raise UserError(f"{port} has MicroPython {version[0]}.{version[1]}, which is too old.\n{usb.how_to_install()}")
-    if mpy & 0xFF != MPY_VERSION:
-        raise UserError(f"the MicroPython on {port} reads other bytecode than this wattherd makes; upgrade wattherd")
+    if any(code[1] != mpy & 0xFF for code in bytecode.values()):  # a compiled file's second byte is its version
+        cure = f"install the compiler that matches it: pip install 'mpy-cross=={version[0]}.{version[1]}.*'"
+        raise UserError(f"the MicroPython on {port} reads other bytecode than mpy-cross makes; {cure}")
     model = request.model or next((name for name, pins in BOARDS.items() if pins["machine"] in built_for), None)
     if model is None:
         wrong = f'{port} has MicroPython for "{printable(built_for)}". If it is wired like a known board, give --model.'

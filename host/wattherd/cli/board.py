@@ -16,7 +16,7 @@ import click
 
 from wattherd.boards import usb
 from wattherd.boards.admin import BoardAdmin, open_admin
-from wattherd.boards.check import CheckStep, await_settled, diagnose
+from wattherd.boards.check import CheckStep, await_settled, describe_fault, diagnose
 from wattherd.boards.emulate import EmulatedBoard, emulated
 from wattherd.boards.flash import FlashRequest, flash
 from wattherd.boards.session import printable
@@ -230,7 +230,7 @@ class _LogTail:
 
     def __call__(self, status: Mapping[str, Any]) -> list[tuple[float, str]]:
         if "fault" in status:
-            raise UserError(f"the board does not run: {printable(status['fault'])}; run wattherd board flash")
+            raise UserError(f"the board does not run: {describe_fault(status)}")
         last = self._last if status["up"] >= self._up else 0
         self._last, self._up = max((line[0] for line in status["log"]), default=0), status["up"]
         return _lines_of({**status, "log": [line for line in status["log"] if line[0] > last]})

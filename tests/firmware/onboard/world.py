@@ -34,18 +34,34 @@ def table(nodes=3, **changes):
 
 
 class Pin:
-    OUT, IN, PULL_UP, IRQ_FALLING = 1, 0, 2, 4
+    OUT, IN, PULL_UP, IRQ_FALLING, IRQ_RISING = 1, 0, 2, 4, 8
     levels = {}  # noqa: RUF012
     handlers = {}  # noqa: RUF012
 
     def __init__(self, number, mode=None, pull=None, value=None):
         self.number = number
 
-    def value(self, level):
-        Pin.levels[self.number] = level
+    def value(self, level=None):
+        if level is not None:
+            Pin.levels[self.number] = level
+        return Pin.levels.get(self.number, 1)
 
     def irq(self, handler, trigger):
-        Pin.handlers[self.number] = handler
+        Pin.handlers[self.number] = handler, trigger
+
+    @staticmethod
+    def drive(number, levels, late=False):
+        """Take an input through some levels. A handler is scheduled, and if `late` it runs only after the last."""
+        handler, trigger = Pin.handlers[number]
+        edges = 0
+        for level in levels:
+            Pin.levels[number] = level
+            edges += bool(trigger & (Pin.IRQ_RISING if level else Pin.IRQ_FALLING))
+            while edges and not late:
+                edges -= 1
+                handler(None)
+        for _ in range(edges):
+            handler(None)
 
 
 class Nic:
@@ -71,6 +87,8 @@ class Nic:
         return bool(self.linked() and (self.leased or self.fixed))
 
     def ifconfig(self, fixed=None):
+        if fixed and fixed[3] == "0.0.0.0" and self.world.is_esp32:
+            raise RuntimeError("Wifi Unknown Error 0x5001")  # ESP-IDF refuses that name server
         self.fixed = fixed or self.fixed
         return self.fixed or ("10.0.0.50",)
 
@@ -95,7 +113,11 @@ class Meter:
             frame = b"\x01\x04\x04" + struct.pack(">f", self.watts)
             self.reply = frame + struct.pack("<H", crc16(frame, 0xFFFF))
 
-    def read(self):
+    def any(self):
+        return len(self.reply or b"")
+
+    def read(self, size=None):
+        assert size == self.any(), "a UART waits for more than has come, for as long as bytes keep coming"
         reply, self.reply = self.reply, None
         return None if reply and Pin.levels[self.enable] else reply
 
@@ -169,7 +191,11 @@ class VirtualPort(Hardware):
         return (numbers, port)
 
     def _open_socket(self, port):
+        self.machine.has_ended = False
         return self.machine
+
+    def _has_datagram(self):
+        return bool(self.machine.queue)
 
 
 class World:
@@ -184,7 +210,8 @@ class World:
             del self.config["host"]
             storage.save(storage.TABLE_FILE, text or table(nodes))
         self.pins = BOARDS[self.config["model"]]
-        self.nic = Nic(self, (4, 5) if "olimex" in self.config["model"] else (0, 2))
+        self.is_esp32 = "olimex" in self.config["model"]
+        self.nic = Nic(self, (4, 5) if self.is_esp32 else (0, 2))
         self.meter = self.UART = Meter(self.pins["uarts"]["rs485"]["de"])
         self.host = Host(text or table(nodes))
         self.nodes = [Node(f"pc{n}", n) for n in range(nodes)]
@@ -223,9 +250,15 @@ class World:
                 self.queue.insert(random.randint(0, len(self.queue)) if self.loss else 4, (data, sender))
 
     def recvfrom(self, size):
-        if not self.queue:
-            raise OSError(11)
+        """On an ESP32, a socket that has given no bytes once gives none for ever."""
+        if self.has_ended:
+            return b"", None
+        assert self.queue, "a read that finds nothing still allocates a datagram"
+        self.has_ended = self.is_esp32 and not self.queue[0][0]
         return self.queue.pop(0)
+
+    def close(self):
+        self.queue.clear()
 
     def sendto(self, data, address):
         assert len(data) <= protocol.MAX_BYTES

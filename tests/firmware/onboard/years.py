@@ -12,6 +12,7 @@ from wattherd_firmware import main, storage
 from wattherd_firmware.backlog import Backlog
 
 WRAP = 1 << 30
+OLIMEX = "olimex-esp32-poe"
 
 
 def heap():
@@ -71,9 +72,28 @@ def test_a_fixed_address_is_set_with_ifconfig_and_outlives_a_reset_of_the_chip()
     world.nic.server, world.host.up = False, False
     world.run(610, 250)
     assert world.nic.resets == 2
-    assert world.nic.fixed == ("10.0.0.9", "255.255.255.0", "10.0.0.1", "10.0.0.1")
+    assert world.nic.fixed == ("10.0.0.9", "255.255.255.0", "10.0.0.1", "10.0.0.9")
     world.host.up = True
     assert world.run(5).host.report
+
+
+def test_an_olimex_needs_no_gateway():
+    assert World(model=OLIMEX, address=["10.0.0.9", "255.255.255.0", "0.0.0.0"]).run(3).host.report
+
+
+def check_an_empty_datagram_is_only_counted(model):
+    world = running(model=model)
+    world.to_board(b"", "a port scanner")
+    assert world.run(30).host.report["nodes"] == "rrr"
+    assert world.host.report["refused"][0] == 1
+
+
+def test_an_empty_datagram_does_not_make_an_olimex_deaf():
+    check_an_empty_datagram_is_only_counted(OLIMEX)
+
+
+def test_an_empty_datagram_does_not_make_a_pico_deaf():
+    check_an_empty_datagram_is_only_counted(CONFIG["model"])
 
 
 def test_a_pulled_cable_does_not_make_nodes_stopped():
@@ -95,7 +115,7 @@ def test_the_led_tells_the_state():
 
 
 def test_the_olimex_runs_the_same_firmware_on_its_own_pins():
-    world = running(model="olimex-esp32-poe")
+    world = running(model=OLIMEX)
     pins = {name: pin.number for name, pin in world.lan.items() if isinstance(pin, Pin)}
     assert pins == {"mdc": 23, "mdio": 18, "power": 12, "ref_clk": 17}
     assert (world.meter.opened[1]["tx"].number, world.meter.opened[1]["rx"].number) == (4, 36)
@@ -118,8 +138,19 @@ def test_p1_is_inverted_and_s0_pulses_are_timed_across_the_wrap():
     assert (world.meter.opened[1]["invert"], world.meter.opened[1]["rxbuf"]) == (world.meter.INV_RX, 4096)
     for _ in range(5):
         world.run(3.6)
-        Pin.handlers[7](None)
+        Pin.drive(7, (0, 1), late=True)
     assert [meter[2] for meter in world.run(2).host.report["meters"] if meter[0] == 2] == [10_000]
+
+
+def test_a_long_pulse_with_a_slow_release_counts_once():
+    s0 = {"tag": 2, "name": "s", "driver": "s0", "port": "s0", "pulses_per_kwh": 1000}
+    world = World(table(meters=[s0], rules=[]), model=OLIMEX).run(2)
+    for _ in range(6):
+        world.run(3.5)
+        Pin.drive(13, (0, 1, 0))
+        world.run(0.1)
+        Pin.drive(13, (1, 0, 1, 0, 1))
+    assert world.run(2).host.report["meters"][0][2] == 10_000
 
 
 def test_a_meter_that_speaks_once_a_minute_is_sound_until_it_falls_silent():
@@ -203,10 +234,36 @@ class Reset(BaseException):
     pass
 
 
+class Timer:
+    """As on a Pico, only the program's own references keep it running."""
+
+    PERIODIC = 1
+
+    def init(self, period, mode, callback):
+        self.tick = callback
+
+
+def timer_is_kept(timer):
+    """Whether a module's global refers to it, which is all that outlives `main.run`."""
+    return any(value is timer or (type(value) is list and timer in value) for value in main.__dict__.values())
+
+
+class Technician(main.Console):
+    """Asks all the time."""
+
+    heard = None
+
+    def asked(self):
+        return True
+
+    def tell(self, status):
+        Technician.heard = status
+
+
 class Machine(World):
     """For `main.run`. After `seconds`, the next sleep raises `end`."""
 
-    WDT_RESET, PERIODIC = 3, 1
+    WDT_RESET, HARD_RESET, cause = 3, 2, 1
 
     def __init__(self, seconds, end):
         super().__init__()
@@ -227,13 +284,11 @@ class Machine(World):
         self.fed = [self.now, max(self.fed[1], self.now - self.fed[0])]
 
     def Timer(self, number):
-        return self
-
-    def init(self, period, mode, callback):
-        self.tick = callback
+        self.timer = Timer()
+        return self.timer
 
     def reset_cause(self):
-        return 1
+        return self.cause
 
     def reset(self):
         raise Reset
@@ -244,10 +299,11 @@ def test_the_watchdog_is_fed_until_maintenance_has_lasted_ten_minutes():
     main.run(machine, machine, machine, VirtualPort)
     assert machine.timeout <= 8388
     assert machine.fed[1] <= 10
+    assert timer_is_kept(machine.timer)
     began = machine.now
     for _ in range(700):
         machine.now += 1000
-        machine.tick(None)
+        machine.timer.tick(None)
     assert 590_000 < machine.fed[0] - began <= 600_000
 
 
@@ -256,3 +312,21 @@ def test_a_crash_restarts_the_board_and_is_written_down_once():
         machine = Machine(1, error)
         raises(Reset, main.run, machine, machine, machine, VirtualPort)
         assert "first" in storage.load(storage.CRASH_FILE)
+
+
+def test_a_board_that_crashes_at_boot_says_why_before_it_tries_again():
+    def dead_chip():
+        raise OSError("esp_eth_driver_install failed")
+
+    machine, main.Console = Machine(100, None), Technician
+    machine.WIZNET5K, began = dead_chip, machine.now
+    raises(Reset, main.run, machine, machine, machine, VirtualPort)
+    assert Technician.heard["fault"].startswith("it crashes at boot with OSError('esp_eth_driver_install failed'")
+    assert machine.now - began == main.BOOT_CRASH_PAUSE_MS
+
+
+def test_an_esp32s_own_reset_is_logged_as_a_restart():
+    machine, main.Console = Machine(0.1, KeyboardInterrupt()), Technician
+    machine.cause = machine.HARD_RESET
+    main.run(machine, machine, machine, VirtualPort)
+    assert Technician.heard["log"][0][2] == "booted after being flashed, a crash or a hang"
