@@ -8,6 +8,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from wattherd.control.messages import State
+from wattherd.model.hardware import device_statuses
 from wattherd.model.snapshot import Snapshot
 from wattherd.model.verdict import Verdict
 from wattherd.site import Site
@@ -53,6 +54,18 @@ class SnapshotCollector(Collector):
             node_watts=("Each node's draw", lambda node: node.watts),
             node_duty_ratio=("The share of time for which jobs may run", lambda node: node.duty),
             node_recent_starts=("Starts in the last 24 hours", lambda node: node.starts_today),
+        )
+        devices = list(device_statuses(snapshot.hardware))
+        yield from _metrics(
+            [({"node": each.node, "gpu": str(each.number)}, each) for each in devices if each.kind == "gpu"],
+            gpu_watts=("Each card's draw", lambda card: card.watts),
+            gpu_limit_watts=("The card's power limit in force", lambda card: card.limit_watts),
+            gpu_utilization_ratio=("The share of time for which the card works", lambda card: card.utilization),
+        )
+        yield from _metrics(
+            [({"node": each.node}, each) for each in devices if each.kind == "cpu"],
+            cpu_watts=("The draw of a node's processors", lambda processors: processors.watts),
+            cpu_limit_watts=("The processors' power limit in force", lambda processors: processors.limit_watts),
         )
         yield from _metrics(
             [({"meter": meter.name}, meter) for meter in snapshot.meters],

@@ -13,6 +13,7 @@ from wattherd.control.messages import LimitStatus, MeterFinding, NodeStatus, Sta
 from wattherd.errors import UserError
 from wattherd.model.cloud_status import CloudStatus
 from wattherd.model.describe import describe_finding, limit_verdict, lowest_limit_in_force, mean_title, summarize_status
+from wattherd.model.hardware import DeviceStatus, device_statuses
 from wattherd.model.interfaces import BoardHealth
 from wattherd.model.overrides import Override, period
 from wattherd.model.snapshot import Incident, MeterState, Snapshot
@@ -154,6 +155,12 @@ def status() -> StatusReply:
 def meters() -> tuple[MeterState, ...]:
     """List each meter's last reading, last contact and errors."""
     return _with_stored_contacts(host().snapshot())
+
+
+@api(blueprint, "GET /api/hardware", "viewer")
+def hardware() -> list[DeviceStatus]:
+    """List each running node's cards and processors, with their draw and the power limit in force."""
+    return list(device_statuses(host().snapshot().hardware))
 
 
 @api(blueprint, "GET /api/boards", "viewer")
