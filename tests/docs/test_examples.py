@@ -52,6 +52,8 @@ full_watts = 80
 boot_seconds = 1
 """
 TECHNICIAN, RESEARCHER = "docs/guide-technician.md", "docs/guide-researcher.md"
+FIRST_SITE = [call for line in manual.blocks(TECHNICIAN, "sh")[0].splitlines() for call in manual.calls_in(line)]
+"""The commands of a first site, which the test of `node add` runs on real computers."""
 
 
 def board():
@@ -81,8 +83,10 @@ def is_run_elsewhere(call):
 
 @pytest.mark.parametrize("page", [page for page in manual.PAGES if manual.calls(page)])
 def test_a_pages_commands_work(page, reader):
-    for call in manual.calls(page):
-        if is_run_elsewhere(call):
+    calls = manual.calls(page)
+    first_site = calls.index(FIRST_SITE[0]) if FIRST_SITE[0] in calls else len(calls)
+    for place, call in enumerate(calls):
+        if is_run_elsewhere(call) or first_site <= place < first_site + len(FIRST_SITE):
             name, rest = manual.split(call)
             manual.commands()[name].make_context(name, rest).close()
         else:

@@ -53,7 +53,8 @@ def test_a_node_that_can_wake_is_cycled_handed_back_and_woken_for_its_removal(la
     assert "The site has pc1 already" in you.types(*add).stderr
 
     pc.shell("printf 0 > /run/lab/wol")
-    found = trials(you.tries("check", "--cycle", "pc1", "--yes", "--json"))
+    found = trials(checked := you.tries("check", "--cycle", "pc1", "--yes", "--json"))
+    assert "is a stand-in" in json.loads(checked.stdout)["warnings"][0]
     assert ("ok", "runs the jobs of host, any other owner as wattherd-jobs") in found
     assert [text[:27] for result, text in found if result == "failed"] == ["has Wake-on-LAN turned off,"]
     assert any("has no folder" in text for _, text in found)

@@ -57,6 +57,27 @@ def test_calibration_finds_a_nodes_watts_and_writes_them(lab):
 
 
 @pytest.mark.ssh
+def test_many_nodes_are_calibrated_in_turn_and_their_table_gets_the_median(lab):
+    pcs = {lab.node("pc1"): 0, lab.node("pc2"): 10}
+
+    def plug():
+        on = [extra for pc, extra in pcs.items() if pc.state != "off"]
+        return 4 + sum(50 + extra + 40 * (lab.shared / "hot").exists() for extra in on)
+
+    mains = '[[meters]]\nname = "mains"\nmeasures = "office"\ndriver = "command"\ncommand = ["echo", "100"]\n'
+    with Host(lab, mains + lab.site_table(list(pcs)), measures="nodes") as host:
+        host.meter.watts = plug
+        load = "trap 'rm /srv/shared/hot' TERM; touch /srv/shared/hot; sleep 600 & wait"
+        assert "add --yes" in host.wattherd("node", "calibrate", "pc[1-2]", input="").stderr
+        found = json.loads(
+            host.run("node", "calibrate", "pc[1-2]", "--seconds=0.6", "--load", load, "--write", "--json")
+        )
+        assert [(each["name"], each["idle_watts"]) for each in found] == [("pc1", 52), ("pc2", 62)]
+        group = read_site(host.site_path).groups[0]
+        assert (group.off_watts, group.idle_watts, group.full_watts) == (2, 57, 97)
+
+
+@pytest.mark.ssh
 def test_an_installed_agent_is_started_by_its_unit_and_by_nothing_else(lab):
     pc = lab.node("pc1").boot()
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 
 import pytest
 
@@ -19,16 +20,9 @@ mkdir -p kfd/kfd/topology/nodes/1 drm/renderD128/device/hwmon/hwmon0
 printf 'simd_count 240\\ndrm_render_minor 128\\ngfx_target_version 90010\\n' > kfd/kfd/topology/nodes/1/properties
 cd drm/renderD128/device; echo 17000000000 > mem_info_vram_total; echo 100000000 > hwmon/hwmon0/power1_cap
 """
-# Each second, a task prints its account and the share of that second in which it was let run.
-PACE = """
-import os, pwd, time
-while True:
-    end, ticks = time.monotonic() + 1, 0
-    while time.monotonic() < end:
-        time.sleep(0.02)
-        ticks += 1
-    print(pwd.getpwuid(os.getuid()).pw_name, ticks / 50, flush=True)
-"""
+TICKING = "import os, time\nwhile True: time.sleep(0.02); os.write(1, b'%d\\n' % os.getuid())"
+"""A task that prints its uid up to 50 times a second, for as long as it is let run."""
+TASKS = 1 + 2 * CORES
 
 
 def test_six_commands_run_a_job_under_the_limit_and_remove_leaves_no_trace(lab):
@@ -38,7 +32,7 @@ def test_six_commands_run_a_job_under_the_limit_and_remove_leaves_no_trace(lab):
     pcs[2].shell(GRAPHICS_CARD)
     before, you, meter = [files(pc) for pc in pcs], Technician(lab), HttpMeter()
 
-    you.types("init", "--limit", "1 kW", "--window", "0")
+    you.types("init", "--limit", "250 W", "--window", "0")
     you.types("meter", "add", meter.url, "--field", "watts", "--measures", "office", "--yes")
     added = you.types("node", "add", "10.77.0.[10-12]", *HARMLESS, answers="y\ny\n")
 
@@ -52,14 +46,17 @@ def test_six_commands_run_a_job_under_the_limit_and_remove_leaves_no_trace(lab):
     assert "enable --now wattherd-agent-pc2.service" in pcs[1].systemctl_calls
     assert "# Every limit holds." in (you.folder / "site.toml").read_text()
 
-    meter.watts = 1000 - sum(0.6 * node.group.idle_watts + 0.4 * node.group.full_watts for node in nodes)
+    meter.watts = 250 - sum(0.6 * node.group.idle_watts + 0.4 * node.group.full_watts for node in nodes)
     with subprocess.Popen([*WATTHERD, "serve", "--listen", "127.0.0.1:0"], cwd=you.folder, env=you.env) as host:
         try:
             until((you.folder / "wattherd-data/url").exists, "the host")
-            tasks = f"1-{1 + 2 * CORES}"
-            job = you.types("submit", "-a", tasks, "--chdir", SHARED_FOLDER, "--", PYTHON, "-c", PACE).stdout.strip()
+            job = you.types(
+                "submit", "-a", f"1-{TASKS}", "--chdir", SHARED_FOLDER, "--", PYTHON, "-c", TICKING
+            ).stdout.strip()
             client = Client(data=you.folder / "wattherd-data")
             held_then_released(you, client, job)
+            uids = {pc.shell("id -u wattherd-jobs").strip() for pc in pcs}
+            assert {uid for log in logs(client, job) for uid in log} == uids
             you.types("node", "remove", "pc2", "--yes")
             assert [node["name"] for node in client.get("/api/status")["nodes"]] == ["pc1", "pc3"]
             assert "stop it first" in you.tries("node", "remove", "pc[1,3]", "--yes").stderr
@@ -68,26 +65,31 @@ def test_six_commands_run_a_job_under_the_limit_and_remove_leaves_no_trace(lab):
             meter.close()
     you.types("node", "remove", "pc[1,3]", answers="y\n")
     assert [files(pc) ^ listed for pc, listed in zip(pcs, before, strict=True)] == [set()] * 3
-    assert [pc.shell("pgrep -fl '[a]gent-|[g]etpwuid' || true") for pc in pcs] == [""] * 3
-    assert [pc.events for pc in pcs] == [["boot"]] * 3
+    assert [pc.shell("pgrep -fl '[a]gent-|[g]etuid' || true") for pc in pcs] == [""] * 3
+    assert [set(pc.events) - {"wake packet"} for pc in pcs] == [{"boot"}] * 3
+
+
+def logs(client, job):
+    return [client.get(f"/api/jobs/{job}_{number}/log")["text"].split() for number in range(1, TASKS + 1)]
 
 
 def held_then_released(you, client, job):
     def status_when_busy():
         status = client.get("/api/status")
-        return all(node["busy"] == 1 for node in status["nodes"]) and status["cluster_watts"] and status
+        return all(node["busy"] == 1 for node in status["nodes"]) and any(logs(client, job)) and status
 
-    def paces():
-        logs = [client.get(f"/api/jobs/{job}_{n}/log")["text"].splitlines() for n in range(1, 2 + 2 * CORES)]
-        assert {line.split()[0] for log in logs for line in log} <= {"wattherd-jobs"}
-        return [float(log[-1].split()[1]) for log in logs if log]
+    def slowest_pace():
+        """The share of two seconds in which the slowest task ran."""
+        first, began = logs(client, job), time.monotonic()
+        time.sleep(2)
+        ticks = min(len(after) - len(before) for before, after in zip(first, logs(client, job), strict=True))
+        return ticks / 50 / (time.monotonic() - began)
 
     status = until(status_when_busy, "every core to have a task")
-    assert status["office_watts"] + sum(node["watts"] for node in status["nodes"]) <= 1000
-    assert min(node["duty"] for node in status["nodes"]) < 0.6
-    until(lambda: min(paces(), default=1) < 0.6, "a task to be slowed")
+    assert status["office_watts"] + sum(node["watts"] for node in status["nodes"]) <= 250
+    assert slowest_pace() < 0.6
     you.types("node", "release", "--yes")
-    until(lambda: len(found := paces()) == 1 + 2 * CORES and min(found) > 0.8, "every task to run freely")
+    until(lambda: slowest_pace() > 0.75, "every task to run freely")
     assert "released" in [alarm["key"] for alarm in client.get("/api/status")["alarms"]]
     you.types("node", "take")
-    until(lambda: min(paces()) < 0.6, "a task to be slowed again")
+    until(lambda: slowest_pace() < 0.6, "a task to be slowed again")

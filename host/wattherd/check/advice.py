@@ -10,6 +10,7 @@ from wattherd.model.describe import describe_timing
 from wattherd.series import localtime
 from wattherd.series.localtime import DAY, MINUTE
 from wattherd.site.limits import Limit, guaranteed_seconds
+from wattherd.site.meter_edit import stand_in
 from wattherd.site.model import Site
 from wattherd.tariffs.peaks import PeakRule
 
@@ -34,6 +35,8 @@ def _general_warnings(site: Site) -> Iterator[str]:
     yield from _bill_warnings(site)
     if site.bands and not any(band.nodes for band in site.bands):
         yield "no band allows a node, so none will ever start; raise nodes in the lowest band"
+    if (placeholder := stand_in(site)) and any(group.driver == "ssh" for group in site.groups):
+        yield f"meter {placeholder.name} is a stand-in, so no limit is really held; run wattherd meter add ADDRESS"
     limited = {limit.meter for limit in site.limits}
     for meter in site.meters:
         if meter.measures == "circuit" and meter.name not in limited:

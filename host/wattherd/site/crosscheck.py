@@ -76,7 +76,7 @@ def _unknown(entries: Entries, table: str, key: str, target: str) -> Iterator[Fa
 
 def _missing(entries: Entries) -> Iterator[Fault]:
     if not entries["nodes"]:
-        yield Fault(Location(), "there are no nodes; add a [[nodes]] table (wattherd init writes an example)")
+        yield Fault(Location(), "there are no nodes; run wattherd node add NAME, or write a [[nodes]] table")
     on_building = entries["bands"] or any("meter" not in limit for limit in entries["limits"])
     partial = all(meter.get("measures") in ("nodes", "solar", "circuit", "battery") for meter in entries["meters"])
     if partial and (on_building or not entries["meters"]):
