@@ -8,6 +8,7 @@ import pytest
 
 from tests.helpers import until
 from tests.host.test_reload import QUIET, Bench
+from tests.scheduler.cluster import Cluster
 from wattherd.control.messages import Orders
 from wattherd.model.overrides import Override
 from wattherd.server import loop, reload
@@ -16,6 +17,7 @@ from wattherd.site import SiteError, parse_site
 from wattherd.site.changes import describe_changes, looks_cut_short
 from wattherd.store.folder import LAST_RUN
 from wattherd.tariffs.usage import UsageTracker
+from wattherd_scheduler.builtin.store.queue import QueueStore
 
 DAY = 86400
 LIMIT = "[[limits]]\nwatts = 1000\n"
@@ -101,6 +103,19 @@ def test_an_override_comes_back_with_the_right_time_also_after_a_restart(bench, 
     bench.time -= 365 * DAY
     turning(bench, OverrideStore(bench.loop, tmp_path).tick)
     assert bench.loop.overrides == before
+
+
+def test_a_start_a_year_ahead_deletes_no_job_and_neither_does_a_job_from_a_year_behind(tmp_path):
+    with Cluster(tmp_path, {"a": {}}) as cluster:
+        for _ in range(2):
+            cluster.jobs.cancel(cluster.submit("true"), "ada")
+        now = cluster.engine._loop.now()
+    for shift in (365 * DAY, 365 * DAY, 0):
+        store = QueueStore(tmp_path / "queue")
+        with contextlib.closing(store.database):
+            store.database.writer.execute("UPDATE jobs SET submitted = 1, ended = 2 WHERE number = 2")
+            store.purge(30, now + shift)
+            assert store.database.writer.execute("SELECT count(*) FROM jobs").fetchone()[0] == 2
 
 
 def test_the_months_peak_outlasts_a_jump_of_the_clock():

@@ -197,7 +197,7 @@ def test_check_tries_a_feed(server):
     server.reply = lambda path: awattar(MONDAY, [-5, 80])
     assert probe_feed(lab.feeds[0], lab, MONDAY) == (
         "ok",
-        "awattar-de gives -0.005 EUR/kWh to 0.08 EUR/kWh, until 02:00",
+        "awattar-de gives -0.005 EUR/kWh to 0.08 EUR/kWh, until 02:00 CET",
     )
     assert probe_feed(lab.feeds[0], lab, MONDAY + DAY)[0] == "note"
 

@@ -34,14 +34,14 @@ def rations(known, *jobs, hour=0, office=lambda hour: 500, days=0, other_cores=0
 
 def test_a_job_waits_for_the_cheap_hours_and_says_so():
     known = market(dips({13, 14}))
-    assert rations(known, job(1, 20)) == {"1": (0, "planned for 13:00, as power is cheaper then; due by 20:00")}
+    assert rations(known, job(1, 20)) == {"1": (0, "planned for 13:00 CET, as power is cheaper then; due by 20:00 CET")}
     assert rations(known, job(1, 20), hour=13)["1"].tasks is None
 
 
 def test_carbon_is_planned_for_where_the_tariff_says_so():
     lab = site('[tariff]\nplan_for = "carbon"\n' + PRICE_FEED + CARBON_FEED)
     known = Market(lab, {"price": hourly(dips({0, 1})), "carbon": hourly(dips({5, 6}, 1, 90, 300))})
-    assert "05:00, as power is cleaner" in rations(known, job(1, 20))["1"].why
+    assert "05:00 CET, as power is cleaner" in rations(known, job(1, 20))["1"].why
 
 
 @pytest.mark.parametrize("known", [Market(site(), {}), market([]), market([0.2] * 24)], ids=["no feed", "dead", "flat"])

@@ -89,7 +89,7 @@ def test_a_price_that_is_not_known_holds_nothing_back():
 def test_the_reason_says_why_and_until_when():
     known = market(dips({13}), '[tariff]\ncurrency = "EUR"\n' + BELOW)
     (cap,) = TariffPolicy(known.site).orders(MONDAY, known).caps
-    assert cap == (0, "the price is 0.3 EUR/kWh, and the nodes run only below 0.2 EUR/kWh (next at about 13:00)")
+    assert cap == (0, "the price is 0.3 EUR/kWh, and the nodes run only below 0.2 EUR/kWh (next at about 13:00 CET)")
 
 
 @pytest.mark.parametrize("rule", ['[[rules]]\nkind = "solar"\n', BELOW + "or_solar = true\n"])

@@ -3,8 +3,10 @@
 import contextlib
 import signal
 import sys
+from datetime import datetime
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import click
 
@@ -69,6 +71,8 @@ def _overview(reply: dict[str, Any]) -> list[str]:
     if reply["dry_run"]:
         lines.append("Dry run: nothing is switched or throttled.")
     lines += [f"Override by {each['who']}: {each['title']} {each['period']}" for each in reply["overrides"]]
+    if datetime.now(ZoneInfo(reply["timezone"])).utcoffset() != datetime.now().astimezone().utcoffset():
+        lines.append(f"Times are on the site's clock, {reply['timezone']}, which differs from this computer's.")
     watts = {"Office": reply["office_watts"], "cluster": reply["cluster_watts"]}
     draws = [f"{name} {power(value)}" for name, value in watts.items() if value is not None]
     if allowance := reply.get("allowance"):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import time
 from datetime import datetime
 from pathlib import Path
@@ -74,7 +75,7 @@ def _leave_for_host(data: Path, profile: ExportedProfile) -> None:
     try:
         data.mkdir(mode=folder.MODE, parents=True, exist_ok=True)
         write_state(data / PROFILE_FILE, profile.model_dump())
-        if os.geteuid() == 0:
+        if sys.platform != "win32" and os.geteuid() == 0:
             owner = data.stat()
             with contextlib.suppress(FileNotFoundError):  # a running host has taken it already
                 os.chown(data / PROFILE_FILE, owner.st_uid, owner.st_gid, follow_symlinks=False)

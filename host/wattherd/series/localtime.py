@@ -68,9 +68,11 @@ def covered(hours: "Hours", shown: Series) -> Mask:
 
 
 def format_time(time: float, now: float, zone: tzinfo) -> str:
-    """Return "22:00" for today, "Tue 02:00" within the week, and "3 Mar 02:00" after that."""
+    """Return "22:00 CET" for today, "Tue 02:00 CET" within the week, and "3 Mar 02:00 CET" after that.
+
+    The clock is named, since the reader's shell may be on another.
+    """
     then = datetime.fromtimestamp(time, zone)
     ahead = (then.date() - datetime.fromtimestamp(now, zone).date()).days
-    if not ahead:
-        return f"{then:%H:%M}"
-    return f"{then:%a %H:%M}" if 0 < ahead < 7 else f"{then.day} {then:%b %H:%M}"
+    day = "" if not ahead else f"{then:%a} " if 0 < ahead < 7 else f"{then.day} {then:%b} "
+    return f"{day}{then:%H:%M %Z}"

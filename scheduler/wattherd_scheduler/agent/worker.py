@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import pickle
 import select
@@ -11,7 +12,7 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Generator
-from types import GeneratorType
+from types import FunctionType, GeneratorType
 from typing import Any
 
 from wattherd_scheduler.protocol import serialization
@@ -140,8 +141,8 @@ class FunctionRunner:
 
     def _load(self, call: Frame, state: bytes | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
         if self._function is None:
-            self._function = pickle.loads(self._job.data)
-        given: Any = pickle.loads(call.data) if call.data else ((), {})
+            self._function = _unpickle(self._job.data)
+        given: Any = _unpickle(call.data) if call.data else ((), {})
         args, kwargs = given
         if state is not None:
             kwargs["state"] = pickle.loads(state)
@@ -169,6 +170,29 @@ class FunctionRunner:
                 self._send(saved)
                 cost = time.monotonic() - began
                 next_save = began + max(min(_SAVE_SECONDS, self._job["seconds"]), min(cost / _SAVE_SHARE, 60))
+
+
+def _unpickle(data: bytes) -> Any:
+    """Load a pickle, and give what it brings from the submitter's script the same names in this `__main__`.
+
+    multiprocessing sends functions and classes to its processes by name.
+    """
+    if b"__main__" not in data:
+        return pickle.loads(data)
+    unpickler = pickle.Unpickler(io.BytesIO(data))
+    value = unpickler.load()
+    for each in unpickler.memo.copy().values():  # type: ignore[attr-defined]
+        if (
+            isinstance(each, (FunctionType, type))
+            and each.__module__ == "__main__"
+            and each.__qualname__.isidentifier()
+        ):
+            setattr(sys.modules["__main__"], each.__qualname__, each)
+    if sys.version_info >= (3, 14):
+        import multiprocessing
+
+        multiprocessing.set_start_method("fork", force=True)  # a process that starts afresh has no script to import
+    return value
 
 
 def _drop_own_frames(error: BaseException) -> None:

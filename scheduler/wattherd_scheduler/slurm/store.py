@@ -18,6 +18,7 @@ from wattherd_scheduler.slurm.batch import read_exit_report
 from wattherd_scheduler.slurm.snapshot import ON_NODES, WAITING, ClusterSnapshot, SlurmJob
 from wattherd_scheduler.util.batch_names import NO_ARRAY, fill_pattern
 from wattherd_scheduler.util.database import DatabaseTooNew, open_db, transaction
+from wattherd_scheduler.util.retention import RetentionClock
 
 _SCHEMA = """
 CREATE TABLE jobs (
@@ -82,6 +83,7 @@ class SlurmStore:
         self._seen: dict[int, SlurmJob] = {}
         self._asleep: dict[int, float] = {}
         self.recorded_at = self._purged_at = 0.0
+        self._retention = RetentionClock(folder)
         path = folder / "slurm.db"
         try:
             self._db = open_db(path, [_SCHEMA, _WITH_OPTIONS], synchronous="NORMAL", busy_seconds=5.0, verify=False)
@@ -141,7 +143,7 @@ class SlurmStore:
             self._seen, self._asleep, self.recorded_at = snapshot.by_id, asleep, snapshot.taken
         if snapshot.taken > self._purged_at + _PURGE_SECONDS:
             self._purged_at = snapshot.taken
-            self._purge(snapshot.taken - keep_days * 86400)
+            self._purge(self._retention.read(snapshot.taken) - keep_days * 86400)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:

@@ -70,7 +70,7 @@ def connect(
 ) -> sqlite3.Connection:
     """Return a connection that commits each statement by itself, and that threads may use in turn."""
     uri = f"{path.resolve().as_uri()}?mode={mode}"
-    return sqlite3.connect(uri, busy_seconds, isolation_level=None, check_same_thread=False, uri=True)
+    return sqlite3.connect(uri, timeout=busy_seconds, isolation_level=None, check_same_thread=False, uri=True)
 
 
 @contextlib.contextmanager

@@ -26,10 +26,16 @@ def inherited() -> dict[str, object]:
         return {}
     if sys.platform != "linux":
         return {"umask": current_umask()}
+    return {"umask": current_umask(), "limits": {name: _own_limits(name)[0] for name in LIMITS}}
+
+
+def _own_limits(name: str) -> tuple[int, int]:
+    """Return the soft and the hard limit. From Python 3.15 on, `resource` has another number for no limit."""
     import resource
 
-    limits = {name: resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0] for name in LIMITS}
-    return {"umask": current_umask(), "limits": limits}
+    limits = resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))
+    soft, hard = (UNLIMITED if limit == resource.RLIM_INFINITY else limit for limit in limits)
+    return soft, hard
 
 
 def limit_changes(wanted: Mapping[str, int]) -> dict[int, tuple[int, int]]:
@@ -38,10 +44,10 @@ def limit_changes(wanted: Mapping[str, int]) -> dict[int, tuple[int, int]]:
 
     changes = {}
     for name, soft in wanted.items():
-        kind = getattr(resource, f"RLIMIT_{name}")
-        own, hard = resource.getrlimit(kind)
+        own, hard = _own_limits(name)
         if hard != UNLIMITED and not 0 <= soft <= hard:
             soft = hard
         if soft != own:
-            changes[kind] = soft, hard
+            soft, hard = (resource.RLIM_INFINITY if limit == UNLIMITED else limit for limit in (soft, hard))
+            changes[getattr(resource, f"RLIMIT_{name}")] = soft, hard
     return changes

@@ -12,6 +12,7 @@ from wattherd_scheduler.builtin.core.scheduler import Scheduler
 from wattherd_scheduler.builtin.store import mail, rows
 from wattherd_scheduler.transport.job_files import JobFiles
 from wattherd_scheduler.util.database import DatabaseTooNew, connect, inspect_db, is_damaged, open_db, transaction
+from wattherd_scheduler.util.retention import RetentionClock
 
 Accepted = tuple[Job, list[Task]]
 _PURGE_AT_ONCE = 2000
@@ -41,7 +42,7 @@ class QueueDatabase:
             return QueueError(str(error))
         has_bad_content = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) == sqlite3.SQLITE_ERROR
         if has_bad_content or is_damaged(error):
-            cure = "restore it from a backup, or move its folder away to start with no jobs"
+            cure = "restore it from a backup, or start with no jobs after wattherd reset jobs"
             return QueueError(f"{self._path} is damaged ({error}); {cure}")
         cure = "free some space on its disk, close the program that holds it, or check its owner"
         return QueueError(f"{self._path} cannot be opened ({error}); {cure}")
@@ -78,6 +79,7 @@ class QueueStore:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.database = QueueDatabase(folder / "queue.sqlite", verify=False)
         self.files = JobFiles(folder)
+        self._retention = RetentionClock(folder)
         self._logs: list[tuple[int, int, int, bytes]] = []
         self._results: list[tuple[int, int, bytes]] = []
         self._stale_results: list[tuple[int, int]] = []
@@ -187,8 +189,9 @@ class QueueStore:
         return ended
 
     def purge(self, keep_days: float, now: float) -> None:
+        now = self._retention.read(now)
         with self.database.writing() as db:
-            numbers = rows.purge(db, now - keep_days * 86400, _PURGE_AT_ONCE)
+            numbers = rows.purge(db, now - keep_days * 86400, now, _PURGE_AT_ONCE)
         self.files.purge(numbers, now)
 
     def _task(self, job: Job, item: Item) -> Task:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
@@ -170,9 +171,12 @@ def drop_payloads(db: sqlite3.Connection, jobs: Sequence[int]) -> None:
     db.executemany("UPDATE requests SET environment = '{}', function = NULL, is_dropped = 1 WHERE job = ?", keys)
 
 
-def purge(db: sqlite3.Connection, ended_before: float, limit: int) -> list[int]:
-    """Forget old jobs, and return their numbers."""
-    numbers = [row[0] for row in db.execute("SELECT number FROM jobs WHERE ended < ? LIMIT ?", (ended_before, limit))]
+def purge(db: sqlite3.Connection, ended_before: float, now: float, limit: int) -> list[int]:
+    """Forget old jobs, and return their numbers. One that follows a recent job only looks old: the clock was behind."""
+    query = "SELECT number FROM jobs WHERE submitted BETWEEN ? AND ? ORDER BY number LIMIT 1"
+    (first_recent,) = db.execute(query, (ended_before, now)).fetchone() or (math.inf,)
+    query = "SELECT number FROM jobs WHERE ended < ? AND number < ? LIMIT ?"
+    numbers = [row[0] for row in db.execute(query, (ended_before, first_recent, limit))]
     keys = [(number,) for number in numbers]
     for table in ("requests", "tasks", "arguments", "results", "logs", "mail"):
         db.executemany(f"DELETE FROM {table} WHERE job = ?", keys)
