@@ -26,6 +26,7 @@ LAYERS = {
         "cap demo slurm",
         "setup",
         "cli",
+        "shims",
         "__init__ __main__",
     ],
     "wattherd_scheduler": [

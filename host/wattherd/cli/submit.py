@@ -158,8 +158,8 @@ def with_script(context: click.Context, given: dict[str, Any], script: scripts.S
     merged = {**given, "command": (*script.command, *given["command"][1:]), "name": given["name"] or Path(name).name}
     merged["script"] = script.copy
     gives_memory = any(context.get_parameter_source(key) == ParameterSource.COMMANDLINE for key in _MEMORY_FLAGS)
-    for number, words in script.directives:
-        for key, value in _directive(context.command, f"{name}, line {number}", words).items():
+    for place, words in script.directives:
+        for key, value in _directive(context.command, place, words).items():
             is_given = context.get_parameter_source(key) == ParameterSource.COMMANDLINE
             if not (is_given or (gives_memory and key in _MEMORY_FLAGS)):
                 merged[key] = merged[key] + value if type(value) is tuple else value

@@ -20,8 +20,8 @@ class Script(NamedTuple):
 
     command: tuple[str, ...]
     """The words that run it, whether or not it is executable."""
-    directives: list[tuple[int, list[str]]]
-    """The number and the words of each `#SBATCH` or `#WATTHERD` line above the first command."""
+    directives: list[tuple[str, list[str]]]
+    """The place and the words of each `#SBATCH` or `#WATTHERD` line above the first command."""
     copy: bytes = b""
     """The text of a batch script. Any other script is a program, which is read where it lies when the job starts."""
 
@@ -76,12 +76,12 @@ def _refuse_windows_format(name: str, text: bytes) -> None:
         raise UserError(f"{name} was saved in a Windows format, which Linux cannot run; convert it with dos2unix")
 
 
-def _directives(name: str, text: bytes) -> Iterator[tuple[int, list[str]]]:
+def _directives(name: str, text: bytes) -> Iterator[tuple[str, list[str]]]:
     for number, line in enumerate(text.decode(errors="replace").split("\n"), 1):
         if line.strip() and not line.lstrip().startswith("#"):
             return
         if found := re.match(r"#(?:SBATCH|WATTHERD)\s(.*)", line):
             try:
-                yield number, shlex.split(found[1], comments=True)
+                yield f"{name}, line {number}", shlex.split(found[1], comments=True)
             except ValueError:
                 raise UserError(f"{name}, line {number}: a quote has no partner; close it") from None

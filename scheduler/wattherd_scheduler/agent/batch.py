@@ -46,6 +46,7 @@ def slurm_variables(
         "JOB_PARTITION": job.get("partition") or DEFAULT_PARTITION,
         "CLUSTER_NAME": CLUSTER,
         "MEM_PER_NODE": None if "SLURM_MEM_PER_CPU" in job["environment"] else job["memory_mb"] or None,
+        "OPEN_MODE": (job.get("open_mode") or "")[:1] or None,
         "RESTART_COUNT": restarts or None,
     }
     if span:

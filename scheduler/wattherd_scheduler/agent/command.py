@@ -22,6 +22,8 @@ from wattherd_scheduler.util import archive
 _PREPARED_FOLDER = ".prepared"
 _REQUEUE_FILE = "requeue"
 """A batch script that writes to this file is begun again. It needs no token for that, and no way to the host."""
+_STEPS_FILE = "steps"
+"""In this file, `srun` counts the job's steps and shares out its cores."""
 _ANSWER_SECONDS = 300.0
 """A command that has written nothing for so long after SIGUSR1 is no longer taken to be answering it."""
 
@@ -59,6 +61,7 @@ class CommandAttempt(Attempt):
         script = self._write_script() if self.job.function else []
         if self._script_folder:
             variables["WATTHERD_REQUEUE_FILE"] = str(self._script_folder / _REQUEUE_FILE)
+            variables["WATTHERD_STEPS_FILE"] = str(self._script_folder / _STEPS_FILE)
         is_image = (self.order.checkpoint or "").endswith(".image")
         tree = (self._restore(folder) if is_image else None) or self._spawn(folder, variables, script)
         os.set_blocking(self._pipe.fileno(), False)
@@ -129,7 +132,8 @@ class CommandAttempt(Attempt):
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(0o700)
         words = batch.write_script(self.job.function, folder)
-        (folder / _REQUEUE_FILE).touch(0o600)
+        for name in (_REQUEUE_FILE, _STEPS_FILE):
+            (folder / name).touch(0o600)
         for path in folder.iterdir() if self.account.uid != os.geteuid() else ():
             os.chown(path, self.account.uid, self.account.gid)
         folder.chmod(0o711)

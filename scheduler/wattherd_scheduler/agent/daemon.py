@@ -92,6 +92,7 @@ class Daemon:
             messages.RunTask: self._runner.take_task,
             messages.Standby: self._runner.stand_by,
             messages.Save: self._runner.save,
+            messages.Signal: self._runner.send_signal,
             messages.Evict: self._runner.evict,
             messages.Drop: self._runner.drop,
             messages.Vacate: self._vacate,

@@ -18,7 +18,9 @@ from wattherd_scheduler.throttle import Throttle, Tree
 from wattherd_scheduler.util.limits import current_umask, limit_changes
 
 _NAMES = ("JOB_ID", "TASK_ID", "ARRAY_INDEX", "ITEM", "START", "STOP", "RESTART_COUNT")
-TASK_VARIABLES = tuple(f"WATTHERD_{name}" for name in (*_NAMES, "CHECKPOINT_DIR", "PREPARED_DIR", "REQUEUE_FILE"))
+TASK_VARIABLES = tuple(
+    f"WATTHERD_{name}" for name in (*_NAMES, "CHECKPOINT_DIR", "PREPARED_DIR", "REQUEUE_FILE", "STEPS_FILE")
+)
 TERM_SECONDS = 3.0
 _BATCH_TERM_SECONDS = 30.0
 """This is Slurm's default for KillWait."""

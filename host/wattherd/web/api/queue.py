@@ -65,6 +65,18 @@ class QueueReply(NamedTuple):
     rows: list[QueueRow]
 
 
+class NodeCapacity(NamedTuple):
+    name: str
+    cores: int
+    memory_mb: int
+    """It is 0 unless the site file gives it."""
+    resources: dict[str, int]
+
+
+class CapacityReply(NamedTuple):
+    nodes: list[NodeCapacity]
+
+
 @api(blueprint, "POST /api/jobs/<id>/update", "user")
 def update(id: str, body: JobChanges) -> JobView:
     """Hold a job, release it, or change its options."""
@@ -104,6 +116,18 @@ def queue(body: QueueRequest) -> QueueReply:
     wanted = QueueFilter(body.ids, owners, body.names, body.states, body.ended_after, body.waiting == "apart")
     rows = host().jobs.listing(wanted)
     return QueueReply(user.name, [_redacted(row, user) for row in rows])
+
+
+@api(blueprint, "GET /api/capacity", "viewer")
+def capacity() -> CapacityReply:
+    """Return what each node offers to jobs."""
+    return CapacityReply(
+        [
+            NodeCapacity(name, group.cores, round((group.memory_gb or 0) * 1024), group.all_resources)
+            for group in host().site.groups
+            for name in group.names
+        ]
+    )
 
 
 def _redacted(row: QueueRow, user: User) -> QueueRow:

@@ -1,0 +1,114 @@
+"""The look-alike of srun. Within a job it runs a step. Elsewhere it submits a job for the step, and follows it."""
+
+import os
+import shlex
+import signal
+import sys
+from typing import Any
+
+import click
+
+from wattherd.cli.submit import SUBMIT_PATIENCE_SECONDS, SubmitCommand
+from wattherd.client.jobs import PATIENCE_SECONDS, JobClient
+from wattherd.errors import UserError
+from wattherd.jobs import follow, show
+from wattherd.shims import sbatch, steps
+
+_NOT_FOR_STEPS = {
+    "array",
+    "lines",
+    "each",
+    "units",
+    "at_once",
+    "wrap",
+    "wait",
+    "hold",
+    "requeue",
+    "send_files",
+    "fetch",
+}
+_STEP_FLAGS = {"stdin": "--input", "stdout": "--output", "stderr": "--error", "open_mode": "--open-mode"}
+_STEP_SWITCHES = {"label": "--label", "kill_on_bad_exit": "--kill-on-bad-exit"}
+_WHOLE_JOBS = {"time_limit": "--time", "warning": "--signal", "begin": "--begin", "after": "--dependency"}
+"""A step within a job cannot have these of its own."""
+
+
+def main(arguments: list[str]) -> int:
+    settings = {"allow_interspersed_args": False, "help_option_names": ["-h", "--help", "--usage"]}
+    about = "Run a command on the job's node. This is wattherd's look-alike, and takes only these flags."
+    arguments = [{"-K1": "-K", "--kill-on-bad-exit=1": "-K"}.get(word, word) for word in arguments]
+    return sbatch.run(SubmitCommand("srun", settings, _run, _flags(), about), "srun", arguments)
+
+
+def _flags() -> list[click.Parameter]:
+    return [
+        *(param for param in sbatch.job_flags() if param.name not in _NOT_FOR_STEPS),
+        click.Option(["-l", "--label"], is_flag=True, help="Put each process's number before its lines."),
+        click.Option(["-K", "--kill-on-bad-exit"], is_flag=True, help="End the other processes when one fails."),
+        click.Option(["--overlap"], is_flag=True, help="Do not wait for cores that other steps use."),
+        click.Option(["--mpi"], type=click.Choice(["none"]), expose_value=False, help="Start MPI with mpirun."),
+        click.Option(["-u", "--unbuffered", "--exact"], is_flag=True, expose_value=False, help="Has no effect."),
+        click.Option(["--cpu-bind", "--cpu_bind"], expose_value=False, help="Has no effect: no process is bound."),
+    ]
+
+
+def _run(**given: Any) -> int:
+    if not given["command"]:
+        raise UserError("there is nothing to run; put the command last")
+    if "SLURM_JOB_ID" not in os.environ:
+        return _run_as_job(given)
+    try:
+        return steps.run(_step(given))
+    except OSError as error:
+        print(f"srun: error: {error.filename or given['command'][0]}: {error.strerror}", file=sys.stderr)
+        return 2
+
+
+def _step(given: dict[str, Any]) -> steps.Step:
+    if (given["node_count"] or 1) > 1:
+        raise UserError(f"--nodes={given['node_count']}: a step runs on one node")
+    if own := [flag for name, flag in _WHOLE_JOBS.items() if given[name]]:
+        raise UserError(f"{own[0]} holds for a whole job under wattherd, and not for one step; give it to sbatch")
+    for word in (word for text in given["export"] for word in text.split(",") if word != "ALL"):
+        name, equals, value = word.partition("=")
+        if not equals:
+            raise UserError(f"--export={word[:80]}: a step gets all of its job's variables; write ALL,NAME=VALUE")
+        os.environ[name] = value
+    is_restart = "SLURM_RESTART_COUNT" in os.environ
+    mode = given["open_mode"] or {"a": "append", "t": "truncate"}.get(os.environ.get("SLURM_OPEN_MODE", ""))
+    return steps.Step(
+        given["command"],
+        given["ntasks"] or given["ntasks_per_node"],
+        **{name: given[name] for name in ("cores", "folder", "stdin", "stdout", "stderr")},
+        appends=mode == "append" or (is_restart and not mode),
+        labels=given["label"],
+        overlaps=given["overlap"],
+        kills_on_failure=given["kill_on_bad_exit"],
+    )
+
+
+def _run_as_job(given: dict[str, Any]) -> int:
+    """Submit the step as a job, and print its output. The job ends with this command."""
+    words = [f"{flag}={value}" for name, flag in _STEP_FLAGS.items() if (value := given.pop(name))]
+    words += [flag for name, flag in _STEP_SWITCHES.items() if given.pop(name)]
+    line = shlex.join([os.path.join(os.environ["WATTHERD_SHIMS"], "srun"), *words, "--"])
+    program = given["command"][0]
+    del given["overlap"], given["quiet"]
+    given |= {"script": os.fsencode(f'#!/bin/sh\nexec {line} {shlex.quote(program)} "$@"\n')}
+    given |= {"name": given["name"] or os.path.basename(program), "send_files": (), "fetch": (), "each": ()}
+    given |= dict.fromkeys(("array", "lines", "units", "at_once", "wrap"))
+    client = JobClient(patience=SUBMIT_PATIENCE_SECONDS, on_outage=follow.tell)
+    id = sbatch.send(client, given)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        client.patience = PATIENCE_SECONDS
+        follow.print_output(client, client.job(id), follow=True)
+        job = follow.until_ended(client, id)
+    except (KeyboardInterrupt, BrokenPipeError):
+        client.patience = 0
+        client.cancel([id])
+        return 128 + signal.SIGINT
+    if job.state != "done":
+        print(f"srun: error: {show.ending(job)}", file=sys.stderr)
+    return job.exit_code or 0
