@@ -32,6 +32,7 @@ COMMANDS = {
     "requeue": ("steering", "Run the failed tasks of jobs again, and what depended on them."),
     "throttle": ("throttle", "Let a command and all its children run for only a share of the time."),
     "meter": ("meter", "Find out which meter is at an address, and add it to the site file."),
+    "cap": ("cap", "Hold this machine's cards and processors to a budget, until Ctrl-C puts their limits back."),
     "node": ("node", "Add, hold, measure and remove nodes."),
     "slurm": ("slurm", "Hand the nodes back to Slurm, or take them again."),
     "board": ("board", "Flash, check and replace the boards that read meters and switch nodes."),

@@ -1,0 +1,1 @@
+"""`wattherd cap`: one machine held to a budget by its power limits, with no host."""
