@@ -19,6 +19,7 @@ from wattherd.site import model
 from wattherd.store import backup, state_file
 from wattherd.store.backup import restore
 from wattherd.store.history import History
+from wattherd.store.totals import Totals, read_totals
 from wattherd.web.auth.accounts import Accounts
 from wattherd_scheduler.slurm.store import SlurmStore
 
@@ -57,7 +58,8 @@ def test_the_newest_sample_is_of_todays_versions(tmp_path, todays_formats):
         versions["backup"] = json.loads(archive.read(backup.MANIFEST))["version"]
     assert versions == {
         **dict.fromkeys(
-            ("memory.json", "overrides.json", "rules.json", "cloud.json", "cloud-id.json"), state_file.VERSION
+            ("memory.json", "overrides.json", "rules.json", "totals.json", "cloud.json", "cloud-id.json"),
+            state_file.VERSION,
         ),
         **{"alerts.json": ALERTS_VERSION, keys.FILE: keys.VERSION, "controller": state.VERSION},
         **{"board log": logs.VERSION, "site file": model.VERSION, "backup": backup.VERSION},
@@ -76,12 +78,14 @@ def test_a_host_goes_on_from_a_sample(tmp_path, sample, todays_formats):
     (tmp_path / "data" / "cloud.json").unlink()  # or the host would look for that instance
     rig = Rig(tmp_path, site)
     before = {name: json.loads((rig.data / name).read_text()) for name in (keys.FILE, "overrides.json")}
-    token = (rig.data / "token").read_text()
+    token, totals = (rig.data / "token").read_text(), read_totals(rig.data) or Totals()
     with rig:
         client, history = rig.client, History(rig.data)
         assert SlurmStore(rig.data / "jobs").query("SELECT owner FROM jobs WHERE job = 7")[0]["owner"] == "ada"
         assert formats(rig.data) == todays_formats, CURE
         assert (rig.data / "token").read_text() == token
+        until(lambda: (now := read_totals(rig.data)) and now != totals, "the totals to be counted")
+        assert read_totals(rig.data).import_joules > totals.import_joules
         assert Accounts(rig.data).check_password("ada", PASSWORD)
         assert keys.read_keys(rig.data)["rack1"].secret == before[keys.FILE]["boards"]["rack1"]["secret"]
         assert [text for _, text in logs.read(rig.data, "rack1")] == ["booted"]

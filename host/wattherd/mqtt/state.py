@@ -30,11 +30,10 @@ def state_message(site: Site, snapshot: Snapshot, totals: Totals | None, tasks: 
         "cap_watts": min(cap.watts or 0, site.full_watts) if cap else None,
     }
     joules = {name: totals and getattr(totals, f"{name}_joules") for name in ("cluster", "import", "export")}
-    is_priced = totals and totals.unpriced_joules < totals.cluster_joules
     return {
         **{field: None if value is None else round(value) for field, value in watts.items()},
         **{f"{name}_kwh": value and round(value / JOULES_PER_KWH, 6) for name, value in joules.items()},
-        "cost": round(totals.cost - totals.credit, 6) if totals and is_priced else None,
+        "cost": round(totals.cost - totals.credit, 6) if totals and totals.is_priced else None,
         "nodes_running": count_running(status),
         "tasks_running": tasks.get("running"),
         "tasks_waiting": tasks.get("waiting"),

@@ -29,6 +29,11 @@ class Totals(BaseModel, frozen=True):
     """The cluster's energy for which no price was known."""
     co2_grams: float = 0.0
 
+    @property
+    def is_priced(self) -> bool:
+        """Say whether a price was ever known."""
+        return self.unpriced_joules < self.cluster_joules
+
     def plus(self, sample: Sample, price: float, export_price: float, carbon: float) -> "Totals":
         """Add a sample, at these figures for a kWh. NaN stands for one that is not known.
 

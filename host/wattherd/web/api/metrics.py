@@ -108,10 +108,8 @@ class TotalsCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         totals, tariff = self._totals, self._site.tariff
-        if totals is None:
-            return
         yield from _metrics(
-            [({}, totals)],
+            [({}, totals)] if totals else [],
             cluster_energy_joules_total=("The nodes' energy", lambda t: t.cluster_joules),
             import_energy_joules_total=("The energy that the building has taken", lambda t: t.import_joules),
             export_energy_joules_total=("The energy that the building has given back", lambda t: t.export_joules),
@@ -119,9 +117,8 @@ class TotalsCollector(Collector):
             work_seconds_total=("The work done, in seconds of a node of speed 1", lambda t: t.work_seconds),
             co2_grams_total=("The CO2 of the nodes' energy", lambda t: t.co2_grams or None),
         )
-        is_priced = totals.unpriced_joules < totals.cluster_joules
         yield from _metrics(
-            [({"currency": tariff.currency if tariff else ""}, totals)] if is_priced else [],
+            [({"currency": tariff.currency if tariff else ""}, totals)] if totals and totals.is_priced else [],
             energy_cost_total=("What the nodes' energy has cost", lambda t: t.cost),
             energy_credit_total=("What the nodes' energy has earned at negative prices", lambda t: t.credit),
         )
