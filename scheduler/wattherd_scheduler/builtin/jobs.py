@@ -296,7 +296,7 @@ class BuiltinJobs(JobService):
         if task.state != "running":
             return task.run_seconds, task.joules
         node = self._state.node_of(task)
-        joules = (node.joule_clock - task.joule_mark) * task.cores
+        joules = (node.joule_clock - task.joule_mark) * task.cores + task.card_joules
         return task.run_seconds + max(0.0, node.run_clock - task.run_mark), task.joules + joules
 
     def _why(self, task: Task) -> str:
