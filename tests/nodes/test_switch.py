@@ -3,14 +3,19 @@
 import contextlib
 import re
 import socket
+import subprocess
 
 import pytest
 
 from tests.helpers import until
+from tests.meters.bmc import PASSWORD, USER, FakeBmc
+from tests.meters.conftest import serving
 from tests.nodes.lab import HOST_ADDRESS
 from tests.nodes.sites import NODES, site_of
+from wattherd.nodes import probe_node
 from wattherd.nodes.specs import policy
 from wattherd.nodes.switch import HostSwitch, SwitchTimeouts, answers, run_switch_command, send_wake
+from wattherd.site import SiteError
 from wattherd_scheduler.ssh import session
 
 
@@ -107,6 +112,47 @@ def test_an_off_command_alone_takes_the_place_of_the_stop_command(lab, pc):
     bench.switch.prepare(site, contextlib.ExitStack())()
     assert bench.stop() == "stopped"
     assert pc.events == ["boot", "cut"]
+
+
+@pytest.mark.ssh
+def test_a_bmc_wakes_and_stops_its_node_but_never_the_hosts_own_machine(lab, pc, monkeypatch):
+    def press(reset):
+        subprocess.run(["sh", "-c", pc.press("on" if reset == "On" else "cut")], check=True)
+
+    with serving() as server:
+        bmc = FakeBmc(server, press)
+        keys = {"bmc": server.url, "bmc_user": USER, "bmc_secret_env": "BMC", "stop_seconds": 0}
+        bench = Bench(lab, pc, **keys)
+        site = site_of(re.sub("stop_command.*", "", lab.site_table([pc], **keys)), lab.folder)
+        bench.switch.reload(site)
+        monkeypatch.setenv("BMC", "wrong")
+        bench.switch.wake("pc1")
+        assert "pc1 has a BMC that cannot be used" in until(lambda: bench.alarm)
+        monkeypatch.setenv("BMC", PASSWORD)
+        until(lambda: bench.switch.wake("pc1") or (pc.state == "on" and not bench.alarm))
+        assert probe_node(site.nodes["pc1"], site).faults == ()
+        bmc.system["PowerState"] = "Off"
+        assert "its BMC says that it is off" in probe_node(site.nodes["pc1"], site).faults[0]
+        bmc.system["PowerState"] = "On"
+        assert Bench(lab, pc, **keys, address=HOST_ADDRESS).stop() == "given back"
+        assert bench.stop() == "stopped"
+    assert (bmc.resets, pc.events) == (["On", "GracefulShutdown"], ["boot", "cut"])
+
+
+@pytest.mark.parametrize(
+    ("lines", "fault"),
+    [
+        ('bmc = "https://a"', "lists 1 for 2 nodes"),
+        ('bmc = ["https://a", "https://b"]', "needs a login"),
+        ('bmc = ["https://a", "https://a"]', "same address twice"),
+        ('bmc = ["https://a", "https://me:pw@b"]', "holds a login"),
+        ('bmc = ["https://a", "http://b"]\nbmc_ca_file = "ca.pem"', "bmc_ca_file protects nothing"),
+        ('bmc_user = "me"', "means nothing without bmc"),
+    ],
+)
+def test_a_fault_in_the_keys_of_a_bmc_is_named(lines, fault):
+    with pytest.raises(SiteError, match=fault):
+        site_of(NODES + lines)
 
 
 @pytest.mark.ssh

@@ -37,7 +37,7 @@ def compare(node: Node, found: Inventory) -> Iterator[Line]:
     group = node.group
     if group.arch and group.arch != found.arch:
         yield "failed", f"is {found.arch}, and the site file says {group.arch}; correct arch"
-    if node.mac and node.mac == found.mac and not (group.always_on or group.on_command):
+    if node.mac and node.mac == found.mac and not (group.always_on or group.is_switched_on_by_host):
         if found.wake_on_lan == "off":
             cure = f"run ethtool -s {found.card} wol g there, and keep that across boots"
             yield "failed", f"has Wake-on-LAN turned off, so it would not wake again; {cure}"

@@ -15,7 +15,8 @@ from wattherd.common.formatting import duration, power, some
 from wattherd.control import Controller
 from wattherd.control.messages import MeterFinding
 from wattherd.errors import UserError
-from wattherd.meters import probe_meter
+from wattherd.meters import NoReading, probe_meter
+from wattherd.meters.nut import read_flags
 from wattherd.model.describe import describe_finding
 from wattherd.mqtt.probe import probe_broker
 from wattherd.nodes import probe_node
@@ -24,6 +25,7 @@ from wattherd.site.meters import Meter
 from wattherd.site.mqtt import Mqtt
 from wattherd.site.pools import Pool
 from wattherd.site.tariffs import Feed
+from wattherd.site.ups import Ups
 from wattherd.store.state_file import learnt_meters
 from wattherd.tariffs.feeds import probe_feed
 
@@ -52,13 +54,16 @@ def probe_site(site: Site, data: Path, say: Callable[[str], None], users: Sequen
     with ThreadPoolExecutor(MAX_THREADS) as pool, ThreadPoolExecutor(1) as bus:
         # Modbus meters may share a serial line, so they take turns.
         meters = {
-            meter.name: (bus if meter.port and meter.driver == "modbus" else pool).submit(_meter, meter, site)
+            meter.name: (bus if meter.port and meter.driver in ("modbus", "sunspec") else pool).submit(
+                _meter, meter, site
+            )
             for meter in sorted(polled, key=lambda meter: not meter.port)
         }
         others = [pool.submit(_board, board.name, site, data) for board in site.boards]
         others += [pool.submit(_feed, feed, site) for feed in site.feeds]
         others += [pool.submit(_cloud, each, site) for each in site.pools]
         others += [pool.submit(_broker, site.mqtt, site)] if site.mqtt else []
+        others += [pool.submit(_ups, ups) for ups in site.ups]
         slurm = pool.submit(examine if site.settings.engine == "slurm" else lambda _: [], site)
         nodes = {
             name: pool.submit(_node, site.nodes[name], site, data, users) for name in dict.fromkeys(alike.values())
@@ -94,7 +99,18 @@ def _meter(meter: Meter, site: Site) -> CheckResult:
     reading = probe_meter(meter, site, METER_SECONDS)
     if reading.watts is None:
         return CheckResult(f"meter {meter.name}", "note" if reading.pending else "failed", reading.cause)
-    return CheckResult(f"meter {meter.name}", "ok", f"reads {power(reading.watts)}")
+    text = ". ".join([f"reads {power(reading.watts)}", *reading.notes])
+    return CheckResult(f"meter {meter.name}", "note" if reading.notes else "ok", text)
+
+
+def _ups(ups: Ups) -> CheckResult:
+    try:
+        flags = read_flags(ups)
+    except NoReading as missing:
+        return CheckResult(f"UPS {ups.title}", "failed", str(missing))
+    if "OB" in flags:
+        return CheckResult(f"UPS {ups.title}", "note", "is on battery, which sheds the nodes")
+    return CheckResult(f"UPS {ups.title}", "ok", f"is not on battery ({' '.join(sorted(flags))})")
 
 
 def _board(name: str, site: Site, data: Path) -> CheckResult:

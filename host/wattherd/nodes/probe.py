@@ -1,9 +1,11 @@
 """Trying a node, for `wattherd check`."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from wattherd.common.formatting import count
+from wattherd.nodes.bmc import bmc_power_state
 from wattherd.nodes.hardware_findings import hardware_faults, hardware_notes, hardware_summary
 from wattherd.nodes.specs import policy, ssh_node
 from wattherd.site import Node, Site
@@ -28,7 +30,7 @@ def probe_node(node: Node, site: Site) -> Finding:
     """Ask a node about itself, without waking it or starting an agent. It takes seconds, and is thread-safe."""
     if node.group.driver is None:
         return Finding(False, 'has no driver; add driver = "ssh" or "local" to run jobs on it')
-    faults = tuple(_switch_errors(node))
+    faults = tuple(_switch_errors(node, site))
     try:
         facts = _describe(node, site)
     except Unreachable as error:
@@ -41,7 +43,7 @@ def probe_node(node: Node, site: Site) -> Finding:
     summary = f"answers: Python {facts['python']}, {facts['arch']}, {count(facts['cores'], 'core')}, "
     summary += f"{facts['memory_gb']:g} GB, " + ("CRIU works" if criu else "no CRIU")
     summary = ", ".join([summary, *hardware_summary(node.group, facts)])
-    faults += (*_errors(node, facts), *hardware_faults(node.group, facts))
+    faults += (*_errors(node, facts), *_bmc_mismatch(node, site), *hardware_faults(node.group, facts))
     notes = (*_notes(node, facts), *hardware_notes(node.group, facts))
     return Finding(True, summary, facts["python"], criu, faults, notes)
 
@@ -55,9 +57,21 @@ def _describe(node: Node, site: Site) -> Mapping[str, Any]:
     return machine.answer("describe", {})
 
 
-def _switch_errors(node: Node) -> Iterator[str]:
-    if node.group.driver == "ssh" and not (node.mac or node.group.on_command or node.group.always_on):
-        yield "cannot be woken; give it mac, on_command or always_on = true"
+def _switch_errors(node: Node, site: Site) -> Iterator[str]:
+    if node.group.driver == "ssh" and not (node.mac or node.group.is_switched_on_by_host or node.group.always_on):
+        yield "cannot be woken; give it mac, bmc, on_command or always_on = true"
+    try:
+        if node.group.bmc:
+            bmc_power_state(node, site)
+    except OSError as error:
+        yield str(error)
+
+
+def _bmc_mismatch(node: Node, site: Site) -> Iterator[str]:
+    """Yield a fault if the node answers while its BMC says that it is off, as that BMC is another machine's."""
+    with contextlib.suppress(OSError):
+        if node.group.bmc and bmc_power_state(node, site) == "Off":
+            yield "answers, but its BMC says that it is off; check that bmc lists the addresses in the nodes' order"
 
 
 def _errors(node: Node, facts: Mapping[str, Any]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The host's own switch for SSH nodes. It wakes and stops them by Wake-on-LAN, SSH, or a command such as ipmitool."""
+"""The host's own switch for SSH nodes. It wakes and stops them by Wake-on-LAN, SSH, a BMC or a command."""
 
 import contextlib
 import ipaddress
@@ -16,6 +16,7 @@ from wakeonlan import create_magic_packet
 from wattherd.common.formatting import duration
 from wattherd.control.messages import Alarm
 from wattherd.model.interfaces import Commit, Inbox
+from wattherd.nodes.bmc import switch_by_bmc
 from wattherd.nodes.specs import policy, ssh_node
 from wattherd.site import Node, Site
 from wattherd.site.nodes import PLACEHOLDER
@@ -108,6 +109,9 @@ class HostSwitch:
         try:
             if node.group.on_command:
                 self._command("on_command", node)
+            elif node.group.bmc:
+                with self._slots:
+                    switch_by_bmc(node, self._site, "On")
             elif node.mac or not node.group.always_on:
                 send_wake(node)
             self._errors.pop(node.name, None)
@@ -135,10 +139,11 @@ class HostSwitch:
 
     def _switch_off(self, node: Node, cancelled: threading.Event) -> None:
         group, began = node.group, time.monotonic()
-        if not (node.mac or group.on_command):
-            raise NodeError("could not be woken again; give it mac or on_command in [[nodes]]")
+        if not (node.mac or group.is_switched_on_by_host):
+            raise NodeError("could not be woken again; give it mac, bmc or on_command in [[nodes]]")
         settings = policy(node, self._site).to_json()
-        by_itself = bool(group.stop_command or not group.off_command)
+        by_host = bool(group.off_command or group.bmc)
+        by_itself = bool(group.stop_command or not by_host)
         try:
             with self._slots:
                 ssh_node(node, self._site).ask("power_off" if by_itself else "may_stop", settings, ANSWER_SECONDS)
@@ -146,14 +151,21 @@ class HostSwitch:
             if not by_itself:
                 raise
         except Unreachable:
-            if group.off_command and _is_own_address(node.address):
+            if by_host and _is_own_address(node.address):
                 raise NodeError(IS_HOST) from None
-            by_itself = by_itself and not group.off_command
+            by_itself = by_itself and not by_host
         if by_itself:
             self._await_off(node, cancelled, began)
-        if group.off_command and not cancelled.is_set():
-            self._command("off_command", node)
+        if by_host and not cancelled.is_set():
+            self._order_off(node)
             self._await_off(node, cancelled, began)
+
+    def _order_off(self, node: Node) -> None:
+        if node.group.off_command:
+            self._command("off_command", node)
+        else:
+            with self._slots:
+                switch_by_bmc(node, self._site, "Off")
 
     def _command(self, key: str, node: Node) -> None:
         with self._slots:
@@ -214,7 +226,7 @@ def send_wake(node: Node) -> None:
     """Send the wake packet, which nothing acknowledges. Raise OSError, with words that follow the node's name."""
     group = node.group
     if node.mac is None:
-        raise OSError("cannot be woken; give it mac or on_command in [[nodes]]")
+        raise OSError("cannot be woken; give it mac, bmc or on_command in [[nodes]]")
     try:
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
             sender.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)

@@ -23,6 +23,7 @@ from wattherd.server.dry_run import NullEngine
 from wattherd.server.events import EventQueue
 from wattherd.server.governed import busy_step, with_governed_work
 from wattherd.server.hardware import hardware_alarms
+from wattherd.server.ups import UpsWatch
 from wattherd.site import Site
 from wattherd.tariffs.service import TariffService
 from wattherd_scheduler.api.engine import Demand, Engine
@@ -59,7 +60,8 @@ class Drivers:
         }
         self.tariffs = TariffService(site, data, clock, self.engine)
         self.cloud = None if dry_run else CloudService(site, data, self.engine)
-        self._all: list[Driver] = [self.hub, *self._switches.values(), self.tariffs]
+        self.ups = UpsWatch(site)
+        self._all: list[Driver] = [self.hub, *self._switches.values(), self.tariffs, self.ups]
         if self.cloud:
             self._all.append(self.cloud)
         self._stop_orders: dict[str, object] = {}

@@ -185,6 +185,7 @@ class ControlLoop:
         dry_run = self._drivers.dry_run or any(each.kind == "dry_run" and each.active(now) for each in overrides)
         dry_run = dry_run or self._drivers.is_released
         orders = _join(override_orders(overrides, self.site, now), self._drivers.tariff_orders(now, self._status))
+        orders = orders._replace(caps=orders.caps + self._drivers.ups.caps())
         changes = [each.start if each.start > now else each.end for each in overrides]
         self._next_change = min([*changes, *(each.start for each in orders.planned_caps)], default=math.inf)
         seen = self._observe(now, events, orders)

@@ -15,9 +15,10 @@ from wattherd.setup import host_key
 from wattherd.setup.batch import on_each
 from wattherd.setup.proposal import AddOptions, Machine, Proposal, propose
 from wattherd.setup.starter import parse_unfinished, without_example_nodes
-from wattherd.setup.tables import PER_NODE_KEYS, NodeEntry, with_nodes
+from wattherd.setup.tables import NodeEntry, with_nodes
 from wattherd.site import Site, SiteError, hostlist, parse_site
 from wattherd.site.edit import rewrite
+from wattherd.site.nodes import PER_NODE_KEYS
 from wattherd.site.read import read_text
 from wattherd_scheduler.ssh import Login
 from wattherd_scheduler.ssh.known_hosts import host_label

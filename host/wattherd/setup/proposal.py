@@ -92,7 +92,7 @@ def propose(machine: Machine, options: AddOptions, host_marks: Sequence[str], sp
     }
     remark = f"{_hardware(found)}. The watts and times were guessed."
     remark += f" {cause}, so it stays on." if cause and keys["always_on"] else ""
-    wakes_by_lan = options.wake_on_lan and not keys["always_on"] and "on_command" not in keys
+    wakes_by_lan = options.wake_on_lan and not keys["always_on"] and keys.keys().isdisjoint({"on_command", "bmc"})
     return Proposal(
         NodeEntry(machine.name, {key: value for key, value in keys.items() if value is not None}, remark),
         adds_key=options.ssh_key is None,
@@ -104,9 +104,9 @@ def propose(machine: Machine, options: AddOptions, host_marks: Sequence[str], sp
 
 def _why_not_switched(machine: Machine, options: AddOptions) -> str:
     found, stated = machine.inventory, options.keys.keys()
-    if not found.is_root and stated.isdisjoint({"stop_command", "off_command"}):
+    if not found.is_root and stated.isdisjoint({"stop_command", "off_command", "bmc"}):
         return "Only root can switch it off"
-    if "on_command" in stated:
+    if "on_command" in stated or "bmc" in stated:
         return ""
     if not found.mac or found.wake_on_lan == "unsupported":
         return "Its network card cannot wake it"

@@ -54,7 +54,7 @@ class Removal:
         remote = {name: node for name, node in self._nodes.items() if node.group.driver == "ssh"}
         self._found = on_each(remote, self._describe, self.errors)
         for name, error in list(self.errors.items()):
-            if isinstance(error, Unreachable) and (remote[name].mac or remote[name].group.on_command):
+            if isinstance(error, Unreachable) and (remote[name].mac or remote[name].group.is_switched_on_by_host):
                 self._off.append(name)
                 del self.errors[name]
         changes = {name: ["end the agent"] for name, node in self._nodes.items() if node.group.driver == "local"}

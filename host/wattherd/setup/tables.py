@@ -13,9 +13,9 @@ from wattherd.errors import UserError
 from wattherd.setup.starter import without_example_nodes
 from wattherd.site import Site, hostlist
 from wattherd.site.edit import set_entries, set_keys
+from wattherd.site.nodes import PER_NODE_KEYS
 from wattherd_scheduler.util.hostlist import compress
 
-PER_NODE_KEYS = ("address", "mac", "outlet")
 FOUND = "# Found by wattherd node add: "
 
 

@@ -19,6 +19,7 @@ from wattherd.site.settings import Settings
 from wattherd.site.slurm import Slurm
 from wattherd.site.table import Table
 from wattherd.site.tariffs import Feed, Rule, Tariff
+from wattherd.site.ups import Ups
 
 VERSION = 1
 
@@ -40,6 +41,7 @@ REPEATED_TABLES: dict[str, tuple[str, type[Table]]] = {
     "pools": ("pools", Pool),
     "feeds": ("feeds", Feed),
     "rules": ("rules", Rule),
+    "ups": ("ups", Ups),
 }
 
 
@@ -61,6 +63,7 @@ class Site:
     feeds: tuple[Feed, ...] = ()
     rules: tuple[Rule, ...] = ()
     mqtt: Mqtt | None = None
+    ups: tuple[Ups, ...] = ()
 
     @cached_property
     def nodes(self) -> Mapping[str, Node]:
@@ -74,7 +77,7 @@ class Site:
 
     def shares_seen_by(self, meter: Meter) -> dict[str, float]:
         """Return the share of each node's draw that the meter sees. Meters that add up share the unnamed nodes."""
-        if meter.measures in ("office", "solar"):
+        if meter.measures in ("office", "solar", "battery"):
             return {}
         own, is_mains = self.nodes_behind(meter), meter.measures == "building"
         if meter.measures == "circuit":

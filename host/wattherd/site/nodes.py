@@ -7,11 +7,14 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from wattherd.site.access import Access, Fingerprint, Url
 from wattherd.site.faults import suggest
-from wattherd.site.table import Faults, Name, Names, Port, Table, Texts, Watts
+from wattherd.site.table import Faults, Name, Names, Port, Several, Table, Texts, Watts
 from wattherd_scheduler.util.target_names import EXAMPLES, is_target
 
 PLACEHOLDER = re.compile(r"(?<![$%])\{([a-z_]+)\}")
+PER_NODE_KEYS = ("address", "mac", "outlet", "bmc", "bmc_fingerprint")
+"""The keys that list one value for each node of a table."""
 PLACEHOLDERS = ("name", "address", "mac", "outlet")
 
 
@@ -131,6 +134,12 @@ class NodeGroup(Table):
     on_command: SwitchCommand | None = None
     off_command: SwitchCommand | None = None
     outlet: Annotated[tuple[Word, ...], BeforeValidator(_outlets), AfterValidator(_shell_safe)] = ()
+    bmc: Annotated[tuple[Url, ...], Several] = ()
+    bmc_user: Word | None = None
+    bmc_secret_env: Word | None = None
+    bmc_secret_file: Word | None = None
+    bmc_ca_file: Word | None = None
+    bmc_fingerprint: Annotated[tuple[Fingerprint, ...], Several] = ()
 
     accounts: dict[Word, Word] = Field(default_factory=dict, max_length=10_000)
     criu: str = Field(default="criu", max_length=1000)
@@ -150,6 +159,22 @@ class NodeGroup(Table):
         """Return the resources that jobs can ask for, with the GPUs among them."""
         return {**self.resources, "gpu": self.gpus} if self.gpus else self.resources
 
+    @property
+    def is_switched_on_by_host(self) -> bool:
+        """Tell whether the host switches a node on by other means than Wake-on-LAN."""
+        return bool(self.on_command or self.bmc)
+
+    def bmc_of(self, name: str) -> tuple[str, Access]:
+        """Return the URL of a node's BMC, and the keys that give access to it."""
+        index = self.names.index(name)
+        return self.bmc[index], Access(
+            user=self.bmc_user,
+            secret_env=self.bmc_secret_env,
+            secret_file=self.bmc_secret_file,
+            ca_file=self.bmc_ca_file,
+            fingerprint=self.bmc_fingerprint[index] if index < len(self.bmc_fingerprint) else None,
+        )
+
     def faults(self) -> Faults:
         if self.idle_watts < self.off_watts:
             yield "idle_watts", f"is below off_watts ({self.off_watts:g}); a node draws more on than off"
@@ -157,13 +182,14 @@ class NodeGroup(Table):
             yield "full_watts", f"is below idle_watts ({self.idle_watts:g}); give the draw with every core busy"
         elif self.full_watts <= self.off_watts:
             yield "full_watts", f"must be above off_watts ({self.off_watts:g}); give the draw with every core busy"
-        for key, values in (("address", self.address), ("mac", self.mac), ("outlet", self.outlet)):
-            if values and len(values) != len(self.names):
+        for key in PER_NODE_KEYS:
+            if (values := getattr(self, key)) and len(values) != len(self.names):
                 yield key, f"lists {len(values)} for {len(self.names)} nodes; give one for each node, in order"
         if len(set(self.mac)) < len(self.mac):
             yield "mac", "has the same address twice; give each node that of its own network card"
         yield from self._power_limit_faults()
         yield from self._switch_faults()
+        yield from self._bmc_faults()
 
     def _power_limit_faults(self) -> Faults:
         if self.resources.get("gpu", self.cards) != self.cards:
@@ -179,8 +205,24 @@ class NodeGroup(Table):
                 cure = f"give the limit of {what}, and in full_watts the whole node's draw at that limit"
                 yield f"{kind}_max_watts", f"comes to more than full_watts ({self.full_watts:g}); {cure}"
 
+    def _bmc_faults(self) -> Faults:
+        if not self.bmc:
+            for key in sorted(key for key in self.model_fields_set if key.startswith("bmc_")):
+                yield key, "means nothing without bmc; add bmc = […], with one address for each node"
+            return
+        if not all(url.startswith(("http://", "https://")) for url in self.bmc):
+            yield "bmc", "must begin with https:// or http://"
+        if len(set(self.bmc)) < len(self.bmc):
+            yield "bmc", "has the same address twice; give each node that of its own BMC or system"
+        if not (self.bmc_user and (self.bmc_secret_env or self.bmc_secret_file)):
+            yield "bmc", "needs a login; add bmc_user, and bmc_secret_env or bmc_secret_file"
+        if self.suspend:
+            yield "suspend", "cannot work with bmc, which shuts the node down; remove one of them"
+        for key, fault in self.bmc_of(self.names[0])[1].access_faults(min(self.bmc)):
+            yield f"bmc_{key}", fault
+
     def _switch_faults(self) -> Faults:
-        if self.off_command and not self.on_command and not self.mac:
+        if self.off_command and not self.is_switched_on_by_host and not self.mac:
             yield "off_command", "leaves no way to switch the node on again; add on_command, or mac for Wake-on-LAN"
         if self.off_command and self.suspend:
             yield "suspend", "cannot work with an off_command that cuts the power; remove one of them"

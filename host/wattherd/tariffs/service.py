@@ -116,8 +116,10 @@ class TariffService:
             market = self._rebuild_market(market.site)
         if status:
             working = self._working(status) if market.site.rules else 0.0
+            # What a battery supplies is no solar surplus.
+            office_watts = None if status.office_watts is None else status.office_watts + status.discharge_watts
             with self._lock:
-                self._policy.usage.record(now, status.office_watts, working)
+                self._policy.usage.record(now, office_watts, working)
         self._look_for_gaps(now)
         return self._policy.orders(now, market)
 

@@ -48,7 +48,7 @@ def _render(form: RuleForm, drafted: float | None) -> str:
         focus=form.focus or next(iter(form.errors), ""),
         drafted=drafted,
         windows=WINDOWS,
-        meters=[meter.name for meter in host().site.meters if meter.measures != "solar"],
+        meters=[meter.name for meter in host().site.meters if meter.measures not in ("solar", "battery")],
         in_force={"Limits": list(map(describe_limit, rules.limits)), "Bands": list(map(describe_band, rules.bands))},
         changes=api_rules.changes()[:20],
     )
