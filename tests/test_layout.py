@@ -15,7 +15,7 @@ LAYERS = {
         "site client",
         "series jobs",
         "control loads executor",
-        "model store meters",
+        "model store meters joblib",
         "tariffs",
         "simulation",
         "rpc boards cloud",

@@ -29,7 +29,7 @@ ON_THE_PATH = ("make", "python3", "hostname")
 FILES = {"molecules.txt": "CCO\nCCN\n", "commands.txt": "./trial\n", "model.py": "", "scans/1.tif": "", "data/1": ""}
 EXPORTS = ("export.csv", "lastgang.csv")
 QUARTERS = "".join(f"2026-03-02T{n // 4:02}:{n % 4 * 15:02}:00Z,{3000 + 200 * (n % 8)}\n" for n in range(24))
-TAKE_IDS = ("jobs", "logs", "wait", "cancel")
+TAKE_IDS = ("jobs", "logs", "wait", "cancel", "requeue")
 
 
 def furnish(folder):
@@ -87,7 +87,10 @@ class Reader(contextlib.ExitStack):
         """The word, with this test's places and job in place of the example's."""
         if name in TAKE_IDS and word.isdigit():
             return self._job
+        if word.startswith(("afterok:", "aftercorr:")):
+            return f"{word.partition(':')[0]}:{self._job}"
         places = {"/var/lib/wattherd": self.data, "/etc/wattherd/site.toml": "site.toml", "/backup/lab.zip": "lab.zip"}
+        places["~/wattherd-bin"] = "wattherd-bin"
         assert word in places or not word.startswith(("/", "~")), f"{word} needs a stand-in"
         return str(places.get(word, word))
 
