@@ -37,12 +37,22 @@ def test_the_page_has_every_flag():
 
 
 if SHARED.exists():
-    FOLDER = SHARED / "data" / "exports"
-    ANSWERS = list(csv.DictReader((FOLDER / "answers.csv").read_text().splitlines()))
+    ANSWERS = [
+        answer | {"path": folder / answer["file"]}
+        for folder in (SHARED / "data" / "exports", SHARED / "data" / "exports-hard")
+        for answer in csv.DictReader((folder / "answers.csv").read_text().splitlines())
+    ]
+
+    def test_each_of_three_meters_is_named_and_counted():
+        path = SHARED / "data" / "exports-hard" / "three-meters-one-estimated.csv"
+        rows = list(csv.DictReader(path.read_text().splitlines()))
+        found = json.loads(CliRunner().invoke(load, [str(path), "--timezone", "Europe/London", "--json"]).stdout)
+        assert found["kwh"] == pytest.approx(sum(float(row["kWh"]) for row in rows))
+        assert all(row["MPR"] in found["warnings"][0] for row in rows)
 
     @pytest.mark.parametrize("answer", ANSWERS, ids=lambda answer: answer["file"])
     def test_real_exports(answer):
-        arguments = [str(FOLDER / answer["file"]), "--timezone", answer["timezone"], "--json"]
+        arguments = [str(answer["path"]), "--timezone", answer["timezone"], "--json"]
         found = json.loads(CliRunner().invoke(load, arguments).stdout)
         for edge in ("first", "last"):
             assert datetime.fromisoformat(found[edge]) == datetime.fromisoformat(answer[f"{edge}_time"])

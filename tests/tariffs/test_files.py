@@ -39,6 +39,13 @@ SAVED = {
     "accounting": lines(
         "time,price", lambda t, p: f"{t:%m/%d/%Y %I:%M %p},{f'(${-p})' if p < 0 else f'${p}'}"
     ).encode(),
+    "a sign after the currency": lines("time,price", lambda t, p: f"{t.isoformat()},€{p}").encode(),
+    "a currency's code": lines("time;price", lambda t, p: f"{t.isoformat()};EUR {comma(p)}").encode(),
+    "brackets after the currency": lines(
+        "time,price", lambda t, p: f"{t.isoformat()},{f'$ ({-p})' if p < 0 else f'$ {p}'}"
+    ).encode(),
+    "kroner": lines("time;price", lambda t, p: f"{t.isoformat()};{comma(p)} kr").encode(),
+    "hours as ranges": lines(",Hours,Price", lambda t, p: f"{t:%d-%m-%Y},{t:%H} - {t + ONE:%H},{p}").encode(),
     "title and two columns": lines(
         "Börsenpreise\n\nDatum;Uhrzeit;Menge [MWh];Preis [€/MWh]", lambda t, p: f"{t:%d.%m.%Y;%H:%M};812,5;{comma(p)}"
     ).encode("cp1252"),
@@ -142,3 +149,15 @@ if SHARED.is_dir():
         source = read(tmp_path, path.read_bytes(), per="kWh")
         assert source.slots.starts.tolist() == [datetime.fromisoformat(time).timestamp() for time, _ in rows]
         assert (source.slots.values.tolist(), source.warnings) == ([float(value) for _, value in rows], ())
+
+
+if SHARED.exists():
+
+    @pytest.mark.parametrize(
+        ("name", "keys", "answer"),
+        [("hour-ranges", 'column = "FI"', (48, 30.25, 76.25)), ("negative-after-currency-sign", "", (24, -20, 97))],
+    )
+    def test_hard_price_files(tmp_path, name, keys, answer):
+        source = read(tmp_path, (SHARED / "data" / "exports-hard" / f"price-{name}.csv").read_bytes(), keys)
+        prices = source.slots.values * 1000
+        assert ((len(prices), min(prices), max(prices)), source.warnings) == (pytest.approx(answer), ())

@@ -71,10 +71,11 @@ class Column:
         return next(itertools.islice(self, row, None))
 
 
+_CURRENCY = r"(?:[€£¥₹]|[A-Z]{0,2}\$|EUR|USD|GBP|CHF|[SN][EO]K|DKK|PLN|CZK|AUD|CAD|NZD|JPY|[kK]r\.?|zł|Kč)"
 _NUMBER = re.compile(
-    r"(?P<open>\()?(?P<sign>[-+])? ?[€$£]?"
+    rf"(?:{_CURRENCY} ?)?(?P<open>\()?(?P<sign>[-+])? ?(?:{_CURRENCY} ?(?P<minus_after>-)?)?"
     r"(?P<digits>\d{1,3}(?:[ ']\d{3})+(?:[.,]\d*)?|\d[\d.,]{0,40}|[.,]\d{1,40})(?P<power>[eE][-+]?\d{1,3})?"
-    r"(?P<minus>-)?(?(open)\)) ?(?P<unit>[kKmM]?[wW][hH]?|[€$£])?",
+    rf"(?P<minus>-)?(?: ?{_CURRENCY}(?=\)))?(?(open)\)) ?(?:(?P<unit>[kKmM]?[wW][hH]?)|{_CURRENCY}(?:/[kM]Wh)?)?",
     re.ASCII,
 )
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -114,7 +115,7 @@ def parse_number(cell: str, mark: str) -> float:
     if not (fraction or "0").isdigit() or (re.search("[.,]", whole) and not _GROUPED.fullmatch(whole)):
         return math.nan
     value = float(f"0{re.sub(r'[^0-9]', '', whole)}.{fraction}{match['power'] or ''}")
-    negative = match["sign"] == "-" or match["open"] or match["minus"]
+    negative = match["sign"] == "-" or match["open"] or match["minus"] or match["minus_after"]
     if math.isinf(value):
         return math.nan
     return -value if negative else value

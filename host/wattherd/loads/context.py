@@ -65,6 +65,8 @@ class ParseContext:
     warnings: list[str] = field(default_factory=list)
     guessed_code_page: str | None = None
     """The encoding that was detected, if it is not Unicode and so may be wrong."""
+    stated_kwh: list[tuple[str, list[float]]] = field(default_factory=list)
+    """The lines of the file's title that state a total, each with the kWh that it can mean."""
 
     def note(self, phrase: str) -> None:
         if phrase not in self.understood:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from html.parser import HTMLParser
 from pathlib import Path
+from typing import IO
 
 from python_calamine import CalamineWorkbook
 
@@ -20,8 +21,14 @@ from wattherd.loads.context import ParseContext
 from wattherd.loads.tables import MAX_COLUMNS
 
 MAX_BYTES = 1_000_000_000
+MAX_UNPACKED_BYTES = 250_000_000
+"""An archive may hold less than a plain file, since a tiny one could otherwise take all memory."""
+MAX_ROWS = 20_000_000
 MAX_SHEET_CELLS = 30_000_000
 _TOO_LARGE = f"is larger than {MAX_BYTES // 10**9} GB, the limit; export a shorter period"
+_UNPACKS_TOO_LARGE = f"unpacks to more than {MAX_UNPACKED_BYTES // 10**6} MB, the limit; export a shorter period"
+_TOO_MANY_ROWS = f"has more than {MAX_ROWS:,} rows, the limit; export a shorter period"
+_UNPACK_CHUNK = 4_000_000
 _MAX_JSON_DEPTH = 6
 _MARKUP_CHUNK = 1_000_000
 _CELL_TAGS = ("td", "th", "cell")
@@ -30,9 +37,19 @@ _EXPORTS = (".csv", ".tsv", ".xml", ".xlsx", ".xls", ".ods")
 _ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
+@contextlib.contextmanager
+def reporting_memory(name: str) -> Iterator[None]:
+    """Turn a lack of memory into a refusal,"
+    " for a file that is within the limits and still too much for this machine."""
+    try:
+        yield
+    except MemoryError:
+        raise UserError(f"{name}: needs more memory than there is; export a shorter period") from None
+
+
 def read_bytes(path: Path) -> bytes:
     try:
-        with path.open("rb") as file:
+        with path.open("rb") as file, reporting_memory(str(path)):
             if path.stat().st_size > MAX_BYTES:
                 raise UserError(f"{path}: {_TOO_LARGE}")
             return file.read(path.stat().st_size or MAX_BYTES + 1)
@@ -44,14 +61,31 @@ def unpack_archive(data: bytes, context: ParseContext) -> bytes:
     """Return the one export in a zip or gzip archive, or the data itself if it is not an archive."""
     try:
         if data.startswith(b"\x1f\x8b"):
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
+            data = _unpacked(gzip.GzipFile(fileobj=io.BytesIO(data)), context)
         elif data.startswith(b"PK"):
             data = _unzipped(data, context)
     except _ARCHIVE_ERRORS:
         raise context.error("is a damaged or locked archive or workbook; download or save it again") from None
     if len(data) > MAX_BYTES:
         raise context.error(_TOO_LARGE)
+    if len(data) > MAX_ROWS and _line_ends(data) > MAX_ROWS:
+        raise context.error(_TOO_MANY_ROWS)
     return data
+
+
+def _line_ends(data: bytes) -> int:
+    return data.count(b"\n") if b"\n" in data[:_UNPACK_CHUNK] else data.count(b"\r")
+
+
+def _unpacked(packed: IO[bytes] | gzip.GzipFile, context: ParseContext) -> bytes:
+    """Unpack piece by piece, and stop as soon as a limit is passed."""
+    unpacked, rows = io.BytesIO(), 0
+    while piece := packed.read(_UNPACK_CHUNK):
+        rows += _line_ends(piece)
+        if rows > MAX_ROWS or unpacked.tell() + len(piece) > MAX_UNPACKED_BYTES:
+            raise context.error(_TOO_MANY_ROWS if rows > MAX_ROWS else _UNPACKS_TOO_LARGE)
+        unpacked.write(piece)
+    return unpacked.getvalue()
 
 
 def _unzipped(data: bytes, context: ParseContext) -> bytes:
@@ -59,14 +93,14 @@ def _unzipped(data: bytes, context: ParseContext) -> bytes:
         return data
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         names = [name for name in archive.namelist() if not name.startswith("__MACOSX") and not name.endswith("/")]
-        if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-            raise context.error(_TOO_LARGE)
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise context.error(_UNPACKS_TOO_LARGE)
         if "[Content_Types].xml" in names or "mimetype" in names:
             return data
         names = [name for name in names if name.lower().endswith(_EXPORTS)] or names
         if len(names) != 1:
             raise context.error(f"is an archive of {len(names)} files; unpack it, and name the export")
-        return archive.read(names[0])
+        return _unpacked(archive.open(names[0]), context)
 
 
 def is_workbook(data: bytes) -> bool:
@@ -120,7 +154,7 @@ def _rows(book: CalamineWorkbook, name: str, context: ParseContext) -> Iterator[
 def _reporting_damage(context: ParseContext) -> Iterator[None]:
     try:
         yield
-    except (UserError, GeneratorExit, KeyboardInterrupt, SystemExit):
+    except (UserError, MemoryError, GeneratorExit, KeyboardInterrupt, SystemExit):
         raise
     except BaseException:  # a panic in the reader's Rust is no Exception
         raise context.error("is a damaged or locked workbook; save it again as xlsx or CSV, with no password") from None
@@ -133,7 +167,7 @@ def _check_extent(data: bytes, context: ParseContext) -> None:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         for name in archive.namelist():
             if "worksheets/" in name and name.endswith(".xml"):
-                xml = archive.read(name)
+                xml = _unpacked(archive.open(name), context)
                 if far := set(re.findall(rb' r="([A-Z]{2,3})\d', xml)):
                     width = max(sum((c - 64) * 26**n for n, c in enumerate(reversed(column))) for column in far)
                     if width * max(map(int, re.findall(rb' r="[A-Z]+(\d+)', xml))) > MAX_SHEET_CELLS:

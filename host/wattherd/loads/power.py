@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wattherd.common.formatting import duration
 from wattherd.loads import vocabulary
 from wattherd.loads.columns import Bools, Floats
 from wattherd.loads.context import ParseContext, quoted
 from wattherd.loads.series import Intervals, RawSeries, SortedSeries, sort_series, to_intervals
+from wattherd.loads.totals import without_period_totals
 from wattherd.loads.vocabulary import UNITS
 
 MAX_WATTS = 1e10
@@ -35,7 +37,8 @@ def to_power(series: RawSeries, shared: ParseContext, sibling: PowerSeries | Non
     """Convert a series to watts. A `sibling` from the same file settles what this one leaves open, such as its unit."""
     context = shared.child()
     context.warnings += series.warnings
-    points = _without_markers(sort_series(series, context), context)
+    context.understood += series.notes
+    points = _without_markers(sort_series(without_period_totals(series, context), context), context)
     unit = context.options.unit or series.unit or (sibling.unit if sibling and not sibling.series.unit else None)
     counter = _is_counter(series, points, unit, sibling, context)
     if counter and unit and not UNITS[unit].is_energy and not (context.options.unit or series.unit):
@@ -62,7 +65,20 @@ def to_power(series: RawSeries, shared: ParseContext, sibling: PowerSeries | Non
         raise context.error(
             f"{quoted(series.name)} comes to over 10 GW at {when}; check that row, or give {context.option('unit')}"
         )
+    if energy and not counter:
+        _check_steps(found, watts, context)
     return PowerSeries(series, found._replace(values=watts), unit, counter, float(points.offsets[0]), context)
+
+
+def _check_steps(found: Intervals, watts: Floats, context: ParseContext) -> None:
+    """Warn where the peak is an energy over an interval that is far shorter than those around it."""
+    lengths, peak = found.ends - found.starts, int(np.argmax(watts))
+    usual = float(np.median(lengths[max(0, peak - 5) : peak + 6]))
+    if lengths[peak] < 0.6 * usual:
+        context.warn(
+            f"The peak at {context.format_time(found.starts[peak])} is over {duration(lengths[peak])}, where the steps"
+            f" are {duration(usual)}, and so may be too high; check that row's time and the next."
+        )
 
 
 def _without_markers(points: SortedSeries, context: ParseContext) -> SortedSeries:

@@ -2,6 +2,7 @@
 
 `read_series` tells the kind of file and finds its series (`files`, `tables`, `time_column`, `layouts` and
 `utility_formats`). `select_series` then picks the load, `power` converts it to watts, and the parts are added up.
+`totals` holds the result against the file's own totals and counters.
 """
 
 import csv
@@ -17,7 +18,7 @@ import numpy as np
 
 from wattherd.common.formatting import count, duration, power, some
 from wattherd.errors import UserError
-from wattherd.loads import files
+from wattherd.loads import files, totals
 from wattherd.loads.columns import Floats, Ints
 from wattherd.loads.context import LoadOptions, ParseContext, as_flag, quoted
 from wattherd.loads.files import read_bytes
@@ -31,6 +32,8 @@ from wattherd.loads.utility_formats import green_button_series, nem12_rows, nem1
 from wattherd.loads.vocabulary import UNITS, is_identifier, is_other_quantity
 
 _CODE_FENCE = re.compile(r"\A\s*```.*\n|\n```\s*\Z")
+OUTLIERS = ((0.98, 20), (0.8, 90))
+"""A peak is doubted if it is so many times the watts that this share of the intervals stay within."""
 NameFilter = Callable[[str], bool]
 
 
@@ -76,8 +79,9 @@ def parse_load(
     `spell_option` is given an option's name and perhaps a value, and returns the words by which messages ask for it.
     """
     context = ParseContext(name, zone, options or LoadOptions(), spell_option)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), files.reporting_memory(name):
         found = read_series(data, context, lambda column: bool(context.options.columns) or _could_be_load(column))
+        totals.mark_sides(found)
         drawn, fed = select_series(found, context)
         return _recording(drawn, fed, context)
 
@@ -101,13 +105,16 @@ def _recording(drawn: list[PowerSeries], fed: list[PowerSeries], context: ParseC
     gaps = tuple(zip(ends[breaks].tolist(), starts[breaks + 1].tolist(), strict=True))
     _describe(drawn, fed, step, context)
     _warn_of_flaws(starts, taken, covering[known], gaps, context)
+    kwh = float(np.dot(np.maximum(taken, 0), hours)) / 1000
+    exported_kwh = float(np.dot(given + np.maximum(-taken, 0), hours)) / 1000
+    totals.check_title(kwh, exported_kwh, context)
     return Recording(
         times=array("d", starts.tobytes()),
         watts=array("d", (taken - given).tobytes()),
         end=float(ends[-1]),
         step_seconds=step,
-        kwh=float(np.dot(np.maximum(taken, 0), hours)) / 1000,
-        exported_kwh=float(np.dot(given + np.maximum(-taken, 0), hours)) / 1000,
+        kwh=kwh,
+        exported_kwh=exported_kwh,
         peak_watts=max(float(taken.max()), 0.0),
         gaps=gaps,
         zone=context.zone or timezone(timedelta(seconds=drawn[0].offset if abs(drawn[0].offset) < 86400 else 0)),
@@ -180,9 +187,16 @@ def _warn_of_flaws(
         context.warn(f"In {count(int(partial.sum()), 'interval')}, first at {first}, a part of the sum is missing.")
     if watts.max() <= 0:
         context.warn(f"Nothing is drawn in all the file; to read another column, give {context.option('column')}.")
-    elif len(watts) > 50 and watts.max() > 20 * (high := np.quantile(watts, 0.98, method="lower")) > 0:
-        when = context.format_time(starts[np.argmax(watts)])
-        context.warn(f"The peak at {when} is far above the rest, which seldom passes {power(high)}; check that row.")
+    for share, factor in OUTLIERS:
+        if (
+            len(watts) * (1 - share) > 1
+            and watts.max() > factor * (high := np.quantile(watts, share, method="lower")) > 0
+        ):
+            when = context.format_time(starts[np.argmax(watts)])
+            context.warn(
+                f"The peak at {when} is far above the rest, which seldom passes {power(high)}; check that row."
+            )
+            break
 
 
 def read_series(data: bytes, context: ParseContext, wanted: NameFilter = lambda name: True) -> list[RawSeries]:
@@ -262,6 +276,7 @@ def _workbook_series(data: bytes, context: ParseContext, wanted: NameFilter) -> 
             joined = [_joined(a, b) for a, b in zip(joined, found, strict=True)] if joined else found
             used.append(name)
             context.merge(own)
+            context.stated_kwh = own.stated_kwh if len(used) == 1 else []
     context.understood.insert(0, f"sheet {some([quoted(name) for name in used])}")
     dated = [name for name, _, _ in read] + [name for name, _ in errors]
     if others := [quoted(name) for name in dated if name not in used]:

@@ -1,6 +1,6 @@
 """One quantity over time, from the file's own rows to intervals: sorted, in real time, and with the gaps found."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, timedelta, timezone, tzinfo
 from typing import NamedTuple
 
@@ -31,6 +31,15 @@ class RawSeries:
     column: int | None = None
     warnings: list[str] = field(default_factory=list)
     """Warnings that are shown only if this series is used."""
+    notes: list[str] = field(default_factory=list)
+    meter: str = ""
+    """The part of the name that says which of the file's several meters this is."""
+    counter_side: Side | None = None
+    """Which end of its interval each time marks, as a counter beside this series shows."""
+
+    def pick(self, rows: Ints) -> "RawSeries":
+        ends = self.ends and self.ends.pick(rows)
+        return replace(self, stamps=self.stamps.pick(rows), ends=ends, values=self.values[rows])
 
 
 class SortedSeries(NamedTuple):
@@ -105,7 +114,7 @@ def _deduplicate(times: Floats, values: Floats, real: Bools, series: RawSeries, 
     if differing.any():
         count, first = np.count_nonzero(differing), context.format_time(times[rows[differing][0]])
         if count > max(0.2 * len(rows), 4):
-            cure = "keep one meter to a file, and the time of day in full"
+            cure = "give each meter or table a label or a file of its own, and write the time of day in full"
             raise context.error(f"{quoted(series.name)} has several values for {first} and {count - 1:,} more; {cure}")
         context.warn(
             f"Times with two different values: {count:,}, the first {first}. The higher was kept;"
@@ -186,6 +195,9 @@ def _side(series: RawSeries, points: SortedSeries, context: ParseContext) -> str
     side = series.side if series.column is None else context.options.stamps or series.side
     if side is None and series.name.lower() == "watts":  # wattherd's own format
         side = "start"
+    if side is None and series.counter_side:
+        context.note(f"stamped at the {series.counter_side}, as its counter shows")
+        return series.counter_side
     side = side or _likeliest_side(points, context)
     context.note(f"stamped at the {side}")
     return side

@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from wattherd.loads.columns import Column, is_number, normalize, parse_number, strip_cell
 from wattherd.loads.context import ParseContext
 from wattherd.loads.timestamps import kind_of, numeric_kind
-from wattherd.loads.vocabulary import DAY_OF_MONTH, MONTH, YEAR, units_in
+from wattherd.loads.vocabulary import DAY_OF_MONTH, MONTH, TIME, YEAR, units_in
 
 HEAD_ROWS = 200
+MAX_CAPTIONS = 6
 CHUNK_ROWS = 4096
 CHUNK_CHARACTERS = 300_000
 MAX_COLUMNS = 3000
@@ -97,10 +98,13 @@ def find_table(
     start = _below_date_parts(head) or _first_data_row(head)
     if start is None:
         # A spreadsheet that did not know the separator keeps each line in its first cell.
-        packed = may_resplit and sum(not any(row[1:]) for row in head) > 0.9 * len(head)
+        packed = may_resplit and any(map(any, head)) and sum(not any(row[1:]) for row in head) > 0.9 * len(head)
         lines = (row[0] if row else "" for row in itertools.chain(raw, rows))
         return text_table(normalize_newlines("\n".join(lines)), context, may_resplit=False) if packed else None
-    names, title = _header(head[:start])
+    start = _with_unread_rows(head, start)
+    above, captions = _without_captions(head[:start], head[start : start + 20])
+    names, title = _header(above)
+    title = "\n".join([title, *("\t".join(row) for row in captions)]) if captions else title
     width = max(len(names), *map(len, head[start:]))
     columns = [Column(n + 1, name) for n, name in enumerate(names + [""] * (width - len(names)))]
     table = DataTable(title, columns, start + 1)
@@ -160,6 +164,52 @@ def _above_header(head: Rows, n: int) -> bool:
     above = any(_is_date(cell) for row in head[:n] for cell in _edge_cells(row))
     worded = sum(map(bool, below)) > 1 and not any(kind_of(cell) or is_number(cell) for cell in below)
     return worded and not above and below not in head[:n]
+
+
+def _with_unread_rows(head: Rows, start: int) -> int:
+    """Move the start up over rows of data whose time cannot be read, so that they are not lost in the title."""
+    numbers = [is_number(cell) for cell in head[start]]
+    place = next((n for n, cell in enumerate(head[start]) if _is_date(cell)), None)
+    while start and place is not None and any(numbers) and list(map(is_number, head[start - 1])) == numbers:
+        if len(re.findall(r"\d+", head[start - 1][place])) < 3:
+            break
+        start -= 1
+    return start
+
+
+def _without_captions(above: Rows, data: Rows) -> tuple[Rows, Rows]:
+    """Return the rows down to the header, and the captions that stand between it and the data."""
+    places = {n for row in data for n, cell in enumerate(row) if cell}
+
+    def score(row: list[str]) -> int:
+        """Rate a row as a header, by the columns that it names and by whether it names a time and a unit."""
+        named = [cell for n, cell in enumerate(row) if cell and n in places and not cell.endswith(":")]
+        if len(named) < 2 and not (len(row) > 1 and not row[0]):
+            return 0
+        return len(named) + any(map(TIME, named[:8])) + any(map(units_in, named[:8]))
+
+    rows, captions = list(above), list[list[str]]()
+    while filled := [row for row in rows if any(row)][-MAX_CAPTIONS - 1 :]:
+        *earlier, last = filled
+        is_header = _is_units(last) or (not last[0] and sum(map(bool, last)) > 1) or _names_time_and_value(last)
+        if is_header or not any(score(row) > score(last) and _is_wordy(row) for row in earlier):
+            break
+        captions.insert(0, last)
+        rows = rows[: max(n for n, row in enumerate(rows) if row is last)]
+    return rows, captions
+
+
+def _names_time_and_value(row: list[str]) -> bool:
+    return (
+        sum(map(bool, row)) > 1
+        and any(map(TIME, row[:8]))
+        and not any(cell.endswith(":") or _is_date(cell) for cell in row)
+    )
+
+
+def _is_wordy(row: list[str]) -> bool:
+    """Return whether a row can be a header: it has no date, and numbers only if it has a column for each interval."""
+    return not any(map(_is_date, row)) and (len(row) > 20 or not any(map(is_number, row)))
 
 
 def _header(above: Rows) -> tuple[list[str], str]:

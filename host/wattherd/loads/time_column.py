@@ -35,6 +35,7 @@ from wattherd.loads.timestamps import (
 )
 from wattherd.series.localtime import DAY
 
+_NUMBERED = re.compile(r"(?:[^\W\d]{1,12}\.? ?)?([0-9]{1,4})(?: ?[-/] ?[0-9]{1,4})?")
 _SHIFT = r" ?(?P<sign>[+-])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?"
 _NAMED = re.compile(rf"(?<![a-z])(?P<word>utc|gmt|cet|mez|aest)(?![a-z])(?:{_SHIFT})?", re.IGNORECASE)
 _CELL = re.compile(rf"(?P<word>[a-z]{{0,4}})(?:{_SHIFT})?", re.IGNORECASE)
@@ -95,6 +96,8 @@ def _has_times(axis: TimeAxis) -> bool:
 
 def _kind(column: Column) -> str | None:
     kinds = Counter(filter(None, map(kind_of, column.sample)))
+    if kinds.total() < len(column.sample) and all(map(vocabulary.is_obis_code, column.sample)):
+        return None  # 16.7.0 is no date beside 1.8.0
     return kinds.most_common(1)[0][0] if kinds and kinds.total() >= len(column.sample) / 2 else None
 
 
@@ -158,6 +161,8 @@ def _add_slots(axis: TimeAxis, columns: list[Column], context: ParseContext) -> 
         return
     values = _values(column)
     if np.isnan(values).all():
+        values = _first_numbers(column)
+    if np.isnan(values).all():
         return
     lowest, highest = np.nanmin(values), np.nanmax(values)
     minutes = next((c for c in columns if c is not column and vocabulary.MINUTE(c.name)), None)
@@ -178,6 +183,14 @@ def _add_slots(axis: TimeAxis, columns: list[Column], context: ParseContext) -> 
             _count_from_midnight(axis.stamps, seconds + step, context)
     axis.stamps.wall = days + seconds
     axis.columns.append(column)
+
+
+def _first_numbers(column: Column) -> Floats:
+    """Return the number in each cell such as "H01", "Hour 1" or "0000-0100", and NaN for any other cell."""
+    cells, which = factorize(column)
+    found = (_NUMBERED.fullmatch(strip_cell(cell)) for cell in cells)
+    numbers: Floats = np.array([float(match[1]) if match else np.nan for match in found])[which]
+    return numbers
 
 
 def _hundredths_are_minutes(hours: Floats) -> bool:

@@ -52,11 +52,23 @@ _AFTER_DATE = (
 )
 _ZONE = r" ?\(?(?P<zone>[a-z]{1,4})??(?:(?P<sign>[+-])(?P<east>00?)(?::?(?P<east_minutes>00))?)?\)?(?:\[.*\]| \(.*\))?"
 _UNTIL = r"(?P<until> ?(?:-|~|/| to | bis ) ?0.*)?"
-_WEEKDAY = rf"(?:{_WORD}{{2,10}}\.?,? )??"
-_STAMPS = [re.compile(rf"{_WEEKDAY}{date}(?: ?\({_WORD}+\))?(?:{_AFTER_DATE}{_ZONE})?{_UNTIL}") for date in _DATES]
+_DAY_NAME = rf"\(?{_WORD}{{1,15}}(?:[- ]feira|,? (?:den|der|the|d|le))?\.?\)?"
+_WEEKDAY = rf"(?:{_DAY_NAME}(?:[,:]? +| - |,|(?<=[.)])))??"
+_WEEKDAY_AFTER = rf"(?: ?\({_WORD}+\.?\)|,? [a-zà-ӿ]{{2,15}}\.?)??"
+_STAMPS = [re.compile(rf"{_WEEKDAY}{date}{_WEEKDAY_AFTER}(?:{_AFTER_DATE}{_ZONE})?{_UNTIL}") for date in _DATES]
 _STAMPS += [re.compile(rf"{_CLOCK}(?P<until> ?- ?00?:00 ?(?:[ap]m)?)?[ ,]+{_WEEKDAY}{date}") for date in _DATES[:4]]
 _STAMPS += [re.compile(rf"{_WEEKDAY}(?P<month>{_WORD}{{3}}) +(?P<day>00?) {_CLOCK}{_ZONE} (?P<year>0000)")]
-_CLOCK_ALONE = re.compile(rf"{_CLOCK}{_ZONE}{_UNTIL}")
+_HOUR_SIGN = r"(?: ?(?:h|uhr|u|時|时|시))"
+_CLOCKS = [
+    re.compile(rf"\[?{_CLOCK}{_ZONE}{_UNTIL}\]?"),
+    # Whole hours, or times with a dot, are times only as a range or with a sign: "00 - 01", "7.00-8.00", "7h".
+    re.compile(
+        rf"\[?(?:klo?\.? ?)?(?P<hour>00?)(?:\.(?P<minute>00))?{_HOUR_SIGN}?"
+        rf"(?P<until> ?(?:-|~|to|bis|à|a|tot) ?00?(?:[.:]00)?{_HOUR_SIGN}?)[\])]?"
+    ),
+    re.compile(rf"(?P<hour>00?){_HOUR_SIGN}"),
+]
+_OBIS_SHAPE = re.compile(r"0\.00?\.0")
 
 EARLIEST, LATEST = 6.3e8, 4.1e9
 _FIELDS = ("a", "b", "c", "year", "month", "day", "clock", "offset")
@@ -80,10 +92,10 @@ class TimeFormat(NamedTuple):
 def format_of(shaped: str) -> TimeFormat | None:
     """Return how to read the cells of this shape, or None if they are not dates or times."""
     text = strip_cell(shaped).lower()
-    if len(text) > 90 or "0" not in text:
+    if len(text) > 90 or "0" not in text or _OBIS_SHAPE.fullmatch(text):
         return None
     lead = shaped.lower().index(text)
-    for pattern in (*_STAMPS, _CLOCK_ALONE):
+    for pattern in (*_STAMPS, *_CLOCKS):
         if not (match := pattern.fullmatch(text)):
             continue
         found = {name: value for name, value in match.groupdict().items() if value}
@@ -95,7 +107,7 @@ def format_of(shaped: str) -> TimeFormat | None:
             continue
         spans = {name: (match.start(name) + lead, match.end(name) + lead) for name in found if name not in words}
         dated_kind: TimeKind = "stamp" if "hour" in spans else "date"
-        return TimeFormat("clock" if pattern is _CLOCK_ALONE else dated_kind, spans, words, month)
+        return TimeFormat("clock" if pattern in _CLOCKS else dated_kind, spans, words, month)
     return None
 
 

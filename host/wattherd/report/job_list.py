@@ -14,6 +14,7 @@ from wattherd.common.text import decode
 from wattherd.errors import UserError
 
 MAX_BYTES = 200_000_000
+MAX_LINES = 5_000_000
 MAX_VALUE = 1e10
 FIELDS = 8
 """The fields that are read, which end with the processors requested. The format has 18."""
@@ -107,6 +108,8 @@ def _text(raw: bytes, name: str) -> str:
         raise UserError(f"{name}: is a damaged archive; download it again") from None
     if len(raw) > MAX_BYTES:
         raise UserError(f"{name}: is larger than {MAX_BYTES // 10**6} MB, the limit; cut it to the load's period")
+    if raw.count(b"\n") > MAX_LINES:
+        raise UserError(f"{name}: has more than {MAX_LINES:,} lines, the limit; cut it to the load's period")
     if (decoded := decode(raw)) is None:
         raise UserError(f"{name}: is not text; name a job list in SWF")
     return decoded.text.rstrip("\x1a")
