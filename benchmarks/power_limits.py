@@ -17,9 +17,13 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from tests.hardware.lab import GPU_SITE, ORIGINAL, QUIET, RISEN, two_cards, work_on
+from tests.hardware.lab import GPU_SITE, ORIGINAL, two_cards, work_on
 from tests.helpers import until
 from tests.host.rig import Rig
+
+SITE = GPU_SITE.replace("watts = 1600", "watts = 4000") + "always_on = true\n"
+QUIET, RISEN = 100, 3150
+"""The controller soon keeps a wide margin for so many jumps. At the first load the node has room beside that."""
 
 
 def trial(rig, machine):
@@ -42,7 +46,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         machine = two_cards(Path(name))
         os.environ.update(machine.env)
-        with Rig(Path(name), GPU_SITE + "always_on = true\n", echo=False) as rig:
+        with Rig(Path(name), SITE, echo=False) as rig:
             id = rig.client.post("/api/jobs", {"command": ["sleep", "3600"], "resources": {"gpu": 2}})["id"]
             until(lambda: rig.client.get(f"/api/jobs/{id}")["state"] == "running", "the job to start")
             work_on(machine, 0)

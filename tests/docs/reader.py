@@ -18,6 +18,7 @@ from click.testing import CliRunner
 from tests.docs import manual
 from tests.hardware.machine import FakeMachine
 from tests.helpers import WATTHERD, until
+from tests.host.rig import HttpMeter
 from tests.throttle.service import FREEZERS, Service
 from wattherd.cli import wattherd
 from wattherd.client.http import URL_FILE, Client
@@ -117,12 +118,14 @@ class Reader(contextlib.ExitStack):
     def _cap(self, call):
         machine = FakeMachine(Path(tempfile.mkdtemp(dir=self.folder)))
         machine.add_package()
-        self._interrupt_when_begun(["http://127.0.0.1:9" if "://" in word else word for word in call], machine.env)
+        meter = self.enter_context(contextlib.closing(HttpMeter()))
+        call = [meter.url if before == "--meter" else word for before, word in zip(["", *call], call, strict=False)]
+        self._interrupt_when_begun(call, machine.env)
 
     def _interrupt_when_begun(self, call, variables):
         options = {"env": os.environ | variables, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with subprocess.Popen([*WATTHERD, *call], **options) as process:
-            said = process.stdout.readline()
+            said = next((line for line in process.stdout if not line.startswith(b"Found")), b"")
             process.terminate()
             assert process.wait(60) == 0, said
 

@@ -102,7 +102,7 @@ def test_the_surplus_is_followed_and_kill_9_leaves_no_limit_behind(machine):
     card = machine.add_nvidia(limit=350)
     card.wanted_mw = 390_000
     with contextlib.closing(HttpMeter(lambda: card.limit - 250)) as meter:
-        with capping(machine, "--surplus", "--meter", meter.url, "--set", "field=watts") as (_, state_when):
+        with capping(machine, "--surplus", "--meter", meter.url) as (_, state_when):
             state_when(lambda state: "the surplus is" in state["reason"] and 150 < card.limit <= 250)
         until(lambda: card.limit == 350, "the guard to put the limit back")
 
@@ -111,4 +111,4 @@ def test_a_machine_with_nothing_to_limit_and_a_wrong_meter_key_are_told_so(machi
     assert "nothing on this machine takes a power limit" in wattherd("cap", "--watts=600").stderr
     machine.add_package()
     done = wattherd("cap", "--watts=600", "--meter=http://127.0.0.1:9", "--set=feild=watts")
-    assert (done.returncode, "the meter's feild" in done.stderr) == (2, True), done.stderr
+    assert (done.returncode, "feild" in done.stderr) == (2, True), done.stderr

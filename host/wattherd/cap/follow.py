@@ -11,6 +11,8 @@ from wattherd.cap.machine import CappedMachine, DeviceState
 from wattherd.meters import Poller, Reading
 
 TURN_SECONDS = 0.5
+FIRST_READING_SECONDS = 0.2
+"""An energy counter gives watts only from its second reading."""
 
 
 class CapState(NamedTuple):
@@ -37,6 +39,8 @@ def follow(limit_w: float, meter: Mapping[str, object] | None) -> Generator[CapS
             site = one_node_site(limit_w, machine.full_w, meter)
             metered = MeterBudget(site)
             stack.enter_context(contextlib.closing(Poller(site, readings.append))).start()
+        machine.read(time.monotonic())
+        time.sleep(FIRST_READING_SECONDS)
         while True:
             machine.read(time.monotonic())
             now, budget = time.time(), Budget(limit_w, "")

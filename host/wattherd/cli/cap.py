@@ -1,6 +1,7 @@
 """`wattherd cap`: power limits on this one machine."""
 
 import contextlib
+import functools
 import json
 import math
 import signal
@@ -13,10 +14,15 @@ import click
 from rich.live import Live
 
 from wattherd.cap import view
+from wattherd.cap.budget import METER, one_node_site
 from wattherd.cap.follow import TURN_SECONDS, CapState, follow
 from wattherd.cli.job_values import Parsed
 from wattherd.cli.options import json_option
+from wattherd.common.formatting import one_line
 from wattherd.common.json_values import to_json_value
+from wattherd.errors import UserError
+from wattherd.meters.discovery.address import find_meter
+from wattherd.meters.discovery.search import Search
 from wattherd.site.units import parse_power
 
 ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
@@ -35,12 +41,20 @@ def _meter_key(text: str) -> tuple[str, object]:
 
 @click.command()
 @click.option("--watts", type=Parsed("watts", parse_power), help="The budget, or with --meter that meter's limit.")
-@click.option("--meter", "url", metavar="URL", help="Follow this meter, which measures the machine and all beside it.")
+@click.option("--meter", "address", metavar="URL", help="Follow this meter, which measures the machine and the rest.")
 @click.option("--surplus", is_flag=True, help="Use only what the meter would export, as from solar panels.")
-@click.option("--set", "keys", type=Parsed("key=value", _meter_key), multiple=True, help="A key of the meter's.")
+@click.option("--field", help="Where the watts are in the meter's JSON.")
+@click.option("--unit", type=click.Choice(["W", "kW"]), help="The unit of that number.")
+@click.option("--set", "keys", type=Parsed("key=value", _meter_key), multiple=True, help="Another key of the meter's.")
 @json_option
 def cap(
-    watts: float | None, url: str | None, surplus: bool, keys: tuple[tuple[str, object], ...], as_json: bool
+    watts: float | None,
+    address: str | None,
+    surplus: bool,
+    field: str | None,
+    unit: str | None,
+    keys: tuple[tuple[str, object], ...],
+    as_json: bool,
 ) -> None:
     """Hold this machine's cards and processors to a budget, until Ctrl-C puts their limits back.
 
@@ -48,24 +62,41 @@ def cap(
 
     \b
         wattherd cap --watts 600
-        wattherd cap --watts 3.5kW --meter http://192.168.1.20 --set driver=shelly
-        wattherd cap --surplus --meter http://192.168.1.21 --set driver=homewizard
+        wattherd cap --watts 3.5kW --meter http://192.168.1.20
+        wattherd cap --surplus --meter http://192.168.1.21
     """
     if surplus == (watts is not None):
         raise click.UsageError("give either --watts or --surplus, as in: wattherd cap --watts 600")
-    meter: dict[str, object] | None = None
-    if url or keys:
-        driver = "mqtt" if url and url.startswith("mqtt") else "http"
-        meter = {"driver": driver, **({"url": url} if url else {}), **dict(keys)}
-    elif surplus:
-        raise click.UsageError("--surplus needs the meter at the grid connection; add --meter URL")
-    watched = {number for number in ENDING if signal.getsignal(number) != signal.SIG_IGN}  # as under nohup
-    signal.pthread_sigmask(signal.SIG_BLOCK, watched)
+    stated = {key: value for key, value in (("field", field), ("unit", unit), *keys) if value is not None}
+    if not address and (surplus or stated):
+        raise click.UsageError("--surplus and a meter's keys need the meter; add --meter URL")
+    meter = _find_meter(address, stated) if address else None
+    received: list[int] = []
+    for number in ENDING:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda number, _: received.append(number))
     with contextlib.closing(follow(watts or 0.0, meter)) as states, _display(as_json) as show:
         for state in states:
             show(state)
-            if signal.sigtimedwait(watched, TURN_SECONDS):
+            time.sleep(TURN_SECONDS)
+            if received:
                 break
+
+
+def _find_meter(address: str, stated: dict[str, object]) -> dict[str, object]:
+    """Return the meter's keys. Unless its driver is stated, it is recognised as by `wattherd meter add`."""
+
+    def distrust(server: str, fingerprint: str) -> None:
+        raise UserError(f"{server} has a certificate of its own; to trust it, add --set fingerprint={fingerprint}")
+
+    if "driver" in stated:
+        return {"url": address, **stated}
+    say = functools.partial(click.echo, err=True)
+    search = Search(one_node_site(0, 1, {}), {**stated, "name": METER, "measures": "office"}, say, distrust)
+    search.spec()
+    found = find_meter(address, search)
+    say(" ".join([f"Found {one_line(found.title)} at {address}.", *found.notes]))
+    return {**found.keys, **stated}
 
 
 @contextlib.contextmanager
