@@ -45,6 +45,7 @@ COMMANDS = {
     "reset": ("operations", "Start a part of the data folder afresh, such as jobs or history.db."),
     "completion": ("operations", "Print the script with which a shell completes commands and options."),
 }
+LINUX_ONLY = {"demo", "serve", "throttle", "cap", "slurm", "service", "backup", "restore", "reset"}
 
 
 class LazyGroup(click.Group):
@@ -56,6 +57,8 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        if cmd_name in LINUX_ONLY and sys.platform != "linux":
+            raise UserError(f"wattherd {cmd_name} needs Linux; run it on the host")
         module = importlib.import_module(f"{__name__}.{COMMANDS[cmd_name][0]}")
         command: click.Command = getattr(module, cmd_name)
         return command

@@ -1,13 +1,11 @@
 """Runs the host as two processes that live and die together. This one controls, and its child serves the web."""
 
 import contextlib
-import gc
 import logging
 import multiprocessing
 import os
 import signal
 import socket
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -20,6 +18,7 @@ from wattherd.common.formatting import count
 from wattherd.common.logs import logged
 from wattherd.rpc.control_client import ControlClient
 from wattherd.server.control_process import ControlProcess
+from wattherd.server.interpreter import favour_control
 from wattherd.server.reload import site_to_start_on
 from wattherd.server.systemd import SystemdNotifier
 from wattherd.site import Site
@@ -28,7 +27,6 @@ from wattherd.store.inventory import Inventory
 from wattherd.store.records import HistoryError
 
 WEB_END_SECONDS = 6.0
-SWITCH_SECONDS = 0.001
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 log = logging.getLogger(__name__)
 
@@ -65,9 +63,7 @@ def serve(setup: Setup, wanted: Callable[[], bool] = lambda: True) -> int:
             site = setup.site
             what = f"{count(len(site.nodes), 'node')} and {count(len(site.meters), 'meter')}"
             log.info("%s of %s: %s", "dry run" if setup.dry_run else "taking control", site.settings.name, what)
-            # The engine's threads then yield to the loop within a millisecond, and collections skip what is loaded.
-            sys.setswitchinterval(SWITCH_SECONDS)
-            gc.freeze()
+            favour_control()
             process.run(control, jobs, lambda: bool(signals) or not wanted())
             if signals or not wanted():
                 log.info("stopped as asked; every node stays as it is")
