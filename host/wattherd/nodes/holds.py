@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from wattherd.client.http import URL_FILE, Client
 from wattherd.common.formatting import duration
+from wattherd.common.locks import try_lock
 from wattherd.errors import UserError
 
 POLL_SECONDS = 0.2
@@ -86,8 +87,6 @@ def restoring_hold(client: Client, name: str) -> Iterator[None]:
 
 def is_served(data: Path) -> bool:
     """Return whether a host holds the data folder's lock."""
-    from wattherd.store.folder import try_lock  # it needs Unix, and holding a node does not
-
     try:
         folder = os.open(data, os.O_RDONLY | os.O_DIRECTORY)
     except FileNotFoundError:
