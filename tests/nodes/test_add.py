@@ -1,6 +1,7 @@
 """`node add`, `check`, `node release` and `node remove` with no host, over real sshd."""
 
 import json
+import time
 
 import pytest
 
@@ -25,6 +26,14 @@ def ioctl(handle, call, request):
 fcntl.ioctl, sys.argv = ioctl, sys.argv[2:]
 exec(sys.argv[0])
 """
+TICKING = "import time\nfile = open('ticks', 'ab', 0)\nwhile True: time.sleep(0.02); file.write(b'.')"
+
+
+def pace(ticks):
+    """The share of the next moments in which the ticking job is let run."""
+    first, began = ticks.stat().st_size, time.monotonic()
+    time.sleep(1.5)
+    return (ticks.stat().st_size - first) / 50 / (time.monotonic() - began)
 
 
 def trials(done):
@@ -107,9 +116,18 @@ def test_check_fails_an_owner_with_no_account_and_release_needs_no_host(lab):
         assert (pc.events[:2], pc.state) == (["boot", "poweroff"], "on")
         assert [each["nodes"] for each in host.status()["overrides"]] == [["here"]]
 
+        host.hold("pc1", "on")
+        host.submit(PYTHON, "-c", TICKING, nodes="pc1")
+        until((lab.shared / "ticks").exists, "the job to start")
+        host.meter.watts = 920
+        host.until(lambda status: status["fallback_duty"] < 0.5)
         host.stop()
+        assert pace(lab.shared / "ticks") < 0.6
+        assert json.loads(host.run("node", "release", "--yes", "--json"))["ended"] == ["here"]
+        until(lambda: pace(lab.shared / "ticks") > 0.75, "the job to run freely")
+
         pc.cut_power()
         outcome = json.loads(host.run("node", "release", "--yes", "--json"))
-        assert (outcome, pc.state) == ({"woken": ["pc1"], "missing": [], "ended": ["here"]}, "on")
+        assert (outcome, pc.state) == ({"woken": ["pc1"], "missing": [], "ended": []}, "on")
         settings = json.loads((pc.disk / "wattherd-agent/pc1/private/settings.json").read_text())
         assert settings["system"]["stop_command"] == ""
