@@ -166,6 +166,11 @@ def test_the_power_export_has_one_row_for_each_window(recorded):
     assert max(float(row["building_watts"]) for row in exported) == 5880
 
 
+def test_the_charts_label_has_the_present_limit(web, manager):
+    record(web, [Sample(NOON - ago, 10, 400, 900, 900, limit_watts=5000) for ago in range(3000, 0, -10)])
+    assert re.findall(r">(Limit \d kW)</text>", manager.get("/?span=24h").text) == ["Limit 6 kW"]
+
+
 def test_a_gap_in_the_readings_is_a_gap_in_the_chart(web, manager):
     record(web, [Sample(NOON - ago, 10, -400, 900, 900) for ago in (*range(3000, 2000, -10), *range(1000, 0, -10))])
     page = manager.get("/?span=1h").text

@@ -46,7 +46,7 @@ def _power_bar(status: Status, limit: LimitStatus | None) -> PowerBar:
     return PowerBar(100 * office / full, 100 * (building - office) / full, limit and 100 * limit.watts / full)
 
 
-def _chart(span: str) -> tuple[str, chart.Chart | None]:
+def _chart(span: str, limit: LimitStatus | None) -> tuple[str, chart.Chart | None]:
     """Return the span and its chart. With none chosen, take the shortest that holds all of the last day's readings."""
     history, now = host().history, host().now()
     if fitted := span not in SPANS:
@@ -54,6 +54,8 @@ def _chart(span: str) -> tuple[str, chart.Chart | None]:
         span = next((key for key, (_, seconds) in SPANS.items() if measured <= seconds), "24h")
     start = now - SPANS[span][1]
     points = history.series(start, now, POINTS)
+    if points and limit:  # a step has its lowest limit, and the last one is to have the present one
+        points[-1] = points[-1]._replace(limit_watts=limit.watts)
     return span, chart.areas(points, min(points[0].time, now - SPANS["10m"][1]) if fitted and points else start, now)
 
 
@@ -86,7 +88,7 @@ def page() -> str:
     limit = lowest_limit_in_force(site, snapshot.status)
     span, drawn, history_error = flask.request.args.get("span", ""), None, ""
     try:
-        span, drawn = _chart(span)
+        span, drawn = _chart(span, limit)
     except HistoryError as error:
         history_error = str(error)
     return flask.render_template(
