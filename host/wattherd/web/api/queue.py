@@ -114,8 +114,12 @@ def queue(body: QueueRequest) -> QueueReply:
     user = current_user()
     owners = (*body.owners, user.name) if body.mine else body.owners
     wanted = QueueFilter(body.ids, owners, body.names, body.states, body.ended_after, body.waiting == "apart")
-    rows = host().jobs.listing(wanted)
-    return QueueReply(user.name, [_redacted(row, user) for row in rows])
+    rows = [_redacted(row, user) for row in host().jobs.listing(wanted)]
+    if body.names:  # a name that is hidden from the user must not be found by guessing it
+        rows = [row for row in rows if row.task.name in body.names]
+    if body.mine:
+        rows = [row for row in rows if owns(user, row.task) or row.task.owner in body.owners]
+    return QueueReply(user.name, rows)
 
 
 @api(blueprint, "GET /api/capacity", "viewer")
