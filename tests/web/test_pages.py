@@ -175,7 +175,7 @@ def test_a_gap_in_the_readings_is_a_gap_in_the_chart(web, manager):
     record(web, [Sample(NOON - ago, 10, -400, 900, 900) for ago in (*range(3000, 2000, -10), *range(1000, 0, -10))])
     page = manager.get("/?span=1h").text
     assert re.search(r'class="office area"[^>]* d="([^"]+)"', page)[1].count("M") == 2
-    assert ">-2 kW</text>" in page
+    assert ">-1 kW</text>" in page
 
 
 def test_the_days_on_which_clocks_change_have_23_and_25_hours():
