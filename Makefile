@@ -12,7 +12,7 @@ test: setup
 	$(PYTEST)
 
 quick: setup
-	$(PYTEST) -m "not (ssh or firmware or web or slurm or cloud or service or released)"
+	$(PYTEST) -m "not (ssh or firmware or web or slurm or hardware or cloud or service or released)"
 
 lint: setup
 	$(BIN)/ruff check .

@@ -6,6 +6,12 @@ import pytest
 from tests.hardware.machine import FakeMachine, library
 
 
+def pytest_itemcollected(item):
+    """Mark the tests whose fixtures build the stand-in for NVML."""
+    if {"nvidia", "node"} & set(item.fixturenames):
+        item.add_marker(pytest.mark.hardware)
+
+
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
     """A machine with no hardware yet, which this process and its children see."""

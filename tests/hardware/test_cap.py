@@ -77,6 +77,7 @@ def capping(machine, *flags):
             process.kill()
 
 
+@pytest.mark.hardware
 def test_cards_and_processors_share_the_budget_and_all_is_put_back(machine):
     machine.add_nvidia().wanted_mw = machine.add_nvidia(limit=300).wanted_mw = 390_000
     laptop, hwmon, zone = machine.add_nvidia("Laptop GPU"), machine.add_amd(), machine.add_package()
@@ -98,6 +99,7 @@ def test_cards_and_processors_share_the_budget_and_all_is_put_back(machine):
     assert (number(hwmon / "power1_cap"), number(zone / "constraint_0_power_limit_uw")) == (300 * 10**6, 150 * 10**6)
 
 
+@pytest.mark.hardware
 def test_the_surplus_is_followed_and_kill_9_leaves_no_limit_behind(machine):
     card = machine.add_nvidia(limit=350)
     card.wanted_mw = 390_000
@@ -107,6 +109,7 @@ def test_the_surplus_is_followed_and_kill_9_leaves_no_limit_behind(machine):
         until(lambda: card.limit == 350, "the guard to put the limit back")
 
 
+@pytest.mark.hardware
 def test_a_machine_with_nothing_to_limit_and_a_wrong_meter_key_are_told_so(machine):
     assert "nothing on this machine takes a power limit" in wattherd("cap", "--watts=600").stderr
     machine.add_package()

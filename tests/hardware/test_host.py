@@ -16,6 +16,8 @@ from tests.throttle.service import FREEZERS, Service
 from wattherd.nodes.local import local_nodes
 from wattherd.site import read_site
 
+pytestmark = pytest.mark.hardware
+
 
 @pytest.fixture
 def cards(tmp_path, monkeypatch):
