@@ -93,6 +93,20 @@ def test_web_devices(site_file, device, path, reply, given, keys):
     assert (meter | keys, watts) == (meter, 42)
 
 
+def test_devices_that_say_nothing_without_their_secret(site_file, device, monkeypatch):
+    monkeypatch.setenv("SECRET", "abc")
+    device.routes["/cm?cmnd=Status%208"] = lambda request: request.answer(401)
+    device.routes["/cm?user=admin&password=abc&cmnd=Status%208"] = {"StatusSNS": {"ENERGY": {"Power": 42}}}
+    with pytest.raises(UserError, match="wants a login"):
+        add(site_file, device.url)
+    assert added(site_file, device.url, "--secret-env", "SECRET")[0]["driver"] == "tasmota"
+    device.routes = {"/api/states": lambda request: request.answer(401), "/manifest.json": {"name": "Home Assistant"}}
+    device.routes["/api/states/sensor.grid"] = {"state": "1.5", "attributes": {"unit_of_measurement": "kW"}}
+    with pytest.raises(UserError, match="this is Home Assistant; name the sensor with --entity"):
+        add(site_file, device.url)
+    assert added(site_file, device.url, "--entity", "sensor.grid", "--secret-env", "SECRET")[1] == 1500
+
+
 def test_json_with_several_powers_is_not_guessed_at(site_file, device):
     device.routes["/"] = {"power": 1, "reactive_power": 2}
     with pytest.raises(UserError, match=r'"power", "reactive_power"; say where the watts are with --field'):

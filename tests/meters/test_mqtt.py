@@ -85,7 +85,7 @@ def test_a_wrong_password_is_named(meter, broker):
 def test_messages_about_something_else_spoil_no_reading(meter, broker):
     opened = meter("mqtt", **broker.keys, secret_env="RIGHT", field="grid.power")
     until(lambda: broker.send('{"grid": {"power": 1}}') and opened.read())
-    for payload in ('{"grid": {"power": 300}}', '{"grid": {"power_L1": 100}}', '{"grid": {"power_L2": 200}}'):
+    for payload in ('{"grid": {"power": 300}}', '{"grid": {"power_L1": 100}}', "online", '{"grid": {"power_L2": 200}}'):
         broker.send(payload)
     until(lambda: "power_L2" in str(opened._passed_over))
     assert opened.read() == 300

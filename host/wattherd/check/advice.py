@@ -15,12 +15,14 @@ from wattherd.site.model import Site
 from wattherd.tariffs.peaks import PeakRule
 
 MIN_READINGS_PER_WINDOW = 6
+PICO_NODES, PICO_CONNECTIONS = 32, 5
 
 
 def site_warnings(site: Site, findings: Sequence[MeterFinding] = ()) -> list[str]:
     """Return the warnings. `findings` are what is known of the meters' timing."""
     warnings = [
         *_general_warnings(site),
+        *_board_warnings(site),
         *(warning for limit in site.limits for warning in _limit_warnings(site, limit)),
     ]
     warnings += [warning for limit in site.limits for warning in _slow_meters(site, limit, findings)]
@@ -47,6 +49,19 @@ def _general_warnings(site: Site) -> Iterator[str]:
             yield f'every node is taken to be behind {meter.name}; name those that are, with nodes = "…"'
     if driverless := [meter.name for meter in site.meters if not meter.driver and not meter.board]:
         yield f"serve cannot read {some(driverless)} (simulate and decide can do without); add a driver or a board"
+
+
+def _board_warnings(site: Site) -> Iterator[str]:
+    """Yield a warning for each board that is given more than a Pico can serve. The site file names no model."""
+    for board in site.boards:
+        cure = "if it is one, share them among more boards"
+        if len(board.nodes) > PICO_NODES:
+            has = f"has {len(board.nodes)} nodes"
+            yield f"board {board.name} {has}, and a Pico may be too slow for over {PICO_NODES}; {cure}"
+        addresses = {meter.address for meter in site.meters if meter.board == board.name and meter.address}
+        if len(addresses) > PICO_CONNECTIONS:
+            has = f"reads {len(addresses)} Modbus TCP addresses"
+            yield f"board {board.name} {has}, and a Pico holds {PICO_CONNECTIONS} connections; {cure}"
 
 
 def _bill_warnings(site: Site) -> Iterator[str]:

@@ -66,21 +66,30 @@ class MqttMeter:
     def _note_problem(self, problem: str) -> None:
         """Keep the cause for the next read, since the client may have connected again by then."""
         with self._lock:
-            if self._unread is None:
-                self._unread = NoReading(problem)
+            self._keep(NoReading(problem))
 
     def _receive(self, message: MQTTMessage) -> None:
         if message.retain:
             return
         with self._lock:
             try:
-                self._unread = self._converter.to_watts(pick(parse_json(bytes(message.payload)), self._spec.field))
+                document = parse_json(bytes(message.payload))
+            except NoReading as unreadable:
+                self._keep(unreadable)
+                return
+            try:
+                self._unread = self._converter.to_watts(pick(document, self._spec.field))
             except NoSuchField as absent:
-                if self._spec.field:
-                    self._passed_over = absent
-                    return
-                self._unread = absent
+                self._passed_over = absent
+                if not self._spec.field:
+                    self._keep(absent)
+                return
             except NoReading as missing:
                 self._unread = missing
             self._passed_over = None
             self._silence.heard(now_ms())
+
+    def _keep(self, cause: NoReading) -> None:
+        """Keep a cause for the next read, unless watts wait for it."""
+        if not isinstance(self._unread, float):
+            self._unread = cause

@@ -70,7 +70,8 @@ def _ways_to_url(url: str) -> dict[str, Way]:
 def _find_mqtt(url: str, search: Search) -> Found:
     if "topic" not in search.stated:
         raise UserError("a broker has many topics; name the meter's with --topic")
-    return Found(f"the MQTT topic {search.stated['topic']}", {"driver": "mqtt", "url": url})
+    search.say(f"Waiting for a message on {search.stated['topic']}. One that is retained does not count…")
+    return Found("an MQTT broker", {"driver": "mqtt", "url": url})
 
 
 def _find_snmp(address: str, search: Search) -> Found:
