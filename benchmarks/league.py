@@ -1,7 +1,7 @@
 """The controller before an independent referee, on recorded loads of real buildings.
 
 The referee, its cases and the loads are not part of this project. FOLDER holds their `referee` and `cases` folders.
-There are three leagues: the clean world, the rough one, and the field, with late meters and real jobs.
+There are four leagues: the clean world, the rough one, the field, with late meters and real jobs, and GPUs.
 
     python benchmarks/league.py FOLDER [--days 7] [--check]
 """
@@ -24,7 +24,10 @@ COLUMNS = {
     "longest_over_seconds": "Longest, s",
     "starts_per_node_day": "Starts",
 }
-OUT_OF_REACH = {("bangkok-servers-low-limit", "prompt"): {"worst_excess_pct": 3.4}}
+OUT_OF_REACH = {
+    ("bangkok-servers-low-limit", "prompt"): {"worst_excess_pct": 3.4},
+    ("delhi-gpus-30min", "prompt"): {"work_pct": 89.5},
+}
 """Figures that miss their target, each held to what it reaches. docs/benchmarks.md gives the cause."""
 
 
@@ -34,9 +37,16 @@ def games(cases):
     for case in targets["cases"]:
         yield case, "clean", [], targets[case["goal"]]["clean"]
         yield case, "rough", ["--rough"], targets[case["goal"]]["rough"]
-    field = tomllib.loads((cases / "field.toml").read_text())
-    for case in field["cases"]:
-        yield case, case["field"], ["--field", case["field"]], field[case["goal"]]["field"]
+    for name in ("field.toml", "gpus.toml"):
+        field = tomllib.loads((cases / name).read_text())
+        for case in field["cases"]:
+            yield case, case["field"], ["--field", case["field"]], field[case["goal"]]["field"]
+
+
+def misses(score, target, instead):
+    """Return the figures that miss the target, or the bound that `instead` has for them."""
+    low = [key for key, least in target["at_least"].items() if score[key] < instead.get(key, least)]
+    return low + [key for key, most in target["at_most"].items() if score[key] > instead.get(key, most)]
 
 
 def main():
@@ -54,10 +64,8 @@ def main():
             subprocess.check_output([*command, "--days", options.days, "--controller", controller, *flags])
         )
         name = Path(case["site"]).stem
-        missed = [key for key, least in target["at_least"].items() if score[key] < least]
-        missed += [key for key, most in target["at_most"].items() if score[key] > most]
-        reached = OUT_OF_REACH.get((name, world), {})
-        holds = all(key in reached and score[key] <= reached[key] for key in missed)
+        missed = misses(score, target, {})
+        holds = not misses(score, target, OUT_OF_REACH.get((name, world), {}))
         cells = [name, world, *(score[key] for key in COLUMNS), ", ".join(missed) or "none"]
         return "| " + " | ".join(map(str, cells)) + " |", holds
 

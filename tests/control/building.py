@@ -85,7 +85,7 @@ class Building:
         demand = self.demand(self) if callable(self.demand) else self.demand
         counters = {"mains": self.counter(sum(self.totals) * self.sample / 3600)} if self.counter else {}
         seen = Observation(self.time, readings, self.news, demand, self.orders, counters)
-        self.decision = self.controller.decide(seen)
+        self.decision = self.controller.decide(self._add_reports(seen))
         self._obey(self.decision, readings)
         self._measure(office, demand)
         self.time += self.sample
@@ -105,6 +105,14 @@ class Building:
     def means(self, minutes, series=None, rolling=False):
         series, length = series or self.totals, round(minutes * 60 / self.sample)
         return [fmean(series[n : n + length]) for n in range(0, len(series) - length + 1, 1 if rolling else length)]
+
+    def _add_reports(self, observation):
+        return observation
+
+    def _swing(self, name):
+        """A busy node's watts above idle at full duty, and its share of full speed."""
+        group = self.site.nodes[name].group
+        return group.full_watts - group.idle_watts, 1.0
 
     def _obey(self, decision, readings):
         assert decision.reason
@@ -136,9 +144,10 @@ class Building:
         for name, node in self.site.nodes.items():
             group, state = node.group, self.state[name]
             load = self.duty[name] * (demand.busy.get(name, 0) if demand else 1) if state == "running" else 1
-            on = (group.idle_watts + load * (group.full_watts - group.idle_watts)) * self.real_watts
+            swing, speed = self._swing(name)
+            on = (group.idle_watts + load * swing) * self.real_watts
             draw[name] = group.off_watts if state == "stopped" else on
-            self.work += group.speed * load * self.sample * (state == "running")
+            self.work += group.speed * speed * load * self.sample * (state == "running")
         self.cluster = sum(draw.values())
         parts = office if isinstance(office, dict) else {}
         whole = sum(parts.values()) if parts else office

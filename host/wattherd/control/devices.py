@@ -18,13 +18,20 @@ import numpy as np
 
 from wattherd.control.messages import Hardware, Progress
 from wattherd.control.nodes import NodeClass
-from wattherd.control.power_limits import IDLE_SHARE, SETTINGS, Device, Kind, device_of, speed_share, typical_draw_w
+from wattherd.control.power_limits import (
+    IDLE_SHARE,
+    SETTINGS,
+    Device,
+    Kind,
+    device_of,
+    speed_share,
+    swing_share,
+    typical_draw_w,
+)
 from wattherd.series.localtime import Series
 
 MAX_GAIN = 1.15
 """No card was measured to draw more than this many times its limit."""
-MAX_DEVICE_SHARE = 0.9
-"""At least a tenth of a node's stated swing is left to the rest of it, so that a meter can still correct that."""
 SURPRISE, SMOOTHING = 0.04, 0.15
 """A reading that is further than this share from the model is taken whole. A nearer one counts with this weight."""
 TELLING_LOAD = 0.2
@@ -206,4 +213,4 @@ class DeviceModel:
         self._typical_w[row] = typical_draw_w(self.settings_w[row], highest_w)
         self._count[row], self._is_cpu[row] = device.limits.devices, device.kind == "cpu"
         self._idle_w[row] = self._idle_w[row] or IDLE_SHARE * highest_w
-        self.swing_share[row] = min(MAX_DEVICE_SHARE, device.swing_w / max(spec.full_watts - spec.idle_watts, 1e-9))
+        self.swing_share[row] = swing_share(spec, device)

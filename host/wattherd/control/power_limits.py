@@ -24,6 +24,8 @@ SPEED_SHARES: dict[Kind, tuple[float, ...]] = {
     "cpu": (0.0, 0.26, 0.42, 0.565, 0.68, 0.77, 0.855, 0.93, 1.0),
 }
 """The share of its full speed that a typical job keeps on each of `DRAW_SHARES` of the watts that it would take."""
+MAX_DEVICE_SHARE = 0.9
+"""At least a tenth of a node's stated swing is left to the rest of it, so that a meter can still correct that."""
 SETTINGS = 17
 """So many limits, evenly spaced over a device's range, are compared."""
 
@@ -72,6 +74,20 @@ def knee_w(device: Device, other_swing_w: float = 0.0) -> float:
     """Return the limit below which duty does more for a watt, where the job takes `other_swing_w` beside the device."""
     above_idle_w, speeds = typical_curve(device)
     return float(device.settings_w()[np.argmax(speeds / np.maximum(above_idle_w + other_swing_w, 1e-9))])
+
+
+def node_curve(group: NodeGroup) -> tuple[Series, Series]:
+    """Return a busy node's watts above idle on a typical job, and its share of full speed, at each of its limits."""
+    swing_w, device = group.full_watts - group.idle_watts, device_of(group)
+    if device is None:
+        return np.array([swing_w]), np.ones(1)
+    above_idle_w, speeds = typical_curve(device)
+    return swing_w * (1 - swing_share(group, device)) + above_idle_w, speeds
+
+
+def swing_share(group: NodeGroup, device: Device) -> float:
+    """Return the share of a node's stated swing that is its device's."""
+    return min(MAX_DEVICE_SHARE, device.swing_w / max(group.full_watts - group.idle_watts, 1e-9))
 
 
 def device_of(group: NodeGroup, found: Hardware | None = None) -> Device | None:

@@ -50,7 +50,7 @@ class LoadProfile:
             quarter = int(start // QUARTER)
             piece = min(end, (quarter + 1) * QUARTER) - start
             if quarter not in self._quarters:
-                self._forget_before(quarter - DAYS_BACK * DAY // QUARTER)
+                self._forget_oldest()
             joules, measured = self._quarters.get(quarter, (0.0, 0.0))
             self._quarters[quarter] = (joules + watts * piece, measured + piece)
             start = (quarter + 1) * QUARTER
@@ -84,9 +84,10 @@ class LoadProfile:
         rows = ((n, watts * QUARTER, QUARTER) for first, *run in runs for n, watts in enumerate(run, int(first)))
         self.fill_gaps(LoadProfile(rows))
 
-    def _forget_before(self, oldest: int) -> None:
-        while self._quarters and (first := next(iter(self._quarters))) < oldest:
-            del self._quarters[first]
+    def _forget_oldest(self) -> None:
+        """Make room for a new quarter. It goes by count and not by age, so that a wrong clock deletes nothing."""
+        while len(self._quarters) > DAYS_BACK * DAY // QUARTER:
+            del self._quarters[next(iter(self._quarters))]
 
 
 class DayAhead:

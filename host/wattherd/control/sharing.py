@@ -94,7 +94,7 @@ class NodeAllocator:
         self._unit, self._tier = np.arange(count), np.zeros(count, dtype=np.intp)
         self._read_at = math.inf
         self._queue: StepQueue | None = None
-        self._zones: list[object] = []
+        self._zones: list[object] | None = None
         self._circuit = np.zeros(count, dtype=np.intp)
         """Nodes that are under the same rules have the same number here."""
         self._rules_of: list[list[int]] = []

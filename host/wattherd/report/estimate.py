@@ -21,7 +21,7 @@ from wattherd.series import localtime
 from wattherd.series.localtime import DAY, HOUR, Series
 from wattherd.simulation import Load, Outcome
 from wattherd.simulation.meters import stated_timing
-from wattherd.simulation.outcome import Windows, thriftiest_first, work_curve
+from wattherd.simulation.outcome import Windows, work_curve
 from wattherd.simulation.run import resample
 from wattherd.site import Site
 from wattherd.tariffs import bill
@@ -100,12 +100,12 @@ class Estimator:
         for span, outcome in played.items():
             work_rate[self._steps(span)] = self._in_steps(outcome.work_rate, span)
             cluster[self._steps(span)] = self._in_steps(outcome.cluster, span)
-        counts = np.cumsum([0, *(len(group.names) for group in thriftiest_first(site))])
+        curve = work_curve(site)
         whole = office._replace(
             site=site,
             cluster=cluster,
             work_rate=work_rate,
-            running=np.interp(work_rate, work_curve(site)[1], counts),
+            running=np.interp(work_rate, curve.rates, curve.nodes),
             starts=sum(outcome.starts for outcome in played.values()) + max(0, round(starts.total)),
             free_peak=self._ideal.free_peak_watts,
         )

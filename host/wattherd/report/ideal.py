@@ -61,7 +61,7 @@ class IdealCluster:
                 room = np.maximum(room, self.free_peak_watts[steps] - site.standby_watts)
             budget[steps] = np.minimum(budget[steps], room - np.repeat(windows.means(self._office), lengths))
             greedy[steps] = np.minimum(greedy[steps], room - self._office[steps])
-        watts, rates = work_curve(site)
+        watts, rates, _ = work_curve(site)
         return Ideal(budget.clip(0, watts[-1]), np.interp(budget, watts, rates), budget, greedy.clip(0, watts[-1]))
 
     def _windows_of(self, limit: Limit) -> Windows:
@@ -76,8 +76,8 @@ def _band_watts(site: Site, office: Series) -> Series:
         return np.full(len(office), np.inf)
     bands = sorted(site.bands, key=lambda band: band.up_to_watts)
     nodes = np.array([*(band.nodes for band in bands), 0])[np.searchsorted([b.up_to_watts for b in bands], office)]
-    counts = np.cumsum([0, *(len(group.names) for group in thriftiest_first(site))])
-    watts: Series = np.interp(nodes, counts, work_curve(site)[0])
+    steps = [(len(g.names), len(g.names) * (g.full_watts - g.off_watts)) for g in thriftiest_first(site)]
+    watts: Series = np.interp(nodes, *np.cumsum([(0, 0.0), *steps], axis=0).T)
     return watts
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wattherd.control.calendar import Timetable, window_around
+from wattherd.control.power_limits import node_curve
 from wattherd.series.localtime import Series
 from wattherd.site import Site
 from wattherd.site.limits import Limit
@@ -44,6 +45,14 @@ class Windows(NamedTuple):
         sums = np.append(0.0, np.cumsum(series))
         means: Series = (sums[self.after] - sums[self.first]) / (self.after - self.first)
         return means
+
+
+class WorkCurve(NamedTuple):
+    """The corners of the most work a second against the watts above standby, with the nodes that are on at each."""
+
+    watts: Series
+    rates: Series
+    nodes: Series
 
 
 class LimitScore(NamedTuple):
@@ -172,16 +181,26 @@ def thriftiest_first(site: Site) -> list[NodeGroup]:
     return sorted(site.groups, key=lambda group: (group.full_watts - group.off_watts) / group.speed)
 
 
-def work_curve(site: Site) -> tuple[Series, Series]:
-    """Return the corners of the most work a second against the watts above standby."""
-    groups = thriftiest_first(site)
-    watts = np.cumsum([0.0, *(len(group.names) * (group.full_watts - group.off_watts) for group in groups)])
-    return watts, np.cumsum([0.0, *(len(group.names) * group.speed for group in groups)])
+def work_curve(site: Site) -> WorkCurve:
+    """Return the most work that the nodes can do on any watts, with their power limits set as well as they can be."""
+    steps = sorted((step for group in site.groups for step in _steps(group)), key=lambda step: step[0] / step[1])
+    watts, rates, nodes = np.cumsum([(0.0, 0.0, 0.0), *steps], axis=0).T
+    return WorkCurve(watts, rates, nodes)
+
+
+def _steps(group: NodeGroup) -> list[tuple[float, float, float]]:
+    """Return the watts, work and nodes of switching a group on at its best limit, and of each rise of that limit."""
+    above_idle_w, speeds = node_curve(group)
+    watts, count = group.idle_watts - group.off_watts + above_idle_w, len(group.names)
+    best = int(np.argmax(speeds / watts))
+    rises_w, gains = np.diff(watts[best:], prepend=0.0), np.diff(speeds[best:], prepend=0.0)
+    steps = zip((count * rises_w).tolist(), (count * group.speed * gains).tolist(), strict=True)
+    return [(rise_w, gain, 0 if n else count) for n, (rise_w, gain) in enumerate(steps) if gain > 0]
 
 
 def _bound(limit: Limit, outcome: Outcome, always_on: float) -> tuple[float, float]:
     """Return the most work that the limit allows, and the most that the energy used over it could have done."""
-    watts, rates = work_curve(outcome.site)
+    watts, rates, _ = work_curve(outcome.site)
     windows = windows_of(limit, outcome, rolling=False)
     seconds = (windows.after - windows.first) * outcome.sample_seconds
     off = sum(len(group.names) * group.off_watts for group in outcome.site.groups)

@@ -53,7 +53,7 @@ def simulate(
     for n, watts in enumerate(office):
         time = start + n * sample
         if workload:
-            demand = workload.advance(time, plant.duty)
+            demand = workload.advance(time, plant.pace)
             plant.occupy(demand.busy)
         if orders:
             ordered = orders(time, before, plant.duty)
