@@ -37,9 +37,16 @@ class SubmitCommand(click.Command):
         return self.parse_args(ctx, [*args[:at], names[0] + args[at].removeprefix(given), *args[at + 1 :]])
 
 
+def _if_given(context: click.Context, option: click.Parameter, value: object) -> object:
+    """Return None for a default, since a batch script is told only of the sizes that it has asked for."""
+    return None if context.get_parameter_source(option.name or "") == ParameterSource.DEFAULT else value
+
+
 @click.command(cls=SubmitCommand, context_settings={"allow_interspersed_args": False})
 @click.option("-J", "--name", "--job-name", "name", default="", help="A name for lists.")
-@click.option("-c", "--cores", "--cpus-per-task", "cores", type=COUNT, help="Cores for each task.")
+@click.option(
+    "-c", "--cores", "--cpus-per-task", "cores", type=COUNT, default=1, callback=_if_given, help="Cores for each task."
+)
 @click.option("--mem", "--memory", "memory_mb", type=kinds.MEMORY, default=0, help="Memory for each task: 500M, 4G.")
 @click.option("--resource", "--gres", "resources", type=kinds.RESOURCES, multiple=True, help="gpu=1, fpga=1.")
 @click.option("-G", "--gpus", type=kinds.GPUS, help="GPUs for each task: 2, a100:2.")
