@@ -19,12 +19,13 @@ from wattherd_scheduler.api.engine import Demand, Want
 
 START = 1767571200.0
 KINDS = [("old", 1.0, 95, 260, 150), ("mid", 2.2, 70, 290, 180), ("new", 4.5, 120, 450, 210), ("pc", 0.5, 62, 82, 61)]
+CARD = "gpus = 1\ngpu_min_watts = 5\ngpu_max_watts = 20\n"
 
 
-def site_of(nodes, rules):
+def site_of(nodes, rules, keys=""):
     groups = [
         f'[[nodes]]\nname = "{name}[1-{nodes // len(KINDS)}]"\ncores = 8\nspeed = {speed}\noff_watts = 8\n'
-        f"idle_watts = {idle}\nfull_watts = {full}\nboot_seconds = {boot}\nstop_seconds = 25\n"
+        f"idle_watts = {idle}\nfull_watts = {full}\nboot_seconds = {boot}\nstop_seconds = 25\n{keys}"
         for name, speed, idle, full, boot in KINDS
     ]
     return parse_site('[[meters]]\nname = "mains"\nmeasures = "building"\n' + rules + "".join(groups))
@@ -53,14 +54,15 @@ def month():
         print(f"| {name} | {time.perf_counter() - began:.1f} |", flush=True)
 
 
-def decisions(nodes, with_engine):
+def decisions(nodes, with_engine, keys):
     """Milliseconds for each decision of a day that is played in two hours, so that many nodes switch."""
-    site = site_of(nodes, limit(nodes))
+    site = site_of(nodes, limit(nodes), keys)
     controller, plant, readings, times = Controller(site), Plant(site), {}, []
     names = tuple(site.nodes)
     for n, watts in enumerate(office(nodes, 720, day=720).tolist()):
         demand = Demand((Want(names, 10**6 + n),), dict.fromkeys(plant.duty, 1.0)) if with_engine else None
-        observation = Observation(START + 10 * n, readings, plant.news, demand)
+        cards = {name: 3 + 15 * pace for name, pace in plant.pace.items()} if keys else {}
+        observation = Observation(START + 10 * n, readings, plant.news, demand, gpu_watts=cards)
         began = time.perf_counter()
         decision = controller.decide(observation)
         times.append(1000 * (time.perf_counter() - began))
@@ -73,9 +75,10 @@ def decisions(nodes, with_engine):
 def main():
     month()
     print("\n| Nodes | Work | Median, ms | 99th percentile | Slowest |\n| --- | --- | --- | --- | --- |")
-    for with_engine, work in ((False, "always waits"), (True, "changes at every sample")):
+    ways = {"always waits": (False, ""), "changes at every sample": (True, ""), "changes, on cards": (True, CARD)}
+    for work, way in ways.items():
         for nodes in (100, 1000, 10_000):
-            times = decisions(nodes, with_engine)
+            times = decisions(nodes, *way)
             figures = (statistics.median(times), np.percentile(times, 99), max(times))
             print(f"| {nodes:,} | {work} | " + " | ".join(f"{figure:.2f}" for figure in figures) + " |", flush=True)
 
