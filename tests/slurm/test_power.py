@@ -101,6 +101,8 @@ def test_only_jobs_that_could_start_wake_nodes_and_only_nodes_that_suit_them(rig
     after = starts()
     assert (after["pc1"], after["pc2"]) == (before["pc1"], before["pc2"])
     assert rig.client.get(f"/api/jobs/{held}")["why"].startswith("is held")
+    parts = slurm.sbatch("-psmall", "-n1", ":", "-psmall", "-n1", "--wrap", "true")
+    until_slurm(lambda: set(slurm.job(parts).split()) == {"COMPLETED"}, "a heterogeneous job")
 
 
 @pytest.mark.parametrize("version", [OLD])

@@ -321,6 +321,8 @@ class SlurmJobs(JobService):
 
     def _why(self, task: sqlite3.Row) -> str:
         poller = self._poller
+        if task["state"] == "waiting" and (nodes := poller.passed_over.get(task["id"])):
+            return f"Slurm did not start it on {nodes[0]}, which was idle; other kinds of node are tried"
         if task["state"] == "waiting":
             return _why_waiting(task["why"], poller.power_reason, poller.are_nodes_off)
         if task["state"] != "running":

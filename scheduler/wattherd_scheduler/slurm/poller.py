@@ -60,6 +60,8 @@ class SlurmPoller:
         self.duties: Mapping[int, float] = {}
         self.granted: Mapping[int, int] = {}
         """These jobs' time limits have been raised by so many minutes."""
+        self.passed_over: Mapping[int, Sequence[str]] = {}
+        """Slurm has not started these jobs on these idle nodes, which seemed to suit them."""
         self.cloud_jobs: Sequence[CloudJob] = ()
         self._released, self._lock, self._on_change = folder / RELEASED_FILE, lock, on_change
         self._limits: dict[int, time_limits.TimeLimit] = {}
@@ -159,6 +161,7 @@ class SlurmPoller:
         waiting = startable(snapshot)
         wants = matcher.wants([*waiting, *returnable], snapshot.taken)
         self._stalls.observe(snapshot, [job for job, _ in waiting], matcher, now)
+        self.passed_over = self._stalls.passed_over()
         promised = {name: self.pending.promised.get(name, now) for name in matcher.promised()}
         self.pending = demand.PendingWork(wants, promised)
         self._on_change()
@@ -229,7 +232,7 @@ class SlurmPoller:
         return warnings
 
     def _stall_warnings(self, snapshot: ClusterSnapshot) -> list[str]:
-        passed_over = self._stalls.passed_over()
+        passed_over = self.passed_over
         if not passed_over:
             return []
         first = snapshot.by_id[min(passed_over)]
