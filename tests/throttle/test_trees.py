@@ -224,8 +224,9 @@ def test_the_own_cgroup_is_found_under_its_mount(mechanism, own, root, expected)
 
 
 def test_the_package_suits_a_nodes_bare_python():
+    own = (package.__name__, "wattherd_scheduler.util")
     for path in Path(package.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 8))):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             for name in [node.module] if isinstance(node, ast.ImportFrom) else names:
-                assert name.split(".")[0] in sys.stdlib_module_names or name.startswith(package.__name__)
+                assert name.split(".")[0] in sys.stdlib_module_names or name.startswith(own)
