@@ -33,7 +33,7 @@ def devices():
         device(2, words, {0x12: [1, 0] * 3, 0x28: [1, 0], 0x34: [2, 1], 0x40: [3, 0, 4, 0, 5, 0], 0x4E: [6, 0]}),
         device(3, words, {0: [2300, 0, 0, 1, 0, 0x86A0, 1, 500, 100, 0]}),
         device(4, DataType.UINT64, {0x5000: [2**33, 5], 0x5460: [1, 2, 3, 4, 5, 6], 0x5B14: [1, 1]}),
-        device(5, DataType.INT64, {0x0BED: [1, 1], 0x0C83: [2**33, 5], 0x0DBD: [1, 2, 3]}),
+        device(5, DataType.INT64, {0x0BED: [0, 0], 0x0C83: [2**33, 5], 0x0DBD: [1, 2, 3]}),
         device(6, DataType.FLOAT32, {0x34: 1.0}),
     ]
 

@@ -49,8 +49,8 @@ def check(site, tmp_path):
 
 @pytest.fixture
 def publish(monkeypatch):
-    client = mock.Mock()
-    monkeypatch.setattr(mqtt, "Client", lambda _: client)
+    client = mock.Mock(problem=None)
+    monkeypatch.setattr(mqtt, "MqttClient", lambda *_, **__: client)
     return lambda value: client.on_message(client, None, SimpleNamespace(retain=False, payload=b"%d" % value))
 
 

@@ -12,10 +12,12 @@ from wattherd.errors import UserError
 from wattherd.meters import probe_meter
 from wattherd.meters.discovery.address import find_meter
 from wattherd.meters.discovery.search import Keys, Search
-from wattherd.site import Site, read_site
+from wattherd.setup.starter import parse_unfinished
+from wattherd.site import Site
 from wattherd.site.edit import rewrite
 from wattherd.site.meter_edit import add_meter, stand_in
 from wattherd.site.meters import Meter
+from wattherd.site.read import read_text
 
 READING_SECONDS = 200.0
 """How long a meter that sends or counts in its own time may take for its first watts."""
@@ -73,7 +75,7 @@ def add(address: str, yes: bool, site_path: Path, as_json: bool, **flags: Any) -
         say(f"{server} has a certificate of its own, with the SHA-256 fingerprint {fingerprint}.")
         confirm("Trust this certificate, and no other?", yes)
 
-    site = read_site(site_path)
+    site = parse_unfinished(read_text(site_path), site_path)
     stated, replaced = _stated(site, flags)
     search = Search(site, stated, say, trust)
     search.spec()
@@ -89,7 +91,7 @@ def add(address: str, yes: bool, site_path: Path, as_json: bool, **flags: Any) -
     for note in notes:
         say(note)
     confirm(f"Write this into {site_path}{', in place of the stand-in' if replaced else ''}?", yes)
-    rewrite(site_path, lambda text: add_meter(text, entry, replaced))
+    rewrite(site_path, lambda text: add_meter(text, entry, replaced), parse_unfinished)
     if as_json:
         print_json({"site": str(site_path), "meter": entry, "watts": reading.watts, "notes": notes})
     else:
