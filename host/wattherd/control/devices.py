@@ -15,6 +15,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wattherd.control.messages import Hardware, Progress
 from wattherd.control.nodes import NodeClass
@@ -163,7 +164,7 @@ class DeviceModel:
                 job.take(report)
                 self._sensitivity[row] = job.sensitivity
 
-    def forget(self, rows: Series) -> None:
+    def forget(self, rows: NDArray[np.bool_]) -> None:
         """Take these nodes' next jobs to be typical."""
         self._gain[rows], self._saturation[rows] = 1.0, 0.0
 
@@ -190,7 +191,7 @@ class DeviceModel:
         row = self.row_of[name]
         self._idle_w[row], self._gain[row], self._saturation[row] = map(float, state)
 
-    def _draw_w(self, typical_w: Series, rows: Series | slice = slice(None)) -> Series:
+    def _draw_w(self, typical_w: Series, rows: NDArray[np.intp] | slice = slice(None)) -> Series:
         draw_w: Series = self._gain[rows] * typical_w / np.sqrt(1 + self._saturation[rows] * typical_w**2)
         return draw_w
 

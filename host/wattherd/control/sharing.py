@@ -19,7 +19,7 @@ from wattherd.control.devices import DeviceModel
 from wattherd.control.duty import STEPS
 from wattherd.control.messages import Observation
 from wattherd.control.node_states import NodeStates
-from wattherd.control.power_limits import Device
+from wattherd.control.power_limits import Device, Kind
 from wattherd.control.rules import Rule
 from wattherd.series.localtime import Series
 
@@ -132,7 +132,8 @@ class NodeAllocator:
             lowest_w, highest_w = devices.settings_w[row, [0, -1]]
             self._limit_w[row] = self._limit_w[row] if lowest_w <= self._limit_w[row] <= highest_w else highest_w
             self._unsent[row], self._queue = True, None
-        for kind, watts in (("gpu", observation.gpu_watts), ("cpu", observation.cpu_watts)):
+        readings: dict[Kind, Mapping[str, float]] = {"gpu": observation.gpu_watts, "cpu": observation.cpu_watts}
+        for kind, watts in readings.items():
             if watts and devices.take_readings(kind, watts, self._duty * self._busy, self._limit_w):
                 self._queue = None
         devices.take_progress(observation.progress, max(0.0, now - self._read_at), self._duty, self._limit_w)
@@ -227,7 +228,7 @@ class NodeAllocator:
         return sums
 
     def _sum_classes(self, values: Series) -> Series:
-        return np.bincount(self._class, values, len(self._nodes.classes))
+        return np.asarray(np.bincount(self._class, values, len(self._nodes.classes)), dtype=float)
 
     def _note_rules(self, rules: Sequence[Rule]) -> None:
         if (zones := [rule.zone for rule in rules]) != self._zones:

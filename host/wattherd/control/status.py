@@ -90,8 +90,8 @@ class StatusBuilder(NamedTuple):
         watts, kept = node_class.off_w + node_class.idle_w + setting.above_idle_w, self.demand.why_kept(name)
         starts, reason = self.nodes.starts_today(name, now), f"{kept}; {work}" if kept else work
         is_gpu = setting.device is not None and setting.device.kind == "gpu"
-        limits = (setting.limit_w, None) if is_gpu else (None, setting.limit_w)
-        return NodeStatus(name, "running", None, setting.duty, watts, starts, reason, *limits, setting.pace)
+        gpu_w, cpu_w = (setting.limit_w, None) if is_gpu else (None, setting.limit_w)
+        return NodeStatus(name, "running", None, setting.duty, watts, starts, reason, gpu_w, cpu_w, setting.pace)
 
     def _other_node(self, name: str, node_class: NodeClass, now: float, budget: str) -> NodeStatus:
         starts, off_w = self.nodes.starts_today(name, now), node_class.off_w

@@ -49,7 +49,9 @@ def oversized_tables(document: Mapping[str, Any]) -> Fault | None:
         if len(entries) > most:
             return Fault(Location(table, most), f"takes the site past {most:,} of these tables, the limit")
         for number, entry in enumerate(entries):
-            for key in ("name", "nodes") if isinstance(entry, dict) else ():
+            if not isinstance(entry, dict):
+                continue
+            for key in ("name", "nodes"):
                 names, location = _count(entry.get(key)), Location(table, number, key)
                 nodes += names if (table, key) == ("nodes", "name") else 0
                 mentions += names

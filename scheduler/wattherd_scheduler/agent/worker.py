@@ -181,7 +181,7 @@ def _unpickle(data: bytes) -> Any:
         return pickle.loads(data)
     unpickler = pickle.Unpickler(io.BytesIO(data))
     value = unpickler.load()
-    for each in unpickler.memo.copy().values():  # type: ignore[attr-defined]
+    for each in unpickler.memo.copy().values():
         if (
             isinstance(each, (FunctionType, type))
             and each.__module__ == "__main__"
