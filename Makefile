@@ -3,16 +3,20 @@ BIN := .venv/bin
 # More workers than cores, since most tests wait for other processes.
 PYTEST := $(BIN)/pytest --numprocesses 4 --dist worksteal
 
-.PHONY: demo test quick lint setup
+.PHONY: demo test quick lint setup compiled
 
 demo: .venv/runs
 	$(BIN)/wattherd demo
 
-test: setup
+test: compiled
 	$(PYTEST)
 
-quick: setup
-	$(PYTEST) -m "not (ssh or firmware or web or slurm or hardware or cloud or service or released)"
+quick: compiled
+	$(PYTEST) -m "not (ssh or firmware or web or slurm or hardware or cloud or service or released or slow)"
+
+# The tests start hundreds of processes, and where Python may not cache byte code each would compile it all again.
+compiled: setup
+	$(BIN)/python -m compileall -q host scheduler firmware
 
 lint: setup
 	$(BIN)/ruff check .

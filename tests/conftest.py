@@ -13,6 +13,28 @@ settings.load_profile("seeded")
 os.environ.update(NO_AWS)
 # No test, and no process that one starts, may find this machine's own cards or processors and limit them.
 os.environ[SYSFS_VARIABLE] = os.path.join(os.devnull, "sys")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or each process that loads numpy starts a thread for each core
+
+SLOW = (
+    "tests/demo/",
+    "tests/docs/test_examples.py",
+    "tests/host/test_backfill.py",
+    "tests/host/test_disks.py",
+    "tests/host/test_late_meter.py",
+    "tests/host/test_lost_files.py",
+    "tests/pitfalls/test_small_inputs.py",
+    "tests/scheduler/test_chaos.py",
+    "tests/tariffs/test_live.py",
+    "tests/test_other_systems.py",
+)
+"""`make quick` leaves these out, and `make test` runs them."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(SLOW):
+            item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)

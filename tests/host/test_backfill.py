@@ -1,7 +1,9 @@
 """A real host takes the time before it looked from its history, an export and an earlier release's files."""
 
 import contextlib
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +11,7 @@ from tests.helpers import until
 from tests.host.rig import SITE, Rig
 from tests.store import fill
 from tests.tariffs.lab import DAY, HOUR, csv
+from wattherd.common.clock import Clock
 from wattherd.control import Controller
 from wattherd.loads.profile import PROFILE_FILE
 from wattherd.site import parse_site, read_site
@@ -75,7 +78,10 @@ def test_the_quarters_that_an_earlier_release_kept_for_the_planner_are_carried_o
 
 
 def test_a_paused_host_says_that_it_is_heading_over(tmp_path):
-    with Rig(tmp_path, SITE.replace("watts = 1000", "watts = 1000\nwindow_minutes = 1")) as rig:
+    rig = Rig(tmp_path, SITE.replace("watts = 1000", "watts = 1000\nwindow_minutes = 1"))
+    at_a_windows_start = Clock(time.time() // HOUR * HOUR, time.time())
+    rig.program = [sys.executable, Path(__file__).with_name("fast_serve.py"), *map(str, at_a_windows_start)]
+    with rig:
         rig.client.post("/api/overrides", {"kind": "pause", "minutes": 60})
         rig.meter.watts = 3000
         rig.until(lambda status: status["limits"][0]["verdict"] and status["limits"][0]["ends"] > status["time"] + 20)

@@ -1,11 +1,11 @@
 """A job's step: the processes that one `srun` starts. `plan` decides what they are, and `launch` starts them."""
 
 import contextlib
-import fcntl
 import os
 import shutil
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,9 @@ from typing import IO, NamedTuple
 
 from wattherd.errors import UserError
 from wattherd_scheduler.util.batch_names import fill_pattern, pattern_values
+
+if sys.platform != "win32":  # commands on a laptop load this module too
+    import fcntl
 
 _RETRY_SECONDS = 0.1
 _LINKAGE_BYTES = 1 << 20

@@ -7,7 +7,6 @@ an unlocked record with a setting in it was abandoned.
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import math
 import os
@@ -19,6 +18,9 @@ from wattherd_scheduler.hardware.device import NEEDS_ROOT, Device, HardwareError
 from wattherd_scheduler.hardware.discovery import find_cards
 from wattherd_scheduler.throttle.watchdog import Guard
 from wattherd_scheduler.util.files import write_atomically
+
+if sys.platform != "win32":  # commands on a laptop load this module too
+    import fcntl
 
 TOLERANCE_WATTS = 1.0
 _RESTORE = f"from {__name__} import restore_abandoned; restore_abandoned()"

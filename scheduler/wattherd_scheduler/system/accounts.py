@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
-import pwd
 import stat
+import sys
 from typing import NamedTuple
 
 from wattherd_scheduler.system.errors import NodeError, NotRootError
 from wattherd_scheduler.system.policy import NodePolicy
+
+if sys.platform != "win32":  # commands on a laptop load this module too
+    import pwd
 
 FIRST_PERSON_UID = 1000
 

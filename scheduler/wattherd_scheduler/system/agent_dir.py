@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
 import signal
@@ -17,6 +16,9 @@ from typing import IO, Any
 
 from wattherd_scheduler.throttle.marks import has_jobs
 from wattherd_scheduler.util.files import write_atomically
+
+if sys.platform != "win32":  # commands on a laptop load this module too
+    import fcntl
 
 SETTINGS_VERSION = 1
 _MAX_LOG_BYTES = 1 << 20

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import ipaddress
 import os
 import platform
 import socket
 import struct
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,9 @@ from wattherd_scheduler.system import service, wake_on_lan
 from wattherd_scheduler.system.accounts import look_up
 from wattherd_scheduler.system.machine import memory_bytes
 from wattherd_scheduler.system.power import machine_marks
+
+if sys.platform != "win32":  # commands on a laptop load this module too
+    import fcntl
 
 SIOCGIFADDR, SIOCGIFNETMASK = 0x8915, 0x891B
 MIN_GPU_MB = 1000

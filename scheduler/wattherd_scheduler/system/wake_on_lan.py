@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import array
 import errno
-import fcntl
 import socket
 import struct
 import sys
 from pathlib import Path
+
+if sys.platform != "win32":  # commands on a laptop load this module too
+    import fcntl
 
 CARDS = Path("/sys/class/net")
 SIOCETHTOOL, ETHTOOL_GWOL, ETHTOOL_SWOL = 0x8946, 5, 6
