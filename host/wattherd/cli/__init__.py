@@ -48,6 +48,12 @@ COMMANDS = {
 LINUX_ONLY = {"demo", "serve", "throttle", "cap", "slurm", "service", "backup", "restore", "reset"}
 
 
+def require_linux(command: str) -> None:
+    """Refuse a command of the host's on another system, before it imports what that system lacks."""
+    if sys.platform != "linux":
+        raise UserError(f"wattherd {command} needs Linux; run it on the host")
+
+
 class LazyGroup(click.Group):
     """Imports a command's module only when the command is run."""
 
@@ -57,8 +63,8 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        if cmd_name in LINUX_ONLY and sys.platform != "linux":
-            raise UserError(f"wattherd {cmd_name} needs Linux; run it on the host")
+        if cmd_name in LINUX_ONLY:
+            require_linux(cmd_name)
         module = importlib.import_module(f"{__name__}.{COMMANDS[cmd_name][0]}")
         command: click.Command = getattr(module, cmd_name)
         return command

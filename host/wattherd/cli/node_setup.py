@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from wattherd.cli import require_linux
 from wattherd.cli.host import data_option
 from wattherd.cli.options import confirm, json_option, print_json, say, site_option, yes_option
 from wattherd.common.formatting import count, duration, some
@@ -218,6 +219,7 @@ def release(site_path: Path, data: Path, yes: bool, as_json: bool) -> None:
 
     Example: wattherd node release --site site.toml --data /var/lib/wattherd
     """
+    require_linux("node release")
     from wattherd.setup import release as handback
 
     site = read_site(site_path)
@@ -245,6 +247,7 @@ def take(data: Path, as_json: bool) -> None:
 
     Example: wattherd node take --data /var/lib/wattherd
     """
+    require_linux("node take")
     from wattherd.setup import release as handback
 
     was_released = handback.take(data)

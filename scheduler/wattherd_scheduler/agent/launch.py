@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import errno
 import os
-import resource
 import select
 import shutil
 import subprocess
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +16,9 @@ from wattherd_scheduler.system.accounts import Account
 from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.throttle import Throttle, Tree
 from wattherd_scheduler.util.limits import current_umask, limit_changes
+
+if sys.platform != "win32":  # commands on a laptop load this module too
+    import resource
 
 _NAMES = ("JOB_ID", "TASK_ID", "ARRAY_INDEX", "ITEM", "START", "STOP", "RESTART_COUNT")
 TASK_VARIABLES = tuple(

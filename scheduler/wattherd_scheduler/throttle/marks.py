@@ -9,14 +9,18 @@ from __future__ import annotations
 
 import contextlib
 import os
-import resource
+import platform
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 
 from wattherd_scheduler.throttle.proc import all_pids, read_proc, stat, with_descendants
 
+if sys.platform != "win32":  # commands on a laptop load this module too
+    import resource
+
 RLIMIT_LOCKS = 10
-_RANDOM_DIGITS, SERIAL_DIGITS = (4, 8) if "64" in os.uname().machine else (2, 3)  # a 32-bit kernel keeps 32 bits
+_RANDOM_DIGITS, SERIAL_DIGITS = (4, 8) if "64" in platform.machine() else (2, 3)  # a 32-bit kernel keeps 32 bits
 _MAX_PROBES = 300
 """With more new pids than this, listing /proc is cheaper than asking after each."""
 
