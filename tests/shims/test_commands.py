@@ -23,7 +23,7 @@ def sbatch(slurm, *words, **options):
     ("words", "said"),
     [
         ("sbatch --reservation=x --wrap true", "has no option --reservation"),
-        ("sbatch -N 2 --wrap true", "--nodes=2"),
+        ("sbatch -N 200 --wrap true", "--nodes=200"),
         ("sbatch --mail-type=END --wrap true", "--mail-user"),
         ("srun --pty bash", "has no option --pty"),
         ("squeue --start", "has no option --start"),

@@ -1,4 +1,4 @@
-"""From sbatch's many ways to ask for cores, memory and GPUs to what a job holds on its node."""
+"""From sbatch's many ways to ask for cores, memory and GPUs to what a job holds on each of its nodes."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -36,11 +36,15 @@ class Allocation(NamedTuple):
         """Return the options of `JobRequest` that these flags stand for."""
         resources = self._resources()
         gpus = _count_gpus(resources)
-        ntasks = self.ntasks or self.ntasks_per_node or (self.ntasks_per_gpu or 0) * gpus
+        ntasks = self._ntasks_on_node or (self.ntasks_per_gpu or 0) * gpus
         each = self.cores or -(-(self.cores_per_gpu or 0) * gpus // (ntasks or 1)) or 1
         cores = each * (ntasks or 1)
         memory_mb = self.memory_mb or (self.memory_per_core or 0) * cores or (self.memory_per_gpu or 0) * gpus
-        return {"cores": cores, "ntasks": ntasks, "memory_mb": memory_mb, "resources": resources}
+        options = {"cores": cores, "ntasks": ntasks, "memory_mb": memory_mb, "resources": resources}
+        if self._width > 1:
+            total = self.ntasks if self.ntasks and self.ntasks % self._width else 0
+            options.update(node_count=self._width, ntasks=ntasks or 1, total_ntasks=total)
+        return options
 
     def variables(self) -> dict[str, str]:
         """Return the variables in which sbatch repeats these flags."""
@@ -58,17 +62,31 @@ class Allocation(NamedTuple):
         }
         return {f"SLURM_{name}": str(value) for name, value in values.items() if value}
 
+    @property
+    def _width(self) -> int:
+        """Return the number of nodes. Without --nodes, it is as many as --ntasks-per-node makes necessary."""
+        return self.node_count or (
+            -(-self.ntasks // self.ntasks_per_node) if self.ntasks and self.ntasks_per_node else 1
+        )
+
+    @property
+    def _ntasks_on_node(self) -> int:
+        return -(-self.ntasks // self._width) if self.ntasks else self.ntasks_per_node or 0
+
     def _resources(self) -> Resources:
-        ntasks = self.ntasks or self.ntasks_per_node or 1
+        ntasks = self._ntasks_on_node or 1
+        for_job = {name: count // self._width for name, count in (self.gpus or {}).items()}
         for_tasks = {name: count * ntasks for name, count in (self.gpus_per_task or {}).items()}
-        groups = (*self.resources, for_tasks, self.gpus_per_node or {}, self.gpus or {})
+        groups = (*self.resources, for_tasks, self.gpus_per_node or {}, for_job)
         return {name: count for group in groups for name, count in group.items()}
 
     def _check(self) -> None:
-        if (self.node_count or 1) > 1:
-            raise UserError(f"--nodes={self.node_count}: a job runs on one node; ask for cores with -n or -c")
-        if self.ntasks and self.ntasks_per_node and self.ntasks > self.ntasks_per_node:
-            raise UserError("--ntasks is above --ntasks-per-node, and a job runs on one node; give only --ntasks")
+        if self.ntasks and self.ntasks < self._width:
+            raise UserError(f"--ntasks={self.ntasks} would leave some of the {self._width} nodes empty; lower --nodes")
+        if self.ntasks_per_node and self._ntasks_on_node > self.ntasks_per_node:
+            raise UserError("--ntasks is above --nodes times --ntasks-per-node; leave one of the three out")
+        if any(count % self._width for count in (self.gpus or {}).values()):
+            raise UserError(f"--gpus cannot be divided evenly among {self._width} nodes; give --gpus-per-node")
         if sum(map(bool, (self.memory_mb, self.memory_per_core, self.memory_per_gpu))) > 1:
             raise UserError("--mem, --mem-per-cpu and --mem-per-gpu each give the job's memory; choose one")
         if (self.ntasks_per_gpu or self.cores_per_gpu or self.memory_per_gpu) and not _count_gpus(self._resources()):

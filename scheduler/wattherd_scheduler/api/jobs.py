@@ -203,6 +203,10 @@ class JobRequest:
     """A copy of the batch script, which runs in place of the command's first word."""
     ntasks: int = option(0, set_by="command", between=(0, 100_000), for_node=True)
     """How many processes `srun` starts, among which `cores` are divided. 0 if the job does not say."""
+    node_count: int = option(1, set_by="command", between=(1, 1000), for_node=True)
+    """Each task runs on so many nodes at once. `cores`, `memory_mb`, `resources` and `ntasks` are then for each."""
+    total_ntasks: int = option(0, set_by="command", between=(0, 10**8), for_node=True)
+    """The processes on all nodes together, where that is fewer than `ntasks` on each. Otherwise 0."""
     stdin: str = option("", set_by="command", max_length=4000, for_node=True)
     stdout: str = option("", set_by="command", max_length=4000, for_node=True)
     """A file for the output, with sbatch's patterns such as %j. Without one, the output is kept in the job's log."""
@@ -226,7 +230,7 @@ class JobRequest:
         """Return those of the protocol's `FEATURES` without which an agent would run the job wrongly."""
         is_private = (self.umask or 0) & ~0o022
         needs_batch = self.batch or self.script or self.stdin or self.stdout or self.stderr or self.signal or is_private
-        return frozenset(["batch"] if needs_batch else [])
+        return frozenset(["batch"] * bool(needs_batch) + ["gang"] * (self.node_count > 1))
 
     @property
     def dependencies(self) -> tuple[str, ...]:
@@ -323,7 +327,7 @@ class QueueRow(NamedTuple):
 
 LISTED_OPTIONS = (
     *("account", "partition", "qos", "comment", "folder", "stdin", "stdout", "stderr", "ntasks", "memory_mb"),
-    *("resources", "time_limit", "begin", "at_once", "requeue", "singleton", "array"),
+    *("resources", "time_limit", "begin", "at_once", "requeue", "singleton", "array", "node_count"),
     *("after_ok", "after_any", "after_not_ok", "after_corr"),
 )
 

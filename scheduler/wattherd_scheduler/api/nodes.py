@@ -57,6 +57,8 @@ class NodeSpec:
     """It is a cloud node: it runs at full duty, and takes only the jobs whose `Placement` names it."""
     system: Mapping[str, Any] = field(default_factory=dict)
     """JSON for the agent's `Machine.configure`; under "board", for its board client."""
+    peer_address: str = ""
+    """Where the other nodes of a gang reach it. If empty, they use the address at which the host does."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,8 @@ class Shape(NamedTuple):
     """Whether each task takes a whole node."""
     gpu_model: str = ""
     """The model that its cards must be, if it matters. Their number is among the resources."""
+    width: int = 1
+    """How many nodes it needs at once. The other needs are for each of them."""
 
     @property
     def at_home(self) -> Shape:
@@ -126,7 +130,8 @@ class Shape(NamedTuple):
         resources = tuple(sorted((name, n) for name, n in counts.items() if n))
         arch, nodes = arch_name(request.arch), frozenset(request.nodes)
         needs = request.cores, request.memory_mb, resources, arch, nodes, frozenset(request.exclude)
-        return cls(*needs, features=request.agent_features, is_exclusive=request.exclusive, gpu_model=model)
+        shape = cls(*needs, features=request.agent_features, is_exclusive=request.exclusive, gpu_model=model)
+        return shape._replace(width=request.node_count) if request.node_count > 1 else shape
 
 
 def count_slots(

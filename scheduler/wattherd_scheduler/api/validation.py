@@ -2,6 +2,7 @@
 
 import re
 import signal
+from collections import Counter
 from collections.abc import Sequence
 
 from wattherd_scheduler.api.jobs import JOB_OPTIONS, JobError, JobRequest
@@ -45,6 +46,7 @@ def check(request: JobRequest) -> None:
     if request.deadline and not (request.expected_seconds or request.time_limit):
         raise JobError("a job with a deadline must say how long a task takes; give --expect or --time")
     _check_kind(request)
+    _check_gang(request)
     _check_text(request)
     _check_items(request)
     _check_files(request)
@@ -59,7 +61,10 @@ def check_fits(request: JobRequest, nodes: Sequence[Capacity]) -> None:
         raise JobError(f"the site has no node {min(unknown)!r}; `wattherd status` lists the nodes")
     if shape.barred and not (nodes := [node for node in nodes if node.name not in shape.barred]):
         raise JobError("the job excludes every node; leave some out of --exclude")
-    if request.cloud or any(node.slots(shape) for node in nodes):
+    if request.cloud:
+        return
+    if any(node.slots(shape) for node in nodes):
+        _check_width(shape, nodes)
         return
     nodes = [node for node in nodes if node.name in shape.nodes or not shape.nodes]
     if not nodes:
@@ -77,6 +82,23 @@ def check_fits(request: JobRequest, nodes: Sequence[Capacity]) -> None:
     if shape.arch and not kinds & {shape.arch, ""}:
         raise JobError(f"no node is {request.arch}; there are {', '.join(sorted(kinds))}")
     raise JobError("no one node has all the cores, memory, resources and architecture that the job asks for")
+
+
+def _check_width(shape: Shape, nodes: Sequence[Capacity]) -> None:
+    if shape.width == 1:
+        return
+    kinds = Counter(node.arch for node in nodes if node.slots(shape))
+    most = kinds.pop("", 0) + max(kinds.values(), default=0)
+    if most < shape.width:
+        raise JobError(f"--nodes={shape.width}: the most nodes of one architecture that suit the job is {most}")
+
+
+def _check_gang(request: JobRequest) -> None:
+    if request.node_count > 1 and (request.function or request.units):
+        raise JobError("only a command or an array of commands can run on several nodes; leave out --nodes")
+    most = request.node_count * (request.ntasks or 1)
+    if request.total_ntasks and not request.node_count <= request.total_ntasks <= most:
+        raise JobError(f"total_ntasks must be from {request.node_count} to {most}, which is ntasks on each node")
 
 
 def _check_kind(request: JobRequest) -> None:

@@ -112,7 +112,9 @@ def _sbatch_options(request: JobRequest, specs: Mapping[str, NodeSpec]) -> list[
     options = {
         "job-name": "".join(c if c.isprintable() else " " for c in request.listed_name),
         "comment": " ".join(tags),
-        "ntasks": request.ntasks or 1,
+        "nodes": request.node_count,
+        "ntasks": request.total_ntasks or request.node_count * (request.ntasks or 1),
+        "ntasks-per-node": request.node_count > 1 and (request.ntasks or 1),
         "cpus-per-task": request.cores // (request.ntasks or 1),
         "account": request.account,
         "qos": request.qos,
@@ -126,7 +128,7 @@ def _sbatch_options(request: JobRequest, specs: Mapping[str, NodeSpec]) -> list[
         "nice": max(0, -request.priority),
         "time": request.time_limit and math.ceil(request.time_limit / 60),
     }
-    fixed = ["--parsable", "--nodes=1", "--open-mode=append", "--kill-on-invalid-dep=yes"]
+    fixed = ["--parsable", "--open-mode=append", "--kill-on-invalid-dep=yes"]
     switches = {"requeue": request.requeue, "no-requeue": not request.requeue, "exclusive": request.exclusive}
     fixed += [f"--{name}" for name, is_on in (switches | {"hold": request.hold}).items() if is_on]
     return [*fixed, *(f"--{name}={value}" for name, value in options.items() if value)]

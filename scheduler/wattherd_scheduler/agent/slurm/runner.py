@@ -58,8 +58,10 @@ class TaskSpec(NamedTuple):
 def main() -> None:
     folder = Path(sys.argv[2])
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # so that `_terminated` waits for orphans too
-    with tempfile.TemporaryDirectory(prefix="wattherd-") as scratch:
-        code = BatchTask(folder, json.loads((folder / "job.json").read_bytes()), Path(scratch)).run()
+    job = json.loads((folder / "job.json").read_bytes())
+    place = folder if job["node_count"] > 1 else None  # every node must see the inputs and the checkpoint
+    with tempfile.TemporaryDirectory(prefix="wattherd-", dir=place) as scratch:
+        code = BatchTask(folder, job, Path(scratch)).run()
     sys.exit(code)
 
 
