@@ -8,7 +8,7 @@ from wattherd_scheduler.api.nodes import NodeSpec
 
 
 class RunningTask(NamedTuple):
-    """A task on a node."""
+    """A task on its node, or on the nodes of its gang."""
 
     task: str
     node: str
@@ -16,6 +16,12 @@ class RunningTask(NamedTuple):
     """The node's speed times its duty."""
     unsaved_seconds: float = 0.0
     """Run time since it began here, or since its last checkpoint."""
+    peers: tuple[str, ...] = ()
+    """The other nodes of its gang."""
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return (self.node, *self.peers)
 
 
 class CloudJob(NamedTuple):
@@ -49,12 +55,15 @@ class CloudJob(NamedTuple):
     """Whether a node at home that could run it is starting."""
     refused: frozenset[str] = frozenset()
     """Nodes that lack its program, folder or Python."""
+    width: int = 1
+    """How many nodes each task needs at once. Its cores, memory and resources are for each of them."""
 
 
 class Placement(NamedTuple):
     """Where a job's tasks may start."""
 
     rented: frozenset[str] = frozenset()
+    """For a job on several nodes, these are all of one type and in one zone."""
     home: bool = True
 
 
