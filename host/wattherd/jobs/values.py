@@ -133,8 +133,8 @@ def begin(text: str, now: datetime | None = None) -> float:
 
 
 def array(text: str) -> Array:
-    """Parse `1-100` or `0-30:5,99`, with `%4` at the end for at most four at once."""
-    ranges, percent, at_once = text.replace(" ", "").partition("%")
+    """Parse `1-100` or `0-30:5,99`, with `%4` at the end for at most four at once. It may be in brackets."""
+    ranges, percent, at_once = re.sub(r"^\[(.*)\]", r"\1", text.replace(" ", "")).partition("%")
     parts = [re.fullmatch(r"([0-9]{1,15})(?:-([0-9]{1,15})(?::([1-9][0-9]{0,14}))?)?", p) for p in ranges.split(",")]
     if not all(parts) or (percent and not re.fullmatch("[1-9][0-9]{0,8}", at_once)):
         raise ValueError("is not a list of task numbers; write it as 1-100, as 0-30:5,99, or as 1-100%4")

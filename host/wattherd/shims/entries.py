@@ -28,6 +28,7 @@ STATES = {
 _OTHER_STATES = {
     *("SUSPENDED", "S", "COMPLETING", "CG", "CONFIGURING", "CF", "PREEMPTED", "PR", "BOOT_FAIL", "BF", "DEADLINE"),
     *("DL", "REQUEUED", "RQ", "RESIZING", "RS", "REVOKED", "RV", "SPECIAL_EXIT", "SE", "STOPPED", "ST"),
+    *("REQUEUE_FED", "RF", "REQUEUE_HOLD", "RH", "RESV_DEL_HOLD", "RD", "SIGNALING", "SI", "STAGE_OUT", "SO"),
 }
 _BY_STATE = {"waiting": "PENDING", "running": "RUNNING", "done": "COMPLETED", "cancelled": "CANCELLED"}
 _BY_CAUSE = {"time_limit": "TIMEOUT", "memory": "OUT_OF_MEMORY", "node": "NODE_FAIL"}

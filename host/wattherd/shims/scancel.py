@@ -18,6 +18,8 @@ def main(arguments: list[str]) -> int:
     action, body = _action(flags)
     ids = _chosen(client, flags, only_running=action == "signal")
     for id in reversed(ids):  # the last first, so that no job starts because one before it was cancelled
+        if flags.verbose:
+            print(f"scancel: {'Terminating' if action == 'cancel' else 'Signalling'} job {id}", file=sys.stderr)
         try:
             client.post(f"/api/jobs/{id}/{action}", body, _TIMEOUT_SECONDS)
         except HostRefused as error:
@@ -40,6 +42,7 @@ def _parser() -> Parser:
     parser.switch("-b", "--batch", help="signal the script alone")
     parser.switch("-f", "--full", help="signal every process")
     parser.switch("-Q", "--quiet")
+    parser.switch("-v", "--verbose")
     return parser
 
 

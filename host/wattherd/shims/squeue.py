@@ -100,7 +100,7 @@ def _parser() -> Parser:
     parser.add_argument("-o", "--format")
     parser.add_argument("-O", "--Format")
     parser.add_argument("-S", "--sort", default="P,t")
-    parser.switch("-a", "--all", "--local", "--noconvert", help="has no effect")
+    parser.switch("-a", "--all", "--local", "--noconvert", "--only-job-state", help="has no effect")
     return parser
 
 
