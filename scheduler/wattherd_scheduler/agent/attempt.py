@@ -26,6 +26,7 @@ from wattherd_scheduler.agent.launch import (
     task_variables,
 )
 from wattherd_scheduler.agent.outbox import Outbox, OutputLimiter
+from wattherd_scheduler.agent.stop_signals import StopSignals
 from wattherd_scheduler.protocol.channel import MAX_FILE, fresh_path
 from wattherd_scheduler.protocol.messages import Checkpoint, Ended, Ending, RunTask, Settings
 from wattherd_scheduler.system import Machine
@@ -140,6 +141,8 @@ class Attempt(ABC):
         self.last_saved = 0.0
         self.must_save = False
         self._freeze = self._may_finish = self._is_cancelled = self._is_unthrottled = self._is_warned = False
+        self._keeps_duty = False
+        self._stop_signals: StopSignals | None = None
         self._clocked = 0.0
         self._memory_checked = self.arrived
         self._own_folder: Path | None = None
@@ -165,27 +168,42 @@ class Attempt(ABC):
     def can_save(self) -> bool:
         return bool(self.job.fields["checkpoint"])
 
+    @property
+    def is_saving(self) -> bool:
+        """Say whether it is saving by its own means, which a signal to stop would cut short."""
+        return self.can_save
+
+    @property
+    def was_told_to_stop(self) -> bool:
+        return bool(self._stop_signals and self._stop_signals.is_sent)
+
+    def signal_to_stop(self, name: str, target: str) -> bool:
+        return self.send_signal(name, target)
+
     def save(self) -> None:
         self.must_save = True
         self._wake()
 
-    def evict(self, deadline: float, freeze: bool, may_finish: bool) -> None:
+    def evict(self, deadline: float, freeze: bool, may_finish: bool, keeps_duty: bool = False) -> None:
         """Leave the node by the deadline. With `may_finish`, a task that cannot save may use the time to finish."""
-        self._freeze, self._may_finish = freeze, may_finish
+        self._freeze = freeze and not (self.job.fields.get("resumes") or self.was_told_to_stop)
+        self._may_finish, self._keeps_duty = may_finish, keeps_duty
         self.deadline = min(deadline, self.deadline or deadline)
         self._wake()
 
     def stay(self) -> None:
-        self.deadline = None
-        self._wake()
+        """Call off an eviction, unless the task has been told to stop already."""
+        if not self.was_told_to_stop:
+            self.deadline = None
+            self._wake()
 
     def cancel(self) -> None:
         self._is_cancelled = True
         self._wake()
 
-    def send_signal(self, name: str, target: str) -> None:
-        if self.tree and not self.tree.ended:
-            batch.send_signal(name, target, self.pid, self.tree.pids())
+    def send_signal(self, name: str, target: str) -> bool:
+        """Signal the task's processes, and say whether there were any."""
+        return bool(self.tree and not self.tree.ended and batch.send_signal(name, target, self.pid, self.tree.pids()))
 
     def terminate(self, output: int) -> None:
         """Send SIGTERM to every process, and wait until all have ended, the grace is over or the node must stop.
@@ -207,7 +225,7 @@ class Attempt(ABC):
     def run(self) -> None:
         outputs = None
         try:
-            end = self._supervise()
+            end = self._after_stop_signals(self._supervise())
             if end.exit_code in _SHUTDOWN_EXITS and not end.final and self.context.is_ending.wait(_SHUTDOWN_SECONDS):
                 end = AttemptEnd("evicted", why="was shut down")
             if end.outcome == "exited" and self.job.fields["outputs"]:
@@ -250,10 +268,10 @@ class Attempt(ABC):
             raise
         return path, unmatched
 
-    def send_checkpoint(self, kind: str, file: Path) -> None:
+    def send_checkpoint(self, kind: str, file: Path, cost: float | None = None) -> None:
         self.last_saved, self.must_save = self.report.run_seconds, False
         seconds = self.order.seconds + self.last_saved
-        self.context.outbox.record(self.report, Checkpoint(*self.report.key, kind, seconds, self.progress, file))
+        self.context.outbox.record(self.report, Checkpoint(*self.report.key, kind, seconds, self.progress, file, cost))
 
     def note(self, text: str) -> None:
         """Add a line to the task's log."""
@@ -273,6 +291,13 @@ class Attempt(ABC):
             self.tree = self.begin(folder, self._variables())
             end = self._follow_process(self.tree)
         return end
+
+    def _after_stop_signals(self, end: AttemptEnd) -> AttemptEnd:
+        """Take an exit that follows a signal to stop as an eviction: a program that has saved often exits with 0."""
+        signals = self._stop_signals
+        if not (signals and signals.is_sent) or end.outcome != "exited" or end.final:
+            return end
+        return AttemptEnd("evicted", saved=bool(self.job.fields.get("resumes")) and not signals.was_cut_short)
 
     def _follow_process(self, tree: Tree) -> AttemptEnd:
         self._clocked = tree.run_seconds()
@@ -330,6 +355,7 @@ class Attempt(ABC):
     def _follow_eviction(self, tree: Tree) -> AttemptEnd | None:
         deadline = self.deadline
         if deadline is None:
+            self._stop_signals = self._stop_signals if self.was_told_to_stop else None
             if self._is_unthrottled or self.is_frozen:
                 self._is_unthrottled = self.is_frozen = False
                 self.settled.clear()
@@ -337,16 +363,21 @@ class Attempt(ABC):
             return None
         if self.is_frozen and self._freeze:
             return None
-        if self.can_save and not self._is_unthrottled:
+        now, can_finish = time.monotonic(), self._may_finish and self.context.throttle.duty > 0
+        must_end = not self._freeze or self.order.stop is not None
+        if must_end and (self.was_told_to_stop or not self.is_saving):
+            self._stop_signals = self._stop_signals or StopSignals(self.job.fields, self.signal_to_stop, now)
+            self._stop_signals.send_due(now, deadline, can_finish)
+        is_leaving = self.can_save or self.was_told_to_stop
+        if is_leaving and not (self._is_unthrottled or self._keeps_duty):
             self._is_unthrottled, self.watch_seconds = True, 0.0
             tree.hold_at(1.0)
         elif self._is_unthrottled:
             self.watch_seconds = 0.01
-        can_finish = self._may_finish and self.context.throttle.duty > 0
-        if time.monotonic() < deadline and (self.can_save or can_finish):
+        if now < deadline and (is_leaving or can_finish):
             return None
         self.flush_state()
-        if not self._freeze or self.order.stop is not None:
+        if must_end:
             return AttemptEnd("evicted")
         tree.hold_at(0.0)
         self.is_frozen, self.watch_seconds = True, _WATCH_SECONDS

@@ -97,10 +97,11 @@ def warning_target(job: Mapping[str, Any]) -> str:
     return "steps" if job.get("batch") else "all"
 
 
-def send_signal(name: str, target: str, shell: int, pids: Sequence[int]) -> None:
-    """Signal the first process ("shell"), those that `srun` started ("steps"), or "all"."""
+def send_signal(name: str, target: str, shell: int, pids: Sequence[int]) -> bool:
+    """Signal the first process ("shell"), those that `srun` started ("steps"), or "all". Say if there were any."""
     if target == "shell":
         pids = [shell]
     elif target == "steps":
         pids = [pid for pid in pids if b"\0SLURM_STEP_ID=" in b"\0" + read_proc(pid, "environ")]
     send(pids, signal.Signals[f"SIG{name}"])
+    return bool(pids)

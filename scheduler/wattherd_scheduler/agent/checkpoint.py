@@ -54,12 +54,16 @@ class CheckpointFolder:
         """Signal the processes that handle SIGUSR1. It would kill the others, or one that has only just begun."""
         listeners = [pid for pid in pids if handles(pid, signal.SIGUSR1)]
         if listeners:
-            self._uses_marker |= (self.path / DONE).exists()
-            with contextlib.suppress(OSError):
-                (self.path / DONE).unlink()
-            self._before = self._seen = self._scan()
-            self.asked_at = self._changed_at = now
+            self.expect(now)
         send(listeners, signal.SIGUSR1)
+
+    def expect(self, now: float) -> None:
+        """Watch for a new checkpoint, since the command is about to be signalled."""
+        self._uses_marker |= (self.path / DONE).exists()
+        with contextlib.suppress(OSError):
+            (self.path / DONE).unlink()
+        self._before = self._seen = self._scan()
+        self.asked_at = self._changed_at = now
 
     def is_whole(self, pids: Collection[int], now: float) -> bool:
         """Return whether a command that is still running has finished writing its checkpoint."""

@@ -47,7 +47,20 @@ class CommandAttempt(Attempt):
     def can_save(self) -> bool:
         """Say whether it can save. CRIU needs the same folder on the next node, so not a task's own folder."""
         can_dump = self.context.can_dump and self.job.fields["folder"] and not (self._kept or self._dump_failed)
-        return bool(self._folder or can_dump)
+        return bool(self._folder or (can_dump and not self.job.fields.get("resumes")))
+
+    @property
+    def is_saving(self) -> bool:
+        """Say whether it is saving. A command in which no process handles SIGUSR1 is not."""
+        return self.can_save and not (self._folder and self._asked_to_leave and self._folder.asked_at is None)
+
+    def signal_to_stop(self, name: str, target: str) -> bool:
+        if self._folder is None or self.was_told_to_stop:
+            return super().signal_to_stop(name, target)
+        self._folder.expect(self.report.run_seconds)
+        if not (is_sent := super().signal_to_stop(name, target)):
+            self._folder.asked_at = None
+        return is_sent
 
     def begin(self, folder: str, variables: dict[str, str]) -> Tree:
         fields = self.job.fields
@@ -77,6 +90,8 @@ class CommandAttempt(Attempt):
         status = self._process.poll()
         if self._script_folder and (self._script_folder / _REQUEUE_FILE).stat().st_size:
             return AttemptEnd("requeued")
+        if status is not None and self.was_told_to_stop and self._has_processes():
+            return None  # a wrapper dies of the signal at once, while its program is still saving
         if self._folder:
             return self._manage_checkpoint(self._folder) if status is None else self._after_exit(self._folder, status)
         if status is not None:
@@ -102,6 +117,15 @@ class CommandAttempt(Attempt):
         if self._script_folder:
             shutil.rmtree(self._script_folder, ignore_errors=True)
         super().finish(end, outputs)
+
+    def _has_processes(self) -> bool:
+        """Say whether any process outlives the first, whose end no longer wakes the attempt."""
+        assert self.tree
+        if self._pidfd is not None:
+            self.poll.unregister(self._pidfd)
+            os.close(self._pidfd)
+            self._pidfd = None
+        return bool(self.tree.pids())
 
     def _spawn(self, folder: str, variables: dict[str, str], script: list[str]) -> Tree:
         context, order, fields = self.context, self.order, self.job.fields
@@ -151,7 +175,7 @@ class CommandAttempt(Attempt):
 
     def _after_preparing(self, status: int) -> AttemptEnd:
         """Save what --prepare made. Nothing is saved earlier, so an attempt with a checkpoint is a prepared one."""
-        if status:
+        if status or self.was_told_to_stop:
             end = exited(status)
             return end._replace(why=f"its --prepare step {end.why or f'exited with {status}'}")
         assert self._kept
@@ -182,13 +206,14 @@ class CommandAttempt(Attempt):
         """Judge the exit. A wrapper that was not signalled ends with its program, so its status speaks for all."""
         if folder.left_whole(status, self.report.run_seconds):
             return AttemptEnd("evicted", saved=self._save(folder))
-        if status and self.deadline and folder.asked_at is not None:
+        if status and self.deadline and folder.asked_at is not None and not self.was_told_to_stop:
             return AttemptEnd(
                 "evicted", why=f"asked for a checkpoint and the command ended with {status}, so it is not used"
             )
         return exited(status)
 
     def _save(self, folder: CheckpointFolder) -> bool:
+        began = time.monotonic()
         try:
             path = self.pack(folder.path, ["*"], self.account.uid)[0]
         except OSError as error:
@@ -198,8 +223,8 @@ class CommandAttempt(Attempt):
         if not folder.is_unchanged():
             path.unlink()
             return False
-        folder.asked_at = None
-        self.send_checkpoint("folder", path)
+        writing, folder.asked_at = self.report.run_seconds - (folder.asked_at or 0.0), None
+        self.send_checkpoint("folder", path, cost=writing + time.monotonic() - began)
         return True
 
     def _dump(self) -> AttemptEnd | None:

@@ -88,7 +88,8 @@ class TaskRunner:
 
     def evict(self, message: Evict) -> None:
         if attempt := self._running.get(message.key):
-            attempt.evict(time.monotonic() + message.grace, freeze=False, may_finish=False)
+            deadline = time.monotonic() + message.grace
+            attempt.evict(deadline, freeze=False, may_finish=False, keeps_duty=bool(message.keeps_duty))
 
     def drop(self, message: Drop) -> None:
         """Forget these attempts and jobs, and kill those that still run."""

@@ -177,6 +177,8 @@ class JobRequest:
     mail_user: str = option("", max_length=254)
     checkpoint: bool = option(False, set_by="command", for_node=True)
     """The command answers SIGUSR1 with a checkpoint, or the function is a generator."""
+    resumes: bool = option(False, set_by="command", for_node=True)
+    """The command goes on from its own files when it is started again, and saves them at SIGTERM or at `signal`."""
     checkpoint_seconds: float | None = option(None, between=(0.01, 10**9), for_node=True)
     """Run time between periodic checkpoints. None takes the site's."""
     inputs: tuple[File, ...] = option((), set_by="command", max_length=10_000, for_node=True)
@@ -214,7 +216,7 @@ class JobRequest:
     open_mode: Literal["", "append", "truncate"] = option("", set_by="command", for_node=True)
     """By default the files are emptied at a task's first start, and added to at later ones."""
     signal: str = option("", set_by="command", for_node=True)
-    """A signal, such as "USR1", that is sent `signal_seconds` before the time limit."""
+    """A signal, such as "USR1", that is sent `signal_seconds` before the time limit, and before a stop."""
     signal_seconds: float = option(60.0, set_by="command", between=(0, 65535), for_node=True)
     signal_shell: bool = option(False, set_by="command", for_node=True)
     """Only the first process gets the signal. Otherwise a batch job's steps get it, or all of another command."""
@@ -231,6 +233,11 @@ class JobRequest:
         is_private = (self.umask or 0) & ~0o022
         needs_batch = self.batch or self.script or self.stdin or self.stdout or self.stderr or self.signal or is_private
         return frozenset(["batch"] * bool(needs_batch) + ["gang"] * (self.node_count > 1))
+
+    @property
+    def is_movable(self) -> bool:
+        """Say whether its tasks keep their work when they leave a node."""
+        return self.checkpoint or self.resumes
 
     @property
     def dependencies(self) -> tuple[str, ...]:
@@ -299,6 +306,10 @@ class JobView(NamedTuple):
     account: str = ""
     cause: Cause = ""
     """The kind of `why`, for programs: what keeps it waiting, or what ended it."""
+    estimated_start: float | None = None
+    """When it is likely to start, or an array's next task is. It is a forecast, and None where there is none."""
+    estimated_end: float | None = None
+    """When it is likely to end. A waiting task of an array has the array's."""
 
 
 class QueueFilter(NamedTuple):

@@ -106,6 +106,10 @@ def _check_kind(request: JobRequest) -> None:
         raise JobError("a job needs a command or a function, and not both")
     if request.prepare and not request.command:
         raise JobError("only a command can have a step that prepares it")
+    if request.resumes and request.checkpoint:
+        raise JobError("a job resumes from its own files or from a checkpoint, and not both; leave out one of the two")
+    if request.resumes and request.folder is None:
+        raise JobError("the task's own folder does not outlast a stop, so it cannot resume from it; use --checkpoint")
     if not request.owner:
         raise JobError("a job needs an owner")
     if request.items and request.units:

@@ -224,7 +224,10 @@ class Signal(AttemptMessage, kind="signal"):
 class Evict(AttemptMessage, kind="evict"):
     """Moves one attempt off the node, giving it `grace` seconds to save its work."""
 
+    OMITTED_IF_NONE = ("keeps_duty",)
     grace: float
+    keeps_duty: bool | None = None
+    """It saves at the node's duty. Otherwise it runs at full speed meanwhile."""
 
 
 @dataclass
@@ -319,16 +322,20 @@ class Log(AttemptMessage, kind="log"):
 class Checkpoint(AttemptMessage, kind="checkpoint"):
     """A whole checkpoint, which holds `seconds` of run time."""
 
+    OMITTED_IF_NONE = ("cost",)
     kind: str
     """A generator's "state", a command's own "folder", or CRIU's "image"."""
     seconds: float
     progress: float | None
     file: Path | None = None
+    cost: float | None = None
+    """The run time from the signal until the checkpoint was packed."""
 
     def sanitize(self) -> None:
         super().sanitize()
         self.seconds = clean_amount(self.seconds)
         self.progress = None if self.progress is None else clean_amount(self.progress, 1.0)
+        self.cost = None if self.cost is None else clean_amount(self.cost)
 
 
 @dataclass
