@@ -1,6 +1,7 @@
 """Kinds of export that are easily misread, each in several layouts, and the checks of a reading against its file."""
 
 import gzip
+import io
 import itertools
 import json
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 from tests.helpers import WATTHERD
 from tests.loads.building import SEASONS, assert_same, building, comma, naive, read, table, workbook
 from tests.loads.writers import days, joined, readings, until_24
+from wattherd.errors import UserError
 
 QUARTERS, HALVES, HOURS = (building(minutes=minutes) for minutes in (15, 30, 60))
 WEEK = building((2024, 1, 15), minutes=60, days=7)
@@ -533,3 +535,11 @@ def test_a_small_archive_of_too_much_is_refused_within_a_gigabyte(tmp_path, kind
     command = ["bash", "-c", 'ulimit -v 1000000; exec "$@"', "-", *WATTHERD, "load", tmp_path / "export"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
     assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (2, True, False), done.stderr
+
+
+def test_a_sheet_of_more_rows_than_a_spreadsheet_has_is_refused():
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("[Content_Types].xml", "")
+        archive.writestr("xl/worksheets/sheet1.xml", "<row/>" * 1_200_000)
+    with pytest.raises(UserError, match="more than 1,100,000 rows"):
+        read(file.getvalue())

@@ -24,10 +24,12 @@ MAX_BYTES = 1_000_000_000
 MAX_UNPACKED_BYTES = 250_000_000
 """An archive may hold less than a plain file, since a tiny one could otherwise take all memory."""
 MAX_ROWS = 20_000_000
+MAX_SHEET_ROWS = 1_100_000
+"""No spreadsheet program writes more than 1,048,576."""
 MAX_SHEET_CELLS = 30_000_000
 _TOO_LARGE = f"is larger than {MAX_BYTES // 10**9} GB, the limit; export a shorter period"
 _UNPACKS_TOO_LARGE = f"unpacks to more than {MAX_UNPACKED_BYTES // 10**6} MB, the limit; export a shorter period"
-_TOO_MANY_ROWS = f"has more than {MAX_ROWS:,} rows, the limit; export a shorter period"
+_TOO_MANY_ROWS = "has more than {:,} rows, the limit; export a shorter period"
 _UNPACK_CHUNK = 4_000_000
 _MAX_JSON_DEPTH = 6
 _MARKUP_CHUNK = 1_000_000
@@ -69,7 +71,7 @@ def unpack_archive(data: bytes, context: ParseContext) -> bytes:
     if len(data) > MAX_BYTES:
         raise context.error(_TOO_LARGE)
     if len(data) > MAX_ROWS and _line_ends(data) > MAX_ROWS:
-        raise context.error(_TOO_MANY_ROWS)
+        raise context.error(_TOO_MANY_ROWS.format(MAX_ROWS))
     return data
 
 
@@ -77,13 +79,15 @@ def _line_ends(data: bytes) -> int:
     return data.count(b"\n") if b"\n" in data[:_UNPACK_CHUNK] else data.count(b"\r")
 
 
-def _unpacked(packed: IO[bytes] | gzip.GzipFile, context: ParseContext) -> bytes:
+def _unpacked(packed: IO[bytes] | gzip.GzipFile, context: ParseContext, is_sheet: bool = False) -> bytes:
     """Unpack piece by piece, and stop as soon as a limit is passed."""
-    unpacked, rows = io.BytesIO(), 0
+    unpacked, rows, most = io.BytesIO(), 0, MAX_SHEET_ROWS if is_sheet else MAX_ROWS
     while piece := packed.read(_UNPACK_CHUNK):
-        rows += _line_ends(piece)
-        if rows > MAX_ROWS or unpacked.tell() + len(piece) > MAX_UNPACKED_BYTES:
-            raise context.error(_TOO_MANY_ROWS if rows > MAX_ROWS else _UNPACKS_TOO_LARGE)
+        rows += piece.count(b"<row") if is_sheet else _line_ends(piece)
+        if rows > most:
+            raise context.error(_TOO_MANY_ROWS.format(most))
+        if unpacked.tell() + len(piece) > MAX_UNPACKED_BYTES:
+            raise context.error(_UNPACKS_TOO_LARGE)
         unpacked.write(piece)
     return unpacked.getvalue()
 
@@ -167,7 +171,7 @@ def _check_extent(data: bytes, context: ParseContext) -> None:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         for name in archive.namelist():
             if "worksheets/" in name and name.endswith(".xml"):
-                xml = _unpacked(archive.open(name), context)
+                xml = _unpacked(archive.open(name), context, is_sheet=True)
                 if far := set(re.findall(rb' r="([A-Z]{2,3})\d', xml)):
                     width = max(sum((c - 64) * 26**n for n, c in enumerate(reversed(column))) for column in far)
                     if width * max(map(int, re.findall(rb' r="[A-Z]+(\d+)', xml))) > MAX_SHEET_CELLS:
