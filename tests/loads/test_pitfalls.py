@@ -209,6 +209,7 @@ def nothing(row):
 
 
 stacked("by heading", ("Time,Import (kWh)", usage), ("\nTime,Export (kWh)", nothing), title="Solar home plan\n")
+stacked("in two cases", ("TIME,DELIVERED IN KILOWATT-HOURS", usage), ("Time,Received in kilowatt-hours", nothing))
 stacked("export first", ("Zeit,Einspeisung kWh", nothing), ("Zeit,Bezug kWh", usage))
 stacked("by caption", ("Consumption\nTime,kWh", usage), ("\nFeed-in\nTime,kWh", nothing), title="My export\n\n")
 stacked("by caption alone", ("Time,kWh\nDelivered", usage), ("Received", nothing))
@@ -279,6 +280,7 @@ long("hours in the date's cell", HOURS, "Period,kWh", lambda r: f"{r.start:%Y-%m
 # Several meters.
 for header, names in (
     ("Quality,Ref,Time,kWh", ("1700000000001", "1700000000002")),
+    ("Quality,Supply,Time,kWh", ("1700000000001.0", "1700000000002.0")),
     ("Quality,Meter,Time,kWh", ("1", "2")),
     ("Quality,Meter name,Time,kWh", ("Main building", "Annex")),
     ("Quality,Zählpunkt,Time,kWh", ("DE00012A", "DE00012B")),

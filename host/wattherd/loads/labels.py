@@ -14,6 +14,8 @@ from wattherd.loads.time_column import TimeAxis
 from wattherd.loads.vocabulary import unit_of
 
 MAX_LABELS = 200
+_WHOLE_NUMBER = re.compile(r"\d+(?:[.,]0+)?|\d{1,3}(?:[.,' ]\d{3}){2,}")
+_SERIAL_NUMBER = re.compile(r"(?=.*\d{4})[\dA-Z-]+")
 _SHORTEST_OBIS = re.compile(r"[1-9]\.(?:[5789]|29)")
 
 
@@ -32,7 +34,7 @@ def is_label(column: Column, axis: TimeAxis) -> bool:
     cells = set(column.sample)
     if vocabulary.names_a_measure(column.name) or len(cells) > MAX_LABELS:
         return False
-    if not all(cell.isdigit() or _SHORTEST_OBIS.fullmatch(cell) for cell in cells):
+    if not all(_WHOLE_NUMBER.fullmatch(cell) or _SHORTEST_OBIS.fullmatch(cell) for cell in cells):
         return False
     dated = ~np.isnan(axis.stamps.wall)
     wall, (labels, which) = axis.stamps.wall[dated], factorize(column)
@@ -91,7 +93,7 @@ def _gain_needed(column: Column) -> float:
 
 
 def _names_meter(column: Column) -> bool:
-    numbered = all(re.fullmatch(r"[A-Z]{0,4}[\dA-Z-]*\d{4}[\dA-Z-]*", cell) for cell in column.sample)
+    numbered = all(_WHOLE_NUMBER.fullmatch(cell) or _SERIAL_NUMBER.fullmatch(cell) for cell in column.sample)
     return not _names_series(column) and (vocabulary.METER(column.name) or numbered)
 
 

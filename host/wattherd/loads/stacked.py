@@ -12,7 +12,7 @@ from wattherd.loads.time_column import TimeAxis
 
 MAX_HEADING_ROWS = 20_000
 _DATE_OR_TIME = re.compile(r"(?<![\w.])(?:\d{1,4}[-./]\d\d?[-./]\d{2,4}|\d\d?:\d\d(?::\d\d)?)\S*")
-_WORD = re.compile(r"[-+]?\w+(?:[.:]\d+)*[-+]?")
+_WORD = re.compile(r"[-+]?[^\W_]+(?:[.:]\d+|-[^\W_]+)*[-+]?")
 Lines = list[list[str]]
 
 
@@ -55,12 +55,13 @@ class StackedTables:
             around = [cell for line in lines if line not in headers for cell in line]
             around += [line[n] for line in headers for n in self._time_places if n < len(line)]
             words.append(_WORD.findall(_DATE_OR_TIME.sub(" ", " ".join([*around, own]))))
-        shared = set(words[0]).intersection(*words[1:])
-        labels = [" ".join(dict.fromkeys(word for word in each if word not in shared)) for each in words]
+        shared = set.intersection(*({word.casefold() for word in each} for each in words))
+        labels = [" ".join(dict.fromkeys(word for word in each if word.casefold() not in shared)) for each in words]
         said = " ".join(shared)
         label_column = Column(0, "meter" if vocabulary.METER(said) and not _differ_in_kind(labels) else "channel")
         label_column.extend([labels[n] for n in self._table_of_row.tolist()])
-        return _WORD.sub(lambda word: word[0] if word[0] in shared else "", column.name).strip(" ()[]"), label_column
+        name = _WORD.sub(lambda word: word[0] if word[0].casefold() in shared else "", column.name)
+        return name.strip(" ()[]"), label_column
 
 
 def _differ_in_kind(labels: list[str]) -> bool:
