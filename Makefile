@@ -3,7 +3,7 @@ BIN := .venv/bin
 # More workers than cores, since most tests wait for other processes.
 PYTEST := $(BIN)/pytest --numprocesses 4 --dist worksteal
 
-.PHONY: demo test quick lint setup compiled
+.PHONY: demo test quick shared lint setup compiled
 
 demo: .venv/runs
 	$(BIN)/wattherd demo
@@ -12,7 +12,10 @@ test: compiled
 	$(PYTEST)
 
 quick: compiled
-	$(PYTEST) -m "not (ssh or firmware or web or slurm or hardware or cloud or service or released or slow)"
+	$(PYTEST) -m "not (ssh or firmware or web or slurm or hardware or cloud or service or released or slow or shared)"
+
+shared: compiled
+	$(PYTEST) -m shared
 
 # The tests start hundreds of processes, and where Python may not cache byte code each would compile it all again.
 compiled: setup

@@ -1,5 +1,6 @@
 """What tests of every part share."""
 
+import csv
 import os
 import shutil
 import socket
@@ -12,6 +13,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
+"""Real data that is no part of the project. Only tests with the marker `shared` read it."""
 WATTHERD = [sys.executable, "-m", "wattherd"]
 NO_AWS = {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -41,6 +43,16 @@ def need(program):
     """The path of a system program, from `.tools/bin` or the PATH. Skips the test where there is none."""
     folders = [str(ROOT / ".tools" / "bin"), os.environ.get("PATH", ""), "/usr/sbin", "/sbin"]
     return shutil.which(program, path=os.pathsep.join(folders)) or pytest.skip(f"needs {program}; .ci/run installs it")
+
+
+def shared_answers(*folders):
+    """The rows of `answers.csv` in folders of the shared data, each with the `path` of its file."""
+    lists = [SHARED / "data" / folder / "answers.csv" for folder in folders] if SHARED.is_dir() else []
+    return [
+        row | {"path": each.parent / row["file"]}
+        for each in lists
+        for row in csv.DictReader(each.read_text().splitlines())
+    ]
 
 
 def free_port():

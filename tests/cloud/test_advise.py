@@ -148,12 +148,11 @@ def test_the_expected_time_is_that_of_drawn_revocations(cost):
     assert statistics.mean(drawn() for _ in range(5000)) == pytest.approx(foreseen.seconds, rel=0.03)
 
 
-if (SHARED / "data" / "spot").is_dir():
-
-    def test_recorded_prices_are_read():
-        files = sorted((SHARED / "data" / "spot").glob("*.csv"))
-        found = read_prices(files)
-        assert found.spot["us-east-1", "r5.16xlarge"]["us-east-1f"] == 1.7275
-        assert found.spot["eu-west-3", "m5d.24xlarge"] == {"eu-west-3a": 5.6131}
-        assert found.on_demand["eu-west-1", "c5.large"] == 0.096
-        assert found.instance_types["p3.2xlarge"] == (8, 61 * 1024, "x86_64", 1)
+@pytest.mark.shared
+def test_recorded_prices_are_read():
+    files = sorted((SHARED / "data" / "spot").glob("*.csv"))
+    found = read_prices(files)
+    assert found.spot["us-east-1", "r5.16xlarge"]["us-east-1f"] == 1.7275
+    assert found.spot["eu-west-3", "m5d.24xlarge"] == {"eu-west-3a": 5.6131}
+    assert found.on_demand["eu-west-1", "c5.large"] == 0.096
+    assert found.instance_types["p3.2xlarge"] == (8, 61 * 1024, "x86_64", 1)

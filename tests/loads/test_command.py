@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 from click.testing import CliRunner
 
-from tests.helpers import ROOT, SHARED, wattherd
+from tests.helpers import ROOT, SHARED, shared_answers, wattherd
 from tests.loads.building import building
 from tests.loads.layouts import LAYOUTS
 from wattherd.cli.load import load
@@ -36,25 +36,21 @@ def test_the_page_has_every_flag():
     assert [flag for flag in flags if f"`--{flag} " not in page] == []
 
 
-if SHARED.exists():
-    ANSWERS = [
-        answer | {"path": folder / answer["file"]}
-        for folder in (SHARED / "data" / "exports", SHARED / "data" / "exports-hard")
-        for answer in csv.DictReader((folder / "answers.csv").read_text().splitlines())
-    ]
+@pytest.mark.shared
+def test_each_of_three_meters_is_named_and_counted():
+    path = SHARED / "data" / "exports-hard" / "three-meters-one-estimated.csv"
+    rows = list(csv.DictReader(path.read_text().splitlines()))
+    found = json.loads(CliRunner().invoke(load, [str(path), "--timezone", "Europe/London", "--json"]).stdout)
+    assert found["kwh"] == pytest.approx(sum(float(row["kWh"]) for row in rows))
+    assert all(row["MPR"] in found["warnings"][0] for row in rows)
 
-    def test_each_of_three_meters_is_named_and_counted():
-        path = SHARED / "data" / "exports-hard" / "three-meters-one-estimated.csv"
-        rows = list(csv.DictReader(path.read_text().splitlines()))
-        found = json.loads(CliRunner().invoke(load, [str(path), "--timezone", "Europe/London", "--json"]).stdout)
-        assert found["kwh"] == pytest.approx(sum(float(row["kWh"]) for row in rows))
-        assert all(row["MPR"] in found["warnings"][0] for row in rows)
 
-    @pytest.mark.parametrize("answer", ANSWERS, ids=lambda answer: answer["file"])
-    def test_real_exports(answer):
-        arguments = [str(answer["path"]), "--timezone", answer["timezone"], "--json"]
-        found = json.loads(CliRunner().invoke(load, arguments).stdout)
-        for edge in ("first", "last"):
-            assert datetime.fromisoformat(found[edge]) == datetime.fromisoformat(answer[f"{edge}_time"])
-        assert found["kwh"] == pytest.approx(float(answer["total_kwh"]), abs=0.001)
-        assert found["peak_watts"] == pytest.approx(float(answer["peak_watts"]), abs=1)
+@pytest.mark.shared
+@pytest.mark.parametrize("answer", shared_answers("exports", "exports-hard"), ids=lambda answer: answer["file"])
+def test_real_exports(answer):
+    arguments = [str(answer["path"]), "--timezone", answer["timezone"], "--json"]
+    found = json.loads(CliRunner().invoke(load, arguments).stdout)
+    for edge in ("first", "last"):
+        assert datetime.fromisoformat(found[edge]) == datetime.fromisoformat(answer[f"{edge}_time"])
+    assert found["kwh"] == pytest.approx(float(answer["total_kwh"]), abs=0.001)
+    assert found["peak_watts"] == pytest.approx(float(answer["peak_watts"]), abs=1)

@@ -1,10 +1,9 @@
-import csv
 import os
 import subprocess
 
 import pytest
 
-from tests.helpers import SHARED, need
+from tests.helpers import need, shared_answers
 from tests.meters import codec_checks
 from wattherd.boards.flash import compile_firmware
 from wattherd_firmware.meters.p1 import TelegramSplitter, telegram_energy, telegram_watts
@@ -30,16 +29,13 @@ def test_under_micropython_with_a_picos_heap(tmp_path):
     assert int(growth) < 256
 
 
-if SHARED.exists():
-    FOLDER = SHARED / "data" / "p1"
-    ANSWERS = list(csv.DictReader((FOLDER / "answers.csv").read_text().splitlines()))
-
-    @pytest.mark.parametrize("answer", ANSWERS, ids=lambda answer: answer["file"])
-    def test_real_telegrams(answer):
-        first, second = TelegramSplitter().feed((FOLDER / answer["file"]).read_bytes() * 2 + b"\r\n")
-        assert first == second
-        if answer["net_watts"]:
-            assert telegram_watts(first) == pytest.approx(float(answer["net_watts"]))
-            assert telegram_energy(first, codec_checks.IMPORT) > 0
-        else:
-            assert codec_checks.cause(telegram_watts, first) == "no-power"
+@pytest.mark.shared
+@pytest.mark.parametrize("answer", shared_answers("p1"), ids=lambda answer: answer["file"])
+def test_real_telegrams(answer):
+    first, second = TelegramSplitter().feed(answer["path"].read_bytes() * 2 + b"\r\n")
+    assert first == second
+    if answer["net_watts"]:
+        assert telegram_watts(first) == pytest.approx(float(answer["net_watts"]))
+        assert telegram_energy(first, codec_checks.IMPORT) > 0
+    else:
+        assert codec_checks.cause(telegram_watts, first) == "no-power"

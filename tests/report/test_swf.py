@@ -39,11 +39,10 @@ def test_what_is_no_job_list_is_refused(data):
         parse_jobs(data, "jobs")
 
 
-if SHARED.is_dir():
-
-    def test_a_real_log():
-        read = read_jobs(SHARED / "data" / "jobs" / "kth-sp2-first-5000.swf")
-        assert (len(read.jobs) + read.skipped, read.jobs[0]) == (5000, ListedJob(0, 3477, 4))
+@pytest.mark.shared
+def test_a_real_log():
+    read = read_jobs(SHARED / "data" / "jobs" / "kth-sp2-first-5000.swf")
+    assert (len(read.jobs) + read.skipped, read.jobs[0]) == (5000, ListedJob(0, 3477, 4))
 
 
 @pytest.mark.parametrize("seconds", ["1800,5", "1,800"])

@@ -49,13 +49,12 @@ def test_the_published_experiment_gives_what_its_figures_imply():
     assert result.controller.work > result.bands.work
 
 
-if (SHARED / "referee").is_dir():
-
-    def test_simulate_agrees_with_the_referee(tmp_path):
-        site, load = SHARED / "cases/paris-desktops-15min.toml", tmp_path / "load.csv"
-        with (SHARED / "data/loads/house-paris-1min.csv").open() as whole:
-            load.write_text("".join(islice(whole, 600)))
-        referee = [sys.executable, "-B", SHARED / "referee/referee.py", site, load]
-        theirs = json.loads(subprocess.check_output([*referee, "--controller", shlex.join([*WATTHERD, "decide"])]))
-        ours = json.loads(wattherd("simulate", "--site", site, "--load", load, "--json").stdout)
-        assert ours["work_pct"] == pytest.approx(theirs["work_pct"], abs=1)
+@pytest.mark.shared
+def test_simulate_agrees_with_the_referee(tmp_path):
+    site, load = SHARED / "cases/paris-desktops-15min.toml", tmp_path / "load.csv"
+    with (SHARED / "data/loads/house-paris-1min.csv").open() as whole:
+        load.write_text("".join(islice(whole, 600)))
+    referee = [sys.executable, "-B", SHARED / "referee/referee.py", site, load]
+    theirs = json.loads(subprocess.check_output([*referee, "--controller", shlex.join([*WATTHERD, "decide"])]))
+    ours = json.loads(wattherd("simulate", "--site", site, "--load", load, "--json").stdout)
+    assert ours["work_pct"] == pytest.approx(theirs["work_pct"], abs=1)

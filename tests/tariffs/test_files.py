@@ -141,23 +141,21 @@ def test_prices_of_other_dates_are_moved_by_whole_weeks_with_a_warning(tmp_path)
     assert "moved by whole weeks" in warnings[0]
 
 
-if SHARED.is_dir():
+@pytest.mark.shared
+@pytest.mark.parametrize("path", sorted(SHARED.glob("data/grid/*.csv")), ids=lambda path: path.stem)
+def test_real_grid_data(tmp_path, path):
+    rows = [line.split(",") for line in path.read_text().splitlines()[1:]]
+    source = read(tmp_path, path.read_bytes(), per="kWh")
+    assert source.slots.starts.tolist() == [datetime.fromisoformat(time).timestamp() for time, _ in rows]
+    assert (source.slots.values.tolist(), source.warnings) == ([float(value) for _, value in rows], ())
 
-    @pytest.mark.parametrize("path", sorted(SHARED.glob("data/grid/*.csv")), ids=lambda path: path.stem)
-    def test_real_grid_data(tmp_path, path):
-        rows = [line.split(",") for line in path.read_text().splitlines()[1:]]
-        source = read(tmp_path, path.read_bytes(), per="kWh")
-        assert source.slots.starts.tolist() == [datetime.fromisoformat(time).timestamp() for time, _ in rows]
-        assert (source.slots.values.tolist(), source.warnings) == ([float(value) for _, value in rows], ())
 
-
-if SHARED.exists():
-
-    @pytest.mark.parametrize(
-        ("name", "keys", "answer"),
-        [("hour-ranges", 'column = "FI"', (48, 30.25, 76.25)), ("negative-after-currency-sign", "", (24, -20, 97))],
-    )
-    def test_hard_price_files(tmp_path, name, keys, answer):
-        source = read(tmp_path, (SHARED / "data" / "exports-hard" / f"price-{name}.csv").read_bytes(), keys)
-        prices = source.slots.values * 1000
-        assert ((len(prices), min(prices), max(prices)), source.warnings) == (pytest.approx(answer), ())
+@pytest.mark.shared
+@pytest.mark.parametrize(
+    ("name", "keys", "answer"),
+    [("hour-ranges", 'column = "FI"', (48, 30.25, 76.25)), ("negative-after-currency-sign", "", (24, -20, 97))],
+)
+def test_hard_price_files(tmp_path, name, keys, answer):
+    source = read(tmp_path, (SHARED / "data" / "exports-hard" / f"price-{name}.csv").read_bytes(), keys)
+    prices = source.slots.values * 1000
+    assert ((len(prices), min(prices), max(prices)), source.warnings) == (pytest.approx(answer), ())

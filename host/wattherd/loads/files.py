@@ -41,8 +41,7 @@ _ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeErr
 
 @contextlib.contextmanager
 def reporting_memory(name: str) -> Iterator[None]:
-    """Turn a lack of memory into a refusal,"
-    " for a file that is within the limits and still too much for this machine."""
+    """Turn a lack of memory into a refusal, for a file that is within the limits and too much for this machine."""
     try:
         yield
     except MemoryError:

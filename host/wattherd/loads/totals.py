@@ -181,8 +181,7 @@ def _periods(wall: float) -> Iterator[tuple[float, float]]:
 
 
 def mark_sides(found: list[RawSeries]) -> None:
-    """Where a counter stands beside the usage,"
-    " mark whether it rises by a row's usage before or after that row's time."""
+    """Where a counter stands beside the usage, mark whether it rises by a row's usage before or after its time."""
     counters = [each for each in found[:20] if _only_rises(each) and not vocabulary.names_a_side(each.name)]
     for counter in counters:
         for series in found[:20]:
