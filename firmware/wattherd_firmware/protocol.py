@@ -1,4 +1,4 @@
-"""The messages that host, board and node exchange, as docs/board-protocol.md describes them.
+"""The messages that host, board and node exchange, as firmware/README.md describes them.
 
 This runs under MicroPython, and under Python 3.8 in the node agent. It has no clock and no socket.
 """

@@ -12,6 +12,7 @@ from wattherd.cli import wattherd
 
 PAGES = [
     "README.md",
+    "firmware/README.md",
     *sorted(str(path.relative_to(ROOT)) for f in ("docs", "hardware") for path in ROOT.glob(f"{f}/*.md")),
 ]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
