@@ -63,11 +63,11 @@ class Model:
         self.orders += orders
         for order in orders:
             task = self.state.tasks.get(order.task)
-            if order.verb == "run" and task:
+            if order.verb == "run" and task and order.node == task.node:
                 self.tasks[task.id] = task
                 self.starts.append((task.id, order.node))
                 self._left[task], self._ran[task] = task.size * self._work[task.job], 0.0
-            elif order.verb == "evict":
+            elif order.verb == "evict" and task and task.state == "running":
                 self.end(task, "evicted")
         self.check()
 
@@ -97,8 +97,8 @@ class Model:
 
     def check(self):
         for node in self.nodes.values():
-            assert node.used_cores == sum(task.cores for task in node.tasks.values())
-            assert node.used_memory_mb == sum(task.job.shape.memory_mb for task in node.tasks.values())
+            assert node.used_cores == sum(each.cores for each in (*node.tasks.values(), *node.members.values()))
+            assert node.used_memory_mb == sum(task.job.shape.memory_mb for task in node.all_tasks)
             assert not node.memory_mb or node.used_memory_mb <= node.memory_mb
             assert all(count <= node.spec.resources.get(name, 0) for name, count in node.used.items())
         for job in self.state.jobs.values():

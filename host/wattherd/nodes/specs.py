@@ -93,6 +93,7 @@ def _spec(node: Node, site: Site, data: Path) -> NodeSpec:
         suspends=group.suspend and remote,
         low_priority=group.low_priority,
         system=agent_settings(node, site, data),
+        peer_address=node.address if remote else "127.0.0.1",
     )
 
 

@@ -306,6 +306,8 @@ class JobView(NamedTuple):
     account: str = ""
     cause: Cause = ""
     """The kind of `why`, for programs: what keeps it waiting, or what ended it."""
+    peers: tuple[str, ...] = ()
+    """For a job on several nodes, those beside `node`."""
     estimated_start: float | None = None
     """When it is likely to start, or an array's next task is. It is a forecast, and None where there is none."""
     estimated_end: float | None = None

@@ -36,7 +36,7 @@ from wattherd_scheduler.api.jobs import (
     parse_id,
     task_id,
 )
-from wattherd_scheduler.builtin.core import steering
+from wattherd_scheduler.builtin.core import gangs, steering
 from wattherd_scheduler.builtin.core.demand import cause_of_wait, why_blocked, why_held_back, why_waiting
 from wattherd_scheduler.builtin.core.model import Job, Task
 from wattherd_scheduler.builtin.loop import EngineLoop
@@ -267,6 +267,7 @@ class BuiltinJobs(JobService):
             why=self._why(live) if live else task.why,
             cause=cause_of_wait(live.job, live) if live and live.state == "waiting" else task.cause,
             node=task.node,
+            peers=task.peers if task.node else (),
             started=task.started,
             ended=task.ended,
             progress=(live or task).progress,
@@ -297,11 +298,12 @@ class BuiltinJobs(JobService):
             return task.run_seconds, task.joules
         node = self._state.node_of(task)
         joules = (node.joule_clock - task.joule_mark) * task.cores + task.card_joules
+        joules += sum((member.node.joule_clock - member.joule_mark) * member.cores for member in task.members)
         return task.run_seconds + max(0.0, node.run_clock - task.run_mark), task.joules + joules
 
     def _why(self, task: Task) -> str:
         if task.state == "running":
-            return why_held_back(self._state.node_of(task), self._loop.power_reason)
+            return why_held_back(gangs.slowest_node(self._state, task), self._loop.power_reason)
         if task.number in task.job.parked:
             return why_blocked(task.job, self._loop.now())
         if task in task.job.quarantined:

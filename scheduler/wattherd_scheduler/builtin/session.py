@@ -3,11 +3,13 @@
 import json
 import logging
 
+from wattherd_scheduler.builtin.core import gangs
 from wattherd_scheduler.builtin.core.model import Job, Node, Order, Task
 from wattherd_scheduler.builtin.core.scheduler import Scheduler
 from wattherd_scheduler.builtin.store.queue import QueueStore
 from wattherd_scheduler.protocol import messages
 from wattherd_scheduler.protocol.channel import Channel
+from wattherd_scheduler.protocol.gang import Introduce, Listening
 from wattherd_scheduler.protocol.hardware import HardwareReport
 from wattherd_scheduler.protocol.messages import Hello, Message
 from wattherd_scheduler.transport.connection import AgentConnection, Disconnected, IncompatibleAgent, NoAgent
@@ -60,7 +62,7 @@ class AgentSessions:
         """Replace each outdated agent that has no task. Its node counts as disconnected at once, so it gets none."""
         for name, session in [each for each in self._sessions.items() if each[1].connection.is_outdated]:
             node, connection = self._nodes.get(name), session.connection
-            is_idle = node and node.state == "up" and not node.tasks
+            is_idle = node and node.state == "up" and not node.used_cores
             if is_idle and session.channel is connection.channel and not connection.spec.rented:
                 self._end_session(name, session.channel, now)
                 connection.replace_agent()
@@ -107,6 +109,8 @@ class AgentSession:
             return
         try:
             self._apply(message, now)
+            if self._node.members:
+                self._apply_to_member(message, now)
         except (KeyError, TypeError, ValueError, OverflowError, OSError) as error:
             log.warning("%s: cannot take its %r message", self._node.name, message.KIND, exc_info=True)
             self.connection.error = f"a message from its agent could not be taken: {error!r}"
@@ -118,6 +122,12 @@ class AgentSession:
         if order.verb == "run":
             if task := self._scheduler.current_task(self._node, order.task, order.attempt):
                 self._run(task)
+            elif member := gangs.current_member(self._node, order.task, order.attempt):
+                self._run(member.task)
+        elif order.verb == "introduce":
+            if task := self._scheduler.current_task(self._node, order.task, order.attempt):
+                members = [member for member in task.members if member.port]
+                self._unsent += [Introduce(task.id, task.attempt, m.node.name, m.port, m.secret) for m in members]
         elif order.verb == "kill":
             self._droppable.append((order.task, order.attempt))
         elif order.verb == "evict":
@@ -146,21 +156,26 @@ class AgentSession:
     def _run(self, task: Task) -> None:
         job, files = task.job, self._store.files
         self._describe(job)
-        if task.checkpoint:
-            self._unsent.append(messages.JobFile(task.checkpoint, files.checkpoint(job.number, task.checkpoint)))
+        checkpoint = task.checkpoint if task.node == self._node.name else ""  # a gang's first node passes it on
+        if checkpoint:
+            self._unsent.append(messages.JobFile(checkpoint, files.checkpoint(job.number, checkpoint)))
         message = messages.RunTask(
             *(task.id, task.attempt, job.number, task.number, task.restarts, task.saved_seconds, task.text, task.input),
             stop=task.number + int(task.size) if job.request.units else None,
-            checkpoint=task.checkpoint or None,
+            checkpoint=checkpoint or None,
             data=b"" if job.request.command else self._store.arguments(task),
             file=files.input(job.number, task.input.key) if task.input else None,
         )
+        if task.peers:
+            nodes = self._scheduler.state.nodes
+            names = (task.node or "", *task.peers)
+            message.gang = [(name, nodes[name].spec.peer_address if name in nodes else "") for name in names]
         self._unsent.append(message)
 
     def _describe_again(self, number: int) -> None:
         """Send a job's changed options, if the agent has the old ones."""
         job = self._scheduler.state.jobs.get(number)
-        if job and (number in self._described_jobs or any(task.job is job for task in self._node.tasks.values())):
+        if job and (number in self._described_jobs or any(task.job is job for task in self._node.all_tasks)):
             self._described_jobs.discard(number)
             self._describe(job)
 
@@ -204,6 +219,13 @@ class AgentSession:
                 scheduler.leaving(node, message.reason, message.grace, now)
             case messages.Vacated():
                 scheduler.vacated(node, set(message.frozen), now)
+
+    def _apply_to_member(self, message: Message, now: float) -> None:
+        match message:
+            case messages.Ended() if member := gangs.current_member(self._node, *message.key):
+                self._scheduler.member_ended(member, message.ending, now)
+            case Listening() if member := gangs.current_member(self._node, *message.key):
+                gangs.listening(self._scheduler.state, member, message.port, message.secret)
 
     def _take_features(self, hello: Hello) -> None:
         """Note what the agent can do, and send it the jobs that may have been changed while it was away."""

@@ -179,7 +179,7 @@ class DescribeJob(OpenMessage, kind="job"):
 class RunTask(AttemptMessage, kind="run"):
     """Starts an attempt. `data` holds a function's arguments, and `file` the task's own input file."""
 
-    OMITTED_IF_NONE = ("stop", "checkpoint")
+    OMITTED_IF_NONE = ("stop", "checkpoint", "gang")
     job: int
     number: int
     """The task's index in its array, the first unit of its chunk, or -1."""
@@ -196,6 +196,8 @@ class RunTask(AttemptMessage, kind="run"):
     """The key of the checkpoint to go on from."""
     data: bytes = b""
     file: Path | None = None
+    gang: Sequence[tuple[str, str]] | None = None
+    """The name and address of each node of a task that spans several. Only the first runs the command."""
 
 
 @dataclass

@@ -8,6 +8,7 @@ from wattherd_scheduler.api.engine import Demand, Want
 from wattherd_scheduler.api.job_service import why_slowed
 from wattherd_scheduler.api.jobs import Cause
 from wattherd_scheduler.api.nodes import Shape
+from wattherd_scheduler.builtin.core import gangs
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
 from wattherd_scheduler.builtin.core.state import SchedulerState
 from wattherd_scheduler.util.gpus import GPU
@@ -27,9 +28,17 @@ def demand(state: SchedulerState) -> Demand:
     """
     nodes = state.home_nodes
     up = [node for node in nodes if node.state in ("up", "away")]
-    wants, held = [], []
+    wants: list[Want] = []
+    held: list[tuple[Node, Shape]] = []
     waiting = [(*each, False) for each in _waiting(state).items()]
     for shape, count, is_in_cloud in waiting + [(*each, True) for each in _returnable(state).items()]:
+        if shape.width > 1:
+            gang_wants, gang = gangs.wants(state, shape, count, is_in_cloud) if count else ([], [])
+            wants += gang_wants
+            held += [(node, shape) for node in gang]
+            for node in gang:
+                node.hold(shape, shape.cores)
+            continue
         eligible = state.eligible_nodes(shape)
         for node in eligible:
             if count and node.state == "up" and (taken := min(count, node.slots(shape))):
@@ -49,10 +58,13 @@ def demand(state: SchedulerState) -> Demand:
         wants=(*(Want((node.name,), min(node.used_cores, node.spec.cores)) for node in frozen), *wants),
         busy=busy,
         vacate_cost={
-            node.name: sum(_vacate_cost(task, node) for task in node.tasks.values()) for node in up if node.tasks
+            node.name: sum(_vacate_cost(task, state.node_of(task)) for task in node.all_tasks)
+            for node in up
+            if node.used_cores
         },
         pinned={node.name: node.pinned for node in up if node.pinned},
         speeds={node.name: node.speed for node in nodes if node.evidence},
+        gangs=tuple((node.name, *task.peers) for node in up for task in node.tasks.values() if task.peers),
     )
 
 
@@ -84,12 +96,13 @@ def _startable(job: Job) -> int:
 
 
 def _vacate_cost(task: Task, node: Node) -> float:
-    """Return the seconds of work that stopping the task's node would cost it."""
+    """Return the seconds of work that stopping the task's node would cost it, on all its nodes together."""
     request = task.job.request
     can_dump = node.can_dump and request.command and request.folder and not request.prepare
-    if request.checkpoint or node.spec.suspends or can_dump:
-        return _MOVE_SECONDS
-    return (_MOVE_SECONDS if request.requeue else _FAILURE_SECONDS) + (node.run_clock - task.saved_mark) * task.cores
+    if request.checkpoint or (not task.peers and (node.spec.suspends or can_dump)):
+        return _MOVE_SECONDS * request.node_count
+    lost = (node.run_clock - task.saved_mark) * task.cores
+    return ((_MOVE_SECONDS if request.requeue else _FAILURE_SECONDS) + lost) * request.node_count
 
 
 def cause_of_wait(job: Job, task: Task | None = None) -> Cause:
@@ -123,11 +136,12 @@ def why_waiting(
         return f"at most {job.request.at_once} of its tasks may run at once" if job.request.at_once else ""
     eligible = state.eligible_nodes(job.shape)
     coming = [node.name for node in eligible if node.is_starting(now)]
-    if not eligible:
+    roomy = [node for node in eligible if node.takes_work and node.slots(job.shape)]
+    if not gangs.groups(job.shape, eligible):
         why = "waits for a cloud node" if job.request.cloud else "no node in the site file can run it now"
     elif coming:
         why = f"{coming[0]} is starting"
-    elif any(node.takes_work and node.slots(job.shape) for node in eligible):
+    elif gangs.groups(job.shape, roomy):
         why = "the free cores are kept for a larger job, or are too slow to help"
     elif not all(node.takes_work for node in eligible):
         why = _why_unavailable(eligible, unavailable or {}) or power_reason or "waits for a node to be started"
@@ -136,7 +150,9 @@ def why_waiting(
     elif old := [node.name for node in eligible if not job.shape.features <= node.features]:
         why = f"the agent on {old[0]} is too old for it, and is replaced when its tasks have ended"
     else:
-        why = "every node that could run it is busy"
+        why = "the other nodes that could run it are busy" if roomy else "every node that could run it is busy"
+    if job.shape.width > 1:
+        why = f"needs {job.shape.width} nodes at once, and has room on {len(roomy)}: {why}"
     return f"{job.refusal_reason}; {why}" if job.refusal_reason else why
 
 

@@ -15,6 +15,7 @@ from wattherd_scheduler.api.nodes import Capacity, NodeSpec, Shape, count_slots
 from wattherd_scheduler.protocol.messages import FEATURES
 from wattherd_scheduler.util.gpus import GPU
 
+TaskVerb = Literal["run", "kill", "save", "evict", "introduce"]
 UNLIMITED = ConcurrencyLimit(None, "")
 _UNPLANNED = ConcurrencyLimit(0, "is being planned for its deadline")
 
@@ -183,6 +184,8 @@ class Task:
     log_size: int = 0
     log_start: int = 0
     """The offset in the log at which the present attempt's output begins."""
+    peers: tuple[str, ...] = ()
+    """The nodes of its gang beside `node`."""
 
     id: str = field(init=False)
     cores: int = 0
@@ -202,9 +205,27 @@ class Task:
     """Whether it was taken off a slow node."""
     must_restart: bool = False
     """Whether its owner has asked for it to begin again, however the present attempt ends."""
+    members: tuple[Member, ...] = ()
+    """Its room on those of its `peers` that the present attempt still has."""
+    peer_loss: str = ""
+    """What became of the first of its `peers` that the present attempt lost."""
 
     def __post_init__(self) -> None:
         self.id = task_id(self.job.number, self.number)
+
+
+@dataclass(slots=True, eq=False)
+class Member:
+    """A gang's share of a node other than its first."""
+
+    task: Task
+    node: Node
+    cores: int
+    joule_mark: float
+    """The node's `joule_clock` when the task was last charged."""
+    port: int = 0
+    """The port on which the node's agent awaits that of the first node, once it has said."""
+    secret: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -224,6 +245,8 @@ class Node:
     tasks: dict[str, Task] = field(default_factory=dict)
     ahead: dict[str, Task] = field(default_factory=dict)
     """Those of its tasks that wait there for a core."""
+    members: dict[str, Member] = field(default_factory=dict)
+    """Its shares in gangs whose first node is another, by the task's id."""
     standby: dict[int, float] = field(default_factory=dict)
     """The jobs for which it keeps a worker ready, and until when."""
     last_runtime: RuntimeEstimate | None = None
@@ -284,6 +307,11 @@ class Node:
         return self.speed * max(self.duty, 0.001)
 
     @property
+    def all_tasks(self) -> list[Task]:
+        """Return its own tasks, and those of the gangs of which it is a member."""
+        return [*self.tasks.values(), *(member.task for member in self.members.values())]
+
+    @property
     def takes_work(self) -> bool:
         return self.state == "up" and self.duty > 0
 
@@ -292,13 +320,13 @@ class Node:
 
     def advance(self, now: float) -> None:
         """Bring the clocks up to date. Call this before any change of duty, watts or tasks."""
-        if self.tasks and self.state != "off":
+        if (self.tasks or self.members) and self.state != "off":
             seconds = max(0.0, now - self.clocked)
             self.run_clock += seconds * self.duty
             rest = self.watts
             for id, watts in self.card_watts.items():
-                if id in self.tasks:
-                    self.tasks[id].card_joules += seconds * watts
+                if task := self.members[id].task if id in self.members else self.tasks.get(id):
+                    task.card_joules += seconds * watts
                     rest -= watts
             self.joule_clock += seconds * max(0.0, rest) / self.used_cores
         self.clocked = now
@@ -331,9 +359,7 @@ class Node:
 class Order(NamedTuple):
     """Something for the engine to carry out, once the changes before it are on disk."""
 
-    verb: Literal[
-        "run", "kill", "save", "standby", "evict", "signal", "describe", "vacate", "vacated", "running", "stopped"
-    ]
+    verb: TaskVerb | Literal["standby", "signal", "describe", "vacate", "vacated", "running", "stopped"]
     node: str
     task: str = ""
     attempt: int = 0

@@ -27,6 +27,7 @@ def find_stragglers(state: SchedulerState, now: float) -> list[Task]:
                 fast is node
                 or job.is_ready
                 or task.hurried
+                or task.peers
                 or not (fast.slots(job.shape) and fast.could_run(job.shape))
             ):
                 continue

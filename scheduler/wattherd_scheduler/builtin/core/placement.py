@@ -1,9 +1,10 @@
 """Placement, which decides whose turn it is and which node gets the task."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from wattherd_scheduler.api.nodes import Shape
+from wattherd_scheduler.builtin.core import gangs
 from wattherd_scheduler.builtin.core.arrays import ArrayPlanner
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
 from wattherd_scheduler.builtin.core.state import SchedulerState
@@ -55,7 +56,8 @@ class PlacementPass:
     def _overdue(self, job: Job) -> tuple[int, float, str] | None:
         """Return a rank ahead of every owner's for a large job that has been blocked for long, or else None."""
         since = job.blocked_since
-        if since is None or self._now - since < OVERDUE_SECONDS or (job.shape.cores, job.shape.memory_mb) == (1, 0):
+        is_small = (job.shape.cores, job.shape.memory_mb, job.shape.width) == (1, 0, 1)
+        if since is None or self._now - since < OVERDUE_SECONDS or is_small:
             return None
         return -1, since, job.request.owner
 
@@ -64,6 +66,9 @@ class PlacementPass:
         for job in self._state.ready_jobs.in_order(owner, self._full):
             nodes = self._state.eligible_nodes(job.shape)
             eligible = [node for node in nodes if node.takes_work and job.shape.features <= node.features]
+            if job.shape.width > 1:
+                yield from self._place_gangs(job, eligible)
+                continue
             yield from self._place_quarantined(job, eligible)
             yield from self._place_tasks(job, eligible)
             if job.is_ready and not any(node.slots(job.shape) for node in eligible):
@@ -71,6 +76,24 @@ class PlacementPass:
                 self._full.add(job.shape)
                 self._reserve(job.shape, eligible, whole=job.shape.is_exclusive)
                 yield True
+
+    def _place_gangs(self, job: Job, eligible: list[Node]) -> Iterator[bool]:
+        """Give each task all its nodes or none. Room is reserved only if enough nodes are up for it to be of use."""
+        shape = job.shape
+        while job.is_ready:
+            is_alone = bool(job.quarantined)
+            offers = [node for node in eligible if node.slots(shape) and not (is_alone and node.used_cores)]
+            if gang := gangs.choose(shape, sorted(offers, key=lambda node: _preference(job, node))):
+                self._start((job.quarantined or job.queue.tasks)[-1], gang[0], gang[1:])
+                yield True
+                continue
+            job.blocked_since = self._now if job.blocked_since is None else job.blocked_since
+            self._full.add(shape)
+            free = [node for node in eligible if node not in self._reserved]
+            for node in gangs.choose(shape, sorted(free, key=lambda node: (not node.slots(shape), -node.free_cores))):
+                self._reserve(shape, [node], whole=is_alone or shape.is_exclusive)
+            yield True
+            return
 
     def _place_quarantined(self, job: Job, eligible: list[Node]) -> Iterator[bool]:
         while job.quarantined and job.is_ready:
@@ -114,10 +137,10 @@ class PlacementPass:
             return job.queue.tasks[-1]
         return planner.by_stealing(node) if self._state.options.policy == "work-stealing" else planner.from_master(node)
 
-    def _start(self, task: Task, node: Node) -> None:
+    def _start(self, task: Task, node: Node, peers: Sequence[Node] = ()) -> None:
         task.job.blocked_since = None
         self._last_served[task.job.request.owner] = self._now
-        self._state.start(task, node, self._now)
+        self._state.start(task, node, self._now, peers)
 
     def _reserve(self, shape: Shape, eligible: list[Node], whole: bool) -> None:
         candidates = [node for node in eligible if node not in self._reserved]
@@ -144,7 +167,7 @@ def _takes_ahead(job: Job, planner: ArrayPlanner, node: Node) -> bool:
     It may only behind tasks of the same kind, and not toward an array's end, when it matters which node gets what.
     """
     last = next(reversed(node.tasks.values()), None)
-    if last is None or last.job.runtime is not job.runtime or node.last_runtime is not job.runtime:
+    if last is None or node.members or last.job.runtime is not job.runtime or node.last_runtime is not job.runtime:
         return False
     size, pace = job.queue.tasks[-1].size, job.runtime.seconds or 0.0
     seconds = size * job.unit_seconds / node.present_speed if job.unit_seconds and size else pace / node.duty

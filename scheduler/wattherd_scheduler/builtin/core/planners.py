@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from wattherd_scheduler.api.cloud import CloudJob, Placement, RunningTask
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob
+from wattherd_scheduler.builtin.core import gangs
 from wattherd_scheduler.builtin.core.model import UNLIMITED, Job, Task
 from wattherd_scheduler.builtin.core.state import SchedulerState
 
@@ -68,8 +69,8 @@ def _deadline_job(state: SchedulerState, job: Job, cores: int) -> DeadlineJob:
     seconds, longest = work_left(state, job, each, for_cloud=False)
     pausable = request.checkpoint or tasks > 1
     tasks = min(tasks, request.at_once or tasks)
-    deadline = request.deadline or 0.0
-    return DeadlineJob(str(job.number), deadline, request.cores, tasks, len(job.running), seconds, pausable, longest)
+    deadline, task_cores = request.deadline or 0.0, request.cores * request.node_count
+    return DeadlineJob(str(job.number), deadline, task_cores, tasks, len(job.running), seconds, pausable, longest)
 
 
 def limit_concurrency(state: SchedulerState, limits: Mapping[str, ConcurrencyLimit], now: float) -> None:
@@ -124,18 +125,19 @@ def _cloud_job(state: SchedulerState, job: Job, now: float) -> CloudJob:
         task_seconds=task_seconds,
         movable=request.checkpoint,
         checkpoint_cost=job.checkpoint_cost,
-        home_able=bool(home),
-        home_slots=sum(node.slots(shape) for node in roomy),
+        home_able=bool(gangs.groups(shape, home)),
+        home_slots=gangs.count_slots(shape, roomy),
         home_speed=min((node.present_speed for node in roomy), default=0.0),
         home_coming=any(node.is_starting(now) for node in home),
         refused=job.shape.barred,
+        width=shape.width,
     )
 
 
 def _running_task(state: SchedulerState, task: Task) -> RunningTask:
-    node = state.node_of(task)
-    speed = 0.0 if node.state == "off" else node.speed * node.duty
-    return RunningTask(task.id, node.name, speed, max(0.0, node.run_clock - task.saved_mark))
+    node, slowest = state.node_of(task), gangs.slowest_node(state, task)
+    speed = 0.0 if slowest.state == "off" else slowest.speed * slowest.duty
+    return RunningTask(task.id, node.name, speed, max(0.0, node.run_clock - task.saved_mark), task.peers)
 
 
 def set_placements(state: SchedulerState, placements: Mapping[str, Placement], now: float) -> None:

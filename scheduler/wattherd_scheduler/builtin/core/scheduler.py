@@ -6,9 +6,9 @@ After any events, the engine calls `settle`, stores what has changed, and carrie
 from collections.abc import Collection, Mapping, Sequence
 
 from wattherd_scheduler.api.jobs import CANCELLED, CANNOT_RUN, Cause
-from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
-from wattherd_scheduler.builtin.core import planners
-from wattherd_scheduler.builtin.core.model import Job, Node, Order, Task
+from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec, Shape
+from wattherd_scheduler.builtin.core import gangs, planners
+from wattherd_scheduler.builtin.core.model import Job, Member, Node, Order, Task
 from wattherd_scheduler.builtin.core.moves import find_stragglers, order_standbys
 from wattherd_scheduler.builtin.core.placement import PlacementPass
 from wattherd_scheduler.builtin.core.speeds import Speeds
@@ -57,7 +57,7 @@ class Scheduler:
     def restored(self, now: float) -> None:
         """Give the nodes of restored tasks a while to show that they still run them."""
         for node in self.state.nodes.values():
-            if node.tasks and node.deadline <= now:
+            if node.members or (node.tasks and node.deadline <= now):
                 node.state, node.deadline = "away", now + self.state.options.lost_seconds
 
     def settle(self, now: float) -> None:
@@ -118,12 +118,15 @@ class Scheduler:
         state = self.state
         held = {(id, attempt) for id, attempt, _ in attempts}
         node.advance(now)
+        gangs.reconcile(state, node, held, now)
         for missing in [task for task in node.tasks.values() if (task.id, task.attempt) not in held]:
             if agent_started < (missing.started or 0):  # this agent would know it, had it arrived
                 self.ended(missing, Ending("returned"), now)
             else:
                 self._lose(missing, f"{node.name} crashed or was restarted", now)
         for id, attempt, run_seconds in attempts:
+            if gangs.current_member(node, id, attempt):
+                continue
             task = state.tasks.get(id)
             if task is None or (task.node, task.attempt) != (node.name, attempt):
                 state.orders.append(Order("kill", node.name, id, attempt))
@@ -131,6 +134,7 @@ class Scheduler:
             if task.state == "waiting":
                 state.readopt(task, node, now)
             task.run_mark = task.saved_mark = node.run_clock - run_seconds
+        gangs.repeat_orders(state, node)
         node.expected_until, node.standby = 0.0, {}
         if node.state == "leaving":
             state.orders.append(Order("vacate", node.name, seconds=node.deadline - now))
@@ -163,9 +167,13 @@ class Scheduler:
 
     def _fail_unfit_jobs(self, why: str, now: float) -> None:
         groups = [jobs for by_shape in self.state.ready_jobs.by_owner.values() for jobs in by_shape.values()]
-        unfit = [job for jobs in groups if not self.state.eligible_nodes(jobs[0].shape) for job in jobs]
+        unfit = [job for jobs in groups if not self._can_ever_run(jobs[0].shape) for job in jobs]
         for job in [job for job in unfit if not job.request.cloud]:
             self.state.end_job(job, "failed", CANNOT_RUN, why, now)
+
+    def _can_ever_run(self, shape: Shape) -> bool:
+        nodes = self.state.eligible_nodes(shape)
+        return bool(gangs.groups(shape, nodes) if shape.width > 1 else nodes)
 
     def agent_disconnected(self, node: Node, now: float) -> None:
         if node.state == "up":
@@ -221,6 +229,7 @@ class Scheduler:
     def ended(self, task: Task, ending: Ending, now: float) -> None:
         """Finish or requeue a task, according to how its attempt ended."""
         state, node = self.state, self.state.node_of(task)
+        peer_loss = task.peers and gangs.what_broke(task)
         seconds = state.release(task, now, ending.run_seconds)
         task.attempt += 1  # should the agent say all this again, it is not heard
         must_restart, task.must_restart = task.must_restart or ending.outcome == "requeued", False
@@ -237,14 +246,22 @@ class Scheduler:
             task.job.runtime.seconds = None
             task.node = None
             state.requeue(task)
-        elif not self._fail_if_not_requeued(task, f"{node.name} was stopped ({node.reason})", now):
-            if ending.why:
+        elif not self._fail_if_not_requeued(task, peer_loss or _why_evicted(node, ending), now):
+            if peer_loss and not ending.saved:
+                self._explain_loss(task, peer_loss, seconds)
+            elif ending.why:
                 state.note(task, f"{node.name} {ending.why}")
             elif node.state != "up" and not ending.saved:
                 self._explain_loss(task, f"{node.name} was stopped ({node.reason})", seconds)
             if task.job.request.checkpoint:
                 task.hurried = False  # it loses nothing by another move
             state.restart(task)
+
+    def member_ended(self, member: Member, ending: Ending, now: float) -> None:
+        """Take note that a gang has left one of its other nodes. Its first node says how the attempt has ended."""
+        gangs.lose_member(self.state, member, "", now)
+        if ending.outcome == "refused":
+            self._bar(member.task.job, member.node, ending.why, now)
 
     def _exited(self, task: Task, node: Node, ending: Ending, now: float) -> None:
         state, job = self.state, task.job
@@ -282,20 +299,26 @@ class Scheduler:
             self.state.end_job(task.job, "cancelled", exit_code, f"chunk {task.id} failed", now)
 
     def _refused(self, task: Task, node: Node, why: str, now: float) -> None:
-        """Try a task on other nodes after this one could not start it. No node that is like this one is woken."""
-        state, job = self.state, task.job
+        """Try a task on other nodes after this one could not start it."""
+        task.node = None
+        self.state.requeue(task)
+        self._bar(task.job, node, why, now)
+
+    def _bar(self, job: Job, node: Node, why: str, now: float) -> None:
+        """Keep a job off a node that could not start it, and wake no node that is like this one."""
+        state = self.state
         job.refusal_reason = f"{node.name} {why}"
         alike = (n for n in state.nodes.values() if n.state == "off" and n.spec.group == node.spec.group)
         job.shape = job.shape._replace(barred=job.shape.barred | {node.name, *(n.name for n in alike)})
-        task.node = None
-        state.requeue(task)
-        if not (node.spec.rented or state.eligible_nodes(job.shape._replace(home=True))):
+        state.ready_jobs.update(job)
+        if not (node.spec.rented or self._can_ever_run(job.shape._replace(home=True))):
             state.end_job(job, "failed", CANNOT_RUN, job.refusal_reason, now)
 
     def _give_up_on(self, node: Node, now: float) -> None:
         if node.state == "leaving":
             self.vacated(node, (), now)
         elif node.state == "away":
+            gangs.lose_members(self.state, node, "crashed or was cut off", now)
             while node.tasks:
                 self._lose(next(iter(node.tasks.values())), f"{node.name} crashed or was cut off", now)
             self._switch_off(node, now)
@@ -313,6 +336,7 @@ class Scheduler:
             self.state.orders.append(Order("stopped", node.name))
 
     def _take_back(self, node: Node, what: str, now: float, keep: Collection[str] = ()) -> None:
+        gangs.lose_members(self.state, node, what, now)
         for task in [task for task in node.tasks.values() if task.id not in keep]:
             if task.state == "running":  # the failure of a chunk ends the others
                 seconds = self.state.release(task, now)
@@ -354,6 +378,11 @@ class Scheduler:
             cure = _COMMAND_CURE if request.command else _FUNCTION_CURE
         lost = f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.0f} s"
         self.state.note(task, f"{what}, and {lost} of work were lost. It starts again, and no retry is used. {cure}")
+
+
+def _why_evicted(node: Node, ending: Ending) -> str:
+    has_own_cause = ending.why and node.state == "up"
+    return f"{node.name} {ending.why}" if has_own_cause else f"{node.name} was stopped ({node.reason})"
 
 
 def _cause_of(ending: Ending) -> Cause:

@@ -4,12 +4,11 @@ from bisect import bisect_left, bisect_right, insort
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
-from typing import Literal
 
 from wattherd_scheduler.api.jobs import ENDED, Cause, State
 from wattherd_scheduler.api.nodes import Capacity, EngineOptions, Shape
 from wattherd_scheduler.builtin.core.dependencies import Dependencies
-from wattherd_scheduler.builtin.core.model import Job, Node, Order, Task, TaskQueue
+from wattherd_scheduler.builtin.core.model import Job, Member, Node, Order, Task, TaskQueue, TaskVerb
 
 _MAX_NOTES = 5
 _WORST_FIRST: tuple[State, ...] = ("failed", "cancelled")
@@ -98,7 +97,7 @@ class SchedulerState:
         """Return the node of a running task."""
         return self.nodes[task.node or ""]
 
-    def order(self, verb: Literal["run", "kill", "save", "evict"], task: Task, grace_seconds: float = 0.0) -> None:
+    def order(self, verb: TaskVerb, task: Task, grace_seconds: float = 0.0) -> None:
         """Add an order for the task's present attempt."""
         self.orders.append(Order(verb, task.node or "", task.id, task.attempt, grace_seconds))
 
@@ -131,6 +130,7 @@ class SchedulerState:
         for task in tasks:
             if task.state == "running" and task.node in self.nodes:
                 self._assign(task, self.nodes[task.node], now)
+                self._assign_peers(task, now)
             elif task.state == "running":
                 task.restarts += 1
                 self.requeue(task)
@@ -145,13 +145,18 @@ class SchedulerState:
         self.tasks[task.id] = task
         return task
 
-    def start(self, task: Task, node: Node, now: float) -> None:
+    def start(self, task: Task, node: Node, now: float, peers: Sequence[Node] = ()) -> None:
+        """Begin an attempt on the node and, for a gang, on its `peers` too."""
         task.attempt += 1
         task.log_start = task.log_size
         self.resume(task, node, now)
         if node.free_cores < 0:
             node.ahead[task.id] = task
         self.order("run", task)
+        if peers:
+            task.peers, task.peer_loss = tuple(peer.name for peer in peers), ""
+            self._assign_peers(task, now)
+            self.orders += [Order("run", name, task.id, task.attempt) for name in task.peers]
 
     def resume(self, task: Task, node: Node, now: float) -> None:
         """Count a waiting task as running on this node."""
@@ -178,6 +183,8 @@ class SchedulerState:
         node.advance(now)
         seconds = node.run_clock - task.run_mark if run_seconds is None else run_seconds
         self.charge(task, node)
+        for member in task.members:
+            self.release_member(member, now)
         task.run_seconds += seconds
         job.run_seconds += seconds
         del node.tasks[task.id], job.running[task.id]
@@ -188,8 +195,20 @@ class SchedulerState:
             begun.run_mark = begun.saved_mark = node.run_clock
         return seconds
 
+    def release_member(self, member: Member, now: float) -> None:
+        """Free a gang's room on one of its other nodes, and have its ranks there ended."""
+        task, node = member.task, member.node
+        self._charge_member(member, now)
+        task.members = tuple(each for each in task.members if each is not member)
+        del node.members[task.id]
+        node.hold(task.job.shape, member.cores, -1)
+        self.cores_in_use[task.job.request.owner] -= member.cores
+        self.orders.append(Order("kill", node.name, task.id, task.attempt))
+
     def charge(self, task: Task, node: Node) -> None:
         """Add the energy that a running task has used since it was last charged."""
+        for member in task.members:
+            self._charge_member(member, node.clocked)
         joules = (node.joule_clock - task.joule_mark) * task.cores + task.card_joules
         task.joule_mark, task.card_joules = node.joule_clock, 0.0
         task.joules += joules
@@ -264,12 +283,31 @@ class SchedulerState:
     def _assign(self, task: Task, node: Node, now: float) -> None:
         job = task.job
         node.advance(now)
-        task.cores = node.spec.cores if job.shape.is_exclusive or self._is_quarantined(task) else job.shape.cores
+        task.cores = self._cores_on(node, task)
         task.run_mark = task.saved_mark = node.run_clock
         task.joule_mark, task.save_asked = node.joule_clock, None
         node.tasks[task.id] = job.running[task.id] = task
         node.hold(job.shape, task.cores)
         self.cores_in_use[job.request.owner] += task.cores
+
+    def _assign_peers(self, task: Task, now: float) -> None:
+        for node in filter(None, map(self.nodes.get, task.peers)):
+            node.advance(now)
+            member = node.members[task.id] = Member(task, node, self._cores_on(node, task), node.joule_clock)
+            task.members += (member,)
+            node.hold(task.job.shape, member.cores)
+            self.cores_in_use[task.job.request.owner] += member.cores
+
+    def _cores_on(self, node: Node, task: Task) -> int:
+        shape = task.job.shape
+        return node.spec.cores if shape.is_exclusive or self._is_quarantined(task) else shape.cores
+
+    def _charge_member(self, member: Member, now: float) -> None:
+        member.node.advance(now)
+        joules = (member.node.joule_clock - member.joule_mark) * member.cores
+        member.joule_mark = member.node.joule_clock
+        member.task.joules += joules
+        member.task.job.joules += joules
 
     def _set_state(self, task: Task, state: State) -> None:
         job = task.job

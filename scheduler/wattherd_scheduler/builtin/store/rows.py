@@ -40,6 +40,7 @@ INSERT INTO queue VALUES (lower(hex(randomblob(16))))
 """
 _FOR_REQUEUE_AND_MAIL = """
 ALTER TABLE tasks ADD COLUMN cause TEXT DEFAULT '';
+ALTER TABLE tasks ADD COLUMN peers TEXT;
 ALTER TABLE requests ADD COLUMN is_dropped INTEGER DEFAULT 0;
 UPDATE requests SET is_dropped = 1 WHERE job IN (SELECT number FROM jobs WHERE ended IS NOT NULL);
 CREATE TABLE mail (job INTEGER, event TEXT, round INTEGER, is_sent INTEGER DEFAULT 0, UNIQUE (job, event, round));
@@ -59,7 +60,8 @@ _NODE_FIELDS = ("found_memory_mb", "found_arch", "reason")
 _job_values, _task_values = attrgetter(*_JOB_FIELDS), attrgetter(*_TASK_FIELDS)
 _SAVE_JOB = f"UPDATE jobs SET {' = ?, '.join(_JOB_FIELDS)} = ?, counts = ?, notes = ? WHERE number = ?"
 _SAVE_TASK = (
-    f"REPLACE INTO tasks (job, input, notes, {', '.join(_TASK_FIELDS)}) VALUES (?, ?, ?{', ?' * len(_TASK_FIELDS)})"
+    f"REPLACE INTO tasks (job, input, notes, peers, {', '.join(_TASK_FIELDS)})"
+    f" VALUES (?, ?, ?, ?{', ?' * len(_TASK_FIELDS)})"
 )
 _BULKY: dict[str, Any] = {"items": (), "environment": {}, "function": b"", "arguments": b"", "script": b""}
 """The fields of a request that are stored apart and not kept in memory, each with its empty value."""
@@ -109,7 +111,8 @@ def new_job(db: sqlite3.Connection, request: JobRequest, now: float) -> Job:
 
 def save(db: sqlite3.Connection, jobs: Iterable[Job], tasks: Iterable[Task]) -> None:
     db.executemany(_SAVE_JOB, ((*_job_values(j), json.dumps(j.counts), _json(j.notes), j.number) for j in jobs))
-    db.executemany(_SAVE_TASK, ((t.job.number, _json(t.input), _json(t.notes), *_task_values(t)) for t in tasks))
+    values = ((t.job.number, _json(t.input), _json(t.notes), _json(t.peers), *_task_values(t)) for t in tasks)
+    db.executemany(_SAVE_TASK, values)
 
 
 def to_job(row: sqlite3.Row) -> Job:
@@ -133,6 +136,7 @@ def to_task(job: Job, row: sqlite3.Row) -> Task:
         job,
         input=File(*json.loads(row["input"])) if row["input"] else None,
         notes=tuple(json.loads(row["notes"])) if row["notes"] else (),
+        peers=tuple(json.loads(row["peers"])) if row["peers"] else (),
         **{name: row[name] for name in _TASK_FIELDS},
     )
 
