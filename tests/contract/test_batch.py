@@ -56,9 +56,10 @@ def test_every_process_has_the_grace_at_a_cancel(run, tmp_path):
     until((tmp_path / "saved").exists, "the handler to finish")
 
 
-def test_the_script_is_warned_of_its_time_limit_and_every_process_has_the_grace(run, tmp_path):
+def test_the_script_is_warned_of_its_time_limit_and_even_an_orphan_has_the_grace(run, tmp_path):
     (tmp_path / "train.py").write_text(HANDLER)
-    lines = ["#SBATCH -t 0:02 --signal=B:USR1@1", "trap 'touch warned' USR1", "python3 train.py &", "wait; wait"]
+    lines = ["#SBATCH -t 0:02 --signal=B:USR1@1", "trap 'touch warned' USR1", "(python3 train.py &)"]
+    lines.append("while :; do sleep 0.1; done")
     run("submit", "-W", script(tmp_path, *lines), status=124)
     assert (tmp_path / "warned").exists()
     assert (tmp_path / "saved").exists()

@@ -65,14 +65,18 @@ def main() -> None:
     sys.exit(code)
 
 
+def _task_pids() -> list[int]:
+    """Return the task's living processes. Those whose parents have ended have become the runner's children."""
+    return [pid for pid in with_descendants(os.getpid())[1:] if stat(pid)[:1] not in ([], [b"Z"])]
+
+
 def _terminate(process: subprocess.Popen[bytes], grace_seconds: float) -> None:
-    """Send SIGTERM to the process and its descendants, and kill those that outlive the grace."""
-    pids, last = with_descendants(process.pid), time.monotonic() + grace_seconds
-    send(pids, signal.SIGTERM)
-    while pids and time.monotonic() < last:
+    """Send SIGTERM to all the task's processes, and kill those that outlive the grace."""
+    last = time.monotonic() + grace_seconds
+    send(_task_pids(), signal.SIGTERM)
+    while _task_pids() and time.monotonic() < last:
         time.sleep(_TICK_SECONDS)
-        pids = [pid for pid in pids if stat(pid)[:1] not in ([], [b"Z"])]
-    send({each for pid in pids for each in with_descendants(pid)}, signal.SIGKILL)
+    send(_task_pids(), signal.SIGKILL)
     process.wait()
 
 
