@@ -1,8 +1,10 @@
 """No file of the data folder is lost in silence, and a part can be started afresh on purpose."""
 
+import contextlib
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from tests.store.make_sample import BOARD_PORTS, SAMPLES
 from wattherd.errors import UserError
 from wattherd.store import backup
 from wattherd.store.folder import LAST_SITE
-from wattherd.store.inventory import FILE, Inventory, Listing
+from wattherd.store.inventory import FILE, OTHERS_FILE, Inventory, Listing
 from wattherd.store.state_file import read_model
 
 HARMS = {
@@ -43,10 +45,12 @@ def folders(tmp_path_factory):
     site = (home / "site.toml").read_text()
     for port in BOARD_PORTS:
         site = site.replace(str(port), str(free_port()))
-    with Rig(home, site) as rig:
+    rig = Rig(home, site)
+    rig.meter.watts = 5000  # so that the sample's jobs go on waiting, with their checkpoint and input
+    with rig:
         job = int(rig.client.post("/api/jobs", {"command": ["true"]})["id"])
         until(lambda: read_model(rig.data / FILE, Listing).last_job == job)
-        until(lambda: str(LAST_SITE) in read_model(rig.data / FILE, Listing).sizes)
+        until(lambda: {str(LAST_SITE), str(OTHERS_FILE)} <= read_model(rig.data / FILE, Listing).sizes.keys())
         web = next(child for child in psutil.Process(rig.process.pid).children() if "serve" in child.cmdline())
         rig.process.send_signal(signal.SIGSTOP)
         web.kill()
@@ -74,9 +78,10 @@ def test_each_lost_file_is_named(folders, tmp_path, after, harm):
     assert complaint(copy(whole, tmp_path / "whole")) == ""
     paths = [path.relative_to(whole) for path in whole.rglob("*") if path.is_file() and path.stat().st_size]
     assert {"queue.sqlite", "accounts.db", "token", "overrides.json", "-1.tar"} <= {path.name for path in paths}
-    if after == "killed":  # a killed host may have just removed a job's file, so those are not compared
-        assert Path("jobs/queue.sqlite-wal") in paths
-        paths = [path for path in paths if len(path.parts) == 1 or path.suffix.startswith((".sqlite", ".db", ".json"))]
+    assert {"inputs", "checkpoints", "board-logs"} <= {path.parent.name for path in paths}
+    assert (Path("jobs/queue.sqlite-wal") in paths) == (after == "killed")
+    if (after, harm) == ("killed", "removed"):  # the host may have just removed it, and a job that names it is refused
+        paths = [path for path in paths if path.parent.name != "uploads"]
     for number, path in enumerate(path for path in paths if not holds_nothing(path)):
         data = copy(whole, tmp_path / str(number))
         HARMS[harm](data / path)
@@ -84,6 +89,24 @@ def test_each_lost_file_is_named(folders, tmp_path, after, harm):
             assert path.name.removesuffix("-wal") in complaint(data), (
                 f"{path} was {harm}, and the {start} start is silent"
             )
+
+
+def test_what_a_host_removes_just_before_it_is_killed_is_no_loss(folders, tmp_path):
+    data = copy(folders["killed"], tmp_path / "data")
+    with contextlib.closing(sqlite3.connect(data / "jobs/queue.sqlite")) as queue, queue:
+        queue.execute("DELETE FROM jobs WHERE number = 1")
+        queue.execute("UPDATE tasks SET checkpoint = '' WHERE job = 2")
+        queue.execute("UPDATE jobs SET ended = 1 WHERE number = 3")
+    for folder in ("1/outputs", "2/checkpoints", "3/inputs", "../uploads"):
+        shutil.rmtree(data / "jobs/jobs" / folder)
+    assert complaint(data) == ""
+
+
+def test_a_job_does_not_run_on_what_is_left_of_its_input(folders, tmp_path):
+    data = copy(folders["killed"], tmp_path / "data")
+    HARMS["halved"](next(data.glob("jobs/jobs/3/inputs/*")))
+    with Rig(tmp_path, folders["site"]) as rig:
+        assert "input file in, which the host has lost" in rig.wattherd("wait", "3").stderr
 
 
 def test_a_queue_whose_log_and_its_index_are_both_gone_is_refused(folders, tmp_path):

@@ -1,14 +1,12 @@
 """Lists the data folder's files, so that one which is lost is never taken for a first start.
 
-While the host runs, the list has the files that it never removes. After a stop it has all, with the jobs' files.
+One list has the files that the host never removes, and is always fresh. Another has the rest, such as the jobs' files.
 """
 
 import contextlib
 import itertools
-import json
 import os
 import shutil
-import sqlite3
 import time
 from collections import deque
 from collections.abc import Collection, Iterator
@@ -22,15 +20,20 @@ from wattherd.control.messages import Alarm
 from wattherd.errors import UserError
 from wattherd.loads.profile import PROFILE_FILE
 from wattherd.store.folder import AGENTS, DATABASE_SUFFIXES, LAST_RUN, LAST_SITE, QUEUE, SET_ASIDE
+from wattherd.store.losses import MISSING, how_lost, last_job, still_kept
 from wattherd.store.state_file import DAMAGE_SHOWN_SECONDS, DamagedFileError, read_model, write_state
 from wattherd_scheduler.util import database
 
-FILE = Path(LAST_RUN, "files.json")
+FILE, OTHERS_FILE = Path(LAST_RUN, "files.json"), Path(LAST_RUN, "other-files.json")
 MAX_FILES = 50_000
 """Of a folder with more files than this, the deepest are not listed, so that a stop and a start stay quick."""
 REFRESH_SECONDS = 2.0
+SECONDS_PER_FILE = 0.005
+"""The other files are listed again after so long for each, so that a large folder costs a small share of a core."""
 _QUEUES = (QUEUE, QUEUE.with_name("slurm.db"))
+_LASTING_BELOW = (*_QUEUES, LAST_SITE, OTHERS_FILE)
 _NOT_LISTED = {FILE, Path(URL_FILE), Path(AGENTS), QUEUE.with_name("spool")}
+_INPUT_FOLDERS = ("inputs", "uploads")
 
 
 class Listing(BaseModel):
@@ -43,6 +46,14 @@ class Listing(BaseModel):
     """What happened to each lost file, and when that was found."""
 
 
+class OtherFiles(BaseModel):
+    """The list of the files that come and go."""
+
+    sizes: dict[str, int] = {}
+    is_final: bool = False
+    """Whether it was made at an orderly stop. If not, the host may have removed some of the files since."""
+
+
 class Inventory:
     """Keeps the list of one data folder. Only the holder of the folder's lock may use it."""
 
@@ -52,22 +63,34 @@ class Inventory:
         self._saved: Listing | None = None
         self._missing: list[str] = []
         self._has_refreshed = False
+        self._saved_others: OtherFiles | None = None
+        self._others_due = 0.0
 
     def check(self) -> None:
         """Compare the folder with the list. Raise UserError if the queue has lost jobs; any other loss is an alarm."""
         found, now = self._load(), time.time()
         sizes = found.sizes or _files_of_an_unlisted_folder(self._data)
-        lost = {name: how for name, size in sizes.items() if (how := _how_lost(self._data / name, size))}
-        if not lost.keys() & set(map(str, _QUEUES)) and 0 <= _last_job(self._data) < found.last_job:
+        lost = {name: how for name, size in sizes.items() if (how := how_lost(self._data / name, size))}
+        if not lost.keys() & set(map(str, _QUEUES)) and 0 <= last_job(self._data) < found.last_job:
             lost[str(QUEUE)] = f"has lost its newest jobs, up to job {found.last_job}"
         for queue in (queue for queue in _QUEUES if str(queue) in lost):
             raise UserError(f"{self._data / queue} {lost[str(queue)]}; {_cure(QUEUE.parts[0], 'with no jobs')}")
+        others = self._load_others()
+        lost |= self._losses_among(others)
         recent = {name: loss for name, loss in found.losses.items() if abs(now - loss[1]) < DAMAGE_SHOWN_SECONDS}
         self._listing = found.model_copy(update={"losses": recent | {name: (how, now) for name, how in lost.items()}})
         self._record(self._lasting_files())
+        for name in (name for name in lost if Path(name).parent.name in _INPUT_FOLDERS):
+            with contextlib.suppress(OSError):  # a job must fail for want of its input, and not run on a part of it
+                (self._data / name).rename(self._data / f"{name}.damaged-{time.time_ns()}")
+        self._record_others(OtherFiles(sizes={name: size for name, size in others.sizes.items() if name not in lost}))
 
     def tick(self) -> float:
         """Add the files that have come, and notice those that have gone. Return the seconds until the next look."""
+        if time.monotonic() >= self._others_due:
+            others = self._other_files()
+            self._record_others(OtherFiles(sizes=others))
+            self._others_due = time.monotonic() + len(others) * SECONDS_PER_FILE
         sizes = self._lasting_files()
         if self._has_refreshed:  # before the first look, the start may have set a damaged file aside
             self._missing = sorted(self._listing.sizes.keys() - sizes.keys())
@@ -77,15 +100,19 @@ class Inventory:
         return REFRESH_SECONDS
 
     def close(self) -> None:
-        """List every file. Nothing may be writing to the folder any more."""
+        """List every file for the last time. Nothing may be writing to the folder any more."""
         known = self._listing.sizes if self._has_refreshed else {}
-        self._record(known | _sizes(self._data, itertools.islice(_walk(self._data), MAX_FILES)))
+        self._record_others(OtherFiles(sizes=self._other_files(), is_final=True))
+        self._record(known | self._lasting_files())
 
     def forget(self, parts: Collection[str]) -> None:
         """Strike these files and folders at the folder's top off the list, since a person has replaced them."""
         if not (self._data / LAST_RUN).exists():
             return
-        found = self._load()
+        found, others = self._load(), self._load_others()
+        sizes = {name: size for name, size in others.sizes.items() if Path(name).parts[0] not in parts}
+        if sizes != others.sizes:
+            write_state(self._data / OTHERS_FILE, OtherFiles(sizes=sizes, is_final=others.is_final).model_dump())
         self._listing = Listing(
             sizes={name: size for name, size in found.sizes.items() if Path(name).parts[0] not in parts},
             last_job=0 if QUEUE.parts[0] in parts else found.last_job,
@@ -96,7 +123,7 @@ class Inventory:
     def parts(self) -> set[str]:
         """Return the files and folders at the folder's top that are listed, as present or as lost."""
         found = self._load()
-        return {Path(name).parts[0] for name in (*found.sizes, *found.losses)}
+        return {Path(name).parts[0] for name in (*found.sizes, *found.losses, *self._load_others().sizes)}
 
     def alarms(self) -> list[Alarm]:
         now, by_part = time.time(), dict[str, list[str]]()
@@ -112,23 +139,41 @@ class Inventory:
 
     def _load(self) -> Listing:
         try:
-            found, how = read_model(self._data / FILE, Listing), "is missing"
+            found, how = read_model(self._data / FILE, Listing), MISSING
         except DamagedFileError:
             found, how = None, "is damaged"
         if found or not (self._data / LAST_RUN).exists():
             return found or Listing()
         return Listing(losses={str(FILE): (how, time.time())})
 
+    def _load_others(self) -> OtherFiles:
+        with contextlib.suppress(DamagedFileError):  # the first list has this one, so its loss is told
+            return read_model(self._data / OTHERS_FILE, OtherFiles) or OtherFiles()
+        return OtherFiles()
+
+    def _losses_among(self, others: OtherFiles) -> dict[str, str]:
+        lost = {name: how for name, size in others.sizes.items() if (how := how_lost(self._data / name, size))}
+        doubtful = set() if others.is_final else {name for name, how in lost.items() if how == MISSING}
+        removed_by_host = doubtful - still_kept(self._data, doubtful)
+        return {name: how for name, how in lost.items() if name not in removed_by_host}
+
     def _lasting_files(self) -> dict[str, int]:
-        """Return the sizes of the files that the host never removes: databases, saved state and the token."""
-        paths = [*(path.relative_to(self._data) for path in self._data.iterdir()), *_QUEUES, LAST_SITE]
-        suffixes = (*DATABASE_SUFFIXES, ".json")
-        lasting = (path for path in paths if path.suffix in suffixes or path.name == TOKEN_FILE)
-        return _sizes(self._data, (path for path in lasting if _is_listed(path) and path.name != PROFILE_FILE))
+        paths = [*(path.relative_to(self._data) for path in self._data.iterdir()), *_LASTING_BELOW]
+        return _sizes(self._data, (path for path in paths if _is_listed(path) and _is_lasting(path)))
+
+    def _other_files(self) -> dict[str, int]:
+        paths = itertools.islice(_walk(self._data), MAX_FILES)
+        return _sizes(self._data, (path for path in paths if not _is_lasting(path)))
+
+    def _record_others(self, others: OtherFiles) -> None:
+        if others != self._saved_others:
+            with contextlib.suppress(OSError):  # as in `_record`
+                write_state(self._data / OTHERS_FILE, others.model_dump())
+                self._saved_others = others
 
     def _record(self, sizes: dict[str, int]) -> None:
-        last_job = max(self._listing.last_job, _last_job(self._data))
-        self._listing = self._listing.model_copy(update={"sizes": sizes, "last_job": last_job})
+        newest = max(self._listing.last_job, last_job(self._data))
+        self._listing = self._listing.model_copy(update={"sizes": sizes, "last_job": newest})
         with contextlib.suppress(OSError):  # a full disk has its own alarm, and the next look tries again
             self._save()
 
@@ -166,6 +211,13 @@ def _is_listed(path: Path) -> bool:
     return not (path in _NOT_LISTED or path.name.startswith(".") or is_set_aside or is_journal)
 
 
+def _is_lasting(path: Path) -> bool:
+    """Say whether the host never removes this file: a database, saved state or the token."""
+    if len(path.parts) > 1:
+        return path in _LASTING_BELOW
+    return path.name == TOKEN_FILE or (path.suffix in (*DATABASE_SUFFIXES, ".json") and path.name != PROFILE_FILE)
+
+
 def _walk(data: Path) -> Iterator[Path]:
     """Yield the folder's files, those nearest to its top first."""
     folders = deque([Path()])
@@ -196,35 +248,3 @@ def _files_of_an_unlisted_folder(data: Path) -> dict[str, int]:
     if (data / QUEUE.with_name("jobs")).exists() and not set(names) & set(_QUEUES):
         names.append(QUEUE)
     return dict.fromkeys(map(str, names), 1)
-
-
-def _how_lost(path: Path, listed_size: int) -> str:
-    """Return what has happened to a listed file, or nothing. A command may have written a smaller, whole one."""
-    try:
-        size = path.stat().st_size
-        if not size:
-            return "is empty"
-        if path.suffix in DATABASE_SUFFIXES and database.has_lost_commits(path):
-            return f"has lost its latest changes, since {path.name}-wal is missing or cut short"
-        return "is cut short" if size < listed_size and not _is_whole(path) else ""
-    except FileNotFoundError:
-        return "is missing"
-    except OSError:  # whoever opens it says why it cannot be read
-        return ""
-
-
-def _is_whole(path: Path) -> bool:
-    if path.suffix in DATABASE_SUFFIXES:
-        return not database.is_cut_short(path)
-    with contextlib.suppress(ValueError, RecursionError):
-        return path.suffix == ".json" and json.loads(path.read_bytes()) is not None
-    return False
-
-
-def _last_job(data: Path) -> int:
-    """Return the number of the newest job in the built-in queue, or -1 if that cannot be read."""
-    query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'jobs'"
-    with contextlib.suppress(sqlite3.Error), contextlib.closing(database.connect(data / QUEUE, "ro")) as db:
-        has_tables = db.execute("SELECT 1 FROM sqlite_master").fetchone()
-        return int(db.execute(query).fetchone()[0]) if has_tables else 0
-    return -1
