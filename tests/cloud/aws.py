@@ -9,6 +9,7 @@ import io
 import json
 import logging
 import os
+import re
 import subprocess
 import threading
 import time
@@ -41,12 +42,15 @@ logging.getLogger("werkzeug").setLevel(logging.ERROR)
 class Machine:
     """What is behind one instance."""
 
-    def __init__(self, node, asked):
-        self.node, self.asked, self.id, self.has_booted = node, asked, None, False
+    def __init__(self, node, asked, instance):
+        self.node, self.asked, self.id, self.has_booted = node, asked, instance.id, False
+        self.launched, self.ended = time.time(), None
+        instance.nics[0].private_ip_address = node.address
         self.market = asked.get("InstanceMarketOptions.MarketType", "on-demand")
-        self.zone = asked.get("Placement.AvailabilityZone")
+        self.zone = instance.placement.zone
         with node.inside():
             self.metadata = MetadataService(METADATA_PORT)
+        self.metadata.answers["ami-launch-index"] = str(instance.ami_launch_index)
         self._booting = threading.Thread(target=self._boot)
         self._booting.start()
 
@@ -63,6 +67,7 @@ class Machine:
         return self.has_booted and self.node.state == "off"
 
     def halt(self):
+        self.ended = self.ended or time.time()
         self._booting.join()
         self.node.cut_power()
         self.metadata.close()
@@ -168,12 +173,12 @@ class Aws:
             if token in self._replies:
                 first, reply = self._replies[token]
                 return reply if first == asked else _error("IdempotentParameterMismatch")
-            machine = self._lab and Machine(self._lab.node(f"instance{len(self.machines) + 1}"), asked)
-            reply = self._forward(asked | ({"PrivateIpAddress": machine.node.address} if machine else {}), environ)
+            reply = self._forward(asked, environ)
             self._replies[token] = asked, reply
-            if machine:
-                machine.id = reply.get_data(as_text=True).split("<instanceId>")[1].split("<")[0]
-                self.machines.append(machine)
+            for id in (
+                dict.fromkeys(re.findall("<instanceId>(.*?)<", reply.get_data(as_text=True))) if self._lab else ()
+            ):
+                self.machines.append(Machine(self._lab.node(f"instance{len(self.machines) + 1}"), asked, _in_moto(id)))
         self.after_launch()
         return reply
 
@@ -213,6 +218,13 @@ class Aws:
         for machine in self.machines:
             if machine.is_off and machine.asked["InstanceInitiatedShutdownBehavior"] == "terminate":
                 self.ec2.terminate_instances(InstanceIds=[machine.id])
+
+
+def _in_moto(id):
+    from moto.core import DEFAULT_ACCOUNT_ID
+    from moto.ec2.models import ec2_backends
+
+    return ec2_backends[DEFAULT_ACCOUNT_ID][REGION].get_instance(id)
 
 
 def _stamp(age):

@@ -12,7 +12,7 @@ from wattherd.cloud.lifecycle import Ec2Error
 from wattherd.cloud.prices import PriceBook, PricePoller
 from wattherd.cloud.probe import probe_pool
 from wattherd.cloud.ssh import Keyring
-from wattherd.cloud.state import AccountRegion, Instance
+from wattherd.cloud.state import AccountRegion, Instance, Launch
 from wattherd.site.pools import AMAZON_LINUX
 
 pytestmark = pytest.mark.cloud
@@ -145,6 +145,30 @@ def test_a_subnet_of_ones_own_gives_an_address_and_either_form_of_template_is_se
     assert accepted(subnets=subnets)["NetworkInterface.1.AssociatePublicIpAddress"] == "true"
     assert accepted(subnets=subnets, launch_template="groups")["SubnetId"] == subnet
     assert accepted(launch_template="interface")["NetworkInterface.1.SecurityGroupId.1"] == group
+
+
+def test_a_gang_is_one_launch_and_needs_a_security_group_that_lets_its_members_in(bare_aws, tmp_path):
+    aws, ec2 = bare_aws, Ec2("this-site")
+    group = aws.ec2.create_security_group(GroupName="pool", Description="pool")["GroupId"]
+    from_host = {"IpProtocol": "tcp", "FromPort": 2222, "ToPort": 2222, "IpRanges": [{"CidrIp": "192.0.2.0/24"}]}
+    aws.ec2.authorize_security_group_ingress(GroupId=group, IpPermissions=[from_host])
+    pool = pool_of(aws, security_groups={REGION: group})
+    instance = Instance.of(pool, "cloud1", "token", offers_of(pool, tmp_path)[0], "ann", 0.0)
+    instance.launch = Launch("token", ("cloud1", "cloud2", "cloud4"), "eu-west-1b")
+    with pytest.raises(Ec2Error, match=f"--source-group {group}"):
+        ec2.launch(instance, pool, "")
+    works, said = probe_pool(pool, tmp_path)
+    assert (works, "does not let its instances reach each other" in said, aws.alive()) == (True, True, [])
+
+    aws.refuse = lambda asked: asked["Action"] == "DescribeSecurityGroups" and "UnauthorizedOperation"
+    ids = ec2.launch(instance, pool, "")
+    aws.refuse = lambda asked: None
+    from_itself = {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": group}]}
+    aws.ec2.authorize_security_group_ingress(GroupId=group, IpPermissions=[from_itself])
+    assert ec2.launch(instance, pool, "") == ids == {row.token: row.id for row in ec2.listing(instance.place)}
+    assert list(ids) == ["token", "token-1", "token-2"]
+    assert {row.zone for row in ec2.listing(instance.place)} == {"eu-west-1b"}
+    assert (aws.asked("RunInstances")[-1]["MinCount"], aws.asked("RunInstances")[-1]["MaxCount"]) == ("3", "3")
 
 
 def test_advise_asks_for_live_prices(bare_aws, tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ SPOT, PLACE = offer("spot", 0.36), AccountRegion("eu-west-1")
 
 def ordered(now=0.0, zone=UTC, **keys):
     lifecycle = Lifecycle(CloudState(), [pool(**keys)], zone)
-    instance = lifecycle.request_launch("cloud1", "token", SPOT, "ann", now)
+    (instance,) = lifecycle.request_launch(["cloud1"], "token", SPOT, "ann", now)
     lifecycle.orders.launch.clear()
     return lifecycle, instance
 
@@ -32,9 +32,10 @@ def test_a_launch_with_no_answer_is_asked_for_again_with_its_token_and_a_refusal
     lifecycle, instance = ordered()
     lifecycle.launch_failed("token", Ec2Error("unknown", "timed out"), 30)
     lifecycle.tick({}, (), 41)
+    assert lifecycle.orders.launch.pop() is instance
     lifecycle.launch_failed("token", Ec2Error("throttled", "slow down"), 42)
     lifecycle.tick({}, (), 53)
-    assert lifecycle.orders.launch == [instance, instance]
+    assert lifecycle.orders.launch == [instance]
     lifecycle.tick({}, (), 200)
     assert not lifecycle.state.instances
     lifecycle.listed(PLACE, [ListedInstance("i-1", "token")], 210)
@@ -102,7 +103,7 @@ def test_instances_that_do_not_boot_are_ended_and_their_pool_rests_with_an_alarm
 
 
 def ended_by_ec2(lifecycle, code, now):
-    lifecycle.request_launch("cloud1", "token", SPOT, "ann", now)
+    lifecycle.request_launch(["cloud1"], "token", SPOT, "ann", now)
     lifecycle.launched("token", "i-1")
     reason = {"Code": code, "Message": f"{code}: its own words"}
     row = _listed({"InstanceId": "i-1", "State": {"Name": "terminated"}, "StateReason": reason}, {})
@@ -132,7 +133,7 @@ def test_the_pause_grows_while_ec2_accepts_launches_and_ends_them():
     for now in (0, 100, 300):
         ended_by_ec2(lifecycle, "Client.InternalError", now)
     assert lifecycle.state.backoff_for(SPOT, 300).until == 540
-    lifecycle.request_launch("cloud1", "token", SPOT, "ann", 600)
+    lifecycle.request_launch(["cloud1"], "token", SPOT, "ann", 600)
     lifecycle.launched("token", "i-2")
     lifecycle.tick({}, {"cloud1"}, 660)
     assert not lifecycle.state.bars
@@ -149,7 +150,7 @@ def test_a_pool_that_is_removed_or_capped_lets_its_work_move_first(pools):
 def test_a_pool_that_is_over_a_lowered_cap_has_no_name_for_another_instance():
     lifecycle = Lifecycle(CloudState(), [pool(max_instances=9)], UTC)
     for number in range(5, 10):
-        lifecycle.request_launch(f"cloud{number}", f"token{number}", SPOT, "ann", 0)
+        lifecycle.request_launch([f"cloud{number}"], f"token{number}", SPOT, "ann", 0)
     lifecycle.reconfigure([pool(max_instances=4)], UTC)
     assert lifecycle.budgets(0)["cloud"].free_names == []
 

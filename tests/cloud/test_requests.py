@@ -62,6 +62,8 @@ def test_a_wrong_pool_is_refused_with_its_line(tables, said):
         ({"folder": "/home/ann"}, "do not have the folder /home/ann; name its files with --send"),
         ({"folder": "/database", "tables": POOL + 'shared_folders = "/data"'}, "do not have the folder"),
         ({"cores": 9}, "no instance type"),
+        ({"node_count": 5}, "--nodes=5: a cloud pool may have at most 4 instances"),
+        ({"node_count": 4, "deadline": 6 * HOUR, "expected_seconds": HOUR, "items": TASKS}, "needs 21"),
         ({"resources": {"fpga": 1}}, "no instance type"),
         ({"tables": POOL + "max_usd_per_hour = 0.1"}, "within the pool's caps"),
         ({"deadline": HOUR, "expected_seconds": 2 * HOUR}, "it is 60 min away, and the job needs 62 min"),
@@ -81,6 +83,7 @@ def test_a_job_that_could_not_go_or_be_in_time_is_refused_at_once(given, said):
         {"folder": "/data/run", "tables": POOL + 'shared_folders = "/data"'},
         {"deadline": HOUR, "expected_seconds": 1.5 * HOUR},
         {"deadline": 6 * HOUR, "expected_seconds": HOUR, "items": TASKS},
+        {"node_count": 4, "cores": 8, "deadline": HOUR, "expected_seconds": 1.5 * HOUR},
         {"cores": 999, "offers": None},
     ],
 )

@@ -9,7 +9,7 @@ from wattherd.cloud.job_plan import choose_markets
 from wattherd.cloud.lifecycle import Ec2Error, Lifecycle, ListedInstance
 from wattherd.cloud.offers import InstanceType, Offer
 from wattherd.cloud.planner import CloudPlanner
-from wattherd.cloud.state import CloudState
+from wattherd.cloud.state import CloudState, instance_token
 from wattherd.site.pools import Pool
 from wattherd_scheduler.api.cloud import CloudJob, Placement, RunningTask
 
@@ -39,8 +39,10 @@ class Job:
     checkpoint_cost: float = 5.0
     prepare: float = 0.0
     reuse: bool = True
+    width: int = 1
 
     node: str | None = None
+    peers: tuple = ()
     done: float = 0.0
     saved: float = 0.0
     unsaved_seconds: float = 0.0
@@ -51,6 +53,10 @@ class Job:
     ended: float | None = None
     placement: Placement = Placement()  # noqa: RUF009
 
+    @property
+    def nodes(self):
+        return (self.node, *self.peers)
+
 
 @dataclass
 class Machine:
@@ -58,6 +64,7 @@ class Machine:
     name: str
     token: str
     offer: Offer
+    zone: str
     ready: float
     noticed: bool = False
 
@@ -65,7 +72,8 @@ class Machine:
 class World:
     """`revoked_at(offer, now)` is when a spot instance that starts now is taken back; not after now, there is none.
 
-    `home(now)` is the speed of the one node at home, or there is no such node. `refuse(offer, now)` may give a Failure.
+    `home(now)` is the speed of the one node at home, or there is no such node; a gang takes it as all of its nodes.
+    `refuse(offer, now)` may give a Failure, and `capacity(offer)` is the most instances that one launch can have.
     """
 
     def __init__(
@@ -75,7 +83,8 @@ class World:
         self.offers, self.pool, self.home, self.notice, self.now = offers, pool, home, notice, float(start)
         self.revoked_at = revoked_at or (lambda offer, now: math.inf)
         self.refuse = refuse or (lambda offer, now: None)
-        self.machines, self.ends, self.launches, self.tries = {}, {}, [], []
+        self.capacity = lambda offer: math.inf
+        self.machines, self.ends, self.launches, self.tries, self.counts = {}, {}, [], [], []
         self.usd, self.revocations, self.most_machines = 0.0, 0, 0
         self.seconds = {HOME: 0.0, "spot": 0.0, "on-demand": 0.0}
         """For which jobs have run in each place."""
@@ -125,18 +134,26 @@ class World:
         return orders.launch or orders.vacate or orders.move
 
     def _launch(self, instance):
-        offer, id = instance.offer, f"i-{instance.token}"
+        offer, launch = instance.offer, instance.launch
         self.tries.append((self.now, offer))
-        ends = self.revoked_at(offer, self.now) if offer.market == "spot" else math.inf
-        failure = self.refuse(offer, self.now) or (Ec2Error("capacity", "none") if ends <= self.now else None)
-        if failure:
-            self.lifecycle.launch_failed(instance.token, failure, self.now)
+        ends = [self.revoked_at(offer, self.now) if offer.market == "spot" else math.inf for _ in launch.names]
+        is_short = min(ends) <= self.now or len(ends) > self.capacity(offer)
+        if failure := self.refuse(offer, self.now) or (Ec2Error("capacity", "none") if is_short else None):
+            self.lifecycle.launch_failed(launch.token, failure, self.now)
             return
-        self.machines[id] = Machine(id, instance.name, instance.token, offer, self.now + self.pool.boot_seconds)
-        self.ends[id] = ends
+        for index, name in enumerate(launch.names):
+            token, zone = instance_token(launch.token, index), launch.zone or f"{offer.region}c"
+            id = f"i-{token}"
+            self.machines[id] = Machine(id, name, token, offer, zone, self.now + self.pool.boot_seconds)
+            self.ends[id] = ends[index]
+            self.lifecycle.launched(token, id)
         self.launches.append((self.now, offer))
+        self.counts.append(len(launch.names))
         self.most_machines = max(self.most_machines, len(self.machines))
-        self.lifecycle.launched(instance.token, id)
+        self.lifecycle.listed(instance.place, self._listing(), self.now)
+
+    def _listing(self):
+        return [ListedInstance(machine.id, machine.token, zone=machine.zone) for machine in self.machines.values()]
 
     def _revoke(self):
         for machine in list(self.machines.values()):
@@ -145,7 +162,7 @@ class World:
                 self._clear(self.machines.pop(machine.id).name, save=False)
                 self.revocations += 1
                 row = ListedInstance(machine.id, machine.token, ended=True, revoked=True)
-                rows = [row, *(ListedInstance(other.id, other.token) for other in self.machines.values())]
+                rows = [row, *self._listing()]
                 self.lifecycle.listed(self.lifecycle.state.instances[machine.name].place, rows, self.now)
             elif left <= self.notice + 1e-6 and not machine.noticed and machine.ready <= self.now:
                 machine.noticed = True
@@ -172,7 +189,7 @@ class World:
             if job.reuse and job.saved < job.prepare <= job.done + 1e-6:
                 job.saved, job.unsaved_seconds = job.prepare, 0.0
             if job.done >= job.seconds - 1e-6:
-                job.node, job.ended = None, self.now + seconds
+                job.node, job.peers, job.ended = None, (), self.now + seconds
         self.now += seconds
         if self.home and not self.home(self.now):
             self._clear(HOME, save=True)
@@ -181,10 +198,11 @@ class World:
         for job in [job for job in self.jobs.values() if job.node is None and job.ended is None]:
             ready = [m for m in self.machines.values() if m.ready <= self.now and not m.noticed]
             running = {each.name for each in self.lifecycle.state.instances.values() if each.phase == "running"}
-            places = [HOME] if job.placement.home and self._home_slots() else []
-            places += [m.name for m in ready if m.name in job.placement.rented & running and self._free(m)]
-            if places:
-                job.node, job.unsaved_seconds = places[0], 0.0
+            gang = [m for m in ready if m.name in job.placement.rented & running and self._free(m)][: job.width]
+            assert len({(machine.offer.type, machine.zone) for machine in gang}) <= 1
+            place = [machine.name for machine in gang] if len(gang) == job.width else []
+            if place := [HOME] if job.placement.home and self._home_slots() else place:
+                job.node, job.peers, job.unsaved_seconds = place[0], tuple(place[1:]), 0.0
                 again = job.prepare if job.saved and not job.reuse else 0.0
                 job.pause = job.checkpoint_cost * bool(job.saved) + again
 
@@ -197,16 +215,18 @@ class World:
         if save:
             self._save(job)
         job.lost += job.done - job.saved
-        job.node, job.done = None, job.saved
+        job.node, job.peers, job.done = None, (), job.saved
 
     def _clear(self, node, save):
         for job in self.jobs.values():
-            if job.node == node:
+            if node in job.nodes:
                 self._evict(job, save)
 
     def _describe(self, id, job):
         left = job.seconds - job.done
-        running = (RunningTask(id, job.node, self._speed(job.node), job.unsaved_seconds),) if job.node else ()
+        running = (
+            (RunningTask(id, job.node, self._speed(job.node), job.unsaved_seconds, job.peers),) if job.node else ()
+        )
         return CloudJob(
             id,
             job.owner,
@@ -220,13 +240,14 @@ class World:
             home_able=self.home is not None,
             home_slots=self._home_slots(),
             home_speed=self._speed(HOME) if self._home_slots() else 0.0,
+            width=job.width,
         )
 
     def _home_slots(self):
         return int(bool(self.home and self.home(self.now)) and all(job.node != HOME for job in self.jobs.values()))
 
     def _free(self, machine):
-        return sum(job.node == machine.name for job in self.jobs.values()) < machine.offer.kind.vcpus
+        return sum(machine.name in job.nodes for job in self.jobs.values()) < machine.offer.kind.vcpus
 
     def _machine(self, name):
         return next(machine for machine in self.machines.values() if machine.name == name)

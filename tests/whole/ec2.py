@@ -9,6 +9,7 @@ from tests.whole.network import HOST
 from wattherd.cloud.lifecycle import Ec2Error, ListedInstance
 from wattherd.cloud.offers import InstanceType, Offer
 from wattherd.cloud.ssh import MonitorReport
+from wattherd.cloud.state import instance_token
 
 KIND = InstanceType(CORES, 4096, "x86_64")
 
@@ -18,6 +19,7 @@ class Instance:
     id: str
     token: str
     machine: Machine
+    zone: str
     lease_seconds: float
     renewed: float
     revoked_at: float = math.inf
@@ -35,15 +37,16 @@ class Ec2:
 
     def launch(self, wanted, pool, user_data):
         self._may_fail("throttled", "unknown")
-        if wanted.token not in self.instances:
+        launch = wanted.launch
+        tokens = [instance_token(launch.token, index) for index in range(len(launch.names))]
+        if launch.token not in self.instances:
             self._may_fail("capacity")
-            machine = Machine(self.world, f"i-{len(self.instances)}")
-            machine.wake()
-            self.instances[wanted.token] = Instance(
-                machine.name, wanted.token, machine, pool.lease_seconds, self.world.now
-            )
+            for token in tokens:
+                machine, zone = Machine(self.world, f"i-{len(self.instances)}"), launch.zone or "eu-west-1a"
+                machine.wake()
+                self.instances[token] = Instance(machine.name, token, machine, zone, pool.lease_seconds, self.world.now)
         self._may_fail("unknown")
-        return self.instances[wanted.token].id
+        return {token: self.instances[token].id for token in tokens}
 
     def terminate(self, place, id):
         self._may_fail("throttled", "unknown")
@@ -56,7 +59,13 @@ class Ec2:
         self._may_fail("throttled")
         return [
             ListedInstance(
-                each.id, each.token, "192.0.2.9", "", each.ended, each.ended and each.revoked_at <= self.world.now
+                each.id,
+                each.token,
+                "192.0.2.9",
+                "",
+                each.ended,
+                each.ended and each.revoked_at <= self.world.now,
+                zone=each.zone,
             )
             for each in self.instances.values()
         ]

@@ -39,7 +39,8 @@ def cloud() -> None:
 
 @cloud.command()
 @click.option("-t", "--time", "seconds", type=kinds.TIME, default="1h", show_default=True, help="Run time at speed 1.")
-@click.option("-c", "--cores", type=click.IntRange(1), default=1, help="The vCPUs that it needs, on one instance.")
+@click.option("-N", "--nodes", "width", type=click.IntRange(1, 1000), default=1, help="Its instances, all at once.")
+@click.option("-c", "--cores", type=click.IntRange(1), default=1, help="The vCPUs that it needs on each instance.")
 @click.option("--mem", "memory_mb", type=kinds.MEMORY, default=0, help="Its memory: 500M, 4G.")
 @click.option("--gpus", type=click.IntRange(0), default=0, help="Its GPUs.")
 @click.option("--arch", type=click.Choice(["x86_64", "amd64", "aarch64", "arm64"]), help="Only this architecture.")
@@ -71,7 +72,8 @@ def advise(context: click.Context, /, **given: Any) -> None:
         offers = [offer._replace(revocations_per_hour=rate) if offer.market == "spot" else offer for offer in offers]
     job = CloudJob("", "", given["cores"], given["memory_mb"], {"gpu": given["gpus"]}, arch_name(given["arch"] or ""))
     cost = None if given["no_checkpoint"] else given["checkpoint_cost"]
-    work = JobTimes(given["seconds"], cost, pools[0].boot_seconds + (cost or 0.0), given["prepare_time"] or 0.0)
+    start = pools[0].boot_seconds + (cost or 0.0)
+    work = JobTimes(given["seconds"], cost, start, given["prepare_time"] or 0.0, given["width"])
     choices, top = compare_offers(offers, job, work), given["top"]
     on_demand = next((choice for choice in choices if choice.estimate.offer.market == "on-demand"), None)
     for error in errors:
@@ -108,6 +110,7 @@ def _as_json(choice: Choice) -> dict[str, object]:
         **offer.kind._asdict(),
         "revocations_per_hour": offer.revocations_per_hour,
         **{key: getattr(estimate, key) for key in times},
+        "instances": estimate.instances,
         "usd": estimate.usd,
         "on_demand_usd": choice.on_demand_usd,
         "saving": choice.saving,
@@ -120,6 +123,8 @@ def _print_table(choices: Sequence[Choice], top: int, on_demand: Choice | None) 
     for row in rows:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
     click.echo(f"\nThe cheapest of {count(len(choices), 'choice')}. Savings are against the same type on demand.")
+    if (instances := choices[0].estimate.instances) > 1:
+        click.echo(f"Prices and costs are for all {instances} instances, of which any may be revoked.")
     if on_demand:
         offer, usd = on_demand.estimate.offer, on_demand.estimate.usd
         click.echo(f"The cheapest on demand is {offer.type} in {offer.region}, at {money(usd)}.")
@@ -130,4 +135,4 @@ def _row(choice: Choice) -> tuple[str, ...]:
     times = (duration(round(seconds)) for seconds in (one.run_seconds, one.checkpoint_seconds, one.lost_seconds))
     saving = "-" if choice.saving is None or offer.market != "spot" else f"{choice.saving:.0%}"
     where = offer.zone if offer.zone.startswith(offer.region) else f"{offer.region} {offer.zone}".strip()
-    return offer.type, where, offer.market, money(offer.usd_per_hour), *times, money(one.usd), saving
+    return offer.type, where, offer.market, money(offer.usd_per_hour * one.instances), *times, money(one.usd), saving

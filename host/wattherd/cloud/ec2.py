@@ -12,12 +12,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from wattherd.cloud.lifecycle import Ec2Error, FailureKind, Lifecycle, ListedInstance
 from wattherd.cloud.offers import BURSTABLE, InstanceType, Offer, matches_any
-from wattherd.cloud.state import AccountRegion, Instance
+from wattherd.cloud.state import AccountRegion, Instance, instance_token
 from wattherd.control.messages import Alarm
 from wattherd.site.pools import Pool
 from wattherd_scheduler.util.backoff import backoff_delay
+from wattherd_scheduler.util.hostlist import compress
 
 SITE_TAG, LAUNCH_TAG = "wattherd:site", "wattherd:launch"
+MAX_TAG_LENGTH = 256
 PRICING_REGION = "us-east-1"
 ARCHITECTURES = {"x86_64": "x86_64", "arm64": "aarch64"}
 LINUX_ON_DEMAND = {
@@ -68,20 +70,41 @@ class Ec2:
         self._sessions: dict[str | None, Any] = {}
         self._lock = threading.Lock()
 
-    def launch(self, instance: Instance, pool: Pool, user_data: str, dry_run: bool = False) -> str:
-        """Return the id of the instance that has this token, whether it is launched now or was before."""
+    def launch(self, instance: Instance, pool: Pool, user_data: str, dry_run: bool = False) -> dict[str, str]:
+        """Ask for the instance's whole launch. Return the ids by token, also if it was granted before."""
+        if len(instance.launch.names) > 1 and (fault := self.why_isolated(pool, instance.place)):
+            raise Ec2Error("refused", fault)
         request = self._request(instance, pool) | {"UserData": user_data, "DryRun": dry_run}
         usual, other = _network_forms(instance.offer, pool)
         try:
-            return self._run_instance(instance, request | usual)
+            return self._run_instances(instance, request | usual)
         except Ec2Error as error:
             if error.code != "InvalidParameterCombination" or not pool.launch_template or other == usual:
                 raise
-        return self._run_instance(instance, request | other)
+        return self._run_instances(instance, request | other)
 
-    def _run_instance(self, instance: Instance, request: dict[str, Any]) -> str:
-        with self._client(instance.place, f"launch {instance.offer}") as ec2:
-            return str(ec2.run_instances(**request)["Instances"][0]["InstanceId"])
+    def _run_instances(self, instance: Instance, request: dict[str, Any]) -> dict[str, str]:
+        launch = instance.launch
+        count = f"{len(launch.names)} × " if len(launch.names) > 1 else ""
+        with self._client(instance.place, f"launch {count}{instance.offer}") as ec2:
+            started = ec2.run_instances(**request)["Instances"]
+        return {instance_token(launch.token, one["AmiLaunchIndex"]): one["InstanceId"] for one in started}
+
+    def why_isolated(self, pool: Pool, place: AccountRegion) -> str:
+        """Return why the pool's instances could not reach each other, or "" if they could or that cannot be told."""
+        group = pool.security_groups.get(place.region)
+        if not group:
+            return ""  # a VPC's default group lets its own members in
+        try:
+            with self._client(place, f"describe {group}") as ec2:
+                rules = ec2.describe_security_groups(GroupIds=[group])["SecurityGroups"][0]["IpPermissions"]
+        except Ec2Error:
+            return ""  # the permission is optional, and the launch will meet any other error itself
+        if any(_may_admit_peers(rule, group) for rule in rules):
+            return ""
+        cure = f"aws ec2 authorize-security-group-ingress --region {place.region} --group-id {group}"
+        cure += f" --protocol all --source-group {group}"
+        return f"{group} does not let its instances reach each other, as a job on several nodes needs; run {cure}"
 
     def terminate(self, place: AccountRegion, id: str) -> None:
         with self._client(place, f"end {id}") as ec2:
@@ -134,17 +157,18 @@ class Ec2:
         }
 
     def _request(self, instance: Instance, pool: Pool) -> dict[str, Any]:
-        offer = instance.offer
-        tags = {"Name": f"wattherd {instance.name}", SITE_TAG: self._site_id, LAUNCH_TAG: instance.token}
+        offer, launch = instance.offer, instance.launch
+        tags = {"Name": f"wattherd {compress(launch.names)}"[:MAX_TAG_LENGTH], SITE_TAG: self._site_id}
+        tags[LAUNCH_TAG] = launch.token
         tagged = ["instance", "volume", "network-interface"]
         if offer.market == "spot":
             tagged.append("spot-instances-request")
         request: dict[str, Any] = {
-            "ClientToken": instance.token,
+            "ClientToken": launch.token,
             "ImageId": image_for(offer, pool).replace("{arch}", _aws_arch(offer)),
             "InstanceType": offer.type,
-            "MinCount": 1,
-            "MaxCount": 1,
+            "MinCount": len(launch.names),
+            "MaxCount": len(launch.names),
             "InstanceInitiatedShutdownBehavior": "terminate",
             "MetadataOptions": {"HttpEndpoint": "enabled", "HttpTokens": "required"},
             "TagSpecifications": [
@@ -156,8 +180,8 @@ class Ec2:
             options = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
             options |= {"MaxPrice": f"{pool.max_usd_per_hour:.6f}"} if pool.max_usd_per_hour else {}
             request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": options}
-        if offer.zone and offer.zone not in pool.subnets:
-            request["Placement"] = {"AvailabilityZone": offer.zone}
+        if launch.zone and launch.zone not in pool.subnets:
+            request["Placement"] = {"AvailabilityZone": launch.zone}
         if pool.launch_template:
             request["LaunchTemplate"] = {"LaunchTemplateName": pool.launch_template}
         if matches_any(offer.type, BURSTABLE):  # else busy hours cost more than the listed price
@@ -241,6 +265,16 @@ def _network_forms(offer: Offer, pool: Pool) -> tuple[dict[str, Any], dict[str, 
     return (for_interface, for_instance) if subnet and not pool.private_address else (for_instance, for_interface)
 
 
+def _may_admit_peers(rule: dict[str, Any], group: str) -> bool:
+    """Return whether an inbound rule opens the ports that MPI picks, to the group or to a range of addresses."""
+    is_tcp = rule["IpProtocol"] in ("tcp", "6") and rule["FromPort"] <= 1024 and rule["ToPort"] == 65535
+    is_from_group = any(pair.get("GroupId") == group for pair in rule.get("UserIdGroupPairs", ()))
+    is_from_range = any(not each["CidrIp"].endswith("/32") for each in rule.get("IpRanges", ()))
+    return (is_tcp or rule["IpProtocol"] == "-1") and (
+        is_from_group or is_from_range or bool(rule.get("PrefixListIds"))
+    )
+
+
 def _all_pages(client: Any, call: str, key: str, filters: list[Any], **asked: object) -> list[Any]:
     pages = client.get_paginator(call).paginate(**asked, **({"Filters": filters} if filters else {}))
     return [row for page in pages for row in page[key]]
@@ -249,12 +283,13 @@ def _all_pages(client: Any, call: str, key: str, filters: list[Any], **asked: ob
 def _listed(one: dict[str, Any], tags: dict[str, str]) -> ListedInstance:
     return ListedInstance(
         one["InstanceId"],
-        tags.get(LAUNCH_TAG, ""),
+        instance_token(tags.get(LAUNCH_TAG, ""), one.get("AmiLaunchIndex", 0)),
         one.get("PublicIpAddress", ""),
         one.get("PrivateIpAddress", ""),
         ended=one["State"]["Name"] in ("shutting-down", "terminated"),
         revoked=one.get("StateReason", {}).get("Code", "").startswith("Server.SpotInstance"),
         failure=_launch_failure(one.get("StateReason", {})),
+        zone=one.get("Placement", {}).get("AvailabilityZone", ""),
     )
 
 
@@ -294,15 +329,19 @@ class Ec2Requests:
         """The failing calls, by the region to be listed or the instance to be ended."""
 
     def launch(self, instance: Instance, pool: Pool, user_data: str) -> None:
-        def launched(id: str, now: float) -> None:
-            log.info("start %s: %s is %s, for job %s", instance.name, id, instance.offer, ", ".join(instance.jobs))
-            self._lifecycle.launched(instance.token, id)
+        launch = instance.launch
+
+        def launched(ids: dict[str, str], now: float) -> None:
+            what = f"{', '.join(ids.values())} {'is' if len(ids) == 1 else 'are'} {instance.offer}"
+            log.info("start %s: %s, for job %s", compress(launch.names), what, ", ".join(instance.jobs))
+            for token, id in ids.items():
+                self._lifecycle.launched(token, id)
 
         def failed(failure: Ec2Error, now: float) -> None:
             log.info("%s", failure.why)
-            self._lifecycle.launch_failed(instance.token, failure, now)
+            self._lifecycle.launch_failed(launch.token, failure, now)
 
-        self._call(instance.token, lambda: self._ec2.launch(instance, pool, user_data), launched, failed)
+        self._call(launch.token, lambda: self._ec2.launch(instance, pool, user_data), launched, failed)
 
     def end(self, place: AccountRegion, id: str) -> None:
         def ended(_: None, now: float) -> None:

@@ -32,6 +32,8 @@ class JobTimes(NamedTuple):
     """The time from a launch until the work goes on."""
     prepare_seconds: float = 0.0
     """The run time of a step that comes first, and is kept once it has finished."""
+    width: int = 1
+    """How many instances it runs on at once. The revocation of any of them stops it."""
 
 
 class CostEstimate(NamedTuple):
@@ -43,6 +45,7 @@ class CostEstimate(NamedTuple):
     lost_seconds: float
     """The time that goes to starts and to work that is done twice."""
     interval_seconds: float | None
+    instances: int = 1
 
     @property
     def seconds(self) -> float:
@@ -50,7 +53,7 @@ class CostEstimate(NamedTuple):
 
     @property
     def usd(self) -> float:
-        return max(self.seconds, MIN_BILLED_SECONDS) / 3600 * self.offer.usd_per_hour
+        return max(self.seconds, MIN_BILLED_SECONDS) / 3600 * self.offer.usd_per_hour * self.instances
 
 
 def checkpoint_interval(cost: float, revocations_per_hour: float) -> float:
@@ -59,11 +62,14 @@ def checkpoint_interval(cost: float, revocations_per_hour: float) -> float:
 
 
 def estimate(work: JobTimes, offer: Offer) -> CostEstimate:
-    """Estimate the work on the offer, assuming that every revocation comes with no notice."""
+    """Estimate the work on the offer, assuming that every revocation comes with no notice.
+
+    The other instances of a gang are paid for while they wait for a replacement.
+    """
     run, prepare = work.seconds / offer.speed, work.prepare_seconds / offer.speed
-    rate = offer.revocations_per_hour / 3600
+    rate = work.width * offer.revocations_per_hour / 3600
     if not rate:
-        return CostEstimate(offer, run + prepare, 0.0, work.start_seconds, None)
+        return CostEstimate(offer, run + prepare, 0.0, work.start_seconds, None, work.width)
 
     def expected(stretch: float) -> float:
         """Return the time to get through a stretch that begins again after each revocation and restart."""
@@ -72,11 +78,11 @@ def estimate(work: JobTimes, offer: Offer) -> CostEstimate:
         return math.exp(rate * work.start_seconds) * math.expm1(rate * stretch) / rate
 
     cost = work.checkpoint_cost
-    interval = None if cost is None else checkpoint_interval(max(cost, 0.01), offer.revocations_per_hour)
+    interval = None if cost is None else checkpoint_interval(max(cost, 0.01), rate * 3600)
     saves = max(0.0, run / interval - 1) if interval else 0.0
     saving = saves * (cost or 0.0)
     total = work.start_seconds + expected(prepare) + (saves + 1) * expected((run + saving) / (saves + 1))
-    return CostEstimate(offer, run + prepare, saving, total - run - prepare - saving, interval)
+    return CostEstimate(offer, run + prepare, saving, total - run - prepare - saving, interval, work.width)
 
 
 def rank_offers(work: JobTimes, offers: Iterable[Offer]) -> list[CostEstimate]:
@@ -137,7 +143,10 @@ class OfferEstimator:
         return [offer for offer in self._offers if self.suits(offer)]
 
     def suits(self, offer: Offer) -> bool:
-        return bool(offer.kind.slots(self.job)) and platform(offer) not in self._state.refusals.get(self.job.id, ())
+        job, pool = self.job, self._pools.get(offer.pool)
+        if job.width > 1 and (pool is None or job.width > pool.max_instances):
+            return False
+        return bool(offer.kind.slots(job)) and platform(offer) not in self._state.refusals.get(job.id, ())
 
     def restart(self, offer: Offer) -> float:
         """Return the seconds from a launch until the job goes on."""
@@ -146,19 +155,20 @@ class OfferEstimator:
 
     def instances(self, offer: Offer) -> int:
         """Return how many such instances the job could keep busy."""
-        return max(1, min(math.ceil(self.tasks / offer.kind.slots(self.job)), self._pools[offer.pool].max_instances))
+        most = self._pools[offer.pool].max_instances // self.job.width
+        return self.job.width * max(1, min(math.ceil(self.tasks / offer.kind.slots(self.job)), most))
 
     def run(self, offer: Offer) -> float:
         """Return how long the rest of the job would take on as many such instances as it could use."""
-        width = min(self.tasks, self.instances(offer) * offer.kind.slots(self.job))
+        at_once = min(self.tasks, self.instances(offer) // self.job.width * offer.kind.slots(self.job))
         if not self.task_seconds:
-            return self.seconds / width / offer.speed
-        rounds = math.ceil(self.tasks / width)
-        return max(self.task_seconds, min(rounds * self.task_seconds, self._list_schedule_seconds(width))) / offer.speed
+            return self.seconds / at_once / offer.speed
+        in_rounds = math.ceil(self.tasks / at_once) * self.task_seconds
+        return max(self.task_seconds, min(in_rounds, self._list_schedule_seconds(at_once))) / offer.speed
 
     def rate(self, offer: Offer) -> float:
-        """Return the revocations an hour that are expected on the offer."""
-        return self._state.revocations_per_hour(offer) if offer.market == "spot" else 0.0
+        """Return the revocations an hour that a task can expect on the offer, on all its instances together."""
+        return self.job.width * self._state.revocations_per_hour(offer) if offer.market == "spot" else 0.0
 
     def interval(self, offer: Offer) -> float:
         """Return the run time between checkpoints on a spot offer."""
@@ -172,15 +182,15 @@ class OfferEstimator:
     def usd(self, offer: Offer, tasks: int) -> float:
         """Return what one task costs on the offer, if `tasks` like it can share an instance."""
         cost = self.checkpoint_cost if self.job.movable else None
-        work = JobTimes(self.seconds / self.tasks, cost, self.restart(offer))
+        work = JobTimes(self.seconds / self.tasks, cost, self.restart(offer), width=self.job.width)
         sharing = min(offer.kind.slots(self.job), max(1, tasks))
-        return estimate(work, offer._replace(revocations_per_hour=self.rate(offer))).usd / sharing
+        return estimate(work, offer._replace(revocations_per_hour=self.rate(offer) / work.width)).usd / sharing
 
     def ranked(self, market: CloudMarket, tasks: int) -> list[Offer]:
         """Return the market's offers, cheapest first. Of equals the larger wins, to spare the instance cap."""
         offers = [offer for offer in self.fitting if offer.market == market]
         return sorted(offers, key=lambda offer: (float(f"{self.usd(offer, tasks):.3g}"), -offer.kind.slots(self.job)))
 
-    def _list_schedule_seconds(self, width: int) -> float:
+    def _list_schedule_seconds(self, at_once: int) -> float:
         """Return Graham's bound on the run time of tasks that are dealt out as places come free."""
-        return self.seconds / width + self.task_seconds * (1 - 1 / width)
+        return self.seconds / at_once + self.task_seconds * (1 - 1 / at_once)

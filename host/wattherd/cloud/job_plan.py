@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from wattherd.cloud.estimates import OfferEstimator
+from wattherd.cloud.gangs import Place, is_ready
 from wattherd.cloud.offers import Offer
 from wattherd.cloud.state import LIVE, Instance
 from wattherd.site.pools import CloudMarket, Pool
@@ -34,7 +35,7 @@ class DeadlineOutlook(NamedTuple):
     market: CloudMarket | None
     """The market of the instances that the job has. It is on-demand if the job has both."""
     revocations_per_hour: float
-    """The revocation rate of the spot capacity that the job would take."""
+    """How often a task would be revoked on the spot capacity that the job would take."""
     spot_share: float
     """That capacity's cost as a share of on-demand's."""
     has_home: bool
@@ -108,14 +109,18 @@ class JobPlan:
     ) -> None:
         self.estimator, self.job, self._instances, self._is_open = estimator, estimator.job, instances, is_open
         self.held = [each for each in instances.values() if self.job.id in each.jobs and each.phase in LIVE]
-        self.at_home = [attempt for attempt in self.job.running if attempt.node not in instances]
-        self.away = [attempt for attempt in self.job.running if attempt.node in instances]
-        self.staying = [attempt for attempt in self.away if instances[attempt.node].phase == "running"]
+        self.at_home = [attempt for attempt in self.job.running if not self.place_of(attempt)]
+        self.away = [attempt for attempt in self.job.running if self.place_of(attempt)]
+        self.staying = [attempt for attempt in self.away if self._is_staying(attempt)]
         self.unplaced = self.job.waiting + len(self.away) - len(self.staying)
         self.spot, self.on_demand = estimator.ranked("spot", peers), estimator.ranked("on-demand", peers)
 
     def on(self, market: CloudMarket) -> list[RunningTask]:
-        return [attempt for attempt in self.staying if self._instances[attempt.node].offer.market == market]
+        """Return the tasks that stay on an instance of this market. A gang may be on both."""
+        return [task for task in self.staying if any(each.offer.market == market for each in self.place_of(task))]
+
+    def place_of(self, attempt: RunningTask) -> Place:
+        return tuple(self._instances[name] for name in attempt.nodes if name in self._instances)
 
     def without_deadline(self, pools: Mapping[str, Pool], waited: float, expects_home: bool) -> JobNeeds:
         """Allow spot capacity once the job has waited a while, and on-demand capacity only where the pool says so."""
@@ -167,6 +172,10 @@ class JobPlan:
         elif needs.places and not needs.offers:
             needs.why = "its deadline leaves time to wait for the building's power"
         return needs
+
+    def _is_staying(self, attempt: RunningTask) -> bool:
+        place = self.place_of(attempt)
+        return len(place) == len(attempt.nodes) and is_ready(place)
 
     def _places(self, home_will_do: bool) -> int:
         return max(0, self.unplaced - self.job.home_slots if home_will_do else self.unplaced)

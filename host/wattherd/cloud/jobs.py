@@ -9,7 +9,7 @@ from wattherd.cloud.estimates import OfferEstimator
 from wattherd.cloud.offers import Offer
 from wattherd.cloud.service import CloudService
 from wattherd.cloud.state import CloudState
-from wattherd.common.formatting import duration
+from wattherd.common.formatting import count, duration
 from wattherd.site import Site
 from wattherd_scheduler.api import validation
 from wattherd_scheduler.api.cloud import CloudJob
@@ -85,6 +85,9 @@ def _check_pools(request: JobRequest, site: Site) -> None:
         raise JobError("this site has no cloud pool; leave out --cloud, or add [[pools]] to the site file")
     if request.nodes:
         raise JobError("a job for named nodes cannot go to the cloud; leave out --nodelist or --cloud")
+    if request.node_count > max(1, most := max(pool.max_instances for pool in site.pools)):
+        cure = "ask for fewer, or have max_instances raised"
+        raise JobError(f"--nodes={request.node_count}: a cloud pool may have at most {count(most, 'instance')}; {cure}")
     shared = [folder for pool in site.pools for folder in pool.shared_folders]
     if request.folder and not any(PurePosixPath(request.folder).is_relative_to(folder) for folder in shared):
         cure = "name its files with --send and --fetch" if request.command else "give the Executor folder=None"
@@ -103,6 +106,7 @@ def _as_cloud_job(request: JobRequest) -> CloudJob:
         waiting=min(tasks, request.at_once or tasks),
         seconds=each if request.units else each * tasks,
         task_seconds=0.0 if request.units else each,
+        width=request.node_count,
     )
 
 
@@ -121,9 +125,12 @@ def _rooms(request: JobRequest, job: CloudJob, site: Site, offers: Sequence[Offe
         slots = Capacity("", group.cores, memory_mb, group.all_resources, arch).slots(shape)
         nodes = sum(name in request.nodes for name in group.names) if request.nodes else len(group.names)
         found.append(_Room(group.speed, nodes * slots, 0.0))
+    if job.width > 1:  # a gang may span groups
+        fastest = max((room.speed for room in found if room.slots), default=0.0)
+        found = [_Room(fastest, sum(room.slots for room in found) // job.width, 0.0)]
     for pool in site.pools:
         if mine := [offer for offer in offers if offer.pool == pool.name]:
-            slots = max(offer.kind.slots(job) for offer in mine) * pool.max_instances
+            slots = max(offer.kind.slots(job) for offer in mine) * (pool.max_instances // job.width)
             found.append(_Room(max(offer.speed for offer in mine), slots, pool.boot_seconds))
     return [each for each in found if each.slots]
 

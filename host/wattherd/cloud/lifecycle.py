@@ -7,7 +7,17 @@ from typing import Literal, NamedTuple
 
 from wattherd.cloud.estimates import MIN_BILLED_SECONDS
 from wattherd.cloud.offers import Offer
-from wattherd.cloud.state import LIVE, AccountRegion, CloudState, Instance, LaunchBackoff, RevocationStats, Spending
+from wattherd.cloud.state import (
+    LIVE,
+    AccountRegion,
+    CloudState,
+    Instance,
+    Launch,
+    LaunchBackoff,
+    RevocationStats,
+    Spending,
+    instance_token,
+)
 from wattherd.common.formatting import money
 from wattherd.site.pools import Pool
 from wattherd_scheduler.api.cloud import Placement
@@ -50,6 +60,7 @@ class ListedInstance(NamedTuple):
     revoked: bool = False
     failure: Ec2Error | None = None
     """EC2's own reason for ending it."""
+    zone: str = ""
 
 
 @dataclass
@@ -57,6 +68,7 @@ class CloudOrders:
     """What the service must do, once the state is on disk."""
 
     launch: list[Instance] = field(default_factory=list)
+    """One instance of each launch that is to be asked for."""
     vacate: list[tuple[Instance, float]] = field(default_factory=list)
     """The instances whose work is to move away, each with its grace in seconds."""
     end: list[tuple[AccountRegion, str]] = field(default_factory=list)
@@ -90,9 +102,9 @@ class PoolBudget:
     def is_full(self) -> bool:
         return len(self.instances) >= self.pool.max_instances
 
-    def can_afford(self, offer: Offer) -> bool:
-        """Return whether the money left pays for one more such instance to boot and do some useful work."""
-        return self._covers(offer.usd_per_hour, self.pool.boot_seconds + MIN_USEFUL_SECONDS)
+    def can_afford(self, offer: Offer, count: int) -> bool:
+        """Return whether the money left pays for so many more such instances to boot and do some useful work."""
+        return self._covers(count * offer.usd_per_hour, self.pool.boot_seconds + MIN_USEFUL_SECONDS)
 
     def reason_to_end(self, instance: Instance) -> str:
         """Return why a live instance cannot be kept, or "" if it can."""
@@ -137,13 +149,18 @@ class Lifecycle:
         today, instances = datetime.fromtimestamp(now, self.timezone).date(), list(self.state.instances.values())
         return {name: PoolBudget(pool, self.state.ledger, today, instances) for name, pool in self.pools.items()}
 
-    def request_launch(self, name: str, token: str, offer: Offer, owner: str, now: float) -> Instance:
-        instance = Instance.of(self.pools[offer.pool], name, token, offer, owner, now)
-        instance.due = now + UNANSWERED_LAUNCH_SECONDS / 2
-        self.state.instances[name] = instance
+    def request_launch(
+        self, names: Sequence[str], token: str, offer: Offer, owner: str, now: float, zone: str = ""
+    ) -> list[Instance]:
+        """Order an instance for each name, in one launch. `zone` is for an offer that leaves the zone to EC2."""
+        launch, pool = Launch(token, tuple(names), offer.zone or zone), self.pools[offer.pool]
+        for index, name in enumerate(names):
+            instance = Instance.of(pool, name, instance_token(token, index), offer, owner, now)
+            instance.launch, instance.zone, instance.due = launch, launch.zone, now + UNANSWERED_LAUNCH_SECONDS / 2
+            self.state.instances[name] = instance
         self._first_tries.add(token)
-        self.orders.launch.append(instance)
-        return instance
+        self.orders.launch.append(self.state.instances[names[0]])
+        return self._launched_with(token)
 
     def resume(self, now: float) -> None:
         """Go on from a saved state. Launches that were under way when the last host ended are repeated."""
@@ -153,29 +170,36 @@ class Lifecycle:
                 instance.due = now + 2 * instance.poll_seconds
 
     def launched(self, token: str, id: str) -> None:
-        """Record a launch's instance. Any further one for the token is a stray, which the next listing shows."""
+        """Record an instance's id. Any further one with the token is a stray, which the next listing shows."""
         instance = self._by_token(token)
         if instance and not instance.id:
             instance.id, instance.phase = id, "booting"
-            self._first_tries.discard(token)
+            self._first_tries.discard(instance.launch.token)
             for prefix in set(_key_prefixes(instance.offer)[1:]) - self._lifted_by_boot:
-                self.state.bars.pop(prefix, None)
+                if (backoff := self.state.bars.get(prefix)) and backoff.min_count <= len(instance.launch.names):
+                    del self.state.bars[prefix]
 
     def launch_failed(self, token: str, failure: Ec2Error, now: float) -> None:
-        instance = self._by_token(token)
-        if instance is None or instance.id:
+        """Take in the failure of the launch that has this token. A smaller one might still have been granted."""
+        unanswered = [instance for instance in self._launched_with(token) if not instance.id]
+        if not unanswered:
             return
-        _, region, market, offer = _key_prefixes(instance.offer)
+        launch, offer = unanswered[0].launch, unanswered[0].offer
+        _, region, market, key = _key_prefixes(offer)
         if failure.kind == "capacity":
-            self._avoid(instance.offer, failure.why, now)
+            self._avoid(offer._replace(zone=launch.zone), failure.why, now, len(launch.names))
+        elif failure.kind in ("throttled", "unknown"):
+            self._back_off(region, "throttled", failure.why, now)
         else:
-            kind = "throttled" if failure.kind == "unknown" else failure.kind
-            self._back_off({"throttled": region, "quota": market, "refused": offer}[kind], kind, failure.why, now)
+            prefix = market if failure.kind == "quota" else key
+            self._back_off(prefix, failure.kind, failure.why, now, len(launch.names))
         # Only EC2's word on capacity shows that an earlier try of this launch came to nothing, too.
-        if failure.kind == "capacity" or (token in self._first_tries and failure.kind != "unknown"):
-            del self.state.instances[instance.name]
-        else:
-            instance.due = now + 2 * instance.poll_seconds
+        is_settled = failure.kind == "capacity" or (token in self._first_tries and failure.kind != "unknown")
+        for instance in unanswered:
+            if is_settled:
+                del self.state.instances[instance.name]
+            else:
+                instance.due = now + 2 * instance.poll_seconds
         self._first_tries.discard(token)
 
     def listed(self, place: AccountRegion, rows: Sequence[ListedInstance], now: float) -> None:
@@ -187,11 +211,14 @@ class Lifecycle:
         shown = {row.id: row for row in rows}
         for instance in [each for each in self.state.instances.values() if each.place == place and each.id]:
             row = shown.get(instance.id)
+            for sibling in self._launched_with(instance.launch.token) if row and not instance.address else ():
+                sibling.zone = sibling.zone or shown[instance.id].zone
             if row and not row.ended:
                 instance.listed = now
                 pool = self.pools.get(instance.offer.pool)
                 address = row.private_address if pool and pool.private_address else row.address
                 instance.address = instance.address or address
+                instance.private_address = instance.private_address or row.private_address
             elif row or now > max(instance.listed, instance.contact) + UNLISTED_SECONDS:
                 self._gone(instance, bool(row and row.revoked), now, row.failure if row else None)
 
@@ -206,7 +233,7 @@ class Lifecycle:
         """Record EC2's warning that a revocation is likely."""
         if instance := self._by_token(token):
             instance.at_risk = True
-            self._avoid(instance.offer, f"{instance.offer} is running short", now)
+            self._take_precaution(instance.offer, f"{instance.offer} is running short", now)
 
     def contact(self, token: str, error: str, renewed: bool, now: float) -> None:
         if instance := self._by_token(token):
@@ -231,6 +258,11 @@ class Lifecycle:
         elif instance.phase == "booting":
             instance.phase, instance.reason, instance.due = "ending", reason, now
 
+    def end_before_revocation(self, instance: Instance, now: float) -> None:
+        """Wait no longer for EC2 to end an instance that is revoked and vacated."""
+        if instance.phase == "ending" and instance.due > now + RETRY_SECONDS:
+            instance.due = now
+
     def tick(self, offers: Mapping[str, Offer], up: Collection[str], now: float) -> None:
         """Charge for the time gone by, and act on caps and missed deadlines. `up` are the nodes that can take work."""
         for instance in list(self.state.instances.values()):
@@ -251,8 +283,9 @@ class Lifecycle:
                 del self.state.instances[instance.name]
             else:
                 instance.due = now + UNANSWERED_LAUNCH_SECONDS / 2
-                self._first_tries.discard(instance.token)
-                self.orders.launch.append(instance)
+                self._first_tries.discard(instance.launch.token)
+                if all(ordered.launch != instance.launch for ordered in self.orders.launch):
+                    self.orders.launch.append(instance)
         elif instance.phase == "booting":
             self._advance_boot(instance, is_up, now)
         elif instance.phase == "running":
@@ -309,7 +342,7 @@ class Lifecycle:
     def _revoked(self, instance: Instance, now: float) -> None:
         instance.revoked = True
         self.state.records.setdefault(instance.offer.key, RevocationStats()).revocations += 1
-        self._avoid(instance.offer, f"{instance.offer} was revoked", now)
+        self._take_precaution(instance.offer, f"{instance.offer} was revoked", now)
 
     def _charge(self, instance: Instance, now: float) -> None:
         """Charge the time since the last charge, but not past the lease, after which the instance has ended itself."""
@@ -320,16 +353,27 @@ class Lifecycle:
                 stats.add_hours((until - instance.charged) / 3600)
             self.state.ledger.charge(instance, until, self.timezone)
 
-    def _avoid(self, offer: Offer, why: str, now: float) -> None:
-        self.state.bars[offer.key] = LaunchBackoff(now + SHORTAGE_SECONDS, why)
+    def _avoid(self, offer: Offer, why: str, now: float, min_count: int = 1) -> None:
+        self.state.bars[offer.key] = LaunchBackoff(now + SHORTAGE_SECONDS, why, min_count=min_count)
 
-    def _back_off(self, prefix: str, kind: str, why: str, now: float) -> None:
+    def _take_precaution(self, offer: Offer, why: str, now: float) -> None:
+        """Avoid an offer that is likely to be revoked. A refusal that is in force stays, for launches of any size."""
+        before = self.state.bars.get(offer.key)
+        if before and before.until > now and not before.is_precaution:
+            self.state.bars[offer.key] = before._replace(min_count=1)
+        else:
+            self.state.bars[offer.key] = LaunchBackoff(now + SHORTAGE_SECONDS, why, is_precaution=True)
+
+    def _back_off(self, prefix: str, kind: str, why: str, now: float, min_count: int = 1) -> None:
         before = self.state.bars.get(prefix)
         failures = before.failures + 1 if before else 1
         first, longest = BACK_OFF_SECONDS[kind]
         pause = backoff_delay(failures - 1, first, longest)
         needs_person = kind != "throttled" or pause == longest
-        self.state.bars[prefix] = LaunchBackoff(now + pause, why, failures, needs_person)
+        self.state.bars[prefix] = LaunchBackoff(now + pause, why, failures, needs_person, min_count)
+
+    def _launched_with(self, launch_token: str) -> list[Instance]:
+        return [instance for instance in self.state.instances.values() if instance.launch.token == launch_token]
 
     def _by_token(self, token: str) -> Instance | None:
         return next((instance for instance in self.state.instances.values() if instance.token == token), None)

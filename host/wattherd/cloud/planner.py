@@ -4,9 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import NamedTuple
 
+from wattherd.cloud.allocator import Allocator
 from wattherd.cloud.estimates import OfferEstimator, platform
+from wattherd.cloud.gangs import Place, group_by_location, is_ready
 from wattherd.cloud.job_plan import JobNeeds, JobPlan, MarketRule, choose_markets
 from wattherd.cloud.lifecycle import CloudOrders, Lifecycle
 from wattherd.cloud.offers import Offer
@@ -20,123 +21,6 @@ FIRST_SAVE_SECONDS = 60.0
 MAX_ESTIMATED_JOBS = 100
 """Offers are compared for at most this many waiting jobs in one round."""
 MAX_REFUSED_JOBS = 1000
-
-
-class WaitReason(NamedTuple):
-    """Why a job has no instance yet."""
-
-    text: str = ""
-    capped_pool: str = ""
-    """The pool whose daily or monthly cap is the cause, if one is."""
-
-
-class Allocator:
-    """Packs tasks onto instances for one round: onto those with room first, and then onto new ones, within the caps."""
-
-    def __init__(
-        self,
-        lifecycle: Lifecycle,
-        jobs: Sequence[CloudJob],
-        priced: Collection[str],
-        new_token: Callable[[], str],
-        now: float,
-    ) -> None:
-        self._lifecycle, self._priced, self._new_token, self._now = lifecycle, priced, new_token, now
-        self._instances = lifecycle.state.instances
-        self._budgets = lifecycle.budgets(now)
-        self._occupants: dict[str, list[CloudJob]] = {name: [] for name in self._instances}
-        """For each instance, the job of every task that runs there or is meant to."""
-        for job in jobs:
-            for attempt in job.running:
-                self._occupants.get(attempt.node, []).append(job)
-
-    def is_open(self, offer: Offer) -> bool:
-        """Return whether the offer may be launched, if its pool has room for another instance."""
-        return not self._obstacle(offer).text
-
-    def has_room_for(self, job: CloudJob) -> bool:
-        """Return whether the job could get any instance. This spares a long queue the comparison of every offer."""
-        may_launch = not all(budget.is_full for budget in self._budgets.values())
-        return may_launch or any(self._room(instance, job) for instance in self._instances.values())
-
-    def allocate(
-        self, estimator: OfferEstimator, offers: Sequence[Offer], tasks: int, urgent: bool
-    ) -> tuple[list[Instance], WaitReason]:
-        """Return an instance for each of as many of the tasks as can have one, and why the job waits."""
-        job = estimator.job
-        assigned: list[Instance] = []
-        for market in dict.fromkeys(offer.market for offer in offers):
-            self._take_free(estimator, [offer for offer in offers if offer.market == market], tasks, assigned)
-        for offer in offers:
-            while len(assigned) < tasks and self.is_open(offer) and (names := self._budgets[offer.pool].free_names):
-                instance = self._lifecycle.request_launch(names[0], self._new_token(), offer, job.owner, self._now)
-                self._budgets[offer.pool].instances.append(instance)
-                self._occupants[instance.name] = []
-                self._fill(instance, job, tasks, assigned)
-        if urgent and tasks and not assigned:
-            self._preempt(job, {offer.pool for offer in offers if self.is_open(offer)})
-        if coming := next((instance for instance in assigned if instance.phase != "running"), None):
-            return assigned, WaitReason(f"{coming.name} is starting ({coming.offer})")
-        if len(assigned) >= tasks or not offers:
-            return assigned, WaitReason()
-        if any(map(self.is_open, offers)):
-            return assigned, WaitReason("the cloud is at its cap on instances")
-        return assigned, self._obstacle(offers[0])
-
-    def finish(self) -> None:
-        """Record which jobs each instance is for, and retire those that no job has needed for a while."""
-        for instance in self._instances.values():
-            occupants = self._occupants[instance.name]
-            if occupants:
-                instance.needed, cores = self._now, Counter[str]()
-                for job in occupants:
-                    cores[job.id] += job.cores
-                instance.jobs = dict(cores)
-            pool = self._lifecycle.pools.get(instance.offer.pool)
-            if pool and not occupants and instance.phase in LIVE and self._now >= instance.needed + pool.idle_seconds:
-                self._lifecycle.retire(instance, "no job needs it", self._now)
-
-    def _take_free(
-        self, estimator: OfferEstimator, offers: Sequence[Offer], tasks: int, assigned: list[Instance]
-    ) -> None:
-        slowest = min(offer.speed for offer in offers)
-        ready_first = sorted(self._instances.values(), key=lambda instance: instance.phase != "running")
-        for instance in ready_first:
-            offer = instance.offer
-            if offer.market == offers[0].market and offer.speed >= slowest and estimator.suits(offer):
-                self._fill(instance, estimator.job, tasks, assigned)
-
-    def _fill(self, instance: Instance, job: CloudJob, tasks: int, assigned: list[Instance]) -> None:
-        count = min(self._room(instance, job), tasks - len(assigned))
-        assigned += [instance] * count
-        self._occupants[instance.name] += [job] * count
-
-    def _room(self, instance: Instance, job: CloudJob) -> int:
-        if instance.phase not in LIVE or instance.owner != job.owner:
-            return 0
-        occupants = self._occupants[instance.name]
-        cores, memory_mb = sum(each.cores for each in occupants), sum(each.memory_mb for each in occupants)
-        return instance.offer.kind.slots(job, cores, memory_mb, sum(each.resources.get("gpu", 0) for each in occupants))
-
-    def _preempt(self, job: CloudJob, pools: set[str]) -> None:
-        """Retire an instance of a full pool whose jobs have no deadline, preferring jobs that can checkpoint."""
-        among = [instance for instance in self._instances.values() if instance.offer.pool in pools]
-        spare = [each for each in among if not any(other.deadline for other in self._occupants[each.name])]
-        if spare and all(instance.phase in LIVE for instance in among):
-            chosen = min(spare, key=lambda each: sum(1 if j.movable else 1001 for j in self._occupants[each.name]))
-            self._lifecycle.retire(chosen, f"job {job.id} needs its place to meet a deadline", self._now)
-
-    def _obstacle(self, offer: Offer) -> WaitReason:
-        budget = self._budgets[offer.pool]
-        if self._lifecycle.paused:
-            return WaitReason("nothing is launched while control is paused")
-        if offer.key not in self._priced:
-            return WaitReason(f"the price of {offer} is not known")
-        if backoff := self._lifecycle.state.backoff_for(offer, self._now):
-            return WaitReason(backoff.why)
-        if why := budget.over_hourly_cap(offer):
-            return WaitReason(why)
-        return WaitReason() if budget.can_afford(offer) else WaitReason(budget.cap_message, offer.pool)
 
 
 class CloudPlanner:
@@ -197,7 +81,7 @@ class CloudPlanner:
             return
         if not job.running:
             self._estimated += 1
-        plan = JobPlan(estimator, lifecycle.state.instances, allocator.is_open, peers)
+        plan = JobPlan(estimator, lifecycle.state.instances, partial(allocator.is_open, count=job.width), peers)
         waited = now - self._wanting_since.get(job.id, now)
         expects_home = job.home_able and job.id not in self._in_cloud
         if deadline is None:
@@ -223,21 +107,21 @@ class CloudPlanner:
         spot = [offer for offer in needs.offers if offer.market == "spot"]
         lagging = [attempt for attempt in needs.lagging if attempt not in returning]
         overpaying = [attempt for attempt in needs.overpaying if attempt not in returning]
-        assigned, reason = allocate(needs.offers, needs.places + len(lagging), needs.urgent)
+        assigned, reason = allocate(needs.offers, needs.places, lagging, needs.urgent)
         markets = {offer.market for offer in needs.offers}
         if needs.last_resort and len(assigned) < needs.places:
-            assigned += allocate(needs.last_resort, needs.places - len(assigned), urgent=False)[0]
+            assigned += allocate(needs.last_resort, needs.places - len(assigned))[0]
             markets.add("spot")
-        cheaper, _ = allocate(spot, len(overpaying), urgent=False)
-        ready = sum(instance.phase == "running" for instance in assigned) - needs.places
-        moving = lagging[: max(0, ready)] + overpaying[: sum(instance.phase == "running" for instance in cheaper)]
+        cheaper, _ = allocate(spot, 0, overpaying)
+        ready = sum(map(is_ready, assigned)) - needs.places
+        moving = lagging[: max(0, ready)] + overpaying[: sum(map(is_ready, cheaper))]
         moving += needs.released
         for attempt in (*returning, *moving):
             self._ask(orders.move, "move", attempt, now)
-        held = {each.name for each in plan.held if each.offer.market in markets and each.phase == "running"}
-        held &= {attempt.node for attempt in plan.staying}
         left = {attempt.node for attempt in (*returning, *moving)}
-        rented = frozenset(held - left | {instance.name for instance in (*assigned, *cheaper)})
+        held = [plan.place_of(attempt) for attempt in plan.staying if attempt.node not in left]
+        held = [place for place in held if all(each.offer.market in markets for each in place)]
+        rented = _nodes_to_start_on([*assigned, *cheaper, *held], job.width)
         shuns_home = job.home_slots and not needs.home_will_do and (assigned or plan.away)
         too_slow = (lagging and moving) or shuns_home
         orders.placements[job.id] = Placement(rented, home=bool(returning) or not too_slow)
@@ -254,16 +138,17 @@ class CloudPlanner:
         since = self._home_since.setdefault(job.id, now)
         pool = self.lifecycle.pools[self.lifecycle.state.instances[plan.staying[0].node].offer.pool]
         room = max(0, job.home_slots - plan.unplaced) if now - since >= pool.wait_seconds / 2 else 0
-        return [*plan.on("on-demand"), *sorted(plan.on("spot"), key=lambda attempt: attempt.node)][:room]
+        dearest_first = [*plan.on("on-demand"), *sorted(plan.on("spot"), key=lambda attempt: attempt.node)]
+        return list(dict.fromkeys(dearest_first))[:room]
 
     def _request_checkpoints(self, plan: JobPlan, now: float) -> None:
         job = plan.job
         for attempt in plan.on("spot") if job.movable else ():
-            instance = self.lifecycle.state.instances[attempt.node]
-            interval = plan.estimator.interval(instance.offer)
+            on_spot = [instance for instance in plan.place_of(attempt) if instance.offer.market == "spot"]
+            interval = plan.estimator.interval(on_spot[0].offer)
             due = interval if job.checkpoint_cost else min(interval, FIRST_SAVE_SECONDS)
-            if instance.at_risk and f"{instance.token}/{attempt.task}" not in self._warned:
-                self._warned.add(f"{instance.token}/{attempt.task}")
+            if warnings := {f"{each.token}/{attempt.task}" for each in on_spot if each.at_risk} - self._warned:
+                self._warned |= warnings
                 self.lifecycle.orders.save.append(attempt.task)
             elif attempt.unsaved_seconds >= due:
                 self._ask(self.lifecycle.orders.save, "save", attempt, now, interval)
@@ -310,3 +195,11 @@ class CloudPlanner:
         self._asked = {key: when for key, when in self._asked.items() if key[1:] in attempts}
         tokens = {instance.token for instance in self.lifecycle.state.instances.values()}
         self._warned = {key for key in self._warned if key.partition("/")[0] in tokens}
+
+
+def _nodes_to_start_on(places: Sequence[Place], width: int) -> frozenset[str]:
+    """Return the names for a job's placement. An engine takes any of them, so a gang gets whole ones of one zone."""
+    instances: Sequence[Instance] = [each for place in places if width == 1 or is_ready(place) for each in place]
+    if width > 1 and instances:
+        instances = group_by_location(instances)[0]
+    return frozenset(instance.name for instance in instances)

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from wattherd.cloud.ec2 import Ec2, image_for
@@ -9,7 +10,7 @@ from wattherd.cloud.lifecycle import Ec2Error
 from wattherd.cloud.offers import Offer
 from wattherd.cloud.prices import PriceBook
 from wattherd.cloud.ssh import Keyring
-from wattherd.cloud.state import Instance
+from wattherd.cloud.state import AccountRegion, Instance, Launch
 from wattherd.common.formatting import count, money, some
 from wattherd.site.pools import AMAZON_LINUX, Pool
 
@@ -32,7 +33,9 @@ def probe_pool(pool: Pool, folder: Path) -> tuple[bool, str]:
     if types := _without_gpu_driver(pool, offers):
         cure = "give an image that has one, install it in setup, or leave such types out"
         return False, f"the default image has no driver for the GPUs of {some(types)}; {cure}"
-    return True, f"may launch; {count(len(offers), 'offer')}, the cheapest {cheapest}"
+    faults = (ec2.why_isolated(pool, AccountRegion.of(pool, region)) for region in pool.regions)
+    note = next((f". But {fault}" for fault in faults if fault and pool.max_instances > 1), "")
+    return True, f"may launch; {count(len(offers), 'offer')}, the cheapest {cheapest}{note}"
 
 
 def _try_launches(ec2: Ec2, pool: Pool, offers: Sequence[Offer]) -> str:
@@ -52,6 +55,8 @@ def _try_launches(ec2: Ec2, pool: Pool, offers: Sequence[Offer]) -> str:
 
 
 def _user_data(instance: Instance, pool: Pool) -> str:
+    """Return the pool's longest user data, which is that of a launch of all its instances."""
+    instance = replace(instance, launch=Launch(instance.token, tuple(pool.node_names) or (instance.name,)))
     with tempfile.TemporaryDirectory() as folder:
         keyring = Keyring(Path(folder))
         keyring.make(instance.token)

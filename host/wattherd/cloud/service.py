@@ -147,11 +147,11 @@ class CloudService:
         try:
             if not is_saved:
                 raise OSError("its records cannot be written")
-            self._keyring.make(instance.token)
+            self._keyring.make(instance.launch.token)
             self._requests.launch(instance, pool, self._keyring.user_data(instance, pool))
         except OSError as error:
             why = f"the host launches nothing while its disk fails ({error})"
-            self._lifecycle.launch_failed(instance.token, Ec2Error("throttled", why), now)
+            self._lifecycle.launch_failed(instance.launch.token, Ec2Error("throttled", why), now)
 
     def _save_if_due(self, at_once: bool) -> bool:
         state = self._lifecycle.state
@@ -161,7 +161,7 @@ class CloudService:
             if not self._store.save(state):
                 return False
             self._saved = shape, time.monotonic() + SAVE_SECONDS
-            self._keyring.keep_only([each.token for each in state.instances.values()])
+            self._keyring.keep_only([each.launch.token for each in state.instances.values()])
         return True
 
     def _sync_nodes(self) -> None:

@@ -48,7 +48,7 @@ done' < /dev/null > /dev/null 2>&1 &
 [ ! -d /var/lib/cloud/scripts/per-boot ] || cp stop /var/lib/cloud/scripts/per-boot/wattherd-stop
 trap '{folder}/stop' EXIT
 set -e
-printf %s {host_key} > host_key
+{choose_name}printf %s {host_key} > host_key
 printf '%s\\n' {login_key} > authorized_keys
 cat > setup {setup}
 cat > sshd_config <<END
@@ -69,10 +69,19 @@ mkdir -p /run/sshd
 "$(command -v sshd)" -f {folder}/sshd_config
 trap - EXIT
 """
+# All instances of a launch get the same user data, so each takes its name by its launch index.
+CHOOSE_NAME = """\
+ask() {{ path=$1; shift; curl -fsS --noproxy '*' --max-time 5 --retry 5 "$@" {metadata_url}/latest/"$path"; }}
+token=$(ask api/token -X PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 60')
+index=$(ask meta-data/ami-launch-index -H "X-aws-ec2-metadata-token: $token")
+set -- {numbers}
+shift "$index"
+WATTHERD_NODE={pool}$1
+"""
 
 
 class Keyring:
-    """Makes a host key and a login key for each instance before it is launched, and all that is built from them."""
+    """Makes a host key and a login key for each launch before it is asked for, and all that is built from them."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -83,7 +92,7 @@ class Keyring:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             folder.mkdir(exist_ok=True)
             write_atomically(folder / "login.pub", _make_key(folder / "login"), mode=0o600)
-            # The file is this instance's alone, so it holds for whatever address the instance gets.
+            # The file is this launch's alone, so it holds for whatever addresses its instances get.
             write_atomically(folder / "known_hosts", b"* " + _make_key(folder / "host") + b"\n", mode=0o600)
 
     def keep_only(self, tokens: Collection[str]) -> None:
@@ -91,11 +100,13 @@ class Keyring:
             shutil.rmtree(self._folder / name, ignore_errors=True)
 
     def user_data(self, instance: Instance, pool: Pool) -> str:
-        folder = self._folder / instance.token
-        words = {"name": instance.name}
+        """Return the script for the instance's launch. It is the same for all instances of that."""
+        folder = self._folder / instance.launch.token
+        words = {"name": instance.launch.names[0]}
         words |= {"host_key": (folder / "host").read_text(), "login_key": (folder / "login.pub").read_text()}
         return SCRIPT.format(
             **{key: shlex.quote(text) for key, text in words.items()},
+            choose_name=_choose_name(instance),
             stop=_here_document(f"#!/bin/sh\n{pool.stop_command}"),
             setup=_here_document(pool.setup),
             folder=FOLDER,
@@ -106,7 +117,7 @@ class Keyring:
         )
 
     def spec(self, instance: Instance) -> NodeSpec:
-        folder, offer = self._folder / instance.token, instance.offer
+        folder, offer = self._folder / instance.launch.token, instance.offer
         login = Login(instance.address, instance.ssh_port, "root", folder / "login", folder / "known_hosts")
         return NodeSpec(
             instance.name,
@@ -119,7 +130,16 @@ class Keyring:
             group=instance.token,
             system=NodePolicy(accounts={"*": ACCOUNT}, host_marks=machine_marks()).to_json(),
             rented=True,
+            peer_address=instance.private_address,
         )
+
+
+def _choose_name(instance: Instance) -> str:
+    names, pool = instance.launch.names, instance.offer.pool
+    if len(names) == 1:
+        return ""
+    url, numbers = shlex.quote(instance.metadata_url.rstrip("/")), " ".join(name.removeprefix(pool) for name in names)
+    return CHOOSE_NAME.format(metadata_url=url, numbers=numbers, pool=shlex.quote(pool))
 
 
 def _here_document(text: str) -> str:

@@ -20,6 +20,8 @@ from wattherd.store.state_file import StateFile
 Phase = Literal["launching", "booting", "running", "leaving", "ending"]
 LIVE: tuple[Phase, ...] = ("launching", "booting", "running")
 FILE, ID_FILE, KEYS = "cloud.json", "cloud-id.json", "cloud-keys"
+VERSION = 2
+"""The number of cloud.json's format. In version 1 each instance was launched alone, and had no `launch`."""
 AFTER_DAMAGE_SECONDS = 86400.0
 MAX_DAYS, MAX_JOBS = 400, 20_000
 PRIOR_HOURS = 2.0
@@ -39,13 +41,29 @@ class AccountRegion(NamedTuple):
         return cls(region, pool.profile, pool.endpoint_url)
 
 
+class Launch(NamedTuple):
+    """One request to EC2, which gives all of its instances or none."""
+
+    token: str = ""
+    """The request's idempotency token, so that asking twice gives the same instances."""
+    names: tuple[str, ...] = ()
+    """The instances' names, in the order of EC2's launch index."""
+    zone: str = ""
+    """The zone that is asked for. If it is empty, EC2 chooses one for all."""
+
+
+def instance_token(launch_token: str, index: int) -> str:
+    """Return the token of the instance that has this launch index."""
+    return f"{launch_token}-{index}" if index else launch_token
+
+
 @dataclass
 class Instance:
     """One rented machine. Times are in seconds since the epoch."""
 
     name: str
     token: str
-    """The idempotency token of its launch, so that asking EC2 twice gives one instance."""
+    """Tells it from every other instance, also before EC2 has given it an id."""
     offer: Offer
     place: AccountRegion
     owner: str
@@ -79,6 +97,14 @@ class Instance:
     """Whether EC2 has advised moving its work."""
     trouble: str = ""
     """The monitor's last error, in words that follow the instance's name."""
+    launch: Launch = field(default_factory=Launch)
+    zone: str = ""
+    """Where it is, once that is known."""
+    private_address: str = ""
+
+    def __post_init__(self) -> None:
+        if not self.launch.token:
+            self.launch = Launch(self.token, (self.name,), self.offer.zone)
 
     @classmethod
     def of(cls, pool: Pool, name: str, token: str, offer: Offer, owner: str, now: float) -> "Instance":
@@ -152,6 +178,10 @@ class LaunchBackoff(NamedTuple):
     why: str
     failures: int = 1
     needs_person: bool = False
+    min_count: int = 1
+    """Launches of fewer instances than this may still be tried."""
+    is_precaution: bool = False
+    """EC2 has refused nothing, so a gang that has lost an instance may still ask for its replacement."""
 
 
 @dataclass
@@ -174,9 +204,13 @@ class CloudState:
             return offer.revocations_per_hour
         return (offer.revocations_per_hour * PRIOR_HOURS + record.revocations) / (PRIOR_HOURS + record.hours)
 
-    def backoff_for(self, offer: Offer, now: float) -> LaunchBackoff | None:
+    def backoff_for(
+        self, offer: Offer, now: float, count: int = 1, is_replacement: bool = False
+    ) -> LaunchBackoff | None:
+        """Return the back-off that holds up a launch of `count` instances of the offer, if one does."""
         key = offer.key
-        return next((each for prefix, each in self.bars.items() if each.until > now and key.startswith(prefix)), None)
+        pauses = (each for prefix, each in self.bars.items() if each.until > now and key.startswith(prefix))
+        return next((p for p in pauses if count >= p.min_count and not (p.is_precaution and is_replacement)), None)
 
 
 class CloudStore:
@@ -184,7 +218,7 @@ class CloudStore:
 
     def __init__(self, data: Path) -> None:
         self.keys, self._path = data.absolute() / KEYS, data / FILE
-        self._state = StateFile(self._path, "the cloud's instances and spending")
+        self._state = StateFile(self._path, "the cloud's instances and spending", VERSION)
         self._id = StateFile(data / ID_FILE, "the tag of its cloud instances")
         stored = self._id.load()
         self._has_id, self._seed = stored is not None, stored or secrets.token_hex(16)

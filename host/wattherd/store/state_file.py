@@ -28,13 +28,13 @@ class DamagedFileError(UserError):
     """A saved file is not JSON, has a wrong checksum, or does not fit its model."""
 
 
-def read_state(path: Path) -> Any:
+def read_state(path: Path, version: int = VERSION) -> Any:
     """Return a saved file's value, or None if there is no file. It changes nothing, so the host may be running."""
     try:
         with path.open("rb") as file:
             stored = json.loads(file.read(MAX_BYTES))
-        if stored["version"] > VERSION:
-            newer = f"is of version {stored['version']}, and this wattherd reads {VERSION}"
+        if stored["version"] > version:
+            newer = f"is of version {stored['version']}, and this wattherd reads {version}"
             raise UserError(f"{path} {newer}; upgrade wattherd")
         if stored["crc32"] == _checksum(stored["value"]):
             return stored["value"]
@@ -56,9 +56,9 @@ def read_model(path: Path, model: type[Model]) -> Model | None:
         raise _damaged(path) from None
 
 
-def write_state(path: Path, value: object) -> None:
+def write_state(path: Path, value: object, version: int = VERSION) -> None:
     """Write a value as `read_state` reads it, or raise OSError."""
-    content = json.dumps({"version": VERSION, "crc32": _checksum(value), "value": value}).encode()
+    content = json.dumps({"version": version, "crc32": _checksum(value), "value": value}).encode()
     write_atomically(path, content, mode=0o600, keep_permissions=True)
 
 
@@ -73,16 +73,16 @@ def _unreadable(path: Path, error: OSError) -> UserError:
 class StateFile:
     """Keeps one JSON value, with a version and a checksum. A failed save is an alarm, not an exception."""
 
-    def __init__(self, path: Path, what: str) -> None:
-        """`what` names the content in alarms, as in "the overrides"."""
-        self._path, self._what = path, what
+    def __init__(self, path: Path, what: str, version: int = VERSION) -> None:
+        """`what` names the content in alarms, as in "the overrides". `load` also returns that of an older `version`."""
+        self._path, self._what, self._version = path, what, version
         self._writing = threading.Lock()
         self._unsaved = ""
         self._damage = ("", 0.0)
 
     def load(self) -> Any:
         """Return the saved value, or None if there is no file. A damaged file is kept under another name."""
-        return self._load(read_state)
+        return self._load(lambda path: read_state(path, self._version))
 
     def load_model(self, model: type[Model]) -> Model:
         """Return the saved value as a model, or the model's defaults where `load` would return None."""
@@ -113,7 +113,7 @@ class StateFile:
         """Write the value, and return whether that worked."""
         with self._writing:
             try:
-                write_state(self._path, value)
+                write_state(self._path, value, self._version)
                 self._unsaved = ""
             except OSError as error:
                 cause = f"{self._path} cannot be written ({error.strerror})"
