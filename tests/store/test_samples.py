@@ -13,6 +13,7 @@ from tests.host.rig import Rig
 from tests.store.make_sample import BOARD_PORTS, PASSWORD, SAMPLES
 from wattherd.alerts.state import VERSION as ALERTS_VERSION
 from wattherd.boards import keys, logs
+from wattherd.cloud.state import VERSION as CLOUD_VERSION
 from wattherd.cloud.state import CloudStore
 from wattherd.control import state
 from wattherd.site import model
@@ -58,9 +59,10 @@ def test_the_newest_sample_is_of_todays_versions(tmp_path, todays_formats):
         versions["backup"] = json.loads(archive.read(backup.MANIFEST))["version"]
     assert versions == {
         **dict.fromkeys(
-            ("memory.json", "overrides.json", "rules.json", "totals.json", "cloud.json", "cloud-id.json"),
+            ("memory.json", "overrides.json", "rules.json", "totals.json", "cloud-id.json"),
             state_file.VERSION,
         ),
+        "cloud.json": CLOUD_VERSION,
         **{"alerts.json": ALERTS_VERSION, keys.FILE: keys.VERSION, "controller": state.VERSION},
         **{"board log": logs.VERSION, "site file": model.VERSION, "backup": backup.VERSION},
     }, CURE
@@ -74,6 +76,7 @@ def test_a_host_goes_on_from_a_sample(tmp_path, sample, todays_formats):
         site = site.replace(str(port), str(free_port()))
     cloud = CloudStore(tmp_path / "data").load(0)
     assert cloud.instances["cloud1"].offer.type == "c7g.large"
+    assert cloud.instances["cloud1"].launch == ("token", ("cloud1",), "")
     assert cloud.ledger.spent("cloud", date(1970, 1, 1))[0].usd == 0.5
     (tmp_path / "data" / "cloud.json").unlink()  # or the host would look for that instance
     rig = Rig(tmp_path, site)
