@@ -5,6 +5,7 @@ from collections.abc import Callable
 import click
 
 from wattherd.jobs import values
+from wattherd_scheduler.api.tiers import TIER_RANKS
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg,unused-ignore]
@@ -21,6 +22,7 @@ class Parsed(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
 
 ID = Parsed("id", values.job_id)
+TIER = click.Choice(list(TIER_RANKS), case_sensitive=False)
 TIME = Parsed("time", values.seconds)
 TIME_LIMIT = Parsed("time", values.time_limit)
 SIGNAL = Parsed("[B:]signal@seconds", values.warning_signal)

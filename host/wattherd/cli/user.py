@@ -12,6 +12,7 @@ from wattherd.errors import UserError
 from wattherd.store.audit import append_audit
 from wattherd.store.records import AuditRecord, HistoryError
 from wattherd.web.auth.accounts import HOST_USER, ROLES, Accounts, Role, link_url
+from wattherd_scheduler.api.tiers import TOP_TIER
 
 role_type = click.Choice(ROLES)
 common_options = together(data_option, json_option)
@@ -57,7 +58,8 @@ def list_users(data: Path, as_json: bool) -> None:
     for person in accounts.users():
         tokens = accounts.tokens(person.name)
         found.append({**person._asdict(), "tokens": [token._asdict() for token in tokens]})
-        lines.append(f"{person.name:<20} {person.role:<8} {'' if person.has_password else 'no password yet'}".rstrip())
+        notes = ["no password yet"] * (not person.has_password) + [f"may use {TOP_TIER}"] * person.top_tier
+        lines.append(f"{person.name:<20} {person.role:<8} {', '.join(notes)}".rstrip())
         lines += [f"  token {token.id}  {token.label}".rstrip() for token in tokens]
     _print(as_json, found, "\n".join(lines) or "There are no users yet. Add one with wattherd user add.")
 
@@ -89,6 +91,17 @@ def change_role(name: str, role: Role, data: Path, as_json: bool) -> None:
     _open_accounts(data).set_role(name, role)
     _audit(data, f"made {name} a {role}")
     _print(as_json, {"name": name, "role": role}, f"{name} is now a {role}.")
+
+
+@user.command("tier")
+@click.argument("name")
+@click.argument("tier", type=click.Choice([TOP_TIER, "normal"]))
+@common_options
+def change_tier(name: str, tier: str, data: Path, as_json: bool) -> None:
+    """Set the highest tier that a user may give a job. Managers may give any."""
+    _open_accounts(data).set_top_tier(name, tier == TOP_TIER)
+    _audit(data, f"made {tier} the highest tier of {name}")
+    _print(as_json, {"name": name, "tier": tier}, f"The highest tier of {name} is now {tier}.")
 
 
 @user.command()

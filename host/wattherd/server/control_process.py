@@ -20,6 +20,7 @@ from wattherd.server.overrides import OverrideStore
 from wattherd.server.release import ReleaseMonitor
 from wattherd.server.reload import ExportLoader, SiteReloader
 from wattherd.server.totals import TotalsCounter
+from wattherd.server.usage import UsageCounter
 from wattherd.site import Site
 from wattherd.store.folder import DiskMonitor
 from wattherd.store.history import read_past
@@ -66,6 +67,7 @@ class ControlProcess(ControlService):
         self.watch("watching the disk", DiskMonitor(data))
         self.watch("handing the nodes back", ReleaseMonitor(self.loop, self.drivers, data))
         self.watch("counting the totals", TotalsCounter(self.loop.new_samples, self.drivers.tariffs, data))
+        self.watch("booking the usage", UsageCounter(self.loop, self.drivers, data))
 
     def watch(self, name: str, monitor: Monitor) -> None:
         """Have `run` give the monitor a thread of its own, and the loop show its alarms."""

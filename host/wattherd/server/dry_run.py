@@ -9,6 +9,7 @@ from wattherd.site import Site
 from wattherd_scheduler.api.cloud import CloudJob
 from wattherd_scheduler.api.engine import DeadlineJob, Demand, Engine
 from wattherd_scheduler.api.jobs import JobError, JobMail, JobView
+from wattherd_scheduler.api.usage import Payer, Use
 from wattherd_scheduler.protocol.hardware import HardwareReport
 
 
@@ -94,6 +95,9 @@ class NullEngine(Engine):
 
     def demand(self) -> Demand:
         return Demand()
+
+    def usage(self) -> Mapping[Payer, Use]:
+        return {}
 
     def deadline_jobs(self) -> Sequence[DeadlineJob]:
         return ()

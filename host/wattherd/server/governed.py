@@ -20,7 +20,7 @@ def with_governed_work(demand: Demand, loads: Mapping[str, float | None]) -> Dem
     """Return the demand with that of the nodes that govern work, whose load is None while they are not heard.
 
     Nobody can tell whether a service on a stopped node is wanted. So such a node is woken whenever there is power for
-    it, and is stopped only for the lack of power.
+    it, and is stopped only for the lack of power. Governed work is of the normal tier.
     """
     heard = {name: load for name, load in loads.items() if load is not None}
     busy = {name: min(1.0, demand.busy.get(name, 0.0) + load) for name, load in heard.items()}
@@ -29,4 +29,5 @@ def with_governed_work(demand: Demand, loads: Mapping[str, float | None]) -> Dem
         wants=(*demand.wants, *(Want((name,), 1) for name in loads if name not in heard)),
         busy={**demand.busy, **busy},
         vacate_cost={**demand.vacate_cost, **costs},
+        tiers={name: rank for name, rank in demand.tiers.items() if rank > 0 or name not in heard},
     )

@@ -28,6 +28,12 @@ class Totals(BaseModel, frozen=True):
     unpriced_joules: float = 0.0
     """The cluster's energy for which no price was known."""
     co2_grams: float = 0.0
+    unrated_joules: float = 0.0
+    """The cluster's energy for which no figure of CO2 was known."""
+    metered_seconds: float = 0.0
+    unmetered_seconds: float = 0.0
+    """The time between the samples, in which the host was stopped or the meters were silent."""
+    metered_until: float = 0.0
 
     @property
     def is_priced(self) -> bool:
@@ -52,6 +58,10 @@ class Totals(BaseModel, frozen=True):
             "credit": -money,
             "unpriced_joules": cluster if math.isnan(price) else 0.0,
             "co2_grams": bought * carbon / JOULES_PER_KWH,
+            "unrated_joules": cluster if math.isnan(carbon) else 0.0,
+            "metered_seconds": sample.seconds,
+            "unmetered_seconds": sample.time - self.metered_until if self.metered_until else 0.0,
+            "metered_until": sample.time + sample.seconds - self.metered_until,
         }
         return self.model_copy(update={key: getattr(self, key) + step for key, step in steps.items() if step > 0})
 

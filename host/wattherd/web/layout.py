@@ -42,6 +42,7 @@ SECTIONS = (
     Section("history", "History", "/history"),
     Section("report", "Report", "/report"),
     Section("jobs", "Jobs", "/jobs"),
+    Section("usage", "Usage", "/usage"),
     Section("devices", "Devices", "/devices"),
 )
 

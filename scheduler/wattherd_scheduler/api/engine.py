@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 from wattherd_scheduler.api.cloud import CloudEngine
 from wattherd_scheduler.api.jobs import Jobs
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
+from wattherd_scheduler.api.usage import Payer, Use
 from wattherd_scheduler.protocol.hardware import HardwareReport, SetLimits
 
 NodeStateCallback = Callable[[str, Literal["running", "stopped"]], None]
@@ -70,7 +71,10 @@ class ConcurrencyLimit(NamedTuple):
 
 
 class Engine(CloudEngine, Protocol):
-    """Runs jobs on the nodes. Every method but `open` and `close` returns at once. Any thread may call back."""
+    """Runs jobs on the nodes. Every method but `open`, `usage` and `close` returns at once.
+
+    Any thread may call back.
+    """
 
     jobs: Jobs
     """The service that takes and shows jobs. It exists once `open` has returned."""
@@ -112,6 +116,9 @@ class Engine(CloudEngine, Protocol):
 
         `unavailable` has the reason of each node that is off for a cause of its own, such as a hold, and not for power.
         """
+
+    def usage(self) -> Mapping[Payer, Use]:
+        """Return all that jobs have ever used, as far as it is on disk. Raise `Unavailable` or SQLite's errors."""
 
     def deadline_jobs(self) -> Sequence[DeadlineJob]:
         """Return the jobs with a deadline that await no other job, if the engine can hold jobs back."""

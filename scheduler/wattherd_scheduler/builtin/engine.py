@@ -9,6 +9,7 @@ from pathlib import Path
 from wattherd_scheduler.api.cloud import CloudJob, Placement
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Engine, NodeStateCallback
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
+from wattherd_scheduler.api.usage import Payer, Use, read_usage
 from wattherd_scheduler.builtin.core import planners
 from wattherd_scheduler.builtin.jobs import BuiltinJobs
 from wattherd_scheduler.builtin.loop import EngineLoop
@@ -66,6 +67,11 @@ class BuiltinEngine(Engine):
     ) -> None:
         self._loop.power_reason, self._loop.unavailable = why_work_waits, unavailable or {}
         self._loop.post(partial(self._loop.scheduler.set_watts, dict(watts)))
+
+    def usage(self) -> Mapping[Payer, Use]:
+        self._loop.change(self._loop.state.charge_running)
+        with self._loop.store.database.reading() as db:
+            return read_usage(db)
 
     def close(self) -> None:
         self._loop.close()

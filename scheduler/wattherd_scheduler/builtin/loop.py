@@ -249,7 +249,5 @@ class EngineLoop:
 
     def _upkeep(self, now: float) -> None:
         with self.lock:
-            for node in self.state.nodes.values():
-                for task in node.tasks.values():
-                    self.state.charge(task, node)
+            self.state.charge_running(now)
         self.store.purge(self.state.options.keep_days, now)

@@ -56,6 +56,13 @@ def current_demand(lifecycle: NodeLifecycle, pending: PendingWork, asleep: Mappi
     return Demand(wants, busy, cost, pinned, gangs=tuple(sorted(gangs)), ends_in=ends_in)
 
 
+def node_tiers(lifecycle: NodeLifecycle, ranks: Mapping[int, int]) -> dict[str, int]:
+    """Return `Demand.tiers`, from the ranks of the jobs that are not of the normal tier."""
+    up = (name for name, node in lifecycle.nodes.items() if ranks and node.is_up and not node.is_rented)
+    highest = {name: max((ranks.get(job.number, 0) for job in lifecycle.jobs_on(name)), default=0) for name in up}
+    return {name: rank for name, rank in highest.items() if rank}
+
+
 def _requeue_cost(job: SlurmJob, asleep: float) -> float:
     """Return the node-seconds that a requeue would lose, in steps, so that the demand does not change at every poll."""
     lost = 0.0 if job.checkpoints else max(0.0, job.used - asleep) // 10 * 10

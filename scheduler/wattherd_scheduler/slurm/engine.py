@@ -9,11 +9,12 @@ from pathlib import Path
 from wattherd_scheduler.api.cloud import CloudJob, Placement
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Engine, NodeStateCallback
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
+from wattherd_scheduler.api.usage import Payer, Use
 from wattherd_scheduler.protocol.channel import Channel
 from wattherd_scheduler.protocol.hardware import HardwareReport, SetLimits
 from wattherd_scheduler.protocol.messages import Message
 from wattherd_scheduler.slurm.agents import SlurmAgents, agent_orders
-from wattherd_scheduler.slurm.demand import current_demand
+from wattherd_scheduler.slurm.demand import current_demand, node_tiers
 from wattherd_scheduler.slurm.jobs import SlurmJobs
 from wattherd_scheduler.slurm.lifecycle import NodeLifecycle
 from wattherd_scheduler.slurm.poller import SlurmPoller
@@ -111,6 +112,9 @@ class SlurmEngine(Engine):
                 by_job[job] += on_cards
         self._poller.watts, self._poller.store.card_watts, self._poller.power_reason = rest, by_job, why_work_waits
 
+    def usage(self) -> Mapping[Payer, Use]:
+        return self._poller.store.usage()
+
     def reconfigure(self, nodes: Sequence[NodeSpec], options: EngineOptions) -> None:
         with self._lock:
             self._nodes, self._poller.options = nodes, options
@@ -193,6 +197,7 @@ class SlurmEngine(Engine):
             for name, orders in agent_orders(lifecycle, poller.cluster, poller.granted, now):
                 agents.send(agents.connections[name], orders)
             demand = current_demand(lifecycle, poller.pending, lifecycle.seconds_asleep(), now)
+            demand = demand._replace(tiers=node_tiers(lifecycle, poller.store.tiers))
             if demand != self._demand:  # the controller skips work while it is given the same object
                 self._demand = demand
             for name, node in lifecycle.nodes.items() if lifecycle.is_released else ():

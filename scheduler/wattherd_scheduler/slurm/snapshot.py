@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from wattherd_scheduler.api.tiers import TIER_RANKS, Tier
 from wattherd_scheduler.slurm import parse
 from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
 from wattherd_scheduler.slurm.parse import optional
@@ -46,7 +47,7 @@ _JOB_COLUMNS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "State", "Reason", "Dependency", "PriorityLong", "Nice"),
     *("UserID", "UserName", "Name", "Command", "Comment", "STDOUT", "WorkDir", "NodeList", "Requeue", "BatchFlag"),
     *("RestartCnt", "TimeLimit", "TimeUsed", "SubmitTime", "StartTime", "EndTime", "exit_code", "Deadline"),
-    *("EligibleTime", *_NEEDS_COLUMNS),
+    *("EligibleTime", "Account", "QOS", *_NEEDS_COLUMNS),
 )
 ON_NODES = frozenset({"RUNNING", "CONFIGURING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING", "STAGE_OUT"})
 WAITING = frozenset({"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
@@ -178,6 +179,14 @@ class SlurmJob(NamedTuple):
     deadline: float | None = None
     eligible: float = 0.0
     """It may not start before this time. Slurm gives `BeginTime` as the reason only at its next pass."""
+    account: str = ""
+    qos: str = ""
+
+    @property
+    def tier(self) -> Tier:
+        """Return the tier that its QOS names. Anyone can write a comment, so a comment can only lower it."""
+        named = (tier for tier in TIER_RANKS if tier == self.qos)
+        return "slowed-first" if "slowed-first" in self.tags else next(named, "normal")
 
     @property
     def tasks(self) -> int:
@@ -341,12 +350,12 @@ def _parse_reservations(text: str) -> tuple[Reservation, ...]:
 def _parse_job(row: tuple[str, ...], sharing_column: str) -> SlurmJob:
     id, array, tasks, leader, state, reason, dependency, priority, nice, uid, user, name, command = row[:13]
     comment, output, folder, nodes, requeue, batch, restarts, limit, used, submit, start, end, status = row[13:26]
-    deadline, eligible = row[26:28]
+    deadline, eligible, account, qos = row[26:30]
     tasks, _, at_once = optional(tasks).partition("%")
     return SlurmJob(
         int(id),
         state,
-        _parse_needs(row[28:], sharing_column),
+        _parse_needs(row[30:], sharing_column),
         int(array) if tasks else 0,
         parse.indices(tasks) if tasks else (),
         int(at_once or 0),
@@ -373,6 +382,8 @@ def _parse_job(row: tuple[str, ...], sharing_column: str) -> SlurmJob:
         parse.exit_status(status),
         float(deadline) if deadline.isdigit() else None,
         float(eligible) if eligible.isdigit() and eligible != submit else 0.0,
+        optional(account),
+        optional(qos),
     )
 
 

@@ -44,7 +44,7 @@ def update_calls(id: str, changes: Mapping[str, Any], options: Mapping[str, Any]
         "at_once": lambda count: f"ArrayTaskThrottle={count}",
         "begin": lambda moment: f"StartTime={slurm_time(moment or 0)}",
     }
-    if settings := [words[name](value) for name, value in changes.items() if name != "hold"]:
+    if settings := [words[name](value) for name, value in changes.items() if name not in ("hold", "tier")]:
         yield "update", f"JobId={id}", *settings
     if "hold" in changes:
         yield "uhold" if changes["hold"] else "release", id

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 from wattherd_scheduler.agent.slurm.runner import ExitReport
 from wattherd_scheduler.api.job_service import QueueError
 from wattherd_scheduler.api.jobs import NO_INDEX, State
+from wattherd_scheduler.api.usage import USAGE_TABLE, Payer, Use, read_usage
+from wattherd_scheduler.slurm import usage
 from wattherd_scheduler.slurm.batch import read_exit_report
 from wattherd_scheduler.slurm.snapshot import ON_NODES, WAITING, ClusterSnapshot, SlurmJob
 from wattherd_scheduler.util.batch_names import NO_ARRAY, fill_pattern
@@ -38,7 +40,7 @@ CREATE TABLE tasks (
 CREATE INDEX live_tasks ON tasks (job) WHERE ended IS NULL;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 """
-_WITH_OPTIONS = "ALTER TABLE jobs ADD COLUMN options TEXT DEFAULT '{}'"
+_WITH_OPTIONS = "ALTER TABLE jobs ADD COLUMN options TEXT DEFAULT '{}';" + USAGE_TABLE
 _UPSERT_TASK = """
 INSERT INTO tasks (job, number, id, state, why, node, started, restarts, seconds, joules, output)
 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
@@ -80,6 +82,8 @@ class SlurmStore:
         self.changed = threading.Condition(threading.RLock())
         self.card_watts: Mapping[str, float] = {}
         """What each job's cards draw, by its id. The nodes' watts that `record` is given leave this out."""
+        self.tiers: Mapping[int, int] = {}
+        """The rank of each running job that is not of the normal tier, by its number."""
         self._seen: dict[int, SlurmJob] = {}
         self._asleep: dict[int, float] = {}
         self.recorded_at = self._purged_at = 0.0
@@ -98,6 +102,10 @@ class SlurmStore:
     def query(self, sql: str, *values: object) -> list[sqlite3.Row]:
         with self.changed:
             return self._db.execute(sql, values).fetchall()
+
+    def usage(self) -> dict[Payer, Use]:
+        with self.changed:
+            return read_usage(self._db)
 
     def load_state(self, name: str) -> list[Any]:
         """Return the list that the poller saved under this name, or an empty one."""
@@ -124,12 +132,15 @@ class SlurmStore:
         # An agent forgets a job before Slurm shows that it has ended.
         asleep = {job.id: self._asleep.get(job.id, 0.0) for job in snapshot.jobs if job.nodes} | dict(asleep)
         with self._writing() as db:
-            changed = [job for job in snapshot.jobs if job != self._seen.get(job.id)]
+            changed = [job for job in snapshot.jobs if job != self._seen.get(job.id) or job.state in ON_NODES]
             for job in changed:
                 if job.id not in self._seen:
                     self._insert_job(db, job)
-                job_watts = _watts(job, snapshot, watts) + self.card_watts.get(str(job.id), 0.0)
-                self._write_tasks(db, job, asleep.get(job.id, 0.0), elapsed * job_watts)
+                usage.write_labels(db, job, self._seen.get(job.id))
+                card_joules = elapsed * self.card_watts.get(str(job.id), 0.0)
+                joules = elapsed * _watts(job, snapshot, watts) + card_joules
+                self._write_tasks(db, job, asleep.get(job.id, 0.0), joules, card_joules)
+            self.tiers = usage.read_tiers(db, snapshot.running)
             touched = {job.number for job in changed}
             has_shrunk = any(job.array and job.state == "PENDING" for job in changed)
             if (
@@ -165,7 +176,9 @@ class SlurmStore:
             f"INSERT OR IGNORE INTO jobs ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (*values, job.array > 0)
         )
 
-    def _write_tasks(self, db: sqlite3.Connection, job: SlurmJob, asleep: float, joules: float) -> None:
+    def _write_tasks(
+        self, db: sqlite3.Connection, job: SlurmJob, asleep: float, joules: float, card_joules: float
+    ) -> None:
         number = job.number
         tasks = [n for part in job.indices for n in part] or [NO_INDEX]
         is_live = job.state in WAITING or job.state in ON_NODES or job.state == "COMPLETING"
@@ -174,6 +187,9 @@ class SlurmStore:
             known = {row[0] for row in db.execute(query, (number, min(tasks), max(tasks)))}
             tasks = [task for task in tasks if task not in known]
         has_run = job.state not in WAITING and bool(job.nodes)
+        seconds = max(0.0, job.used - asleep) if has_run and job.state != "COMPLETING" else 0.0
+        if has_run and tasks:
+            usage.count_use(db, job, seconds, joules, card_joules)
         values = (
             job.id,
             "waiting" if job.state in WAITING else "running",
@@ -181,7 +197,7 @@ class SlurmStore:
             job.nodes[0] if has_run else None,
             job.started if has_run else None,
             job.restarts,
-            max(0.0, job.used - asleep) if has_run and job.state != "COMPLETING" else 0.0,
+            seconds,
             joules,
             output_path(job) if has_run else "",
         )

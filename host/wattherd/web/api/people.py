@@ -1,13 +1,15 @@
 """The routes that manage users and tokens."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import flask
+from pydantic import Field
 
 from wattherd.web.api.routing import RequestModel, api
 from wattherd.web.auth.access import current_user, public_url
 from wattherd.web.auth.accounts import Role, Token, User, link_url
 from wattherd.web.context import host, services
+from wattherd_scheduler.api.tiers import TOP_TIER
 
 blueprint = flask.Blueprint("people_api", __name__)
 
@@ -18,6 +20,10 @@ class NewRole(RequestModel):
 
 class NewUser(NewRole):
     name: str
+
+
+class HighestTier(RequestModel):
+    tier: Literal["slowed-last", "normal"] = Field(description="The highest tier that the user may give a job.")
 
 
 class NewToken(RequestModel):
@@ -64,6 +70,13 @@ def change_role(name: str, body: NewRole) -> None:
     """Give a user another role."""
     services().accounts.set_role(name, body.role)
     host().audit(current_user().name, f"made {name} a {body.role}")
+
+
+@api(blueprint, "PUT /api/users/<name>/tier", "manager")
+def change_tier(name: str, body: HighestTier) -> None:
+    """Say whether a user may have jobs slowed last. Their jobs keep the tiers that they have."""
+    services().accounts.set_top_tier(name, body.tier == TOP_TIER)
+    host().audit(current_user().name, f"made {body.tier} the highest tier of {name}")
 
 
 @api(blueprint, "DELETE /api/users/<name>", "manager")

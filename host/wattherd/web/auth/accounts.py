@@ -43,13 +43,14 @@ CREATE TABLE credentials (
 """,
     # Removals were not recorded before this, so the empty name stands for every name that was free until then.
     """
+ALTER TABLE users ADD COLUMN top_tier INTEGER NOT NULL DEFAULT 0;
 CREATE TABLE name_uses (name TEXT PRIMARY KEY, since REAL NOT NULL);
 INSERT INTO name_uses SELECT '', CAST(strftime('%s') AS REAL) WHERE EXISTS (SELECT 1 FROM users);
 CREATE TABLE requests (id INTEGER PRIMARY KEY AUTOINCREMENT, digest TEXT NOT NULL UNIQUE, location TEXT NOT NULL);
 CREATE TABLE drafts (user TEXT PRIMARY KEY REFERENCES users ON DELETE CASCADE, time REAL NOT NULL, text TEXT NOT NULL);
 """,
 ]
-_USERS = "SELECT name, role, password, coalesce(since, 0) FROM users LEFT JOIN name_uses USING (name)"
+_USERS = "SELECT name, role, password, coalesce(since, 0), top_tier FROM users LEFT JOIN name_uses USING (name)"
 
 
 class User(NamedTuple):
@@ -58,6 +59,8 @@ class User(NamedTuple):
     has_password: bool = False
     since: float = 0.0
     """Jobs from before this time belong to an earlier user of the same name."""
+    top_tier: bool = False
+    """Whether a manager has let them give jobs the tier that is slowed last. Managers always may."""
 
     def may(self, role: Role) -> bool:
         """Return whether the user's role is this one or a higher one."""
@@ -69,6 +72,11 @@ class Token(NamedTuple):
     user: str
     label: str
     created: float
+
+
+def _user(row: tuple[str, Role, str | None, float, int]) -> User:
+    name, role, password, since, top_tier = row
+    return User(name, role, bool(password), since, bool(top_tier))
 
 
 def _digest(secret: str) -> str:
@@ -89,7 +97,7 @@ class Accounts:
 
     def users(self) -> list[User]:
         rows = self._db.read(f"{_USERS} WHERE name != ? ORDER BY name", HOST_USER)
-        return [User(name, role, bool(password), since) for name, role, password, since in rows]
+        return list(map(_user, rows))
 
     def user(self, name: str) -> User:
         for user in self.users():
@@ -108,7 +116,7 @@ class Accounts:
         with self._db.write() as db:
             if name == HOST_USER or db.execute("SELECT 1 FROM users WHERE name = ?", (name,)).fetchone():
                 raise UserError(f"The name {name} is taken; choose another.")
-            db.execute("INSERT INTO users VALUES (?, ?, NULL)", (name, role))
+            db.execute("INSERT INTO users (name, role) VALUES (?, ?)", (name, role))
             db.execute("UPDATE name_uses SET since = ? WHERE name = ?", (time.time(), name))
             db.execute("INSERT OR IGNORE INTO name_uses SELECT ?, since FROM name_uses WHERE name = ''", (name,))
         return self.user(name)
@@ -117,6 +125,10 @@ class Accounts:
         with self._db.write() as db:
             self._check_a_manager_stays(name, role)
             db.execute("UPDATE users SET role = ? WHERE name = ?", (role, name))
+
+    def set_top_tier(self, name: str, is_allowed: bool) -> None:
+        with self._db.write() as db:
+            db.execute("UPDATE users SET top_tier = ? WHERE name = ?", (is_allowed, self.user(name).name))
 
     def remove(self, name: str) -> None:
         """Remove the user with all their credentials. Whoever gets the name next does not get their jobs."""
@@ -183,7 +195,7 @@ class Accounts:
             kind,
             time.time(),
         )
-        return next((User(name, role, bool(password), since) for name, role, password, since in rows), None)
+        return next(map(_user, rows), None)
 
     def consume(self, secret: str, kind: CredentialKind) -> User | None:
         """End a credential and return its user. Of several callers at once, only one gets the user."""
@@ -213,7 +225,7 @@ class Accounts:
             return known
         with self._db.write() as db:
             db.execute("DELETE FROM users WHERE name = ?", (HOST_USER,))
-            db.execute("INSERT INTO users VALUES (?, 'manager', NULL)", (HOST_USER,))
+            db.execute("INSERT INTO users (name, role) VALUES (?, 'manager')", (HOST_USER,))
         token = self.issue(HOST_USER, "token")
         write_atomically(self._token_path, f"{token}\n".encode(), mode=0o600)
         return token

@@ -109,6 +109,14 @@ def change_role(name: str) -> Response:
     return run_action(lambda: people.change_role(name, wanted), f"Saved: {name} is now a {wanted.role}.", "/account")
 
 
+@blueprint.post("/users/<name>/tier")
+@requires_role("manager")
+def change_tier(name: str) -> Response:
+    wanted = validate(people.HighestTier, {"tier": form_field("tier")})
+    done = f"Saved: the highest tier of {name} is now {wanted.tier.replace('-', ' ')}."
+    return run_action(lambda: people.change_tier(name, wanted), done, "/account")
+
+
 @blueprint.post("/users/<name>/remove")
 @requires_role("manager")
 def remove_user(name: str) -> Response:

@@ -184,6 +184,8 @@ class Task:
     log_size: int = 0
     log_start: int = 0
     """The offset in the log at which the present attempt's output begins."""
+    counted_seconds: float = 0.0
+    """So much of the latest attempt's run time has been counted as usage."""
     peers: tuple[str, ...] = ()
     """The nodes of its gang beside `node`."""
 

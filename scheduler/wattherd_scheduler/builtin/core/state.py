@@ -7,8 +7,10 @@ from operator import attrgetter
 
 from wattherd_scheduler.api.jobs import ENDED, Cause, State
 from wattherd_scheduler.api.nodes import Capacity, EngineOptions, Shape
+from wattherd_scheduler.api.usage import Payer, Use
 from wattherd_scheduler.builtin.core.dependencies import Dependencies
 from wattherd_scheduler.builtin.core.model import Job, Member, Node, Order, Task, TaskQueue, TaskVerb
+from wattherd_scheduler.builtin.core.usage import add_use, new_use
 
 _MAX_NOTES = 5
 _WORST_FIRST: tuple[State, ...] = ("failed", "cancelled")
@@ -78,6 +80,7 @@ class SchedulerState:
         self.changed_jobs: set[Job] = set()
         self.changed_tasks: set[Task] = set()
         self.changed_requests: set[Job] = set()
+        self.new_usage: dict[Payer, Use] = {}
         self.dependencies = Dependencies(self)
         self._eligible: dict[Shape, list[Node]] = {}
 
@@ -148,7 +151,7 @@ class SchedulerState:
     def start(self, task: Task, node: Node, now: float, peers: Sequence[Node] = ()) -> None:
         """Begin an attempt on the node and, for a gang, on its `peers` too."""
         task.attempt += 1
-        task.log_start = task.log_size
+        task.log_start, task.counted_seconds = task.log_size, 0.0
         self.resume(task, node, now)
         if node.free_cores < 0:
             node.ahead[task.id] = task
@@ -182,7 +185,7 @@ class SchedulerState:
         job, node = task.job, self.node_of(task)
         node.advance(now)
         seconds = node.run_clock - task.run_mark if run_seconds is None else run_seconds
-        self.charge(task, node)
+        self.charge(task, node, run_seconds)
         for member in task.members:
             self.release_member(member, now)
         task.run_seconds += seconds
@@ -205,11 +208,18 @@ class SchedulerState:
         self.cores_in_use[task.job.request.owner] -= member.cores
         self.orders.append(Order("kill", node.name, task.id, task.attempt))
 
-    def charge(self, task: Task, node: Node) -> None:
-        """Add the energy that a running task has used since it was last charged."""
+    def charge_running(self, now: float) -> None:
+        for node in self.nodes.values():
+            node.advance(now)
+            for task in node.tasks.values():
+                self.charge(task, node)
+
+    def charge(self, task: Task, node: Node, run_seconds: float | None = None) -> None:
+        """Add what a running task has used since it was last charged. `run_seconds` is its agent's figure, if any."""
         for member in task.members:
             self._charge_member(member, node.clocked)
         joules = (node.joule_clock - task.joule_mark) * task.cores + task.card_joules
+        add_use(self.new_usage, task, new_use(task, node, joules, run_seconds))
         task.joule_mark, task.card_joules = node.joule_clock, 0.0
         task.joules += joules
         task.job.joules += joules
@@ -306,6 +316,7 @@ class SchedulerState:
         member.node.advance(now)
         joules = (member.node.joule_clock - member.joule_mark) * member.cores
         member.joule_mark = member.node.joule_clock
+        add_use(self.new_usage, member.task, Use(joules=joules))
         member.task.joules += joules
         member.task.job.joules += joules
 

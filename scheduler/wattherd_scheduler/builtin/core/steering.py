@@ -34,6 +34,8 @@ def update(state: SchedulerState, number: int, changes: Mapping[str, Any], now: 
         raise JobError(f"job {number} is running, so its cores and memory cannot change; hold it, or requeue it")
     if changes.keys() & _FOR_AGENTS:
         _require_new_agents(state, [task.node or "" for task in job.running.values()])
+    if "account" in changes:  # what it has used so far stays with the old account
+        state.charge_running(now)
     job.gate = "held"
     state.ready_jobs.update(job)  # it is filed by its shape and its priority, so it leaves before they change
     before, request = job.request, dataclasses.replace(job.request, **changes)

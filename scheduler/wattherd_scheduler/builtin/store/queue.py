@@ -7,6 +7,7 @@ from pathlib import Path
 
 from wattherd_scheduler.api.job_service import QueueError
 from wattherd_scheduler.api.jobs import ENDED, NO_INDEX, Item, JobRequest, State, parse_id
+from wattherd_scheduler.api.usage import add_usage
 from wattherd_scheduler.builtin.core.model import Job, Task
 from wattherd_scheduler.builtin.core.scheduler import Scheduler
 from wattherd_scheduler.builtin.store import mail, rows
@@ -176,11 +177,12 @@ class QueueStore:
             db.executemany("REPLACE INTO results VALUES (?, ?, ?)", self._results)
             rows.save_requests(db, state.changed_requests)
             rows.drop_payloads(db, [job.number for job in ended if job.state == "done"])
+            add_usage(db, state.new_usage)
             mail.note(db, state.changed_jobs, state.changed_tasks)
             rows.save_nodes(db, state.home_nodes if scheduler.nodes_unsaved else ())
         superseded = self._superseded
         state.changed_jobs, state.changed_tasks, scheduler.nodes_unsaved = set(), set(), False
-        state.changed_requests = set()
+        state.changed_requests, state.new_usage = set(), {}
         self._logs, self._results, self._stale_results, self._superseded = [], [], [], []
         for path in superseded:
             path.unlink(missing_ok=True)

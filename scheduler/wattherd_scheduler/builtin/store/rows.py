@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from wattherd_scheduler.api.jobs import NO_INDEX, File, JobRequest
+from wattherd_scheduler.api.usage import USAGE_TABLE
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
 from wattherd_scheduler.util.batch_names import ArraySpan
 
@@ -38,7 +39,9 @@ CREATE TABLE nodes (name TEXT PRIMARY KEY, facts TEXT NOT NULL);
 CREATE TABLE queue (id TEXT NOT NULL);
 INSERT INTO queue VALUES (lower(hex(randomblob(16))))
 """
-_FOR_REQUEUE_AND_MAIL = """
+_FOR_REQUEUE_AND_MAIL = f"""
+{USAGE_TABLE};
+ALTER TABLE tasks ADD COLUMN counted_seconds REAL DEFAULT 0;
 ALTER TABLE tasks ADD COLUMN cause TEXT DEFAULT '';
 ALTER TABLE tasks ADD COLUMN peers TEXT;
 ALTER TABLE requests ADD COLUMN is_dropped INTEGER DEFAULT 0;
@@ -54,7 +57,7 @@ _JOB_FIELDS = (
 _TASK_FIELDS = (
     *("number", "size", "text", "state", "node", "attempt", "restarts", "failures", "crashes", "started", "ended"),
     *("rank", "exit_code", "why", "run_seconds", "joules", "progress", "checkpoint", "saved_seconds", "has_outputs"),
-    *("log_size", "log_start", "cause"),
+    *("log_size", "log_start", "counted_seconds", "cause"),
 )
 _NODE_FIELDS = ("found_memory_mb", "found_arch", "reason")
 _job_values, _task_values = attrgetter(*_JOB_FIELDS), attrgetter(*_TASK_FIELDS)

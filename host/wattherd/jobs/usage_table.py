@@ -1,0 +1,37 @@
+"""A statement of usage as the cells of a table, for the terminal and the page alike."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from wattherd.common.formatting import money, one_line
+
+LABELS = {"jobs": "All jobs", "others": "Other jobs", "idle": "Idle", "cluster": "Cluster"}
+FIGURES = ("Core-hours", "GPU-hours", "kWh", "Cost", "CO2 kg")
+_ESTIMATED_SHARE = 0.001
+
+
+def name_cells(row: Mapping[str, Any], by: Sequence[str]) -> list[str]:
+    """Return a cell for the user and one for the account, as far as the statement is grouped by them, or one label."""
+    columns = name_columns(by)
+    if row["kind"] != "jobs" or columns == [""]:
+        return [LABELS[row["kind"]], *[""] * (len(columns) - 1)]
+    return [one_line(row[column]) or "(none)" for column in columns]
+
+
+def name_columns(by: Sequence[str]) -> list[str]:
+    return [column for column in ("user", "account") if column in by] or [""]
+
+
+def figure_cells(row: Mapping[str, Any], currency: str) -> list[str]:
+    """Return the cells under `FIGURES`. What rests on an estimate begins with ~, and what is not known is a dash."""
+    mark = "~" if row["estimated_kwh"] > _ESTIMATED_SHARE * row["kwh"] else ""
+    hours = ["" if row["kind"] == "idle" else _number(row[key]) for key in ("core_hours", "gpu_hours")]
+    cost = "–" if row["cost"] is None else mark + money(row["cost"], currency)
+    return [*hours, mark + _number(row["kwh"]), cost, "–" if row["co2_kg"] is None else mark + _number(row["co2_kg"])]
+
+
+def _number(value: float) -> str:
+    """Return a figure with two decimals, or with as many more as it needs not to look like nothing."""
+    if not round(value, 6):
+        return "0"
+    return f"{value:,.2f}" if abs(value) >= 0.01 else f"{value:.6f}".rstrip("0")

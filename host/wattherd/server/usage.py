@@ -1,0 +1,53 @@
+"""Books the engine's usage and the site's totals in the ledger, every few seconds."""
+
+import contextlib
+import sqlite3
+import time
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+from wattherd.control.messages import Alarm
+from wattherd.server.drivers import Drivers
+from wattherd.server.loop import ControlLoop
+from wattherd.store.records import HistoryError
+from wattherd.store.schema import HistoryDamaged
+from wattherd.store.totals import read_totals
+from wattherd.store.usage import Ledger
+from wattherd_scheduler.api.jobs import Unavailable
+
+BOOK_SECONDS, MAX_BOOK_SECONDS = 3.0, 60.0
+REST_FACTOR = 100
+"""The pause is so many times what a booking took, since each makes the engine store all its running tasks."""
+
+
+class UsageCounter:
+    """What cannot be booked now is not lost: the sums keep it until the next booking."""
+
+    def __init__(self, loop: ControlLoop, drivers: Drivers, data: Path) -> None:
+        self._loop, self._drivers, self._data = loop, drivers, data
+        self._ledger: Ledger | None = None
+        self._error: HistoryError | None = None
+        with contextlib.suppress(HistoryError):  # the first booking meets it again
+            self._ledger = Ledger(data)
+
+    def alarms(self) -> Sequence[Alarm]:
+        return [Alarm("usage", f"Usage is not being booked, and jobs go on: {self._error}")] if self._error else []
+
+    def tick(self) -> float:
+        began = time.monotonic()
+        if not (self._drivers.dry_run or isinstance(self._error, HistoryDamaged)):
+            with contextlib.suppress(Unavailable, sqlite3.Error):  # the engine has an alarm of its own
+                self._book()
+        return min(MAX_BOOK_SECONDS, max(BOOK_SECONDS, REST_FACTOR * (time.monotonic() - began)))
+
+    def _book(self) -> None:
+        uses, settings, clock = self._drivers.engine.usage(), self._loop.site.settings, self._loop.clock
+        day = datetime.fromtimestamp(clock.now(), settings.zone).date()
+        try:
+            self._ledger = self._ledger or Ledger(self._data)
+            self._ledger.book(day, settings.engine, uses, read_totals(self._data), clock.speed)
+        except HistoryError as error:
+            self._error = error
+        else:
+            self._error = None
