@@ -109,6 +109,14 @@ def test_nothing_counts_twice_or_is_taken_back_whatever_is_reset(books):
     assert books.rows("kwh") == []
 
 
+def test_a_jobs_cloud_cost_is_booked_once_though_a_crash_takes_it_back_for_a_while(books):
+    for day, costs in [(1, {"1": 2.0}), (2, {"1": 1.5, "2": 1.0}), (20, {"1": 3.0, "2": 1.0}), (21, {"2": 1.0})]:
+        Ledger(books.web.host.data).book_cloud(date(2026, 2, day), costs, {"1": ADA, "2": BOB}.get)
+    rows = [row[1:] for row in books.rows("kind", "month", "user", "cloud_usd") if row[0] == "jobs"]
+    assert rows == [("2026-02", "ada", 1), ("2026-01", "ada", 2), ("2026-01", "bob", 1)]
+    assert "~$3.00" in books.manager.client.get("/usage").text
+
+
 def test_people_see_their_own_jobs_and_not_those_of_an_earlier_user_of_their_name(books, monkeypatch):
     books.hour("2026-02-20", 4, {ADA: Use(7 * HOUR, 0, KWH)})
     books.hour("2026-03-02", 4, {ADA: Use(HOUR, 0, KWH), Payer("bob", "s3cr3t"): Use(HOUR, 0, KWH)})

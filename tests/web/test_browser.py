@@ -272,7 +272,7 @@ def test_green_means_that_every_rule_is_met(rig, visit):
     for watts in (300, 400, 500):
         rig.client.post("/api/overrides", {"kind": "cap", "watts": watts, "minutes": 5})
     press(page, "Pause")
-    for path in ("/", "/limits", "/overrides", "/history", "/report", "/jobs", "/devices", "/account"):
+    for path in ("/", "/limits", "/overrides", "/history", "/report", "/jobs", "/usage", "/devices", "/account"):
         page.goto(path)
         expect(page.locator(".notice:visible").first).to_contain_text("No limit is enforced.")
 
@@ -485,6 +485,7 @@ def test_every_page_passes_axe_and_fits_at_both_widths_in_both_schemes(rig, visi
     rig.until(lambda status: status["alarms"])
     until(lambda: rig.client.get(f"/api/previews/{preview}")["result"], "the preview", 300)
     paths = ["/", "/limits", f"/limits/preview/{preview}", "/overrides", "/history", "/history?span=month"]
+    paths += ["/usage"]
     paths += ["/history/log", "/jobs", f"/jobs/{job}", "/devices", "/account", "/sign-in", "/report", "/report/exports"]
     found = []
     for path in paths:

@@ -8,7 +8,7 @@ import click
 
 from wattherd.cli.options import json_option, print_json
 from wattherd.client.http import Client
-from wattherd.jobs.usage_table import FIGURES, figure_cells, name_cells, name_columns
+from wattherd.jobs.usage_table import figure_cells, figure_columns, name_cells, name_columns
 
 NOTE_WIDTH = 100
 
@@ -44,12 +44,14 @@ def _as_text(statement: Mapping[str, Any]) -> str:
     if not statement["rows"]:
         return f"Nothing was counted {period}."
     headings = [*["month"] * ("month" in by), *name_columns(by)]
-    table = [[heading.upper() for heading in headings] + [heading.upper() for heading in FIGURES]]
+    figures = figure_columns(statement["rows"])
+    table = [[heading.upper() for heading in (*headings, *figures)]]
     for row in statement["rows"]:
         names = [*[row["month"]] * ("month" in by), *name_cells(row, by)]
-        table.append(names + figure_cells(row, statement["currency"]))
+        cells = figure_cells(row, statement["currency"])
+        table.append(names + [cells[heading] for heading in figures])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    aligns = [str.ljust] * len(headings) + [str.rjust] * len(FIGURES)
+    aligns = [str.ljust] * len(headings) + [str.rjust] * len(figures)
     lines = ("  ".join(align(*cell) for align, *cell in zip(aligns, row, widths, strict=True)) for row in table)
     notes = (textwrap.fill(note, NOTE_WIDTH) for note in statement["notes"])
     return "\n".join([f"Usage {period}", "", *lines, "", *notes])

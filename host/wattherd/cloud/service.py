@@ -78,6 +78,10 @@ class CloudService:
     def cost(self, job: str) -> Cost:
         return self._lifecycle.state.ledger.jobs.get(job) or Cost()
 
+    def usd_by_job(self) -> dict[str, float]:
+        """Return what each of the latest jobs has cost so far."""
+        return {job: cost.usd for job, cost in self._lifecycle.state.ledger.jobs.copy().items()}
+
     def offers(self) -> Sequence[Offer] | None:
         """Return the offers for a new job, or None while some pool's are not known."""
         pollers = self._pollers

@@ -6,7 +6,7 @@ from typing import Any
 from wattherd.common.formatting import money, one_line
 
 LABELS = {"jobs": "All jobs", "others": "Other jobs", "idle": "Idle", "cluster": "Cluster"}
-FIGURES = ("Core-hours", "GPU-hours", "kWh", "Cost", "CO2 kg")
+_FIGURES = ("Core-hours", "GPU-hours", "kWh", "Cost", "CO2 kg")
 _ESTIMATED_SHARE = 0.001
 
 
@@ -22,12 +22,19 @@ def name_columns(by: Sequence[str]) -> list[str]:
     return [column for column in ("user", "account") if column in by] or [""]
 
 
-def figure_cells(row: Mapping[str, Any], currency: str) -> list[str]:
-    """Return the cells under `FIGURES`. What rests on an estimate begins with ~, and what is not known is a dash."""
+def figure_columns(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Return the headings of the figures. The cloud has one only where it was used."""
+    return [*_FIGURES, *["Cloud"] * any(row["cloud_usd"] for row in rows)]
+
+
+def figure_cells(row: Mapping[str, Any], currency: str) -> dict[str, str]:
+    """Return the cells by their headings. What rests on an estimate begins with ~, and what is not known is a dash."""
     mark = "~" if row["estimated_kwh"] > _ESTIMATED_SHARE * row["kwh"] else ""
     hours = ["" if row["kind"] == "idle" else _number(row[key]) for key in ("core_hours", "gpu_hours")]
     cost = "–" if row["cost"] is None else mark + money(row["cost"], currency)
-    return [*hours, mark + _number(row["kwh"]), cost, "–" if row["co2_kg"] is None else mark + _number(row["co2_kg"])]
+    co2 = "–" if row["co2_kg"] is None else mark + _number(row["co2_kg"])
+    cells = dict(zip(_FIGURES, [*hours, mark + _number(row["kwh"]), cost, co2], strict=True))
+    return cells | {"Cloud": f"~{money(row['cloud_usd'])}" if row["cloud_usd"] else ""}
 
 
 def _number(value: float) -> str:

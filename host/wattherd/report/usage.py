@@ -34,6 +34,8 @@ class UsageRow(NamedTuple):
     co2_kg: float | None
     unrated_kwh: float
     """The energy for which no figure of CO2 was known."""
+    cloud_usd: float
+    """The jobs' share of the hours of cloud instances, at the prices that wattherd saw."""
 
 
 def usage_rows(
@@ -70,7 +72,7 @@ def _shared_out(
         factor = whole.joules / claimed.joules if claimed.joules > whole.joules else 1.0
         entries = [entry._replace(amounts=entry.amounts.with_energy_times(factor)) for entry in by_month[month]]
         idle = whole.minus(claimed.with_energy_times(factor))
-        yield month, entries, idle._replace(core_seconds=0.0, gpu_seconds=0.0, card_joules=0.0)
+        yield month, entries, idle._replace(core_seconds=0.0, gpu_seconds=0.0, cloud_usd=0.0, card_joules=0.0)
 
 
 def _row(kind: Kind, month: str, user: str, account: str, parts: Sequence[Amounts]) -> UsageRow:
@@ -94,6 +96,7 @@ def _row(kind: Kind, month: str, user: str, account: str, parts: Sequence[Amount
         unpriced_kwh=kwh(total.unpriced_joules),
         co2_kg=total.co2_grams / 1000 if is_known(total.unrated_joules) else None,
         unrated_kwh=kwh(total.unrated_joules),
+        cloud_usd=total.cloud_usd,
     )
 
 
@@ -108,7 +111,7 @@ def usage_notes(cluster: Sequence[ClusterMonth], first_day: int) -> list[str]:
     if first_day != 1:
         notes.append(f"As on the bill, a month begins on its day {first_day}.")
     if total.unpriced_joules < total.joules:
-        notes.append("The cost is that of the energy alone, with no demand charge and no cloud bill.")
+        notes.append("The cost is that of the energy alone, with no demand charge.")
     gaps = (
         (total.unpriced_joules, "price", "price_per_kwh"),
         (total.unrated_joules, "figure of CO2", "carbon_g_per_kwh"),

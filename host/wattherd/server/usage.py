@@ -14,7 +14,8 @@ from wattherd.store.records import HistoryError
 from wattherd.store.schema import HistoryDamaged
 from wattherd.store.totals import read_totals
 from wattherd.store.usage import Ledger
-from wattherd_scheduler.api.jobs import Unavailable
+from wattherd_scheduler.api.jobs import NoSuchJob, Unavailable
+from wattherd_scheduler.api.usage import Payer
 
 BOOK_SECONDS, MAX_BOOK_SECONDS = 3.0, 60.0
 REST_FACTOR = 100
@@ -46,8 +47,17 @@ class UsageCounter:
         day = datetime.fromtimestamp(clock.now(), settings.zone).date()
         try:
             self._ledger = self._ledger or Ledger(self._data)
+            if self._drivers.cloud:
+                self._ledger.book_cloud(day, self._drivers.cloud.usd_by_job(), self._payer_of)
             self._ledger.book(day, settings.engine, uses, read_totals(self._data), clock.speed)
         except HistoryError as error:
             self._error = error
         else:
             self._error = None
+
+    def _payer_of(self, id: str) -> Payer:
+        try:
+            job = self._drivers.engine.jobs.get(id)
+        except NoSuchJob:
+            return Payer("", "")
+        return Payer(job.owner, job.account)

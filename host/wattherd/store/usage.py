@@ -1,12 +1,13 @@
 """The ledger of what jobs and the whole cluster have used, by day. It is never pruned.
 
-Its sources are sums that only grow: the engine's for each owner and account, and the site's totals. The ledger books
-their growth, and stores how far it has booked in the same transaction, so no crash makes it count anything twice.
+Its sources are sums that only grow: the engine's for each owner and account, the site's totals, and each job's cloud
+cost. The ledger books their growth, and stores how far it has booked in the same transaction, so no crash makes it
+count anything twice.
 """
 
 import operator
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import date
 from pathlib import Path
@@ -22,8 +23,9 @@ APPLICATION_ID = int.from_bytes(b"whus")
 MIGRATIONS = (
     """
 CREATE TABLE jobs (
-    day TEXT, owner TEXT, account TEXT, core_seconds REAL, gpu_seconds REAL, joules REAL, card_joules REAL, cost REAL,
-    unpriced_joules REAL, co2_grams REAL, unrated_joules REAL, PRIMARY KEY (day, owner, account)
+    day TEXT, owner TEXT, account TEXT, core_seconds REAL, gpu_seconds REAL, cloud_usd REAL, joules REAL,
+    card_joules REAL, cost REAL, unpriced_joules REAL, co2_grams REAL, unrated_joules REAL,
+    PRIMARY KEY (day, owner, account)
 ) WITHOUT ROWID;
 CREATE TABLE cluster (
     day TEXT PRIMARY KEY, unmetered_seconds REAL, joules REAL, cost REAL, unpriced_joules REAL, co2_grams REAL,
@@ -33,16 +35,18 @@ CREATE TABLE booked_uses (
     engine TEXT, owner TEXT, account TEXT, core_seconds REAL, gpu_seconds REAL, joules REAL, card_joules REAL,
     PRIMARY KEY (engine, owner, account)
 ) WITHOUT ROWID;
+CREATE TABLE booked_cloud (job TEXT PRIMARY KEY, usd REAL) WITHOUT ROWID;
 CREATE TABLE booked_totals (id INTEGER PRIMARY KEY, totals TEXT NOT NULL)
 """,
 )
 
 
 class Amounts(NamedTuple):
-    """Run time and energy, with what the energy cost and emitted."""
+    """Run time, rent and energy, with what the energy cost and emitted."""
 
     core_seconds: float = 0.0
     gpu_seconds: float = 0.0
+    cloud_usd: float = 0.0
     joules: float = 0.0
     card_joules: float = 0.0
     cost: float = 0.0
@@ -59,8 +63,8 @@ class Amounts(NamedTuple):
         return Amounts._make(map(operator.sub, self, other))
 
     def with_energy_times(self, factor: float) -> "Amounts":
-        """Return the same run time, with the energy and all that follows from it scaled."""
-        return Amounts(self.core_seconds, self.gpu_seconds, *(value * factor for value in self[2:]))
+        """Return the same run time and rent, with the energy and all that follows from it scaled."""
+        return Amounts(*self[:3], *(value * factor for value in self[3:]))
 
 
 class JobsMonth(NamedTuple):
@@ -122,6 +126,21 @@ class Ledger:
             db.executemany("DELETE FROM booked_uses WHERE engine = ? AND owner = ? AND account = ?", gone)
             if totals != before:
                 db.execute("REPLACE INTO booked_totals VALUES (1, ?)", (totals.model_dump_json(),))
+
+    def book_cloud(self, day: date, usd_by_job: Mapping[str, float], payer_of: Callable[[str], Payer]) -> None:
+        """Book on this day what the jobs' cloud costs have grown by. Call it before `book`, which ends a first booking.
+
+        After a crash the cloud charges its last moments again, so a cost counts only where it passes its highest.
+        """
+        with schema.history_errors(self._path), database.transaction(self._db) as db:
+            booked = dict(db.execute("SELECT job, usd FROM booked_cloud"))
+            grown = {job: usd for job, usd in usd_by_job.items() if usd > booked.get(job, 0.0)}
+            if db.execute("SELECT 1 FROM booked_totals").fetchone():
+                for job, usd in grown.items():
+                    growth = Amounts(cloud_usd=usd - booked.get(job, 0.0))
+                    db.execute(_ADD_TO_JOBS, (day.isoformat(), *payer_of(job), *growth))
+            db.executemany("REPLACE INTO booked_cloud VALUES (?, ?)", grown.items())
+            db.executemany("DELETE FROM booked_cloud WHERE job = ?", zip(booked.keys() - usd_by_job.keys()))
 
     def _book_growth(
         self, day: date, period: "_Period", booked: Mapping[Payer, Use], uses: Mapping[Payer, Use], speed: float
