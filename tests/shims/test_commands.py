@@ -25,7 +25,7 @@ def sbatch(slurm, *words, **options):
         ("sbatch --reservation=x --wrap true", "has no option --reservation"),
         ("sbatch -N 200 --wrap true", "--nodes=200"),
         ("sbatch --mail-type=END --wrap true", "--mail-user"),
-        ("srun --pty bash", "has no option --pty"),
+        ("srun --x11 bash", "has no option --x11"),
         ("squeue --start", "has no option --start"),
         ("squeue -o %i,%z", "no field %z"),
         ("sacct -o JobID,Eligible", '"Eligible"'),

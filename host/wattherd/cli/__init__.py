@@ -31,6 +31,7 @@ COMMANDS = {
     "update": ("steering", "Change the options of jobs that have not ended."),
     "requeue": ("steering", "Run the failed tasks of jobs again, and what depended on them."),
     "usage": ("usage", "Show core-hours, GPU-hours, energy, money and CO2 by user, account and month."),
+    "shell": ("shell", "Open a terminal on a node."),
     "shims": ("shims", "Write look-alikes of sbatch, squeue and five more, for tools that expect Slurm."),
     "throttle": ("throttle", "Let a command and all its children run for only a share of the time."),
     "meter": ("meter", "Find out which meter is at an address, and add it to the site file."),

@@ -23,12 +23,12 @@ def shims(folder: Path, hide_slurm: bool) -> None:
     Example: wattherd shims ~/wattherd-bin
     """
     folder = folder.absolute()
-    if taken := [folder / name for name in NAMES if _is_another_program(folder / name)]:
+    if taken := [folder / name for name in NAMES if is_another_program(folder / name)]:
         raise UserError(f"{taken[0]} is not one of wattherd's, and is never replaced; choose another folder")
     search_path = [Path(entry).resolve() for entry in os.get_exec_path()]
     is_on_path = folder.resolve() in search_path
     later = search_path[search_path.index(folder.resolve()) :] if is_on_path else search_path
-    real = next((entry / name for entry in later for name in NAMES if _is_another_program(entry / name)), None)
+    real = next((entry / name for entry in later for name in NAMES if is_another_program(entry / name)), None)
     if real and is_on_path and not hide_slurm:
         raise UserError(f"{folder} comes before {real} on the PATH; choose another folder, or give --hide-slurm")
     # With -E and -P, neither a job's PYTHONPATH nor its folder can stand in for wattherd's own modules.
@@ -46,7 +46,7 @@ def shims(folder: Path, hide_slurm: bool) -> None:
         click.echo(f"While that folder is on the PATH, it hides the real Slurm in {real.parent}.")
 
 
-def _is_another_program(path: Path) -> bool:
+def is_another_program(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             return file.read(len(HEAD)) != HEAD.encode()

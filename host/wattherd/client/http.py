@@ -53,7 +53,7 @@ class Client:
         patience: float = 0.0,
         on_outage: Callable[[str], None] = lambda message: None,
     ) -> None:
-        self.patience, self._on_outage, self._has_answered = patience, on_outage, False
+        self.patience, self.on_outage, self._has_answered = patience, on_outage, False
         folder = data or Path(os.environ.get("WATTHERD_DATA") or DEFAULT_DATA)
         url = (url or os.environ.get("WATTHERD_URL") or _first_line(folder / URL_FILE) or DEFAULT_LISTEN).strip()
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
@@ -111,7 +111,7 @@ class Client:
                 if not (is_outage and self._has_answered) or time.monotonic() >= deadline:
                     raise
                 if not retries:
-                    self._on_outage(f"{str(error).partition(';')[0]}; accepted jobs are safe, and this keeps trying")
+                    self.on_outage(f"{str(error).partition(';')[0]}; accepted jobs are safe, and this keeps trying")
                 time.sleep(max(0.0, min(backoff_delay(retries, 0.05, 2.0), deadline - time.monotonic())))
                 retries += 1
             else:

@@ -24,7 +24,7 @@ class CloudJobs:
         self.put_file, self.counts, self.collect = jobs.put_file, jobs.counts, jobs.collect
         self.result, self.log, self.outputs = jobs.result, jobs.log, jobs.outputs
         self.requeue, self.signal, self.listing = jobs.requeue, jobs.signal, jobs.listing
-        self.mail_due, self.mail_sent = jobs.mail_due, jobs.mail_sent
+        self.mail_due, self.mail_sent, self.terminal = jobs.mail_due, jobs.mail_sent, jobs.terminal
 
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:
         requests = validation.check_all(requests)

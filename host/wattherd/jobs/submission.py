@@ -101,7 +101,8 @@ class Submission(NamedTuple):
 
     def _body(self) -> dict[str, Any]:
         after = [pair for pairs in self.after for pair in pairs]
-        is_batch = bool(self.script or self.allocation.ntasks) or scripts.expects_slurm(self._command())
+        is_batch = bool(self.script or self.allocation.ntasks or "terminal" in self.options)
+        is_batch = is_batch or scripts.expects_slurm(self._command())
         streams = [str(self.options[key]) for key in ("stdout", "stderr") if key in self.options]
         own_files = [_PATTERN.sub("*", path) for path in streams if self._has_own_folder and not os.path.isabs(path)]
         return {

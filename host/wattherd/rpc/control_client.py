@@ -57,6 +57,7 @@ class _RemoteJobs(RpcClient):
     update = remote(Jobs.update)
     requeue = remote(Jobs.requeue)
     signal = remote(Jobs.signal)
+    terminal = remote(Jobs.terminal)
     listing = remote(Jobs.listing)
     mail_due = remote(Jobs.mail_due)
     mail_sent = remote(Jobs.mail_sent)

@@ -78,7 +78,7 @@ class NullJobs:
         raise JobError("the host was started with --dry-run, and runs no jobs; start it without that")
 
     submit = put_file = get = tasks = wait = collect = result = log = outputs = cancel = _refuse
-    update = requeue = signal = listing = mail_sent = _refuse
+    update = requeue = signal = terminal = listing = mail_sent = _refuse
 
 
 class NullEngine(Engine):

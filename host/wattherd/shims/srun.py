@@ -45,6 +45,7 @@ def _flags() -> list[click.Parameter]:
         *(param for param in sbatch.job_flags() if param.name not in _NOT_FOR_STEPS),
         click.Option(["-l", "--label"], is_flag=True, help="Put each process's number before its lines."),
         click.Option(["-K", "--kill-on-bad-exit"], is_flag=True, help="End the other processes when one fails."),
+        click.Option(["--pty"], is_flag=True, help="Run the first process in a terminal, and start no other."),
         click.Option(["--overlap"], is_flag=True, help="Do not wait for cores that other steps use."),
         click.Option(["--mpi"], type=click.Choice(["none"]), expose_value=False, help="Start MPI with mpirun."),
         click.Option(["-u", "--unbuffered", "--exact"], is_flag=True, expose_value=False, help="Has no effect."),
@@ -55,8 +56,11 @@ def _flags() -> list[click.Parameter]:
 def _run(**given: Any) -> int:
     if not given["command"]:
         raise UserError("there is nothing to run; put the command last")
+    wants_terminal = given.pop("pty")
     if "SLURM_JOB_ID" not in os.environ:
-        return _run_as_job(given)
+        return _run_in_terminal(given) if wants_terminal else _run_as_job(given)
+    if wants_terminal:  # it has the terminal of the job that it is in
+        given |= {"ntasks": 1, "node_count": 1, "overlap": True}
     try:
         return steps.run(_step(given))
     except OSError as error:
@@ -85,6 +89,18 @@ def _step(given: dict[str, Any]) -> steps.Step:
         overlaps=given["overlap"],
         kills_on_failure=given["kill_on_bad_exit"],
     )
+
+
+def _run_in_terminal(given: dict[str, Any]) -> int:
+    """Submit the command as a job with a terminal, and attach to it."""
+    from wattherd.cli.shell import terminal_flags
+    from wattherd.jobs import terminal
+
+    if unfit := [flag for name, flag in (_STEP_FLAGS | _STEP_SWITCHES).items() if given.pop(name)]:
+        raise UserError(f"{unfit[0]} cannot go with --pty; leave one of them out")
+    del given["overlap"], given["quiet"]
+    client = JobClient(patience=SUBMIT_PATIENCE_SECONDS, on_outage=follow.tell)
+    return terminal.attach(client, sbatch.send(client, terminal_flags(given)))
 
 
 def _run_as_job(given: dict[str, Any]) -> int:

@@ -8,13 +8,21 @@ import select
 import shutil
 import subprocess
 import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from wattherd_scheduler.agent import batch
 from wattherd_scheduler.agent.attempt import PREPARED, Attempt, AttemptEnd, exited
 from wattherd_scheduler.agent.checkpoint import SETTLE_SECONDS, CheckpointFolder
-from wattherd_scheduler.agent.launch import TERM_SECONDS, chown_tree, command_for, explain_missing_folder, spawn
+from wattherd_scheduler.agent.launch import (
+    TERM_SECONDS,
+    Redirect,
+    chown_tree,
+    command_for,
+    explain_missing_folder,
+    spawn,
+)
 from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.throttle import Tree
 from wattherd_scheduler.util import archive
@@ -142,13 +150,16 @@ class CommandAttempt(Attempt):
             if fields.get("batch"):
                 environment = {**batch.MPI_WITHOUT_SLURM, **environment, **slurms}
         options = {"env": environment, "low_priority": context.settings.low_priority}
-        tree = spawn(context.throttle, self.account, command, folder, fields, redirects, **options)
+        tree = self._launch(command, folder, redirects, **options)
         if not self._has_spawned and (note := batch.where_output_is(redirects, folder)):
             self.note(note)
         self._has_spawned = True
         assert tree.process.stdout
         self._process, self._pipe, self.pid = tree.process, tree.process.stdout, tree.process.pid
         return tree
+
+    def _launch(self, command: Sequence[str], folder: str, redirects: Sequence[Redirect], **options: Any) -> Tree:
+        return spawn(self.context.throttle, self.account, command, folder, self.job.fields, redirects, **options)
 
     def _write_script(self) -> list[str]:
         """Write the batch script's copy where every attempt at the task has it, so that CRIU finds it again."""

@@ -25,6 +25,7 @@ from wattherd_scheduler.protocol.channel import LEASE_SECONDS, Channel
 from wattherd_scheduler.protocol.framing import Frame
 from wattherd_scheduler.protocol.hardware import HardwareReport, SetLimits
 from wattherd_scheduler.protocol.messages import VERSION, Settings, Welcome
+from wattherd_scheduler.protocol.terminal import TerminalRequest
 from wattherd_scheduler.system.agent_dir import AgentDir
 from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.system.machine import Machine, memory_bytes
@@ -93,6 +94,7 @@ class Daemon:
             messages.Standby: self._runner.stand_by,
             messages.Save: self._runner.save,
             messages.Signal: self._runner.send_signal,
+            TerminalRequest: lambda request: _in_background(self._runner.serve_terminal, request),
             messages.Evict: self._runner.evict,
             messages.Drop: self._runner.drop,
             messages.Vacate: self._vacate,

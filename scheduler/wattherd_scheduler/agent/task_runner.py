@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
+from wattherd_scheduler.agent import terminal
 from wattherd_scheduler.agent.attempt import AgentContext, AgentJob, Attempt, AttemptEnd
 from wattherd_scheduler.agent.command import CommandAttempt
 from wattherd_scheduler.agent.function import FunctionAttempt, WorkerPool
@@ -23,6 +24,7 @@ from wattherd_scheduler.protocol.messages import (
     Standby,
     Vacated,
 )
+from wattherd_scheduler.protocol.terminal import TerminalRequest
 
 _QUEUE_SECONDS = 0.5
 """A task that has not begun by then goes back to the host, which may have a better place for it."""
@@ -63,7 +65,9 @@ class TaskRunner:
         checkpoint = self._files.pop(message.checkpoint or "", None)
         with self._lock:
             job = self._jobs[message.job]
-            if job.fields["command"]:
+            if job.fields.get("terminal"):
+                self._queue.append(terminal.TerminalAttempt(self._context, job, message, checkpoint))
+            elif job.fields["command"]:
                 self._queue.append(CommandAttempt(self._context, job, message, checkpoint))
             else:
                 self._queue.append(FunctionAttempt(self._context, job, message, checkpoint, self._workers))
@@ -85,6 +89,12 @@ class TaskRunner:
     def send_signal(self, message: Signal) -> None:
         if attempt := self._running.get(message.key):
             attempt.send_signal(message.name, message.target)
+
+    def serve_terminal(self, request: TerminalRequest) -> None:
+        """Answer the request. This may wait for output, so it needs a thread of its own."""
+        reply = terminal.answer(self._running.get(request.key), request)
+        if channel := self._context.outbox.channel:
+            channel.send_first(reply)
 
     def evict(self, message: Evict) -> None:
         if attempt := self._running.get(message.key):

@@ -20,6 +20,7 @@ from wattherd_scheduler.api.jobs import (
     State,
     parse_id,
 )
+from wattherd_scheduler.api.terminal import TerminalInput, TerminalOutput
 from wattherd_scheduler.util.hostlist import ranges
 
 T = TypeVar("T")
@@ -52,6 +53,9 @@ class JobService(Jobs):
 
         self._require_task(id)
         return self._poll(read, timeout, _LOG_PAUSE_SECONDS) or (b"", False)
+
+    def terminal(self, id: str, sent: TerminalInput, timeout: float) -> TerminalOutput:
+        raise JobError(f"job {id} has no terminal; wattherd logs -f {id} follows its output")
 
     def listing(self, wanted: QueueFilter) -> list[QueueRow]:
         named: dict[int, set[int]] = {}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
+from wattherd_scheduler.api.terminal import TerminalInput, TerminalOutput
 from wattherd_scheduler.util.batch_names import ArraySpan
 
 T = TypeVar("T")
@@ -220,6 +221,8 @@ class JobRequest:
     signal_seconds: float = option(60.0, set_by="command", between=(0, 65535), for_node=True)
     signal_shell: bool = option(False, set_by="command", for_node=True)
     """Only the first process gets the signal. Otherwise a batch job's steps get it, or all of another command."""
+    terminal: tuple[int, int] | None = option(None, set_by="command", for_node=True)
+    """It runs in a terminal that begins with so many rows and columns, and to which its owner attaches."""
     array: ArraySpan | None = option(None, set_by="host", for_node=True)  # noqa: RUF009
     """The extent of a batch job's `items`. It follows from them, and stays when they are left on the disk."""
 
@@ -232,7 +235,8 @@ class JobRequest:
         """Return those of the protocol's `FEATURES` without which an agent would run the job wrongly."""
         is_private = (self.umask or 0) & ~0o022
         needs_batch = self.batch or self.script or self.stdin or self.stdout or self.stderr or self.signal or is_private
-        return frozenset(["batch"] * bool(needs_batch) + ["gang"] * (self.node_count > 1))
+        needs = {"batch": needs_batch, "gang": self.node_count > 1, "terminal": self.terminal}
+        return frozenset(feature for feature, is_needed in needs.items() if is_needed)
 
     @property
     def is_movable(self) -> bool:
@@ -422,6 +426,9 @@ class Jobs(Protocol):
 
     def signal(self, id: str, name: str, target: SignalTarget) -> None:
         """Send a signal, such as "USR1", to the running tasks."""
+
+    def terminal(self, id: str, sent: TerminalInput, timeout: float) -> TerminalOutput:
+        """Type into a job's terminal or read from it, and wait until that can be done."""
 
     def listing(self, wanted: QueueFilter) -> list[QueueRow]:
         """Return tasks with their jobs' options, oldest job first. An id that names no job is passed over."""

@@ -52,6 +52,7 @@ def check(request: JobRequest) -> None:
     _check_files(request)
     _check_process(request)
     _check_mail(request)
+    _check_terminal(request)
 
 
 def check_fits(request: JobRequest, nodes: Sequence[Capacity]) -> None:
@@ -171,6 +172,18 @@ def _check_process(request: JobRequest) -> None:
     is_relative = any(path and path[0] != "/" for path in (request.stdout, request.stderr))
     if is_relative and request.folder is None and not request.outputs:
         raise JobError("an output file in the task's own folder would be lost; fetch it, or give its whole path")
+
+
+def _check_terminal(request: JobRequest) -> None:
+    if not request.terminal:
+        return
+    if not all(0 <= extent <= 0xFFFF for extent in request.terminal):
+        raise JobError("a terminal's rows and columns must be from 0 to 65,535")
+    if request.requeue:
+        raise JobError("a terminal ends when its node stops; set requeue to false")
+    others = ("items", "units", "retries", "checkpoint", "resumes", "prepare", "cloud", "stdin", "stdout", "stderr")
+    if given := [name for name in others if getattr(request, name)]:
+        raise JobError(f"a job in a terminal runs once, for the person who types into it; leave out {given[0]}")
 
 
 def _check_mail(request: JobRequest) -> None:

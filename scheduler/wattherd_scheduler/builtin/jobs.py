@@ -36,6 +36,8 @@ from wattherd_scheduler.api.jobs import (
     parse_id,
     task_id,
 )
+from wattherd_scheduler.api.terminal import TerminalInput, TerminalOutput
+from wattherd_scheduler.builtin import terminals
 from wattherd_scheduler.builtin.core import gangs, steering
 from wattherd_scheduler.builtin.core.demand import cause_of_wait, why_blocked, why_held_back, why_waiting
 from wattherd_scheduler.builtin.core.model import Job, Task
@@ -142,6 +144,10 @@ class BuiltinJobs(JobService):
         validation.check_signal(name)
         own_id = self._own_id(id)
         self._loop.change(lambda now: steering.signal(self._state, own_id, name, target))
+
+    def terminal(self, id: str, sent: TerminalInput, timeout: float) -> TerminalOutput:
+        output = terminals.exchange(self._loop, id, sent, timeout)
+        return output if output.state == "open" else output._replace(why=self.get(id).why)
 
     def mail_due(self) -> list[JobMail]:
         with self._database.reading() as db:

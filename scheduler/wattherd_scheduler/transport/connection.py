@@ -11,7 +11,9 @@ from wattherd_scheduler.protocol.channel import LEASE_SECONDS, Channel
 from wattherd_scheduler.protocol.framing import Frame, WireError
 from wattherd_scheduler.protocol.hardware import HardwareReport, SetLimits
 from wattherd_scheduler.protocol.messages import VERSION, Hello, Message, Refused, SetDuty, Settings, Welcome, parse
+from wattherd_scheduler.protocol.terminal import TerminalReply
 from wattherd_scheduler.transport import bundle
+from wattherd_scheduler.transport.terminal_calls import TerminalCalls
 from wattherd_scheduler.util.backoff import backoff_delay
 from wattherd_scheduler.util.files import sync_path
 from wattherd_scheduler.util.gpus import GPU
@@ -60,6 +62,7 @@ class AgentConnection:
         self.is_outdated = False
         """Whether the agent works, but runs other code than this host would give it."""
         self.duty = self.fallback = 1.0 if spec.rented else 0.0
+        self.terminals = TerminalCalls()
         self._limits: SetLimits | None = None
         self._hardware: tuple[float, HardwareReport] | None = None
         self._queue_id = queue_id
@@ -213,6 +216,9 @@ class AgentConnection:
                 for file in filter(None, (rest.file for rest in frames[position:])):
                     file.unlink(missing_ok=True)
                 break
+            if isinstance(message, TerminalReply):
+                self.terminals.answer(message)
+                continue
             if isinstance(message, Hello):
                 self._note_hello(message)
             elif isinstance(message, HardwareReport):

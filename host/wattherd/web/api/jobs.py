@@ -95,6 +95,8 @@ class TaskResults(NamedTuple):
 def submit(body: NewJob) -> AcceptedJob:
     """Submit a command. It is on disk when this answers."""
     _check_mail(body)
+    if body.terminal and host().site.settings.engine == "slurm":
+        raise JobError("Slurm opens this site's terminals; use its own srun --pty, as wattherd shell does")
     return AcceptedJob(_submit([body.request(current_user().name)])[0])
 
 
@@ -127,7 +129,7 @@ def list_jobs(query: JobSearch) -> FoundJobs:
 @api(blueprint, "GET /api/jobs/<id>", "viewer")
 def get_job(id: str, query: WaitQuery) -> JobView:
     """One job, or one task of an array. With `wait`, answers when it ends."""
-    with _long_poll(query.wait) as seconds:
+    with long_poll(query.wait) as seconds:
         return _redacted(host().jobs.wait(_checked(id), seconds) if seconds else host().jobs.get(_checked(id)))
 
 
@@ -143,7 +145,7 @@ def list_tasks(id: str, query: TasksQuery) -> JobListReply:
 def get_log(id: str, query: LogQuery) -> JobLog:
     """Return a task's output from `offset`, at most 1 MB of it. With `wait`, answers when there is some."""
     require_owner(id)
-    with _long_poll(query.wait) as seconds:
+    with long_poll(query.wait) as seconds:
         data, ended = host().jobs.log(id, query.offset, seconds)
     return JobLog(data.decode(errors="replace"), _base64(data), query.offset + len(data), ended)
 
@@ -168,7 +170,7 @@ def collect(body: ResultsRequest) -> TaskResults:
     """Return how the tasks of your jobs ended, in that order, past those that you have."""
     for id in body.seen:
         require_owner(id, or_manager=False)
-    with _long_poll(body.wait) as seconds:
+    with long_poll(body.wait) as seconds:
         results = host().jobs.collect(body.seen, seconds)
     return TaskResults([_encoded(result) for result in results])
 
@@ -247,11 +249,11 @@ def require_owner(id: str, or_manager: bool = True) -> str:
 
 
 @contextlib.contextmanager
-def _long_poll(seconds: float) -> Iterator[float]:
+def long_poll(seconds: float, slots: threading.BoundedSemaphore = _long_poll_slots) -> Iterator[float]:
     """Yield how long this request may wait, which is not at all when too many others are waiting."""
-    admitted = seconds > 0 and _long_poll_slots.acquire(blocking=False)
+    admitted = seconds > 0 and slots.acquire(blocking=False)
     try:
         yield min(seconds, MAX_WAIT_SECONDS) if admitted else 0.0
     finally:
         if admitted:
-            _long_poll_slots.release()
+            slots.release()

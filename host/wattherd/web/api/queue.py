@@ -75,6 +75,7 @@ class NodeCapacity(NamedTuple):
 
 class CapacityReply(NamedTuple):
     nodes: list[NodeCapacity]
+    engine: str
 
 
 @api(blueprint, "POST /api/jobs/<id>/update", "user")
@@ -130,7 +131,8 @@ def capacity() -> CapacityReply:
             NodeCapacity(name, group.cores, round((group.memory_gb or 0) * 1024), group.all_resources)
             for group in host().site.groups
             for name in group.names
-        ]
+        ],
+        host().site.settings.engine,
     )
 
 

@@ -29,7 +29,7 @@ def find(db: sqlite3.Connection, live: Mapping[int, Job], ids: Collection[str]) 
         whole = ("failed" if job.counts.get("failed") else "cancelled") if NO_INDEX in wanted else ""
         cause = "dependency" if number in dependants else None
         chosen = [row for row in stored if row["state"] == whole or row["number"] in wanted or row["cause"] == cause]
-        if chosen:
+        if chosen and not (job.request.terminal and len(named) > 1):
             _check(db, job)
             revivals.append(_revival(db, job, chosen, stored))
     return revivals
@@ -51,6 +51,8 @@ def _dependants(db: sqlite3.Connection, live: Mapping[int, Job], numbers: set[in
 def _check(db: sqlite3.Connection, job: Job) -> None:
     if db.execute("SELECT is_dropped FROM requests WHERE job = ?", (job.number,)).fetchone()[0]:
         raise JobError(f"job {job.number} ended under an older wattherd, which did not keep it; submit it again")
+    if job.request.terminal:
+        raise JobError(f"job {job.number} was a terminal, which cannot be requeued; open another with wattherd shell")
     if job.request.units and job.started is not None:
         raise JobError(f"job {job.number} is divisible work, which cannot be requeued; submit it again")
     if not job.request.command and job.ended is None:
