@@ -28,8 +28,9 @@ UNFINISHED = [
 
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
-    """A host with systemd's usual limit on open files."""
-    with Rig(tmp_path_factory.mktemp("host"), prefix=("sh", "-c", 'ulimit -n 1024; exec "$@"', "sh")) as running:
+    """A host with systemd's usual limit on open files, and with 1 GB of address space for each process."""
+    limits = 'ulimit -n 1024; ulimit -v 1000000; exec "$@"'
+    with Rig(tmp_path_factory.mktemp("host"), prefix=("sh", "-c", limits, "sh")) as running:
         yield running
 
 

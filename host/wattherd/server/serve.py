@@ -18,7 +18,7 @@ from wattherd.common.formatting import count
 from wattherd.common.logs import logged
 from wattherd.rpc.control_client import ControlClient
 from wattherd.server.control_process import ControlProcess
-from wattherd.server.interpreter import favour_control
+from wattherd.server.interpreter import favour_control, save_address_space
 from wattherd.server.reload import site_to_start_on
 from wattherd.server.systemd import SystemdNotifier
 from wattherd.site import Site
@@ -49,6 +49,7 @@ def serve(setup: Setup, wanted: Callable[[], bool] = lambda: True) -> int:
         if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:
             signal.signal(number, lambda number, _: signals.append(number))
     setup = setup._replace(data=setup.data.absolute())
+    save_address_space()
     systemd = SystemdNotifier()
     with folder.locked(setup.data, "stop it, or use another --data"):
         (setup.data / URL_FILE).unlink(missing_ok=True)
