@@ -5,13 +5,10 @@ import shlex
 import sqlite3
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from wattherd.check.advice import site_warnings
-from wattherd.check.cycle import Cycle
-from wattherd.check.probes import look_up_timings, probe_site
 from wattherd.cli.host import data_option
 from wattherd.cli.node_setup import named_nodes
 from wattherd.cli.options import confirm, json_option, print_json, say, site_option, yes_option
@@ -21,7 +18,9 @@ from wattherd.setup.starter import starter_text
 from wattherd.site import Site, SiteError, parse_site, read_site
 from wattherd.site.settings import known_timezone
 from wattherd.site.units import parse_power
-from wattherd.slurm.setup import from_slurm
+
+if TYPE_CHECKING:
+    from wattherd.check.cycle import Cycle
 
 
 @click.command()
@@ -42,6 +41,8 @@ def init(site_path: Path, is_slurm: bool, as_json: bool, **flags: Any) -> None:
 
     Example: wattherd init --limit "6 kW" --window 15
     """
+    from wattherd.slurm.setup import from_slurm
+
     text = _starter(site_path, **flags)
     limit = parse_site(text, site_path).limits[0]
     text, lines = from_slurm(text) if is_slurm else (text, [])
@@ -96,6 +97,10 @@ def check(site_path: Path, data: Path, file_only: bool, cycled: str | None, yes:
         if as_json:
             print_json({"ok": False, "faults": error.faults, "warnings": [], "trials": []})
         raise
+    # These take a second to load, for which a file with faults need not wait.
+    from wattherd.check.advice import site_warnings
+    from wattherd.check.probes import look_up_timings, probe_site
+
     findings, timings = look_up_timings(site, data)
     warnings = site_warnings(site, findings)
     cycle = _confirmed_cycle(site, data, cycled, yes) if cycled else None
@@ -121,7 +126,9 @@ def check(site_path: Path, data: Path, file_only: bool, cycled: str | None, yes:
     sys.exit(1 if failed else 0)
 
 
-def _confirmed_cycle(site: Site, data: Path, name: str, yes: bool) -> Cycle:
+def _confirmed_cycle(site: Site, data: Path, name: str, yes: bool) -> "Cycle":
+    from wattherd.check.cycle import Cycle
+
     node, *more = named_nodes(name, site)
     if more:
         raise UserError(f"--cycle takes one node, such as {node.name}")

@@ -164,6 +164,13 @@ class HttpServer(TcpWSGIServer):
         """Say whether a connection can be accepted now."""
         return super().readable() and not self._is_full
 
+    def handle_accept(self) -> None:
+        """Accept all that wait and fit. With one for each pass over the connections, a full backlog takes seconds."""
+        for expected in range(len(self.active_channels) + 1, self._capacity + 1):
+            super().handle_accept()
+            if len(self.active_channels) < expected:
+                return
+
     def _make_room(self, now: float) -> None:
         """Drop the tenth of the connections that have been idle for the longest."""
         idle = [each for each in self._connections if each.is_expendable and now - each.idle_since > GRACE_SECONDS]
