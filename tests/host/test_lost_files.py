@@ -36,12 +36,19 @@ def copy(data, target):
     return shutil.copytree(data, target, ignore=shutil.ignore_patterns("agents", ".reserve"))
 
 
+def files_of(data):
+    paths = sorted(path.relative_to(data) for path in data.rglob("*") if path.is_file() and path.stat().st_size)
+    return [path for path in paths if not holds_nothing(path)]
+
+
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
-    """The folder of a real host that went on from the newest sample: after kill -9, and after an orderly stop."""
-    home = tmp_path_factory.mktemp("lost")
-    backup.restore(max(SAMPLES.glob("*.zip"), key=lambda path: int(path.stem)), home / "data", home / "site.toml")
-    (home / "data" / "cloud.json").unlink()  # or the host would look for its instance
+    return used_folders(tmp_path_factory.mktemp("lost"))
+
+
+def used_folders(home):
+    """The folder of a real host that went on from a stored sample: after kill -9, and after an orderly stop."""
+    backup.restore(SAMPLES / "2.zip", home / "data", home / "site.toml")
     site = (home / "site.toml").read_text()
     for port in BOARD_PORTS:
         site = site.replace(str(port), str(free_port()))
@@ -76,13 +83,13 @@ def complaint(data):
 def test_each_lost_file_is_named(folders, tmp_path, after, harm):
     whole = folders[after]
     assert complaint(copy(whole, tmp_path / "whole")) == ""
-    paths = [path.relative_to(whole) for path in whole.rglob("*") if path.is_file() and path.stat().st_size]
-    assert {"queue.sqlite", "accounts.db", "token", "overrides.json", "-1.tar"} <= {path.name for path in paths}
+    paths = files_of(whole)
+    assert {"queue.sqlite", "accounts.db", "token", "cloud.json", "-1.tar"} <= {path.name for path in paths}
     assert {"inputs", "checkpoints", "board-logs"} <= {path.parent.name for path in paths}
     assert (Path("jobs/queue.sqlite-wal") in paths) == (after == "killed")
     if (after, harm) == ("killed", "removed"):  # the host may have just removed it, and a job that names it is refused
         paths = [path for path in paths if path.parent.name != "uploads"]
-    for number, path in enumerate(path for path in paths if not holds_nothing(path)):
+    for number, path in enumerate(paths):
         data = copy(whole, tmp_path / str(number))
         HARMS[harm](data / path)
         for start in ("first", "second"):

@@ -108,4 +108,4 @@ def test_a_long_real_period_stays_measured_and_only_its_sweep_is_estimated(folde
     recorder.close()
     report = run("report --data data --from 2026-03-16 --to 2026-04-07 --sweep --json", SLOW)
     assert (report["estimate"], report["ways"]["wattherd"]["kwh"]) == (None, 22 * 24 * 0.5)
-    assert all(trial["estimate"] for trial in report["sweep"]["trials"])
+    assert {bool(trial["estimate"]) for trial in report["sweep"]["trials"]} == {True}
