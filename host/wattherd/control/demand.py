@@ -68,6 +68,10 @@ class NodeDemand:
         """Return the run time that a node's work has left, where that is known to be short."""
         return self.engine.ends_in.get(name, math.inf) if self.engine else math.inf
 
+    def needs_notice(self, name: str) -> bool:
+        """Say whether a node's work needs longer than the grace to save, and has the duty to do so."""
+        return bool(self.engine and name in self.engine.needs_notice and self._nodes.class_of[name].duty > 0)
+
     def why_kept(self, name: str) -> str | None:
         """Return why a node may not be stopped, if it may not."""
         if self._nodes.class_of[name].spec.always_on:

@@ -119,7 +119,10 @@ class Switching:
         for name, hold in demand.holds.items():
             node_class = class_of.get(name)
             if hold == "off" and node_class and name in node_class.running and not demand.why_kept(name):
-                self._stop(node_class, [name], "held off")
+                if demand.needs_notice(name):
+                    demand.surplus.append(name)
+                else:
+                    self._stop(node_class, [name], "held off")
         for name, since in demand.idle_since.items():
             if self._now - since >= self._idle_s and name in class_of[name].running and demand.is_spare(name):
                 self._stop(class_of[name], [name], f"no work for {duration(self._now - since)}")
@@ -144,7 +147,7 @@ class Switching:
             needed_s = 0.0 if loss_s < 0 else cost_s + (0.0 if drains else loss_s)
             if node_class.on - n <= target.fit or regrets_s[n] < needed_s:
                 break
-            (demand.surplus if drains else names).append(name)
+            (demand.surplus if drains or demand.needs_notice(name) else names).append(name)
         if names:
             room = power(max(0.0, rule.sustained_w))
             self._stop(node_class, names, f"{rule.title} leaves about {room}, which fewer nodes use better")

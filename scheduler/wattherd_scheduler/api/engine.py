@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 from wattherd_scheduler.api.cloud import CloudEngine
 from wattherd_scheduler.api.jobs import Jobs
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
+from wattherd_scheduler.api.outlook import Outlook
 from wattherd_scheduler.api.usage import Payer, Use
 from wattherd_scheduler.protocol.hardware import HardwareReport, SetLimits
 
@@ -45,6 +46,8 @@ class Demand(NamedTuple):
     """These nodes' work ends soon, after at most so many seconds of run time."""
     tiers: Mapping[str, int] = MappingProxyType({})
     """The highest tier of each node's work: 1 is slowed and stopped last, and -1 first. Others have 0."""
+    needs_notice: frozenset[str] = frozenset()
+    """These nodes have work that cannot save within the grace. A stop in no hurry drains them first."""
 
 
 class DeadlineJob(NamedTuple):
@@ -98,7 +101,10 @@ class Engine(CloudEngine, Protocol):
         """Move the node's work away, and call `done` within the grace. The host then switches the node off."""
 
     def drain(self, nodes: Collection[str]) -> None:
-        """Name all the nodes that are to be stopped once their jobs have ended."""
+        """Name all the nodes that are to be stopped once their jobs have ended, or have had their notice."""
+
+    def set_outlook(self, outlook: Outlook) -> None:
+        """Take the forecast by which tasks that cannot move are placed, and the jobs' times are estimated."""
 
     def set_duty(self, duty: Mapping[str, float], fallback: float) -> None:
         """Change these nodes' duty. A node that loses the host drops to `fallback`."""

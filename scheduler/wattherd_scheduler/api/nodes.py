@@ -52,6 +52,9 @@ class NodeSpec:
     """The higher, the later the node is shed. Tasks that cannot move go to the highest."""
     suspends: bool = False
     """Its stop is a suspend, so tasks that cannot move are frozen on it."""
+    always_on: bool = False
+    grace_seconds: float = 5.0
+    """The time that its tasks have to save when it is shed."""
     low_priority: bool = False
     rented: bool = False
     """It is a cloud node: it runs at full duty, and takes only the jobs whose `Placement` names it."""
@@ -117,6 +120,8 @@ class Shape(NamedTuple):
     """The model that its cards must be, if it matters. Their number is among the resources."""
     width: int = 1
     """How many nodes it needs at once. The other needs are for each of them."""
+    span: float = 0.0
+    """For how long a node should be likely to stay on, since a stop would lose a task's work."""
 
     @property
     def at_home(self) -> Shape:

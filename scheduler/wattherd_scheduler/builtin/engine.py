@@ -8,7 +8,9 @@ from pathlib import Path
 
 from wattherd_scheduler.api.cloud import CloudJob, Placement
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Engine, NodeStateCallback
+from wattherd_scheduler.api.losses import stuck_alarms
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
+from wattherd_scheduler.api.outlook import Outlook
 from wattherd_scheduler.api.usage import Payer, Use, read_usage
 from wattherd_scheduler.builtin.core import planners
 from wattherd_scheduler.builtin.jobs import BuiltinJobs
@@ -28,6 +30,7 @@ class BuiltinEngine(Engine):
     def __init__(self, folder: Path, nodes: Sequence[NodeSpec], options: EngineOptions | None = None) -> None:
         self._folder, self._nodes, self._options = folder, nodes, options or EngineOptions()
         self._rented: Sequence[NodeSpec] = ()
+        self._draining: frozenset[str] = frozenset()
         self._is_open = False
         self._configuring = threading.Lock()
 
@@ -47,7 +50,13 @@ class BuiltinEngine(Engine):
         self._loop.connections.vacate(node, reason, grace_seconds, done)
 
     def drain(self, nodes: Collection[str]) -> None:
-        """Do nothing: this engine's tasks are moved away by `vacate`."""
+        """Give these nodes no more tasks, and notice to those of their tasks that could not save within the grace."""
+        if (draining := frozenset(nodes)) != self._draining:
+            self._draining = draining
+            self._loop.post(partial(self._loop.scheduler.saving.drain, draining))
+
+    def set_outlook(self, outlook: Outlook) -> None:
+        self._loop.post(partial(self._loop.scheduler.saving.set_outlook, outlook))
 
     def set_duty(self, duty: Mapping[str, float], fallback: float) -> None:
         """Send the duty straight to the agents, however busy the queue is."""
@@ -121,6 +130,7 @@ class BuiltinEngine(Engine):
     def alarms(self) -> dict[str, str]:
         error = self._loop.load_error or self._loop.disk_error
         alarms = {"jobs": f"No job starts or is accepted, and control goes on: {error}"} if error else {}
+        alarms |= stuck_alarms(list(self._loop.scheduler.saving.stuck))
         return alarms | agent_alarms(self._loop.connections.by_node.values())
 
     def _configure(self) -> None:

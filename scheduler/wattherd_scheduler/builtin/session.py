@@ -16,6 +16,8 @@ from wattherd_scheduler.transport.connection import AgentConnection, Disconnecte
 
 log = logging.getLogger(__name__)
 _CHECKPOINT_KINDS = ("state", "folder", "image")
+_LINK_BYTES_PER_SECOND = 100e6
+"""A checkpoint's way to the host is reckoned at the speed of gigabit Ethernet."""
 _LOG_ATTEMPTS = 10
 """A task's log holds at most so many attempts' full allowance."""
 INCOMPATIBLE_SECONDS = 150.0
@@ -130,8 +132,9 @@ class AgentSession:
                 self._unsent += [Introduce(task.id, task.attempt, m.node.name, m.port, m.secret) for m in members]
         elif order.verb == "kill":
             self._droppable.append((order.task, order.attempt))
-        elif order.verb == "evict":
-            self._unsent.append(messages.Evict(order.task, order.attempt, order.seconds))
+        elif order.verb in ("evict", "notice"):
+            keeps_duty = True if order.verb == "notice" else None
+            self._unsent.append(messages.Evict(order.task, order.attempt, order.seconds, keeps_duty))
         elif order.verb == "save":
             self._unsent.append(messages.Save(order.task, order.attempt, order.seconds))
         elif order.verb == "signal":
@@ -243,9 +246,11 @@ class AgentSession:
     def _keep_checkpoint(self, task: Task, message: messages.Checkpoint, now: float) -> None:
         if message.file and message.kind in _CHECKPOINT_KINDS:
             files, name = self._store.files, f"{message.file.name}.{message.kind}"
+            size = message.file.stat().st_size
             files.keep(message.file, task.job.number, files.checkpoint(task.job.number, name))
             self._store.supersede_checkpoint(task)
-            self._scheduler.saved(task, name, message.seconds, now)
+            cost = message.cost and message.cost + size / _LINK_BYTES_PER_SECOND
+            self._scheduler.saved(task, name, message.seconds, now, None if self._node.spec.rented else cost)
             if message.progress is not None:
                 task.progress = message.progress
 

@@ -10,14 +10,13 @@ from wattherd_scheduler.api.jobs import Cause
 from wattherd_scheduler.api.nodes import Shape
 from wattherd_scheduler.builtin.core import gangs
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
+from wattherd_scheduler.builtin.core.safe_nodes import safe_among, safe_from
+from wattherd_scheduler.builtin.core.saving import notice_seconds, vacate_cost
 from wattherd_scheduler.builtin.core.state import SchedulerState
 from wattherd_scheduler.util.gpus import GPU
 
 _WORTH_A_CORE_SECONDS = 2.0
 """Short tasks ask for one core for each so many seconds of their work together."""
-_MOVE_SECONDS = 1.0
-_FAILURE_SECONDS = 1e6
-"""A stop that would make a task fail counts as so much lost work, so that its node is the last to go."""
 
 
 def demand(state: SchedulerState) -> Demand:
@@ -39,7 +38,7 @@ def demand(state: SchedulerState) -> Demand:
             for node in gang:
                 node.hold(shape, shape.cores)
             continue
-        eligible = state.eligible_nodes(shape)
+        eligible = [node for node in safe_among(state.eligible_nodes(shape), shape) if not node.is_draining]
         for node in eligible:
             if count and node.state == "up" and (taken := min(count, node.slots(shape))):
                 count -= taken
@@ -58,10 +57,13 @@ def demand(state: SchedulerState) -> Demand:
         wants=(*(Want((node.name,), min(node.used_cores, node.spec.cores)) for node in frozen), *wants),
         busy=busy,
         vacate_cost={
-            node.name: sum(_vacate_cost(task, state.node_of(task)) for task in node.all_tasks)
+            node.name: sum(vacate_cost(task, state.node_of(task)) for task in node.all_tasks)
             for node in up
             if node.used_cores
         },
+        needs_notice=frozenset(
+            node.name for node in up if any(notice_seconds(task, state.node_of(task)) for task in node.all_tasks)
+        ),
         pinned={node.name: node.pinned for node in up if node.pinned},
         speeds={node.name: node.speed for node in nodes if node.evidence},
         gangs=tuple((node.name, *task.peers) for node in up for task in node.tasks.values() if task.peers),
@@ -95,27 +97,28 @@ def _startable(job: Job) -> int:
     return int(min(count, job.room))
 
 
-def _vacate_cost(task: Task, node: Node) -> float:
-    """Return the seconds of work that stopping the task's node would cost it, on all its nodes together."""
-    request = task.job.request
-    can_dump = node.can_dump and request.command and request.folder and not request.prepare
-    if request.checkpoint or (not task.peers and (node.spec.suspends or can_dump)):
-        return _MOVE_SECONDS * request.node_count
-    lost = (node.run_clock - task.saved_mark) * task.cores
-    return ((_MOVE_SECONDS if request.requeue else _FAILURE_SECONDS) + lost) * request.node_count
-
-
 def cause_of_wait(job: Job, task: Task | None = None) -> Cause:
     if job.gate in ("held", "begin"):
         return "held" if job.gate == "held" else "begin"
+    if _resting(job, task):
+        return "begin"
     if job.is_blocked or (task and task.number in job.parked):
         return "dependency"
     return "at_once" if 0 < job.request.at_once <= len(job.running) else ""
 
 
-def why_blocked(job: Job, now: float) -> str:
+def _resting(job: Job, task: Task | None) -> Task | None:
+    """Return the task, or the first of a job that has no other to run, if it rests after repeated losses."""
+    task = task or (next(iter(job.parked.values()), None) if job.is_blocked else None)
+    return task if task and task.rests_until else None
+
+
+def why_blocked(job: Job, now: float, task: Task | None = None) -> str:
     if job.gate == "held":
         return f"is held; wattherd release {job.number} lets it go"
+    if resting := _resting(job, task):
+        minutes = math.ceil((resting.rests_until - now) / 60)
+        return f"lost its work at {resting.losses} stops in a row, and waits {minutes:,} min for a quieter time"
     if job.gate == "begin":
         return f"waits for its start time, in {math.ceil(((job.request.begin or now) - now) / 60):,} min"
     if job.awaits:
@@ -134,7 +137,10 @@ def why_waiting(
         return job.concurrency.why
     if not job.is_ready:
         return f"at most {job.request.at_once} of its tasks may run at once" if job.request.at_once else ""
-    eligible = state.eligible_nodes(job.shape)
+    if safe := safe_from(state.eligible_nodes(job.shape), job.shape):
+        minutes, cure = math.ceil((safe - now) / 60), "with --resumes or --checkpoint it need not wait"
+        return f"a stop would lose its work, so it waits {minutes:,} min until a node is likely to stay on; {cure}"
+    eligible = safe_among(state.eligible_nodes(job.shape), job.shape)
     coming = [node.name for node in eligible if node.is_starting(now)]
     roomy = [node for node in eligible if node.takes_work and node.slots(job.shape)]
     if not gangs.groups(job.shape, eligible):

@@ -5,17 +5,18 @@ from __future__ import annotations
 import math
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from wattherd_scheduler.api.engine import ConcurrencyLimit
 from wattherd_scheduler.api.jobs import ENDED, Cause, File, JobRequest, State, task_id
 from wattherd_scheduler.api.nodes import Capacity, NodeSpec, Shape, count_slots
+from wattherd_scheduler.api.outlook import Spell
 from wattherd_scheduler.protocol.messages import FEATURES
 from wattherd_scheduler.util.gpus import GPU
 
-TaskVerb = Literal["run", "kill", "save", "evict", "introduce"]
+TaskVerb = Literal["run", "kill", "save", "evict", "notice", "introduce"]
 UNLIMITED = ConcurrencyLimit(None, "")
 _UNPLANNED = ConcurrencyLimit(0, "is being planned for its deadline")
 
@@ -98,7 +99,7 @@ class Job:
     gate: Literal["", "held", "begin", "singleton"] = ""
     """What else keeps all its tasks from starting."""
     parked: dict[int, Task] = field(default_factory=dict)
-    """Its waiting tasks, by number, that await their counterparts in another array."""
+    """Its waiting tasks, by number, that await their counterparts in another array, or rest after losses."""
     refusal_reason: str = ""
     """What the last node that could not start it lacks."""
     poison_count: int = 0
@@ -109,7 +110,7 @@ class Job:
     blocked_since: float | None = None
     """Since when it has had its turn and found no room."""
     checkpoint_cost: float | None = None
-    """Seconds from the last order to save until the checkpoint was here."""
+    """Seconds from the last order to save until the checkpoint was here, or a guess after that took too long."""
     concurrency: ConcurrencyLimit = field(init=False)
     concurrency_expires: float | None = None
 
@@ -184,6 +185,8 @@ class Task:
     log_size: int = 0
     log_start: int = 0
     """The offset in the log at which the present attempt's output begins."""
+    losses: int = 0
+    """At how many stops it has lost work since its last checkpoint."""
     counted_seconds: float = 0.0
     """So much of the latest attempt's run time has been counted as usage."""
     peers: tuple[str, ...] = ()
@@ -203,6 +206,14 @@ class Task:
     saved_gain: float = 0.0
     """What to add to `saved_seconds` to get the saved work in seconds at speed 1."""
     save_asked: float | None = None
+    save_after: float | None = None
+    """After a loss, the run time from its start or its last checkpoint at which it is asked for the next."""
+    is_asked: bool = False
+    """Whether such a checkpoint has been ordered, and has not come."""
+    leave_asked: float | None = None
+    """When the present attempt was told to leave its node for a stop."""
+    rests_until: float = 0.0
+    """After repeated losses, the time before which it does not start again."""
     hurried: bool = False
     """Whether it was taken off a slow node."""
     must_restart: bool = False
@@ -268,6 +279,14 @@ class Node:
     """What its agent can do, as it said when it last connected."""
     can_dump: bool = False
     pinned: str = ""
+    is_draining: bool = False
+    """Whether it is to stop once the tasks that need notice have left."""
+    safety_rank: int = 0
+    """So many nodes are likely to be stopped later than this one."""
+    spells: Sequence[Spell] = ()
+    longest_spell: float = math.inf
+    safe_seconds: float = math.inf
+    """For how long from now it could stay on, by the outlook."""
     speed: float = field(init=False)
     evidence: float = 0.0
     """How many finished tasks stand behind `speed`."""
@@ -315,7 +334,7 @@ class Node:
 
     @property
     def takes_work(self) -> bool:
-        return self.state == "up" and self.duty > 0
+        return self.state == "up" and self.duty > 0 and not self.is_draining
 
     def is_starting(self, now: float) -> bool:
         return self.state == "off" and self.expected_until > now

@@ -7,6 +7,7 @@ from wattherd_scheduler.api.nodes import Shape
 from wattherd_scheduler.builtin.core import gangs
 from wattherd_scheduler.builtin.core.arrays import ArrayPlanner
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
+from wattherd_scheduler.builtin.core.safe_nodes import safe_among
 from wattherd_scheduler.builtin.core.state import SchedulerState
 
 OVERDUE_SECONDS = 60.0
@@ -64,7 +65,7 @@ class PlacementPass:
     def _turns(self, owner: str) -> Iterator[bool]:
         """Place the owner's tasks, and yield after each."""
         for job in self._state.ready_jobs.in_order(owner, self._full):
-            nodes = self._state.eligible_nodes(job.shape)
+            nodes = safe_among(self._state.eligible_nodes(job.shape), job.shape)
             eligible = [node for node in nodes if node.takes_work and job.shape.features <= node.features]
             if job.shape.width > 1:
                 yield from self._place_gangs(job, eligible)
@@ -106,7 +107,8 @@ class PlacementPass:
 
     def _place_tasks(self, job: Job, eligible: list[Node]) -> Iterator[bool]:
         offers = sorted((node for node in eligible if node.slots(job.shape)), key=lambda node: _preference(job, node))
-        planner = ArrayPlanner(job, self._state.eligible_nodes(job.shape), self._state.nodes, self._now)
+        usable = safe_among(self._state.eligible_nodes(job.shape), job.shape)
+        planner = ArrayPlanner(job, usable, self._state.nodes, self._now)
         for node in offers:
             while _has_more(job) and node.slots(job.shape) and (task := self._choose(job, planner, node)):
                 self._start(task, node)
@@ -181,7 +183,9 @@ def _takes_ahead(job: Job, planner: ArrayPlanner, node: Node) -> bool:
 def _needs_stable_node(job: Job) -> bool:
     """Say whether the job's tasks cannot move, and nothing shows that they are short or that speed matters more."""
     request, tasks = job.request, job.queue.tasks
-    if request.checkpoint or request.units or (tasks and (tasks[0].size != tasks[-1].size or tasks[-1].hurried)):
+    if job.shape.span or (tasks and tasks[-1].losses > 1):
+        return True
+    if request.is_movable or request.units or (tasks and (tasks[0].size != tasks[-1].size or tasks[-1].hurried)):
         return False
     measured = job.runtime.seconds if job.counts.get("done") else None
     return min(measured or LONG_SECONDS, request.time_limit or LONG_SECONDS) >= LONG_SECONDS
@@ -190,6 +194,7 @@ def _needs_stable_node(job: Job) -> bool:
 def _preference(job: Job, node: Node) -> tuple[float, ...]:
     """Return a sort key: the best node first, cloud nodes last, and among equals the fullest, so others can go off."""
     if _needs_stable_node(job):
-        return node.spec.rented, -node.spec.keep, -node.present_speed, node.free_cores
-    keep = node.spec.keep if job.request.checkpoint else -node.spec.keep
-    return node.spec.rented, -node.present_speed, keep, node.free_cores
+        return node.spec.rented, -node.spec.keep, node.safety_rank, -node.present_speed, node.free_cores
+    keep = node.spec.keep if job.request.is_movable else -node.spec.keep
+    leaves_safe_room = -node.safe_seconds if not job.request.is_movable else node.safe_seconds
+    return node.spec.rented, -node.present_speed, keep, leaves_safe_room, node.free_cores

@@ -11,6 +11,7 @@ from wattherd_scheduler.builtin.core import gangs, planners
 from wattherd_scheduler.builtin.core.model import Job, Member, Node, Order, Task
 from wattherd_scheduler.builtin.core.moves import find_stragglers, order_standbys
 from wattherd_scheduler.builtin.core.placement import PlacementPass
+from wattherd_scheduler.builtin.core.saving import Saving
 from wattherd_scheduler.builtin.core.speeds import Speeds
 from wattherd_scheduler.builtin.core.state import SchedulerState
 from wattherd_scheduler.protocol.messages import Ending
@@ -19,10 +20,6 @@ TIMED_OUT, KILLED = 124, 137
 EXPECT_SECONDS = 900.0
 _MOVE_GRACE_SECONDS = 30.0
 _STANDBY_SECONDS = 0.5
-_COMMAND_CURE = (
-    "To keep its work, submit it with --checkpoint and have it save into $WATTHERD_CHECKPOINT_DIR on SIGUSR1."
-)
-_FUNCTION_CURE = "To keep its work, make the function a generator that yields its state and progress."
 
 
 class Scheduler:
@@ -32,6 +29,7 @@ class Scheduler:
         self.state = SchedulerState(options)
         self.nodes_unsaved = False
         """Whether something new about a node has yet to be stored."""
+        self.saving = Saving(self.state)
         self._speeds = Speeds()
         self._last_served: dict[str, float] = {}
         """When each owner last had a task started."""
@@ -73,6 +71,7 @@ class Scheduler:
             if now >= node.deadline:
                 self._give_up_on(node, now)
         planners.expire_limits(state, now)
+        self.saving.tick(now)
         self.nodes_unsaved |= self._speeds.learn(state.nodes.values())
         if now >= self._next_standby:
             self._next_standby = now + _STANDBY_SECONDS
@@ -140,6 +139,7 @@ class Scheduler:
             state.orders.append(Order("vacate", node.name, seconds=node.deadline - now))
             return
         node.state = "up"
+        self.saving.node_up(node)
         if not node.announced:
             node.announced = True
             state.orders.append(Order("running", node.name))
@@ -197,12 +197,14 @@ class Scheduler:
             return
         node.deadline = min(node.deadline, now + grace_seconds) if node.state == "leaving" else now + grace_seconds
         node.state, node.reason, node.announced = "leaving", reason, False
+        self.saving.node_leaving(node, now)
         self.state.orders.append(Order("vacate", node.name, seconds=node.deadline - now))
 
     def leaving(self, node: Node, reason: str, grace_seconds: float, now: float) -> None:
         """Take note that the node is stopping of its own accord, or by its board's."""
         if node.state == "up":
             node.state, node.reason, node.deadline = "leaving", reason, now + grace_seconds
+            self.saving.node_leaving(node, now)
 
     def vacated(self, node: Node, frozen: Collection[str], now: float) -> None:
         """Take a leaving node's tasks back, except those that are frozen on it, and count it as off."""
@@ -216,14 +218,13 @@ class Scheduler:
         task = node.tasks.get(id)
         return task if task and task.attempt == attempt else None
 
-    def saved(self, task: Task, checkpoint: str, run_seconds: float, now: float) -> None:
-        """Record a task's new checkpoint."""
+    def saved(self, task: Task, checkpoint: str, run_seconds: float, now: float, cost: float | None = None) -> None:
+        """Record a task's new checkpoint, which took `cost` seconds if that is known."""
         node = self.state.node_of(task)
         node.advance(now)
         task.saved_gain += (run_seconds - task.saved_seconds) * (node.speed - 1)
         task.checkpoint, task.saved_seconds, task.saved_mark, task.crashes = checkpoint, run_seconds, node.run_clock, 0
-        if task.save_asked is not None:
-            task.job.checkpoint_cost, task.save_asked = now - task.save_asked, None
+        self.saving.saved(task, cost, now)
         self.state.changed_tasks.add(task)
 
     def ended(self, task: Task, ending: Ending, now: float) -> None:
@@ -247,12 +248,12 @@ class Scheduler:
             task.node = None
             state.requeue(task)
         elif not self._fail_if_not_requeued(task, peer_loss or _why_evicted(node, ending), now):
-            if peer_loss and not ending.saved:
-                self._explain_loss(task, peer_loss, seconds)
-            elif ending.why:
+            if ending.why and not peer_loss:
                 state.note(task, f"{node.name} {ending.why}")
-            elif node.state != "up" and not ending.saved:
-                self._explain_loss(task, f"{node.name} was stopped ({node.reason})", seconds)
+            if ending.saved:
+                self.saving.left_saved(task, node, seconds, now)
+            elif peer_loss or node.state != "up" or task.leave_asked is not None:
+                self.saving.lost(task, node, peer_loss or _what_stopped(node), seconds, now)
             if task.job.request.checkpoint:
                 task.hurried = False  # it loses nothing by another move
             state.restart(task)
@@ -269,6 +270,7 @@ class Scheduler:
             if not task.checkpoint:
                 self._speeds.record(task, node, ending.run_seconds)
             seconds = max(task.run_seconds, 1e-6)
+            state.run_times.record(job, task.saved_seconds + ending.run_seconds)
             job.runtime.seconds = 0.8 * (job.runtime.seconds or seconds) + 0.2 * seconds
             node.last_runtime = job.runtime
             state.finish(task, "done", 0, "", now)
@@ -341,7 +343,7 @@ class Scheduler:
             if task.state == "running":  # the failure of a chunk ends the others
                 seconds = self.state.release(task, now)
                 if not self._fail_if_not_requeued(task, f"{node.name} {what}", now):
-                    self._explain_loss(task, f"{node.name} {what}", seconds)
+                    self.saving.lost(task, node, f"{node.name} {what}", seconds, now)
                     self.state.restart(task)
 
     def _lose(self, task: Task, what: str, now: float) -> None:
@@ -356,7 +358,7 @@ class Scheduler:
         if node.announced and was_alone and task.crashes >= state.options.max_crashes:
             self._fail_poison_task(task, job, node, now)
         elif not self._fail_if_not_requeued(task, what, now):
-            self._explain_loss(task, what, seconds)
+            self.saving.lost(task, node, what, seconds, now, is_stop=False)
             state.restart(task)
 
     def _fail_poison_task(self, task: Task, job: Job, node: Node, now: float) -> None:
@@ -367,22 +369,14 @@ class Scheduler:
         if job.poison_count >= 2:
             self.state.end_job(job, "cancelled", KILLED, "other tasks of this job killed their nodes", now)
 
-    def _explain_loss(self, task: Task, what: str, seconds: float) -> None:
-        request = task.job.request
-        if task.checkpoint and (request.checkpoint or not request.prepare):
-            self.state.note(task, f"{what}. It goes on from its last checkpoint, and no retry is used.")
-            return
-        if request.checkpoint:
-            cure = "It had written no whole checkpoint."
-        else:
-            cure = _COMMAND_CURE if request.command else _FUNCTION_CURE
-        lost = f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.0f} s"
-        self.state.note(task, f"{what}, and {lost} of work were lost. It starts again, and no retry is used. {cure}")
-
 
 def _why_evicted(node: Node, ending: Ending) -> str:
     has_own_cause = ending.why and node.state == "up"
-    return f"{node.name} {ending.why}" if has_own_cause else f"{node.name} was stopped ({node.reason})"
+    return f"{node.name} {ending.why}" if has_own_cause else _what_stopped(node)
+
+
+def _what_stopped(node: Node) -> str:
+    return f"{node.name} was about to be stopped" if node.state == "up" else f"{node.name} was stopped ({node.reason})"
 
 
 def _cause_of(ending: Ending) -> Cause:

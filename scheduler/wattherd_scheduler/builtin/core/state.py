@@ -7,9 +7,12 @@ from operator import attrgetter
 
 from wattherd_scheduler.api.jobs import ENDED, Cause, State
 from wattherd_scheduler.api.nodes import Capacity, EngineOptions, Shape
+from wattherd_scheduler.api.outlook import Outlook
 from wattherd_scheduler.api.usage import Payer, Use
 from wattherd_scheduler.builtin.core.dependencies import Dependencies
 from wattherd_scheduler.builtin.core.model import Job, Member, Node, Order, Task, TaskQueue, TaskVerb
+from wattherd_scheduler.builtin.core.run_times import RunTimes
+from wattherd_scheduler.builtin.core.safe_nodes import raise_span
 from wattherd_scheduler.builtin.core.usage import add_use, new_use
 
 _MAX_NOTES = 5
@@ -82,6 +85,8 @@ class SchedulerState:
         self.changed_requests: set[Job] = set()
         self.new_usage: dict[Payer, Use] = {}
         self.dependencies = Dependencies(self)
+        self.outlook = Outlook()
+        self.run_times = RunTimes()
         self._eligible: dict[Shape, list[Node]] = {}
 
     def eligible_nodes(self, shape: Shape) -> list[Node]:
@@ -113,6 +118,7 @@ class SchedulerState:
     def add(self, job: Job, tasks: Sequence[Task], ended: Mapping[str, State], now: float) -> None:
         """Take in a new or restored job. `ended` has those of its dependencies that are over."""
         self.jobs[job.number] = job
+        raise_span(job, self.run_times.longest(job))
         if job.request.deadline:
             self.deadline_jobs[job.number] = job
         if job.request.cloud:
@@ -227,7 +233,9 @@ class SchedulerState:
         self.changed_jobs.add(task.job)
 
     def requeue(self, task: Task) -> None:
-        if self._is_quarantined(task):
+        if task.rests_until:
+            task.job.parked[task.number] = task
+        elif self._is_quarantined(task):
             task.job.quarantined.append(task)
         else:
             task.job.queue.add(task)
@@ -295,7 +303,8 @@ class SchedulerState:
         node.advance(now)
         task.cores = self._cores_on(node, task)
         task.run_mark = task.saved_mark = node.run_clock
-        task.joule_mark, task.save_asked = node.joule_clock, None
+        task.joule_mark, task.save_asked, task.leave_asked = node.joule_clock, None, None
+        task.is_asked, task.rests_until = False, 0.0
         node.tasks[task.id] = job.running[task.id] = task
         node.hold(job.shape, task.cores)
         self.cores_in_use[job.request.owner] += task.cores

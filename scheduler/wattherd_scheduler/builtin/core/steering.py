@@ -45,7 +45,7 @@ def update(state: SchedulerState, number: int, changes: Mapping[str, Any], now: 
     if is_renamed:
         state.dependencies.enter_name(job)
     if changes.keys() & _FOR_AGENTS:
-        job.shape = Shape.of(request)._replace(features=request.agent_features | {"steering"})
+        job.shape = Shape.of(request)._replace(span=job.shape.span, features=request.agent_features | {"steering"})
     state.orders += [Order("describe", name, str(number)) for name, node in state.nodes.items() if node.state != "off"]
     state.dependencies.review(job, now)
     state.changed_jobs.add(job)
@@ -64,7 +64,7 @@ def revive(state: SchedulerState, revival: Revival, ended: Mapping[str, State], 
         task.restarts += task.started is not None
         task.state, task.why, task.cause, task.checkpoint = "waiting", "", "", ""
         task.ended = task.rank = task.exit_code = task.progress = None
-        task.failures = task.crashes = 0
+        task.failures = task.crashes = task.losses = 0
         task.saved_seconds, task.has_outputs = 0.0, False
     job.counts["waiting"] = job.counts.get("waiting", 0) + len(tasks)
     job.exit_code, job.why = revival.exit_code, revival.why

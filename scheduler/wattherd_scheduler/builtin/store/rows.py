@@ -44,6 +44,7 @@ _FOR_REQUEUE_AND_MAIL = f"""
 ALTER TABLE tasks ADD COLUMN counted_seconds REAL DEFAULT 0;
 ALTER TABLE tasks ADD COLUMN cause TEXT DEFAULT '';
 ALTER TABLE tasks ADD COLUMN peers TEXT;
+ALTER TABLE tasks ADD COLUMN losses INTEGER DEFAULT 0;
 ALTER TABLE requests ADD COLUMN is_dropped INTEGER DEFAULT 0;
 UPDATE requests SET is_dropped = 1 WHERE job IN (SELECT number FROM jobs WHERE ended IS NOT NULL);
 CREATE TABLE mail (job INTEGER, event TEXT, round INTEGER, is_sent INTEGER DEFAULT 0, UNIQUE (job, event, round));
@@ -57,7 +58,7 @@ _JOB_FIELDS = (
 _TASK_FIELDS = (
     *("number", "size", "text", "state", "node", "attempt", "restarts", "failures", "crashes", "started", "ended"),
     *("rank", "exit_code", "why", "run_seconds", "joules", "progress", "checkpoint", "saved_seconds", "has_outputs"),
-    *("log_size", "log_start", "counted_seconds", "cause"),
+    *("log_size", "log_start", "losses", "counted_seconds", "cause"),
 )
 _NODE_FIELDS = ("found_memory_mb", "found_arch", "reason")
 _job_values, _task_values = attrgetter(*_JOB_FIELDS), attrgetter(*_TASK_FIELDS)

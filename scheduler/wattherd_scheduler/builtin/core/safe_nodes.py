@@ -1,0 +1,58 @@
+"""Which nodes are likely to stay on for long enough to finish a task that cannot move."""
+
+import math
+from collections.abc import Sequence
+
+from wattherd_scheduler.api.nodes import Shape
+from wattherd_scheduler.api.outlook import Outlook, Spell
+from wattherd_scheduler.builtin.core.model import Job, Node
+
+MIN_SPAN_SECONDS = 300.0
+"""A shorter task loses too little to wait for a safer node."""
+_STEP = math.sqrt(2)
+"""Spans are rounded up in such steps, so that a long queue has few shapes."""
+_GOOD_ENOUGH = 0.8
+"""A task that is longer than any spell takes one that has this share of the longest."""
+
+
+def raise_span(job: Job, seconds: float) -> None:
+    """Have the job's tasks start only on nodes that are likely to stay on for so long, unless they can move."""
+    if seconds >= MIN_SPAN_SECONDS and not (job.request.is_movable or job.request.units or job.shape.width > 1):
+        span = MIN_SPAN_SECONDS * _STEP ** math.ceil(math.log(seconds / MIN_SPAN_SECONDS, _STEP))
+        if span > job.shape.span:
+            job.shape = job.shape._replace(span=span)
+
+
+def rank(nodes: Sequence[Node], stakes: dict[Node, float], outlook: Outlook, now: float) -> None:
+    """Put the nodes in the reverse of the order in which the controller stops them, and give each its spells."""
+    spells: list[Spell] = []
+    counts = {slot.nodes for slot in outlook.slots}
+    for n, node in enumerate(sorted(nodes, key=lambda node: (-node.spec.keep, node.state == "off", -stakes[node]))):
+        if n == 0 or n in counts:
+            spells = list(outlook.spells(n, now))
+        loses_nothing = node.spec.always_on or node.spec.suspends or node.can_dump
+        node.safety_rank = n
+        node.spells = spells if outlook.after(now) and not loses_nothing else [Spell(now, math.inf)]
+        node.longest_spell = max((end - start for start, end in node.spells), default=0.0)
+        node.safe_seconds = next((end - now for start, end in node.spells if start <= now), 0.0)
+
+
+def safe_among(nodes: list[Node], shape: Shape) -> list[Node]:
+    """Return those of a shape's eligible nodes on which its tasks should start now."""
+    if not shape.span:
+        return nodes
+    needed = _needed_seconds(nodes, shape)
+    return [node for node in nodes if node.safe_seconds >= needed]
+
+
+def safe_from(nodes: list[Node], shape: Shape) -> float:
+    """Return when one of a shape's eligible nodes is next safe for it, or 0 if one is now."""
+    if not nodes or safe_among(nodes, shape):
+        return 0.0
+    needed = _needed_seconds(nodes, shape)
+    return min(start for node in nodes for start, end in node.spells if end - start >= needed)
+
+
+def _needed_seconds(nodes: list[Node], shape: Shape) -> float:
+    at_home = (node.longest_spell for node in nodes if not node.spec.rented)
+    return min(shape.span, _GOOD_ENOUGH * max(at_home, default=0.0))
