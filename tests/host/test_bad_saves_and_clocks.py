@@ -109,7 +109,7 @@ def test_a_start_a_year_ahead_deletes_no_job_and_neither_does_a_job_from_a_year_
     with Cluster(tmp_path, {"a": {}}) as cluster:
         for _ in range(2):
             cluster.jobs.cancel(cluster.submit("true"), "ada")
-        now = cluster.engine._loop.now()
+        now = cluster.engine.loop.now()
     for shift in (365 * DAY, 365 * DAY, 0):
         store = QueueStore(tmp_path / "queue")
         with contextlib.closing(store.database):

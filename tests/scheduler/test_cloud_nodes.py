@@ -28,7 +28,7 @@ def steer(state, number, now, **course):
 
 def save(cluster, id):
     """Returns when the host has the checkpoint."""
-    loop = cluster.engine._loop
+    loop = cluster.engine.loop
     task = loop.state.tasks[id]
 
     def order(now):
@@ -63,7 +63,7 @@ def test_a_rented_node_joins_and_ends_and_its_name_passes_on(make):
             time.sleep(0.01)
 
     job = cluster.call(count, checkpoint=True, cloud=True)
-    cluster.engine._loop.post(partial(steer, cluster.engine._loop.state, job, rented=frozenset({"spot"})))
+    cluster.engine.loop.post(partial(steer, cluster.engine.loop.state, job, rented=frozenset({"spot"})))
     for turn in range(2):
         node = cluster.nodes[f"spot{turn}"] = LocalNode("spot", cluster.folder / f"spot{turn}")
         cluster.engine.rent([NodeSpec("spot", node)])

@@ -19,7 +19,7 @@ from wattherd_scheduler.builtin.store.queue import QueueStore
 def held(cluster):
     """Hold the engine's thread, and its lock, inside one event."""
     began, released = threading.Event(), threading.Event()
-    cluster.engine._loop.post(lambda now: (began.set(), released.wait()))
+    cluster.engine.loop.post(lambda now: (began.set(), released.wait()))
     assert began.wait(30)
     try:
         yield
@@ -65,7 +65,7 @@ def test_leases_are_renewed(make, monkeypatch):
     cluster.wake()
     with held(cluster):
         renewed = threading.Event()
-        monkeypatch.setattr(cluster.engine._loop.connections.by_node["a"], "renew_lease", renewed.set)
+        monkeypatch.setattr(cluster.engine.loop.connections.by_node["a"], "renew_lease", renewed.set)
         assert renewed.wait(30)
 
 
@@ -96,6 +96,6 @@ def test_nodes_are_found_before_the_queue_is_loaded(make, monkeypatch, is_damage
         with pytest.raises(Unavailable, match="is damaged"):
             cluster.submit("true")
     else:
-        until(lambda: cluster.engine._loop.state.nodes["a"].state == "up", "the queue to hear the agent")
+        until(lambda: cluster.engine.loop.state.nodes["a"].state == "up", "the queue to hear the agent")
         assert cluster.jobs.get(job).state == "running"
     assert not is_gone(pid)

@@ -68,7 +68,7 @@ def test_the_host_passes_over_an_unknown_kind_and_field(tmp_path):
     delivered = []
     connection = AgentConnection(NodeSpec("a", None), EngineOptions(), "q", tmp_path, lambda *a: delivered.extend(a[2]))
     (tmp_path / "file").touch()
-    connection._receive(None, [Frame("later", file=tmp_path / "file"), Frame("vacated", {"frozen": [], "later": 1})])
+    connection.receive(None, [Frame("later", file=tmp_path / "file"), Frame("vacated", {"frozen": [], "later": 1})])
     assert (delivered, connection.error, list(tmp_path.iterdir())) == ([m.Vacated([])], "", [])
 
 

@@ -29,11 +29,11 @@ def check_agent_is_replaced_after_its_job(cluster, monkeypatch, protocol_changes
     upgrade(monkeypatch, protocol_changes)
     bundle.zipapp()
     cluster.open()
-    lost_at = cluster.engine._loop.now() + cluster.options.lost_seconds
+    lost_at = cluster.engine.loop.now() + cluster.options.lost_seconds
     cluster.engine.set_duty({"pc1": 1.0}, 0.5)
     waiting = cluster.shell("echo next", folder=str(folder_on_node))
 
-    until(lambda: cluster.engine._loop.now() > lost_at + 1, "the time after which a silent node's tasks are lost")
+    until(lambda: cluster.engine.loop.now() > lost_at + 1, "the time after which a silent node's tasks are lost")
     if protocol_changes:
         assert until(cluster.engine.alarms) == {
             "agent:pc1": "The agent on pc1 cannot be used: it speaks version 1 of the protocol, and this host speaks "

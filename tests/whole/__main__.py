@@ -7,8 +7,13 @@ python -m tests.whole --replay 17
 import argparse
 import multiprocessing
 import sys
+from collections import Counter
 
 from tests.whole.world import World
+
+LEAST_CHECKED = 0.9
+PROGRESS_SEEDS = 250
+FIGURES = ("seeds", "failed", "faults", "jobs", "instances", "windows", "checked", "unexcused")
 
 
 def play(seed):
@@ -23,31 +28,38 @@ def play(seed):
 
 def tally(seed):
     failure, world = play(seed)
-    faults = sum(line.endswith(" is over") for line in world.story.lines)
-    return failure, (faults, len(world.checks.accepted), len(world.ec2.instances), world.checks.windows_held)
+    counts = Counter(jobs=len(world.checks.accepted), instances=len(world.ec2.instances), seeds=1, failed=bool(failure))
+    return failure, counts + world.checks.counts
+
+
+def summary(counts):
+    return "; ".join(f"{name}: {counts[name]:,}" for name in FIGURES)
+
+
+def has_checked_enough(counts):
+    return counts["checked"] >= LEAST_CHECKED * counts["windows"] > 0
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", type=int, default=100, help="how many")
     parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--processes", type=int, help="by default, one for each core")
     parser.add_argument("--replay", type=int, metavar="SEED", help="play one seed, and print its story")
     options = parser.parse_args()
     if options.replay is not None:
         failure, world = play(options.replay)
         print(*world.story.lines, failure or "All held.", sep="\n")
         return bool(failure)
-    failures, counts = 0, []
-    with multiprocessing.Pool() as pool:
+    counts = Counter()
+    with multiprocessing.Pool(options.processes) as pool:
         for failure, count in pool.imap_unordered(tally, range(options.first, options.first + options.seeds)):
-            counts.append(count)
+            counts += count
             if failure:
-                failures += 1
                 print(failure, flush=True)
-    faults, jobs, instances, windows = map(sum, zip(*counts, strict=True))
-    print(f"{failures} of {options.seeds} seeds failed: {faults} faults, {jobs} jobs, {instances} instances,", end=" ")
-    print(f"{windows} windows checked.")
-    return bool(failures)
+            if not counts["seeds"] % PROGRESS_SEEDS or counts["seeds"] == options.seeds:
+                print(summary(counts), flush=True)
+    return bool(counts["failed"]) or not has_checked_enough(counts)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,13 @@ import collections
 import contextlib
 import sqlite3
 
-STRAY_SECONDS, BOARD_SECONDS = 300, 45
-BOARD_TOLERANCE = 1.03
-"""A board answers a jump after it has happened, so a window without the host may be this much over."""
+from tests.whole import limits, machine, sites
+from tests.whole.excuses import REACTION_SECONDS, Excuses
+from tests.whole.network import HOST
+
+STRAY_SECONDS = 300
+CAP_TOLERANCE = 1.15
+"""A cap is held by the controller's model of the nodes, which may be so far off."""
 
 
 class Broken(AssertionError):
@@ -20,19 +24,15 @@ def demand(condition, otherwise):
 
 class Checks:
     def __init__(self, world):
-        self.world, self.windows_held = world, 0
+        self.world, self.excuses = world, Excuses(world)
         self.accepted = {}
         """The units of work of each job that the host has said yes to."""
-        self._excused_until = 0.0
-        self._window, self._samples, self._is_owed, self._allowed = None, [], False, 0.0
+        self.overrides = []
+        """Those that the host has said yes to, each with the time when it did."""
+        self.moments, self.counts = [], collections.Counter()
         self._cut_until = collections.defaultdict(float)
-        self._stray_seconds = collections.Counter()
-        self._results, self._office = {}, (None, 0.0)
-
-    def excuse(self, seconds, more=0):
-        """No controller could hold the limit for so long from now. Returns `seconds`."""
-        self._excused_until = max(self._excused_until, self.world.now + seconds + more)
-        return seconds
+        self._stray_seconds, self._unequal_seconds = collections.Counter(), collections.Counter()
+        self._results = {}
 
     def cut_off(self, name, seconds):
         """A node that was given up for lost may be stopped at once."""
@@ -55,39 +55,64 @@ class Checks:
         drivers.stop, drivers.hub.stop = watched_stop, watched_switch_off
 
     def step(self, watts, seconds):
-        self._hold_limit(watts, seconds)
-        self._hold_bands(watts)
-        self._find_strays(seconds)
-        if not self.world.now % 30:
+        world, excuses = self.world, self.excuses
+        excusable, has_host = excuses.step(seconds), not excuses.was_away(HOST, 0)
+        self.moments.append(limits.Moment(world.wall, watts, world.plan.limit, excusable, 0.0, has_host))
+        self._hold_overrides()
+        self._hold_gangs(seconds)
+        if world.plan.has_pool:
+            self._find_strays(seconds)
+        if not world.now % 30:
             self._keep_results()
 
-    def _hold_limit(self, watts, seconds):
-        world, (limit,) = self.world, self.world.site.limits
-        span = limit.window_minutes * 60
-        if world.wall // span != self._window:
-            if self._is_owed and len(self._samples) * seconds == span:
-                mean = sum(self._samples) / len(self._samples)
-                demand(mean <= self._allowed, f"a window's mean was {mean:.1f} W, over the limit of {limit.watts:g} W")
-                self.windows_held += 1
-            self._window, self._samples, self._is_owed, self._allowed = world.wall // span, [], True, limit.watts
-        self._samples.append(watts)
-        self._is_owed &= world.now > self._excused_until
-        if not world.host.process:
-            self._allowed = limit.watts * BOARD_TOLERANCE
+    def hide(self, watts, seconds, late):
+        """The meter has left out so many watts of the seconds that ended `late` steps ago."""
+        end = len(self.moments) - late
+        for n in range(max(0, end - seconds), end):
+            self.moments[n] = self.moments[n]._replace(hidden=watts)
 
-    def _hold_bands(self, watts):
-        """With no host, a board has brought the building under the limit soon after each change of the office."""
-        world, (limit,) = self.world, self.world.site.limits
-        if world.office != self._office[0] or world.host.process:
-            self._office = (world.office, world.now)
-        is_shedding = any(each.state == "halting" for each in world.home)
-        if world.now > max(self._excused_until, self._office[1] + BOARD_SECONDS) and not is_shedding:
-            demand(watts <= limit.watts, f"with no host the building stays at {watts:.0f} W, over the limit")
+    def hold_limit(self, step):
+        plan = self.world.plan
+        tolerance = 0.0 if plan.is_guaranteed else limits.LEARNT_TOLERANCE
+        for spans in limits.windows(self.moments, plan.kind, step):
+            verdicts = [limits.judge(span, tolerance) for span in spans]
+            for span, verdict in zip(spans, verdicts, strict=True):
+                if verdict.over > 0.5:
+                    end = self.world.now - step * (len(self.moments) - self.moments.index(span[-1]) - 1)
+                    raise Broken(f"the span that ended at {end:g} s was {verdict.over:.0f} W over the limit")
+            excused = sum(verdict.excused for verdict in verdicts) / (len(verdicts) or 1)
+            self.counts["windows"] += 1
+            self.counts["checked"] += bool(spans) and excused < limits.MOST_EXCUSED
+            self.counts["unexcused"] += bool(spans) and excused < 1e-6
+
+    def _hold_overrides(self):
+        world = self.world
+        for since, override in self.overrides:
+            if override.active(world.wall) and world.now > max(since, world.jumped) + REACTION_SECONDS:
+                nodes = [each for each in world.home if self.excuses.can_command(each.name)]
+                if override.kind == "cap":
+                    watts, most = sum(each.watts for each in nodes), max(override.watts, 4 * machine.OFF_WATTS)
+                    demand(watts <= CAP_TOLERANCE * most, f"the nodes draw {watts:.0f} W under a cap of {most:g} W")
+                for each in nodes:
+                    demand(each.state == "off" or each.name not in override.nodes, f"{each.name} is on, and held off")
+
+    def _hold_gangs(self, seconds):
+        """The nodes of a gang are in one zone, and at home they have one duty."""
+        gangs = collections.defaultdict(list)
+        for each in self.world.every_machine:
+            for attempt in each.running:
+                if attempt.width > 1 and each.end and not self.world.network.cut_off[each.name]:
+                    gangs[attempt.key].append(each)
+        for key, nodes in gangs.items():
+            demand(len({each.zone for each in nodes}) == 1, f"the gang {key} is in several places")
+            is_unequal = len({round(each.duty, 2) for each in nodes}) > 1 and not self.excuses.was_away(HOST)
+            self._unequal_seconds[key] = (self._unequal_seconds[key] + seconds) * is_unequal
+            demand(self._unequal_seconds[key] <= 3 * sites.SAMPLE_SECONDS, f"the gang {key} has several duties")
 
     def _find_strays(self, seconds):
         world = self.world
         if world.host.process and not world.ec2.trouble and not world.network.cut_off["host"]:
-            known = {instance.token for instance in world.host.drivers.cloud._lifecycle.state.instances.values()}
+            known = {instance.token for instance in world.host.drivers.cloud.lifecycle.state.instances.values()}
             for instance in world.ec2.alive:
                 self._stray_seconds[instance.id] += seconds * (instance.token not in known)
                 demand(self._stray_seconds[instance.id] < STRAY_SECONDS, f"the instance {instance.id} has leaked")

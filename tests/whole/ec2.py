@@ -19,7 +19,6 @@ class Instance:
     id: str
     token: str
     machine: Machine
-    zone: str
     lease_seconds: float
     renewed: float
     revoked_at: float = math.inf
@@ -42,9 +41,10 @@ class Ec2:
         if launch.token not in self.instances:
             self._may_fail("capacity")
             for token in tokens:
-                machine, zone = Machine(self.world, f"i-{len(self.instances)}"), launch.zone or "eu-west-1a"
+                machine = Machine(self.world, f"i-{len(self.instances)}")
+                machine.zone = launch.zone or "eu-west-1a"
                 machine.wake()
-                self.instances[token] = Instance(machine.name, token, machine, zone, pool.lease_seconds, self.world.now)
+                self.instances[token] = Instance(machine.name, token, machine, pool.lease_seconds, self.world.now)
         self._may_fail("unknown")
         return {token: self.instances[token].id for token in tokens}
 
@@ -65,7 +65,7 @@ class Ec2:
                 "",
                 each.ended,
                 each.ended and each.revoked_at <= self.world.now,
-                zone=each.zone,
+                zone=each.machine.zone,
             )
             for each in self.instances.values()
         ]

@@ -52,6 +52,9 @@ def virtual(world):
     def timer(_, call):
         return SimpleNamespace(start=lambda: world.host.later(call))
 
+    def next_turn():
+        return SimpleNamespace(wait=lambda _: world.host.turn_loop() or True, set=lambda: None)
+
     clock = SimpleNamespace(time=lambda: world.wall, monotonic=lambda: world.now, sleep=lambda _: None)
     Datagrams.network = world.network
     shims = {
@@ -65,6 +68,7 @@ def virtual(world):
     others = {
         "socket.socket": _refuse,
         "subprocess.Popen": _refuse,
+        "wattherd.server.loop.threading": Shim(threading, Event=next_turn),
         "wattherd.boards.hub.selectors": SimpleNamespace(DefaultSelector=Selector, EVENT_READ=1),
         "wattherd.boards.hub.ThreadPoolExecutor": lambda *_: SimpleNamespace(submit=lambda *_: None),
         "wattherd.cloud.service.Ec2": lambda _: world.ec2,

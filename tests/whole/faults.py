@@ -2,13 +2,8 @@
 
 import math
 
-from tests.whole import rack
+from tests.whole import rack, sites
 from tests.whole.network import HOST
-
-SETTLE_SECONDS = 45
-"""After a fault that takes the nodes out of the host's hands, the limit is owed again so much later."""
-TAKE_OVER_SECONDS = 75
-"""When the host has gone, the board has shed by its bands so much later."""
 
 
 def host_killed(world):
@@ -20,10 +15,8 @@ def host_killed(world):
                 yield 0
         if host.process:
             host.kill()
-        world.checks.excuse(TAKE_OVER_SECONDS)
-        world.office = world.dice.choice((world.office, world.site.settings.office_max_watts))
+        world.set_office(world.dice.choice((world.office, sites.OFFICE_MOST)))
         yield seconds
-        world.checks.excuse(SETTLE_SECONDS)
         host.start()
 
 
@@ -35,14 +28,14 @@ def node_crashes(world):
 def board_restarts(world):
     if world.rack.board:
         world.rack.board = None
-        yield world.checks.excuse(world.dice.choice((1, 30)), SETTLE_SECONDS)
+        yield world.dice.choice((1, 30))
         world.rack.boot()
 
 
 def partition(world):
     name = world.dice.choice([HOST, rack.NAME, *world.machines, "i-0", "i-1", "i-2"])
     world.network.cut_off[name] += 1
-    yield world.checks.cut_off(name, world.checks.excuse(world.dice.choice((3, 15, 45, 120)), SETTLE_SECONDS))
+    yield world.checks.cut_off(name, world.dice.choice((3, 15, 45, 120)))
     world.network.cut_off[name] -= 1
 
 
@@ -54,24 +47,29 @@ def packets_lost_and_doubled(world):
 
 def clock_jumps(world):
     world.jump += world.dice.choice((-7200, -90, -3, 3, 90, 7200))
-    yield world.checks.excuse(SETTLE_SECONDS)
+    world.jumped = world.now
+    yield 0
 
 
 def meter_fails(world):
     said = world.dice.choice((None, math.nan, 0.0, 5e7))
-    if said == 0 and (world.measures == "office" or world.rack.has_shown_export):
-        world.checks.excuse(60, SETTLE_SECONDS)  # then zero could be true
     world.rack.lie = lambda _: said
+    world.rack.is_plausible = said == 0 and (world.plan.measures == "office" or world.rack.has_shown_export)
     yield world.dice.choice((5, 20, 60))
     world.rack.lie = None
+    if world.rack.is_plausible and not world.plan.is_guaranteed:
+        world.checks.excuses.surprise()
 
 
 def meter_lies(world):
     """With a figure that could be true."""
     stuck = world.dice.uniform(100, 1200)
     world.rack.lie = world.dice.choice((lambda _: stuck, lambda watts: watts / 2, lambda watts: -watts))
-    yield world.checks.excuse(world.dice.choice((10, 60)), SETTLE_SECONDS)
+    world.rack.is_plausible = True
+    yield world.dice.choice((10, 60))
     world.rack.lie = None
+    if not world.plan.is_guaranteed:
+        world.checks.excuses.surprise()
 
 
 def disk_fills(world):

@@ -2,13 +2,11 @@
 
 import contextlib
 import sqlite3
-from concurrent.futures import Future
 
 from tests.whole.network import HOST, End
 from wattherd.common.clock import Clock
 from wattherd.server.control_process import ControlProcess
 from wattherd.server.loop import FIND_NODES_SECONDS
-from wattherd_scheduler.transport.connection import Disconnected
 
 
 class Killed(BaseException):
@@ -28,10 +26,10 @@ class Host:
         self.process = ControlProcess(world.site, world.data, Clock(), dry_run=False)
         self.drivers, self.loop = self.process.drivers, self.process.loop
         self.drivers.open()
-        self.engine = self.drivers.engine._loop
+        self.engine = self.drivers.engine.loop
         self._guard_disk(self.engine.store.database)
         world.checks.watch(self.drivers)
-        self._calls, self._pipes, self._dialled = [], {}, {}
+        self._calls, self._pipes, self._next_try = [], {}, {}
         self._awaited = self.loop.resume()
         self._first_turn, self._turned = world.now + FIND_NODES_SECONDS, None
 
@@ -46,17 +44,13 @@ class Host:
     def later(self, call):
         self._calls.append((self.world.now + self.world.noise.choice((0, 0, 1, 4)), call))
 
-    def submit(self, request):
-        answer = Future()
-        self.engine._submissions.put(([request], answer))
-        return answer
-
     def turn(self):
         world, now = self.world, self.world.now
         due, self._calls = [call for call in self._calls if call[0] <= now], [c for c in self._calls if c[0] > now]
         for _, call in due:
             call()
         self._connect()
+        self._carry()
         self.drivers.hub.step()
         self.engine.connections.step()
         self.engine.step()
@@ -64,12 +58,20 @@ class Host:
             return
         events = self.process.events.take(now)
         if any(events) or self._turned is None or now >= self._turned + 2:
-            self._turned = now
-            self.loop.step(events)
+            self.turn_loop(events)
+            self._carry()
         if not self.disk_fails:
             self.process.save_state()
         if world.site.pools and not now % 2:
             self.drivers.cloud.step()
+
+    @property
+    def is_in_control(self):
+        return bool(self.process) and self._turned is not None
+
+    def turn_loop(self, events=None):
+        self._turned = self.world.now
+        self.loop.step(events or self.process.events.take(self.world.now))
 
     def _guard_disk(self, database):
         writing = database.writing
@@ -88,36 +90,37 @@ class Host:
         database.writing = guarded
 
     def _connect(self):
-        """What each line's thread does."""
-        world, now = self.world, self.world.now
+        """What each connection's thread does while it has no channel."""
+        now = self.world.now
         for line in self.engine.connections.by_node.values():
-            woken = line._wake.is_set() or now >= self._dialled.get(line, -60) + (1 if line.is_wanted else 60)
-            if line not in self._pipes and woken and now >= line._quiet_until:
-                line._wake.clear()
-                self._dialled[line] = now
-                self._dial(line)
+            if line not in self._pipes and (line.is_woken or now >= self._next_try.get(line, now)):
+                if line.begin_try():
+                    self._dial(line)
+                self._next_try[line] = now + line.retry_delay()
+
+    def _dial(self, line):
+        world, spec = self.world, line.spec
+        machine = world.ec2.instances[spec.group].machine if spec.rented else world.machines[spec.name]
+        if machine.state == "on" and world.network.joins(HOST, machine.name):
+            ours, theirs = End(world.now), End(world.now)
+            self._pipes[line] = (machine, ours, theirs)
+            machine.connect(theirs, spec.name)
+            line.greet(ours)
+
+    def _carry(self):
+        world, now = self.world, self.world.now
         for line, (machine, ours, theirs) in list(self._pipes.items()):
             joined = world.network.joins(HOST, machine.name)
             if joined and machine.end is theirs:
                 for message in ours.carry(world.scratch):
                     theirs.heard = now
                     machine.hear(message)
-                if messages := theirs.carry(line._spool):
+                if messages := theirs.carry(self.engine.store.files.spool):
                     ours.heard = now
-                    line._receive(ours, messages)
+                    line.receive(ours, messages)
             if ours.closed or (joined and theirs.closed):
                 if joined and machine.end is theirs:
                     machine.hang_up()
                 del self._pipes[line]
-                line.channel = None
-                line._deliver(line, ours, [Disconnected()])
-
-    def _dial(self, line):
-        world, spec = self.world, line.spec
-        machine = world.ec2.instances[spec.group].machine if spec.rented else world.machines[spec.name]
-        if machine.state == "on" and world.network.joins(HOST, machine.name):
-            line.channel, theirs = End(world.now), End(world.now)
-            self._pipes[line] = (machine, line.channel, theirs)
-            machine.connect(theirs)
-            line.channel.send_first(line.settings())
-            line.renew_lease()
+                line.end(ours)
+                self._next_try[line] = now + line.retry_delay()

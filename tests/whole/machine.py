@@ -6,13 +6,16 @@ from dataclasses import dataclass, field
 from wattherd_scheduler.agent.board_client import BoardClient
 from wattherd_scheduler.protocol.channel import LEASE_SECONDS, fresh_path
 from wattherd_scheduler.protocol.framing import Frame
+from wattherd_scheduler.protocol.hardware import CardReport, HardwareReport, SetLimits
 from wattherd_scheduler.protocol.messages import Checkpoint, Ended, Ending, Heartbeat, Hello, Leaving, Vacated
 from wattherd_scheduler.transport import bundle
 
 OFF_WATTS, IDLE_WATTS, FULL_WATTS = 2, 80, 150
 CORES = 2
 BOOT_SECONDS, HALT_SECONDS = 12, 3
-SAVE_SECONDS = 20
+SAVE_SECONDS, GATHER_SECONDS = 20, 60
+CARD_LIMITS, CARD_IDLE_WATTS = (35, 70), 10
+FEATURES = ("batch", "steering", "gang")
 
 
 @dataclass
@@ -20,6 +23,9 @@ class Attempt:
     order: Frame
     job: dict
     done: float
+    whole_at: float
+    """When its gang was last whole, or else when it came."""
+    has_begun: bool = False
     ran: float = 0.0
     told: dict = field(default_factory=dict)
     """The newest checkpoint and then the end, to be told again at each connection."""
@@ -27,6 +33,10 @@ class Attempt:
     @property
     def key(self):
         return self.order["task"], self.order["attempt"]
+
+    @property
+    def width(self):
+        return len(self.order.fields.get("gang", [None]))
 
     @property
     def units(self):
@@ -39,6 +49,8 @@ class Machine:
         self.state, self.due = "off", math.inf
         self.settings, self.attempts, self.end, self.codes = {}, {}, None, None
         self.duty = self.fallback = self.born = 0.0
+        self.zone = self.node_name = ""
+        self.has_card, self.limits = False, SetLimits()
 
     @property
     def running(self):
@@ -46,9 +58,15 @@ class Machine:
 
     @property
     def watts(self):
-        if self.state == "on":
-            return IDLE_WATTS + (FULL_WATTS - IDLE_WATTS) * self.duty * min(1, len(self.running) / CORES)
-        return OFF_WATTS if self.state == "off" else FULL_WATTS
+        if self.state != "on":
+            return OFF_WATTS if self.state == "off" else FULL_WATTS
+        swing = FULL_WATTS - IDLE_WATTS - self.has_card * (CARD_LIMITS[1] - CARD_IDLE_WATTS)
+        card = self._card_watts() - CARD_IDLE_WATTS if self.has_card else 0.0
+        return IDLE_WATTS + swing * self.duty * min(1, len(self.running) / CORES) + card
+
+    def _card_watts(self):
+        is_used = any(attempt.job["command"][0] == "train" for attempt in self.running)
+        return CARD_IDLE_WATTS + is_used * self.duty * ((self.limits.gpu or CARD_LIMITS[1]) - CARD_IDLE_WATTS)
 
     def wake(self):
         if self.state == "off":
@@ -59,15 +77,15 @@ class Machine:
         self.state, self.due, self.end, self.codes = "off", math.inf, None, None
         self.attempts = {key: attempt for key, attempt in self.attempts.items() if "ended" in attempt.told}
 
-    def connect(self, end):
-        self.end, self._jobs, self._open = end, {}, True
+    def connect(self, end, node_name):
+        self.end, self.node_name, self._jobs, self._open = end, node_name, {}, True
         attempts = [(*key, attempt.ran) for key, attempt in self.attempts.items()]
-        end.send([Hello(attempts, 4096, "x86_64", self.world.now - self.born, bundle.build_id())])
+        end.send([Hello(attempts, 4096, "x86_64", self.world.now - self.born, bundle.build_id(), FEATURES)])
         end.send([message for attempt in self.attempts.values() for message in attempt.told.values()])
 
     def hang_up(self):
         self.end.close()
-        self.end, self.duty = None, self.fallback
+        self.end, self.duty, self.limits = None, self.fallback, self.limits.safe()
 
     def hear(self, message):
         attempt = self.attempts.get((message.fields.get("task"), message.fields.get("attempt")))
@@ -77,6 +95,8 @@ class Machine:
                 self._find_board()
             case "duty":
                 self.duty, self.fallback = message["duty"], message["fallback"] or self.fallback
+            case "limits":
+                self.limits = SetLimits(**message.fields)
             case "file":
                 self._checkpoint = float(message.file.read_text())
             case "job":
@@ -103,17 +123,43 @@ class Machine:
             self.hang_up()
         if self.end and now % 2 < seconds:
             self.end.send_first(Heartbeat("", False, []))
+            if self.has_card:
+                limit = self.limits.gpu or CARD_LIMITS[1]
+                card = CardReport(0, "model", 8192, self._card_watts(), limit, self.duty, "", False, "")
+                self.end.send_first(HardwareReport([card], gpu_range=CARD_LIMITS))
         for attempt in self.running[: self.settings.get("cores", CORES)]:
-            self._work(attempt, seconds * self.duty)
-        if talk := self.codes and self.codes._exchange:
-            while talk._socket.waiting:
-                talk.hear(*talk._socket.waiting.popleft())
-            if now >= talk._called + talk._wait():
-                talk._call()
+            if attempt.width == 1:
+                self._work(attempt, seconds * self.duty * self.limits.speed)
+            else:
+                self._work_in_gang(attempt, seconds)
+        if talk := self.codes and self.codes.exchange:
+            while talk.socket.waiting:
+                talk.hear(*talk.socket.waiting.popleft())
+            talk.step()
+
+    def _gang(self, attempt):
+        """The machines, itself among them, that run the attempt and that this one can reach."""
+        reached = (
+            each for each in self.world.every_machine if each is self or self.world.network.joins(self.name, each.name)
+        )
+        return [each for each in reached if any(other.key == attempt.key for other in each.running)]
+
+    def _is_first(self, attempt):
+        return attempt.width == 1 or attempt.order["gang"][0][0] == self.node_name
+
+    def _work_in_gang(self, attempt, seconds):
+        gang, now = self._gang(attempt), self.world.now
+        if len(gang) == attempt.width:
+            attempt.has_begun, attempt.whole_at = True, now
+            if self._is_first(attempt):
+                self._work(attempt, seconds * min(each.duty for each in gang))
+        elif now - attempt.whole_at > (LEASE_SECONDS if attempt.has_begun else GATHER_SECONDS):
+            self._end(attempt, "evicted" if attempt.has_begun else "returned")
 
     def _start_agent(self):
         self.state, self.due, self.born = "on", math.inf, self.world.now
         self.duty, self.fallback, self.codes = 0.0, 0.01, BoardClient(self._obey_stop_code, lambda: True)
+        self.limits = SetLimits()
         self._find_board()
 
     def _find_board(self):
@@ -122,7 +168,7 @@ class Machine:
 
     def _run(self, order):
         done = self._checkpoint if "checkpoint" in order.fields else 0.0
-        attempt = Attempt(order, self._jobs[order["job"]], done)
+        attempt = Attempt(order, self._jobs[order["job"]], done, self.world.now)
         self.attempts[attempt.key] = attempt
         if not self._open:
             self._end(attempt, "returned")
@@ -137,18 +183,23 @@ class Machine:
             self._save(attempt)
 
     def _save(self, attempt):
-        if attempt.job["checkpoint"]:
+        if attempt.job["checkpoint"] and self._is_first(attempt):
             file = fresh_path(self.world.scratch)
             file.write_text(str(attempt.done))
             self._tell(attempt, Checkpoint(*attempt.key, "folder", attempt.done, None, file))
 
     def _evict(self, attempt):
-        self._save(attempt)
-        self._end(attempt, "evicted")
+        gang = self._gang(attempt) if attempt.width > 1 else [self]
+        first = next((each for each in gang if each._is_first(attempt)), self)
+        if is_saved := len(gang) == attempt.width and attempt.job["checkpoint"]:
+            first._save(first.attempts[attempt.key])
+        first._end(first.attempts[attempt.key], "evicted", saved=is_saved)
 
-    def _end(self, attempt, outcome, result=b""):
-        saved = outcome == "evicted" and attempt.job["checkpoint"]
+    def _end(self, attempt, outcome, result=b"", saved=False):
+        members = [each for each in self._gang(attempt) if each is not self] if attempt.width > 1 else []
         self._tell(attempt, Ended(*attempt.key, Ending(outcome, 0, "", attempt.ran, saved), result))
+        for each in members:
+            each._end(each.attempts[attempt.key], "evicted")
 
     def _tell(self, attempt, message):
         attempt.told[message.KIND] = message

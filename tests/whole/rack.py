@@ -21,9 +21,9 @@ class Rack:
         self.world, self.memory = world, memoryview(bytearray(8192))
         self.lie = None
         """Takes the true watts, and gives what the meter says or None."""
-        self.has_shown_export = False
+        self.is_plausible = self.has_shown_export = False
         self._config = {"name": NAME, "key": key, "host": ["192.0.2.1", HOST_PORT]}
-        self._joules = self._seconds = self._counter_kwh = 0.0
+        self._watts, self._read_until, self._counter_kwh = [], 0, 0.0
         self._reply = None
         self.boot()
 
@@ -34,7 +34,8 @@ class Rack:
         self.board = BoardLoop(self, self._config, f"{self.world.scratch}/")
 
     def turn(self, watts, seconds):
-        self._joules, self._seconds = self._joules + watts * seconds, self._seconds + seconds
+        self._watts.append(watts)
+        self._step = seconds
         for _ in range(2 if self.board else 0):
             self.board.tick()
 
@@ -57,12 +58,17 @@ class Rack:
         return self
 
     def write(self, request):
-        """The counter adds up what the meter has said."""
+        """A reading is the mean since the last, both so late as the meter is. The counter adds up what was said."""
         if request[3] == COUNTER_REGISTER:
             self._answer(self._counter_kwh)
             return
-        watts, seconds, self._joules, self._seconds = self._joules / self._seconds, self._seconds, 0.0, 0.0
+        late = round(self.world.plan.delay / self._step)
+        since, self._read_until = self._read_until, max(0, len(self._watts) - late)
+        span = self._watts[since : self._read_until]
+        watts, seconds = sum(span) / len(span) if span else self._watts[0], len(span) * self._step
         said = self.lie(watts) if self.lie else watts
+        if self.lie and self.is_plausible and said is not None and said < watts:
+            self.world.checks.hide(watts - max(0.0, said), len(span), late)
         self._counter_kwh += max(0.0, said if said is not None and math.isfinite(said) else watts) * seconds / 3.6e6
         if said is not None:
             self.has_shown_export |= said < 0

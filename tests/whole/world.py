@@ -6,75 +6,20 @@ import random
 import tempfile
 from pathlib import Path
 
-from tests.whole import machine, rack
+from tests.whole import machine, rack, sites
 from tests.whole.checks import Broken, Checks
 from tests.whole.ec2 import Ec2
 from tests.whole.edges import virtual
 from tests.whole.faults import FAULTS
 from tests.whole.host import Host, Killed
 from tests.whole.network import Network
+from tests.whole.people import ACTIONS, draw_job
 from wattherd.boards.keys import keys_for, node_settings
 from wattherd.site import parse_site
-from wattherd_scheduler.api.jobs import Item, JobRequest
 
-STEP = 0.5
-STORM_SECONDS, CALM_SECONDS = 600, 5400
-OFFICE_MOST = 1000
-SITE = f"""
-[site]
-sample_seconds = 5
-office_max_watts = {OFFICE_MOST}
-idle_minutes = 1
-
-[scheduler]
-max_crashes = 100
-
-[[meters]]
-name = "mains"
-measures = "{{measures}}"
-driver = "modbus"
-model = "sdm120"
-board = "{rack.NAME}"
-
-[[limits]]
-watts = {{limit}}
-window_minutes = 2
-
-[[nodes]]
-name = "pc[1-4]"
-driver = "ssh"
-mac = ["02:00:00:00:00:01", "02:00:00:00:00:02", "02:00:00:00:00:03", "02:00:00:00:00:04"]
-stop_command = "true"
-cores = {machine.CORES}
-off_watts = {machine.OFF_WATTS}
-idle_watts = {machine.IDLE_WATTS}
-full_watts = {machine.FULL_WATTS}
-boot_seconds = 15
-stop_seconds = 8
-max_starts_per_day = 100
-
-[[boards]]
-name = "{rack.NAME}"
-nodes = "pc[1-4]"
-port = {rack.PORT}
-host_port = {rack.HOST_PORT}
-
-[[pools]]
-name = "cloud"
-regions = "eu-west-1"
-types = "c5.large"
-max_usd_per_day = 100
-max_usd_per_month = 1000
-max_instances = 2
-wait_seconds = 20
-idle_seconds = 20
-boot_seconds = 15
-poll_seconds = 2
-lease_seconds = 20000
-stop_command = "true"
-endpoint_url = "http://127.0.0.1:1"
-metadata_url = "http://127.0.0.1:1"
-"""
+STEP = 1.0
+STORM_SECONDS, CALM_SECONDS = 480, 5400
+CALM_OFFICE = 200
 
 
 class Story(logging.Handler):
@@ -98,14 +43,16 @@ class World:
         self.dice = dice = random.Random(seed)
         self.noise = random.Random(dice.random())
         """For all that depends on what the product does, so that a change to it leaves a seed's plot as it was."""
-        self.now, self.jump = 1000.0, 1_800_000_000.0
-        self.measures = dice.choice(("building", "office"))
-        self.site = parse_site(SITE.format(measures=self.measures, limit=OFFICE_MOST + dice.choice((170, 250, 500))))
+        self.now, self.jump, self.jumped = 1075.0, 1_800_000_000.0, 0.0
+        self.plan = sites.Plan.draw(dice)
         self.network, self.host, self.ec2 = Network(self), Host(self), Ec2(self)
         self.home = [machine.Machine(self, f"pc{n}", bytes((2, 0, 0, 0, 0, n))) for n in range(1, 5)]
+        for each in self.home[2:]:
+            each.has_card = self.plan.has_cards
         self.machines = {each.name: each for each in self.home}
         self.checks, self.story = Checks(self), Story(self)
-        self.office, self._faults, self._asked = 300.0, [], []
+        self.office, self._faults, self._asked = CALM_OFFICE, [], []
+        self._office_noise = dice.choice((0, 10))
         self._fault_seconds = dice.choice((40, 80, 200))
         self._kinds = dice.sample(FAULTS, dice.randint(3, len(FAULTS)))
         """Each seed leaves some faults out, so that the others are not always drowned by them."""
@@ -113,6 +60,21 @@ class World:
     @property
     def wall(self):
         return self.now + self.jump
+
+    @property
+    def every_machine(self):
+        return self.home + [instance.machine for instance in self.ec2.alive]
+
+    def write_site(self):
+        path, text = self.scratch / "site.toml", self.plan.text()
+        path.write_text(text)
+        self.site = parse_site(text, path)
+
+    def set_office(self, watts):
+        if watts > self.office and not self.plan.is_guaranteed:
+            self.checks.excuses.surprise()
+        self.office = watts
+        self.story.tell(f"* the office draws {watts} W")
 
     def play(self):
         """Raises Broken. `story` then has what led to it."""
@@ -133,6 +95,8 @@ class World:
         return self
 
     def _play(self):
+        self.story.tell(f"* {self.plan}")
+        self.write_site()
         self.rack = rack.Rack(self, keys_for(self.data, [rack.NAME])[rack.NAME].secret)
         for each in self.home:  # as `node install` leaves it
             each.settings = {"system": {"board": node_settings(self.site, self.data, each.name)}}
@@ -141,9 +105,10 @@ class World:
         while self.now < calm:
             self._stir()
             self._step()
-        self.office = 300.0
+        self.set_office(CALM_OFFICE)
         while self.now < calm + CALM_SECONDS and (self.now % 10 or self._is_busy()):
             self._step()
+        self.checks.hold_limit(STEP)
         self.checks.finish()
         self.host.kill()
 
@@ -153,24 +118,18 @@ class World:
     def _stir(self):
         dice = self.dice
         if dice.random() < STEP / 60:
-            self.office = dice.choice((200, 500, 800, OFFICE_MOST, OFFICE_MOST))
-            self.story.tell(f"* the office draws {self.office} W")
-        if dice.random() < STEP / 20 and self.host.process:
-            self._submit()
+            self.set_office(dice.choice((200, 500, 800, sites.OFFICE_MOST, sites.OFFICE_MOST)))
+        if dice.random() < STEP / 25 and self.host.process:
+            request = draw_job(self)
+            units = list(range(request.units or len(request.items))) or [-1]
+            self._asked.append((self.host.engine.submit_later([request]), units))
+        if dice.random() < STEP / 300 and self.host.process:
+            dice.choice(ACTIONS)(self)
         if dice.random() < STEP / self._fault_seconds:
             fault = dice.choice(self._kinds)
             self.story.tell(f"* {fault.__name__}")
+            self.checks.counts["faults"] += 1
             self._faults.append((self.now, fault(self)))
-
-    def _submit(self):
-        dice, count = self.dice, self.dice.randint(2, 8)
-        shape = dice.choice(({}, {"items": tuple(map(Item, range(count)))}, {"units": 4 * count}))
-        seconds = 3 if "units" in shape else dice.choice((2, 10, 40))
-        earlier = list(self.checks.accepted)[-1:] if dice.random() < 0.2 else []
-        options = {"checkpoint": dice.random() < 0.6, "cloud": dice.random() < 0.5, "after_ok": tuple(earlier)}
-        request = JobRequest(dice.choice(("ada", "bo")), ("work", str(seconds)), **shape, **options)
-        units = list(range(request.units or len(request.items))) or [-1]
-        self._asked.append((self.host.submit(request), units))
 
     def _step(self):
         due, self._faults = [f for f in self._faults if f[0] <= self.now], [f for f in self._faults if f[0] > self.now]
@@ -185,11 +144,12 @@ class World:
         for each in self.home:
             each.turn(STEP)
         self.ec2.turn(STEP)
-        total = self.office + sum(each.watts for each in self.home)
+        office = self.office - self._office_noise * self.dice.random()
+        total = office + sum(each.watts for each in self.home)
         self.checks.step(total, STEP)
         self.network.deliver()
         self.now += STEP
-        self.rack.turn(total if self.measures == "building" else self.office, STEP)
+        self.rack.turn(total if self.plan.measures == "building" else office, STEP)
         if self.story.errors:
             raise Broken(f"the product failed: {self.story.errors[0]}")
 

@@ -44,12 +44,12 @@ class CloudService:
         self.status: CloudStatus | None = None
         self.why: Mapping[str, str] = {}
         self._store = CloudStore(data)
-        self._lifecycle = Lifecycle(self._store.load(time.time()), site.pools, site.settings.zone)
-        self._planner = CloudPlanner(self._lifecycle, partial(secrets.token_hex, 16))
+        self.lifecycle = Lifecycle(self._store.load(time.time()), site.pools, site.settings.zone)
+        self._planner = CloudPlanner(self.lifecycle, partial(secrets.token_hex, 16))
         self._keyring = Keyring(self._store.keys)
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._ec2 = Ec2(self._store.site_id)
-        self._requests = Ec2Requests(self._ec2, self._lifecycle, self._post)
+        self._requests = Ec2Requests(self._ec2, self.lifecycle, self._post)
         self._pollers: list[PricePoller] = []
         self._monitors: dict[str, InstanceMonitor] = {}
         self._specs: dict[str, NodeSpec] = {}
@@ -57,7 +57,7 @@ class CloudService:
         self._saved: tuple[object, float] = (None, 0.0)
         self._last_step = time.monotonic()
         self._worker = Worker("cloud", self.step, ROUND_SECONDS, on_error=self._on_error, on_stop=self._on_stop)
-        self._lifecycle.resume(time.time())
+        self.lifecycle.resume(time.time())
         self._sync_nodes()
 
     def open(self) -> None:
@@ -76,11 +76,11 @@ class CloudService:
         self._worker.stop(3.0)
 
     def cost(self, job: str) -> Cost:
-        return self._lifecycle.state.ledger.jobs.get(job) or Cost()
+        return self.lifecycle.state.ledger.jobs.get(job) or Cost()
 
     def usd_by_job(self) -> dict[str, float]:
         """Return what each of the latest jobs has cost so far."""
-        return {job: cost.usd for job, cost in self._lifecycle.state.ledger.jobs.copy().items()}
+        return {job: cost.usd for job, cost in self.lifecycle.state.ledger.jobs.copy().items()}
 
     def offers(self) -> Sequence[Offer] | None:
         """Return the offers for a new job, or None while some pool's are not known."""
@@ -90,7 +90,7 @@ class CloudService:
         return None
 
     def _adopt(self, site: Site, now: float) -> None:
-        self.site, lifecycle = site, self._lifecycle
+        self.site, lifecycle = site, self.lifecycle
         lifecycle.reconfigure(site.pools, site.settings.zone)
         kept = {poller.pool.name: poller for poller in self._pollers if poller.pool in site.pools}
         for poller in self._pollers:
@@ -114,7 +114,7 @@ class CloudService:
 
     def step(self) -> float:
         """Take in the events, plan, and carry out the orders. Return the seconds until the next round."""
-        lifecycle, began = self._lifecycle, time.monotonic()
+        lifecycle, began = self.lifecycle, time.monotonic()
         while not self._events.empty():
             self._events.get()(time.time())
         if lifecycle.pools or lifecycle.state.instances or self.status:
@@ -133,7 +133,7 @@ class CloudService:
         engine.steer(orders.placements)
         for instance, grace in orders.vacate:
             log.info("stop %s: %s", instance.name, instance.reason)
-            done = partial(self._post, partial(self._lifecycle.vacated, instance.token))
+            done = partial(self._post, partial(self.lifecycle.vacated, instance.token))
             engine.vacate(instance.name, instance.reason, grace, done)
         for task in orders.save:
             engine.save(task)
@@ -147,7 +147,7 @@ class CloudService:
         self._requests.list_if_due(now)
 
     def _launch(self, instance: Instance, is_saved: bool, now: float) -> None:
-        pool = self._lifecycle.pools[instance.offer.pool]
+        pool = self.lifecycle.pools[instance.offer.pool]
         try:
             if not is_saved:
                 raise OSError("its records cannot be written")
@@ -155,10 +155,10 @@ class CloudService:
             self._requests.launch(instance, pool, self._keyring.user_data(instance, pool))
         except OSError as error:
             why = f"the host launches nothing while its disk fails ({error})"
-            self._lifecycle.launch_failed(instance.launch.token, Ec2Error("throttled", why), now)
+            self.lifecycle.launch_failed(instance.launch.token, Ec2Error("throttled", why), now)
 
     def _save_if_due(self, at_once: bool) -> bool:
-        state = self._lifecycle.state
+        state = self.lifecycle.state
         shape = [(each.token, each.phase, each.address) for each in state.instances.values()]
         before, due = self._saved
         if at_once or shape != before or (shape and time.monotonic() >= due):
@@ -170,7 +170,7 @@ class CloudService:
 
     def _sync_nodes(self) -> None:
         """Tell the engine of the instances that can be reached, and keep a monitor on each."""
-        instances = self._lifecycle.state.instances.values()
+        instances = self.lifecycle.state.instances.values()
         reached = {each.token: each for each in instances if each.address and each.phase != "ending"}
         if reached.keys() == self._specs.keys():
             return
@@ -189,16 +189,16 @@ class CloudService:
 
     def _on_report(self, token: str, report: MonitorReport) -> None:
         def take(now: float) -> None:
-            self._lifecycle.contact(token, report.error, report.renewed, now)
+            self.lifecycle.contact(token, report.error, report.renewed, now)
             if report.seconds_left is not None:
-                self._lifecycle.revocation_notice(token, report.seconds_left, now)
+                self.lifecycle.revocation_notice(token, report.seconds_left, now)
             elif report.at_risk:
-                self._lifecycle.rebalance_recommended(token, now)
+                self.lifecycle.rebalance_recommended(token, now)
 
         self._post(take)
 
     def _publish(self, now: float) -> None:
-        lifecycle, errors = self._lifecycle, {poller.pool.name: poller.error for poller in self._pollers}
+        lifecycle, errors = self.lifecycle, {poller.pool.name: poller.error for poller in self._pollers}
         self.why = self._planner.why
         self.status = cloud_status(lifecycle, errors, now) if lifecycle.pools or lifecycle.state.instances else None
         prices = [Alarm(f"prices:{name}", f"{name} lacks prices: {why}.") for name, why in errors.items() if why]

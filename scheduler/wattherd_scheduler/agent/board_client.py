@@ -30,7 +30,7 @@ class BoardClient:
     def __init__(self, stop: Callable[[], object], may_stop: Callable[[], bool]) -> None:
         self.stop, self.may_stop = stop, may_stop
         self._settings: object = None
-        self._exchange: BoardExchange | None = None
+        self.exchange: BoardExchange | None = None
         self.refused = dict.fromkeys(protocol.REFUSAL_CAUSES, 0)
 
     def configure(self, board: Mapping[str, Any] | None) -> None:
@@ -40,8 +40,8 @@ class BoardClient:
         self.close()
         self._settings = board
         if board and protocol.fits(board, SETTINGS):
-            self._exchange = BoardExchange(board, self)
-            threading.Thread(target=self._exchange.run, name="board", daemon=True).start()
+            self.exchange = BoardExchange(board, self)
+            threading.Thread(target=self.exchange.run, name="board", daemon=True).start()
 
     def count(self, cause: str) -> None:
         """Count a refused message, and log the first of its cause, the tenth, the hundredth and so on."""
@@ -50,9 +50,9 @@ class BoardClient:
             log.warning("messages refused as %s: %d", cause, self.refused[cause])
 
     def close(self) -> None:
-        if self._exchange:
-            self._exchange.closed = True
-        self._exchange = self._settings = None
+        if self.exchange:
+            self.exchange.closed = True
+        self.exchange = self._settings = None
 
 
 def _time_suspended() -> float:
@@ -68,25 +68,29 @@ class BoardExchange:
         self._initiator = protocol.Initiator(board["node"], bytes.fromhex(board["key"]))
         self._client = client
         self._search = self._board = (board["address"], board["port"])
-        self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
+        self.socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
         self._called = self._pause = self._suspended = 0.0
         self._stopping = self._told_off = self._failed = self.closed = False
 
     def run(self) -> None:
-        with self._socket:
+        with self.socket:
             while not self.closed:
-                wait = self._called + self._wait() - time.monotonic()
-                if wait <= 0:
-                    self._call()
-                    continue
+                wait = self.step()
                 try:
-                    self._socket.settimeout(min(wait, protocol.RETRY_MS / 1000))
-                    data, sender = self._socket.recvfrom(protocol.MAX_BYTES + 1)
+                    self.socket.settimeout(min(wait, protocol.RETRY_MS / 1000))
+                    data, sender = self.socket.recvfrom(protocol.MAX_BYTES + 1)
                 except OSError:
                     continue
                 if not self.closed:
                     self.hear(data, sender)
+
+    def step(self) -> float:
+        """Call the board if it is time to, and return the seconds until the next call."""
+        now = time.monotonic()
+        if now >= self._called + self._wait():
+            self._call()
+        return self._called + self._wait() - now
 
     def _wait(self) -> float:
         hurried = self._stopping or self._failed or 0 < self._initiator.unanswered < HURRY_CALLS
@@ -101,7 +105,7 @@ class BoardExchange:
         self._called, self._pause = time.monotonic(), random.uniform(0.8, 1.0)
         message = self._initiator.call(protocol.BOOT, {"stopping": self._stopping, "failed": self._failed})
         try:
-            self._socket.sendto(message, self._board)
+            self.socket.sendto(message, self._board)
         except OSError as error:
             log.debug("cannot send a boot message: %s", error)
 

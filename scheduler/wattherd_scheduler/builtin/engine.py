@@ -25,7 +25,7 @@ class BuiltinEngine(Engine):
     A long queue is loaded after `open` has returned, and damage that is found then is an alarm.
     """
 
-    _loop: EngineLoop
+    loop: EngineLoop
 
     def __init__(self, folder: Path, nodes: Sequence[NodeSpec], options: EngineOptions | None = None) -> None:
         self._folder, self._nodes, self._options = folder, nodes, options or EngineOptions()
@@ -36,54 +36,54 @@ class BuiltinEngine(Engine):
 
     def open(self, on_node_state: NodeStateCallback) -> None:
         with self._configuring:
-            self._loop = EngineLoop(self._folder, [*self._nodes, *self._rented], self._options, on_node_state)
-            self.jobs = BuiltinJobs(self._loop)
+            self.loop = EngineLoop(self._folder, [*self._nodes, *self._rented], self._options, on_node_state)
+            self.jobs = BuiltinJobs(self.loop)
             self._is_open = True
 
     def demand(self) -> Demand:
-        return self._loop.demand
+        return self.loop.demand
 
     def expect(self, node: str) -> None:
-        self._loop.connections.expect(node)
+        self.loop.connections.expect(node)
 
     def vacate(self, node: str, reason: str, grace_seconds: float, done: Callable[[], None]) -> None:
-        self._loop.connections.vacate(node, reason, grace_seconds, done)
+        self.loop.connections.vacate(node, reason, grace_seconds, done)
 
     def drain(self, nodes: Collection[str]) -> None:
         """Give these nodes no more tasks, and notice to those of their tasks that could not save within the grace."""
         if (draining := frozenset(nodes)) != self._draining:
             self._draining = draining
-            self._loop.post(partial(self._loop.scheduler.saving.drain, draining))
+            self.loop.post(partial(self.loop.scheduler.saving.drain, draining))
 
     def set_outlook(self, outlook: Outlook) -> None:
-        self._loop.post(partial(self._loop.scheduler.saving.set_outlook, outlook))
+        self.loop.post(partial(self.loop.scheduler.saving.set_outlook, outlook))
 
     def set_duty(self, duty: Mapping[str, float], fallback: float) -> None:
         """Send the duty straight to the agents, however busy the queue is."""
-        for name, agent in self._loop.connections.by_node.items():
+        for name, agent in self.loop.connections.by_node.items():
             if not agent.spec.rented and (name in duty or agent.fallback != fallback):
                 agent.set_duty(duty.get(name), fallback)
-        self._loop.post(partial(self._loop.scheduler.set_duty, dict(duty)))
+        self.loop.post(partial(self.loop.scheduler.set_duty, dict(duty)))
 
     def set_limits(self, limits: Mapping[str, SetLimits]) -> None:
-        send_limits(self._loop.connections.by_node, limits)
+        send_limits(self.loop.connections.by_node, limits)
 
     def hardware(self) -> Mapping[str, HardwareReport]:
-        return hardware_reports(self._loop.connections.by_node)
+        return hardware_reports(self.loop.connections.by_node)
 
     def account(
         self, watts: Mapping[str, float], why_work_waits: str, unavailable: Mapping[str, str] | None = None
     ) -> None:
-        self._loop.power_reason, self._loop.unavailable = why_work_waits, unavailable or {}
-        self._loop.post(partial(self._loop.scheduler.set_watts, dict(watts)))
+        self.loop.power_reason, self.loop.unavailable = why_work_waits, unavailable or {}
+        self.loop.post(partial(self.loop.scheduler.set_watts, dict(watts)))
 
     def usage(self) -> Mapping[Payer, Use]:
-        self._loop.change(self._loop.state.charge_running)
-        with self._loop.store.database.reading() as db:
+        self.loop.change(self.loop.state.charge_running)
+        with self.loop.store.database.reading() as db:
             return read_usage(db)
 
     def close(self) -> None:
-        self._loop.close()
+        self.loop.close()
 
     def reconfigure(self, nodes: Sequence[NodeSpec], options: EngineOptions) -> None:
         """Take a changed site. The tasks of a node that has left it run elsewhere."""
@@ -97,42 +97,42 @@ class BuiltinEngine(Engine):
             self._configure()
 
     def rented_up(self) -> frozenset[str]:
-        with self._loop.lock:
-            return frozenset(n.name for n in self._loop.state.nodes.values() if n.spec.rented and n.takes_work)
+        with self.loop.lock:
+            return frozenset(n.name for n in self.loop.state.nodes.values() if n.spec.rented and n.takes_work)
 
     def cloud_jobs(self) -> Sequence[CloudJob]:
-        with self._loop.lock:
-            return planners.cloud_jobs(self._loop.state, self._loop.now())
+        with self.loop.lock:
+            return planners.cloud_jobs(self.loop.state, self.loop.now())
 
     def steer(self, placements: Mapping[str, Placement]) -> None:
-        self._loop.post(partial(planners.set_placements, self._loop.state, dict(placements)))
+        self.loop.post(partial(planners.set_placements, self.loop.state, dict(placements)))
 
     def save(self, task: str) -> None:
-        self._loop.post(partial(planners.save, self._loop.state, task))
+        self.loop.post(partial(planners.save, self.loop.state, task))
 
     def move(self, task: str) -> None:
-        self._loop.post(partial(planners.move, self._loop.state, task))
+        self.loop.post(partial(planners.move, self.loop.state, task))
 
     def deadline_jobs(self) -> Sequence[DeadlineJob]:
-        with self._loop.lock:
-            return planners.deadline_jobs(self._loop.state)
+        with self.loop.lock:
+            return planners.deadline_jobs(self.loop.state)
 
     def limit_concurrency(self, limits: Mapping[str, ConcurrencyLimit]) -> None:
-        self._loop.post(partial(planners.limit_concurrency, self._loop.state, dict(limits)))
+        self.loop.post(partial(planners.limit_concurrency, self.loop.state, dict(limits)))
 
     def node_errors(self) -> dict[str, str]:
         return {
             name: agent.error
-            for name, agent in self._loop.connections.by_node.items()
+            for name, agent in self.loop.connections.by_node.items()
             if agent.is_wanted and agent.error
         }
 
     def alarms(self) -> dict[str, str]:
-        error = self._loop.load_error or self._loop.disk_error
+        error = self.loop.load_error or self.loop.disk_error
         alarms = {"jobs": f"No job starts or is accepted, and control goes on: {error}"} if error else {}
-        alarms |= stuck_alarms(list(self._loop.scheduler.saving.stuck))
-        return alarms | agent_alarms(self._loop.connections.by_node.values())
+        alarms |= stuck_alarms(list(self.loop.scheduler.saving.stuck))
+        return alarms | agent_alarms(self.loop.connections.by_node.values())
 
     def _configure(self) -> None:
         if self._is_open:
-            self._loop.connections.configure([*self._nodes, *self._rented], self._options)
+            self.loop.connections.configure([*self._nodes, *self._rented], self._options)

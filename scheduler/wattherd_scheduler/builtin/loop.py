@@ -83,10 +83,14 @@ class EngineLoop:
             self._events.put(event)
 
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:
+        return self._await_reply(self.submit_later(requests))
+
+    def submit_later(self, requests: Sequence[JobRequest]) -> Future[list[str]]:
+        """Hand jobs to the engine's next step. The future gets their ids once they are on disk."""
         future: Future[list[str]] = Future()
         self._submissions.put((requests, future))
         self.post(lambda now: None)
-        return self._await_reply(future)
+        return future
 
     def cancel(self, id: str, by: str) -> None:
         future: Future[None] = Future()

@@ -163,15 +163,41 @@ class AgentConnection:
         self.is_outdated, self._must_replace = False, True
         self.disconnect()
 
+    @property
+    def is_woken(self) -> bool:
+        """Say whether the next try is not to wait for its delay."""
+        return self._wake.is_set()
+
+    def begin_try(self) -> bool:
+        """Say whether the agent may be tried now. Only a later wake cuts the next delay short."""
+        self._wake.clear()
+        return time.monotonic() >= self._quiet_until
+
+    def retry_delay(self) -> float:
+        """Count a try, and return the seconds until the next."""
+        longest = _INCOMPATIBLE_RETRY_SECONDS if self.alarm else _WANTED_RETRY_SECONDS
+        delay = backoff_delay(self._retries, _FIRST_RETRY_SECONDS, longest, factor=1.3)
+        self._retries += 1
+        return delay if self.is_wanted else _UNWANTED_RETRY_SECONDS
+
+    def greet(self, channel: Channel) -> None:
+        """Take a new channel to the agent, and send the settings and the duty over it."""
+        channel.send_first(Welcome(VERSION, self._queue_id, self.spec.name))
+        channel.send_first(self.settings())
+        with self._duty_lock:
+            self.channel, self._limits = channel, None
+        self.renew_lease()
+
+    def end(self, channel: Channel) -> None:
+        """Take in that the channel has ended."""
+        self.channel = self._hardware = None
+        self._deliver(self, channel, [Disconnected()])
+
     def _run(self) -> None:
         while not self._closed:
-            self._wake.clear()
-            if time.monotonic() >= self._quiet_until:
+            if self.begin_try():
                 self._connect()
-            longest = _INCOMPATIBLE_RETRY_SECONDS if self.alarm else _WANTED_RETRY_SECONDS
-            delay = backoff_delay(self._retries, _FIRST_RETRY_SECONDS, longest, factor=1.3)
-            self._retries += 1
-            self._wake.wait(delay if self.is_wanted else _UNWANTED_RETRY_SECONDS)
+            self._wake.wait(self.retry_delay())
 
     def _connect(self) -> None:
         self._refusal = None
@@ -190,20 +216,15 @@ class AgentConnection:
             self._must_replace, self._has_replaced = False, True
 
     def _converse(self, channel: Channel) -> None:
-        channel.send_first(Welcome(VERSION, self._queue_id, self.spec.name))
-        channel.send_first(self.settings())
-        with self._duty_lock:
-            self.channel, self._limits = channel, None
-        self.renew_lease()
+        self.greet(channel)
         try:
             if self._closed:
                 channel.close()
-            channel.read(lambda frames: self._receive(channel, frames))
+            channel.read(lambda frames: self.receive(channel, frames))
         finally:
-            self.channel = self._hardware = None
-            self._deliver(self, channel, [Disconnected()])
+            self.end(channel)
 
-    def _receive(self, channel: Channel, frames: list[Frame]) -> None:
+    def receive(self, channel: Channel, frames: list[Frame]) -> None:
         """Deliver the frames' messages. A malformed one ends the channel, and the agent then says the rest again."""
         messages: list[Message] = []
         for position, frame in enumerate(frames):

@@ -1,0 +1,49 @@
+"""What researchers and managers do."""
+
+from tests.whole import sites
+from wattherd.model.overrides import Override
+from wattherd_scheduler.api.jobs import Item, JobRequest
+
+
+def draw_job(world):
+    dice, count = world.dice, world.dice.randint(2, 6)
+    array, gang = {"items": tuple(map(Item, range(count)))}, {"node_count": 2, "cores": dice.choice((1, 2))}
+    shape = dice.choice(({}, array, array, {"units": 4 * count}, gang))
+    seconds = 2 if "units" in shape else dice.choice((2, 10, 30))
+    earlier = list(world.checks.accepted)[-1:] if dice.random() < 0.2 else []
+    uses_card = dice.random() < 0.4 and world.plan.has_cards
+    options = {
+        "checkpoint": dice.random() < 0.6,
+        "cloud": dice.random() < 0.5 and world.plan.has_pool and not uses_card,
+        "after_ok": tuple(earlier),
+        "resources": {"gpu": 1} if uses_card else {},
+    }
+    return JobRequest(dice.choice(("ada", "bo")), ("train" if uses_card else "work", str(seconds)), **shape, **options)
+
+
+def _override(world, **fields):
+    override = Override(who="ada", end=world.wall + world.dice.choice((60, 150)), **fields)
+    if world.host.is_in_control:
+        world.checks.overrides.append((world.now, world.host.process.add_override(override)))
+
+
+def cap(world):
+    _override(world, kind="cap", watts=world.dice.choice((0, 120, 200, 350)))
+
+
+def hold_off(world):
+    _override(world, kind="hold", state="off", nodes=(world.dice.choice(world.home).name,))
+
+
+def change_limit(world):
+    limit = world.dice.choice(sites.LIMITS)
+    if world.host.is_in_control:
+        if limit < world.plan.limit:
+            world.checks.excuses.surprise()
+        world.story.tell(f"* the limit is {limit} W")
+        world.plan = world.plan._replace(limit=limit)
+        world.write_site()
+        world.host.process.reload()
+
+
+ACTIONS = [cap, hold_off, change_limit]
