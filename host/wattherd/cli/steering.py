@@ -35,6 +35,7 @@ def release(ids: tuple[str, ...], as_json: bool) -> None:
 @click.option("-J", "--name", help="A name for lists.")
 @click.option("-A", "--account", help="The grant or project that the job is counted to.")
 @click.option("--priority", type=int, help="Among your own jobs, the highest goes first.")
+@click.option("--tier", type=kinds.TIER, help="Whose nodes give way first when power is short, also while it runs.")
 @click.option("-t", "--time", "time_limit", type=kinds.TIME_LIMIT, help="A task's most run time, also while it runs.")
 @click.option("-c", "--cores", type=click.IntRange(1), help="Cores for each task, while none runs.")
 @click.option("--mem", "memory_mb", type=kinds.MEMORY, help="Memory for each task, while none runs.")

@@ -70,6 +70,7 @@ def details(job: JobView) -> str:
         ("why", job.why),
         ("tasks", tasks(job)),
         *((key, getattr(job, key)) for key in ("node", "cores", "priority")),
+        ("tier", job.tier != "normal" and job.tier),
         *((key, time.strftime("%F %T", time.localtime(when))) for key, when in times.items() if when),
         ("run time", job.started and duration(job.run_seconds)),
         ("energy", job.started and energy(job.energy_wh)),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from wattherd_scheduler.api.terminal import TerminalInput, TerminalOutput
+from wattherd_scheduler.api.tiers import NORMAL_TIER, Tier
 from wattherd_scheduler.util.batch_names import ArraySpan
 
 T = TypeVar("T")
@@ -146,6 +147,8 @@ class JobRequest:
     """The only nodes on which it may run. Empty allows all."""
     priority: int = option(0, between=(-(10**6), 10**6))
     """Orders one owner's jobs, highest first."""
+    tier: Tier = option(NORMAL_TIER)  # noqa: RUF009
+    """Whose nodes give way first when power is short. It lifts no limit, and does not order the queue."""
     retries: int = option(0, between=(0, 1000), for_node=True)
     time_limit: float | None = option(None, between=(0.01, 10**9), for_node=True)
     """Seconds of run time for each task. Time asleep does not count."""
@@ -310,6 +313,7 @@ class JobView(NamedTuple):
     account: str = ""
     cause: Cause = ""
     """The kind of `why`, for programs: what keeps it waiting, or what ended it."""
+    tier: Tier = NORMAL_TIER
     peers: tuple[str, ...] = ()
     """For a job on several nodes, those beside `node`."""
     estimated_start: float | None = None
@@ -345,7 +349,7 @@ class QueueRow(NamedTuple):
 LISTED_OPTIONS = (
     *("account", "partition", "qos", "comment", "folder", "stdin", "stdout", "stderr", "ntasks", "memory_mb"),
     *("resources", "time_limit", "begin", "at_once", "requeue", "singleton", "array", "node_count"),
-    *("after_ok", "after_any", "after_not_ok", "after_corr"),
+    *("after_ok", "after_any", "after_not_ok", "after_corr", "tier"),
 )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from wattherd_scheduler.api.jobs import JOB_OPTIONS, JobError, JobRequest
 from wattherd_scheduler.api.nodes import Capacity, Shape
+from wattherd_scheduler.api.tiers import TIER_RANKS
 from wattherd_scheduler.protocol.framing import MAX_DATA
 from wattherd_scheduler.util.gpus import is_gpu
 from wattherd_scheduler.util.limits import LIMITS, UNLIMITED
@@ -45,6 +46,8 @@ def check(request: JobRequest) -> None:
             raise JobError(f"{name} is too long: {len(getattr(request, name)):,}, and the most is {most:,}")
     if request.deadline and not (request.expected_seconds or request.time_limit):
         raise JobError("a job with a deadline must say how long a task takes; give --expect or --time")
+    if request.tier not in TIER_RANKS:
+        raise JobError(f"there is no tier {str(request.tier)[:40]!r}; choose one of {', '.join(TIER_RANKS)}")
     _check_kind(request)
     _check_gang(request)
     _check_text(request)

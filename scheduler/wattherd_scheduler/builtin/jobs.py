@@ -376,4 +376,5 @@ def _view(job: Job, run_seconds: float, joules: float) -> JobView:
         has_outputs=bool(request.outputs) and job.ended_tasks > 0,
         notes=job.notes,
         account=request.account,
+        tier=request.tier,
     )

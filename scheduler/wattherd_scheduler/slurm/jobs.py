@@ -175,6 +175,7 @@ class SlurmJobs(JobService):
         options |= {name: value for name, value in changes.items() if name in LISTED_OPTIONS}
         values = changes.get("name", job["name"]), changes.get("priority", job["priority"]), json.dumps(options)
         self._store.query("UPDATE jobs SET name = ?, priority = ?, options = ? WHERE job = ?", *values, job["job"])
+        self._poller.poll_soon()  # which takes a new tier in
         return self.get(id)
 
     def requeue(self, ids: Sequence[str], running: bool = False) -> Mapping[str, int]:
@@ -405,6 +406,7 @@ def _why_waiting(reason: str, power_reason: str, are_nodes_off: bool) -> str:
 
 
 def _view(job: sqlite3.Row, seconds: float, joules: float) -> JobView:
+    options = json.loads(job["options"])
     return JobView(
         id=str(job["job"]),
         command=tuple(json.loads(job["command"])),
@@ -420,6 +422,7 @@ def _view(job: sqlite3.Row, seconds: float, joules: float) -> JobView:
         tasks=None,
         has_outputs=False,
         notes=tuple(json.loads(job["notes"])),
-        account=json.loads(job["options"]).get("account", ""),
+        account=options.get("account", ""),
+        tier=options.get("tier", "normal"),
         **{name: job[name] for name in ("owner", "name", "state", "cores", "priority", "submitted", "ended")},
     )

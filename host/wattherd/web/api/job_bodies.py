@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, crea
 from wattherd.site.hostlist import expand
 from wattherd.web.api.routing import RequestModel
 from wattherd_scheduler.api.jobs import JOB_OPTIONS, File, Item, JobRequest, State, is_id
+from wattherd_scheduler.api.tiers import TIER_RANKS
 
 MAX_PER_REQUEST = 10_000
 
@@ -74,7 +75,9 @@ class SharedOptions(_options_model("any")):  # type: ignore[misc]
     key: str = Field("", max_length=100, description="Sending the same key again gives the first ids, and no new job.")
 
     def given_options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.model_fields_set if name in JOB_OPTIONS}
+        """Return the options that were given. A QOS that has the name of a tier stands for that tier too."""
+        given = {name: getattr(self, name) for name in self.model_fields_set if name in JOB_OPTIONS}
+        return {"tier": self.qos, **given} if self.qos in TIER_RANKS else given
 
 
 class NewJob(SharedOptions, _options_model("command")):  # type: ignore[misc]

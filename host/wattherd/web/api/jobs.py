@@ -34,6 +34,7 @@ from wattherd.web.auth.access import current_user
 from wattherd.web.context import host
 from wattherd.web.job_access import as_seen_by, owns
 from wattherd.web.job_search import FoundJobs, JobFilter, find_jobs
+from wattherd.web.job_tiers import require_tier
 from wattherd_scheduler.api.jobs import JobError, JobRequest, JobView, NoSuchJob, Result, State, Unavailable, is_id
 
 blueprint = flask.Blueprint("api_jobs", __name__)
@@ -196,6 +197,8 @@ def cancel_many(body: CancelRequest) -> JobListReply:
 def _submit(requests: list[JobRequest]) -> list[str]:
     """Submit under names that anyone may see, and under keys that no earlier user of the name can have used."""
     since = current_user().since
+    for tier in {request.tier for request in requests}:
+        require_tier(current_user(), tier)
     for place, request in enumerate(requests):
         name, key = public_name(request.name, request.command), request.key
         if name != request.name or (key and since):

@@ -12,7 +12,9 @@ from wattherd.web.auth.access import current_user
 from wattherd.web.auth.accounts import User
 from wattherd.web.context import host
 from wattherd.web.job_access import as_seen_by, owns
+from wattherd.web.job_tiers import require_tier
 from wattherd_scheduler.api.jobs import JobView, QueueFilter, QueueRow, SignalTarget, State
+from wattherd_scheduler.api.tiers import Tier
 
 blueprint = flask.Blueprint("api_queue", __name__)
 _PUBLIC_OPTIONS = {"account", "partition", "qos", "memory_mb", "time_limit", "begin", "at_once", "ntasks", "resources"}
@@ -27,6 +29,7 @@ class JobChanges(RequestModel):
     name: str = ""
     account: str = ""
     priority: int = 0
+    tier: Tier = "normal"
     cores: int = 1
     memory_mb: int = 0
     time_limit: float | None = None
@@ -82,6 +85,7 @@ class CapacityReply(NamedTuple):
 def update(id: str, body: JobChanges) -> JobView:
     """Hold a job, release it, or change its options."""
     require_owner(id)
+    require_tier(current_user(), body.tier)
     changes: dict[str, Any] = {name: getattr(body, name) for name in body.model_fields_set}
     job = host().jobs.update(id, changes)
     if job.owner != current_user().name:

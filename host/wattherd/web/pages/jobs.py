@@ -9,10 +9,12 @@ from werkzeug import Response
 
 from wattherd.errors import UserError
 from wattherd.web.api import jobs as api_jobs
+from wattherd.web.api import queue
 from wattherd.web.api.job_bodies import LogQuery, NewJob, TasksQuery, WaitQuery
 from wattherd.web.api.routing import validate
 from wattherd.web.auth.access import current_user, requires_role
 from wattherd.web.job_access import may_manage
+from wattherd.web.job_tiers import TIER_TITLES, tiers_open_to
 from wattherd.web.layout import form_field, run_action
 from wattherd_scheduler.api.jobs import ENDED, UNFINISHED, JobError, JobView
 
@@ -23,6 +25,11 @@ TAIL_BYTES = 50_000
 FULL_PIECE_BYTES = 1_000_000
 """A piece of a log that is shorter than this is its last."""
 COLOUR_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+@blueprint.context_processor
+def _tiers() -> dict[str, object]:
+    return {"tier_titles": TIER_TITLES, "open_tiers": lambda: tiers_open_to(current_user())}
 
 
 def _paging_fields(*names: str) -> dict[str, object]:
@@ -66,7 +73,7 @@ def page(form_error: str = "") -> str:
 @requires_role("user")
 def submit() -> str | Response:
     script = form_field("command").replace("\r\n", "\n")
-    fields = {key: form_field(key) for key in ("name", "cores", "folder", "key") if form_field(key)}
+    fields = {key: form_field(key) for key in ("name", "cores", "folder", "account", "tier", "key") if form_field(key)}
     try:
         if not script:
             raise UserError("Give a command to run.")
@@ -122,6 +129,14 @@ def whole_log(id: str) -> Response:
     content = flask.stream_with_context(pieces(_read_log(id, 0)))
     headers = {"Content-Disposition": f'attachment; filename="wattherd-{id}.log"'}
     return flask.Response(content, mimetype="text/plain", headers=headers)
+
+
+@blueprint.post("/jobs/<id>/tier")
+@requires_role("user")
+def change_tier(id: str) -> Response:
+    changes = validate(queue.JobChanges, {"tier": form_field("tier")})
+    done = f"The tier of job {id} is now {TIER_TITLES[changes.tier].lower()}."
+    return run_action(lambda: queue.update(id, changes), done, flask.url_for(".job", id=id))
 
 
 @blueprint.post("/jobs/<id>/cancel")
