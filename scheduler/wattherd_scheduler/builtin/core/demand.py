@@ -8,6 +8,7 @@ from wattherd_scheduler.api.engine import Demand, Want
 from wattherd_scheduler.api.job_service import why_slowed
 from wattherd_scheduler.api.jobs import Cause
 from wattherd_scheduler.api.nodes import Shape
+from wattherd_scheduler.api.tiers import TIER_RANKS
 from wattherd_scheduler.builtin.core import gangs
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
 from wattherd_scheduler.builtin.core.safe_nodes import safe_among, safe_from
@@ -66,8 +67,13 @@ def demand(state: SchedulerState) -> Demand:
         ),
         pinned={node.name: node.pinned for node in up if node.pinned},
         speeds={node.name: node.speed for node in nodes if node.evidence},
+        tiers={node.name: rank for node in up if (rank := _tier_rank(node))},
         gangs=tuple((node.name, *task.peers) for node in up for task in node.tasks.values() if task.peers),
     )
+
+
+def _tier_rank(node: Node) -> int:
+    return max((TIER_RANKS[task.job.request.tier] for task in node.all_tasks), default=0)
 
 
 def _waiting(state: SchedulerState) -> dict[Shape, int]:
