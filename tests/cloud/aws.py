@@ -36,6 +36,7 @@ ENVIRONMENT = {
     "MOTO_EC2_LOAD_DEFAULT_AMIS": "false",
 }
 STATUSES = {"InsufficientInstanceCapacity": 500, "InternalError": 500, "RequestLimitExceeded": 503}
+PRIVATE_DNS = "".join(f"10.77.0.{number} ip-10-77-0-{number}\n" for number in range(10, 100))
 logging.getLogger("werkzeug").setLevel(logging.ERROR)
 
 
@@ -59,6 +60,8 @@ class Machine:
         assert STOP in script
         (self.node.disk / "user-data").write_text(script)
         self.node.boot()
+        (self.node.disk / "hosts").write_text(PRIVATE_DNS)
+        self.node.shell(f"hostname ip-{self.node.address.replace('.', '-')}; cat /var/lib/hosts >> /etc/hosts")
         subprocess.run(self.node.command("sh /var/lib/user-data > /var/lib/user-data.log 2>&1"), check=False)
         self.has_booted = True
 

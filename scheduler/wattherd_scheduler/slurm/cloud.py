@@ -3,7 +3,7 @@
 Rented nodes are in partitions of their own. A job gets those partitions only while its placement names a rented node.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -15,6 +15,10 @@ from wattherd_scheduler.slurm.matcher import Matcher, startable
 from wattherd_scheduler.slurm.snapshot import ON_NODES, ClusterSnapshot, Needs, SlurmJob
 from wattherd_scheduler.slurm.time_limits import TimeLimit
 from wattherd_scheduler.util.hostlist import compress
+
+_TOO_WIDE_FOR_HOME = ("PartitionNodeLimit", "PartitionConfig")
+_MAX_REQUEUE_DELAY_SECONDS = 300.0
+"""Slurm holds a requeued job back for `cred_expire`, 120 s by default. An instance can boot meanwhile."""
 
 
 class Home(NamedTuple):
@@ -28,10 +32,28 @@ def _cloud_tasks(snapshot: ClusterSnapshot) -> dict[int, list[SlurmJob]]:
     """Return the tasks that run or lack only a node, of each job that allows the cloud."""
     found: dict[int, list[SlurmJob]] = defaultdict(list)
     for job in snapshot.jobs:
-        if "cloud" in job.tags and job.needs.width == 1 and job.may_requeue:
+        if "cloud" in job.tags and not job.leader and job.may_requeue:
             is_free = job.state == "PENDING" and job.priority > 0 and not job.dependency
             if is_free or job.state in ON_NODES:
                 found[job.number].append(job)
+    return found
+
+
+def _lacks_only_instances(job: SlurmJob, now: float) -> bool:
+    """Return whether a pending job that no node at home would help should have instances even so."""
+    is_just_requeued = job.restarts > 0 and (job.reason == "BeginTime" or job.eligible > now)
+    if is_just_requeued:
+        return job.eligible <= now + _MAX_REQUEUE_DELAY_SECONDS
+    return job.reason in _TOO_WIDE_FOR_HOME and job.eligible <= now
+
+
+def _waiting_tasks(snapshot: ClusterSnapshot, jobs: Iterable[list[SlurmJob]]) -> Counter[int]:
+    """Return for each job how many of its tasks could start on instances, by the time that those are up."""
+    waiting = (job for parts in jobs for job in parts if job.state == "PENDING")
+    freed = {job.id for job in waiting if _lacks_only_instances(job, snapshot.taken)}
+    found = Counter[int]()
+    for job, tasks in startable(snapshot, freed):
+        found[job.number] += tasks
     return found
 
 
@@ -46,8 +68,9 @@ def returnable(
     snapshot: ClusterSnapshot, rented: Iterable[str], homes: Mapping[int, Home]
 ) -> list[tuple[SlurmJob, int]]:
     """Return, as `startable` does, the jobs that would come back from the cloud if a node were woken for them."""
-    away = (job for name in rented for job in snapshot.on_node.get(name, ()) if job.checkpoints and job.may_requeue)
-    return [(job._replace(needs=_needs_at_home(job, homes)), 1) for job in away]
+    away = {job.id: job for name in rented for job in snapshot.on_node.get(name, ())}
+    movable = (job for job in away.values() if job.checkpoints and job.may_requeue)
+    return [(job._replace(needs=_needs_at_home(job, homes)), 1) for job in movable]
 
 
 def describe(
@@ -62,9 +85,7 @@ def describe(
     """Return the jobs as the cloud planner sees them. `speeds` has speed times duty for each node that is up."""
     snapshot, saved = lifecycle.snapshot, lifecycle.checkpointed_at
     jobs, found = _cloud_tasks(snapshot), []
-    waiting: dict[int, int] = defaultdict(int)
-    for job, tasks in startable(snapshot) if jobs else ():
-        waiting[job.number] += tasks
+    waiting = _waiting_tasks(snapshot, jobs.values()) if jobs else Counter()
     for number, parts in jobs.items():
         first, needs = parts[0], _needs_at_home(parts[0], homes)
         able = matcher.names(matcher.capable(needs)[0])
@@ -84,7 +105,8 @@ def describe(
                 deadline=_tag_number(first, "deadline") or first.deadline,
                 waiting=waiting[number],
                 running=tuple(
-                    RunningTask(j.label, j.nodes[0], speeds.get(j.nodes[0], 1.0), unsaved[j.id]) for j in running
+                    RunningTask(j.label, j.nodes[0], min(speeds.get(n, 1.0) for n in j.nodes), unsaved[j.id], j.nodes[1:])
+                    for j in running
                 ),
                 seconds=sum(seconds * tasks for seconds, tasks in left) if left else None,
                 task_seconds=max(left, default=(0.0, 0))[0],
@@ -93,6 +115,7 @@ def describe(
                 home_slots=matcher.room(needs),
                 home_speed=min((speeds[name] for name in able if name in speeds), default=0.0),
                 home_coming=not coming.isdisjoint(able),
+                width=needs.width,
             )
         )
     return found

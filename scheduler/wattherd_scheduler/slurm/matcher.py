@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from itertools import compress
 from operator import or_
@@ -100,7 +100,10 @@ class Matcher:
     def room(self, needs: Needs) -> int:
         """Return how many such jobs the open nodes could start."""
         mask = self.capable(needs)[0]
-        return sum((members & mask).bit_count() * self._slots(n, needs) for n, members in self._room.items())
+        slots = [((members & mask).bit_count(), self._slots(node, needs)) for node, members in self._room.items()]
+        if needs.width > 1:
+            return sum(nodes for nodes, each in slots if each) // needs.width
+        return sum(nodes * each for nodes, each in slots)
 
     def idle(self) -> tuple[str, ...]:
         """Return the open nodes that have no job, and that Slurm is not keeping for one."""
@@ -250,12 +253,12 @@ class Matcher:
             self._room[node._replace(used_cpus=cpus, used_memory_mb=memory_mb, used_gres=gres)] |= bit
 
 
-def startable(snapshot: ClusterSnapshot) -> list[tuple[SlurmJob, int]]:
-    """Return the pending jobs that lack only nodes, by priority, each with how many of its tasks may start."""
+def startable(snapshot: ClusterSnapshot, also: Collection[int] = ()) -> list[tuple[SlurmJob, int]]:
+    """Return the jobs that lack only nodes or are in `also`, by priority, each with how many of its tasks may start."""
     started = Counter(job.array for job in snapshot.running if job.array)
     at_once = {job.array: job.at_once for job in snapshot.jobs if job.at_once}
     found = []
-    waiting = (job for job in snapshot.jobs if job.wants_nodes(snapshot.taken))
+    waiting = (job for job in snapshot.jobs if job.wants_nodes(snapshot.taken) or job.id in also)
     for job in sorted(waiting, key=lambda job: (-job.priority, job.id)):
         tasks = min(job.tasks, at_once[job.array] - started[job.array]) if job.array in at_once else job.tasks
         if tasks > 0:
