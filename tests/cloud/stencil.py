@@ -1,13 +1,12 @@
 """The MPI example as a job on four instances, with no folder of its own."""
 
 import subprocess
+import time
 
 from tests.cloud.counter import lines
 from tests.helpers import ROOT, need, until
 
 WIDTH = 4
-# All instances share one kernel, in which MPICH would otherwise look for shared memory.
-OVER_TCP = "UCX_TLS=tcp,self"
 
 
 def build(folder):
@@ -21,11 +20,13 @@ def checksum_alone(folder, steps):
     return subprocess.run(script, shell=True, cwd=folder, check=True, capture_output=True, text=True).stdout.split()[-1]
 
 
-def submit(host, prepare_seconds, steps, pause, reuse=True):
-    prepare, run = f"./stencil prepare {prepare_seconds}", f"mpiexec.mpich ./stencil run {steps} 0 {pause}"
+def submit(host, prepare_seconds, steps, pause, *options, reuse=True):
+    """`pause` is each step's seconds, as a word of the shell. Without `reuse`, each start takes the time to prepare."""
+    once, each_time = (prepare_seconds, 0) if reuse else (0, prepare_seconds)
+    run = f"sleep {each_time}; exec mpiexec.mpich ./stencil run {steps} 0 {pause}"
     words = ["--cloud", "--nodes", str(WIDTH), "--ntasks-per-node", "1", "--checkpoint", "--send", "stencil"]
-    words += ["--prepare", prepare, "--", *run.split()] if reuse else ["--", "sh", "-c", f"{prepare} && exec {run}"]
-    done = host.wattherd("submit", "--export", "NONE", *words)
+    words += ["--prepare", f"./stencil prepare {once}", "--", "sh", "-c", run]
+    done = host.wattherd("submit", "--export", "NONE", *options, *words)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 
@@ -34,6 +35,7 @@ def await_line(host, job, first_words, number=1):
     """The words of the job's line that begins so, once it has printed so many of them."""
 
     def found():
+        time.sleep(0.1)
         state = host.client.get(f"/api/jobs/{job}")["state"]
         seen = lines(host, job, first_words)[number - 1 :]
         assert seen or state in ("waiting", "running"), host.client.get(f"/api/jobs/{job}/log")["text"]

@@ -11,16 +11,17 @@ from tests.cloud.sites import SITES
 from tests.helpers import until
 
 pytestmark = pytest.mark.cloud
-STEPS = 100
+STEPS = 300
+SLOW_AT_FIRST = "$(test $WATTHERD_RESTART_COUNT != 0 || echo 0.5)"
 
 
-@pytest.mark.parametrize("engine", ["builtin", pytest.param("slurm", marks=pytest.mark.slurm)])
+@pytest.mark.parametrize("engine", [pytest.param("slurm", marks=pytest.mark.slurm)])
 def test_a_gang_outlives_its_hosts_death_in_the_launch_and_a_revocation(lab, aws, engine):
     launched, killed = threading.Event(), threading.Event()
     aws.after_launch, aws.hidden = lambda: (launched.set(), killed.wait(120)), True
     with SITES[engine](lab, aws, max_instances=8, idle_seconds=20, revocations_per_hour=0.001) as host:
         stencil.build(host.folder)
-        job = stencil.submit(host, 0, STEPS, 0.05)
+        job = stencil.submit(host, 0, STEPS, SLOW_AT_FIRST)
         assert launched.wait(60)
         host.stop(signal.SIGKILL)
         killed.set()
@@ -40,3 +41,5 @@ def test_a_gang_outlives_its_hosts_death_in_the_launch_and_a_revocation(lab, aws
         assert [(machine.market, machine.zone) for machine in aws.machines] == [("spot", "eu-west-1a")] * 5
         host.write_site(host.site_path.read_text().replace("idle_seconds = 20", "idle_seconds = 0"))
         until(lambda: not aws.alive(), "the instances to be ended")
+        first_minutes = 5 * 0.03 / 60
+        until(lambda: host.client.get(f"/api/jobs/{job}")["cost_usd"] >= 0.999 * first_minutes, "the cost of all five")

@@ -9,6 +9,7 @@ from tests.slurm.lab import until_slurm
 
 pytestmark = [pytest.mark.cloud, pytest.mark.slurm]
 
+
 def await_agent(host, name):
     """Slurm may start a job before the agent answers, and only the agent can ask it for a checkpoint."""
     host.until(lambda status: (name, "running") in [(i["name"], i["state"]) for i in status["cloud"]["instances"]])

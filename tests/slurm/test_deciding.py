@@ -174,11 +174,17 @@ def test_with_slurm_silent_a_job_that_is_not_known_keeps_its_node_and_nothing_is
 
 
 @pytest.mark.parametrize(
-    ("state", "saves", "is_requeued"),
-    [("FAILED", False, True), ("COMPLETED", True, True), ("COMPLETED", False, False), ("CANCELLED", True, False)],
+    ("state", "comment", "is_requeued"),
+    [
+        ("FAILED", "", True),
+        ("COMPLETED", "checkpoint", True),
+        ("COMPLETED", "wattherd checkpoint", False),
+        ("COMPLETED", "", False),
+        ("CANCELLED", "checkpoint", False),
+    ],
 )
-def test_a_job_that_ends_during_its_eviction(state, saves, is_requeued):
-    job = running(1, "a", tags=SAVES if saves else frozenset())
+def test_a_job_that_ends_during_its_eviction(state, comment, is_requeued):
+    job = running(1, "a", tags=frozenset(comment.split()))
     lifecycle = lifecycle_of({"a": node("allocated")}, job)
     lifecycle.evict(job, 5, now=0)
     lifecycle.update(ClusterSnapshot(lifecycle.snapshot.nodes, [job._replace(state=state)]))
@@ -254,3 +260,18 @@ def test_the_pools_hear_of_a_jobs_architecture(asked, arch, tmp_path):
 def test_jobs_on_one_node_take_turns():
     for step in range(50):
         assert sum(duty_phase(0.25, lane, 1000.001 + step * PERIOD / 50)[0] for lane in range(8)) == 2
+
+
+@pytest.mark.parametrize(
+    ("fields", "waiting"),
+    [
+        ({"reason": "PartitionNodeLimit"}, 1),
+        ({"reason": "BeginTime", "restarts": 1, "eligible": 120.0}, 1),
+        ({"reason": "BeginTime", "restarts": 1, "eligible": 3600.0}, 0),
+        ({"reason": "BeginTime", "eligible": 120.0}, 0),
+        ({"reason": "Licenses"}, 0),
+    ],
+)
+def test_a_cloud_job_wants_instances_while_it_is_too_wide_for_home_or_was_just_requeued(fields, waiting):
+    job = as_cloud_job(pending(1, {"width": 4}, tags=frozenset({"cloud"}), **fields))
+    assert (job.width, job.waiting, job.home_able, job.home_slots) == (4, waiting, False, 0)

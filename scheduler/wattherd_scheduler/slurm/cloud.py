@@ -105,7 +105,9 @@ def describe(
                 deadline=_tag_number(first, "deadline") or first.deadline,
                 waiting=waiting[number],
                 running=tuple(
-                    RunningTask(j.label, j.nodes[0], min(speeds.get(n, 1.0) for n in j.nodes), unsaved[j.id], j.nodes[1:])
+                    RunningTask(
+                        j.label, j.nodes[0], min(speeds.get(n, 1.0) for n in j.nodes), unsaved[j.id], j.nodes[1:]
+                    )
                     for j in running
                 ),
                 seconds=sum(seconds * tasks for seconds, tasks in left) if left else None,

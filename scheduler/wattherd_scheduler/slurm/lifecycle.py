@@ -149,8 +149,10 @@ class NodeLifecycle:
         self.checkpointed_at = {run: used for run, used in self.checkpointed_at.items() if run[0] in snapshot.by_id}
         for id, (job, _) in list(self.evictions.items()):
             seen = snapshot.by_id.get(id)
-            # A job that ends while it is asked for a checkpoint has stopped in answer, whatever its status.
-            has_finished = seen is not None and seen.state == "COMPLETED" and not job.checkpoints
+            # A job that ends while it is asked for a checkpoint has stopped in answer, whatever its status. But
+            # wattherd's own batch script starts such a command again, and ends well only when the work is done.
+            may_stop_in_answer = job.checkpoints and "wattherd" not in job.tags
+            has_finished = seen is not None and seen.state == "COMPLETED" and not may_stop_in_answer
             if seen is None or has_finished or seen.restarts != job.restarts or seen.state in _NEEDS_NO_REQUEUE:
                 del self.evictions[id]
 
