@@ -36,6 +36,7 @@ mkdir /srv/shared
 bind "$SHARED" /srv/shared
 bind $own/disk /var/lib
 mount -t tmpfs -o mode=755 none /var/log
+mount -t tmpfs none /var/tmp
 mount -t sysfs none /sys
 for real in bus/pci class/kfd class/drm class/powercap devices/system/cpu/cpufreq; do  # so that no agent limits them
     [ ! -d /sys/$real ] || mount -t tmpfs none /sys/$real

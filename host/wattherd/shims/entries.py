@@ -10,7 +10,7 @@ from wattherd.client.http import Client
 from wattherd.errors import UserError
 from wattherd.shims.flags import Parser, parsed
 from wattherd_scheduler.util.batch_names import DEFAULT_PARTITION, NO_ARRAY, fill_pattern
-from wattherd_scheduler.util.hostlist import expand
+from wattherd_scheduler.util.hostlist import compress, expand
 
 MIN_JOB_AGE = 300
 """For so many seconds after its end, squeue can still list a job."""
@@ -50,6 +50,11 @@ class Entry:
         self.state = _BY_STATE.get(self.task["state"]) or _BY_CAUSE.get(self.task["cause"], "FAILED")
         self.is_pending = self.state == "PENDING"
         self.node = "" if self.is_pending else self.task["node"] or ""
+        self.nodes = [self.node, *self.task.get("peers", ())] if self.node else []
+        self.node_list = compress(self.nodes)
+        self.node_count = self.options.get("node_count", 1)
+        self.cores = self.task["cores"] * self.node_count
+        self.ntasks = self.options.get("total_ntasks") or self.options.get("ntasks", 0) * self.node_count
         self.started = None if self.is_pending else self.task["started"]
         self.seconds = 0 if self.is_pending else self.task["run_seconds"]
 
@@ -81,8 +86,7 @@ class Entry:
 
     @property
     def memory(self) -> str:
-        megabytes = self.options.get("memory_mb", 0)
-        return f"{megabytes >> 10}G" if megabytes and megabytes % 1024 == 0 else f"{megabytes}M" if megabytes else "0"
+        return _memory(self.options.get("memory_mb", 0))
 
     @property
     def gres(self) -> str:
@@ -90,8 +94,9 @@ class Entry:
 
     @property
     def tres(self) -> str:
-        resources = (f",gres/{name}={count}" for name, count in self.options.get("resources", {}).items())
-        return f"cpu={self.task['cores']},mem={self.memory},node=1{''.join(resources)}"
+        width, memory = self.node_count, _memory(self.options.get("memory_mb", 0) * self.node_count)
+        resources = (f",gres/{name}={count * width}" for name, count in self.options.get("resources", {}).items())
+        return f"cpu={self.cores},mem={memory},node={width}{''.join(resources)}"
 
     def time_limit(self, is_padded: bool = False) -> str:
         limit = self.options.get("time_limit")
@@ -103,6 +108,10 @@ class Entry:
         index = int(self.index) if self.index.isdigit() else NO_ARRAY
         values = {"j": self.raw_id, "J": self.raw_id, "A": int(self.job), "a": index, "x": self.task["name"]}
         return pattern and os.path.join(self.option("folder"), fill_pattern(pattern, values))
+
+
+def _memory(megabytes: int) -> str:
+    return f"{megabytes >> 10}G" if megabytes and megabytes % 1024 == 0 else f"{megabytes}M" if megabytes else "0"
 
 
 def fetch(client: Client, states: Sequence[str], **query: object) -> list[Entry]:
@@ -131,7 +140,7 @@ def narrow(entries: list[Entry], flags: argparse.Namespace) -> list[Entry]:
         if (not flags.account or entry.option("account") in flags.account)
         and (not flags.partition or set(entry.partition.split(",")) & set(flags.partition))
         and (not flags.qos or entry.option("qos") in flags.qos)
-        and (not nodes or entry.node in nodes)
+        and (not nodes or any(node in nodes for node in entry.nodes))
     ]
 
 

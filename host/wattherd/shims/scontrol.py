@@ -85,7 +85,7 @@ def _records(what: str, names: Sequence[str]) -> Iterator[Record]:
 
 
 def _job_record(entry: Entry) -> Record:
-    task, ntasks = entry.task, entry.options.get("ntasks") or 1
+    task, each = entry.task, entry.task["cores"] // (entry.options.get("ntasks") or 1)
     eligible = entry.options.get("begin") or task["submitted"]
     array = f" ArrayJobId={entry.job} ArrayTaskId={entry.index}" if entry.index else ""
     exit_code = "0:15" if entry.state in ("CANCELLED", "TIMEOUT") and entry.started else entry.exit_code
@@ -99,9 +99,9 @@ def _job_record(entry: Entry) -> Record:
         f"SubmitTime={moment(task['submitted'])} EligibleTime={moment(eligible)}",
         f"StartTime={moment(entry.started)} EndTime={moment(task['ended'])}",
         f"Partition={entry.partition}",
-        f"NodeList={entry.node or '(null)'}",
+        f"NodeList={entry.node_list or '(null)'}",
         *([f"BatchHost={entry.node}"] if entry.node else []),
-        f"NumNodes=1 NumCPUs={task['cores']} NumTasks={ntasks} CPUs/Task={task['cores'] // ntasks}",
+        f"NumNodes={entry.node_count} NumCPUs={entry.cores} NumTasks={entry.ntasks or 1} CPUs/Task={each}",
         f"ReqTRES={entry.tres}",
         f"MinMemoryNode={entry.memory}",
         f"Command={' '.join(task['command']) or '(null)'}",
@@ -130,7 +130,7 @@ def _partition_record(name: str, nodes: Sequence[Node]) -> Record:
     return [
         f"PartitionName={name}",
         "Default=YES DefaultTime=NONE",
-        "MaxNodes=1 MaxTime=UNLIMITED",
+        "MaxNodes=UNLIMITED MaxTime=UNLIMITED",
         f"Nodes={compress(node.name for node in nodes)}",
         f"State=UP TotalCPUs={sum(node.cores for node in nodes)} TotalNodes={len(nodes)}",
     ]

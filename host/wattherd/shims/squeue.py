@@ -23,7 +23,7 @@ def _time_left(entry: Entry) -> str:
 
 
 def _where_or_why(entry: Entry) -> str:
-    return f"({entry.reason})" if entry.reason != "None" else entry.node
+    return f"({entry.reason})" if entry.reason != "None" else entry.node_list
 
 
 FIELDS: list[Field[Entry]] = [
@@ -41,10 +41,10 @@ FIELDS: list[Field[Entry]] = [
     Field("T", "State", "STATE", lambda e: e.state),
     Field("r", "Reason", "REASON", lambda e: e.reason),
     Field("R", "ReasonList", "NODELIST(REASON)", _where_or_why),
-    Field("N", "NodeList", "NODELIST", lambda e: e.node),
+    Field("N", "NodeList", "NODELIST", lambda e: e.node_list),
     Field("B", "BatchHost", "EXEC_HOST", lambda e: e.node or "n/a"),
-    Field("D", "NumNodes", "NODES", lambda e: 1),
-    Field("C", "NumCPUs", "CPUS", lambda e: e.task["cores"]),
+    Field("D", "NumNodes", "NODES", lambda e: e.node_count),
+    Field("C", "NumCPUs", "CPUS", lambda e: e.cores),
     Field("c", "MinCPUs", "MIN_CPUS", lambda e: e.task["cores"]),
     Field("m", "MinMemory", "MIN_MEMORY", lambda e: e.memory),
     Field("b", "tres-per-node", "TRES_PER_NODE", lambda e: e.gres or "N/A"),
@@ -60,7 +60,7 @@ FIELDS: list[Field[Entry]] = [
     Field("y", "Nice", "NICE", lambda e: -e.task["priority"]),
     Field("Z", "WorkDir", "WORK_DIR", lambda e: e.option("folder", "(null)")),
     Field("o", "Command", "COMMAND", lambda e: " ".join(e.task["command"]) or "(null)"),
-    Field("", "NumTasks", "TASKS", lambda e: e.option("ntasks", "1")),
+    Field("", "NumTasks", "TASKS", lambda e: e.ntasks or 1),
     Field("", "RestartCnt", "RESTART_COUNT", lambda e: e.task["restarts"]),
     Field("", "StdOut", "STDOUT", lambda e: e.stream("stdout")),
     Field("", "StdErr", "STDERR", lambda e: e.stream("stderr")),

@@ -13,6 +13,8 @@ from wattherd.client.jobs import PATIENCE_SECONDS, JobClient
 from wattherd.errors import UserError
 from wattherd.jobs import follow, show
 from wattherd.shims import sbatch, steps
+from wattherd.shims.flags import parsed
+from wattherd_scheduler.util.hostlist import expand
 
 _NOT_FOR_STEPS = {
     "array",
@@ -35,7 +37,7 @@ _WHOLE_JOBS = {"time_limit": "--time", "warning": "--signal", "begin": "--begin"
 
 def main(arguments: list[str]) -> int:
     settings = {"allow_interspersed_args": False, "help_option_names": ["-h", "--help", "--usage"]}
-    about = "Run a command on the job's node. This is wattherd's look-alike, and takes only these flags."
+    about = "Run a command on the job's nodes. This is wattherd's look-alike, and takes only these flags."
     arguments = [{"-K1": "-K", "--kill-on-bad-exit=1": "-K"}.get(word, word) for word in arguments]
     return sbatch.run(SubmitCommand("srun", settings, _run, _flags(), about), "srun", arguments)
 
@@ -47,7 +49,9 @@ def _flags() -> list[click.Parameter]:
         click.Option(["-K", "--kill-on-bad-exit"], is_flag=True, help="End the other processes when one fails."),
         click.Option(["--pty"], is_flag=True, help="Run the first process in a terminal, and start no other."),
         click.Option(["--overlap"], is_flag=True, help="Do not wait for cores that other steps use."),
-        click.Option(["--mpi"], type=click.Choice(["none"]), expose_value=False, help="Start MPI with mpirun."),
+        click.Option(
+            ["--mpi"], expose_value=False, help="Has no effect: an MPI program is started by its own mpiexec."
+        ),
         click.Option(["-u", "--unbuffered", "--exact"], is_flag=True, expose_value=False, help="Has no effect."),
         click.Option(["--cpu-bind", "--cpu_bind"], expose_value=False, help="Has no effect: no process is bound."),
     ]
@@ -68,9 +72,11 @@ def _run(**given: Any) -> int:
         return 2
 
 
+def _node_names(flag: str, hostlist: str) -> tuple[str, ...]:
+    return parsed(flag, hostlist, expand) if hostlist else ()
+
+
 def _step(given: dict[str, Any]) -> steps.Step:
-    if (given["node_count"] or 1) > 1:
-        raise UserError(f"--nodes={given['node_count']}: a step runs on one node")
     if own := [flag for name, flag in _WHOLE_JOBS.items() if given[name]]:
         raise UserError(f"{own[0]} holds for a whole job under wattherd, and not for one step; give it to sbatch")
     for word in (word for text in given["export"] for word in text.split(",") if word != "ALL"):
@@ -82,8 +88,13 @@ def _step(given: dict[str, Any]) -> steps.Step:
     mode = given["open_mode"] or {"a": "append", "t": "truncate"}.get(os.environ.get("SLURM_OPEN_MODE", ""))
     return steps.Step(
         given["command"],
-        given["ntasks"] or given["ntasks_per_node"],
-        **{name: given[name] for name in ("cores", "folder", "stdin", "stdout", "stderr")},
+        given["ntasks"],
+        **{
+            name: given[name]
+            for name in ("cores", "folder", "stdin", "stdout", "stderr", "node_count", "ntasks_per_node")
+        },
+        nodes=_node_names("--nodelist", given["nodes"]),
+        exclude=_node_names("--exclude", given["exclude"]),
         appends=mode == "append" or (is_restart and not mode),
         labels=given["label"],
         overlaps=given["overlap"],

@@ -11,6 +11,7 @@ import signal
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -258,11 +259,13 @@ class Attempt(ABC):
         (self._own_folder / name).mkdir(0o700)
         return self._own_folder / name
 
-    def pack(self, folder: Path, patterns: list[str], owner: int | None) -> tuple[Path, set[str]]:
+    def pack(
+        self, folder: Path, patterns: Sequence[str], owner: int | None, skipped: Collection[str] = ()
+    ) -> tuple[Path, set[str]]:
         path = fresh_path(self.context.home.spool)
         try:
             with path.open("wb") as file:
-                unmatched = archive.pack(folder, file, patterns, owner, MAX_FILE)
+                unmatched = archive.pack(folder, file, patterns, owner, MAX_FILE, skipped)
         except OSError:
             path.unlink(missing_ok=True)
             raise
@@ -343,6 +346,9 @@ class Attempt(ABC):
         if not self._is_warned and batch.is_warning_due(self.job.fields, self.order.seconds + self.report.run_seconds):
             self._is_warned = True
             self.send_signal(self.job.fields["signal"], batch.warning_target(self.job.fields))
+        return self._check_memory(tree) or self._follow_eviction(tree)
+
+    def _check_memory(self, tree: Tree) -> AttemptEnd | None:
         if time.monotonic() - self._memory_checked > _MEMORY_CHECK_SECONDS:
             self._memory_checked = time.monotonic()
             used, allowed = _memory_mb(tree.pids(), self.job.fields["memory_mb"]), self.job.fields["memory_mb"]
@@ -350,7 +356,7 @@ class Attempt(ABC):
                 return AttemptEnd(
                     "exited", KILLED, f"used {used} MB of memory, and had asked for {allowed} MB", final=True
                 )
-        return self._follow_eviction(tree)
+        return None
 
     def _follow_eviction(self, tree: Tree) -> AttemptEnd | None:
         deadline = self.deadline

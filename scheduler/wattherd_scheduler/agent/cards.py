@@ -9,7 +9,7 @@ from wattherd_scheduler.hardware.nvidia import cuda_variables
 from wattherd_scheduler.util.gpus import cards_wanted, is_model
 
 _NO_CARDS = {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
-_SELECTORS = (*_NO_CARDS, "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+SELECTORS = (*_NO_CARDS, "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 """The submitter's own values of these would choose among the cards of another machine."""
 
 
@@ -54,5 +54,5 @@ class CardPool:
         """Return a job's environment, changed so that its program sees just these cards."""
         if not self.count:
             return environment
-        rest = {name: value for name, value in environment.items() if name not in _SELECTORS}
+        rest = {name: value for name, value in environment.items() if name not in SELECTORS}
         return {**rest, **(self._variables(indexes) if indexes else _NO_CARDS)}

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from wattherd_scheduler.throttle.proc import handles, send
+from wattherd_scheduler.throttle.proc import handles, read_proc, send
 
 DONE = ".done"
 """A command that makes this file says that its checkpoint is whole."""
@@ -16,6 +16,29 @@ SAVED_STATUSES = (0, 75, 85, 99)
 """Exits that mean "saved, start me again": success, EX_TEMPFAIL, and the habits of HTCondor and Grid Engine."""
 SETTLE_SECONDS = 2.0
 _PARTIAL = (".tmp", ".part")
+_MPI_LAUNCHERS = (b"mpiexec", b"mpirun", b"hydra_pmi_proxy", b"orterun", b"orted", b"prterun", b"prted")
+
+
+def listeners(pids: Collection[int]) -> list[int]:
+    """Return the processes that handle SIGUSR1, except for MPI's launchers, which would pass it on to every rank."""
+    handlers = (pid for pid in pids if handles(pid, signal.SIGUSR1))
+    return [pid for pid in handlers if not read_proc(pid, "comm").startswith(_MPI_LAUNCHERS)]
+
+
+def scan(folder: Path) -> dict[str, Sequence[int]]:
+    """Return the inode, size and time of each file in the folder, by its path."""
+    files: dict[str, Sequence[int]] = {}
+    for top, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):
+                status = os.lstat(os.path.join(top, name))
+                files[os.path.join(top, name)] = status.st_ino, status.st_size, status.st_mtime_ns
+    return files
+
+
+def is_written_in(folder: Path, pids: Collection[int]) -> bool:
+    """Say whether any of the processes has a file in the folder open for writing."""
+    return any(_writes_in(pid, f"{folder.resolve()}/") for pid in pids)
 
 
 def _writes_in(pid: int, folder: str) -> bool:
@@ -41,21 +64,17 @@ class CheckpointFolder:
         self._before = self._seen = self._scan()
         self._changed_at = 0.0
 
-    def _scan(self) -> dict[str, tuple[int, int, int]]:
-        files = {}
-        for top, _, names in os.walk(self.path):
-            for name in names:
-                with contextlib.suppress(OSError):
-                    status = os.lstat(os.path.join(top, name))
-                    files[os.path.join(top, name)] = status.st_ino, status.st_size, status.st_mtime_ns
-        return files
+    def _scan(self) -> dict[str, Sequence[int]]:
+        return scan(self.path)
+
+    def _is_being_written(self, pids: Collection[int]) -> bool:
+        return is_written_in(self.path, pids)
 
     def ask(self, pids: Collection[int], now: float) -> None:
         """Signal the processes that handle SIGUSR1. It would kill the others, or one that has only just begun."""
-        listeners = [pid for pid in pids if handles(pid, signal.SIGUSR1)]
-        if listeners:
+        if asked := listeners(pids):
             self.expect(now)
-        send(listeners, signal.SIGUSR1)
+        send(asked, signal.SIGUSR1)
 
     def expect(self, now: float) -> None:
         """Watch for a new checkpoint, since the command is about to be signalled."""
@@ -75,7 +94,7 @@ class CheckpointFolder:
         if self._uses_marker or files == self._before or now - self._changed_at < SETTLE_SECONDS:
             return False
         is_partial = any(name.endswith(_PARTIAL) and files[name] != self._before.get(name) for name in files)
-        return not is_partial and not any(_writes_in(pid, f"{self.path.resolve()}/") for pid in pids)
+        return not is_partial and not self._is_being_written(pids)
 
     def give_up_if_silent(self) -> None:
         """Let the command be asked again, unless it has begun to write."""

@@ -144,8 +144,7 @@ class CommandAttempt(Attempt):
             command[:1] = script
         environment, redirects = {**self.environment, **variables, "PWD": folder}, []
         if batch.uses_slurm_names(fields):
-            cores = context.settings.cores if fields.get("exclusive") else fields["cores"]
-            slurms = batch.slurm_variables(fields, order.number, order.restarts, self.account, context.name, cores)
+            slurms = self._slurm_variables()
             redirects = batch.redirects(fields, slurms, is_first_run=not (order.restarts or self._has_spawned))
             if fields.get("batch"):
                 environment = {**batch.MPI_WITHOUT_SLURM, **environment, **slurms}
@@ -157,6 +156,11 @@ class CommandAttempt(Attempt):
         assert tree.process.stdout
         self._process, self._pipe, self.pid = tree.process, tree.process.stdout, tree.process.pid
         return tree
+
+    def _slurm_variables(self) -> dict[str, str]:
+        context, order, fields = self.context, self.order, self.job.fields
+        cores = context.settings.cores if fields.get("exclusive") else fields["cores"]
+        return batch.slurm_variables(fields, order.number, order.restarts, self.account, context.name, cores)
 
     def _launch(self, command: Sequence[str], folder: str, redirects: Sequence[Redirect], **options: Any) -> Tree:
         return spawn(self.context.throttle, self.account, command, folder, self.job.fields, redirects, **options)

@@ -15,6 +15,7 @@ from typing import Any
 
 from wattherd_scheduler.agent.attempt import AgentContext
 from wattherd_scheduler.agent.board_client import BoardClient
+from wattherd_scheduler.agent.gang.folder import remove_leftovers
 from wattherd_scheduler.agent.governed import GovernedWork
 from wattherd_scheduler.agent.hardware import NodeHardware, NodeWork
 from wattherd_scheduler.agent.outbox import Outbox
@@ -23,6 +24,7 @@ from wattherd_scheduler.agent.task_runner import TaskRunner
 from wattherd_scheduler.protocol import messages
 from wattherd_scheduler.protocol.channel import LEASE_SECONDS, Channel
 from wattherd_scheduler.protocol.framing import Frame
+from wattherd_scheduler.protocol.gang import Introduce
 from wattherd_scheduler.protocol.hardware import HardwareReport, SetLimits
 from wattherd_scheduler.protocol.messages import VERSION, Settings, Welcome
 from wattherd_scheduler.protocol.terminal import TerminalRequest
@@ -50,6 +52,7 @@ def serve(node: str, home: AgentDir, build: str) -> None:
     lock = home.claim()
     if lock is None:
         raise OSError(f"another agent runs in {home.folder}")
+    remove_leftovers(home)
     for folder in (home.work, home.spool):
         shutil.rmtree(folder, ignore_errors=True)
     home.make()
@@ -91,6 +94,7 @@ class Daemon:
             messages.JobFile: self._runner.take_file,
             messages.DescribeJob: self._runner.take_job,
             messages.RunTask: self._runner.take_task,
+            Introduce: self._runner.introduce,
             messages.Standby: self._runner.stand_by,
             messages.Save: self._runner.save,
             messages.Signal: self._runner.send_signal,

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from wattherd_scheduler.agent.gang import variables as gang_variables
 from wattherd_scheduler.system.accounts import Account
 from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.throttle import Throttle, Tree
@@ -40,7 +41,8 @@ class Redirect(NamedTuple):
 
 def environment_of(job: Mapping[str, Any], account: Account, node: str) -> dict[str, str]:
     """Return the submitter's environment for this account and node, less the variables of a submitting task."""
-    environment = {name: value for name, value in job["environment"].items() if name not in TASK_VARIABLES}
+    stale = {*TASK_VARIABLES, *(gang_variables.NAMES if "WATTHERD_RSH" in job["environment"] else ())}
+    environment = {name: value for name, value in job["environment"].items() if name not in stale}
     environment.setdefault("PATH", "/usr/local/bin:/usr/bin:/bin")
     is_other = environment.get("USER", account.name) != account.name
     for name, value in (("USER", account.name), ("LOGNAME", account.name), ("HOME", account.home)):

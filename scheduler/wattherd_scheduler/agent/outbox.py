@@ -13,6 +13,7 @@ from pathlib import Path
 
 from wattherd_scheduler.protocol.channel import Channel, fresh_path
 from wattherd_scheduler.protocol.framing import Decoder, Frame
+from wattherd_scheduler.protocol.gang import Listening
 from wattherd_scheduler.protocol.messages import AttemptKey, Checkpoint, Ended, Hello, Log, Message, parse
 from wattherd_scheduler.system.agent_dir import AgentDir
 from wattherd_scheduler.util.files import sync_path, write_atomically
@@ -35,7 +36,7 @@ class AttemptReport:
         self.output = bytearray()
         self.run_seconds = 0.0
         self.latest: dict[str, Message] = {}
-        """The newest `Checkpoint`, and then the `Ended`, by kind."""
+        """The newest `Checkpoint` or a member's `Listening`, and then the `Ended`, by kind."""
         self.ended_at: float | None = None
         self.is_persisted = False
 
@@ -87,7 +88,7 @@ class Outbox:
             self.send(Log(*report.key, len(report.output), data))
             report.output += data
 
-    def record(self, report: AttemptReport, message: Checkpoint | Ended) -> None:
+    def record(self, report: AttemptReport, message: Checkpoint | Ended | Listening) -> None:
         """Keep the message and send it. Its file belongs to the outbox from now on."""
         with self._lock:
             unneeded: Message | None = message

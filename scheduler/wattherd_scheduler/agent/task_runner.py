@@ -12,6 +12,9 @@ from wattherd_scheduler.agent import terminal
 from wattherd_scheduler.agent.attempt import AgentContext, AgentJob, Attempt, AttemptEnd
 from wattherd_scheduler.agent.command import CommandAttempt
 from wattherd_scheduler.agent.function import FunctionAttempt, WorkerPool
+from wattherd_scheduler.agent.gang.first import FirstAttempt
+from wattherd_scheduler.agent.gang.member import MemberAttempt
+from wattherd_scheduler.protocol.gang import Introduce
 from wattherd_scheduler.protocol.messages import (
     AttemptKey,
     DescribeJob,
@@ -65,7 +68,11 @@ class TaskRunner:
         checkpoint = self._files.pop(message.checkpoint or "", None)
         with self._lock:
             job = self._jobs[message.job]
-            if job.fields.get("terminal"):
+            if message.gang and message.gang[0][0] == self._context.name:
+                self._queue.append(FirstAttempt(self._context, job, message, checkpoint))
+            elif message.gang:
+                self._queue.append(MemberAttempt(self._context, job, message))
+            elif job.fields.get("terminal"):
                 self._queue.append(terminal.TerminalAttempt(self._context, job, message, checkpoint))
             elif job.fields["command"]:
                 self._queue.append(CommandAttempt(self._context, job, message, checkpoint))
@@ -81,6 +88,12 @@ class TaskRunner:
 
     def stand_by(self, message: Standby) -> None:
         threading.Thread(target=self._workers.keep_ready, args=(self._jobs[message.job],), daemon=True).start()
+
+    def introduce(self, message: Introduce) -> None:
+        with self._lock:
+            for attempt in (*self._queue, *self._running.values()):
+                if isinstance(attempt, FirstAttempt) and attempt.report.key == message.key:
+                    attempt.introduce(message)
 
     def save(self, message: Save) -> None:
         if attempt := self._running.get(message.key):

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 from wattherd_scheduler.protocol.framing import Frame, WireError
 
 VERSION = 1
-FEATURES = ("batch", "terminal", "steering")
+FEATURES = ("batch", "terminal", "steering", "gang")
 """What this agent does and an earlier one did not. A job that needs one of them waits for an agent that has it."""
 SLURM_QUEUE = "slurm"
 """The Slurm engine gives this as its queue's id."""

@@ -19,6 +19,7 @@ class DutyCycle:
         self._period = period
         self._duty = 1.0
         self._lane = 0
+        self._origin = 0.0
         self._allowance = 0.0
         self._next_turn = now
         # One tuple, so that another thread reads a matching set: run time so far, as of when, and whether it grows.
@@ -35,12 +36,13 @@ class DutyCycle:
         self._clock = (total, now, running)
         self.running = running
 
-    def should_run(self, duty: float, lane: int, now: float) -> bool:
+    def should_run(self, duty: float, lane: int, now: float, origin: float = 0.0) -> bool:
+        """Say whether the job is to run now. The first lane's turn begins whole periods after `origin`."""
         self.record(self.running, now)
         turn = duty * self._period
-        if (duty, lane) != (self._duty, self._lane) or now > self._next_turn + self._period:
-            into_turn = (now - lane * turn) % self._period
-            self._duty, self._lane = duty, lane
+        if (duty, lane, origin) != (self._duty, self._lane, self._origin) or now > self._next_turn + self._period:
+            into_turn = (now - origin - lane * turn) % self._period
+            self._duty, self._lane, self._origin = duty, lane, origin
             self._allowance = max(0.0, turn - into_turn)
             self._next_turn = now - into_turn + self._period
         if now >= self._next_turn - SLACK:

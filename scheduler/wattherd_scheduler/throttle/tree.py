@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from wattherd_scheduler.throttle import cgroups, marks, proc
-from wattherd_scheduler.throttle.duty_cycle import DutyCycle
+from wattherd_scheduler.throttle.duty_cycle import SLACK, DutyCycle
 
 
 def validate_duty(duty: float) -> float:
@@ -39,6 +39,7 @@ class Tree:
         self.cgroup: cgroups.Cgroup | None = None
         self._tracker = marks.ProcessTracker(mark, process.pid)
         self._cycle = DutyCycle(period, time.monotonic())
+        self._alignment: tuple[float, float] | None = None
         self._changed = changed
         self._lock = threading.Lock()
         self._parent = parent
@@ -61,6 +62,17 @@ class Tree:
             if duty in (0, 1) and not self.ended:
                 self._switch(duty == 1)
         self._changed(self)
+
+    def align(self, origin: float, most: float) -> None:
+        """Keep in step with the job's parts on other machines, and not staggered among this machine's jobs.
+
+        Its turns begin whole periods after `origin`, which is a time on the monotonic clock, and its duty is at `most`.
+        """
+        before = self._alignment
+        if before is None or abs(origin - before[0]) > SLACK or most != before[1]:
+            self._alignment = origin, validate_duty(most)
+            if not self.ended:
+                self._changed(self)
 
     def signal(self, number: int) -> None:
         """Signal every process of the job. A sleeping one acts on it when it wakes."""
@@ -88,8 +100,9 @@ class Tree:
         """Wake the job or put it to sleep, and return when to call again. Only the throttle's thread calls this."""
         with self._lock:
             if not self.ended:
-                duty = duty if self.own_duty is None else self.own_duty
-                self._switch(self._cycle.should_run(duty, lane, time.monotonic()))
+                origin, most = self._alignment or (0.0, 1.0)
+                duty = min(duty, most) if self.own_duty is None else self.own_duty
+                self._switch(self._cycle.should_run(duty, 0 if self._alignment else lane, time.monotonic(), origin))
             return self._cycle.next_edge()
 
     def tend(self, thorough: bool) -> None:

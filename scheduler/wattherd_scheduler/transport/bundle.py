@@ -13,7 +13,7 @@ from types import CodeType
 _PARTS = {
     "wattherd_scheduler": (
         *("__init__.py", "util/*.py", "protocol/*.py"),
-        *("agent/*.py", "agent/slurm/*.py", "system/*.py", "throttle/*.py", "hardware/*.py"),
+        *("agent/*.py", "agent/*/*.py", "system/*.py", "throttle/*.py", "hardware/*.py"),
     ),
     "wattherd_firmware": ("__init__.py", "protocol.py", "protocol/*.py"),
     "cloudpickle": ("*.py",),

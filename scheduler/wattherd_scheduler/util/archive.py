@@ -7,7 +7,7 @@ import os
 import shutil
 import stat
 import tarfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO
@@ -26,11 +26,13 @@ def pack(
     patterns: Sequence[str] = ("*",),
     owner: int | None = None,
     max_bytes: float = math.inf,
+    skipped: Collection[str] = (),
 ) -> set[str]:
     """Pack what the patterns name, with all that is in it, and return the patterns that named nothing.
 
     With an `owner`, other accounts' files are left out: root packs them, and a hard link could lead anywhere.
-    A file that would take it past `max_bytes` raises ArchiveError before it is copied.
+    A file that would take it past `max_bytes` raises ArchiveError before it is copied. The files that `skipped` names
+    count as found, and are left out.
     """
     wanted = {pattern: [part for part in pattern.split("/") if part not in ("", ".")] for pattern in patterns}
     unmatched = set(patterns)
@@ -39,8 +41,8 @@ def pack(
             for name in sorted(folders + files):
                 path = (Path(top) / name).relative_to(folder)
                 matched = {pattern for pattern, parts in wanted.items() if _matches(path.parts, parts)}
-                if matched:
-                    unmatched -= matched
+                unmatched -= matched
+                if matched and str(path) not in skipped:
                     _add(tar, str(path), name, descriptor, owner, max_bytes)
     _check_size(tar.offset + tarfile.RECORDSIZE, max_bytes)
     return unmatched

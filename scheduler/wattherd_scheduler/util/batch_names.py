@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -39,6 +40,12 @@ class ArraySpan(NamedTuple):
     def number_of(self, job: int, raw_id: int) -> int:
         """Return the number of the task that has this job id."""
         return self.last if raw_id == job else self.first + (raw_id - job - 1) * self.step
+
+
+def slurm_counts(counts: Sequence[int]) -> str:
+    """Return a number for each node as Slurm writes them, such as "2(x3),1"."""
+    runs = ((count, len(list(run))) for count, run in itertools.groupby(counts))
+    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
 
 
 def fill_pattern(pattern: str, values: Mapping[str, object]) -> str:

@@ -1,11 +1,13 @@
 """Slurm's host-list syntax: `pc[01-03,07],rack[1-2]n[1-4]`."""
 
+from __future__ import annotations
+
 import itertools
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 MAX_NAMES = 100_000
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
@@ -19,8 +21,9 @@ class _Span(NamedTuple):
     width: int
 
 
-_Term = list["str | list[_Span]"]
-"""One name's pattern, as its plain pieces and the ranges in each of its brackets."""
+if TYPE_CHECKING:  # a node's Python may be too old for this
+    _Term = list[str | list[_Span]]
+    """One name's pattern, as its plain pieces and the ranges in each of its brackets."""
 
 
 def expand(pattern: str) -> tuple[str, ...]:
