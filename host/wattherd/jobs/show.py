@@ -10,6 +10,7 @@ from wattherd_scheduler.api.jobs import JobView
 
 _COLOUR_OR_CONTROL = re.compile(r"(\x1b\[[0-9;]*[mK])|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 NAME_WIDTH = 28
+_WEEKDAY_SECONDS = 6 * 86400
 
 
 def sanitize(output: str) -> str:
@@ -42,6 +43,20 @@ def tasks(job: JobView) -> str:
     return ", ".join(f"{number:,} {name}" for name, number in (job.tasks or {}).items() if number)
 
 
+def estimate(job: JobView) -> str:
+    """Return words such as "estimated start 18:15, end Fri 06:10", or nothing."""
+    times = {"start": job.estimated_start, "end": job.estimated_end}
+    known = ", ".join(f"{what} {_rough_time(when)}" for what, when in times.items() if when)
+    return known and f"estimated {known}"
+
+
+def _rough_time(when: float) -> str:
+    then = time.localtime(when)
+    if then[:3] == time.localtime()[:3]:
+        return time.strftime("%H:%M", then)
+    return time.strftime("%a %H:%M" if when < time.time() + _WEEKDAY_SECONDS else "%F %H:%M", then)
+
+
 def table(jobs: Sequence[JobView]) -> str:
     rows = [("ID", "NAME", "OWNER", "STATE", "NODE", "RUN TIME", "ENERGY", "COST", "WHY"), *map(_row, jobs)]
     if not any(job.cost_usd for job in jobs):
@@ -53,7 +68,8 @@ def table(jobs: Sequence[JobView]) -> str:
 def _row(job: JobView) -> tuple[str, ...]:
     name = job.name if len(job.name) <= NAME_WIDTH else job.name[: NAME_WIDTH - 1] + "…"
     ran = job.started is not None
-    why = "; ".join(filter(None, (tasks(job), job.why, f"see wattherd jobs {job.id}" if job.notes else "")))
+    more = f"see wattherd jobs {job.id}" if job.notes else ""
+    why = "; ".join(filter(None, (tasks(job), job.why, estimate(job), more)))
     used = (duration(job.run_seconds), energy(job.energy_wh)) if ran else ("-", "-")
     node = None if job.state == "waiting" else job.node
     cells = job.id, name, job.owner, state(job), node or "-", *used, cost(job) or "-", why
@@ -72,6 +88,7 @@ def details(job: JobView) -> str:
         *((key, getattr(job, key)) for key in ("node", "cores", "priority")),
         ("tier", job.tier != "normal" and job.tier),
         *((key, time.strftime("%F %T", time.localtime(when))) for key, when in times.items() if when),
+        ("estimate", estimate(job).removeprefix("estimated ")),
         ("run time", job.started and duration(job.run_seconds)),
         ("energy", job.started and energy(job.energy_wh)),
         ("cost", cost(job)),

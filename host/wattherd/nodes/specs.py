@@ -91,6 +91,8 @@ def _spec(node: Node, site: Site, data: Path) -> NodeSpec:
         group=group.names[0],
         keep=NEVER_SHED if group.always_on else group.speed / group.full_watts,
         suspends=group.suspend and remote,
+        always_on=group.always_on,
+        grace_seconds=group.grace_seconds,
         low_priority=group.low_priority,
         system=agent_settings(node, site, data),
         peer_address=node.address if remote else "127.0.0.1",

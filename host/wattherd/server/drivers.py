@@ -208,7 +208,7 @@ class Drivers:
         """Tell the engine, the boards and the cloud how things stand after a decision."""
         watts = {node.name: node.watts for node in status.nodes if node.state == "running"}
         self.engine.account(watts, why_work_waits(self._site, status), unavailable_nodes(status))
-        self.engine.drain(status.surplus)
+        self.engine.drain(() if dry_run or paused else status.surplus)
         self.hub.follow(status, dry_run)
         if self.cloud:
             self.cloud.paused = dry_run or paused

@@ -91,7 +91,7 @@ class NullEngine(Engine):
         pass
 
     open = close = reconfigure = expect = vacate = drain = set_duty = account = limit_concurrency = _ignore
-    set_limits = rent = steer = save = move = _ignore
+    set_limits = set_outlook = rent = steer = save = move = _ignore
 
     def demand(self) -> Demand:
         return Demand()

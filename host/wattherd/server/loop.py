@@ -26,6 +26,7 @@ from wattherd.server.events import EventQueue, Events
 from wattherd.server.hardware import HardwareFeed, limit_orders
 from wattherd.server.recording import DecisionLog, IncidentLog, Sampler, reading_seconds
 from wattherd.site import Site
+from wattherd.site.nodes import MAX_GRACE_SECONDS, MIN_GRACE_SECONDS
 from wattherd.store.records import AuditRecord, Sample
 from wattherd.store.state_file import ControlState
 from wattherd_scheduler.api.engine import Demand
@@ -39,7 +40,6 @@ STATE_SECONDS = 1.0
 FIND_NODES_SECONDS = 5.0
 CALL_SECONDS = 15.0
 MAX_NEW_SAMPLES = 100_000
-MIN_GRACE_SECONDS, MAX_GRACE_SECONDS = 5.0, 25.0
 SYSTEM = "wattherd"
 """The audit log gives this name for what the host does by itself."""
 T = TypeVar("T")
@@ -192,6 +192,7 @@ class ControlLoop:
         decision, status = self._decide_dry_run(seen) if dry_run else self._decide(seen)
         self._hardware_feed.note_state(status, seen.demand.busy if seen.demand else {}, time.monotonic())
         self._record(seen, decision, status, dry_run)
+        self._drivers.tariffs.overrides = overrides
         self._drivers.follow(status, dry_run, orders.paused)
         self._publish(status, overrides, seen, dry_run)
         self._status, self._demand, self._controller_is_new = status, seen.demand, False

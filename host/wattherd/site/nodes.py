@@ -16,6 +16,7 @@ PLACEHOLDER = re.compile(r"(?<![$%])\{([a-z_]+)\}")
 PER_NODE_KEYS = ("address", "mac", "outlet", "bmc", "bmc_fingerprint")
 """The keys that list one value for each node of a table."""
 PLACEHOLDERS = ("name", "address", "mac", "outlet")
+MIN_GRACE_SECONDS, MAX_GRACE_SECONDS = 5.0, 25.0
 
 
 def _macs(texts: tuple[str, ...]) -> tuple[str, ...]:
@@ -158,6 +159,11 @@ class NodeGroup(Table):
     def all_resources(self) -> dict[str, int]:
         """Return the resources that jobs can ask for, with the GPUs among them."""
         return {**self.resources, "gpu": self.gpus} if self.gpus else self.resources
+
+    @property
+    def grace_seconds(self) -> float:
+        """Return the time that a node's tasks have to save when a limit needs it stopped."""
+        return min(max(MIN_GRACE_SECONDS, self.stop_seconds), MAX_GRACE_SECONDS)
 
     @property
     def is_switched_on_by_host(self) -> bool:

@@ -78,6 +78,11 @@ class Horizon(NamedTuple):
     def surplus(self) -> Series:
         return np.maximum(0.0, -self.office)
 
+    def capped(self, watts: Series) -> "Horizon":
+        """Return the same forecast, with the nodes held to so many watts in each slot, standby included."""
+        cap = np.maximum(0.0, watts - self.market.site.standby_watts)
+        return self._replace(room=np.minimum(self.room, cap), sure_room=np.minimum(self.sure_room, cap))
+
     def at(self, now: float, usage: Usage) -> "Horizon":
         """Return the same forecast from a later moment, with the office's present load."""
         first = int(np.searchsorted(self.ends, now, "right"))

@@ -5,10 +5,14 @@ from itertools import groupby
 
 import numpy as np
 
+from wattherd.control.profile import LoadProfile
 from wattherd.model.overrides import Override
-from wattherd.series.localtime import DAY, Mask, Series
+from wattherd.series.localtime import DAY, QUARTER, Mask, Series
 from wattherd.site import Site
-from wattherd.tariffs.horizon import Horizon, Tiers
+from wattherd.tariffs import rules
+from wattherd.tariffs.horizon import FIRST_SECONDS, Horizon, Tiers, look_ahead
+from wattherd.tariffs.market import Market
+from wattherd.tariffs.usage import Usage
 from wattherd_scheduler.api.outlook import Outlook, Slot
 
 SECONDS = 7 * DAY
@@ -18,17 +22,23 @@ QUIET_SHARE = 0.15
 """The building is quiet while its load is within this share of the next day's range from the lowest."""
 
 
-def outlook_of(horizon: Horizon, overrides: Iterable[Override], now: float) -> Outlook:
-    """Return the outlook that a horizon leaves under the caps among the overrides. Like slots are joined."""
-    site = horizon.market.site
-    room, sure_room = horizon.room, horizon.sure_room
+def forecast_outlook(
+    market: Market, usage: Usage, profile: LoadProfile, overrides: Iterable[Override], now: float
+) -> Outlook:
+    """Return the outlook under the limits, the rules and the caps among the overrides. Like slots are joined.
+
+    Until the building has been seen for some days, its load is no reason to keep a task off a node.
+    """
+    site, horizon = market.site, look_ahead(market, usage, profile, now, SECONDS)
+    if len(profile.series().starts) * QUARTER < FIRST_SECONDS:
+        horizon = horizon._replace(sure_room=np.full_like(horizon.room, np.inf))
+    horizon = rules.within(horizon, usage)
     for cap in (each for each in overrides if each.kind == "cap"):
         covered = (horizon.ends > cap.start) & (horizon.starts < cap.end)
-        watts = np.where(covered, max(0.0, (cap.watts or 0.0) - site.standby_watts), np.inf)
-        room, sure_room = np.minimum(room, watts), np.minimum(sure_room, watts)
+        horizon = horizon.capped(np.where(covered, cap.watts or 0.0, np.inf))
     tiers = Tiers.of(site)
-    cores = (tiers.shares(room) @ tiers.cores).round(1)
-    rows = zip(cores.tolist(), _nodes_on(site, sure_room).tolist(), _quiet(horizon).tolist(), strict=True)
+    cores = (tiers.shares(horizon.room) @ tiers.cores).round(1)
+    rows = zip(cores.tolist(), _nodes_on(site, horizon.sure_room).tolist(), _quiet(horizon).tolist(), strict=True)
     slots = [Slot(end - now, *row) for end, row in zip(horizon.ends.tolist(), rows, strict=True)]
     joined = [list(alike)[-1] for _, alike in groupby(slots, key=lambda slot: slot[1:])]
     return Outlook(joined, min((group.boot_seconds for group in site.groups), default=0.0))

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from wattherd.control.messages import Cap, Orders, PlannedCap
 from wattherd.control.profile import LoadProfile
 from wattherd.series.localtime import DAY, HOUR, QUARTER
@@ -67,11 +65,7 @@ class TariffPolicy:
         fresh = forecast and forecast.market is market and 0 <= now - forecast.starts[0] < HOUR
         if not forecast or not fresh or forecast.ends[-1] < now + min(seconds, MAX_SECONDS - HOUR):
             forecast = self._forecast = look_ahead(market, usage, self._profile, now, seconds)
-        horizon = forecast.at(now, usage)
-        for rule in site.rules:
-            cap = np.maximum(0.0, rules.allowed(rule, horizon, usage) - site.standby_watts)
-            horizon = horizon._replace(room=np.minimum(horizon.room, cap), sure_room=np.minimum(horizon.sure_room, cap))
-        return planner.plan(jobs, horizon, other_cores)
+        return planner.plan(jobs, rules.within(forecast.at(now, usage), usage), other_cores)
 
     def _caps(self, now: float, market: Market) -> tuple[tuple[Cap, ...], tuple[PlannedCap, ...]]:
         horizon, usage = self._horizon, self.usage.snapshot()

@@ -31,6 +31,14 @@ def allowed(rule: Rule, horizon: Horizon, usage: Usage) -> Series:
     return np.where(localtime.covered(rule, horizon.shown), watts, math.inf)
 
 
+def within(horizon: Horizon, usage: Usage) -> Horizon:
+    """Return the forecast with no more room than the rules allow."""
+    site = horizon.market.site
+    for rule in site.rules:
+        horizon = horizon.capped(allowed(rule, horizon, usage))
+    return horizon
+
+
 def caps(horizon: Horizon, usage: Usage) -> tuple[tuple[Cap, ...], tuple[PlannedCap, ...]]:
     """Return the caps that are in force, and those that are known to begin within the next hour."""
     present, planned = [], []

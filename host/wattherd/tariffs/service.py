@@ -17,6 +17,7 @@ from wattherd.control.messages import Alarm, Orders, Status
 from wattherd.control.profile import LoadProfile
 from wattherd.errors import UserError
 from wattherd.model.interfaces import Commit
+from wattherd.model.overrides import Override
 from wattherd.series.intervals import IntervalSeries
 from wattherd.series.localtime import DAY
 from wattherd.site import Site
@@ -24,17 +25,20 @@ from wattherd.site.tariffs import Feed
 from wattherd.store.state_file import StateFile
 from wattherd.tariffs.feeds import FeedSource, open_source
 from wattherd.tariffs.market import Market
+from wattherd.tariffs.outlook import forecast_outlook
 from wattherd.tariffs.planner import UNLIMITED
 from wattherd.tariffs.policy import REVIEW_SECONDS, TariffPolicy
 from wattherd.tariffs.usage import UsageState, working_nodes
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Engine
-from wattherd_scheduler.util.worker import Worker
+from wattherd_scheduler.api.outlook import Outlook
+from wattherd_scheduler.util.worker import Worker, call_guarded
 
 FILE = "rules.json"
 ASK_SECONDS, RETRY_SECONDS, FILE_SECONDS = 1800.0, 900.0, 5.0
 """The pauses after a reply, after a failure, and for a file. The first two keep to under 100 requests a day."""
 DAYS_BACK, DAYS_AHEAD = 10, 2
 LOOK_SECONDS, SAVE_SECONDS, FIRST_PLAN_SECONDS = 0.5, 60.0, 20.0
+OUTLOOK_SECONDS = 60.0
 log = logging.getLogger(__name__)
 
 
@@ -69,7 +73,7 @@ class FeedPoller:
 
 
 class TariffService:
-    """The `Driver` that turns prices into orders for the controller and concurrency limits for the engine."""
+    """The `Driver` that turns prices into orders for the controller and, for the engine, limits and an outlook."""
 
     def __init__(self, site: Site, data: Path, clock: Clock, engine: Engine) -> None:
         self._data, self._clock, self._engine = data, clock, engine
@@ -87,6 +91,9 @@ class TariffService:
         self._checked: object = None
         self._planned: tuple[Market | None, object] = (None, None)
         self._opened_at = self._saved_at = math.inf
+        self.overrides: tuple[Override, ...] = ()
+        """The overrides that have not ended, whose caps the outlook allows for."""
+        self._outlook_inputs: object = None
         self._lock = threading.Lock()
         """Guards the policy's usage, which the control loop writes and the planner's thread reads."""
         self._worker = Worker("planner", self._step, LOOK_SECONDS, delay=LOOK_SECONDS)
@@ -183,6 +190,7 @@ class TariffService:
         if time.monotonic() >= self._saved_at + SAVE_SECONDS:
             self._saved_at = time.monotonic()
             self._save()
+        call_guarded(self._send_outlook)
         jobs, market = self._engine.deadline_jobs(), self._market
         # The first plan waits a moment for the feeds, or it would start at once what should wait.
         has_waited = time.monotonic() > self._opened_at + FIRST_PLAN_SECONDS
@@ -192,6 +200,19 @@ class TariffService:
         if jobs and ready and (market is not planned_market or inputs != planned_inputs):
             self._planned = market, inputs
             self._engine.limit_concurrency(self._plan(jobs, market.site))
+
+    def _send_outlook(self) -> None:
+        """Give the engine a new outlook each minute, and when the site, the overrides or the load's history change."""
+        site, profile, overrides = self._market.site, self._profile, self.overrides
+        with self._lock:
+            usage = self._policy.usage.snapshot()
+        inputs = (time.monotonic() // OUTLOOK_SECONDS, site, overrides, profile, profile.version, usage.office is None)
+        if inputs != self._outlook_inputs:
+            self._outlook_inputs = inputs
+            market = Market(site, {feed.signal: poller.slots for feed, poller in self._pollers.items()})
+            slots, boot_seconds = forecast_outlook(market, usage, profile, overrides, self._clock.now())
+            real = [slot._replace(end=self._clock.real(slot.end)) for slot in slots]
+            self._engine.set_outlook(Outlook(real, self._clock.real(boot_seconds)))
 
     def _plan(self, jobs: Sequence[DeadlineJob], site: Site) -> Mapping[str, ConcurrencyLimit]:
         market = Market(site, {feed.signal: poller.slots for feed, poller in self._pollers.items()})

@@ -4,7 +4,13 @@ from collections.abc import Sequence
 
 STUCK_LOSSES = 3
 """A task that has lost its work at so many stops in a row is taken to need its owner."""
+_LOSS_SECONDS = 3600.0
 _MAX_NAMED = 5
+
+
+def repeat_cost(losses: int) -> float:
+    """Return the seconds to add to the cost of stopping a task after so many losses, so that its node goes last."""
+    return _LOSS_SECONDS * max(0, losses - 1)
 
 
 def cure_for_loss(is_command: bool, is_movable: bool) -> str:

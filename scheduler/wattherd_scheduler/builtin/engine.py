@@ -74,7 +74,7 @@ class BuiltinEngine(Engine):
     def account(
         self, watts: Mapping[str, float], why_work_waits: str, unavailable: Mapping[str, str] | None = None
     ) -> None:
-        self.loop.power_reason, self.loop.unavailable = why_work_waits, unavailable or {}
+        self.loop.power_reason, self.loop.state.unavailable = why_work_waits, unavailable or {}
         self.loop.post(partial(self.loop.scheduler.set_watts, dict(watts)))
 
     def usage(self) -> Mapping[Payer, Use]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from wattherd_scheduler.api import validation
+from wattherd_scheduler.api.estimates import Backlog, Estimator
 from wattherd_scheduler.api.job_service import (
     MAX_INLINE_BYTES,
     MAX_LOG_BYTES,
@@ -39,6 +40,7 @@ from wattherd_scheduler.api.jobs import (
 from wattherd_scheduler.api.terminal import TerminalInput, TerminalOutput
 from wattherd_scheduler.builtin import terminals
 from wattherd_scheduler.builtin.core import gangs, steering
+from wattherd_scheduler.builtin.core.backlog import backlog
 from wattherd_scheduler.builtin.core.demand import cause_of_wait, why_blocked, why_held_back, why_waiting
 from wattherd_scheduler.builtin.core.model import Job, Task
 from wattherd_scheduler.builtin.loop import EngineLoop
@@ -59,6 +61,7 @@ class BuiltinJobs(JobService):
         self._state = loop.state
         self._database = loop.store.database
         self._files = loop.store.files
+        self._estimator = Estimator(self._backlog)
 
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:
         with self._loop.lock:
@@ -231,9 +234,14 @@ class BuiltinJobs(JobService):
         return not is_live and super()._has_ended(id)
 
     def _views(self, found: Sequence[Job | Task]) -> list[JobView]:
-        """Return views of stored jobs and tasks, with the running figures added."""
+        """Return views of stored jobs and tasks, with the running figures and the estimates added."""
         with self._loop.lock:
-            return [self._array_view(one) if isinstance(one, Job) else self._task_view(one) for one in found]
+            views = [self._array_view(one) if isinstance(one, Job) else self._task_view(one) for one in found]
+        return self._estimator.annotate(views, (self._loop.commits, self._state.outlook))
+
+    def _backlog(self) -> Backlog:
+        with self._loop.lock:
+            return backlog(self._state, self._loop.now())
 
     def _results(self, seen: Mapping[int, int], limit: int) -> list[Result]:
         results: list[Result] = []
@@ -311,13 +319,13 @@ class BuiltinJobs(JobService):
         if task.state == "running":
             return why_held_back(gangs.slowest_node(self._state, task), self._loop.power_reason)
         if task.number in task.job.parked:
-            return why_blocked(task.job, self._loop.now())
+            return why_blocked(task.job, self._loop.now(), task)
         if task in task.job.quarantined:
             return "waits for a node to itself, since nodes have died under it"
         return self._why_waiting(task.job)
 
     def _why_waiting(self, job: Job) -> str:
-        return why_waiting(self._state, job, self._loop.power_reason, self._loop.now(), self._loop.unavailable)
+        return why_waiting(self._state, job, self._loop.power_reason, self._loop.now(), self._state.unavailable)
 
 
 def _task(db: sqlite3.Connection, job: Job, number: int) -> Task:

@@ -6,7 +6,7 @@ import queue
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, TypeVar
@@ -52,7 +52,6 @@ class EngineLoop:
         """Until the queue is loaded, no node counts as idle."""
         self.load_error = ""
         self.power_reason = ""
-        self.unavailable: Mapping[str, str] = {}
         self.disk_error = ""
         self.commits = 0
         self._committed = threading.Condition()

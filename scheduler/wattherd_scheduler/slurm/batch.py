@@ -103,7 +103,7 @@ def _sbatch_options(request: JobRequest, specs: Mapping[str, NodeSpec]) -> list[
         or (request.nodes and name not in request.nodes)
         or (arch and spec.arch and arch_name(spec.arch) != arch)
     ]
-    tags = ["wattherd", "checkpoint"] if request.checkpoint else ["wattherd"]
+    tags = ["wattherd", *["checkpoint"] * request.checkpoint, *["resumes"] * request.resumes]
     if request.cloud:
         times = {"deadline": request.deadline, "expect": request.expected_seconds}
         tags += ["cloud", *(f"{word}-{math.ceil(seconds)}" for word, seconds in times.items() if seconds)]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from wattherd_scheduler.api.engine import Demand, Want
+from wattherd_scheduler.api.losses import repeat_cost
 from wattherd_scheduler.slurm.lifecycle import NodeLifecycle
 from wattherd_scheduler.slurm.snapshot import SlurmJob
 from wattherd_scheduler.util.gpus import GPU
@@ -65,8 +66,8 @@ def node_tiers(lifecycle: NodeLifecycle, ranks: Mapping[int, int]) -> dict[str, 
 
 def _requeue_cost(job: SlurmJob, asleep: float) -> float:
     """Return the node-seconds that a requeue would lose, in steps, so that the demand does not change at every poll."""
-    lost = 0.0 if job.checkpoints else max(0.0, job.used - asleep) // 10 * 10
-    return (RESTART_SECONDS + lost) * len(job.nodes)
+    lost = 0.0 if job.keeps_work else max(0.0, job.used - asleep) // 10 * 10
+    return (RESTART_SECONDS + lost + repeat_cost(job.losses)) * len(job.nodes)
 
 
 def _seconds_left(job: SlurmJob) -> float:

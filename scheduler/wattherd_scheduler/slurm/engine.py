@@ -8,7 +8,9 @@ from pathlib import Path
 
 from wattherd_scheduler.api.cloud import CloudJob, Placement
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob, Demand, Engine, NodeStateCallback
+from wattherd_scheduler.api.losses import stuck_alarms
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
+from wattherd_scheduler.api.outlook import Outlook
 from wattherd_scheduler.api.usage import Payer, Use
 from wattherd_scheduler.protocol.channel import Channel
 from wattherd_scheduler.protocol.hardware import HardwareReport, SetLimits
@@ -83,6 +85,10 @@ class SlurmEngine(Engine):
         if (draining := frozenset(nodes)) != self._lifecycle.draining and not self._lifecycle.is_released:
             self._lifecycle.draining = draining
             self._poller.poll_soon()
+
+    def set_outlook(self, outlook: Outlook) -> None:
+        """Keep the outlook for the estimates. Slurm places the jobs without it."""
+        self._poller.outlook = outlook.starting_at(time.time())
 
     def set_duty(self, duty: Mapping[str, float], fallback: float) -> None:
         with self._lock:
@@ -162,7 +168,7 @@ class SlurmEngine(Engine):
 
     def alarms(self) -> dict[str, str]:
         alarms = {"slurm": error} if (error := self._poller.alarm) else {}
-        return alarms | agent_alarms(self._agents.connections.values())
+        return alarms | stuck_alarms(self._lifecycle.snapshot.stuck) | agent_alarms(self._agents.connections.values())
 
     def close(self) -> None:
         with self._lock:

@@ -15,6 +15,7 @@ from typing import Any
 from wattherd_scheduler.agent.attempt import TIMED_OUT
 from wattherd_scheduler.agent.slurm.throttle import SUSPENDED
 from wattherd_scheduler.api import job_service, validation
+from wattherd_scheduler.api.estimates import Estimator
 from wattherd_scheduler.api.job_service import MAX_INLINE_BYTES, MAX_LOG_BYTES, MAX_SQL_INT, JobService, why_slowed
 from wattherd_scheduler.api.jobs import (
     ENDED,
@@ -34,10 +35,12 @@ from wattherd_scheduler.api.jobs import (
     parse_id,
     task_id,
 )
+from wattherd_scheduler.api.losses import cure_for_loss
 from wattherd_scheduler.api.nodes import Capacity
 from wattherd_scheduler.protocol.channel import fresh_path
 from wattherd_scheduler.protocol.framing import MAX_DATA
 from wattherd_scheduler.slurm import batch, steering
+from wattherd_scheduler.slurm.backlog import backlog
 from wattherd_scheduler.slurm.commands import SlurmArrayError, SlurmError, SlurmUnreachable
 from wattherd_scheduler.slurm.poller import SlurmPoller
 from wattherd_scheduler.transport.job_files import JobFiles
@@ -71,6 +74,7 @@ class SlurmJobs(JobService):
     def __init__(self, poller: SlurmPoller, folder: Path) -> None:
         self._store, self._poller, self._files = poller.store, poller, JobFiles(folder)
         self._submitting = threading.Lock()
+        self._estimator = Estimator(lambda: backlog(poller.lifecycle.snapshot, poller.outlook, time.time()))
 
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:
         if (root := self._poller.options.slurm.folder) is None:
@@ -294,7 +298,7 @@ class SlurmJobs(JobService):
 
     def _task_view(self, job: sqlite3.Row, task: sqlite3.Row) -> JobView:
         has_ended = task["ended"] is not None
-        return _view(job, task["earlier_seconds"] + task["seconds"], task["joules"])._replace(
+        view = _view(job, task["earlier_seconds"] + task["seconds"], task["joules"])._replace(
             id=task_id(job["job"], task["number"]),
             why=self._why(task),
             cause=_cause(task),
@@ -302,13 +306,20 @@ class SlurmJobs(JobService):
             has_outputs=bool(job["has_outputs"]) and has_ended and task["state"] != "cancelled",
             **{name: task[name] for name in ("state", "node", "started", "ended", "exit_code", "restarts", "failures")},
         )
+        live = None if has_ended else self._poller.lifecycle.snapshot.by_id.get(task["id"])
+        if live and live.losses:
+            view = view._replace(notes=(*view.notes, _loss_note(live.losses, view, bool(job["folder"]))))
+        return self._with_estimates(view)
+
+    def _with_estimates(self, view: JobView) -> JobView:
+        return self._estimator.annotate([view], (id(self._poller.lifecycle.snapshot), id(self._poller.outlook)))[0]
 
     def _array_view(self, job: sqlite3.Row) -> JobView:
         sums = self._store.query(_SUMS, job["job"])
         counts = {row["state"]: row["count"] for row in sums}
         ended = sum(counts.get(state, 0) for state in ENDED)
         sample = self._store.query("SELECT * FROM tasks WHERE job = ? AND state = ? LIMIT 1", job["job"], job["state"])
-        return _view(job, sum(row["seconds"] for row in sums), sum(row["joules"] for row in sums))._replace(
+        view = _view(job, sum(row["seconds"] for row in sums), sum(row["joules"] for row in sums))._replace(
             why=self._why(sample[0]) if sample else "",
             cause=_cause(sample[0]) if sample and job["state"] == "waiting" else "",
             started=min((row["started"] for row in sums if row["started"]), default=None),
@@ -319,6 +330,7 @@ class SlurmJobs(JobService):
             tasks=counts,
             has_outputs=bool(job["has_outputs"]) and ended > 0,
         )
+        return self._with_estimates(view)
 
     def _why(self, task: sqlite3.Row) -> str:
         poller = self._poller
@@ -403,6 +415,12 @@ def _why_waiting(reason: str, power_reason: str, are_nodes_off: bool) -> str:
             return power_reason or "waits for a node to be started"
         return "every node that could run it is busy"
     return "" if reason in ("", "None") else f"Slurm gives the reason {reason}"
+
+
+def _loss_note(losses: int, view: JobView, is_ours: bool) -> str:
+    own_cure = "If it goes on from its own files, say so with --comment=resumes."
+    cure = cure_for_loss(bool(view.command), is_movable=False) if is_ours else own_cure
+    return f"It was requeued {'once' if losses == 1 else f'{losses} times'}, and began again from its start. {cure}"
 
 
 def _view(job: sqlite3.Row, seconds: float, joules: float) -> JobView:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from wattherd_scheduler.api.cloud import CloudJob, Placement
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
+from wattherd_scheduler.api.outlook import Outlook
 from wattherd_scheduler.slurm import cloud, demand, health, reconcile, time_limits
 from wattherd_scheduler.slurm.agents import ClusterInfo, job_duties
 from wattherd_scheduler.slurm.commands import (
@@ -63,6 +64,7 @@ class SlurmPoller:
         self.passed_over: Mapping[int, Sequence[str]] = {}
         """Slurm has not started these jobs on these idle nodes, which seemed to suit them."""
         self.cloud_jobs: Sequence[CloudJob] = ()
+        self.outlook = Outlook()
         self._released, self._lock, self._on_change = folder / RELEASED_FILE, lock, on_change
         self._limits: dict[int, time_limits.TimeLimit] = {}
         self._our_nodes: Sequence[str] = ()

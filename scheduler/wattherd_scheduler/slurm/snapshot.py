@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from wattherd_scheduler.api.losses import STUCK_LOSSES
 from wattherd_scheduler.api.tiers import TIER_RANKS, Tier
 from wattherd_scheduler.slurm import parse
 from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
@@ -197,6 +198,16 @@ class SlurmJob(NamedTuple):
         return "checkpoint" in self.tags
 
     @property
+    def keeps_work(self) -> bool:
+        """Say whether it goes on after a requeue, from a checkpoint or from its own files."""
+        return self.checkpoints or "resumes" in self.tags
+
+    @property
+    def losses(self) -> int:
+        """Return how often it has been requeued with the loss of all its work."""
+        return 0 if self.keeps_work else self.restarts
+
+    @property
     def number(self) -> int:
         """Return the id by which its owner knows the whole job or array."""
         return self.array or self.id
@@ -234,6 +245,11 @@ class ClusterSnapshot:
     @cached_property
     def running(self) -> list[SlurmJob]:
         return [job for job in self.jobs if job.state in ON_NODES]
+
+    @cached_property
+    def stuck(self) -> list[str]:
+        """Return the jobs that have lost their work again and again, and have not ended."""
+        return [job.label for job in self.jobs if job.losses >= STUCK_LOSSES and job.state in (*ON_NODES, "PENDING")]
 
     @cached_property
     def on_node(self) -> dict[str, list[SlurmJob]]:

@@ -14,11 +14,11 @@ _MIN_PROGRESS = 0.05
 _CHUNKS = 1000
 
 
-def backlog(state: SchedulerState, held_off: frozenset[str], now: float) -> Backlog:
-    """Return the work that runs and waits. `held_off` has the nodes that are off for a cause other than power."""
+def backlog(state: SchedulerState, now: float) -> Backlog:
+    """Return the work that runs and waits."""
     if not state.outlook.after(now):
         return Backlog(now, state.outlook)
-    reader = _Reader(state, held_off, now)
+    reader = _Reader(state, now)
     tasks = [(task, node) for node in state.home_nodes for task in node.tasks.values()]
     begun = dict.fromkeys(task.job for task, _ in tasks)
     jobs = sorted({*_front(state), *islice(begun, MAX_JOBS)}, key=lambda job: job.order)
@@ -39,8 +39,8 @@ def _front(state: SchedulerState) -> list[Job]:
 
 
 class _Reader:
-    def __init__(self, state: SchedulerState, held_off: frozenset[str], now: float) -> None:
-        self._state, self._held_off, self._now = state, held_off, now
+    def __init__(self, state: SchedulerState, now: float) -> None:
+        self._state, self._now = state, now
         self._places: dict[Shape, tuple[Pool, float, float]] = {}
 
     def running(self, task: Task, node: Node) -> RunningWork:
@@ -81,7 +81,7 @@ class _Reader:
         """Return the nodes for the job, the share of them that a task takes in cores, and when one could take it."""
         shape = job.shape.at_home
         if shape not in self._places:
-            nodes = [node for node in self._state.eligible_nodes(shape) if node.name not in self._held_off]
+            nodes = [node for node in self._state.eligible_nodes(shape) if node.name not in self._state.unavailable]
             pool = Pool(frozenset(node.name for node in nodes), sum(node.spec.cores for node in nodes))
             cores = pool.cores / sum(node.capacity.slots(shape) for node in nodes) if nodes else shape.cores
             has_room = any(node.state == "up" and node.slots(shape) for node in nodes)

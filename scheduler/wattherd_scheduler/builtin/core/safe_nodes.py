@@ -1,7 +1,8 @@
 """Which nodes are likely to stay on for long enough to finish a task that cannot move."""
 
 import math
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Container, Mapping
 
 from wattherd_scheduler.api.nodes import Shape
 from wattherd_scheduler.api.outlook import Outlook, Spell
@@ -23,18 +24,33 @@ def raise_span(job: Job, seconds: float) -> None:
             job.shape = job.shape._replace(span=span)
 
 
-def rank(nodes: Sequence[Node], stakes: dict[Node, float], outlook: Outlook, now: float) -> None:
-    """Put the nodes in the reverse of the order in which the controller stops them, and give each its spells."""
-    spells: list[Spell] = []
-    counts = {slot.nodes for slot in outlook.slots}
-    for n, node in enumerate(sorted(nodes, key=lambda node: (-node.spec.keep, node.state == "off", -stakes[node]))):
-        if n == 0 or n in counts:
-            spells = list(outlook.spells(n, now))
-        loses_nothing = node.spec.always_on or node.spec.suspends or node.can_dump
-        node.safety_rank = n
-        node.spells = spells if outlook.after(now) and not loses_nothing else [Spell(now, math.inf)]
-        node.longest_spell = max((end - start for start, end in node.spells), default=0.0)
-        node.safe_seconds = next((end - now for start, end in node.spells if start <= now), 0.0)
+class Ranking:
+    """Gives nodes their spells by one outlook. Without any, every node counts as safe."""
+
+    def __init__(self, outlook: Outlook, now: float) -> None:
+        self._counts = sorted({0, *(slot.nodes for slot in outlook.slots)})
+        self._spells = [list(outlook.spells(count, now)) for count in self._counts]
+        self._end = outlook.slots[-1].end if outlook.slots else -math.inf
+
+    def rank(self, stakes: Mapping[Node, float], unavailable: Container[str], now: float) -> None:
+        """Put the nodes in the reverse of the order in which the controller would stop them, by the work at stake."""
+
+        def order(node: Node) -> tuple[float, ...]:
+            return node.name in unavailable, -node.spec.keep, node.state == "off", -stakes[node]
+
+        for n, node in enumerate(sorted(stakes, key=order)):
+            if now >= self._end:
+                spells = [Spell(now, math.inf)]
+            elif node.name in unavailable:
+                spells = []
+            elif node.spec.always_on or node.spec.suspends or node.can_dump:
+                spells = [Spell(now, math.inf)]
+            else:
+                spells = self._spells[bisect_right(self._counts, n) - 1]
+            node.safety_rank = n
+            node.spells = [Spell(max(start, now), end) for start, end in spells if end > now]
+            node.longest_spell = max([end - start for start, end in node.spells], default=0.0)
+            node.safe_seconds = node.spells[0].end - now if node.spells and node.spells[0].start <= now else 0.0
 
 
 def safe_among(nodes: list[Node], shape: Shape) -> list[Node]:

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Collection
 
-from wattherd_scheduler.api.losses import STUCK_LOSSES, cure_for_loss
+from wattherd_scheduler.api.losses import STUCK_LOSSES, cure_for_loss, repeat_cost
 from wattherd_scheduler.api.outlook import Outlook
 from wattherd_scheduler.builtin.core import safe_nodes
 from wattherd_scheduler.builtin.core.model import Node, Task
@@ -14,8 +14,6 @@ MAX_NOTICE_SECONDS = 600.0
 _MOVE_SECONDS = 1.0
 _FAILURE_SECONDS = 1e6
 """A stop that would make a task fail counts as so much lost work, so that its node is the last to go."""
-_LOSS_SECONDS = 3600.0
-"""Each loss in a row after the first adds so much to the cost of stopping a task again."""
 _MIN_LOSS_SECONDS = 5.0
 _MARGIN = 1.5
 """A task is given so many times as long as its last save took."""
@@ -46,7 +44,7 @@ def vacate_cost(task: Task, node: Node) -> float:
     if not request.is_movable and _is_kept_whole(task, node):
         return _MOVE_SECONDS
     base = _MOVE_SECONDS if request.requeue or request.checkpoint else _FAILURE_SECONDS
-    lost = node.run_clock - task.saved_mark + _LOSS_SECONDS * max(0, task.losses - 1)
+    lost = node.run_clock - task.saved_mark + repeat_cost(task.losses)
     return (base + lost * task.cores) * request.node_count
 
 
@@ -65,17 +63,19 @@ class Saving:
         self.stuck: dict[str, Task] = {}
         """The tasks that have lost all their work again and again, by id."""
         self._resting: list[tuple[float, str]] = []
+        self._ranking = safe_nodes.Ranking(state.outlook, 0.0)
         self._next_look = self._next_rank = 0.0
 
     def set_outlook(self, outlook: Outlook, now: float) -> None:
         self._state.outlook, self._next_rank = outlook.starting_at(now), now
+        self._ranking = safe_nodes.Ranking(self._state.outlook, now)
 
     def tick(self, now: float) -> None:
         state = self._state
         if now >= self._next_rank:
             self._next_rank = now + _RANK_SECONDS
             stakes = {n: sum(vacate_cost(task, state.node_of(task)) for task in n.all_tasks) for n in state.home_nodes}
-            safe_nodes.rank(list(stakes), stakes, state.outlook, now)
+            self._ranking.rank(stakes, state.unavailable, now)
         if now >= self._next_look:
             self._next_look = now + _LOOK_SECONDS
             self._end_rests(now)

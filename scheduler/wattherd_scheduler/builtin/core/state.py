@@ -86,6 +86,8 @@ class SchedulerState:
         self.new_usage: dict[Payer, Use] = {}
         self.dependencies = Dependencies(self)
         self.outlook = Outlook()
+        self.unavailable: Mapping[str, str] = {}
+        """Why each node is off that is off for a cause other than power, such as a hold."""
         self.run_times = RunTimes()
         self._eligible: dict[Shape, list[Node]] = {}
 
