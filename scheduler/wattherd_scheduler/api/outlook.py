@@ -7,8 +7,6 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-DAY_SECONDS = 86400.0
-
 
 class Slot(NamedTuple):
     """A span of the forecast, which begins where the one before it ends."""
@@ -23,7 +21,7 @@ class Slot(NamedTuple):
 
 
 class Spell(NamedTuple):
-    """A span for which a node is likely to stay on. One that outlasts the forecast has no end."""
+    """A span for which a node is likely to stay on. One that fills the whole forecast has no end."""
 
     start: float
     end: float
@@ -43,7 +41,7 @@ class Outlook(NamedTuple):
         return self.slots[bisect_right(self.slots, now, key=lambda slot: slot.end) :]
 
     def spells(self, rank: int, now: float) -> Iterator[Spell]:
-        """Yield the spells that begin within a day, for the node that has `rank` safer nodes before it."""
+        """Yield the spells of the node that has `rank` safer nodes before it."""
         start, edge = None, now
         for slot in self.after(now):
             if slot.nodes > rank and start is None:
@@ -51,11 +49,9 @@ class Outlook(NamedTuple):
             elif slot.nodes <= rank and start is not None:
                 yield Spell(start, edge)
                 start = None
-            if start is None and slot.end > now + DAY_SECONDS:
-                return
             edge = slot.end
         if start is not None:
-            yield Spell(start, math.inf)
+            yield Spell(start, edge if start > now else math.inf)
 
     def next_quiet(self, now: float) -> float | None:
         """Return when the quiet hours next begin, which is now during them, or None if none are known."""

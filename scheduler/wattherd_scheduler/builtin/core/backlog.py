@@ -87,5 +87,5 @@ class _Reader:
             has_room = any(node.state == "up" and node.slots(shape) for node in nodes)
             must_boot = not has_room and any(node.state == "off" for node in nodes)
             woken = self._now + self._state.outlook.boot_seconds if must_boot else 0.0
-            self._places[shape] = pool, cores * shape.width, max(woken, safe_from(nodes, shape))
+            self._places[shape] = pool, cores * shape.width, max(woken, safe_from(nodes, shape, self._state.ranked_at))
         return self._places[shape]

@@ -11,7 +11,7 @@ from wattherd_scheduler.api.nodes import Shape
 from wattherd_scheduler.api.tiers import TIER_RANKS
 from wattherd_scheduler.builtin.core import gangs
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
-from wattherd_scheduler.builtin.core.safe_nodes import safe_among, safe_from
+from wattherd_scheduler.builtin.core.safe_nodes import safe_from
 from wattherd_scheduler.builtin.core.saving import notice_seconds, vacate_cost
 from wattherd_scheduler.builtin.core.state import SchedulerState
 from wattherd_scheduler.util.gpus import GPU
@@ -39,7 +39,7 @@ def demand(state: SchedulerState) -> Demand:
             for node in gang:
                 node.hold(shape, shape.cores)
             continue
-        eligible = [node for node in safe_among(state.eligible_nodes(shape), shape) if not node.is_draining]
+        eligible = [node for node in state.safe_nodes(shape) if not node.is_draining]
         for node in eligible:
             if count and node.state == "up" and (taken := min(count, node.slots(shape))):
                 count -= taken
@@ -143,10 +143,10 @@ def why_waiting(
         return job.concurrency.why
     if not job.is_ready:
         return f"at most {job.request.at_once} of its tasks may run at once" if job.request.at_once else ""
-    if safe := safe_from(state.eligible_nodes(job.shape), job.shape):
+    if safe := safe_from(state.eligible_nodes(job.shape), job.shape, state.ranked_at):
         minutes, cure = math.ceil((safe - now) / 60), "with --resumes or --checkpoint it need not wait"
         return f"a stop would lose its work, so it waits {minutes:,} min until a node is likely to stay on; {cure}"
-    eligible = safe_among(state.eligible_nodes(job.shape), job.shape)
+    eligible = state.safe_nodes(job.shape)
     coming = [node.name for node in eligible if node.is_starting(now)]
     roomy = [node for node in eligible if node.takes_work and node.slots(job.shape)]
     if not gangs.groups(job.shape, eligible):

@@ -284,7 +284,6 @@ class Node:
     safety_rank: int = 0
     """So many nodes are likely to be stopped later than this one."""
     spells: Sequence[Spell] = ()
-    longest_spell: float = math.inf
     safe_seconds: float = math.inf
     """For how long from now it could stay on, by the outlook."""
     speed: float = field(init=False)

@@ -7,7 +7,6 @@ from wattherd_scheduler.api.nodes import Shape
 from wattherd_scheduler.builtin.core import gangs
 from wattherd_scheduler.builtin.core.arrays import ArrayPlanner
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
-from wattherd_scheduler.builtin.core.safe_nodes import safe_among
 from wattherd_scheduler.builtin.core.state import SchedulerState
 
 OVERDUE_SECONDS = 60.0
@@ -65,7 +64,7 @@ class PlacementPass:
     def _turns(self, owner: str) -> Iterator[bool]:
         """Place the owner's tasks, and yield after each."""
         for job in self._state.ready_jobs.in_order(owner, self._full):
-            nodes = safe_among(self._state.eligible_nodes(job.shape), job.shape)
+            nodes = self._state.safe_nodes(job.shape)
             eligible = [node for node in nodes if node.takes_work and job.shape.features <= node.features]
             if job.shape.width > 1:
                 yield from self._place_gangs(job, eligible)
@@ -107,7 +106,7 @@ class PlacementPass:
 
     def _place_tasks(self, job: Job, eligible: list[Node]) -> Iterator[bool]:
         offers = sorted((node for node in eligible if node.slots(job.shape)), key=lambda node: _preference(job, node))
-        usable = safe_among(self._state.eligible_nodes(job.shape), job.shape)
+        usable = self._state.safe_nodes(job.shape)
         planner = ArrayPlanner(job, usable, self._state.nodes, self._now)
         for node in offers:
             while _has_more(job) and node.slots(job.shape) and (task := self._choose(job, planner, node)):

@@ -8,6 +8,8 @@ from wattherd_scheduler.builtin.core.model import Job
 
 _REMEMBERED = 5
 _MAX_KINDS = 10_000
+_MAX_UNPROVEN_SECONDS = 8 * 3600.0
+"""A time limit is often far too long, so with nothing else to go by it counts for no more than this."""
 
 
 class RunTimes:
@@ -39,13 +41,14 @@ class RunTimes:
         return request.time_limit and request.time_limit * median(self._recent.get(request.owner, [1.0]))
 
     def longest(self, job: Job) -> float:
-        """Return a run time that a task is unlikely to exceed, or 0 if nothing but its time limit tells."""
+        """Return a run time that a task is unlikely to exceed, or 0 if nothing tells."""
         request = job.request
         if request.expected_seconds:
             return request.expected_seconds
         if alike := self._recent.get(_kind(job)):
             return max(alike)
-        return (request.time_limit or 0.0) * max(self._recent.get(request.owner, [0.0]))
+        limit = request.time_limit or 0.0
+        return max(min(limit, _MAX_UNPROVEN_SECONDS), limit * median(self._recent.get(request.owner, [0.0])))
 
     def _add(self, key: Hashable, value: float) -> None:
         self._recent.setdefault(key, deque(maxlen=_REMEMBERED)).append(value)

@@ -12,7 +12,9 @@ MIN_SPAN_SECONDS = 300.0
 """A shorter task loses too little to wait for a safer node."""
 _STEP = math.sqrt(2)
 """Spans are rounded up in such steps, so that a long queue has few shapes."""
-_GOOD_ENOUGH = 0.8
+_PATIENCE_SECONDS, _PATIENCE_SPANS = 86400.0, 2.0
+"""A task waits for a good spell for a day, or for so many times its span."""
+_GOOD_ENOUGH = 0.9
 """A task that is longer than any spell takes one that has this share of the longest."""
 
 
@@ -38,37 +40,38 @@ class Ranking:
         def order(node: Node) -> tuple[float, ...]:
             return node.name in unavailable, -node.spec.keep, node.state == "off", -stakes[node]
 
+        always = [Spell(now, math.inf)]
+        ahead = [[spell for spell in spells if spell.end > now] for spells in self._spells]
         for n, node in enumerate(sorted(stakes, key=order)):
-            if now >= self._end:
-                spells = [Spell(now, math.inf)]
-            elif node.name in unavailable:
-                spells = []
-            elif node.spec.always_on or node.spec.suspends or node.can_dump:
-                spells = [Spell(now, math.inf)]
+            if now < self._end and node.name in unavailable:
+                node.spells = []
+            elif now >= self._end or node.spec.always_on or node.spec.suspends or node.can_dump:
+                node.spells = always
             else:
-                spells = self._spells[bisect_right(self._counts, n) - 1]
-            node.safety_rank = n
-            node.spells = [Spell(max(start, now), end) for start, end in spells if end > now]
-            node.longest_spell = max([end - start for start, end in node.spells], default=0.0)
-            node.safe_seconds = node.spells[0].end - now if node.spells and node.spells[0].start <= now else 0.0
+                node.spells = ahead[bisect_right(self._counts, n) - 1]
+            is_on = node.spells and node.spells[0].start <= now
+            node.safety_rank, node.safe_seconds = n, node.spells[0].end - now if is_on else 0.0
 
 
-def safe_among(nodes: list[Node], shape: Shape) -> list[Node]:
+def safe_among(nodes: list[Node], shape: Shape, now: float) -> list[Node]:
     """Return those of a shape's eligible nodes on which its tasks should start now."""
     if not shape.span:
         return nodes
-    needed = _needed_seconds(nodes, shape)
+    is_met = any(node.safe_seconds >= shape.span and not node.spec.rented for node in nodes)
+    needed = shape.span if is_met else _needed_seconds(nodes, shape, now)
     return [node for node in nodes if node.safe_seconds >= needed]
 
 
-def safe_from(nodes: list[Node], shape: Shape) -> float:
+def safe_from(nodes: list[Node], shape: Shape, now: float) -> float:
     """Return when one of a shape's eligible nodes is next safe for it, or 0 if one is now."""
-    if not nodes or safe_among(nodes, shape):
+    if not nodes or safe_among(nodes, shape, now):
         return 0.0
-    needed = _needed_seconds(nodes, shape)
-    return min(start for node in nodes for start, end in node.spells if end - start >= needed)
+    needed = _needed_seconds(nodes, shape, now)
+    return min((start for node in nodes for start, end in node.spells if end - max(start, now) >= needed), default=0.0)
 
 
-def _needed_seconds(nodes: list[Node], shape: Shape) -> float:
-    at_home = (node.longest_spell for node in nodes if not node.spec.rented)
-    return min(shape.span, _GOOD_ENOUGH * max(at_home, default=0.0))
+def _needed_seconds(nodes: list[Node], shape: Shape, now: float) -> float:
+    """Return the span, or nearly the longest spell that begins soon enough to be waited for if that is less."""
+    latest = now + max(_PATIENCE_SECONDS, _PATIENCE_SPANS * shape.span)
+    lengths = [end - max(start, now) for node in nodes for start, end in node.spells if start <= latest]
+    return min(shape.span, _GOOD_ENOUGH * max(lengths, default=0.0))

@@ -1,6 +1,7 @@
 """Keeps tasks' work through stops: what a stop would lose, when to ask for a checkpoint, and what follows a loss."""
 
 import heapq
+import math
 from collections.abc import Collection
 
 from wattherd_scheduler.api.losses import STUCK_LOSSES, cure_for_loss, repeat_cost
@@ -15,6 +16,8 @@ _MOVE_SECONDS = 1.0
 _FAILURE_SECONDS = 1e6
 """A stop that would make a task fail counts as so much lost work, so that its node is the last to go."""
 _MIN_LOSS_SECONDS = 5.0
+_SPAN_AFTER_LOSS = 4.0
+"""A task that was cut short may well need so many times as long as it had run."""
 _MARGIN = 1.5
 """A task is given so many times as long as its last save took."""
 _LOW_DUTY, _NEAR_SECONDS = 0.5, 900.0
@@ -73,7 +76,7 @@ class Saving:
     def tick(self, now: float) -> None:
         state = self._state
         if now >= self._next_rank:
-            self._next_rank = now + _RANK_SECONDS
+            self._next_rank, state.ranked_at = now + _RANK_SECONDS, now
             stakes = {n: sum(vacate_cost(task, state.node_of(task)) for task in n.all_tasks) for n in state.home_nodes}
             self._ranking.rank(stakes, state.unavailable, now)
         if now >= self._next_look:
@@ -127,7 +130,7 @@ class Saving:
             task.save_after = max(lost / 2, job.checkpoint_cost or 0.0, 1.0)
         if is_stop and lost >= _MIN_LOSS_SECONDS:
             task.losses += 1
-            safe_nodes.raise_span(job, min(2 * lost, job.request.time_limit or 2 * lost))
+            safe_nodes.raise_span(job, min(_SPAN_AFTER_LOSS * lost, job.request.time_limit or math.inf))
         self._state.note(task, _explain(task, what, lost))
         if is_stop and task.losses >= STUCK_LOSSES:
             self.stuck[task.id] = task

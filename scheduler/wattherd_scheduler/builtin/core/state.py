@@ -12,7 +12,7 @@ from wattherd_scheduler.api.usage import Payer, Use
 from wattherd_scheduler.builtin.core.dependencies import Dependencies
 from wattherd_scheduler.builtin.core.model import Job, Member, Node, Order, Task, TaskQueue, TaskVerb
 from wattherd_scheduler.builtin.core.run_times import RunTimes
-from wattherd_scheduler.builtin.core.safe_nodes import raise_span
+from wattherd_scheduler.builtin.core.safe_nodes import raise_span, safe_among
 from wattherd_scheduler.builtin.core.usage import add_use, new_use
 
 _MAX_NOTES = 5
@@ -88,6 +88,8 @@ class SchedulerState:
         self.outlook = Outlook()
         self.unavailable: Mapping[str, str] = {}
         """Why each node is off that is off for a cause other than power, such as a hold."""
+        self.ranked_at = 0.0
+        """When the nodes were last given their spells."""
         self.run_times = RunTimes()
         self._eligible: dict[Shape, list[Node]] = {}
 
@@ -98,6 +100,10 @@ class SchedulerState:
                 self._eligible.clear()
             self._eligible[shape] = [node for node in self.nodes.values() if node.could_run(shape)]
         return self._eligible[shape]
+
+    def safe_nodes(self, shape: Shape) -> list[Node]:
+        """Return the eligible nodes that are likely to stay on for long enough."""
+        return safe_among(self.eligible_nodes(shape), shape, self.ranked_at)
 
     @property
     def home_nodes(self) -> list[Node]:
