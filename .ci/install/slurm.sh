@@ -5,6 +5,7 @@ if [ ! -e /usr/sbin/policy-rc.d ]; then # the packages must start no daemon: the
     trap 'rm /usr/sbin/policy-rc.d' EXIT
 fi
 need_packages munge slurmctld slurmd slurm-client iproute2 util-linux patchelf mpich libmpich-dev gcc libc6-dev
+need_packages slurmdbd mariadb-server-core mariadb-client-core # for .ci/slurm-site.sh
 
 # Copies of Debian 13's programs are pointed at its loader and libraries, so that their jobs see this machine's files.
 bash .ci/debian13.sh slurmctld slurmd slurm-client

@@ -25,7 +25,7 @@ from wattherd_scheduler.agent.function import WORKER_SCRIPT, encode_call, encode
 from wattherd_scheduler.protocol.framing import Decoder, Frame
 from wattherd_scheduler.system.accounts import Account
 from wattherd_scheduler.system.errors import NodeError
-from wattherd_scheduler.throttle.proc import send, stat, with_descendants
+from wattherd_scheduler.throttle.proc import read_proc, send, stat, with_descendants
 from wattherd_scheduler.util import archive
 from wattherd_scheduler.util.files import atomic_writer, write_atomically
 
@@ -68,6 +68,12 @@ def main() -> None:
 def _task_pids() -> list[int]:
     """Return the task's living processes. Those whose parents have ended have become the runner's children."""
     return [pid for pid in with_descendants(os.getpid())[1:] if stat(pid)[:1] not in ([], [b"Z"])]
+
+
+def _is_tracked_by_cgroup() -> bool:
+    """Say whether Slurm has proctrack/cgroup, which signals only the batch script. Its other plugins signal all."""
+    groups = (line.split(b":", 2) for line in read_proc(os.getpid(), "cgroup").splitlines())
+    return any(controller in (b"freezer", b"") and b"/step_batch" in path for _, controller, path in groups)
 
 
 def _terminate(process: subprocess.Popen[bytes], grace_seconds: float) -> None:
@@ -123,8 +129,10 @@ class BatchTask:
             self._process.send_signal(number)
 
     def _terminated(self, *_: object) -> None:
-        """Wait for the command, which Slurm has signalled too. Exiting first would take it from Slurm's sight."""
+        """See that the task has SIGTERM too, and wait for it. Exiting first would take it from Slurm's sight."""
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if _is_tracked_by_cgroup():
+            send(_task_pids(), signal.SIGTERM)
         try:
             while True:
                 os.wait()
