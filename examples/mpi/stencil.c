@@ -139,6 +139,10 @@ static int run(long steps, long every, double pause) {
     }
     unsigned long long sum = checksum(band);
     if (rank == 0) printf("%ld steps in %.3f s\nchecksum %016llx\n", steps - first, MPI_Wtime() - began, sum);
+#if defined MPICH_NUMVERSION && MPICH_NUMVERSION < 40100000
+    MPI_Barrier(MPI_COMM_WORLD); /* over UCX's TCP, MPI_Finalize hangs if a rank enters it while another is in a call */
+    sleep(1);
+#endif
     return MPI_Finalize();
 }
 
