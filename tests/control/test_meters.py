@@ -146,6 +146,13 @@ def test_a_counter_in_the_wrong_unit_is_reported_and_not_used():
     assert "is not used" in building.alarms["counter:mains"]
 
 
+def test_a_counter_is_not_called_wrong_on_a_few_readings():
+    building = Building(make_site([BILL], NODES))
+    building.counter = lambda wh: wh / 1000
+    building.run(5, 1200)
+    assert "counter:mains" not in building.alarms
+
+
 def test_the_counter_tells_what_was_drawn_while_the_host_was_away():
     building = Building(make_site([BILL], NODES))
     building.counter = lambda wh: round(wh, 2)

@@ -8,7 +8,7 @@ from tests.whole import limits, machine, sites
 from tests.whole.excuses import REACTION_SECONDS, Excuses
 from tests.whole.network import HOST
 
-STRAY_SECONDS = 300
+STRAY_SECONDS, CAP_STEPS = 300, 15
 CAP_TOLERANCE = 1.15
 """A cap is held by the controller's model of the nodes, which may be so far off."""
 
@@ -32,6 +32,7 @@ class Checks:
         self.moments, self.counts = [], collections.Counter()
         self._cut_until = collections.defaultdict(float)
         self._stray_seconds, self._unequal_seconds = collections.Counter(), collections.Counter()
+        self._capped_watts = collections.defaultdict(lambda: collections.deque(maxlen=CAP_STEPS))
         self._results = {}
 
     def cut_off(self, name, seconds):
@@ -57,7 +58,9 @@ class Checks:
     def step(self, watts, seconds):
         world, excuses = self.world, self.excuses
         excusable, has_host = excuses.step(seconds), not excuses.was_away(HOST, 0)
-        self.moments.append(limits.Moment(world.wall, watts, world.plan.limit, excusable, 0.0, has_host))
+        nodes_watts = sum(each.watts for each in world.home)
+        draw = world.now, world.jump, watts, nodes_watts
+        self.moments.append(limits.Moment(*draw, world.plan.limit, excusable, 0.0, has_host))
         self._hold_overrides()
         self._hold_gangs(seconds)
         if world.plan.has_pool:
@@ -71,19 +74,20 @@ class Checks:
         for n in range(max(0, end - seconds), end):
             self.moments[n] = self.moments[n]._replace(hidden=watts)
 
-    def hold_limit(self, step):
+    def hold_limit(self, step, storm_windows):
+        """Every window is held to the limit, but only the first so many, which had faults, are counted."""
         plan = self.world.plan
         tolerance = 0.0 if plan.is_guaranteed else limits.LEARNT_TOLERANCE
-        for spans in limits.windows(self.moments, plan.kind, step):
+        for n, spans in enumerate(limits.windows(self.moments, plan.kind, step)):
             verdicts = [limits.judge(span, tolerance) for span in spans]
             for span, verdict in zip(spans, verdicts, strict=True):
-                if verdict.over > 0.5:
-                    end = self.world.now - step * (len(self.moments) - self.moments.index(span[-1]) - 1)
-                    raise Broken(f"the span that ended at {end:g} s was {verdict.over:.0f} W over the limit")
-            excused = sum(verdict.excused for verdict in verdicts) / (len(verdicts) or 1)
-            self.counts["windows"] += 1
-            self.counts["checked"] += bool(spans) and excused < limits.MOST_EXCUSED
-            self.counts["unexcused"] += bool(spans) and excused < 1e-6
+                over = f"the span that ended at {span[-1].now:g} s was {verdict.over:.0f} W over the limit"
+                demand(verdict.over < 0.5, over)
+            if n < storm_windows:
+                excused = sum(verdict.excused for verdict in verdicts) / (len(verdicts) or 1)
+                self.counts["windows"] += 1
+                self.counts["checked"] += bool(spans) and excused < limits.MOST_EXCUSED
+                self.counts["unexcused"] += bool(spans) and excused < 1e-6
 
     def _hold_overrides(self):
         world = self.world
@@ -91,10 +95,16 @@ class Checks:
             if override.active(world.wall) and world.now > max(since, world.jumped) + REACTION_SECONDS:
                 nodes = [each for each in world.home if self.excuses.can_command(each.name)]
                 if override.kind == "cap":
-                    watts, most = sum(each.watts for each in nodes), max(override.watts, 4 * machine.OFF_WATTS)
-                    demand(watts <= CAP_TOLERANCE * most, f"the nodes draw {watts:.0f} W under a cap of {most:g} W")
+                    self._hold_cap(override, nodes)
                 for each in nodes:
                     demand(each.state == "off" or each.name not in override.nodes, f"{each.name} is on, and held off")
+
+    def _hold_cap(self, cap, nodes):
+        """It is held in the mean, since a card is planned from what it last drew, and a stop takes full power."""
+        draws = self._capped_watts[cap.id]
+        draws.append(sum(machine.IDLE_WATTS if each.state == "halting" else each.watts for each in nodes))
+        watts, most = sum(draws) / draws.maxlen, max(cap.watts, 4 * machine.OFF_WATTS)
+        demand(watts <= CAP_TOLERANCE * most, f"the nodes draw {watts:.0f} W under a cap of {most:g} W")
 
     def _hold_gangs(self, seconds):
         """The nodes of a gang are in one zone, and at home they have one duty."""

@@ -53,23 +53,24 @@ def clock_jumps(world):
 
 def meter_fails(world):
     said = world.dice.choice((None, math.nan, 0.0, 5e7))
-    world.rack.lie = lambda _: said
-    world.rack.is_plausible = said == 0 and (world.plan.measures == "office" or world.rack.has_shown_export)
-    yield world.dice.choice((5, 20, 60))
-    world.rack.lie = None
-    if world.rack.is_plausible and not world.plan.is_guaranteed:
-        world.checks.excuses.surprise()
+    is_plausible = said == 0 and (world.plan.measures == "office" or world.rack.has_shown_export)
+    yield from _lie(world, lambda _: said, is_plausible, world.dice.choice((5, 20, 60)))
 
 
 def meter_lies(world):
     """With a figure that could be true."""
     stuck = world.dice.uniform(100, 1200)
-    world.rack.lie = world.dice.choice((lambda _: stuck, lambda watts: watts / 2, lambda watts: -watts))
-    world.rack.is_plausible = True
-    yield world.dice.choice((10, 60))
-    world.rack.lie = None
-    if not world.plan.is_guaranteed:
-        world.checks.excuses.surprise()
+    lie = world.dice.choice((lambda _: stuck, lambda watts: watts / 2, lambda watts: -watts))
+    yield from _lie(world, lie, True, world.dice.choice((10, 40)))
+
+
+def _lie(world, lie, is_plausible, seconds):
+    if not world.rack.lie:
+        world.rack.lie, world.rack.is_plausible = lie, is_plausible
+        if is_plausible and not world.plan.is_guaranteed:
+            world.checks.excuses.surprise()
+        yield seconds
+        world.rack.lie = None
 
 
 def disk_fills(world):

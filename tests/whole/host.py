@@ -57,7 +57,7 @@ class Host:
         if self._turned is None and now < self._first_turn and not self.process.events.wait_for_nodes(self._awaited, 0):
             return
         events = self.process.events.take(now)
-        if any(events) or self._turned is None or now >= self._turned + 2:
+        if any(events) or self._turned is None or now >= self._turned + 2 or self.drivers.demand() != self._demand:
             self.turn_loop(events)
             self._carry()
         if not self.disk_fails:
@@ -70,7 +70,7 @@ class Host:
         return bool(self.process) and self._turned is not None
 
     def turn_loop(self, events=None):
-        self._turned = self.world.now
+        self._turned, self._demand = self.world.now, self.drivers.demand()
         self.loop.step(events or self.process.events.take(self.world.now))
 
     def _guard_disk(self, database):

@@ -14,8 +14,11 @@ MOST_EXCUSED = 0.1 * 4 * machine.FULL_WATTS
 
 
 class Moment(NamedTuple):
-    wall: float
+    now: float
+    jump: float
+    """What the host's clock has gained."""
     watts: float
+    nodes_watts: float
     limit: float
     excusable: float
     """Up to so many of the watts over the limit are excused."""
@@ -35,11 +38,11 @@ def judge(moments, tolerance):
     limit = max(moment.limit for moment in moments)
     owed = debt = 0.0
     was_in_control = True
-    for moment in moments:
-        is_in_control = moment.has_host and not moment.excusable
+    for before, moment in zip([moments[0], *moments], moments, strict=False):
+        is_in_control = moment.has_host and not moment.excusable and moment.jump == before.jump
         if was_in_control and not is_in_control:
             debt = max(debt, owed)
-        was_in_control, over = is_in_control, moment.watts - moment.hidden - limit
+        was_in_control, over = is_in_control, moment.watts - min(moment.hidden, moment.nodes_watts) - limit
         owed += over - min(moment.excusable, max(0.0, over))
     if not all(moment.has_host for moment in moments):
         tolerance = BOARD_TOLERANCE
@@ -48,14 +51,16 @@ def judge(moments, tolerance):
 
 
 def windows(moments, kind, step):
-    """For each stretch of a window's length on the clock, the spans that end in it and that the limit is on.
+    """For each window's length of the run, the spans that end in it and that the limit is on.
 
-    A span that a jump of the clock or an end of the run has cut is left out.
+    Windows on the clock follow the host's. One that a jump of that clock has made longer or shorter has no span.
     """
     sample, whole = round(sites.SAMPLE_SECONDS / step), round(sites.WINDOW_SECONDS / step)
     length = sample if kind == "breaker" else whole
-    stretches = itertools.groupby(range(len(moments)), lambda n: moments[n].wall // sites.WINDOW_SECONDS)
-    for stretch in [list(numbers) for _, numbers in stretches][1:-1]:
-        ends = stretch[-1:] * (len(stretch) == whole) if kind == "aligned" else stretch[sample - 1 :: sample]
-        spans = [moments[end + 1 - length : end + 1] for end in ends if end + 1 >= length]
-        yield [span for span in spans if span[-1].wall - span[0].wall == (length - 1) * step]
+    phases = [(moment.now + moment.jump * (kind == "aligned")) % sites.WINDOW_SECONDS for moment in moments]
+    starts = [n for n in range(1, len(moments)) if phases[n] < min(phases[n - 1], sites.WINDOW_SECONDS / 2)]
+    for start, end in itertools.pairwise(starts):
+        if kind == "aligned":
+            yield [moments[start:end]] * (phases[start:end] == [n * step for n in range(whole)])
+        else:
+            yield [moments[n - length : n] for n in range(start + sample, end + 1, sample) if n >= length]

@@ -58,9 +58,9 @@ class Machine:
 
     @property
     def watts(self):
-        if self.state != "on":
-            return OFF_WATTS if self.state == "off" else FULL_WATTS
         swing = FULL_WATTS - IDLE_WATTS - self.has_card * (CARD_LIMITS[1] - CARD_IDLE_WATTS)
+        if self.state != "on":
+            return OFF_WATTS if self.state == "off" else IDLE_WATTS + swing
         card = self._card_watts() - CARD_IDLE_WATTS if self.has_card else 0.0
         return IDLE_WATTS + swing * self.duty * min(1, len(self.running) / CORES) + card
 

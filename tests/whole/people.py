@@ -35,15 +35,19 @@ def hold_off(world):
     _override(world, kind="hold", state="off", nodes=(world.dice.choice(world.home).name,))
 
 
+def set_limit(world, limit):
+    if limit < world.plan.limit:
+        world.checks.excuses.surprise()
+    world.story.tell(f"* the limit is {limit} W")
+    world.plan = world.plan._replace(limit=limit)
+    world.write_site()
+    world.host.process.reload()
+
+
 def change_limit(world):
     limit = world.dice.choice(sites.LIMITS)
     if world.host.is_in_control:
-        if limit < world.plan.limit:
-            world.checks.excuses.surprise()
-        world.story.tell(f"* the limit is {limit} W")
-        world.plan = world.plan._replace(limit=limit)
-        world.write_site()
-        world.host.process.reload()
+        set_limit(world, limit)
 
 
 ACTIONS = [cap, hold_off, change_limit]

@@ -59,17 +59,19 @@ class Rack:
 
     def write(self, request):
         """A reading is the mean since the last, both so late as the meter is. The counter adds up what was said."""
-        if request[3] == COUNTER_REGISTER:
-            self._answer(self._counter_kwh)
-            return
         late = round(self.world.plan.delay / self._step)
-        since, self._read_until = self._read_until, max(0, len(self._watts) - late)
-        span = self._watts[since : self._read_until]
-        watts, seconds = sum(span) / len(span) if span else self._watts[0], len(span) * self._step
+        until = max(0, len(self._watts) - late)
+        span = self._watts[self._read_until : until]
+        watts = sum(span) / len(span) if span else self._watts[0]
         said = self.lie(watts) if self.lie else watts
-        if self.lie and self.is_plausible and said is not None and said < watts:
-            self.world.checks.hide(watts - max(0.0, said), len(span), late)
-        self._counter_kwh += max(0.0, said if said is not None and math.isfinite(said) else watts) * seconds / 3.6e6
+        counted = said if said is not None and math.isfinite(said) else watts
+        counter_kwh = self._counter_kwh + max(0.0, counted) * len(span) * self._step / 3.6e6
+        if request[3] == COUNTER_REGISTER:
+            self._answer(counter_kwh)
+            return
+        self._read_until, self._counter_kwh = until, counter_kwh
+        if self.lie and self.is_plausible and counted < watts:
+            self.world.checks.hide(watts - max(0.0, counted), len(span), late)
         if said is not None:
             self.has_shown_export |= said < 0
             self._answer(said)

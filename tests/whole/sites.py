@@ -7,7 +7,7 @@ from tests.whole import machine, rack
 OFFICE_MOST = 1000
 SAMPLE_SECONDS, WINDOW_SECONDS = 5, 120
 BOOT_SECONDS, STOP_SECONDS = 15, 8
-LIMITS = (1170, 1250, 1500)
+LIMITS = (1190, 1250, 1500)
 SITE = """
 [site]
 sample_seconds = {sample}

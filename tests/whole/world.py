@@ -13,12 +13,12 @@ from tests.whole.edges import virtual
 from tests.whole.faults import FAULTS
 from tests.whole.host import Host, Killed
 from tests.whole.network import Network
-from tests.whole.people import ACTIONS, draw_job
+from tests.whole.people import ACTIONS, draw_job, set_limit
 from wattherd.boards.keys import keys_for, node_settings
 from wattherd.site import parse_site
 
 STEP = 1.0
-STORM_SECONDS, CALM_SECONDS = 480, 5400
+STORM_SECONDS, CALM_SECONDS = 490, 5400
 CALM_OFFICE = 200
 
 
@@ -107,8 +107,10 @@ class World:
             self._step()
         self.set_office(CALM_OFFICE)
         while self.now < calm + CALM_SECONDS and (self.now % 10 or self._is_busy()):
+            if self.plan.limit < max(sites.LIMITS) and self.host.is_in_control:
+                set_limit(self, max(sites.LIMITS))  # a low limit may leave a gang no room at all
             self._step()
-        self.checks.hold_limit(STEP)
+        self.checks.hold_limit(STEP, STORM_SECONDS // sites.WINDOW_SECONDS)
         self.checks.finish()
         self.host.kill()
 

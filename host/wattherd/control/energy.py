@@ -13,6 +13,8 @@ MAX_OPEN_S = 1800.0
 TRUSTED_RATIO = (0.8, 2.0)
 """A counter is believed while its energy, over the last `TRUST_S`, is within these multiples of the readings'."""
 TRUST_S = 3600.0
+PROOF_S = 600.0
+"""A counter is called wrong only once it has been compared for so long. Over less, a late meter can explain the gap."""
 
 
 class Booking(NamedTuple):
@@ -114,12 +116,17 @@ class CounterTracker:
         """The account's total less the true counter."""
         self._booked_j = 0.0
         self._resolution_j = 0.0
-        self._counted_sum_j = self._booked_sum_j = 0.0
+        self._counted_sum_j = self._booked_sum_j = self._compared_s = 0.0
 
     @property
     def is_trusted(self) -> bool:
         """Say whether the counter agrees with the readings well enough to be the same quantity."""
         return TRUSTED_RATIO[0] <= self.ratio <= TRUSTED_RATIO[1]
+
+    @property
+    def is_wrong(self) -> bool:
+        """Say whether the counter has disagreed with the readings for long enough to tell a person."""
+        return not self.is_trusted and self._compared_s >= PROOF_S
 
     def take(self, account: EnergyAccount, counter_j: float, time: float, max_w: float, was_measured: bool) -> None:
         """Take in the counter as of `time`. `was_measured` says that readings have covered the time since the last."""
@@ -134,6 +141,7 @@ class CounterTracker:
         self._resolution_j = _common_divisor(self._resolution_j, counter_j - before_j)
         self.slack_j = self._resolution_j if read_at <= since else account.last_total_w * (time - read_at)
         if self._offset_j is not None and was_measured:
+            self._compared_s += time - since
             keep = math.exp(-(time - since) / TRUST_S)
             self._counted_sum_j = self._counted_sum_j * keep + counter_j - before_j
             self._booked_sum_j = self._booked_sum_j * keep + booked_j - self._booked_j

@@ -119,7 +119,7 @@ class StatusBuilder(NamedTuple):
         effect = "Nothing starts and load is shed until it is back." if is_stale else "Control goes on without it."
         for name, fault in faults.items():
             yield Alarm(f"meter:{name}", f"Meter {name} {fault}. {effect}")
-        doubted = {zone.meters[0].name: zone.counter.ratio for zone in zones if not zone.counter.is_trusted}
+        doubted = {zone.meters[0].name: zone.counter.ratio for zone in zones if zone.counter.is_wrong}
         for name, ratio in doubted.items():
             text = f"The energy counter of meter {name} shows {ratio:.0%} of its readings' energy, so it is not used."
             yield Alarm(f"counter:{name}", f"{text} Check the meter's model and scale.")
