@@ -89,6 +89,8 @@ class Breaker(LimitRule):
             return math.inf
         later = now + start_lead_s(node_class)
         other_w = max(self.other_load_w, zone.forecast.scheduled_w(later, later + self._sample_s))
+        # While a meter's timing is unknown, a rise can pass for the nodes' own earlier draw. No boot counts on that.
+        other_w += sum(max(0.0, each.residual_w - each.other_load_w) for each in zone.meters if not each.delay.is_known)
         fits = (min(self.budget_w, limit_w - other_w) - zone.zero_duty_w) / boot_w
         at_worst = (limit_w - zone.worst_w(node_class.boot_s, limit_w) - zone.min_w - zone.booting_w) / boot_w
         return min(fits, max(at_worst, 0 if zone.booting_w else 1))
