@@ -3,6 +3,7 @@
 import getpass
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -26,7 +27,7 @@ def sbatch(slurm, *words, **options):
         ("sbatch -N 200 --wrap true", "--nodes=200"),
         ("sbatch --mail-type=END --wrap true", "--mail-user"),
         ("srun --x11 bash", "has no option --x11"),
-        ("squeue --start", "has no option --start"),
+        ("squeue --steps", "has no option --steps"),
         ("squeue -o %i,%z", "no field %z"),
         ("sacct -o JobID,Eligible", '"Eligible"'),
         ("sinfo --reservation", "has no option --reservation"),
@@ -101,3 +102,11 @@ def test_those_that_tools_poll_import_little():
     modules = ", ".join(f"wattherd.shims.{name}" for name in ("squeue", "sacct", "scancel", "scontrol"))
     script = f"import sys, {modules}; print(*{{'click', 'dataclasses', 'pydantic'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "\n"
+
+
+def test_an_estimated_start_reaches_squeue(slurm):
+    begin = time.strftime("%Y-%m-%dT%H:%M:30", time.localtime(time.time() + 7200))
+    id = sbatch(slurm, "--begin", begin, "-t", "10", "--wrap", "true")
+    until(lambda: begin in slurm("squeue", "--start", "-j", id).stdout, "the estimate")
+    assert slurm("squeue", "--start").stdout.split()[5:8] == ["START_TIME", "NODES", "SCHEDNODES"]
+    slurm("scancel", id)

@@ -97,7 +97,7 @@ def _job_record(entry: Entry) -> Record:
         f"Requeue={entry.options.get('requeue', True):d} Restarts={task['restarts']} BatchFlag=1 ExitCode={exit_code}",
         f"RunTime={duration(entry.seconds, True)} TimeLimit={entry.time_limit(True)}",
         f"SubmitTime={moment(task['submitted'])} EligibleTime={moment(eligible)}",
-        f"StartTime={moment(entry.started)} EndTime={moment(task['ended'])}",
+        f"StartTime={moment(entry.started or task.get('estimated_start'))} EndTime={moment(task['ended'])}",
         f"Partition={entry.partition}",
         f"NodeList={entry.node_list or '(null)'}",
         *([f"BatchHost={entry.node}"] if entry.node else []),

@@ -15,6 +15,7 @@ from wattherd_scheduler.util.batch_names import CLUSTER
 
 DEFAULT_FORMAT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 LONG_FORMAT = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
+START_FORMAT = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R"
 
 
 def _time_left(entry: Entry) -> str:
@@ -52,8 +53,9 @@ FIELDS: list[Field[Entry]] = [
     Field("l", "TimeLimit", "TIME_LIMIT", lambda e: e.time_limit()),
     Field("L", "TimeLeft", "TIME_LEFT", _time_left),
     Field("V", "SubmitTime", "SUBMIT_TIME", lambda e: moment(e.task["submitted"])),
-    Field("S", "StartTime", "START_TIME", lambda e: moment(e.started, "N/A")),
-    Field("e", "EndTime", "END_TIME", lambda e: moment(e.task["ended"], "N/A")),
+    Field("S", "StartTime", "START_TIME", lambda e: moment(e.started or e.task.get("estimated_start"), "N/A")),
+    Field("e", "EndTime", "END_TIME", lambda e: moment(e.task["ended"] or e.task.get("estimated_end"), "N/A")),
+    Field("Y", "SchedNodes", "SCHEDNODES", lambda e: "(null)"),
     Field("E", "Dependency", "DEPENDENCY", lambda e: e.dependency),
     Field("Q", "PriorityLong", "PRIORITY", lambda e: e.task["priority"]),
     Field("p", "Priority", "PRIORITY", lambda e: e.task["priority"]),
@@ -77,10 +79,13 @@ _SORT_KEYS: dict[str, Callable[[Entry], object]] = {
 
 def main(arguments: list[str]) -> int:
     flags = _parser().read(arguments)
+    if flags.start:
+        flags.states, flags.sort = flags.states or ["PD"], flags.sort or "S"
+        flags.format = flags.format or (None if flags.Format else START_FORMAT)
     given = flags.format or (LONG_FORMAT if flags.long else os.environ.get("SQUEUE_FORMAT"))
     names = flags.Format or (None if given else os.environ.get("SQUEUE_FORMAT2"))
     layout = columns.by_names(names, FIELDS) if names else columns.by_letters(given or DEFAULT_FORMAT, FIELDS)
-    found = _sorted(entries.narrow(_fetch(flags), flags), flags.sort)
+    found = _sorted(entries.narrow(_fetch(flags), flags), flags.sort or "P,t")
     heading = [] if flags.noheader else [*([time.ctime()] if flags.long else []), layout.heading()]
     print("".join(f"{line}\n" for line in (*heading, *map(layout.line, found))), end="")
     return 0
@@ -99,7 +104,8 @@ def _parser() -> Parser:
     parser.switch("-l", "--long")
     parser.add_argument("-o", "--format")
     parser.add_argument("-O", "--Format")
-    parser.add_argument("-S", "--sort", default="P,t")
+    parser.add_argument("-S", "--sort")
+    parser.switch("--start", help="list the pending jobs by their estimated starts")
     parser.switch("-a", "--all", "--local", "--noconvert", "--only-job-state", help="has no effect")
     return parser
 
