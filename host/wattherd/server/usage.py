@@ -2,7 +2,6 @@
 
 import contextlib
 import sqlite3
-import time
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -18,8 +17,8 @@ from wattherd_scheduler.api.jobs import NoSuchJob, Unavailable
 from wattherd_scheduler.api.usage import Payer
 
 BOOK_SECONDS, MAX_BOOK_SECONDS = 3.0, 60.0
-REST_FACTOR = 100
-"""The pause is so many times what a booking took, since each makes the engine store all its running tasks."""
+CORES_A_SECOND = 300
+"""A large site books less often, since each booking makes the engine store all its running tasks."""
 
 
 class UsageCounter:
@@ -36,11 +35,11 @@ class UsageCounter:
         return [Alarm("usage", f"Usage is not being booked, and jobs go on: {self._error}")] if self._error else []
 
     def tick(self) -> float:
-        began = time.monotonic()
         if not (self._drivers.dry_run or isinstance(self._error, HistoryDamaged)):
             with contextlib.suppress(Unavailable, sqlite3.Error):  # the engine has an alarm of its own
                 self._book()
-        return min(MAX_BOOK_SECONDS, max(BOOK_SECONDS, REST_FACTOR * (time.monotonic() - began)))
+        cores = sum(group.cores * len(group.names) for group in self._loop.site.groups)
+        return min(MAX_BOOK_SECONDS, max(BOOK_SECONDS, cores / CORES_A_SECOND))
 
     def _book(self) -> None:
         uses, settings, clock = self._drivers.engine.usage(), self._loop.site.settings, self._loop.clock

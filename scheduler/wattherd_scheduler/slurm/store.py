@@ -65,6 +65,8 @@ UPDATE jobs SET (state, ended) = (
 _PURGE_SECONDS = 3600.0
 _GAP_SECONDS = 60.0
 """Between two polls that are further apart than this, a job may run, end and be forgotten."""
+_FIND_AGENTS_SECONDS = 30.0
+"""For so long after a start, a job's run time stands still unless an agent has said how long it has slept."""
 _FAILURES = {
     "TIMEOUT": (124, "reached its time limit"),
     "DEADLINE": (124, "could not end by its deadline"),
@@ -85,14 +87,14 @@ class SlurmStore:
         self.tiers: Mapping[int, int] = {}
         """The rank of each running job that is not of the normal tier, by its number."""
         self._seen: dict[int, SlurmJob] = {}
-        self._asleep: dict[int, float] = {}
-        self.recorded_at = self._purged_at = 0.0
+        self.recorded_at = self._first_recorded_at = self._purged_at = 0.0
         self._retention = RetentionClock(folder)
         path = folder / "slurm.db"
         try:
             self._db = open_db(path, [_SCHEMA, _WITH_OPTIONS], synchronous="NORMAL", busy_seconds=5.0, verify=False)
             self._db.row_factory = sqlite3.Row
             self._state: dict[str, str] = dict(self._db.execute("SELECT name, value FROM facts").fetchall())
+            self._asleep: dict[int, float] = dict(self.load_state("asleep"))
         except DatabaseTooNew as error:
             raise QueueError(str(error)) from None
         except sqlite3.Error as error:
@@ -129,6 +131,7 @@ class SlurmStore:
     ) -> None:
         """Write what has changed since the last snapshot."""
         elapsed = min(60.0, max(0.0, snapshot.taken - self.recorded_at)) if self.recorded_at else 0.0
+        unheard = self._unheard(snapshot, asleep)
         # An agent forgets a job before Slurm shows that it has ended.
         asleep = {job.id: self._asleep.get(job.id, 0.0) for job in snapshot.jobs if job.nodes} | dict(asleep)
         with self._writing() as db:
@@ -139,7 +142,9 @@ class SlurmStore:
                 usage.write_labels(db, job, self._seen.get(job.id))
                 card_joules = elapsed * self.card_watts.get(str(job.id), 0.0)
                 joules = elapsed * _watts(job, snapshot, watts) + card_joules
-                self._write_tasks(db, job, asleep.get(job.id, 0.0), joules, card_joules)
+                self._write_tasks(
+                    db, job, job.used if job.id in unheard else asleep.get(job.id, 0.0), joules, card_joules
+                )
             self.tiers = usage.read_tiers(db, snapshot.running)
             touched = {job.number for job in changed}
             has_shrunk = any(job.array and job.state == "PENDING" for job in changed)
@@ -152,9 +157,17 @@ class SlurmStore:
             db.executemany(_UPDATE_JOB_STATE, ((number,) for number in touched))
             db.commit()
             self._seen, self._asleep, self.recorded_at = snapshot.by_id, asleep, snapshot.taken
+        self.save_state("asleep", [(id, seconds) for id, seconds in asleep.items() if seconds])
         if snapshot.taken > self._purged_at + _PURGE_SECONDS:
             self._purged_at = snapshot.taken
             self._purge(self._retention.read(snapshot.taken) - keep_days * 86400)
+
+    def _unheard(self, snapshot: ClusterSnapshot, asleep: Mapping[int, float]) -> set[int]:
+        """Return the jobs that ran before this start, and whose agents may yet say how long they have slept."""
+        began = self._first_recorded_at = self._first_recorded_at or snapshot.taken
+        if snapshot.taken > began + _FIND_AGENTS_SECONDS:
+            return set()
+        return {job.id for job in snapshot.running if job.started and job.started < began and job.id not in asleep}
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
