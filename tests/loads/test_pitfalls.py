@@ -14,6 +14,7 @@ from tests.helpers import WATTHERD
 from tests.loads.building import SEASONS, assert_same, building, comma, naive, read, table, workbook
 from tests.loads.writers import days, joined, readings, until_24
 from wattherd.errors import UserError
+from wattherd.web.api.reports import UploadQuery
 
 QUARTERS, HALVES, HOURS = (building(minutes=minutes) for minutes in (15, 30, 60))
 WEEK = building((2024, 1, 15), minutes=60, days=7)
@@ -411,6 +412,151 @@ for header in (
         lambda r: joined(",", naive(r.start), r.wh + (sun := 900 * (9 <= r.start.hour < 16)), sun, r.wh, sun),
     )
 
+# A balance whose headings are in no known language, or whose grid column has either sign.
+SUNNY = [row._replace(watts=-500, wh=0) if row.start.hour == 12 else row for row in HOURS]
+
+
+def flows(row):
+    """Consumption, production, import and export. At noon the sun gives more than is used."""
+    kept, fed = 900 * (9 <= row.start.hour < 16), max(-row.watts, 0)
+    return row.wh + kept, kept + fed, row.wh, fed
+
+
+long(
+    "a balance in Hungarian",
+    SUNNY,
+    "Idő,Fogyasztás Wh,Termelés Wh,Vételezés Wh,Betáplálás Wh",
+    lambda r: joined(",", naive(r.start), *flows(r)),
+)
+for sign in (1, -1):
+    long(
+        f"a balance with a net meter, times {sign}",
+        SUNNY,
+        "Time,Load (W),PV (W),Meter (W)",
+        lambda r, sign=sign: joined(",", naive(r.start), *flows(r)[:2], sign * r.watts),
+    )
+
+# Layouts that only their regularity explains.
+for name, heading in (
+    ("fractions of a day", lambda n, row: round(n / 48, 6)),
+    ("fractions of an hour", lambda n, row: f"{(n + 1) / 2:g}h"),
+    ("unknown signs", lambda n, row: f"kWh({row.start:%H-%M})"),
+    ("words for noon", lambda n, row: {0: "Midnight", 24: "Noon"}.get(n, f"{row.start:%I:%M %p}")),
+):
+    wide(
+        f"headings with {name}",
+        HALVES,
+        lambda day, heading=heading: ["Date", *itertools.starmap(heading, enumerate(day)), "Total kWh"],
+        lambda day: [date(day), *kwh(day), total(day)],
+    )
+case(
+    "rows from morning to morning",
+    HOURS[7:55],
+    table(
+        joined(",", "Date", *each("{row.start:%R} kWh", HOURS[7:31])),
+        (joined(",", date(shift), *kwh(shift)) for shift in (HOURS[7:31], HOURS[31:55])),
+    ),
+    "runs past midnight",
+)
+for header, pattern in (
+    ("Hour", "{0:%-I}-{1:%-I %p}"),
+    ("Hour", "{0:%H}_{1:%H}"),
+    ("Time", "{0:%Hu%M}"),
+    ("Tramo", "De {0:%H} a {1:%H} h"),
+    ("Fra kl;Til kl", "{0.hour};{1.hour}"),
+):
+    long(
+        f"hours such as {pattern}",
+        HOURS,
+        f"Date;{header};kWh",
+        lambda r, p=pattern: f"{r.start:%F};{p.format(r.start, r.end)};{r.kwh}",
+    )
+for pattern in (
+    "Uke {0:%V} {0:%d.%m.%Y %R}",
+    "samedi {0.day} janvier {0.year} à {0:%Hh%M}",
+    "{0.day} stycznia {0.year}, {0:%R}",
+    "{0.day}. tammikuuta {0.year} klo {0:%H.%M}",
+    "{0:%Y年%m月%d日} 星期六 {0:%R}",
+    "Hour ending {1:%F %R}",
+    "* {0:%F %R}",
+    "{0:%H}-{1:%H} {0:%d.%m.%Y}",
+):
+    long(f"times such as {pattern}", HOURS, "Time;kWh", lambda r, p=pattern: f"{p.format(r.start, r.end)};{r.kwh}")
+UNDER_DATES = [[f"{day:%A %d %B %Y};", *(f"{r.start:%R};{r.kwh}" for r in rows)] for day, rows in days(HOURS)]
+case("a date above each day", HOURS, table("Time;kWh", itertools.chain(*UNDER_DATES)))
+case(
+    "a day to a column, with semicolons",
+    HOURS,
+    table(
+        joined(";", "Hours (kWh)", *(day for day, _ in days(HOURS))),
+        (joined(";", f"{hour:02} - {hour + 1:02}", *kwh(HOURS[hour::24])) for hour in range(24)),
+    ),
+)
+long(
+    "a description under each heading",
+    HOURS,
+    "Timestamp,P (kW),U (V)\nLocal time of the reading,Mean over the interval,Phase to neutral",
+    lambda r: f"{naive(r.start)},{r.kw},231",
+)
+long(
+    "a full column with no telling name",
+    HOURS,
+    "Start,Billed energy (kWh),Main incomer",
+    lambda r: joined(",", naive(r.start), r.kwh if r.start.day == 20 else "", r.kwh),
+    "for only 33% of the period",
+)
+long(
+    "estimates beside readings",
+    HOURS,
+    "Start,Actual kWh,Estimated kWh",
+    lambda r: joined(",", naive(r.start), *(r.kwh, "")[:: -1 if r.start.day == 21 else 1]),
+    "were added up",
+)
+long(
+    "earlier months above the hours",
+    HOURS,
+    "Start,kWh\n2023-11-01 00:00,3900\n2023-12-01 00:00,4100\n2024-01-01 00:00,3800",
+    lambda r: f"{naive(r.start)},{r.kwh}",
+    "totals of a longer period: 3, the first for 2023-11-01",
+)
+long(
+    "rounded totals of days",
+    HOURS,
+    "Start,kWh",
+    lambda r: f"{naive(r.start)},{r.kwh}",
+    footer=[f"{day},{round(total(rows), -1)}" for day, rows in days(HOURS)],
+)
+for header, times in (("Start", "{0}"), ("From,To", "{0},{1}")):
+    long(
+        f"totals of hours, by {header}",
+        QUARTERS,
+        f"{header},kWh",
+        lambda r, times=times: f"{times.format(naive(r.start), naive(r.end))},{r.kwh}",
+        footer=[
+            f"{times.format(naive(hour.start), naive(hour.end))},{total(QUARTERS[4 * n : 4 * n + 4])}"
+            for n, hour in enumerate(HOURS)
+        ],
+    )
+METERS = [("M1001", lambda r: round(r.kwh - 0.1, 3)), ("M1002", lambda r: 0.1)]
+case(
+    "meters named in their first rows",
+    HOURS,
+    table(
+        "Meter,Start,kWh",
+        (f"{name * (r is HOURS[0])},{naive(r.start)},{value(r)}" for name, value in METERS for r in HOURS),
+    ),
+    "M1001",
+    "M1002",
+)
+for codes in (("P+", "P-"), ("kWh Del", "kWh Rec"), ("1.29.0 kWh", "2.29.0 kWh")):
+    long(
+        f"channels such as {codes[0]}",
+        HOURS,
+        "Time,Channel,kWh",
+        lambda r, codes=codes: f"{naive(r.start)},{codes[0]},{r.kwh + 0.1:.3f}\n{naive(r.start)},{codes[1]},0.1",
+    )
+stacked("by sign", ("Site\nTime,kWh", lambda r: -0.1), ("Reading\nTime,kWh", lambda r: round(r.kwh + 0.1, 3)))
+
 
 @pytest.mark.parametrize("name", FILES)
 def test_a_layout_is_read_to_the_watt(name):
@@ -430,6 +576,20 @@ def test_what_a_stacked_table_says_was_fed_back_is_subtracted():
     lines = [f"{naive(row.start)},{{}}" for row in HOURS]
     found = read("\n".join(["Time,Delivered kWh", *lines, "Time,Received kWh", *lines]).format(*[2] * 72, *[0.5] * 72))
     assert (found.kwh, found.exported_kwh, set(found.watts)) == (144, 36, {1500})
+
+
+def test_a_column_can_be_chosen_by_the_name_that_a_message_gives_it():
+    text, rows, _ = FILES["a balance in Hungarian"]
+    names = ("Vételezés Wh (import)", "Betáplálás Wh (export)")
+    assert all(name in read(text).understood for name in names)
+    assert_same(read(text, columns=names), rows)
+
+
+@pytest.mark.parametrize(
+    ("typed", "names"), [("L1+L2 + L3", ("L1", "L2", "L3")), ("A+B", ("A", "B")), ("A+ kWh + P+", ("A+ kWh", "P+"))]
+)
+def test_the_uploads_field_tells_a_plus_in_a_name_from_one_between_names(typed, names):
+    assert UploadQuery(column=typed).options().columns == names
 
 
 @pytest.mark.parametrize("hours", [1, 3, 24, 72])
@@ -465,6 +625,10 @@ DOUBTS = {
     "a counter that disagrees": (
         table("Time,Usage kWh,Reading kWh", (f"{naive(r.start)},{r.kwh},{r.total / 500}" for r in HOURS)),
         'may be meant: "Reading kWh"',
+    ),
+    "a column that ends early": (
+        plain(HOURS[:24], footer=[f"{naive(row.start)}," for row in HOURS[24:]]),
+        "is empty in 48 rows",
     ),
     "a short step": (plain(changed(30, start=HOURS[31].start - timedelta(minutes=5))), "is over 5 min"),
     "a wild value in a short file": (plain(changed(3, wh=900_000)[:8]), "far above the rest"),

@@ -302,7 +302,7 @@ def test_an_export_in_an_archive():
         (watts(ROWS[:1]), "only one reading"),
         (export("time,Gas m3", lambda r: f"{naive(r.start)},{r.kw}"), 'has numbers only in "Gas m3"'),
         (export("time,kW", lambda r: f"{r.start.date()},{r.kw}"), "several values for 2024-01-20"),
-        (export("date,time,kW", lambda r: f"{r.start:%F,%Hu%M},{r.kw}"), '"00u00" is not a time of day'),
+        (export("date,time,kW", lambda r: f"{r.start:%F,%H~%M~%S~x},{r.kw}"), '"00~00~00~x" is not a time of day'),
         (export("time,kW", lambda r: f"{naive(r.start)},{r.kw}".replace(".", ",")), "row 2: has more cells"),
         (export("time,kW", lambda r: f"{naive(r.start)},{r.kw}e9"), "over 10 GW"),
         (watts().replace("01:00:00,", '01:00:00,"', 1), "a quote is never closed"),

@@ -16,14 +16,13 @@ from wattherd.loads.labels import is_label, label_groups
 from wattherd.loads.series import RawSeries
 from wattherd.loads.stacked import StackedTables
 from wattherd.loads.tables import DataTable
-from wattherd.loads.time_column import TimeAxis, check_undated_rows, clock_change_days
+from wattherd.loads.time_column import SLOTS_A_DAY, TimeAxis, check_undated_rows, clock_change_days
 from wattherd.loads.timestamps import Timestamps, parse_timestamps
 from wattherd.loads.values import decimal_mark, is_numeric, title_unit, unit_column
 from wattherd.loads.vocabulary import unit_of
 from wattherd.series.localtime import DAY
 
 MIN_SLOTS = 12
-SLOTS_A_DAY = (24, 48, 96, 144, 288, 1440)
 _HALF = r"(?: ?[ap]\.?m\b\.?)"
 _TIME = rf"\d\d?[ab]?[:.h_]\d\d(?:[:._]\d\d)?{_HALF}?|\d\d?{_HALF}"
 _UNTIL = r" ?(?:-|~|to|bis) ?"
@@ -32,6 +31,7 @@ _CLOCKS = [
     for times in (rf"(?:{_TIME})(?:{_UNTIL}(?:{_TIME}))?", rf"\d\d?h?{_UNTIL}\d\d?h?")
 ]
 _NUMBERS = [re.compile(r"\d{4}(?=-\d{4}\D*$)"), re.compile(r"\d{1,4}(?=\D*$)")]
+_DECIMAL = re.compile(r"\d+(?:[.,]\d+)?")
 Slots = dict[Column, str]
 """Columns, each with the time or the number in its heading."""
 
@@ -54,6 +54,8 @@ def slot_blocks(columns: list[Column], axis: TimeAxis, context: ParseContext) ->
     """
     if np.nanmax(axis.stamps.wall % DAY):
         return []
+    if by_fractions := _by_fractions(columns):
+        return by_fractions
     found: dict[tuple[str, bool, int], Slots] = {}
     seen: Counter[tuple[str, str]] = Counter()
     for column in columns:
@@ -68,7 +70,42 @@ def slot_blocks(columns: list[Column], axis: TimeAxis, context: ParseContext) ->
             blocks.append((_timed if timed else _numbered)(names.pop() if len(names) == 1 else words, slots, context))
     if not any(blocks):
         blocks = [_in_order("", [column for column in columns if not column.name and is_numeric(column)])]
-    return [_with_spill(block, columns) for block in blocks if block and block.step > 0]
+    sound = [block for block in blocks if block and block.step > 0]
+    if len(sound) < 2 and (whole := _by_position(columns, sound[0] if sound else None, context)):
+        sound = [whole]
+    return [_with_spill(block, columns) for block in sound]
+
+
+def _by_position(columns: list[Column], partial: SlotBlock | None, context: ParseContext) -> SlotBlock | None:
+    """Return a day's worth of adjacent columns as a block, where some or all of their headings are not understood."""
+    beside = (vocabulary.TOTAL, vocabulary.EXTREME, vocabulary.is_identifier, vocabulary.is_other_quantity)
+    known = set(partial.columns if partial else ())
+    slots = [c for c in columns if c in known or (is_numeric(c) and not any(test(c.name) for test in beside))]
+    if len(slots) not in SLOTS_A_DAY or slots[-1].number - slots[0].number >= len(slots):
+        return None
+    if partial and (len(known) == len(slots) or partial.step * len(slots) != DAY):
+        return None
+    if np.mean([bool(re.search(r"\d", column.name)) for column in slots]) < 0.8:
+        return None
+    context.warn(
+        f"The {len(slots)} columns from {quoted(slots[0].name)} to {quoted(slots[-1].name)} were read in their order"
+        " as the day's intervals from midnight."
+    )
+    return _in_order(partial.name if partial else unit_of(slots[0].name) or "", slots)
+
+
+def _by_fractions(columns: list[Column]) -> list[SlotBlock]:
+    """Return the blocks whose headings count evenly in fractions, of an hour (0.5, 1, 1.5) or of a day."""
+    found: dict[str, dict[Column, float]] = {}
+    for column in columns:
+        if len(numbers := _DECIMAL.findall(column.name)) == 1:
+            found.setdefault(_without(column.name, numbers[0]), {})[column] = float(numbers[0].replace(",", "."))
+    blocks = []
+    for name, slots in found.items():
+        steps = np.diff(list(slots.values()))[:-1]  # the last may be midnight again
+        if len(steps) and 0 < steps[0] < 1 and np.allclose(steps, steps[0], rtol=0.1):
+            blocks.append(_in_order(name, list(slots)))
+    return [block for block in blocks if block]
 
 
 def _without(heading: str, slot: str) -> str:
@@ -96,7 +133,10 @@ def _timed(name: str, slots: Slots, context: ParseContext) -> SlotBlock | None:
     step = float(np.median(np.diff(wall)))
     said = context.options.stamps or ("start" if vocabulary.START(name) else None)
     ending = (context.options.stamps == "end" or (wall[0] == step and said != "start")) and not stamps.ranges
-    return SlotBlock(name, columns, (wall - step) % DAY if ending else wall, step)
+    starts = (wall - step) % DAY if ending else wall
+    if (past_midnight := np.diff(starts) < -DAY / 2)[:-1].any():
+        context.warn("Each row runs past midnight, and its date was read as that of its first interval.")
+    return SlotBlock(name, columns, starts + DAY * np.append(0, np.cumsum(past_midnight)), step)
 
 
 def _numbered(name: str, slots: Slots, context: ParseContext) -> SlotBlock | None:
@@ -116,7 +156,7 @@ def _in_order(name: str, columns: list[Column]) -> SlotBlock | None:
 def _with_spill(block: SlotBlock, columns: list[Column]) -> SlotBlock:
     """Add the columns with no heading that follow a block, which hold the rest of a day of 25 hours."""
     spill = list(itertools.takewhile(lambda column: not column.name, columns[columns.index(block.columns[-1]) + 1 :]))
-    return block._replace(columns=block.columns + spill, starts=np.append(block.starts, np.full(len(spill), DAY)))
+    return block._replace(columns=block.columns + spill, starts=np.append(block.starts, np.full(len(spill), np.inf)))
 
 
 def day_row_series(
@@ -139,12 +179,13 @@ def day_row_series(
             totals.check_day_totals(whole, values, block.step, [c for c in others if c not in labels], context)
         wall, offset = _block_times(block, values, axis, context)
         says = len(blocks) > 1 or vocabulary.NOT_ACTIVE(block.name) or vocabulary.OTHER_QUANTITY(block.name)
+        name = block.name if re.search(r"[^\W\d]", block.name) else ""
         for label, picked, meter in groups:
             rows = np.arange(len(values)) if picked is None else picked
             rows = rows[np.argsort(axis.stamps.wall[rows], kind="stable")]
             yield replace(
                 whole,
-                name=f"{label} {block.name if says else ''}".strip() or "values",
+                name=f"{label} {name if says else ''}".strip() or "values",
                 unit=unit or unit_of(label),
                 stamps=Timestamps(wall[rows].ravel(), offset[rows].ravel()),
                 values=values[rows].ravel(),
@@ -180,12 +221,13 @@ def _block_values(
 def _block_times(block: SlotBlock, values: Floats, axis: TimeAxis, context: ParseContext) -> tuple[Floats, Floats]:
     """Return the wall-clock time and the offset of each value."""
     slots, starts, step = block.columns, block.starts, block.step
-    wall = axis.stamps.wall[:, None] + np.where(starts < DAY, starts, np.nan)
+    wall = axis.stamps.wall[:, None] + np.where(starts < starts[0] + DAY, starts, np.nan)
     offset = np.repeat(axis.stamps.offset[:, None], len(slots), axis=1)
     for day, length, east in clock_change_days(axis.stamps.wall, context):
         # A row with just as many values as its day has intervals runs on through the clock change.
         filled: Bools = np.arange(len(slots)) < length / step
-        for row in np.flatnonzero((axis.stamps.wall == day) & (~np.isnan(values) == filled).all(axis=1)):
+        whole = (~np.isnan(values) == filled).all(axis=1) & (starts[0] <= step)
+        for row in np.flatnonzero((axis.stamps.wall == day) & whole):
             wall[row], offset[row] = np.where(filled, day + np.arange(len(slots)) * step, np.nan), east
     if lost := np.count_nonzero(np.nan_to_num(values[np.isnan(wall) & ~np.isnan(axis.stamps.wall)[:, None]])):
         context.warn(f"Values beyond the end of their day were left out: {lost:,}; check {context.option('timezone')}.")

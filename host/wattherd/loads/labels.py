@@ -80,7 +80,13 @@ def _coded(column: Column, rows: Ints) -> tuple[list[str], Ints]:
     labels, merged = factorize(map(strip_cell, cells))
     if vocabulary.UNIT(column.name):
         labels = [f"({label})" if len(label) == 1 else label for label in labels]
-    return [f"{label}.0" if _SHORTEST_OBIS.fullmatch(label) else label for label in labels], merged[which[rows]]
+    if vocabulary.SERIES(column.name) and all(re.fullmatch(r"[1-8]8\d", cell) for cell in column.sample):
+        labels = [".".join(label) for label in labels]  # 180, as a meter's display shows 1.8.0
+    coded = merged[which[rows]]
+    written = np.array(list(map(bool, labels)))[coded]
+    if written[0] and np.count_nonzero(written) < len(rows) / 10 and not vocabulary.QUALITY(column.name):
+        coded = coded[np.maximum.accumulate(np.where(written, np.arange(len(rows)), 0))]  # named in its first row only
+    return [f"{label}.0" if _SHORTEST_OBIS.fullmatch(label) else label for label in labels], coded
 
 
 def _extended(group: LabelGroup, label: str, is_meter: bool) -> LabelGroup:

@@ -9,12 +9,12 @@ from wattherd.common.formatting import some
 from wattherd.loads import totals
 from wattherd.loads.columns import Column, parse_number, strip_cell
 from wattherd.loads.context import ParseContext, quoted
-from wattherd.loads.day_rows import SLOTS_A_DAY, day_row_series, slot_blocks
+from wattherd.loads.day_rows import day_row_series, slot_blocks
 from wattherd.loads.labels import is_label, label_groups, labelled
 from wattherd.loads.series import RawSeries
 from wattherd.loads.stacked import StackedTables
 from wattherd.loads.tables import DataTable
-from wattherd.loads.time_column import TimeAxis, check_undated_rows, find_time_axis
+from wattherd.loads.time_column import SLOTS_A_DAY, TimeAxis, check_undated_rows, find_time_axis
 from wattherd.loads.values import column_series, is_numeric
 from wattherd.loads.vocabulary import MULTIPLIER
 from wattherd.series.localtime import DAY

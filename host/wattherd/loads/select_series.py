@@ -9,6 +9,7 @@ import numpy as np
 from wattherd.common.formatting import some
 from wattherd.errors import UserError
 from wattherd.loads import vocabulary
+from wattherd.loads.balance import is_daylight_only, mark_balance
 from wattherd.loads.context import ParseContext, quoted
 from wattherd.loads.power import PowerSeries, to_power
 from wattherd.loads.series import RawSeries
@@ -38,7 +39,8 @@ def select_series(found: list[RawSeries], context: ParseContext) -> tuple[list[P
         )
     _mark_idle_counters(usable)
     _mark_pairs(usable)
-    _mark_balance(usable)
+    _mark_by_sign(usable)
+    mark_balance(usable, context)
     fed = [series for series in usable if is_export(series.name)]
     taken = [series for series in usable if not _feeds_back(series)]
     if not taken or (fed and not max(map(_rank, taken)) and max(map(_rank, fed))):
@@ -73,22 +75,6 @@ def _is_amperes(series: RawSeries, found: list[RawSeries]) -> bool:
     return not vocabulary.unit_of(series.name) or f"{before}v{after}" in names or vocabulary.OTHER_UNLESS_POWER(before)
 
 
-def _mark_balance(found: list[RawSeries]) -> None:
-    """Mark what an inverter's balance drew from the grid: all the consumption in the dark, and less in the sun."""
-    taken = [series for series in found if not _feeds_back(series)][:8]
-    if any(IMPORT(series.name) for series in taken):
-        return
-    for solar in (series for series in found if is_solar(series.name)):
-        alike = [series for series in taken if series.values.shape == solar.values.shape]
-        dark, sunny = solar.values == 0, solar.values > 0
-        for total, part in itertools.permutations(alike, 2):
-            used, drawn = np.nansum(total.values[dark]), np.nansum(part.values[dark])
-            less = np.nansum(part.values[sunny]) < (1 - SAME_ENERGY) * np.nansum(total.values[sunny])
-            if used > 0 and agree(used, drawn, SAME_ENERGY) and less and np.nanmin(part.values) >= 0:
-                part.name += " (import)"
-                return
-
-
 def _mark_pairs(found: list[RawSeries]) -> None:
     for taken, given in vocabulary.PAIRS:
         ins = [series for series in found if taken(series.name) and not given(series.name)]
@@ -96,7 +82,18 @@ def _mark_pairs(found: list[RawSeries]) -> None:
         if ins and outs:
             for series in outs:
                 series.name += " (export)"
+            for series in ins:
+                series.name += "" if IMPORT(series.name) else " (import)"
             return
+
+
+def _mark_by_sign(found: list[RawSeries]) -> None:
+    """Of two series in one column, mark the negative one as fed back, if the other is never below zero."""
+    if len(found) == 2 and found[0].column == found[1].column and not any(one.meter for one in found):
+        for taken, given in itertools.permutations(found):
+            is_signed = np.nanmin(taken.values) >= 0 >= np.nanmax(given.values) and np.nanmin(given.values) < 0
+            if is_signed and np.nanmax(taken.values) > 0 and not (_feeds_back(taken) or _feeds_back(given)):
+                given.name += " (export)"
 
 
 def _mark_idle_counters(found: list[RawSeries]) -> None:
@@ -115,14 +112,20 @@ def _names(found: list[RawSeries]) -> str:
 
 def _named(found: list[RawSeries], context: ParseContext) -> list[RawSeries]:
     picked: dict[int, RawSeries] = {}
-    for wanted in context.options.columns:
+    for given in context.options.columns:
+        # Messages show the direction that the reader found behind a name, and so users may give it too.
+        direction = re.search(r" \((?:im|ex)port\)$", given.strip())
+        is_own = not direction or any(given.strip().casefold() in one.name.casefold() for one in found)
+        wanted = given if is_own else given.rpartition(" (")[0]
         exact = [one for one in found if wanted.strip().casefold() in (one.name.casefold(), str(one.column))]
         near = [one for one in found if wanted.strip().casefold() in one.name.casefold()]
         if not exact and len(near) != 1:
             raise context.error(
                 f"{context.option('column', quoted(wanted))} does not name one column; it has {_names(near or found)}"
             )
-        picked |= {id(series): series for series in exact or near}
+        for series in exact or near:
+            series.name += direction[0] if direction and not is_own else ""
+            picked[id(series)] = series
     return list(picked.values())
 
 
@@ -180,9 +183,12 @@ def _best(
     max_length = max(len(parts[0].watts.values) for parts in candidates)
     best = max(candidates, key=lambda parts: _preference(parts, max_length, sibling))
     if sibling is None:
+        for one in rest:
+            one.unit = one.unit or (best[0].series.unit if _repeats(best[0].series, one) else None)
         likely = [one for one in rest if _rank(one) >= 2 or (one.unit and not _rank(one))]
         candidates += _candidates(likely, sibling, context)[0]
-        best = _fuller(best, candidates, fed or [], context)
+        best = _fuller(_with_its_gaps_filled(best, candidates), candidates, fed or [], context)
+        _check_ends(best, fed or [], context)
     differing = [parts for parts in candidates if _kwh(parts) and not _same_load(parts, best)]
     rivals = [power.series for parts in differing for power in parts]
     rivals += [series for series, _ in errors]
@@ -196,6 +202,42 @@ def _best(
             f" to read only some, give {context.option('column')}."
         )
     return best
+
+
+def _repeats(known: RawSeries, other: RawSeries) -> bool:
+    """Return whether another series has the same values, wherever the known one has any."""
+    if known.values.shape != other.values.shape:
+        return False
+    rows = np.nan_to_num(known.values) != 0
+    return bool(rows.any() and np.mean(known.values[rows] == other.values[rows]) > 0.9)
+
+
+def _with_its_gaps_filled(best: Parts, candidates: list[Parts]) -> Parts:
+    """Join the candidates that have a value only in the rows where `best` has none, as estimates beside readings do."""
+    joined, filled = best, ~np.isnan(best[0].series.values)
+    for parts in list(candidates) if len(best) == 1 and not best[0].counter else ():
+        other = parts[0].series
+        if len(parts) > 1 or parts[0].unit != best[0].unit or other.stamps is not best[0].series.stamps:
+            continue
+        if not (filled & ~np.isnan(other.values)).any() and not is_daylight_only(other):
+            joined, filled = joined + parts, filled | ~np.isnan(other.values)
+            candidates[:] = [each for each in candidates if each is not parts and each is not best]
+    if joined is not best:
+        candidates.append(joined)
+    return joined
+
+
+def _check_ends(best: Parts, fed: list[RawSeries], context: ParseContext) -> None:
+    """Warn where many of the first or last rows have no value. That is no gap, and only shortens the period."""
+    series = [power.series for power in best] + fed
+    valued = np.concatenate([one.stamps.wall[~np.isnan(one.values)] for one in series])
+    wall = series[0].stamps.wall
+    outside = np.count_nonzero((wall < np.nanmin(valued)) | (wall > np.nanmax(valued)))
+    if outside > max(3, (FULLER - 1) * len(wall)):
+        context.warn(
+            f"{_names(series[: len(best)])} is empty in {outside:,} rows at the file's start or end, so the period is"
+            f" shorter than the file's; to read another column, give {context.option('column')}."
+        )
 
 
 def _fuller(best: Parts, candidates: list[Parts], fed: list[RawSeries], context: ParseContext) -> Parts:

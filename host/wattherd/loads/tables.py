@@ -58,10 +58,17 @@ def _score(text: str, separator: str) -> tuple[bool, int]:
     except csv.Error:
         return False, 0
     rows = sum(len(row) > 1 and any(map(is_number, row)) and any(map(_could_be_date, row)) for row in head)
-    rows = rows or (len(head) if _below_date_parts(head) else 0)
+    rows = rows or (len(head) if _has_dates_apart(head) else 0)
     if not rows:
         return False, 0 if separator == "," else -1
     return separator != " ", rows
+
+
+def _has_dates_apart(head: Rows) -> bool:
+    """Return whether the rows are a table though none has both a whole date and a number."""
+    if max(map(len, head), default=0) < 2:
+        return False
+    return bool(_below_date_parts(head)) or _days_across(head) is not None or _has_date_headings(head)
 
 
 def _head(rows: Iterator[list[str]], max_rows: int) -> Rows:
@@ -95,6 +102,8 @@ def find_table(
     if (top := _days_across(head)) is not None:
         turned = itertools.zip_longest(*raw[top:], *itertools.islice(rows, MAX_COLUMNS), fillvalue="")
         return find_table(itertools.chain(([" ".join(row)] for row in head[:top]), map(list, turned)), context, False)
+    if _has_date_headings(head):
+        return find_table(_with_dates_from_headings(itertools.chain(raw, rows)), context, False)
     start = _below_date_parts(head) or _first_data_row(head)
     if start is None:
         # A spreadsheet that did not know the separator keeps each line in its first cell.
@@ -120,6 +129,29 @@ def _days_across(head: Rows) -> int | None:
             if all(line and kind_of(line[0]) == "clock" and not any(map(_is_date, line)) for line in below):
                 return n
     return None
+
+
+def _is_date_heading(row: list[str]) -> bool:
+    filled = [cell for cell in row if cell.strip()]
+    return len(filled) == 1 and kind_of(normalize(filled[0])) == "date"
+
+
+def _has_date_headings(head: Rows) -> bool:
+    """Return whether the rows have only a time of day, and their date stands alone above each day's."""
+    timed = [n for n, row in enumerate(head) if row and kind_of(row[0]) == "clock"]
+    if len(timed) < 12 or any(_is_date(cell) for n in timed for cell in _edge_cells(head[n])):
+        return False
+    return any(map(_is_date_heading, head[: timed[0]]))
+
+
+def _with_dates_from_headings(rows: Iterator[list[str]]) -> Iterator[list[str]]:
+    date = ""
+    for row in rows:
+        if _is_date_heading(row):
+            date, row = strip_cell("".join(row)), []
+        elif row and kind_of(normalize(row[0])) == "clock":
+            row = [f"{date} {strip_cell(row[0])}", *row[1:]]
+        yield row
 
 
 def _below_date_parts(head: Rows) -> int | None:
@@ -191,12 +223,19 @@ def _without_captions(above: Rows, data: Rows) -> tuple[Rows, Rows]:
     rows, captions = list(above), list[list[str]]()
     while filled := [row for row in rows if any(row)][-MAX_CAPTIONS - 1 :]:
         *earlier, last = filled
-        is_header = _is_units(last) or (not last[0] and sum(map(bool, last)) > 1) or _names_time_and_value(last)
+        is_header = _is_units(last) or (not last[0] and sum(map(bool, last)) > 1)
+        is_header |= _names_time_and_value(last) and not (earlier and _is_better_header(earlier[-1], last))
         if is_header or not any(score(row) > score(last) and _is_wordy(row) for row in earlier):
             break
         captions.insert(0, last)
         rows = rows[: max(n for n, row in enumerate(rows) if row is last)]
     return rows, captions
+
+
+def _is_better_header(row: list[str], below: list[str]) -> bool:
+    """Return whether a row names the time and the units of as many columns as a row of mere words below it."""
+    as_wide = sum(map(bool, row)) >= sum(map(bool, below))
+    return as_wide and _names_time_and_value(row) and any(map(units_in, row)) and not any(map(units_in, below))
 
 
 def _names_time_and_value(row: list[str]) -> bool:

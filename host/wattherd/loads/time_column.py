@@ -35,7 +35,8 @@ from wattherd.loads.timestamps import (
 )
 from wattherd.series.localtime import DAY
 
-_NUMBERED = re.compile(r"(?:[^\W\d]{1,12}\.? ?)?([0-9]{1,4})(?: ?[-/] ?[0-9]{1,4})?")
+_NUMBERED = re.compile(r"\D{0,15}([0-9]{1,4})(?:\D{1,8}[0-9]{1,4})?\D{0,8}")
+SLOTS_A_DAY = (24, 48, 96, 144, 288, 1440)
 _SHIFT = r" ?(?P<sign>[+-])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?"
 _NAMED = re.compile(rf"(?<![a-z])(?P<word>utc|gmt|cet|mez|aest)(?![a-z])(?:{_SHIFT})?", re.IGNORECASE)
 _CELL = re.compile(rf"(?P<word>[a-z]{{0,4}})(?:{_SHIFT})?", re.IGNORECASE)
@@ -157,11 +158,15 @@ def _add_slots(axis: TimeAxis, columns: list[Column], context: ParseContext) -> 
         c for c in columns if vocabulary.TIME(c.name) and not vocabulary.unit_of(c.name) and len(set(c.sample)) > 1
     )
     days = axis.stamps.wall
-    if len(np.unique(days)) > len(days) / 2 or not (column := next(timed, None)):
+    if len(np.unique(days)) > len(days) / 2:
         return
+    if not (column := next(timed, None)):
+        if not (column := next((each for each in columns[:6] if _counts_through_each_day(each, days)), None)):
+            return
+        context.warn(f"Column {column.number} has the same steps on every day, so it was read as the time of day.")
     values = _values(column)
     if np.isnan(values).all():
-        values = _first_numbers(column)
+        values = _first_numbers(column, days)
     if np.isnan(values).all():
         return
     lowest, highest = np.nanmin(values), np.nanmax(values)
@@ -185,12 +190,38 @@ def _add_slots(axis: TimeAxis, columns: list[Column], context: ParseContext) -> 
     axis.columns.append(column)
 
 
-def _first_numbers(column: Column) -> Floats:
-    """Return the number in each cell such as "H01", "Hour 1" or "0000-0100", and NaN for any other cell."""
+def _counts_through_each_day(column: Column, days: Floats) -> bool:
+    """Return whether a column has one numbered label for each of a day's intervals, whatever its heading."""
+    if any(test(column.name) for test in (vocabulary.METER, vocabulary.SERIES, vocabulary.names_a_measure)):
+        return False
+    if not column.sample or np.mean([bool(_NUMBERED.fullmatch(cell)) for cell in column.sample]) < 0.9:
+        return False
+    dated = ~np.isnan(days)
+    which = factorize(column)[1][dated]
+    labels, pairs = len(np.unique(which)), len(np.unique(days[dated] + 1j * which))
+    is_a_days_worth = any(slots <= labels <= slots * 25 / 24 for slots in SLOTS_A_DAY[:3])
+    return is_a_days_worth and pairs > 0.7 * labels * len(np.unique(days[dated])) > labels
+
+
+def _first_numbers(column: Column, days: Floats) -> Floats:
+    """Return the number in each cell such as "H01", "Hour 1" or "0000-0100", and NaN for any other cell.
+
+    Where the numbers come twice a day, as in "1-2 AM" and "1-2 PM", return each cell's place in a whole day instead.
+    """
     cells, which = factorize(column)
     found = (_NUMBERED.fullmatch(strip_cell(cell)) for cell in cells)
     numbers: Floats = np.array([float(match[1]) if match else np.nan for match in found])[which]
-    return numbers
+    numbered = ~np.isnan(numbers + days)
+    labels = len(np.unique(which[numbered]))
+    if labels < 2 * len(np.unique(numbers[numbered])):
+        return numbers
+    places = np.full(len(cells), np.nan)
+    for day in np.unique(days[numbered])[:10]:
+        rows = np.flatnonzero(numbered & (days == day))
+        if len(order := list(dict.fromkeys(which[rows].tolist()))) == labels and labels in SLOTS_A_DAY:
+            places[order[:: 1 if np.sign(np.diff(numbers[rows])).sum() > 0 else -1]] = np.arange(labels)
+            break
+    return places[which]
 
 
 def _hundredths_are_minutes(hours: Floats) -> bool:
@@ -217,6 +248,8 @@ def clock_change_days(midnights: Floats, context: ParseContext) -> list[tuple[fl
 
 def _set_side(axis: TimeAxis) -> None:
     starts, ends = vocabulary.START(axis.name), vocabulary.END(axis.name)
+    if not (starts or ends) and len(leads := {re.sub(r"\d.*", "", cell) for cell in axis.columns[-1].sample}) == 1:
+        ends = "ending" in vocabulary.words_of(leads.pop()).split()  # as in "Hour ending 01:00"
     times = axis.stamps.wall[~np.isnan(axis.stamps.wall)]
     if len(times) > 3 and (times % 300 == 299).all():  # 00:14:59 is the last second of its interval
         axis.stamps.wall += 1

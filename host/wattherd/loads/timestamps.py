@@ -14,18 +14,18 @@ from wattherd.loads.context import ParseContext, quoted
 from wattherd.series.localtime import DAY, utc_offset
 
 _MONTHS = (
-    "jan|ene|gen|jän",
-    "feb|fév|fev",
-    "mar|mär|mrz|maa|mrt",
-    "apr|avr|abr",
-    "may|mai|mei|mag|maj",
-    "jun|juin|giu",
-    "jul|juil|lug",
-    "aug|aoû|aou|ago",
-    "sep|set",
-    "oct|okt|ott|out",
-    "nov",
-    "dec|dez|déc|dic",
+    "jan|ene|gen|jän|tammi|sty|led|oca|янв",
+    "feb|fév|fev|helmi|lut|úno|şub|фев",
+    "mar(?!ras)|mär|már|mrz|maa|mrt|bře|мар",
+    "apr|ápr|avr|abr|huhti|kwi|dub|nis|апр",
+    "may|mai|mei|mag|maj|máj|touko|kvě|ма[йя]",
+    "jun|jún|juin|giu|kesä|cze|červ(?!enc|enec)|haz|июн",
+    "jul|júl|juil|lug|heinä|lip|červen[ce]|tem|июл",
+    "aug|aoû|aou|ago|elo|sie|srp|ağu|авг",
+    "sep|set|szep|syys|wrz|zář|eyl|сен",
+    "oct|okt|ott|out|loka|paź|říj|eki|окт",
+    "nov|marras|lis|kas|ноя",
+    "dec|dez|déc|dic|des|joulu|gru|pro|ara|дек",
 )
 # Hours east of UTC. Names with two meanings, such as CST and IST, are left to the zone that the user gives.
 ZONES: dict[str, float] = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "bst": 1, "cet": 1, "mez": 1, "cest": 2}
@@ -36,9 +36,9 @@ ZONES |= {"aedt": 11, "acst": 9.5, "acdt": 10.5, "awst": 8, "nzst": 12, "nzdt": 
 _WORD = r"[^\W\d_]"
 _DATES = (
     r"(?P<a>0000|00?) ?(?P<mark>[./年년-]) ?(?P<b>00?) ?[./月월-] ?(?P<c>0000|00?)[.日일]?",
-    rf"(?P<day>00?)(?:st|nd|rd|th)?[ ./-]*(?:de )?(?P<month>{_WORD}{{3,10}})[ ./,-]*(?:de )?(?P<year>0000|00)",
-    rf"(?P<month>{_WORD}{{3,10}})[ ./-]*(?P<day>00?)(?:st|nd|rd|th)?[ ,/-]+(?P<year>0000|00)",
-    rf"(?P<year>0000)[ /-](?P<month>{_WORD}{{3,10}})[ /-](?P<day>00?)",
+    rf"(?P<day>00?)(?:st|nd|rd|th)?[ ./-]*(?:de )?(?P<month>{_WORD}{{3,13}})[ ./,-]*(?:de )?(?P<year>0000|00)",
+    rf"(?P<month>{_WORD}{{3,13}})[ ./-]*(?P<day>00?)(?:st|nd|rd|th)?[ ,/-]+(?P<year>0000|00)",
+    rf"(?P<year>0000)[ /-](?P<month>{_WORD}{{3,13}})[ /-](?P<day>00?)",
     r"(?P<a>0000)(?P<b>00)(?P<c>00)(?=[t _]00)",
 )
 _HALF = r" ?(?:(?P<half>[ap])\.? ?m\.?(?:000)?|uhr)?"
@@ -47,16 +47,18 @@ _HALF_FIRST = r"(?:(?P<half_first>오[전후]|[上下]午|午[前後]) ?)?"
 _SECONDS = r"(?P<second>00)(?:[.,](?P<fraction>0{1,9}))?"
 _CLOCK = rf"{_HALF_FIRST}(?P<hour>00?)(?:[ab]?[:h](?P<minute>00)(?::{_SECONDS})?|(?= ?[ap]\.?m)){_HALF}"
 _AFTER_DATE = (
-    rf"(?:t|[ ,_:/-]+(?:at |klo |kl\.? )?){_HALF_FIRST}"
+    rf"(?:t|[ ,_:/-]+(?:[a-zà-ӿ]{{1,6}}\.? ){{0,2}}?){_HALF_FIRST}"
     rf"(?P<hour>00?)(?:(?:[ab]?:|[.h時])?(?P<minute>00)分?(?:[:.]?{_SECONDS})?)?{_HALF}"
 )
 _ZONE = r" ?\(?(?P<zone>[a-z]{1,4})??(?:(?P<sign>[+-])(?P<east>00?)(?::?(?P<east_minutes>00))?)?\)?(?:\[.*\]| \(.*\))?"
-_UNTIL = r"(?P<until> ?(?:-|~|/| to | bis ) ?0.*)?"
+_UNTIL = r"(?P<until> ?(?:-|~|/| to | bis | [a-zà-ӿ]{1,5} (?=0+[:./h-]0)) ?0.*)?"
 _DAY_NAME = rf"\(?{_WORD}{{1,15}}(?:[- ]feira|,? (?:den|der|the|d|le))?\.?\)?"
-_WEEKDAY = rf"(?:{_DAY_NAME}(?:[,:]? +| - |,|(?<=[.)])))??"
-_WEEKDAY_AFTER = rf"(?: ?\({_WORD}+\.?\)|,? [a-zà-ӿ]{{2,15}}\.?)??"
+_WEEK_NUMBER = rf"{_WORD}{{1,7}}\.? ?00?[,:]? "
+_WEEKDAY = rf"(?:[*#~] ?|{_WEEK_NUMBER})??(?:{_DAY_NAME}(?:[,:]? +| - |,|(?<=[.)]))|{_WORD}+ {_WORD}+ )??"
+_WEEKDAY_AFTER = rf"(?: ?\({_WORD}+\.?\)|,? [a-zà-ӿ]{{1,15}}\.?| ?(?:星期.|[周週].|.曜日|.요일))??"
 _STAMPS = [re.compile(rf"{_WEEKDAY}{date}{_WEEKDAY_AFTER}(?:{_AFTER_DATE}{_ZONE})?{_UNTIL}") for date in _DATES]
 _STAMPS += [re.compile(rf"{_CLOCK}(?P<until> ?- ?00?:00 ?(?:[ap]m)?)?[ ,]+{_WEEKDAY}{date}") for date in _DATES[:4]]
+_STAMPS += [re.compile(rf"(?P<hour>00?)(?P<until> ?- ?00?),? +{_WEEKDAY}{_DATES[0]}")]
 _STAMPS += [re.compile(rf"{_WEEKDAY}(?P<month>{_WORD}{{3}}) +(?P<day>00?) {_CLOCK}{_ZONE} (?P<year>0000)")]
 _HOUR_SIGN = r"(?: ?(?:h|uhr|u|時|时|시))"
 _CLOCKS = [
@@ -68,7 +70,7 @@ _CLOCKS = [
     ),
     re.compile(rf"(?P<hour>00?){_HOUR_SIGN}"),
 ]
-_OBIS_SHAPE = re.compile(r"0\.00?\.0")
+_OBIS_SHAPE = re.compile(r"0\.00?\.0(?: \D.*)?")
 
 EARLIEST, LATEST = 6.3e8, 4.1e9
 _FIELDS = ("a", "b", "c", "year", "month", "day", "clock", "offset")

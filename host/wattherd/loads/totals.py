@@ -90,7 +90,7 @@ def check_day_totals(
             return
     if named:
         row = int(np.argmax(off[0]))
-        day = str(np.datetime64(int(series.stamps.wall[row]), "s"))[:10]
+        day = _day(series.stamps.wall[row])
         series.warnings.append(
             f"Days whose values do not add up to {quoted(column.name)}: {np.count_nonzero(off[0]):,}. The first is"
             f" {day}, with {sums[row] * hours:,.6g} against {stated[row]:,.6g}; check {context.option('unit')}."
@@ -105,6 +105,14 @@ def without_period_totals(series: RawSeries, context: ParseContext) -> RawSeries
         return series
     spanning = _spanning(wall, series.ends.wall, known) if series.ends else np.zeros(len(wall), bool)
     summing = _summing(wall, values, known & ~spanning)
+    if (series.unit or "h").endswith("h") and not _only_rises(series):
+        unproven = _set_apart(wall, values, known & ~spanning & ~summing)
+        if unproven.any():
+            context.warn(
+                f"Rows that stand apart from the steps, far above every interval, were left out as totals of a longer"
+                f" period: {np.count_nonzero(unproven):,}, the first for {_day(wall[unproven][0])}."
+            )
+        summing |= unproven
     if not (spanning | summing).any():
         return series
     context.note(f"rows that total a longer period left out: {np.count_nonzero(spanning | summing):,}")
@@ -114,7 +122,7 @@ def without_period_totals(series: RawSeries, context: ParseContext) -> RawSeries
             start, end = wall[row], series.ends.wall[row]
             if not any(agree(parts.between(start, end + more), values[row]) for more in (0, DAY)):
                 context.warn(
-                    f"The row for {str(np.datetime64(int(start), 's'))[:10]} totals {values[row]:,.6g},"
+                    f"The row for {_day(start)} totals {values[row]:,.6g},"
                     " but the intervals"
                     f" within it add up to {parts.between(start, end):,.6g}. Only the intervals were read."
                 )
@@ -122,12 +130,35 @@ def without_period_totals(series: RawSeries, context: ParseContext) -> RawSeries
     return series.pick(np.flatnonzero(~(spanning | summing)))
 
 
+def _day(wall: float) -> str:
+    return str(np.datetime64(int(wall), "s"))[:10]
+
+
+def _set_apart(wall: Floats, values: Floats, known: Bools) -> Bools:
+    """Return a mask of the rows that dwarf all others, and either share a midnight with one or stand far from any."""
+    found, rows = np.zeros(len(wall), bool), np.flatnonzero(known)
+    times, which, counts = np.unique(wall[rows], return_inverse=True, return_counts=True)
+    if len(times) < 12:
+        return found
+    apart = np.diff(times, prepend=-np.inf, append=np.inf)
+    lone = np.minimum(apart[:-1], apart[1:]) >= 20 * np.median(apart)
+    if np.count_nonzero(lone) > 3 and np.median(np.diff(times[lone])) < 6 * DAY:
+        lone[:] = False  # the meter was read daily for a time
+    odd = (lone | ((counts > 1) & (times % DAY == 0)))[which]
+    if not odd.all():
+        found[rows] = odd & (values[rows] > 2 * abs(values[rows][~odd]).max()) & values[rows][~odd].any()
+    return found
+
+
 def _spanning(starts: Floats, ends: Floats, known: Bools) -> Bools:
     """Return a mask of the rows whose own start and end hold several other rows."""
     ordered, lengths = np.unique(starts[known]), ends - starts
     within = np.searchsorted(ordered, ends) - np.searchsorted(ordered, starts)
+    holding = known & (within > 1)
+    if 0.05 < np.mean(holding[known]) < 0.4:  # every hour or day has such a row
+        return holding
     # In the night on which clocks go back, a single interval can look an hour longer.
-    long: Bools = known & (within > 2) & (lengths > 2 * HOUR)
+    long: Bools = holding & (within > 2) & (lengths > 2 * HOUR)
     return long
 
 
@@ -157,7 +188,7 @@ def _summing(wall: Floats, values: Floats, known: Bools) -> Bools:
     above_another = sizes > lowest[which]
     # The first and the last row may be totals with a time of their own, or else are parts of other rows' totals.
     for alone in (off_step, off_step | (times == times[0]) | (times == times[-1])):
-        suspects = rows[large & (above_another | (alone & (counts == 1))[which])][:MAX_TOTAL_ROWS]
+        suspects = rows[above_another | (large & (alone & (counts == 1))[which])][:MAX_TOTAL_ROWS]
         plain = known & ~found
         plain[suspects] = False
         parts = _RunningSum(wall, values, plain)

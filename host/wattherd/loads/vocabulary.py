@@ -62,7 +62,7 @@ def _obis_words(code: re.Match[str]) -> str:
 def words_of(name: str) -> str:
     """Return the name as lower-case words and numbers with a space between them, and without its units."""
     name = _OBIS.sub(_obis_words, re.sub(r"^[1-8]\.(?:8|29)(?![\d.])", r"\g<0>.0", name[:300]))
-    name = re.sub(r"\bA ?-(?!\w)|(?<!\w)-A\b|\b[12][.:_]2[.:]\d+[.:]0\b", " export ", name)
+    name = re.sub(r"\b(?:A ?|[PE]|Ea)-(?!\w)|(?<!\w)-[AP]\b|\b[12][.:_]2[.:]\d+[.:]0\b", " export ", name)
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _UNIT.sub(" ", name))
     return " ".join(re.findall(r"\d+|[^\W\d_]+", _fold(name)))
 
@@ -105,7 +105,7 @@ METER = Keywords(
     " *messlokation*"
     " *marktlokation* malo compteur contador contatore malepunkt* matare matpunkt* maler* mittari* kayttopaikka*"
     " licznik* ppe"
-    " site building"
+    " site building address adress* premise* property"
 )
 QUALITY = Keywords("status quality qualitat flag* estimated")
 NOT_ACTIVE = Keywords(
@@ -126,22 +126,25 @@ OTHER_AT_END = re.compile(
 OWN_USE = Keywords("self selfconsum* eigen* *direktverbrauch* direkt direct directly autoconsum* autoconsom* zelf* own")
 EXTREME = Keywords("min max minimum maximum lowest highest forecast* predict* limit peak_demand peak_power")
 EXPORT = Keywords(
-    "export* return* ret inject* injec* feed_in feedin fed *einspeis* *teruglever* invoed* gelvr* immess* vertid*"
+    "export* exp return* ret inject* injec* feed_in feedin fed *einspeis* *teruglever* invoed* gelvr* immess* vertid*"
     " excedent* reverse* received sold to_grid surplus out oddan* *売電* *上网*"
     " eingespeist to_the_grid into_the_grid ins_netz in_netz naar_het_net vendu* vendut* vendid* verkauf*"
+    " sald solgt myynti do_site"
 )
 SOLAR = Keywords(
-    "solar* pv produc* produz* produk* generat* generac* *erzeug* opwek* yield* batter* charged discharged *発電*"
+    "solar* pv produc* produz* *produk* generat* generac* *erzeug* opwek* yield* batter* charged discharged *発電*"
+    " photovolt* fotovolt* vyrob* *tuotanto"
 )
 IMPORT = Keywords(
-    "import* offtake afname *bezug* purchas* from_grid soutir* prelev* pobor levering delivered *買電* bezogen drawn"
-    " bought"
+    "import* imp offtake afname *bezug* purchas* from_grid soutir* prelev* pobor levering delivered *買電* bezogen"
+    " drawn bought"
     " from_the_grid vom_netz aus_dem_netz van_het_net uit_het_net du_reseau dalla_rete de_la_red da_rede z_sieci achat*"
-    " achete* acquist* comprad* zukauf gekauft inkoop ingekocht"
+    " achete* acquist* comprad* zukauf gekauft inkoop ingekocht kopt kjøpt købt ze_site"
 )
 # Words for import and export that are plain only when they stand side by side.
 PAIRS = [
     (Keywords("*bezug*"), Keywords("*lieferung* *abgabe*")),
+    (Keywords("del"), Keywords("rec")),
     (Keywords("ai"), Keywords("ae")),
     (Keywords("ae"), Keywords("as")),
 ]

@@ -26,6 +26,8 @@ from wattherd.web.simulated_reports import FinishedReport, RecordedPeriod, Repor
 
 blueprint = flask.Blueprint("reports_api", __name__)
 MAX_UPLOAD_BYTES = 200_000_000
+_PLUS_BETWEEN_NAMES = re.compile(r"(?<!\b[A-Za-z])\+|\+(?=\w)")
+"""A plus that joins two columns, and is not the end of a name such as "A+"."""
 ShortText = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
 
 
@@ -74,7 +76,7 @@ class UploadQuery(MeterChoice):
     encoding: ShortText | None = None
 
     def options(self) -> LoadOptions:
-        columns = tuple(filter(None, map(str.strip, self.column.split("+"))))
+        columns = tuple(filter(None, map(str.strip, _PLUS_BETWEEN_NAMES.split(self.column))))
         return LoadOptions(
             columns=columns, **self.model_dump(exclude={"timezone", "column", *MeterChoice.model_fields})
         )
