@@ -15,6 +15,7 @@ from wattherd_scheduler.agent.pty import Pty
 from wattherd_scheduler.protocol.terminal import TerminalRequest
 
 BASH = ("bash", "--norc", "--noprofile")
+LOOP = "while :; do sleep 0.05; done"
 OPENED = r"job (\d+) has a terminal on (pc\d)"
 
 
@@ -27,7 +28,7 @@ def test_it_has_the_size_the_keys_and_the_status_of_a_terminal(rig, tmp_path):
         id = window.expect(OPENED)[1]
         window.type("echo $PWD $SLURM_CPUS_PER_TASK $(stty size </dev/tty)\r")
         window.expect(f"{tmp_path} 2 30 100")
-        window.type("sh -c 'trap \"stty size\" WINCH; echo be$((0))gun; while :; do sleep 0.05; done'\r")
+        window.type(f"sh -c 'trap \"stty size\" WINCH; echo be$((0))gun; {LOOP}'\r")
         window.expect("be0gun")
         window.resize(41, 133)
         window.expect("41 133")
@@ -55,7 +56,7 @@ def test_only_its_owner_attaches_and_takes_it_from_the_other_window(rig, tmp_pat
         with shell(rig, tmp_path, "--attach", id) as second:
             second.expect(OPENED)
             first.expect("moved to another window")
-            second.type("trap 'touch hung-up' HUP; echo $word.\r")
+            second.type(f"sh -c 'trap \"touch hung-up; exit\" HUP; echo $0.; {LOOP}' $word\r")
             second.expect(r"kept\.")
             second.type("\r~.")
             second.expect(f"job {id} was cancelled")
