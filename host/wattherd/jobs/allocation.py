@@ -13,6 +13,8 @@ class Allocation(NamedTuple):
 
     cores: int | None
     """The cores of each such process."""
+    min_cores: int | None
+    """The least cores on each node."""
     memory_mb: int
     resources: tuple[Resources, ...]
     node_count: int | None
@@ -38,7 +40,7 @@ class Allocation(NamedTuple):
         gpus = _count_gpus(resources)
         ntasks = self._ntasks_on_node or (self.ntasks_per_gpu or 0) * gpus
         each = self.cores or -(-(self.cores_per_gpu or 0) * gpus // (ntasks or 1)) or 1
-        cores = each * (ntasks or 1)
+        cores = max(each, -(-(self.min_cores or 0) // (ntasks or 1))) * (ntasks or 1)
         memory_mb = self.memory_mb or (self.memory_per_core or 0) * cores or (self.memory_per_gpu or 0) * gpus
         options = {"cores": cores, "ntasks": ntasks, "memory_mb": memory_mb, "resources": resources}
         if self._width > 1:

@@ -53,6 +53,14 @@ def batch_script(name: str, text: bytes) -> Script:
     return Script((name,), list(_directives(name, text)), text)
 
 
+def refuse_other_schedulers(name: str, script: Script) -> None:
+    """Refuse a script whose only options are for PBS or LSF. Slurm's sbatch would translate them."""
+    head = re.match(rb"(?:[ \t]*(?:#.*)?\n)*", script.copy)
+    if head and not script.directives and (found := re.search(rb"^#(PBS|BSUB)\s", head[0], re.MULTILINE)):
+        line = head[0].count(b"\n", 0, found.start()) + 1
+        raise UserError(f"{name}, line {line}: wattherd reads no #{found[1].decode()} lines; write them as #SBATCH")
+
+
 def expects_slurm(command: Sequence[str]) -> bool:
     """Say whether a command, or the script in `bash job.sh`, was written to run under Slurm."""
     texts = [*map(os.fsencode, command), *(_head(word) or b"" for word in command[:3] if os.path.isfile(word))]
@@ -74,13 +82,15 @@ def _head(name: str) -> bytes | None:
 def _refuse_windows_format(name: str, text: bytes) -> None:
     if text.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE)) or re.match(rb"#!.*\r\n", text):
         raise UserError(f"{name} was saved in a Windows format, which Linux cannot run; convert it with dos2unix")
+    if re.match(rb"#!.*\r", text):
+        raise UserError(f"{name} has the line ends of an old Mac, which Linux cannot run; convert it with mac2unix")
 
 
 def _directives(name: str, text: bytes) -> Iterator[tuple[str, list[str]]]:
     for number, line in enumerate(text.decode(errors="replace").split("\n"), 1):
         if line.strip() and not line.lstrip().startswith("#"):
             return
-        if found := re.match(r"#(?:SBATCH|WATTHERD)\s(.*)", line):
+        if found := re.match(r"#(?:SBATCH|WATTHERD)(?=[\s-])\s?(.*)", line):
             try:
                 yield f"{name}, line {number}", shlex.split(found[1], comments=True)
             except ValueError:

@@ -135,8 +135,8 @@ def begin(text: str, now: datetime | None = None) -> float:
 def array(text: str) -> Array:
     """Parse `1-100` or `0-30:5,99`, with `%4` at the end for at most four at once. It may be in brackets."""
     ranges, percent, at_once = re.sub(r"^\[(.*)\]", r"\1", text.replace(" ", "")).partition("%")
-    parts = [re.fullmatch(r"([0-9]{1,15})(?:-([0-9]{1,15})(?::([1-9][0-9]{0,14}))?)?", p) for p in ranges.split(",")]
-    if not all(parts) or (percent and not re.fullmatch("[1-9][0-9]{0,8}", at_once)):
+    parts = [re.fullmatch(r"([0-9]{1,15})(?:-([0-9]{1,15})(?::([1-9][0-9]{0,14}))?)?", p) for p in _listed(ranges)]
+    if not all(parts) or (percent and not re.fullmatch("[0-9]{1,9}", at_once)):
         raise ValueError("is not a list of task numbers; write it as 1-100, as 0-30:5,99, or as 1-100%4")
     spans = [range(int(part[1]), int(part[2] or part[1]) + 1, int(part[3] or 1)) for part in parts if part]
     if not all(spans):
@@ -146,8 +146,15 @@ def array(text: str) -> Array:
     return Array(sorted({number for span in spans for number in span}), int(at_once or 0))
 
 
+def _listed(text: str) -> list[str]:
+    """Split at the commas. A script that builds a list often leaves one at its end."""
+    return text.removesuffix(",").split(",")
+
+
 def resources(text: str) -> dict[str, int]:
     """Parse `gpu=1,fpga=2`, or sbatch's `gpu:1` and `gpu:a100:1`. A name alone asks for one."""
+    if text.strip().lower() == "none":
+        return {}
     pattern = r"([A-Za-z][\w.-]*(?::(?![0-9]+$)[\w.-]+)?)(?:[=:]([0-9]{1,9}))?"
     parts = [re.fullmatch(pattern, part.strip()) for part in text.split(",")]
     if not all(parts):
@@ -165,7 +172,7 @@ def gpus(text: str) -> dict[str, int]:
 def dependencies(text: str, default: str = "afterok") -> list[tuple[str, str]]:
     """Return pairs of a kind of dependency and a job's id, which is empty for "singleton". Bare ids get the default."""
     pairs = []
-    for part in text.replace(" ", "").split(","):
+    for part in _listed(text.replace(" ", "")) if text.strip() else ():
         found = re.fullmatch(rf"(?:({'|'.join(DEPENDENCY_OPTIONS)}):)?({ID_PATTERN}(?::{ID_PATTERN})*)", part)
         if found:
             pairs += [(found[1] or default, job_id(id)) for id in found[2].split(":")]

@@ -14,7 +14,9 @@ from wattherd.client.jobs import PATIENCE_SECONDS, JobClient
 from wattherd.errors import UserError
 from wattherd.jobs import files, follow, scripts, values
 from wattherd.jobs.submission import Submission
+from wattherd.shims.flags import VERSION_TEXT, parsed
 from wattherd_scheduler.api.jobs import MAX_SCRIPT_BYTES
+from wattherd_scheduler.util.hostlist import expand
 
 _NOT_AS_IN_SLURM = ("deadline", "following", "as_json", "after", "parsable")
 """Flags of `wattherd submit` that sbatch lacks, or that mean something else to it."""
@@ -63,14 +65,13 @@ def job_flags() -> list[click.Parameter]:
         *kept,
         click.Option(["-d", "--dependency", "after"], type=dependencies, multiple=True, help="afterok:12, singleton."),
         click.Option(["-Q", "--quiet"], is_flag=True),
+        click.Option(["-v", "--verbose"], count=True, expose_value=False, help="Has no effect."),
         click.Option(["-V", "--version"], is_flag=True, is_eager=True, expose_value=False, callback=_print_version),
     ]
 
 
 def _print_version(context: click.Context, _: click.Parameter, is_given: bool) -> None:
     if is_given:
-        from wattherd.shims.flags import VERSION_TEXT
-
         click.echo(VERSION_TEXT)
         context.exit()
 
@@ -103,6 +104,9 @@ def _submit(**given: Any) -> int:
 
 def send(client: JobClient, given: dict[str, Any]) -> str:
     """Submit the job. As in Slurm, an --export that does not say ALL passes on only what it names."""
+    if given["nodes"] and not given["node_count"]:  # to Slurm, a list with no count asks for every node in it
+        listed = len(set(parsed("--nodelist", given["nodes"], expand)))
+        given["node_count"] = min(listed, given["ntasks"] or listed)
     words = {word for text in given["export"] for word in text.split(",")}
     if words and "ALL" not in words:
         given["export"] = ("NONE", f"PATH={os.environ['WATTHERD_SHIMS']}:{_DEFAULT_PATH}", *given["export"])
@@ -119,4 +123,6 @@ def _script(given: dict[str, Any]) -> scripts.Script:
         raise UserError("there is nothing to run; name a batch script, or give --wrap")
     path = given["command"][0] if given["command"] else "-"
     text = files.read(path, MAX_SCRIPT_BYTES, "put its data in another file")
-    return scripts.batch_script("sbatch" if path == "-" else path, text)
+    script = scripts.batch_script("sbatch" if path == "-" else path, text)
+    scripts.refuse_other_schedulers(script.command[0], script)
+    return script

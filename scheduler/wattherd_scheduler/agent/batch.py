@@ -49,6 +49,10 @@ def slurm_variables(
         "OPEN_MODE": (job.get("open_mode") or "")[:1] or None,
         "RESTART_COUNT": restarts or None,
     }
+    if "SLURM_CPUS_PER_TASK" in job["environment"]:  # its owner may have changed the sizes since sbatch set these
+        values["CPUS_PER_TASK"] = job["cores"] // (ranks or 1)
+    if "SLURM_MEM_PER_CPU" in job["environment"]:
+        values["MEM_PER_CPU"] = job["memory_mb"] // job["cores"]
     if span:
         values.update(ARRAY_JOB_ID=job["job"], ARRAY_TASK_ID=number, ARRAY_TASK_COUNT=span.tasks)
         values.update(ARRAY_TASK_MIN=span.first, ARRAY_TASK_MAX=span.last, ARRAY_TASK_STEP=span.step)

@@ -42,6 +42,8 @@ def notice_seconds(task: Task, node: Node) -> float:
 def vacate_cost(task: Task, node: Node) -> float:
     """Return the seconds of work that the task would lose if its node were shed now."""
     request = task.job.request
+    if request.terminal:
+        return _FAILURE_SECONDS * request.node_count
     if request.is_movable and not (notice_seconds(task, node) or task.losses > 1):
         return _MOVE_SECONDS * request.node_count
     if not request.is_movable and _is_kept_whole(task, node):

@@ -290,9 +290,8 @@ class Scheduler:
             task.checkpoint and (task.job.request.checkpoint or not task.job.request.prepare)
         ):
             return False
-        self._fail(
-            task, 1, f"{what}, and it was submitted with --no-requeue; wattherd requeue runs it again", now, "node"
-        )
+        rest = "and it was submitted with --no-requeue; wattherd requeue runs it again"
+        self._fail(task, 1, what if task.job.request.terminal else f"{what}, {rest}", now, "node")
         return True
 
     def _fail(self, task: Task, exit_code: int, why: str, now: float, cause: Cause = "") -> None:
