@@ -66,6 +66,10 @@ def scenario(slurm, folder):
     say("squeue", "--noheader", "--job", ids["array"], "--format=%i %t %r")
     say("squeue", "-r", "-n", "scan", "-O", "ArrayTaskID:.4,State:10,Name:|")
     say("squeue", "-j", "999999")
+    odd = "#SBATCH--job-name=odd -a [1-2] --dependency= --gres=none --get-user-env -t 9 --time-min=5 -w pc[1-2]"
+    slurm("sbatch", "-H", cwd=folder, input=f"#!/bin/sh\n{odd}\n")
+    say("squeue", "-r", "-n", "odd", "--states=PD,CF,RF,RH,RQ,SE,SI,SO", "--noheader", "-o", "%K %D %l")
+    say("scancel", "-v", "--name", "odd")
     say("scancel", ids["piped"])
     say("scontrol", "release", ",".join(ids[name] for name in SCRIPTS))
     until((folder / "ready").exists, "the step")

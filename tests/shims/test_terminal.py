@@ -43,6 +43,11 @@ def test_it_has_the_size_the_keys_and_the_status_of_a_terminal(rig, tmp_path):
     assert "wattherd shell" in rig.wattherd("requeue", id).stderr
 
 
+def test_a_terminal_may_span_nodes_and_take_its_input_from_a_pipe(rig, tmp_path):
+    done = rig.slurm("srun", "-N2", "--pty", "sh", input="srun printenv SLURMD_NODENAME | sort\n", cwd=tmp_path)
+    assert "pc1\npc2\n" in done.stdout
+
+
 def test_only_its_owner_attaches_and_takes_it_from_the_other_window(rig, tmp_path):
     accounts = Accounts(rig.data)
     accounts.add("boss", "manager")

@@ -70,7 +70,7 @@ class _Session:
     def __init__(self, client: JobClient, id: str) -> None:
         self.has_opened = False
         self._client, self._id, self._name = client, id, os.urandom(8).hex()
-        self._is_raw = False
+        self._is_raw = self._has_shown = False
         self._told, self._told_at = ("", ""), 0.0
         self._outcomes: queue.SimpleQueue[JobView | Exception | None] = queue.SimpleQueue()
         client.patience, client.on_outage = PATIENCE_SECONDS, self.tell
@@ -99,7 +99,8 @@ class _Session:
 
     def tell(self, text: str) -> None:
         line = f"wattherd: {one_line(text)}"
-        sys.stderr.write(f"\r\n{line}\r\n" if self._is_raw else f"{line}\n")
+        is_mid_line = self._has_shown and sys.stderr.isatty()
+        sys.stderr.write(f"\r\n{line}\r\n" if self._is_raw or is_mid_line else f"{line}\n")
         sys.stderr.flush()
 
     def _exchange(self, **body: object) -> dict[str, Any]:
@@ -124,6 +125,7 @@ class _Session:
             if not data:
                 self._tell_state(answer)
                 time.sleep(max(0.0, began + _MIN_POLL_SECONDS - time.monotonic()))
+            self._has_shown |= bool(data)
             while data:
                 data = data[os.write(_STDOUT, data) :]
 

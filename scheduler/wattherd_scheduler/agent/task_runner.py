@@ -69,7 +69,8 @@ class TaskRunner:
         with self._lock:
             job = self._jobs[message.job]
             if message.gang and message.gang[0][0] == self._context.name:
-                self._queue.append(FirstAttempt(self._context, job, message, checkpoint))
+                kind = terminal.GangTerminalAttempt if job.fields.get("terminal") else FirstAttempt
+                self._queue.append(kind(self._context, job, message, checkpoint))
             elif message.gang:
                 self._queue.append(MemberAttempt(self._context, job, message))
             elif job.fields.get("terminal"):

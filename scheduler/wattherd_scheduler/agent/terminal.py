@@ -13,6 +13,7 @@ from typing import Any
 
 from wattherd_scheduler.agent.attempt import Attempt, AttemptEnd
 from wattherd_scheduler.agent.command import CommandAttempt
+from wattherd_scheduler.agent.gang.first import FirstAttempt
 from wattherd_scheduler.agent.launch import Redirect, environment_of, start_process
 from wattherd_scheduler.agent.pty import Pty
 from wattherd_scheduler.protocol.terminal import TerminalReply, TerminalRequest
@@ -115,6 +116,10 @@ class TerminalAttempt(CommandAttempt):
         start = next(path for path in (folder, self.account.home, "/") if os.path.isdir(path))
         pty.notify(f"{self.context.name} does not share your files, so this starts in {start} with a new environment")
         return start
+
+
+class GangTerminalAttempt(TerminalAttempt, FirstAttempt):
+    """A terminal on the first of a job's several nodes, from which srun and mpiexec reach the others."""
 
 
 def answer(attempt: Attempt | None, request: TerminalRequest) -> TerminalReply:
