@@ -40,7 +40,7 @@ class Site:
     @contextlib.contextmanager
     def open(cls, lab):
         nodes = [lab.node(f"pc{n}") for n in range(1, 5)]
-        table = lab.site_table(nodes, cores=2, max_starts_per_day=1000)
+        table = lab.site_table(nodes, cores=1, max_starts_per_day=1000)
         with Host(lab, "[scheduler]\nlost_seconds = 1\n" + table) as host:
             yield cls(lab, host, nodes)
 
@@ -59,7 +59,7 @@ class Site:
 
     def throttle(self, names):
         """Leave three nodes the watts for about half their duty."""
-        self.host.meter.watts = 770
+        self.host.meter.watts = 735
         until(lambda: all(0 < self.host.node(name)["duty"] < 0.9 for name in names), "the nodes to be slowed")
 
     def rise(self, job, names):

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import json
-import os
-import shlex
 import socket
-import sys
 import threading
 import time
 from collections.abc import Collection, Sequence
@@ -15,10 +12,9 @@ from pathlib import Path
 
 from wattherd_scheduler.agent import batch
 from wattherd_scheduler.agent.attempt import AgentContext, AgentJob, AttemptEnd
-from wattherd_scheduler.agent.cli import ZIPAPP
 from wattherd_scheduler.agent.command import CommandAttempt
-from wattherd_scheduler.agent.gang import handshake, remote_shell, variables
-from wattherd_scheduler.agent.gang.folder import GangFolder, new_name
+from wattherd_scheduler.agent.gang import handshake, variables
+from wattherd_scheduler.agent.gang.folder import NODES_FILE, GangFolder, new_name
 from wattherd_scheduler.agent.gang.link import PACE_SECONDS, Link, PeerLost
 from wattherd_scheduler.agent.gang.peers import GangCheckpointFolder, ask_all, tell_all
 from wattherd_scheduler.protocol import gang
@@ -31,7 +27,6 @@ from wattherd_scheduler.util import merge
 _ASSEMBLE_SECONDS = 60.0
 """The gang has so long to come together. The host gives up a lost node sooner, so that is not taken for a firewall."""
 _RETRY_SECONDS = 0.5
-_NODES_FILE = "nodes.json"
 
 
 class FirstAttempt(CommandAttempt):
@@ -149,7 +144,7 @@ class FirstAttempt(CommandAttempt):
             self._links.append(Link(name, connection, self.context.home.spool, self._own_pace, take_pace, lambda: None))
         own_address = self._links[0].own_address
         self._addresses = {self.context.name: own_address, **{link.name: link.address for link in self._links}}
-        self._write_launcher_files(folder.path, ask_all(self._links, gang.Join(folder.path.name), gang.Joined))
+        self._write_launcher_files(folder, ask_all(self._links, gang.Join(folder.path.name), gang.Joined))
         with handshake.listen(own_address) as spare:
             port = spare.getsockname()[1]
         self._gang_variables = variables.of_gang(self.job.fields, self._addresses, folder.path, port)
@@ -169,18 +164,14 @@ class FirstAttempt(CommandAttempt):
             raise NodeError(f"{failure}; let the nodes' firewalls pass all TCP ports between them")
         return None
 
-    def _write_launcher_files(self, folder: Path, shells: Sequence[gang.Joined]) -> None:
+    def _write_launcher_files(self, folder: GangFolder, shells: Sequence[gang.Joined]) -> None:
         nodes = [{"name": name, "address": address} for name, address in self._addresses.items()]
         for place, shell in enumerate(shells, 1):
             nodes[place].update(shell.header())
-        words = remote_shell.command(sys.executable, str(ZIPAPP), "call", str(folder / _NODES_FILE))
         files = variables.host_files(list(self._addresses.values()), variables.ranks_per_node(self.job.fields))
-        files.update({_NODES_FILE: json.dumps(nodes), variables.RSH: f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n'})
-        for name, text in files.items():
-            (folder / name).touch(0o700 if name == variables.RSH else 0o600)
-            (folder / name).write_text(text)
-            if self.account.uid != os.geteuid():
-                os.chown(folder / name, self.account.uid, self.account.gid)
+        for name, text in {**files, NODES_FILE: json.dumps(nodes)}.items():
+            folder.write(name, text, self.account)
+        folder.write_remote_shell(self.account)
 
     def _lay_out_inputs(self) -> Path:
         assert self._gang_folder

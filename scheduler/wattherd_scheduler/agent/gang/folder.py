@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 import stat
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from wattherd_scheduler.agent.checkpoint import scan
+from wattherd_scheduler.agent.cli import ZIPAPP
+from wattherd_scheduler.agent.gang import remote_shell
+from wattherd_scheduler.agent.gang.variables import RSH
+from wattherd_scheduler.system.accounts import Account
 from wattherd_scheduler.system.agent_dir import AgentDir
 from wattherd_scheduler.system.errors import NodeError
 
+NODES_FILE = "nodes.json"
 _PARENT = Path("/var/tmp")
 _NAME = re.compile(r"wattherd-gang-[0-9a-f]{24}")
 
@@ -45,6 +52,18 @@ class GangFolder:
         """Make a folder within it for the job's account, which cannot swap it for a link."""
         (self.path / part).mkdir(0o700)
         return self.path / part
+
+    def write(self, name: str, text: str, account: Account, mode: int = 0o600) -> None:
+        """Write a file that only the job's account may read."""
+        (self.path / name).touch(mode)
+        (self.path / name).write_text(text)
+        if account.uid != os.geteuid():
+            os.chown(self.path / name, account.uid, account.gid)
+
+    def write_remote_shell(self, account: Account) -> None:
+        """Write the program that stands in for ssh. Open MPI looks for it on every node, and uses the first one's."""
+        words = remote_shell.command(sys.executable, str(ZIPAPP), "call", str(self.path / NODES_FILE))
+        self.write(RSH, f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n', account, 0o700)
 
     def note_laid_out(self, part: str) -> None:
         """Remember the files that all nodes begin with, so that only what the ranks change need be collected."""

@@ -110,7 +110,7 @@ class MemberAttempt(Attempt):
         return self._gang_folder.make(name)
 
     def _supervise(self) -> AttemptEnd:
-        self.job.identify(self.context)
+        account, _ = self.job.identify(self.context)
         connection = self._await_first_node()
         if connection is None:
             return AttemptEnd("returned")
@@ -122,6 +122,8 @@ class MemberAttempt(Attempt):
             return AttemptEnd("returned")
         assert isinstance(join, gang.Join)
         self._gang_folder = GangFolder(join.folder, self.context.home)
+        if self._gang_folder.is_own:
+            self._gang_folder.write_remote_shell(account)
         return super()._supervise()
 
     def _await_first_node(self) -> socket.socket | None:
