@@ -71,7 +71,7 @@ def test_the_bills_months_add_up_to_the_cluster_at_the_prices_of_their_hours(boo
     assert "day 15" in books.notes
     by_account = [("jobs", "grant7", 7), ("others", "", 3), ("idle", "", 5), ("cluster", "", 15)]
     assert books.rows("kind", "account", "kwh", by="Account", account="grant7") == by_account
-    assert books.rows("kwh", by="", first="2026-1", last="2026-01") == [(6,), (4,), (10,)]
+    assert books.rows("kwh", by="", from_month="2026-1", to_month="2026-01") == [(6,), (4,), (10,)]
 
 
 def test_jobs_that_claim_more_than_the_meter_saw_get_less_and_idle_is_never_below_zero(books):
@@ -114,7 +114,7 @@ def test_a_jobs_cloud_cost_is_booked_once_though_a_crash_takes_it_back_for_a_whi
         Ledger(books.web.host.data).book_cloud(date(2026, 2, day), costs, {"1": ADA, "2": BOB}.get)
     rows = [row[1:] for row in books.rows("kind", "month", "user", "cloud_usd") if row[0] == "jobs"]
     assert rows == [("2026-02", "ada", 1), ("2026-01", "ada", 2), ("2026-01", "bob", 1)]
-    assert "~$3.00" in books.manager.client.get("/usage").text
+    assert "≈$3.00" in books.manager.client.get("/usage").text
 
 
 def test_people_see_their_own_jobs_and_not_those_of_an_earlier_user_of_their_name(books, monkeypatch):
@@ -143,12 +143,16 @@ def test_names_stay_text_in_the_spreadsheet_and_on_the_page_and_a_columns_sum_is
     assert sum(float(row["kwh"]) for row in rows) == 10
     page = books.manager.client.get("/usage").text
     assert "&lt;b&gt;" in page
-    assert "~0.20 EUR" in page
+    assert "≈0.20 EUR" in page
 
 
 @pytest.mark.parametrize(
     ("query", "cure"),
-    [("first=March", "such as 2026-01"), ("first=2026-05&last=2026-04", "is after the last"), ("by=node", "user, acc")],
+    [
+        ("from_month=March", "such as 2026-01"),
+        ("from_month=2026-05&to_month=2026-04", "is after the last"),
+        ("by=node", "user, acc"),
+    ],
 )
 def test_a_bad_question_gets_its_cure(books, query, cure):
     reply = books.manager.client.get(f"/api/usage?{query}")

@@ -14,8 +14,10 @@ NOTE_WIDTH = 100
 
 
 @click.command()
-@click.option("--from", "first", metavar="MONTH", help="The first month, as 2026-01. By default, twelve are shown.")
-@click.option("--to", "last", metavar="MONTH", help="The last month. By default, the present one.")
+@click.option(
+    "--from", "from_month", metavar="MONTH", help="The first month, as 2026-01. By default, twelve are shown."
+)
+@click.option("--to", "to_month", metavar="MONTH", help="The last month. By default, the present one.")
 @click.option("--by", metavar="LIST", multiple=True, help="What gets rows of its own.  [default: user,account,month]")
 @click.option("-u", "--user", help="Only this user's jobs get rows.")
 @click.option("-A", "--account", help="Only this account's jobs get rows.")

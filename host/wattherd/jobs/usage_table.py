@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from wattherd.common.formatting import money, one_line
+from wattherd.common.formatting import one_line
 
 LABELS = {"jobs": "All jobs", "others": "Other jobs", "idle": "Idle", "cluster": "Cluster"}
 _FIGURES = ("Core-hours", "GPU-hours", "kWh", "Cost", "CO2 kg")
@@ -31,10 +31,10 @@ def figure_cells(row: Mapping[str, Any], currency: str) -> dict[str, str]:
     """Return the cells by their headings. What rests on an estimate begins with ~, and what is not known is a dash."""
     mark = "~" if row["estimated_kwh"] > _ESTIMATED_SHARE * row["kwh"] else ""
     hours = ["" if row["kind"] == "idle" else _number(row[key]) for key in ("core_hours", "gpu_hours")]
-    cost = "–" if row["cost"] is None else mark + money(row["cost"], currency)
+    cost = "–" if row["cost"] is None else f"{mark}{_number(row['cost'])} {currency}".strip()
     co2 = "–" if row["co2_kg"] is None else mark + _number(row["co2_kg"])
     cells = dict(zip(_FIGURES, [*hours, mark + _number(row["kwh"]), cost, co2], strict=True))
-    return cells | {"Cloud": f"~{money(row['cloud_usd'])}" if row["cloud_usd"] else ""}
+    return cells | {"Cloud": f"~${_number(row['cloud_usd'])}" if row["cloud_usd"] else ""}
 
 
 def _number(value: float) -> str:

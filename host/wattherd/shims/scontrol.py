@@ -149,6 +149,7 @@ def _changes(words: Sequence[str]) -> tuple[list[str], dict[str, object]]:
         "JobName": ("name", str),
         "Name": ("name", str),
         "Account": ("account", str),
+        "QOS": ("tier", str),
         "Nice": ("priority", lambda text: -int(text)),
         "TimeLimit": ("time_limit", values.time_limit),
         "StartTime": ("begin", values.begin),

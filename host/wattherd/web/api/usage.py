@@ -44,8 +44,8 @@ Month = Annotated[str, AfterValidator(_month)]
 
 
 class UsageQuery(RequestModel):
-    first: Month | None = Field(None, description="The first month, as 2026-01. Eleven before the last, if left out.")
-    last: Month | None = Field(None, description="The present month of the bill, if left out.")
+    from_month: Month | None = Field(None, description="Such as 2026-01. By default, twelve months are given.")
+    to_month: Month | None = Field(None, description="The present month of the bill, if left out.")
     by: Annotated[str, AfterValidator(_groupings)] = Field("user,account,month", description="What gets rows.")
     user: str | None = Field(None, description="Only this user's jobs get rows.")
     account: str | None = Field(None, description="Only this account's jobs get rows.")
@@ -103,9 +103,9 @@ def _days(query: UsageQuery) -> tuple[datetime.date, datetime.date]:
     def first_day(month: str) -> datetime.date:
         return datetime.date.fromisoformat(f"{month}-01").replace(day=rule.terms.first_day)
 
-    last = first_day(query.last) if query.last else present
+    last = first_day(query.to_month) if query.to_month else present
     years, month = divmod(last.month - DEFAULT_MONTHS, 12)
-    start = first_day(query.first) if query.first else last.replace(year=last.year + years, month=month + 1)
+    start = first_day(query.from_month) if query.from_month else last.replace(last.year + years, month + 1)
     if start > last:
         raise UserError(f"the first month, {start:%Y-%m}, is after the last, {last:%Y-%m}; choose an earlier one")
     return start, rule.month_around(last)[1]
