@@ -22,6 +22,7 @@ from tests.cloud.aws import ENVIRONMENT, Aws
 from tests.cloud.counter import lines
 from tests.cloud.sites import SITES
 from tests.helpers import until
+from tests.nodes import mpi
 from tests.nodes.lab import Lab
 
 PREPARE_SECONDS, STEPS, STEP_SECONDS, NOTICE_SECONDS = 30, 90, 0.5, 15
@@ -70,8 +71,7 @@ def run(engine, case):
         contextlib.closing(Aws(lab)) as aws,
         SITES[engine](lab, aws, **keys) as host,
     ):
-        stencil.build(host.folder)
-        expected = stencil.checksum_alone(host.folder, STEPS)
+        expected = mpi.checksum_of_one_rank(host.folder / "alone", STEPS)
         job = stencil.submit(host, PREPARE_SECONDS, STEPS, STEP_SECONDS, "--checkpoint-every", "10s", reuse=case.reuse)
         began = time.time()
         if case.revoked_at:
@@ -85,6 +85,7 @@ def run(engine, case):
         assert (checksum, view["state"], view["failures"]) == (expected, "done", 0)
         assert (len(lines(host, job, "prepared")), starts) == (1, 2 if case.revoked_at else 1)
         result = {"seconds": ended - began, "spot": 0.0, "on-demand": 0.0, "instances": len(aws.machines)}
+        result["load"] = os.getloadavg()[0]
         for machine in aws.machines:
             result[machine.market] += (machine.ended or ended) - machine.launched
         return result | {"checksum": checksum, "resumed": [int(line[3]) for line in lines(host, job, "resumed after")]}

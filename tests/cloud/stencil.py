@@ -1,23 +1,12 @@
 """The MPI example as a job on four instances, with no folder of its own."""
 
-import subprocess
 import time
 
 from tests.cloud.counter import lines
-from tests.helpers import ROOT, need, until
+from tests.helpers import until
+from tests.nodes import mpi
 
 WIDTH = 4
-
-
-def build(folder):
-    """Compile the example into the folder."""
-    subprocess.run([need("mpicc.mpich"), "-O2", "-o", folder / "stencil", ROOT / "examples/mpi/stencil.c"], check=True)
-
-
-def checksum_alone(folder, steps):
-    """The checksum of an undisturbed run of one rank."""
-    script = f"./stencil prepare 0 && ./stencil run {steps} 0"
-    return subprocess.run(script, shell=True, cwd=folder, check=True, capture_output=True, text=True).stdout.split()[-1]
 
 
 def submit(host, prepare_seconds, steps, pause, *options, reuse=True):
@@ -26,7 +15,8 @@ def submit(host, prepare_seconds, steps, pause, *options, reuse=True):
     run = f"sleep {each_time}; exec mpiexec.mpich ./stencil run {steps} 0 {pause}"
     words = ["--cloud", "--nodes", str(WIDTH), "--ntasks-per-node", "1", "--checkpoint", "--send", "stencil"]
     words += ["--prepare", f"./stencil prepare {once}", "--", "sh", "-c", run]
-    done = host.wattherd("submit", "--export", "NONE", *options, *words)
+    mpi.build("mpich", host.folder)
+    done = host.wattherd("submit", *options, *words, env=host.env | mpi.OVER_TCP)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 
