@@ -36,6 +36,14 @@ def test_a_gang_is_launched_whole_where_there_is_capacity_for_all_and_pays_for_a
     assert world.lifecycle.state.ledger.jobs["1"].usd == pytest.approx(4 * 0.4 * (gang.ended + 60) / HOUR, rel=0.01)
 
 
+def test_a_gang_is_told_what_it_waits_for():
+    world = World([Job(HOUR, width=3), Job(HOUR, width=5)], [SPOT], pool()).run(30)
+    assert world.planner.why == {
+        "1": "cloud[1-3] are starting (c5.large spot in eu-west-1a)",
+        "2": "it needs 5 instances, more than any pool's max_instances",
+    }
+
+
 def test_money_for_only_some_of_a_gang_launches_none():
     world = World([Job(HOUR, width=4)], [FULL], pool(markets="on-demand", max_usd_per_day=1.5)).run(600)
     assert (world.tries, world.planner.why["1"]) == ([], "cloud is at its cap of $1.50 a day")

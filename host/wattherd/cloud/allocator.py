@@ -10,6 +10,7 @@ from wattherd.cloud.lifecycle import Lifecycle
 from wattherd.cloud.offers import Offer
 from wattherd.cloud.state import LIVE, Instance
 from wattherd_scheduler.api.cloud import CloudJob, RunningTask
+from wattherd_scheduler.util.hostlist import compress
 
 FREE_IF_REVOKED_SECONDS = 3600.0
 """EC2 charges nothing for an instance that it takes back within this time."""
@@ -75,8 +76,10 @@ class Allocator:
             places, reason = self._place_on_single_instances(estimator, offers, unplaced + len(moving), urgent)
         else:
             places, reason = self._place_gangs(estimator, offers, unplaced, moving, urgent)
-        if coming := next((instance for place in places for instance in place if instance.phase != "running"), None):
-            return places, WaitReason(f"{coming.name} is starting ({coming.offer})")
+        if coming := [each for place in places for each in place if each.phase != "running"]:
+            names = {instance.name for instance in coming if instance.launch == coming[0].launch}
+            subject = f"{compress(names)} are" if len(names) > 1 else f"{coming[0].name} is"
+            return places, WaitReason(f"{subject} starting ({coming[0].offer})")
         return places, reason
 
     def finish(self) -> None:

@@ -76,8 +76,7 @@ class CloudPlanner:
             return
         if not estimator.fitting:
             lifecycle.orders.placements[job.id] = Placement()
-            refused = job.id in lifecycle.state.refusals
-            self.why[job.id] = "it cannot start in the cloud" if refused else "no cloud offer that suits it is known"
+            self.why[job.id] = self._why_nothing_suits(job)
             return
         if not job.running:
             self._estimated += 1
@@ -99,6 +98,13 @@ class CloudPlanner:
             self._in_cloud.discard(job.id)
         self._place(plan, needs, allocator, now)
         self._request_checkpoints(plan, now)
+
+    def _why_nothing_suits(self, job: CloudJob) -> str:
+        if job.id in self.lifecycle.state.refusals:
+            return "it cannot start in the cloud"
+        if job.width > max([1, *(pool.max_instances for pool in self.lifecycle.pools.values())]):
+            return f"it needs {job.width} instances, more than any pool's max_instances"
+        return "no cloud offer that suits it is known"
 
     def _place(self, plan: JobPlan, needs: JobNeeds, allocator: Allocator, now: float) -> None:
         """Allocate instances to the job, move the tasks for which one is ready, and set where its tasks may start."""
