@@ -25,7 +25,7 @@ class JobClient(Client):
 
     def ping(self) -> None:
         """Fail now if the address or the token is wrong, so that later requests may be tried again."""
-        self.get("/api/jobs", {"mine": "true", "limit": 1})
+        self.get("/api/jobs", {"mine": "true", "before": "1"})  # no job comes before it, so the host has no work
 
     def upload(self, content: bytes) -> str:
         """Send an input file, and return its key."""
