@@ -66,7 +66,8 @@ def test_the_first_link_works_once_and_is_printed_until_there_is_a_password(web)
     assert second.get("/api/me").status_code == 401
     assert sign_in_link(web.host.data, "")
     first.post("/account/password", {"password": PASSWORD, "again": PASSWORD})
-    assert first.get("/api/me").json == {"name": "manager", "role": "manager", "has_password": True, "since": 0}
+    me = {"name": "manager", "role": "manager", "has_password": True, "since": 0, "top_tier": False}
+    assert first.get("/api/me").json == me
     assert sign_in_link(web.host.data, "") is None
     assert "not your present" in first.post("/account/password", {"password": "x" * 12, "again": "x" * 12}).text
 

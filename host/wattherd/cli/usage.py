@@ -54,6 +54,6 @@ def _as_text(statement: Mapping[str, Any]) -> str:
         table.append(names + [cells[heading] for heading in figures])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     aligns = [str.ljust] * len(headings) + [str.rjust] * len(figures)
-    lines = ("  ".join(align(*cell) for align, *cell in zip(aligns, row, widths, strict=True)) for row in table)
+    lines = ("  ".join(align(cell, n) for align, cell, n in zip(aligns, row, widths, strict=True)) for row in table)
     notes = (textwrap.fill(note, NOTE_WIDTH) for note in statement["notes"])
     return "\n".join([f"Usage {period}", "", *lines, "", *notes])

@@ -41,14 +41,15 @@ def _groupings(text: str) -> str:
 
 
 Month = Annotated[str, AfterValidator(_month)]
+Groupings = Annotated[str, AfterValidator(_groupings)]
 
 
 class UsageQuery(RequestModel):
-    from_month: Month | None = Field(None, description="Such as 2026-01. By default, twelve months are given.")
-    to_month: Month | None = Field(None, description="The present month of the bill, if left out.")
-    by: Annotated[str, AfterValidator(_groupings)] = Field("user,account,month", description="What gets rows.")
-    user: str | None = Field(None, description="Only this user's jobs get rows.")
-    account: str | None = Field(None, description="Only this account's jobs get rows.")
+    from_month: Month | None = Field(default=None, description="Such as 2026-01. By default, twelve months are given.")
+    to_month: Month | None = Field(default=None, description="The present month of the bill, if left out.")
+    by: Groupings = Field(default="user,account,month", description="What gets rows.")
+    user: str | None = Field(default=None, description="Only this user's jobs get rows.")
+    account: str | None = Field(default=None, description="Only this account's jobs get rows.")
 
 
 class Statement(NamedTuple):
