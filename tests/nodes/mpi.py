@@ -11,11 +11,12 @@ from tests.nodes.lab import run
 FLAVOURS = ("mpich", "openmpi")
 OVER_TCP = {"UCX_TLS": "tcp,self", "OMPI_MCA_btl": "tcp,self", "OMPI_MCA_pml": "ob1"}
 """The lab's nodes share a kernel, so MPI might try to reach another's memory."""
-QUIET_OFFICE = 100
+QUIET_OFFICE, BUSY_OFFICE, FULL_OFFICE = 100, 680, 990
+"""Under the limit of 1,000 W, these leave three nodes of 60 to 100 W full duty, about half, and nothing."""
 
 
-def build(flavour, folder):
-    run(need(f"mpicc.{flavour}"), "-O2", "-o", folder / "stencil", ROOT / "examples/mpi/stencil.c")
+def build(flavour, folder, name="stencil"):
+    run(need(f"mpicc.{flavour}"), "-O2", "-o", folder / name, ROOT / "examples/mpi/stencil.c")
 
 
 def checksum(output):
@@ -31,41 +32,41 @@ def checksum_of_one_rank(folder, steps):
 
 
 class Site:
-    """Four nodes of 60 to 100 W under a limit of 1,000 W. They share no folder with the job."""
+    """Four nodes, which cannot log in to each other. Its jobs use no shared folder."""
 
-    def __init__(self, lab, host, nodes):
-        self.lab, self.host, self.nodes = lab, host, {node.name: node for node in nodes}
+    def __init__(self, host, nodes):
+        self.host, self.nodes = host, {node.name: node for node in nodes}
 
     @classmethod
     @contextlib.contextmanager
-    def open(cls, lab):
+    def open(cls, lab, cores=1):
         nodes = [lab.node(f"pc{n}") for n in range(1, 5)]
-        table = lab.site_table(nodes, cores=1, max_starts_per_day=1000)
+        table = lab.site_table(nodes, cores=cores, max_starts_per_day=1000)
         with Host(lab, "[scheduler]\nlost_seconds = 1\n" + table) as host:
-            yield cls(lab, host, nodes)
+            yield cls(host, nodes)
 
-    def submit(self, flavour, steps, pause, *flags):
-        build(flavour, self.host.folder)
-        command = (need(f"mpiexec.{flavour}"), "./stencil", "run", str(steps), "0", str(pause))
-        flags = ("--nodes=3", "--ntasks-per-node=1", "--send=stencil", "--prepare=./stencil prepare 0", *flags)
-        flags = ("--checkpoint", *flags)
-        return self.host.run("submit", *flags, "--", *command, env=self.host.env | OVER_TCP).strip()
+    def submit(self, flavour, arguments):
+        """Submit the example on three nodes. `arguments` follow its word "run" in a shell."""
+        build(flavour, self.host.folder, flavour)
+        flags = ("--nodes=3", "--ntasks-per-node=1", "--checkpoint", f"--send={flavour}")
+        line = f"{need(f'mpiexec.{flavour}')} ./{flavour} run {arguments}"
+        words = (*flags, f"--prepare=./{flavour} prepare 0", "--", "sh", "-c", line)
+        return self.host.run("submit", *words, env=self.host.env | OVER_TCP).strip()
 
     def await_run(self, job, count):
         """Wait until the job's ranks have begun so many times, and return its nodes."""
-        until(lambda: self.host.output(job).count("on 3 ranks") >= count, f"run {count}", timeout=120)
+        until(lambda: self.host.output(job).count("on 3 ranks") >= count, f"run {count} of job {job}", timeout=120)
         view = self.host.job(job)
         return [view["node"], *view["peers"]]
 
     def throttle(self, names):
-        """Leave three nodes the watts for about half their duty."""
-        self.host.meter.watts = 735
+        self.host.meter.watts = BUSY_OFFICE
         until(lambda: all(0 < self.host.node(name)["duty"] < 0.9 for name in names), "the nodes to be slowed")
 
-    def rise(self, job, names):
-        """Have the office leave no room for the gang, and then room on all nodes but the first of those it had."""
-        self.host.meter.watts = 990
-        until(lambda: self.host.job(job)["state"] != "running", "the gang to give way")
+    def rise(self, names):
+        """Have the office leave no room for these nodes, and then calm down. The first of them stays off."""
+        self.host.meter.watts = FULL_OFFICE
+        for name in names:
+            self.host.await_state(name, "stopped")
         self.host.hold(names[0], "off")
-        self.host.await_state(names[0], "stopped")
         self.host.meter.watts = QUIET_OFFICE
