@@ -1,7 +1,7 @@
 """The MPI example on nodes in network namespaces: its checksum under each fault, and its speed at half duty.
 
-    sudo .venv/bin/python benchmarks/gangs.py faults
-    sudo .venv/bin/python benchmarks/gangs.py speed
+sudo .venv/bin/python benchmarks/gangs.py faults
+sudo .venv/bin/python benchmarks/gangs.py speed
 """
 
 import argparse
@@ -82,7 +82,7 @@ def two_nodes(skew, is_aligned):
     sources[MEMBER] = sources[MEMBER].replace(ALIGNED, ALIGNED if is_aligned else b"0.0")
     bundle.build_id.cache_clear()
     bundle.zipapp.cache_clear()
-    with mock.patch.object(bundle, "_sources", lambda: sources), open_lab() as lab:
+    with mock.patch.object(bundle, "_sources", return_value=sources), open_lab() as lab:
         nodes = [lab.node("pc1").boot(), lab.node("pc2").boot()]
         head = HEAD.format(root="false", measures="office").replace("METER_URL", "http://127.0.0.1/never-read")
         (lab.folder / "site.toml").write_text(head + lab.site_table(nodes))

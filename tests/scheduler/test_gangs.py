@@ -3,6 +3,7 @@
 import pytest
 
 from tests.scheduler.model import Model
+from tests.scheduler.test_saving import foresee, office_days
 from wattherd_scheduler.api.engine import Want
 from wattherd_scheduler.builtin.core import gangs
 from wattherd_scheduler.protocol.messages import Ending
@@ -80,6 +81,14 @@ def test_a_gang_that_needs_a_busy_node_has_the_others_woken_and_kept():
     model.wake("b")
     model.wake("c")
     assert model.demand().wants == (Want(("b", "c"), 2, 1, 2),)
+
+
+def test_a_long_gang_that_cannot_save_waits_for_the_night_though_one_node_is_always_safe():
+    model = site("ab")
+    foresee(model, office_days(by_day=1, by_night=2))
+    job = model.submit(node_count=2, expected_seconds=40 * 3600, work=60)
+    assert "waits 480 min until a node is likely to stay on" in model.why(job)
+    assert model.run(9 * 3600, until=job, tick=60) == pytest.approx(8 * 3600, abs=180)
 
 
 def test_stopping_any_node_costs_the_whole_gang_and_all_its_energy_is_counted():

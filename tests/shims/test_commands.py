@@ -110,3 +110,22 @@ def test_an_estimated_start_reaches_squeue(slurm):
     until(lambda: begin in slurm("squeue", "--start", "-j", id).stdout, "the estimate")
     assert slurm("squeue", "--start").stdout.split()[5:8] == ["START_TIME", "NODES", "SCHEDNODES"]
     slurm("scancel", id)
+
+
+def test_srun_spreads_steps_over_a_job_s_nodes(slurm, tmp_path):
+    script = """#!/bin/sh
+#SBATCH -N 2 -n 3 -o out
+squeue -h -j $SLURM_JOB_ID -o '%D %C %N'
+srun -l sh -c 'echo $WATTHERD_NODE $SLURM_NODEID $SLURM_LOCALID $SLURM_TASKS_PER_NODE' | sort
+for n in 1 2; do
+    srun -N1 -n2 sh -c 'touch on-$WATTHERD_NODE; until [ -e on-pc1 -a -e on-pc2 ]; do sleep 0.05; done' &
+done
+wait
+srun -K -N2 -n2 sh -c '[ $SLURM_PROCID = 1 ] && exec sleep 600; exit 3' || srun -N3 true
+"""
+    slurm("sbatch", "--wait", input=script, status=1)
+    listed, *ranks, refusal = (tmp_path / "out").read_text().splitlines()
+    first, second = (rank.split()[1] for rank in ranks[1:])
+    assert (listed, {first, second}) == ("2 4 pc[1-2]", {"pc1", "pc2"})
+    assert ranks == [f"0: {first} 0 0 2,1", f"1: {first} 0 1 2,1", f"2: {second} 1 0 2,1"]
+    assert "the step needs 3, and may use 2" in refusal

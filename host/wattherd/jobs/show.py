@@ -71,7 +71,7 @@ def _row(job: JobView) -> tuple[str, ...]:
     more = f"see wattherd jobs {job.id}" if job.notes else ""
     why = "; ".join(filter(None, (tasks(job), job.why, estimate(job), more)))
     used = (duration(job.run_seconds), energy(job.energy_wh)) if ran else ("-", "-")
-    node = None if job.state == "waiting" else job.node
+    node = None if job.state == "waiting" else job.node_list
     cells = job.id, name, job.owner, state(job), node or "-", *used, cost(job) or "-", why
     return tuple(map(one_line, cells))
 
@@ -85,7 +85,9 @@ def details(job: JobView) -> str:
         ("state", state(job)),
         ("why", job.why),
         ("tasks", tasks(job)),
-        *((key, getattr(job, key)) for key in ("node", "cores", "priority")),
+        ("nodes" if job.peers else "node", job.node_list),
+        ("cores", f"{job.cores} on each node" if job.peers else job.cores),
+        ("priority", job.priority),
         ("tier", job.tier != "normal" and job.tier),
         *((key, time.strftime("%F %T", time.localtime(when))) for key, when in times.items() if when),
         ("estimate", estimate(job).removeprefix("estimated ")),

@@ -26,7 +26,7 @@ class JobFilter(NamedTuple):
             return False
         if self.with_failures and job.state != "failed" and not (job.tasks or {}).get("failed"):
             return False
-        text = "\n".join([job.name, job.owner, job.node or "", *job.command]).casefold()
+        text = "\n".join([job.name, job.owner, job.node or "", *job.peers, *job.command]).casefold()
         return all(word.partition("_")[0] == job.id or word.casefold() in text for word in self.words)
 
 

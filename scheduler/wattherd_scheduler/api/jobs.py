@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 from wattherd_scheduler.api.terminal import TerminalInput, TerminalOutput
 from wattherd_scheduler.api.tiers import NORMAL_TIER, Tier
 from wattherd_scheduler.util.batch_names import ArraySpan
+from wattherd_scheduler.util.hostlist import compress
 
 T = TypeVar("T")
 State = Literal["waiting", "running", "done", "failed", "cancelled"]
@@ -321,6 +322,11 @@ class JobView(NamedTuple):
     estimated_end: float | None = None
     """When it is likely to end. A waiting task of an array has the array's."""
 
+    @property
+    def node_list(self) -> str:
+        """Return where it runs or last ran, such as "pc[01-03]"."""
+        return compress([self.node, *self.peers]) if self.node and self.peers else self.node or ""
+
 
 class QueueFilter(NamedTuple):
     """Which tasks `Jobs.listing` gives. An empty field sets no bound."""
@@ -348,7 +354,7 @@ class QueueRow(NamedTuple):
 
 LISTED_OPTIONS = (
     *("account", "partition", "qos", "comment", "folder", "stdin", "stdout", "stderr", "ntasks", "memory_mb"),
-    *("resources", "time_limit", "begin", "at_once", "requeue", "singleton", "array", "node_count"),
+    *("resources", "time_limit", "begin", "at_once", "requeue", "singleton", "array", "node_count", "total_ntasks"),
     *("after_ok", "after_any", "after_not_ok", "after_corr", "tier"),
 )
 

@@ -10,6 +10,7 @@ from wattherd_scheduler.api.jobs import Cause
 from wattherd_scheduler.api.nodes import Shape
 from wattherd_scheduler.api.tiers import TIER_RANKS
 from wattherd_scheduler.builtin.core import gangs
+from wattherd_scheduler.builtin.core.gang_groups import gang_groups
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
 from wattherd_scheduler.builtin.core.safe_nodes import safe_from
 from wattherd_scheduler.builtin.core.saving import notice_seconds, vacate_cost
@@ -32,14 +33,14 @@ def demand(state: SchedulerState) -> Demand:
     held: list[tuple[Node, Shape]] = []
     waiting = [(*each, False) for each in _waiting(state).items()]
     for shape, count, is_in_cloud in waiting + [(*each, True) for each in _returnable(state).items()]:
+        eligible = [node for node in state.safe_nodes(shape) if not node.is_draining]
         if shape.width > 1:
-            gang_wants, gang = gangs.wants(state, shape, count, is_in_cloud) if count else ([], [])
+            gang_wants, gang = gangs.wants(eligible, shape, count, is_in_cloud) if count else ([], [])
             wants += gang_wants
             held += [(node, shape) for node in gang]
             for node in gang:
                 node.hold(shape, shape.cores)
             continue
-        eligible = [node for node in state.safe_nodes(shape) if not node.is_draining]
         for node in eligible:
             if count and node.state == "up" and (taken := min(count, node.slots(shape))):
                 count -= taken
@@ -149,11 +150,11 @@ def why_waiting(
     eligible = state.safe_nodes(job.shape)
     coming = [node.name for node in eligible if node.is_starting(now)]
     roomy = [node for node in eligible if node.takes_work and node.slots(job.shape)]
-    if not gangs.groups(job.shape, eligible):
+    if not gang_groups(job.shape, eligible):
         why = "waits for a cloud node" if job.request.cloud else "no node in the site file can run it now"
     elif coming:
         why = f"{coming[0]} is starting"
-    elif gangs.groups(job.shape, roomy):
+    elif gang_groups(job.shape, roomy):
         why = "the free cores are kept for a larger job, or are too slow to help"
     elif not all(node.takes_work for node in eligible):
         why = _why_unavailable(eligible, unavailable or {}) or power_reason or "waits for a node to be started"

@@ -4,38 +4,22 @@ A gang's task belongs to its first node, whose agent runs the command and alone 
 other node a `Member` holds its room.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from wattherd_scheduler.api.engine import Want
 from wattherd_scheduler.api.nodes import Shape
+from wattherd_scheduler.builtin.core.gang_groups import gang_groups
 from wattherd_scheduler.builtin.core.model import Member, Node, Task
 from wattherd_scheduler.builtin.core.state import SchedulerState
 
-LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _BREAK_GRACE_SECONDS = 30.0
 """A gang may be whole although the host cannot reach one of its nodes. It then has so long to save its work."""
-
-
-def groups(shape: Shape, nodes: Iterable[Node]) -> list[list[Node]]:
-    """Return the sets of nodes that could form a gang of this shape, each in the given order.
-
-    A gang's nodes are of one architecture, and can reach each other. An unknown architecture may be any.
-    """
-    networks: dict[tuple[bool, bool], list[Node]] = {}
-    for node in nodes:
-        networks.setdefault((node.spec.rented, node.spec.peer_address in LOOPBACK), []).append(node)
-    found = [
-        [node for node in network if node.capacity.arch in (arch, "")]
-        for network in networks.values()
-        for arch in sorted({node.capacity.arch for node in network} - {""}) or [""]
-    ]
-    return [group for group in found if len(group) >= shape.width]
 
 
 def choose(shape: Shape, offers: Sequence[Node]) -> list[Node]:
     """Return the nodes for one task from `offers`, which has the best first, or none. The worst node sets the pace."""
     place = {node: n for n, node in enumerate(offers)}
-    gangs = [group[: shape.width] for group in groups(shape, offers)]
+    gangs = [group[: shape.width] for group in gang_groups(shape, offers)]
     return min(gangs, key=lambda gang: place[gang[-1]], default=[])
 
 
@@ -44,16 +28,16 @@ def count_slots(shape: Shape, nodes: Sequence[Node]) -> int:
     if shape.width == 1:
         return sum(node.slots(shape) for node in nodes)
     roomy = [node for node in nodes if node.slots(shape)]
-    return sum(sum(node.slots(shape) for node in group) // shape.width for group in groups(shape, roomy))
+    return sum(sum(node.slots(shape) for node in group) // shape.width for group in gang_groups(shape, roomy))
 
 
-def wants(state: SchedulerState, shape: Shape, count: int, is_in_cloud: bool) -> tuple[list[Want], list[Node]]:
+def wants(nodes: Sequence[Node], shape: Shape, count: int, is_in_cloud: bool) -> tuple[list[Want], list[Node]]:
     """Return what so many waiting gangs ask of the controller, and the nodes that count as busy with one.
 
     A busy node counts towards a gang, since the queue keeps its room as it comes free. The nodes that are lacking
     even so are asked for first, and then those that would spare the wait.
     """
-    found = groups(shape, state.eligible_nodes(shape))
+    found = gang_groups(shape, nodes)
     group = max(found, key=lambda group: sum(node.state != "off" for node in group), default=[])
     roomy = [node for node in group if node.state == "up" and node.slots(shape)]
     if len(roomy) >= shape.width:
@@ -70,9 +54,9 @@ def wants(state: SchedulerState, shape: Shape, count: int, is_in_cloud: bool) ->
         rest = [node for node in off if node not in starting]
         asked = [(idle + starting, len(idle + starting), 1), (rest, shape.width - len(roomy + starting), 1)]
     return [
-        Want(tuple(node.name for node in nodes), times * width * shape.cores, shape.cores, width)
-        for nodes, width, times in asked
-        if 0 < width <= len(nodes)
+        Want(tuple(node.name for node in some), times * width * shape.cores, shape.cores, width)
+        for some, width, times in asked
+        if 0 < width <= len(some)
     ], []
 
 

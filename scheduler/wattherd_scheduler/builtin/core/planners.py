@@ -8,6 +8,7 @@ from typing import NamedTuple
 from wattherd_scheduler.api.cloud import CloudJob, Placement, RunningTask
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob
 from wattherd_scheduler.builtin.core import gangs
+from wattherd_scheduler.builtin.core.gang_groups import gang_groups
 from wattherd_scheduler.builtin.core.model import UNLIMITED, Job, Task
 from wattherd_scheduler.builtin.core.state import SchedulerState
 
@@ -125,7 +126,7 @@ def _cloud_job(state: SchedulerState, job: Job, now: float) -> CloudJob:
         task_seconds=task_seconds,
         movable=request.checkpoint,
         checkpoint_cost=job.checkpoint_cost,
-        home_able=bool(gangs.groups(shape, home)),
+        home_able=bool(gang_groups(shape, home)),
         home_slots=gangs.count_slots(shape, roomy),
         home_speed=min((node.present_speed for node in roomy), default=0.0),
         home_coming=any(node.is_starting(now) for node in home),

@@ -6,6 +6,7 @@ from collections.abc import Container, Mapping
 
 from wattherd_scheduler.api.nodes import Shape
 from wattherd_scheduler.api.outlook import Outlook, Spell
+from wattherd_scheduler.builtin.core.gang_groups import gang_groups
 from wattherd_scheduler.builtin.core.model import Job, Node
 
 MIN_SPAN_SECONDS = 300.0
@@ -57,21 +58,29 @@ def safe_among(nodes: list[Node], shape: Shape, now: float) -> list[Node]:
     """Return those of a shape's eligible nodes on which its tasks should start now."""
     if not shape.span:
         return nodes
-    is_met = any(node.safe_seconds >= shape.span and not node.spec.rented for node in nodes)
+    if shape.width == 1:
+        return _safe_in(nodes, shape, now)
+    safe = {node for group in gang_groups(shape, nodes) for node in _safe_in(group, shape, now)}
+    return [node for node in nodes if node in safe]
+
+
+def _safe_in(nodes: list[Node], shape: Shape, now: float) -> list[Node]:
+    is_met = sum(node.safe_seconds >= shape.span and not node.spec.rented for node in nodes) >= shape.width
     needed = shape.span if is_met else _needed_seconds(nodes, shape, now)
     return [node for node in nodes if node.safe_seconds >= needed]
 
 
 def safe_from(nodes: list[Node], shape: Shape, now: float) -> float:
-    """Return when one of a shape's eligible nodes is next safe for it, or 0 if one is now."""
-    if not nodes or safe_among(nodes, shape, now):
+    """Return when enough of a shape's eligible nodes are next safe for it, or 0 if they are now."""
+    if len(nodes) < shape.width or len(safe_among(nodes, shape, now)) >= shape.width:
         return 0.0
     needed = _needed_seconds(nodes, shape, now)
-    return min((start for node in nodes for start, end in node.spells if end - max(start, now) >= needed), default=0.0)
+    spells = ([start for start, end in node.spells if end - max(start, now) >= needed] for node in nodes)
+    return max(sorted(starts[0] for starts in spells if starts)[: shape.width], default=0.0)
 
 
 def _needed_seconds(nodes: list[Node], shape: Shape, now: float) -> float:
     """Return the span, or nearly the longest spell that begins soon enough to be waited for if that is less."""
     latest = now + max(_PATIENCE_SECONDS, _PATIENCE_SPANS * shape.span)
-    lengths = [end - max(start, now) for node in nodes for start, end in node.spells if start <= latest]
-    return min(shape.span, _GOOD_ENOUGH * max(lengths, default=0.0))
+    longest = [max((end - max(start, now) for start, end in n.spells if start <= latest), default=0.0) for n in nodes]
+    return min(shape.span, _GOOD_ENOUGH * min(sorted(longest)[-shape.width :], default=0.0))

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from wattherd_scheduler.api.jobs import CANCELLED, CANNOT_RUN, Cause
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec, Shape
 from wattherd_scheduler.builtin.core import gangs, planners
+from wattherd_scheduler.builtin.core.gang_groups import gang_groups
 from wattherd_scheduler.builtin.core.model import Job, Member, Node, Order, Task
 from wattherd_scheduler.builtin.core.moves import find_stragglers, order_standbys
 from wattherd_scheduler.builtin.core.placement import PlacementPass
@@ -173,7 +174,7 @@ class Scheduler:
 
     def _can_ever_run(self, shape: Shape) -> bool:
         nodes = self.state.eligible_nodes(shape)
-        return bool(gangs.groups(shape, nodes) if shape.width > 1 else nodes)
+        return bool(gang_groups(shape, nodes) if shape.width > 1 else nodes)
 
     def agent_disconnected(self, node: Node, now: float) -> None:
         if node.state == "up":
