@@ -61,6 +61,13 @@ class Exchange:
         return board_health(self.session, SITE.boards[0], self.now, set(unheard))
 
 
+def test_a_node_that_is_heard_again_without_a_wake_is_found():
+    exchange = Exchange()
+    for states, found in (("ss", 0), ("ur", 1), ("rr", 1), ("rs", 0)):
+        exchange.tell(nodes=states)
+        assert exchange.session.found == set(TABLE.nodes[1 : 1 + found])
+
+
 def test_a_reading_is_passed_on_once_and_an_old_one_only_as_history():
     exchange = Exchange()
     assert exchange.tell().readings == {"office": 432.1}

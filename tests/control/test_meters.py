@@ -196,7 +196,7 @@ def test_the_state_of_version_1_is_taken_over():
     limit = {"watts": 4000, "window_minutes": float(key.split("/")[1])}
     site = make_site([limit], timezone=key.split("/", 3)[3], sample_seconds=old["loads"]["building"]["sample"])
     new = Controller(site, old).memory()
-    assert (new["version"], new["limits"][key]["used"]) == (2, window["used"])
+    assert (new["version"], new["limits"][key]["used"]) == (3, window["used"])
     assert new["loads"]["building"]["peak"] == old["loads"]["building"]["peak"]
     assert new["loads"]["building"]["time"] == window["time"]
 
@@ -246,4 +246,16 @@ def test_a_steady_reading_is_not_taken_for_stuck_when_a_lost_node_is_reported_la
 def test_a_steady_reading_is_not_taken_for_stuck_under_a_wrong_timing():
     building = Building(make_site([BILL], [{"name": "n"}], [MAINS | {"delay_seconds": 100}])).run(10, 500)
     building.orders = building.orders._replace(holds={"n": "off"})
+    assert building.run(10, 500).alarms == {}
+
+
+def test_a_steady_reading_is_not_taken_for_stuck_when_it_comes_with_the_late_news_of_a_stop():
+    building = Building(make_site([BILL], [{"name": "n"}])).run(10, 500)
+    building.orders = building.orders._replace(holds={"n": "off"})
+    building.tamper = lambda readings: {}
+    building.step(500)
+    assert building.state["n"] == "stopping"
+    building.arrivals, building.state["n"] = {}, "stopped"
+    building.run(1, 500).crash("n")
+    building.tamper = lambda readings: readings
     assert building.run(10, 500).alarms == {}

@@ -7,6 +7,7 @@ import sqlite3
 from tests.whole import limits, machine, sites
 from tests.whole.excuses import REACTION_SECONDS, Excuses
 from tests.whole.network import HOST
+from tests.whole.people import ENDLESS_OWNER
 
 STRAY_SECONDS, CAP_STEPS = 300, 15
 CAP_TOLERANCE = 1.15
@@ -144,8 +145,8 @@ class Checks:
         self._keep_results()
         demand(not self.unfinished(), f"jobs {self.unfinished()} were accepted and lost")
         demand(not self.world.ec2.alive, "an instance has leaked: all work is done, and it is still there")
-        for number, state, why in self._rows("SELECT number, state, why FROM jobs"):
-            demand(state == "done", f"job {number} was lost: {state}, {why}")
+        for number, owner, state, why in self._rows("SELECT number, owner, state, why FROM jobs"):
+            demand(state == ("cancelled" if owner == ENDLESS_OWNER else "done"), f"job {number} was lost: {state}, {why}")
         done = collections.defaultdict(list)
         for (job, _), data in self._results.items():
             done[str(job)] += range(*map(int, data.split()[:2]))

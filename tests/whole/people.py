@@ -1,8 +1,14 @@
 """What researchers and managers do."""
 
+from functools import partial
+from typing import get_args
+
 from tests.whole import sites
 from wattherd.model.overrides import Override
 from wattherd_scheduler.api.jobs import Item, JobRequest
+from wattherd_scheduler.api.tiers import NORMAL_TIER, Tier
+
+ENDLESS_OWNER = "cy"
 
 
 def draw_job(world):
@@ -15,10 +21,25 @@ def draw_job(world):
     options = {
         "checkpoint": dice.random() < 0.6,
         "cloud": dice.random() < 0.5 and world.plan.has_pool and not uses_card,
+        "tier": dice.choice(get_args(Tier)) if world.plan.has_tiers else NORMAL_TIER,
         "after_ok": tuple(earlier),
         "resources": {"gpu": 1} if uses_card else {},
     }
     return JobRequest(dice.choice(("ada", "bo")), ("train" if uses_card else "work", str(seconds)), **shape, **options)
+
+
+def endless_job(world):
+    """It keeps the limit tight while the faults last."""
+    resources = {"gpu": 1} if world.plan.has_cards and world.dice.random() < 0.5 else {}
+    command = ("train" if resources else "work", "60")
+    return JobRequest(ENDLESS_OWNER, command, items=tuple(map(Item, range(80))), resources=resources, checkpoint=True)
+
+
+def cancel_endless_job(world):
+    engine = world.host.engine
+    for job in engine.state.jobs.values():
+        if job.request.owner == ENDLESS_OWNER:
+            engine.post(partial(engine.scheduler.cancel, str(job.number), ENDLESS_OWNER))
 
 
 def _override(world, **fields):

@@ -80,6 +80,7 @@ class Plan(NamedTuple):
     is_delay_stated: bool
     has_cards: bool
     has_pool: bool
+    has_tiers: bool
 
     @classmethod
     def draw(cls, dice):
@@ -87,9 +88,8 @@ class Plan(NamedTuple):
         measures, delay = dice.choice(("building", "building", "office")), dice.choice((0, 0, 10, 20))
         # No step of the nodes can time a meter that does not see them, so the manual asks for its delay.
         is_stated = measures == "office" or dice.random() < 0.5
-        return cls(
-            kind, limit, dice.random() < 0.5, measures, delay, is_stated, dice.random() < 0.4, dice.random() < 0.4
-        )
+        extras = [dice.random() < 0.4 for _ in ("cards", "pool", "tiers")]
+        return cls(kind, limit, dice.random() < 0.5, measures, delay, is_stated, *extras)
 
     def text(self):
         window = f"window_minutes = {WINDOW_SECONDS // 60}\nrolling = {str(self.kind == 'rolling').lower()}"

@@ -13,13 +13,13 @@ from tests.whole.edges import virtual
 from tests.whole.faults import FAULTS
 from tests.whole.host import Host, Killed
 from tests.whole.network import Network
-from tests.whole.people import ACTIONS, draw_job, set_limit
+from tests.whole.people import ACTIONS, cancel_endless_job, draw_job, endless_job, set_limit
 from wattherd.boards.keys import keys_for, node_settings
 from wattherd.site import parse_site
 
 STEP = 1.0
 STORM_SECONDS, CALM_SECONDS = 490, 5400
-CALM_OFFICE = 200
+CALM_OFFICE, OFFICE_LOADS = 200, (300, 700, 850, sites.OFFICE_MOST, sites.OFFICE_MOST)
 
 
 class Story(logging.Handler):
@@ -51,7 +51,7 @@ class World:
             each.has_card = self.plan.has_cards
         self.machines = {each.name: each for each in self.home}
         self.checks, self.story = Checks(self), Story(self)
-        self.office, self._faults, self._asked = CALM_OFFICE, [], []
+        self.office, self._faults, self._asked = dice.choice(OFFICE_LOADS), [], []
         self._office_noise = dice.choice((0, 10))
         self._fault_seconds = dice.choice((40, 80, 200))
         self._kinds = dice.sample(FAULTS, dice.randint(3, len(FAULTS)))
@@ -101,6 +101,8 @@ class World:
         for each in self.home:  # as `node install` leaves it
             each.settings = {"system": {"board": node_settings(self.site, self.data, each.name)}}
         self.host.start()
+        if self.dice.random() < 0.8:
+            self.host.engine.submit_later([endless_job(self)])
         calm = self.now + STORM_SECONDS
         while self.now < calm:
             self._stir()
@@ -109,6 +111,8 @@ class World:
         while self.now < calm + CALM_SECONDS and (self.now % 10 or self._is_busy()):
             if self.plan.limit < max(sites.LIMITS) and self.host.is_in_control:
                 set_limit(self, max(sites.LIMITS))  # a low limit may leave a gang no room at all
+            if not self.now % 10 and self.host.is_in_control:
+                cancel_endless_job(self)
             self._step()
         self.checks.hold_limit(STEP, STORM_SECONDS // sites.WINDOW_SECONDS)
         self.checks.finish()
@@ -120,12 +124,12 @@ class World:
     def _stir(self):
         dice = self.dice
         if dice.random() < STEP / 60:
-            self.set_office(dice.choice((200, 500, 800, sites.OFFICE_MOST, sites.OFFICE_MOST)))
-        if dice.random() < STEP / 25 and self.host.process:
+            self.set_office(dice.choice(OFFICE_LOADS))
+        if dice.random() < STEP / 40 and self.host.process:
             request = draw_job(self)
             units = list(range(request.units or len(request.items))) or [-1]
             self._asked.append((self.host.engine.submit_later([request]), units))
-        if dice.random() < STEP / 300 and self.host.process:
+        if dice.random() < STEP / 240 and self.host.process:
             dice.choice(ACTIONS)(self)
         if dice.random() < STEP / self._fault_seconds:
             fault = dice.choice(self._kinds)

@@ -155,6 +155,15 @@ class BoardHub:
             self._running = {n.name: self._running.get(n.name, now) for n in status.nodes if n.state == "running"}
             self._in_control_until = now + STALL_SECONDS + 2 * self._site.settings.sample_seconds
 
+    def take_found(self) -> set[str]:
+        """Return, once, the nodes that have come on by themselves, or were only cut off when they seemed to stop."""
+        found: set[str] = set()
+        with self._lock:
+            for session in self._sessions.values():
+                found |= session.found
+                session.found.clear()
+        return found
+
     def boards(self) -> Sequence[BoardHealth]:
         return self._health
 

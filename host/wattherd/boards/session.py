@@ -41,6 +41,8 @@ class BoardSession:
         self.address = ("", 0)
         self.report: dict[str, Any] = {}
         self.states: dict[str, str] = {}
+        self.found: set[str] = set()
+        """The nodes that the board took to be off, and has heard since without waking them."""
         self.awaits_table = False
         self._orders: dict[str, tuple[str, float]] = {}
         self._seen_up: set[str] = set()
@@ -80,7 +82,9 @@ class BoardSession:
             self._boot, self._lines, self._live, self._late = self.link.boot, 0, {}, {}
         self.heard, self.address, self.report = now, sender, report
         self.awaits_table = updates is not None and report["table"] != self.table.digest
+        were_off = {node for node, state in self.states.items() if state in OFF}
         self.states = {} if self.awaits_table else dict(zip(self.table.nodes, report["nodes"], strict=False))
+        self.found = {node for node in self.found | were_off if self.states.get(node, schemas.UNKNOWN) in ON}
         if updates is not None:
             self._take_readings(report, updates)
             self._take_states(updates)

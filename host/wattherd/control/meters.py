@@ -221,7 +221,7 @@ class MeterMonitor:
             shift_w = self._learn_watts(value_w, counts, high_w - low_w, now)
             draw_w, low_w, high_w = draw_w + shift_w, low_w + shift_w, high_w + shift_w
             self._check_response(value_w, draw_w, now)
-            self._stopping_w = sum([each.transition_w * len(each.stopping) for each in self.shares if each.stopping])
+            self._stopping_w = self._model.stopping_w(self.shares)
             if self._stopping_w:
                 # The reading may show them off already, whatever they drew at the time that it is compared with.
                 self._stopping_w += abs(float(self._weights_w @ (counts - self._model.counts)))

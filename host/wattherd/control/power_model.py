@@ -6,7 +6,7 @@ nodes measure their own cards or processors have a second block, with those watt
 """
 
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,7 @@ class PowerModel:
         self._counts: list[Series] = []
         """Each x holds from its time to the next. The first also stands for all time before it."""
         self._last_counts: list[float] = []
+        self._stopping: dict[NodeClass, int] = {}
         self._publish()
 
     @property
@@ -83,6 +84,7 @@ class PowerModel:
             counts += (len(each.running), swing_count, len(each.booting) + len(each.stopping))
         for each in self._metered:
             counts += (0.0, each.device_w, 0.0)
+        self._stopping = {each: len(each.stopping) for each in self.classes if each.stopping}
         if counts == self._last_counts:
             return False
         self._last_counts = counts
@@ -95,6 +97,10 @@ class PowerModel:
         if len(times) > 8 and times[8] < now - self.history_s:
             del times[:8], self._counts[:8]
         return True
+
+    def stopping_w(self, classes: Container[NodeClass]) -> float:
+        """Return the draw of these classes' nodes that were stopping when x was last recorded. They may be off."""
+        return sum([each.transition_w * count for each, count in self._stopping.items() if each in classes])
 
     def forget_history(self) -> None:
         """Drop the history, whose times mean nothing once the clock has been set back."""

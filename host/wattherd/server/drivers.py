@@ -210,6 +210,10 @@ class Drivers:
         self.engine.account(watts, why_work_waits(self._site, status), unavailable_nodes(status))
         self.engine.drain(() if dry_run or paused else status.surplus)
         self.hub.follow(status, dry_run)
+        if found := self.hub.take_found():
+            for node in status.nodes:
+                if node.name in found and node.state == "stopped":
+                    self.engine.expect(node.name)
         if self.cloud:
             self.cloud.paused = dry_run or paused
 
