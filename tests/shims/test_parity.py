@@ -69,6 +69,8 @@ def scenario(slurm, folder):
     odd = "#SBATCH--job-name=odd -a [1-2] --dependency= --gres=none --get-user-env -t 9 --time-min=5 -w pc[1-2]"
     slurm("sbatch", "-H", cwd=folder, input=f"#!/bin/sh\n{odd}\n")
     say("squeue", "-r", "-n", "odd", "--states=PD,CF,RF,RH,RQ,SE,SI,SO", "--noheader", "-o", "%K %D %l")
+    slurm("sbatch", "-H", "-J", "odd", "-n8", "--wrap", "true", cwd=folder)
+    say("squeue", "-n", "odd", "-h", "-S", "i", "-o", "%K %D")
     say("scancel", "-v", "--name", "odd")
     say("scancel", ids["piped"])
     say("scontrol", "release", ",".join(ids[name] for name in SCRIPTS))
@@ -83,6 +85,8 @@ def scenario(slurm, folder):
         seen[name] = listed(id, "%T %t"), re.findall(r"\b(?:JobName|JobState|ExitCode|Restarts|WorkDir)=\S+", shown)
     say("sbatch", "-W", "-Q", "-o", "/dev/null", "--wrap", "exit 7")
     say("sbatch", input="echo no first line\n")
+    with (folder / "given.txt").open() as given:
+        say("srun", "--mem=20M", "cat", stdin=given)
     say("sinfo", "-N", "-o", "%N %P %c %a %l")
     say("sinfo", "-s")
     say("scontrol", "show", "hostnames", "pc[08-10],big1")

@@ -107,10 +107,18 @@ def send(client: JobClient, given: dict[str, Any]) -> str:
     if given["nodes"] and not given["node_count"]:  # to Slurm, a list with no count asks for every node in it
         listed = len(set(parsed("--nodelist", given["nodes"], expand)))
         given["node_count"] = min(listed, given["ntasks"] or listed)
+    if (given["ntasks"] or 1) > 1 and not (given["node_count"] or given["ntasks_per_node"] or given["cloud"]):
+        given["node_count"] = _nodes_needed(client, given["ntasks"], given["cores"] or 1)
     words = {word for text in given["export"] for word in text.split(",")}
     if words and "ALL" not in words:
         given["export"] = ("NONE", f"PATH={os.environ['WATTHERD_SHIMS']}:{_DEFAULT_PATH}", *given["export"])
     return Submission.from_flags(given).send(client)
+
+
+def _nodes_needed(client: JobClient, ntasks: int, cores: int) -> int | None:
+    """Return the fewest nodes that hold so many processes, since Slurm spreads those that one node cannot."""
+    most = max((node["cores"] // cores for node in client.get("/api/capacity")["nodes"]), default=0)
+    return -(-ntasks // most) if 0 < most < ntasks else None
 
 
 def _script(given: dict[str, Any]) -> scripts.Script:

@@ -1,6 +1,7 @@
 """The look-alike of srun. Within a job it runs a step. Elsewhere it submits a job for the step, and follows it."""
 
 import os
+import pathlib
 import shlex
 import signal
 import sys
@@ -29,6 +30,7 @@ _NOT_FOR_STEPS = {
     "send_files",
     "fetch",
 }
+_STDIN = "/dev/stdin"
 _STEP_FLAGS = {"stdin": "--input", "stdout": "--output", "stderr": "--error", "open_mode": "--open-mode"}
 _STEP_SWITCHES = {"label": "--label", "kill_on_bad_exit": "--kill-on-bad-exit"}
 _WHOLE_JOBS = {"time_limit": "--time", "warning": "--signal", "begin": "--begin", "after": "--dependency"}
@@ -114,8 +116,17 @@ def _run_in_terminal(given: dict[str, Any]) -> int:
     return terminal.attach(client, sbatch.send(client, terminal_flags(given)))
 
 
+def _redirected_input() -> str | None:
+    """Return the file that is this command's standard input, for the node to read. A pipe gets a warning."""
+    if pathlib.Path(_STDIN).is_fifo():
+        print("srun: warning: wattherd passes no pipe to a job; write it to a file, and give --input", file=sys.stderr)
+    path = os.path.realpath(_STDIN)
+    return path.replace("%", "%%") if os.path.isfile(path) and not path.startswith("/dev/") else None
+
+
 def _run_as_job(given: dict[str, Any]) -> int:
     """Submit the step as a job, and print its output. The job ends with this command."""
+    given["stdin"] = given["stdin"] or _redirected_input()
     words = [f"{flag}={value}" for name, flag in _STEP_FLAGS.items() if (value := given.pop(name))]
     words += [flag for name, flag in _STEP_SWITCHES.items() if given.pop(name)]
     line = shlex.join([os.path.join(os.environ["WATTHERD_SHIMS"], "srun"), *words, "--"])
