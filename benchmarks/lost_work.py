@@ -20,13 +20,13 @@ from typing import NamedTuple
 import numpy as np
 
 from wattherd.control import Controller, Observation
-from wattherd.control.messages import PastLoad
 from wattherd.loads import read_load
 from wattherd.simulation.plant import Plant
 from wattherd.site import parse_site
 from wattherd.tariffs.market import Market
 from wattherd.tariffs.outlook import forecast_outlook
 from wattherd.tariffs.usage import Usage
+from wattherd_scheduler.api.engine import Demand
 from wattherd_scheduler.api.estimates import estimate
 from wattherd_scheduler.api.jobs import NO_INDEX, JobRequest
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec
@@ -186,8 +186,8 @@ class Replay:
         text = SITE.format(sample=SAMPLE, zone=zone, limit=self.limit, nodes=nodes, cores=CORES, full=FULL_W)
         self.site, self.start = parse_site(text), first + WEEK
         self.controller, self.plant = Controller(self.site), Plant(self.site)
-        quarters = self.office[: WEEK // SAMPLE].reshape(-1, QUARTER // SAMPLE).mean(axis=1).tolist()
-        self.controller.backfill([PastLoad(first + n * QUARTER, QUARTER, w, 0.0) for n, w in enumerate(quarters)])
+        for n, watts in enumerate((self.office[: WEEK // SAMPLE] + self.plant.watts).tolist()):
+            self.controller.decide(Observation(first + n * SAMPLE, {"mains": watts}, {}, Demand()))
         specs = [NodeSpec(name, None, CORES, grace_seconds=GRACE) for name in self.site.nodes]
         self.scheduler = Scheduler(specs, EngineOptions())
         self.state, self.agents = self.scheduler.state, Agents(self.scheduler)
@@ -200,10 +200,14 @@ class Replay:
             self.agents.run(now)
             if self.has_forecast and n % (3600 // SAMPLE) == 0:
                 self.forecast(office, now)
-            self.submit(now)
+            known = len(self.jobs)
+            while self.recorded and self.start + self.recorded[0].submitted <= now:
+                self.submit(self.recorded.popleft(), now)
             if not (self.recorded or self.state.jobs):
                 return
             self.control(readings, now)
+            if self.has_forecast and len(self.jobs) > known:
+                self.note_estimates(self.jobs[known:], now)
             self.building.append(office + self.plant.watts)
             readings = self.plant.readings(office)
             self.plant.advance()
@@ -212,16 +216,12 @@ class Replay:
         usage, profile = Usage(office, 0.0, 0.0), self.controller.load_profile()
         self.scheduler.saving.set_outlook(forecast_outlook(Market(self.site, {}), usage, profile, (), now), now)
 
-    def submit(self, now):
-        """Submit the jobs that are due, and note the estimates that their owners would then see."""
-        known = len(self.jobs)
-        while self.recorded and self.start + self.recorded[0].submitted <= now:
-            self.add(self.recorded.popleft(), now)
-        if self.has_forecast and len(self.jobs) > known:
-            ends = estimate(backlog(self.state, now)).ends
-            self.estimated_ends |= {job: ends[str(job.number)] for job in self.jobs[known:] if str(job.number) in ends}
+    def note_estimates(self, jobs, now):
+        """Note the estimated ends that the owners see just after they have submitted these jobs."""
+        ends = estimate(backlog(self.state, now)).ends
+        self.estimated_ends |= {job: ends[str(job.number)] for job in jobs if str(job.number) in ends}
 
-    def add(self, recorded, now):
+    def submit(self, recorded, now):
         """Submit a job. One that is wider than a node becomes an array. Every third cannot checkpoint."""
         number, width = len(self.jobs) + 1, math.ceil(recorded.cores / CORES)
         needs = {"cores": math.ceil(recorded.cores / width), "time_limit": recorded.time_limit}
@@ -263,7 +263,7 @@ class Replay:
         waits = [job.ended - job.submitted for job in ended]
         yield "Nodes", len(self.site.nodes)
         yield "Jobs that ended", f"{len(ended):,} of {len(self.jobs):,}"
-        yield "Work lost to stops", f"{1 - kept / agents.worked:.2%}"
+        yield "Work lost to stops", f"{max(0.0, 1 - kept / agents.worked):.2%}"
         yield "Submission to end: median, mean", f"{minutes(statistics.median(waits))}, {minutes(np.mean(waits))}"
         yield "Days until the last job ended", f"{len(self.building) * SAMPLE / DAY:.1f}"
         yield "Highest quarter of an hour, of the limit", f"{quarters.max() / self.limit:.1%}"
