@@ -100,8 +100,6 @@ def _check_width(shape: Shape, nodes: Sequence[Capacity]) -> None:
 def _check_gang(request: JobRequest) -> None:
     if request.node_count > 1 and (request.function or request.units):
         raise JobError("only a command or an array of commands can run on several nodes; leave out --nodes")
-    if request.node_count > 1 and request.terminal:
-        raise JobError("a terminal runs on one node; leave out --nodes, or submit a script")
     most = request.node_count * (request.ntasks or 1)
     if request.total_ntasks and not request.node_count <= request.total_ntasks <= most:
         raise JobError(f"total_ntasks must be from {request.node_count} to {most}, which is ntasks on each node")
