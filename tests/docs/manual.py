@@ -21,7 +21,14 @@ SUBSTITUTION = re.compile(r"\$\((wattherd [^)]*)\)")
 
 @cache
 def text(page):
-    return (ROOT / page).read_text(encoding="utf-8")
+    """A whole page or, for a name such as "docs/guides.md#install", one of its main sections."""
+    path, _, wanted = page.partition("#")
+    whole = (ROOT / path).read_text(encoding="utf-8")
+    return sections(whole)[wanted] if wanted else whole
+
+
+def sections(whole):
+    return {anchor(part.partition("\n")[0]): part for part in re.split(r"^## ", whole, flags=re.MULTILINE)[1:]}
 
 
 def prose(page):
@@ -41,10 +48,13 @@ def links(page):
     return re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`]+`", "", prose(page)))
 
 
+def anchor(heading):
+    """As GitHub makes it."""
+    return re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
+
+
 def anchors(page):
-    """As GitHub makes them from the headings."""
-    headings = re.findall(r"^#+ (.+)$", prose(page), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+    return [anchor(heading) for heading in re.findall(r"^#+ (.+)$", prose(page), re.MULTILINE)]
 
 
 def calls_in(line):

@@ -25,8 +25,8 @@ from wattherd.client.http import URL_FILE, Client
 from wattherd.nodes.local import local_nodes
 from wattherd.site import read_site
 
-IN_THE_FOLDER = ("simulate", "simulation", "trial", "dock", "sweep", "solve", "make-mesh", "render.sh")
-ON_THE_PATH = ("make", "python3", "hostname")
+IN_THE_FOLDER = ("simulate", "simulation", "trial", "dock", "sweep", "solve", "make-mesh", "render.sh", "stencil")
+ON_THE_PATH = ("make", "python3", "hostname", "gmx", "jupyter", "mpiexec")
 FILES = {"molecules.txt": "CCO\nCCN\n", "commands.txt": "./trial\n", "model.py": "", "scans/1.tif": "", "data/1": ""}
 EXPORTS = ("export.csv", "lastgang.csv")
 QUARTERS = "".join(f"2026-03-02T{n // 4:02}:{n % 4 * 15:02}:00Z,{3000 + 200 * (n % 8)}\n" for n in range(24))

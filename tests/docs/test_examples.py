@@ -51,7 +51,13 @@ idle_watts = 60
 full_watts = 80
 boot_seconds = 1
 """
-TECHNICIAN, RESEARCHER = "docs/guide-technician.md", "docs/guide-researcher.md"
+GUIDES = "docs/guides.md"
+TECHNICIAN, RESEARCHER = f"{GUIDES}#for-the-lab-technician", f"{GUIDES}#for-the-researcher"
+READ_ALONE = [
+    *(page for page in manual.PAGES if page != GUIDES),
+    *(f"{GUIDES}#{guide}" for guide in manual.sections(manual.text(GUIDES))),
+]
+"""Each guide has its own reader, who begins in a new folder."""
 FIRST_SITE = [call for line in manual.blocks(TECHNICIAN, "sh")[0].splitlines() for call in manual.calls_in(line)]
 """The commands of a first site, which the test of `node add` runs on real computers."""
 
@@ -81,7 +87,7 @@ def is_run_elsewhere(call):
     return name in ELSEWHERE or any(f"{name} {word}" in ELSEWHERE for word in rest)
 
 
-@pytest.mark.parametrize("page", [page for page in manual.PAGES if manual.calls(page)])
+@pytest.mark.parametrize("page", [page for page in READ_ALONE if manual.calls(page)])
 def test_a_pages_commands_work(page, reader):
     calls = manual.calls(page)
     first_site = calls.index(FIRST_SITE[0]) if FIRST_SITE[0] in calls else len(calls)

@@ -9,7 +9,7 @@ from tests.docs import manual
 from tests.helpers import ROOT
 from wattherd.cli import wattherd
 
-INDEX = "docs/commands.md"
+INDEX = "docs/reference.md#commands"
 LEAVES = [name for name, command in manual.commands().items() if not isinstance(command, click.Group)]
 EVERYWHERE = {"--site", "--data", "--json"}
 SBATCH = {"--partition", "--output", "--exclusive", "--exclude", "--no-requeue", "--nice"}

@@ -12,7 +12,7 @@ from wattherd.site.model import REPEATED_TABLES, SINGLE_TABLES
 from wattherd.site.table import Table
 
 TABLES = {heading: model for heading, (_, model) in (SINGLE_TABLES | REPEATED_TABLES).items()}
-INDEX = "docs/site-file.md"
+INDEX = "docs/reference.md#the-site-file"
 EXAMPLES = [
     pytest.param(block, id=f"{page}-{number}")
     for page in manual.PAGES

@@ -22,6 +22,11 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
     assert [f"{path}#{anchor}" for path, anchor in targets(page) if anchor and anchor not in manual.anchors(path)] == []
 
 
+@pytest.mark.parametrize("page", manual.PAGES)
+def test_no_two_headings_of_a_page_have_one_anchor(page):
+    assert sorted(manual.anchors(page)) == sorted(set(manual.anchors(page)))
+
+
 @pytest.mark.parametrize(("index", "folder"), [("README.md", "docs"), ("hardware/README.md", "hardware")])
 def test_every_page_is_in_its_index(index, folder):
     listed = {index, *(path for path, _ in targets(index))}

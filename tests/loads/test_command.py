@@ -31,7 +31,7 @@ def test_a_missing_file_is_named(tmp_path):
 
 
 def test_the_page_has_every_flag():
-    page = (ROOT / "docs" / "exports.md").read_text()
+    page = (ROOT / "docs" / "report.md").read_text()
     flags = [field.name.replace("columns", "column") for field in dataclasses.fields(LoadOptions)]
     assert [flag for flag in flags if f"`--{flag} " not in page] == []
 

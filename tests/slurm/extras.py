@@ -1,4 +1,8 @@
-"""What real sites add to Slurm, for a run of the tests that asks for it. docs/slurm.md says how."""
+"""What real sites add to Slurm, for a run of the tests that asks for it, as `.ci/slurm-site.sh` does.
+
+`WATTHERD_TEST_SLURM_WITH=slurmdbd,cgroup` adds slurmdbd on MariaDB with limits enforced, and `proctrack/cgroup` and
+`task/cgroup` inside cgroups of version 1 that the test makes. It needs Debian's `slurmdbd` and `mariadb-server-core`.
+"""
 
 import os
 import subprocess

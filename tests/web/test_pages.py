@@ -207,7 +207,7 @@ def test_metrics_are_well_formed_and_leave_out_the_unknown(tmp_path):
 
 
 def test_the_docs_list_every_api_route_with_its_role_and_every_metric(web, manager):
-    docs, paths = (ROOT / "docs" / "api.md").read_text(), manager.get("/api/openapi.json").json["paths"]
+    docs, paths = (ROOT / "docs" / "reference.md").read_text(), manager.get("/api/openapi.json").json["paths"]
     routes = {(verb.upper(), path, each["x-role"]) for path in paths for verb, each in paths[path].items()}
     assert set(re.findall(r"^\| `([A-Z]+) (/\S+)` \| (\w+) \|", docs, re.MULTILINE)) == routes
     listed = re.findall(r"`(\w+)`(?=[^|]*\|$)", docs.partition("| Labels |")[2], re.MULTILINE)

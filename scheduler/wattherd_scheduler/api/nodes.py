@@ -80,7 +80,7 @@ class SlurmOptions:
 
 @dataclass(frozen=True)
 class EngineOptions:
-    """The site's settings for its engine. docs/scheduler.md explains them."""
+    """The site's settings for its engine. docs/jobs.md explains them."""
 
     allow_root_jobs: bool = False
     policy: str = "master-worker"
