@@ -1,6 +1,7 @@
 """Makespan of the published 400-task mix on nodes of speed 1:2:4, beside an even split, Dask and GNU parallel.
 
-Each task sleeps for its size over its node's speed. Every contender is given the tasks largest first.
+Each task sleeps for its size over its node's speed. Every contender is given the tasks largest first, and none is told
+the speeds, except in the column that says so. wattherd begins with no measured speeds.
 """
 
 import argparse
@@ -38,7 +39,7 @@ def sleep_on_worker(seconds):
     time.sleep(seconds / int(distributed.get_worker().name.partition("x")[2]))
 
 
-def with_wattherd(tasks, speeds, policy="master-worker", is_stated=True, is_even=False):
+def with_wattherd(tasks, speeds, policy="master-worker", is_stated=False, is_even=False):
     nodes = {name: {"cores": THREADS, "speed": speed if is_stated else 1.0} for name, speed in speeds.items()}
     with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder), nodes, policy=policy) as cluster:
         cluster.wake()
@@ -55,13 +56,15 @@ def with_wattherd(tasks, speeds, policy="master-worker", is_stated=True, is_even
 
 
 def with_dask(tasks, speeds):
-    common = {"protocol": "inproc://", "dashboard_address": "127.0.0.1:0"}
-    options = {"nthreads": THREADS, "memory_limit": 0, **common}
-    workers = {name: {"cls": distributed.Worker, "options": options} for name in speeds}
-    scheduler = {"cls": distributed.Scheduler, "options": common}
+    """Each worker has a process of its own."""
+    common = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    options = {"nthreads": THREADS, "memory_limit": 0, "silence_logs": logging.CRITICAL, **common}
+    workers = {name: {"cls": distributed.Nanny, "options": options} for name in speeds}
+    scheduler = {"cls": distributed.Scheduler, "options": {"port": 0, **common}}
     cluster = distributed.SpecCluster(workers, scheduler, silence_logs=logging.CRITICAL)
     with cluster, distributed.Client(cluster) as client:
-        client.gather(client.map(abs, range(100)))
+        client.wait_for_workers(len(speeds))
+        client.gather([client.submit(sleep_on_worker, 0.5, workers=name, pure=False) for name in speeds])
         began = time.monotonic()
         client.gather([client.submit(sleep_on_worker, size, priority=-n) for n, size in enumerate(tasks)])
         return time.monotonic() - began
@@ -81,14 +84,14 @@ CONTENDERS = {
     "even split": lambda *given: with_wattherd(*given, is_even=True),
     "Dask": with_dask,
     "GNU parallel": with_parallel,
-    "speeds unstated": lambda *given: with_wattherd(*given, is_stated=False),
+    "told the speeds": lambda *given: with_wattherd(*given, is_stated=True),
 }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[2, 4, 8, 16])
-    parser.add_argument("--only", nargs="+", default=list(CONTENDERS)[:-1], choices=CONTENDERS)
+    parser.add_argument("--only", nargs="+", default=list(CONTENDERS), choices=CONTENDERS)
     parser.add_argument("--seconds", type=float, default=3.0, help="scale the tasks so that this is the lower bound")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()

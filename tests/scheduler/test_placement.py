@@ -31,6 +31,19 @@ def test_a_node_that_is_throttled_in_mid_batch_gets_less(policy):
     assert model.run(until=job, tick=10) < 1.06 * (sum(sizes()) - 50 * CAPACITY) / (CAPACITY - 6)
 
 
+def test_the_largest_tasks_wait_until_it_is_known_which_nodes_are_fast():
+    speeds = {name: spec["speed"] for name, spec in UNEQUAL.items()}
+    model, batch = Model({name: {"cores": 2} for name in speeds}, true_speeds=speeds), [260, 260, *sizes(100)]
+    job = model.submit(batch)
+    assert model.run(until=job, tick=10) < 1.04 * sum(batch) / CAPACITY
+    assert {speeds[node] for task, node in model.starts if task in ("1_0", "1_1")} == {4}
+
+
+def test_a_task_that_is_most_of_its_batch_does_not_wait_for_speeds():
+    model = Model({"a": {}, "b": {}})
+    assert model.run(until=model.submit([1, 2, 3, 50])) == pytest.approx(50)
+
+
 def test_the_largest_input_goes_first():
     model = Model({"a": {}})
     model.run(until=model.submit([2, 9, 5, 5]))

@@ -82,6 +82,18 @@ class ArrayPlanner:
         units = min(max(share / 2, units_per_second * MIN_CHUNK_SECONDS), units_per_second * MAX_CHUNK_SECONDS)
         return min(math.ceil(units), job.uncut)
 
+    def probe(self, node: Node) -> Task | None:
+        """Return a task of middling size for a node whose speed has never been measured, if the largest can wait.
+
+        The fastest nodes end theirs first, and so get the largest tasks.
+        """
+        tasks = self._job.queue.tasks
+        if node.evidence or node.spec.rented or self._job.unit_seconds or len(self._working) < 2:
+            return None
+        middling, largest = tasks[len(tasks) // 2], tasks[-1]
+        can_wait = (middling.size + largest.size) / node.present_speed < self.min_time_left()
+        return middling if can_wait and middling.size < largest.size else None
+
     def from_master(self, node: Node) -> Task | None:
         """Return the largest task or, toward the job's end, the one that a plan for the rest gives this node."""
         if not self._is_near_end(node):

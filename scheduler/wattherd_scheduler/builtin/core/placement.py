@@ -17,7 +17,7 @@ TINY_SECONDS = 0.005
 """Shorter tasks are started in the queue's order, since planning would cost more than it gains."""
 AHEAD_SECONDS = 0.05
 """So much work for each core is sent ahead, to hide the round trip and the sync."""
-MAX_AHEAD = 100
+MAX_AHEAD = 250
 _MAX_AHEAD_WAIT_SECONDS = 0.25
 """Nothing is sent ahead that would wait longer on its node."""
 
@@ -136,6 +136,8 @@ class PlacementPass:
             return job.queue.tasks[-1]
         if _needs_stable_node(job) and planner.is_shed_last(node):
             return job.queue.tasks[-1]
+        if probe := planner.probe(node):
+            return probe
         return planner.by_stealing(node) if self._state.options.policy == "work-stealing" else planner.from_master(node)
 
     def _start(self, task: Task, node: Node, peers: Sequence[Node] = ()) -> None:

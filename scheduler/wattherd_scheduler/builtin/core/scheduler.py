@@ -62,6 +62,8 @@ class Scheduler:
     def settle(self, now: float) -> None:
         """Start every task that can start now."""
         self.state.dependencies.release(now)
+        if self._speeds.has_first_news:
+            self.nodes_unsaved |= self._speeds.learn(self.state.nodes.values())
         PlacementPass(self.state, self._last_served, now).run()
 
     def tick(self, now: float) -> None:

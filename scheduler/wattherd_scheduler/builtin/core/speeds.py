@@ -8,9 +8,9 @@ from wattherd_scheduler.builtin.core.model import Job, Node, Task
 
 _MIN_SECONDS = 0.02
 """A shorter task is left out, since it measures only the cost of starting it."""
-_MAX_EVIDENCE = 30.0
-_STATED_EVIDENCE = 1.0
-"""The site file's figure counts for so many tasks."""
+_FIRST_EVIDENCE, _MAX_EVIDENCE = 4.0, 30.0
+_STATED_EVIDENCE = 0.25
+"""The site file's figure counts for so many tasks. It is often only the default."""
 
 
 @dataclass(slots=True)
@@ -22,7 +22,12 @@ class _Tally:
 
 class Speeds:
     def __init__(self) -> None:
+        self.has_first_news = False
+        """Whether a node that has hardly been measured has ended a task. Its next should be chosen with that known."""
         self._tallies: dict[Job, dict[Node, _Tally]] = {}
+        """What has been recorded, and not yet learnt from."""
+        self._compared: dict[Job, dict[Node, _Tally]] = {}
+        """The last tally of each node that has been learnt from, against which later ones are held."""
 
     def record(self, task: Task, node: Node, seconds: float) -> None:
         """Count a task that ran from start to end on this node."""
@@ -38,22 +43,27 @@ class Speeds:
             tally.tasks += 1
             tally.size += task.size
             tally.seconds += seconds
+            self.has_first_news |= node.evidence < _FIRST_EVIDENCE
 
     def learn(self, nodes: Collection[Node]) -> bool:
         """Update the nodes' speeds from what has been recorded, and return whether any changed."""
-        comparable = [tallies for tallies in self._tallies.values() if len(tallies) > 1]
-        self._tallies = {job: t for job, t in self._tallies.items() if len(t) == 1 and job.ended is None}
-        for tallies in comparable:
-            _compare(tallies)
+        self.has_first_news = False
+        comparable = [job for job, new in self._tallies.items() if len(new) > 1 or job in self._compared]
+        for job in comparable:
+            _compare(self._tallies.pop(job), self._compared.setdefault(job, {}))
+        self._tallies = {job: tallies for job, tallies in self._tallies.items() if job.ended is None}
+        self._compared = {job: tallies for job, tallies in self._compared.items() if job.ended is None}
         if comparable:
             _keep_scale([node for node in nodes if node.evidence])
         return bool(comparable)
 
 
-def _compare(tallies: dict[Node, _Tally]) -> None:
-    surprises = {node: math.log(tally.size / tally.seconds / node.speed) for node, tally in tallies.items()}
+def _compare(new: dict[Node, _Tally], latest: dict[Node, _Tally]) -> None:
+    """Hold the new tallies against every node's latest. Nodes of one speed tend to end their tasks together."""
+    latest.update(new)
+    surprises = {node: math.log(tally.size / tally.seconds / node.speed) for node, tally in latest.items()}
     common = sum(surprises.values()) / len(surprises)
-    for node, tally in tallies.items():
+    for node, tally in new.items():
         weight = tally.tasks / (tally.tasks + node.evidence + _STATED_EVIDENCE)
         node.speed *= math.exp((surprises[node] - common) * weight)
         node.evidence = min(node.evidence + tally.tasks, _MAX_EVIDENCE)
