@@ -39,6 +39,8 @@ class AttemptReport:
         """The newest `Checkpoint` or a member's `Listening`, and then the `Ended`, by kind."""
         self.ended_at: float | None = None
         self.is_persisted = False
+        self.may_wait = False
+        """Whether another task is ready to take its core, so that the host need not hear of it at once."""
 
     def replay(self) -> list[Message]:
         """Return the messages that bring a host up to date."""
@@ -71,9 +73,9 @@ class Outbox:
             for report in self._reports.values():
                 channel.send(report.replay())
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Message, may_wait: bool = False) -> None:
         if channel := self.channel:
-            channel.send([message])
+            channel.send([message], may_wait)
 
     def open(self, key: AttemptKey) -> AttemptReport:
         with self._lock:
@@ -85,7 +87,7 @@ class Outbox:
 
     def log(self, report: AttemptReport, data: bytes) -> None:
         with self._lock:
-            self.send(Log(*report.key, len(report.output), data))
+            self.send(Log(*report.key, len(report.output), data), report.may_wait)
             report.output += data
 
     def record(self, report: AttemptReport, message: Checkpoint | Ended | Listening) -> None:
@@ -95,7 +97,7 @@ class Outbox:
             if self._reports.get(report.key) is report:
                 unneeded, report.latest[message.KIND] = report.latest.get(message.KIND), message
                 report.ended_at = time.monotonic() if isinstance(message, Ended) else None
-                self.send(message)
+                self.send(message, report.may_wait)
         if unneeded and unneeded.file:
             unneeded.file.unlink(missing_ok=True)
 

@@ -211,7 +211,7 @@ class TaskRunner:
         if cards is None:
             return None
         attempt = self._queue.popleft()
-        attempt.cards = cards
+        attempt.cards, attempt.report.may_wait = cards, bool(self._queue)
         self._running[attempt.report.key] = attempt
         self._busy_cores += cores
         self._cores_of[attempt] = cores

@@ -20,6 +20,8 @@ MAX_FILE = 64 << 30
 LEASE_SECONDS = 10.0
 """An end that has heard nothing for this long takes the channel for broken."""
 _PIECE = 256 << 10
+_GATHER_SECONDS = 0.01
+"""A message that is in no hurry waits so long for others, since each write costs the other end a step and a sync."""
 
 
 def fresh_path(folder: Path) -> Path:
@@ -57,24 +59,28 @@ class Channel:
         self._ordered: deque[Message] = deque()
         self._is_writing = False
         self._has_work = threading.Event()
+        self._is_due = threading.Event()
         threading.Thread(target=self._write, name="channel writer", daemon=True).start()
 
     @property
     def is_busy(self) -> bool:
         return not self.closed and (self._is_writing or bool(self._ordered))
 
-    def send(self, messages: Iterable[Message]) -> None:
+    def send(self, messages: Iterable[Message], may_wait: bool = False) -> None:
+        """Send messages in order. With `may_wait`, they share a write with those of the next few milliseconds."""
         self._ordered.extend(messages)
+        if not may_wait:
+            self._is_due.set()
         self._has_work.set()
 
     def send_first(self, message: Message) -> None:
         """Send a small message ahead of all that wait."""
         self._urgent.append(message)
-        self._has_work.set()
+        self.send(())
 
     def close(self) -> None:
         self.closed = True
-        self._has_work.set()
+        self.send(())
         with contextlib.suppress(OSError, EOFError):
             self._stream.shutdown(2)
 
@@ -114,7 +120,9 @@ class Channel:
         try:
             while not self.closed:
                 self._has_work.wait(60)
+                self._is_due.wait(_GATHER_SECONDS)
                 self._has_work.clear()
+                self._is_due.clear()
                 self._is_writing = True
                 self._flush()
                 self._is_writing = False
