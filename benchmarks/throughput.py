@@ -1,7 +1,9 @@
 """Empty tasks a second through a real host, beside Dask, GNU parallel and HyperQueue; then a host with a long queue.
 
 Every system gets the same number of one-core workers, started and warmed up beforehand. A round is timed from before
-the first submission until the last result is back. Only wattherd syncs each accepted job and each result to disk.
+the first submission until the last result is back. Only wattherd has each job and each result on disk
+before it answers; those that come during one sync share the next. HyperQueue's client looks for the end once a second,
+so a round must last for many seconds.
 """
 
 import argparse
@@ -149,7 +151,7 @@ def decision_delay(rig, watts):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", type=int, default=1000)
+    parser.add_argument("--tasks", type=int, default=10_000)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--queued", type=int, default=100_000)

@@ -162,13 +162,14 @@ def main():
         folder = Path(undo.enter_context(tempfile.TemporaryDirectory()))
         plants, meter, midnight = set_up(undo, folder, options, limit)
         windows = play(plants, meter, midnight, office, jobs, options.speed)
-        print("| | Peak | Half hours over | Work done | Jobs ended | Energy | Mean wait | Starts |")
+        print("| | Peak | Half hours over | Work done | Jobs ended | Energy | Turnaround: mean, median | Starts |")
         print("| --- | --- | --- | --- | --- | --- | --- | --- |")
         for name, plant in plants.items():
             means = windows[name] / WINDOW
-            wait = statistics.fmean(plant.started.get(file, DAY) - job.submitted for job, file in plant.jobs) / 3600
-            work = f"{plant.core_hours():,.0f} core-hours | {len(plant.finished)}"
-            cost = f"{plant.joules / 3.6e6:.1f} kWh | {wait:.1f} h | {plant.starts}"
+            hours = [seconds / 3600 for seconds in plant.turnarounds()]
+            turnaround = f"{statistics.fmean(hours):.1f} h, {statistics.median(hours):.1f} h"
+            work = f"{plant.core_hours():,.0f} core-hours | {len(plant.ended)}"
+            cost = f"{plant.joules / 3.6e6:.1f} kWh | {turnaround} | {plant.starts}"
             print(f"| {name} | {means.max():,.0f} W | {(means > limit).sum()} | {work} | {cost} |")
 
 

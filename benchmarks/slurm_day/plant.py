@@ -19,7 +19,7 @@ class Plant:
 
     def __init__(self, cluster, switch, speed, program):
         self.cluster, self._switch, self._speed, self._program = cluster, switch, speed, program
-        self.jobs, self.started, self.done, self.finished = [], {}, {}, set()
+        self.jobs, self.done, self.ended = [], {}, {}
         self.joules, self.starts = 0.0, 0
         self._now = 0.0
         self._told = {name: (bool(switch(name)), -1e9) for name in cluster.nodes}
@@ -54,18 +54,22 @@ class Plant:
             submission.result()
         return sum(min(job.seconds, self.done.get(file, 0.0)) * job.cores for job, file in self.jobs) / 3600
 
+    def turnarounds(self):
+        """Return the seconds from each job's submission to its end, or to now if it has not ended."""
+        return [self.ended.get(file, self._now) - job.submitted for job, file in self.jobs]
+
     def _progress(self, now):
         core_seconds = Counter()
         for job, file in self.jobs:
             with contextlib.suppress(OSError, struct.error, ValueError):
-                if file not in self.finished:
+                if file not in self.ended:
                     done = struct.unpack("d", file.read_bytes())[0] * self._speed
-                    self.started.setdefault(file, now)
                     gained = done - self.done.get(file, 0.0)
                     for name, cores in _allocation(file) if gained > 0 else ():
                         core_seconds[name] += gained * cores
                     self.done[file] = done
-                    self.finished |= {file} if done >= job.seconds else set()
+                    if done >= job.seconds:
+                        self.ended[file] = now
         return core_seconds
 
 
