@@ -53,7 +53,7 @@ def discovery_messages(site: Site, table: Mqtt) -> dict[str, Config | None]:
         **{"payload_on": "True", "payload_off": "False", "json_attributes_topic": state},
         "json_attributes_template": "{{ {'alarms': value_json.alarm_texts} | tojson }}",
     }
-    currency = site.tariff.currency if site.tariff else ""
+    currency = site.currency
     cost = {"name": "Cluster cost", "state_class": "total", "suggested_display_precision": 2}
     cost |= {"device_class": "monetary"} if re.fullmatch("[A-Z]{3}", currency) else {}
     entities["sensor", "cost"] = showing("cost", {**cost, "unit_of_measurement": currency}) if currency else None

@@ -18,10 +18,6 @@ class Headline(NamedTuple):
     note: str
 
 
-def currency_of(site: Site) -> str:
-    return site.tariff.currency if site.tariff else ""
-
-
 def what_was_read(recording: Recording) -> list[Headline]:
     """Return an export's own energy, peak and period, which can be held against a bill."""
     start, zone = recording.times[0], recording.zone
@@ -69,14 +65,14 @@ def saving_words(site: Site, ours: Figures, always_on: Figures) -> str:
     work = f"and the nodes still do {ours.work / always_on.work:.0%} of that work" if always_on.work else "at no cost"
     beside = f"beside running every node all the time, {work}."
     if (saved := yearly_saving(ours, always_on)) is not None:
-        return f"saves {money(saved, currency_of(site))} a year in demand charges {beside}"
+        return f"saves {money(saved, site.currency)} a year in demand charges {beside}"
     avoided = power(max(0.0, always_on.peak_watts - ours.peak_watts))
     return f"takes {avoided} off the peak {beside} With the tariff's demand charge, the report says what that is worth."
 
 
 def headlines(site: Site, ours: Figures, always_on: Figures, office_peak_watts: float) -> list[Headline]:
     """Return a run's saving, peak and work, each beside running every node all the time."""
-    currency, saved = currency_of(site), yearly_saving(ours, always_on)
+    currency, saved = site.currency, yearly_saving(ours, always_on)
     if not does_work(ours, always_on):
         first = Headline("Demand charge saved", "None", "The nodes do no work")
     elif saved is not None:

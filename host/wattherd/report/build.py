@@ -113,7 +113,7 @@ def simulated(
     own = runner.run(site, stage())
     ways, outcome, unguaranteed = {"wattherd": own}, own.outcome, None
     if guaranteed:
-        free = runner.run(scenarios.with_settings(site, office_max_watts=None), stage())
+        free = runner.run(site.with_settings(office_max_watts=None), stage())
         peak_watts = CostModel(market, free.outcome).figures(free).peak_watts
         unguaranteed = scenarios.summary_of(free)._replace(peak_watts=peak_watts)
     whole = np.ones(len(outcome.office))

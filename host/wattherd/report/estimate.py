@@ -14,7 +14,7 @@ import numpy as np
 
 from wattherd.report.costs import billed_windows
 from wattherd.report.ideal import CLOSED_FORM_RULES, Ideal, IdealCluster
-from wattherd.report.scenarios import PlayedSpans, Progress, Run, times_of, with_settings
+from wattherd.report.scenarios import PlayedSpans, Progress, Run, times_of
 from wattherd.report.spans import SpanPlayer, step_means, whole_windows
 from wattherd.report.survey import Fit, Survey
 from wattherd.series import localtime
@@ -67,9 +67,9 @@ class Estimator:
 
     def __init__(self, market: Market, load: Load) -> None:
         self.sample_seconds = max(market.site.settings.sample_seconds, MIN_SAMPLE_SECONDS)
-        site = with_settings(market.site, sample_seconds=self.sample_seconds)
+        site = market.site.with_settings(sample_seconds=self.sample_seconds)
         step = _step_seconds(site, load)
-        start, means = resample(with_settings(site, sample_seconds=step), load)
+        start, means = resample(site.with_settings(sample_seconds=step), load)
         zeros = np.zeros(len(means))
         self._office = office = Outcome(site, start, step, np.asarray(means), zeros, zeros, zeros, 0)
         self._ideal = IdealCluster(market, office)
@@ -86,7 +86,7 @@ class Estimator:
 
     def run(self, site: Site, progress: Progress) -> Run:
         """Return a run over the whole load, in which the played spans are as played and the rest is estimated."""
-        site, office = with_settings(site, sample_seconds=self.sample_seconds), self._office
+        site, office = site.with_settings(sample_seconds=self.sample_seconds), self._office
         ideal = self._ideal.under(site)
         played = {span: self._play(site, span) for span in self._peak_spans(site, ideal)}
         features = _features(site, ideal, office.office) * self._unplayed(played)

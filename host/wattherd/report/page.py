@@ -78,7 +78,7 @@ def _trade(report: Report, sweep: Sweep, recommended: Recommendation) -> charts.
 
     Limits under which no work is done are left out, since they would crowd the others into a corner.
     """
-    priced, currency = recommended.figures.cost_per_year is not None, advice.currency_of(report.site)
+    priced, currency = recommended.figures.cost_per_year is not None, report.site.currency
     points = [
         charts.Dot(
             (trial.figures.cost_per_year or 0.0) if priced else trial.figures.peak_watts,

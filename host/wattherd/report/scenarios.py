@@ -143,10 +143,6 @@ def play(
     return Run(simulate(site, load, progress, orders, replay), replay.waits() if replay else None)
 
 
-def with_settings(site: Site, **settings: object) -> Site:
-    return dataclasses.replace(site, settings=site.settings.model_copy(update=settings))
-
-
 def times_of(outcome: Outcome) -> Series:
     return outcome.start + outcome.sample_seconds * np.arange(len(outcome.office), dtype=float)
 
@@ -165,7 +161,7 @@ def replayed_baselines(
     like: Outcome, jobs: Sequence[ListedJob], night: Hours, progress: Callable[[], Progress]
 ) -> Iterator[tuple[str, Run]]:
     """Yield the three other ways to run the same jobs, with no limit and no rule."""
-    site = dataclasses.replace(with_settings(like.site, office_max_watts=None), limits=(), bands=(), rules=())
+    site = dataclasses.replace(like.site.with_settings(office_max_watts=None), limits=(), bands=(), rules=())
     times = times_of(like)
     load = Load(times.tolist(), like.office.tolist(), like.start + like.seconds + 1e-3)
     on, off = Orders(holds=dict.fromkeys(site.nodes, "on")), Orders(caps=(Cap(0.0, "the timetable"),))

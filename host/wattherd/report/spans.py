@@ -7,7 +7,7 @@ import numpy as np
 
 from wattherd.control import Controller
 from wattherd.control.messages import Cap, Orders, PastLoad
-from wattherd.report.scenarios import SimulatedPolicy, with_settings
+from wattherd.report.scenarios import SimulatedPolicy
 from wattherd.series.intervals import DAYS_BACK
 from wattherd.series.localtime import DAY, HOUR, QUARTER, Series
 from wattherd.simulation import Load, Outcome, simulate
@@ -57,7 +57,7 @@ class SpanPlayer:
             self._office.sample_seconds,
         )
         begin = max(self._start, start - whole_windows(site, LEAD_IN_SECONDS))
-        site = with_settings(site, solar_max_watts=self._market.site.settings.solar_max_watts)
+        site = site.with_settings(solar_max_watts=self._market.site.settings.solar_max_watts)
         controller, policy = Controller(site, self._state_at(begin)), SimulatedPolicy(self._market._replace(site=site))
         policy.use_profile(controller.load_profile())
         quarter = int((begin - self._start) // QUARTER)

@@ -19,7 +19,6 @@ from wattherd.report.scenarios import (
     modelled_baselines,
     replayed_baselines,
     simulate_site,
-    with_settings,
 )
 from wattherd.series.localtime import DAY, Series
 from wattherd.simulation import Load, Outcome
@@ -106,7 +105,7 @@ def coarser(site: Site, seconds: float) -> Site:
     """Return the site with longer samples for a long run: a minute, or three for half a year, if windows allow."""
     longest = min((limit.window_minutes * 60 / 5 or 60.0 for limit in site.limits), default=math.inf)
     sample = min(longest, 180.0 if seconds > 180 * DAY else 60.0, seconds / 100)
-    return with_settings(site, sample_seconds=max(site.settings.sample_seconds, sample))
+    return site.with_settings(sample_seconds=max(site.settings.sample_seconds, sample))
 
 
 class SweepRunner:
@@ -122,7 +121,7 @@ class SweepRunner:
     def run(self, site: Site, progress: Progress) -> Run:
         if self._estimator:
             return self._estimator.run(site, progress)
-        site = with_settings(site, sample_seconds=self.sample_seconds)
+        site = site.with_settings(sample_seconds=self.sample_seconds)
         return simulate_site(self.market._replace(site=site), self._load, self._jobs, progress)
 
     def always_on(self, like: Outcome) -> Run:
@@ -178,7 +177,7 @@ def sweep(
     guarded = []
     if highest.figures.peak_watts > ceiling and site.settings.office_max_watts is None:
         most = _round(float(runs[best].outcome.office.max()), math.ceil)
-        run = runner.run(with_settings(swept.at(highest.limit_watts), office_max_watts=most), progress())
+        run = runner.run(swept.at(highest.limit_watts).with_settings(office_max_watts=most), progress())
         guarded.append(point(highest.limit_watts, run, most))
     if own and present is not None:
         trials[present] = point(present, own)

@@ -32,7 +32,7 @@ def _limit_label(point: SweepPoint) -> str:
 
 
 def _measures(report: Report) -> dict[str, Column]:
-    currency = advice.currency_of(report.site)
+    currency = report.site.currency
     return {
         "peak": (f"Highest {PeakRule.of(report.site).window_words}", lambda f: power(f.peak_watts)),
         "work": ("Work, node-hours", lambda f: number(f.work)),
@@ -64,7 +64,7 @@ def comparison(report: Report) -> TextTable:
 
 
 def trials(report: Report, sweep: Sweep, recommended: Recommendation) -> TextTable:
-    currency, always_on = advice.currency_of(report.site), recommended.always_on
+    currency, always_on = report.site.currency, recommended.always_on
     measures = _measures(report) | {
         "peak": ("Peak", lambda f: power(f.peak_watts)),
         "saved": ("Saved a year", lambda f: money(yearly_saving(f, always_on), currency)),
@@ -230,7 +230,7 @@ def report_reply(report: Report) -> ReportReply:
         load=report.source or None,
         first=first.isoformat(timespec="seconds"),
         last=last.isoformat(timespec="seconds"),
-        currency=advice.currency_of(site),
+        currency=site.currency,
         office=OfficeReply(report.office_peak_watts or 0.0, report.office_kwh),
         ways=report.ways,
         without_guarantee=_summary_reply(report.unguaranteed) if report.unguaranteed else None,

@@ -1,6 +1,5 @@
 """The simulation's loop."""
 
-import dataclasses
 import math
 from array import array
 from collections.abc import Callable, Mapping, Sequence
@@ -83,9 +82,7 @@ def simulate(
 def with_export(site: Site, load: Load) -> Site:
     """Return the site with the solar power that its load shows, since the controller believes no other export."""
     export_w = -float(np.min(load.watts, initial=0.0))
-    if export_w <= site.max_export_watts:
-        return site
-    return dataclasses.replace(site, settings=site.settings.model_copy(update={"solar_max_watts": export_w}))
+    return site if export_w <= site.max_export_watts else site.with_settings(solar_max_watts=export_w)
 
 
 def resample(site: Site, load: Load) -> "tuple[float, array[float]]":

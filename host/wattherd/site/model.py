@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -69,6 +69,15 @@ class Site:
     def nodes(self) -> Mapping[str, Node]:
         """Return every node by its name, in the file's order."""
         return {node.name: node for group in self.groups for node in nodes_of(group)}
+
+    @property
+    def currency(self) -> str:
+        """Return the tariff's currency, which is empty if there is none."""
+        return self.tariff.currency if self.tariff else ""
+
+    def with_settings(self, **settings: object) -> "Site":
+        """Return the site with other values for these keys of [site]. They are not checked."""
+        return replace(self, settings=self.settings.model_copy(update=settings))
 
     def nodes_behind(self, meter: Meter) -> tuple[str, ...]:
         """Return the nodes that the meter names, or else those that the limits on this meter name."""

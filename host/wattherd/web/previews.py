@@ -98,7 +98,7 @@ def compare(
     stage = scenarios.stages(2, progress)
 
     def simulate(site: Site) -> Outcome:
-        site = scenarios.with_settings(with_meters(site, meters), sample_seconds=_step_seconds(site))
+        site = with_meters(site, meters).with_settings(sample_seconds=_step_seconds(site))
         return scenarios.simulate_site(market._replace(site=site), load, progress=stage()).outcome
 
     old, new = simulate(before), simulate(after)

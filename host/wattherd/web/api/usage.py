@@ -79,9 +79,8 @@ def usage(query: UsageQuery) -> Statement:
         notes.append("You see your own jobs. A manager sees everyone's.")
     if (query.user is not None or query.account is not None) and not any(map(is_shown, jobs)):
         notes.insert(0, "No job of that user or account was counted in this period.")
-    currency = (site.tariff and site.tariff.currency) or ""
     last_day = end - datetime.timedelta(days=1)
-    return Statement(str(start), str(last_day), by, currency, usage_rows(jobs, cluster, by, is_shown), notes)
+    return Statement(str(start), str(last_day), by, site.currency, usage_rows(jobs, cluster, by, is_shown), notes)
 
 
 @api(blueprint, "GET /api/usage.csv", "viewer", media="text/csv")
