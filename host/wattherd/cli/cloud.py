@@ -12,7 +12,7 @@ from wattherd.cli import job_values as kinds
 from wattherd.cli.options import json_option, print_json, site_option
 from wattherd.cloud.estimates import Choice, JobTimes, compare_offers
 from wattherd.cloud.prices import live_offers, offers_from_files, read_prices
-from wattherd.common.formatting import count, duration, money
+from wattherd.common.formatting import aligned, count, duration, money
 from wattherd.errors import UserError
 from wattherd.site import read_site
 from wattherd.site.faults import explain
@@ -118,10 +118,7 @@ def _as_json(choice: Choice) -> dict[str, object]:
 
 
 def _print_table(choices: Sequence[Choice], top: int, on_demand: Choice | None) -> None:
-    rows = [HEADINGS, *map(_row, choices[:top])]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    click.echo("\n".join(aligned([HEADINGS, *map(_row, choices[:top])])))
     click.echo(f"\nThe cheapest of {count(len(choices), 'choice')}. Savings are against the same type on demand.")
     if (instances := choices[0].estimate.instances) > 1:
         click.echo(f"Prices and costs are for all {instances} instances, of which any may be revoked.")

@@ -14,7 +14,7 @@ import click
 from wattherd.cli import require_linux
 from wattherd.cli.host import data_option
 from wattherd.cli.options import confirm, json_option, print_json, say, site_option, yes_option
-from wattherd.common.formatting import count, duration, some
+from wattherd.common.formatting import aligned, count, duration, some
 from wattherd.errors import UserError
 from wattherd.site import Node, Site, hostlist, read_site
 from wattherd.site.faults import suggest
@@ -154,10 +154,7 @@ def _show_proposals(addition: "Addition", machines: Iterable["Machine"], proposa
     for name, address, _, found in machines:
         sizes = (str(found.cores), f"{found.memory_gb:.1f} GB", str(len(found.gpus)))
         rows.append((name, address, found.mac or "", *sizes, found.python, found.wake_on_lan))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    say("")
-    for row in rows:
-        say("  ".join(map(str.ljust, row, widths)).rstrip())
+    say("\n".join(["", *aligned(rows)]))
     instead = ", in place of the example's nodes" if addition.replaces_example else ""
     say(f"\nThis goes into {addition.site.path}{instead}:")
     for group in group_alike([each.entry for each in proposals]):

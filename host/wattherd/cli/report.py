@@ -17,6 +17,7 @@ from rich.progress import Progress
 from wattherd.cli.load import load_options
 from wattherd.cli.options import json_option, print_json, site_option, together
 from wattherd.client.http import DEFAULT_DATA
+from wattherd.common.formatting import aligned
 from wattherd.common.json_values import to_json_value
 from wattherd.errors import UserError
 from wattherd.loads import LoadOptions, read_load
@@ -161,17 +162,15 @@ def _lead(report: Report) -> Iterator[str]:
         yield ""
     if (sweep := report.sweep) and (recommended := report.recommended):
         yield from (f"{advice.instruction(recommended)}.", tables.answer(report, sweep, recommended), "")
-        yield from (*columns(tables.trials(report, sweep, recommended)), notes.on_sweep(sweep, recommended), "")
+        yield from (*_table_lines(tables.trials(report, sweep, recommended)), notes.on_sweep(sweep, recommended), "")
 
 
 def _plain(text: str) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in text).replace("₂", "2")
 
 
-def columns(table: tables.TextTable) -> list[str]:
-    rows = [table.heads, *table.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+def _table_lines(table: tables.TextTable) -> list[str]:
+    return aligned([table.heads, *table.rows], left=1)
 
 
 @click.command()
@@ -231,6 +230,6 @@ def report(
         lines.append(f"Control {advice.saving_words(site, result.ways['wattherd'], result.ways['always_on'])}")
     if hours := PeakRule.of(site).hours_words:
         lines.append(f"As on the bill, a peak counts only {hours}.")
-    lines += ["", *columns(tables.comparison(result)), "", *tables.findings(result)]
+    lines += ["", *_table_lines(tables.comparison(result)), "", *tables.findings(result)]
     lines += ["Assumptions:", *(f"- {sentence}" for sentence in result.assumptions)]
     deliver(result, lines, output, as_json)

@@ -8,6 +8,7 @@ import click
 
 from wattherd.cli.options import json_option, print_json
 from wattherd.client.http import Client
+from wattherd.common.formatting import aligned
 from wattherd.jobs.usage_table import figure_cells, figure_columns, name_cells, name_columns
 
 NOTE_WIDTH = 100
@@ -52,8 +53,5 @@ def _as_text(statement: Mapping[str, Any]) -> str:
         names = [*[row["month"]] * ("month" in by), *name_cells(row, by)]
         cells = figure_cells(row, statement["currency"])
         table.append(names + [cells[heading] for heading in figures])
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    aligns = [str.ljust] * len(headings) + [str.rjust] * len(figures)
-    lines = ("  ".join(align(cell, n) for align, cell, n in zip(aligns, row, widths, strict=True)) for row in table)
     notes = (textwrap.fill(note, NOTE_WIDTH) for note in statement["notes"])
-    return "\n".join([f"Usage {period}", "", *lines, "", *notes])
+    return "\n".join([f"Usage {period}", "", *aligned(table, left=len(headings)), "", *notes])

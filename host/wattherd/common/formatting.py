@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+from wattherd_scheduler.util.text import one_line as one_line
+from wattherd_scheduler.util.text import some as some
+
 
 def power(watts: float) -> str:
     """Return watts as text such as 950 W, 4.1 kW, 55.7 kW, 1.2 MW."""
@@ -40,12 +43,9 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def one_line(text: str) -> str:
-    """Return the text with a space for whatever could break the line or steer a terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
-
-
-def some(names: Sequence[str], most: int = 4) -> str:
-    """Return the first few names, and how many more there are."""
-    rest = len(names) - most
-    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
+def aligned(rows: Sequence[Sequence[str]], left: int | None = None) -> list[str]:
+    """Return the lines of a table. If `left` is given, the columns after so many are set to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    aligns = [str.ljust if left is None or place < left else str.rjust for place in range(len(widths))]
+    cells = (zip(aligns, row, widths, strict=True) for row in rows)
+    return ["  ".join(align(text, width) for align, text, width in row).rstrip() for row in cells]

@@ -5,7 +5,7 @@ import shlex
 import time
 from collections.abc import Sequence
 
-from wattherd.common.formatting import count, duration, money, one_line
+from wattherd.common.formatting import aligned, count, duration, money, one_line
 from wattherd_scheduler.api.jobs import JobView
 
 _COLOUR_OR_CONTROL = re.compile(r"(\x1b\[[0-9;]*[mK])|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
@@ -61,8 +61,7 @@ def table(jobs: Sequence[JobView]) -> str:
     rows = [("ID", "NAME", "OWNER", "STATE", "NODE", "RUN TIME", "ENERGY", "COST", "WHY"), *map(_row, jobs)]
     if not any(job.cost_usd for job in jobs):
         rows = [(*row[:-2], row[-1]) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join(aligned(rows))
 
 
 def _row(job: JobView) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+from wattherd.common.formatting import one_line
 from wattherd.errors import UserError
 
 Row = TypeVar("Row")
@@ -25,7 +26,7 @@ class Column(NamedTuple, Generic[Row]):
     suffix: str
 
     def cell(self, value: object) -> str:
-        text = printable(value)
+        text = one_line(str(value))
         if self.width:
             text = text[: self.width].rjust(self.width) if self.is_right else text[: self.width].ljust(self.width)
         return text + self.suffix
@@ -70,9 +71,3 @@ def by_names(text: str, fields: Sequence[Field[Row]]) -> Layout[Row]:
             Column(known[name.lower()], int(found[2] or 0) if colon else _LONG_WIDTH, bool(found[1]), found[3])
         )
     return Layout("", columns)
-
-
-def printable(value: object) -> str:
-    """Return a value as text that can neither break a line nor command a terminal."""
-    text = str(value)
-    return text if text.isprintable() else "".join(letter if letter.isprintable() else " " for letter in text)

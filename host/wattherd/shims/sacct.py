@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from wattherd.client.http import Client
+from wattherd.common.formatting import one_line
 from wattherd.errors import UserError
 from wattherd.shims import entries
-from wattherd.shims.columns import printable
 from wattherd.shims.entries import Entry, duration, moment
 from wattherd.shims.flags import Parser, job_ids, parsed, split, whose
 from wattherd_scheduler.util.batch_names import CLUSTER
@@ -80,7 +80,7 @@ def main(arguments: list[str]) -> int:
         return 0
     default = BRIEF_FORMAT if flags.brief else os.environ.get("SACCT_FORMAT") or DEFAULT_FORMAT
     fields = [_field(word) for word in flags.format or split(default)]
-    rows = [[printable(field.value(entry)) for field in fields] for entry in _fetch(flags)]
+    rows = [[one_line(str(field.value(entry))) for field in fields] for entry in _fetch(flags)]
     rows[:0] = [] if flags.noheader else [[field.name for field in fields]]
     if flags.parsable or flags.parsable2:
         lines = [flags.delimiter.join(row) + ("" if flags.parsable2 else flags.delimiter) for row in rows]

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from wattherd.client.http import Client
+from wattherd.common.formatting import one_line
 from wattherd.errors import UserError
 from wattherd.shims import entries
-from wattherd.shims.columns import printable
 from wattherd.shims.entries import MIN_JOB_AGE, Entry, duration, moment
 from wattherd.shims.flags import SLURM_VERSION, Parser, job_ids, parsed
 from wattherd.shims.sinfo import Node, fetch_nodes
@@ -61,7 +61,7 @@ def _show(what: str, names: Sequence[str], is_one_line: bool) -> None:
         print("\n".join(f"{key:<23} = {value}" for key, value in settings.items()))
     else:
         for record in _records(what, names):
-            lines = map(printable, record)
+            lines = map(one_line, record)
             print(" ".join(lines) if is_one_line else "\n   ".join(lines) + "\n")
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from wattherd_scheduler.util.text import some
+
 STUCK_LOSSES = 3
 """A task that has lost its work at so many stops in a row is taken to need its owner."""
 _LOSS_SECONDS = 3600.0
@@ -30,6 +32,5 @@ def stuck_alarms(ids: Sequence[str]) -> dict[str, str]:
     """Return the alarm for the tasks that keep losing their work, if there are any."""
     if not ids:
         return {}
-    named = ", ".join(ids[:_MAX_NAMED]) + (f" and {len(ids) - _MAX_NAMED:,} more" if len(ids) > _MAX_NAMED else "")
-    what = f"Work was lost at {STUCK_LOSSES} or more stops in a row, with no progress, by job {named}"
+    what = f"Work was lost at {STUCK_LOSSES} or more stops in a row, with no progress, by job {some(ids, _MAX_NAMED)}"
     return {"lost_work": f"{what}. `wattherd jobs {ids[0]}` tells its owner the cure."}

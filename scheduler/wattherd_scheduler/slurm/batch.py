@@ -28,6 +28,7 @@ from wattherd_scheduler.system.policy import NodePolicy
 from wattherd_scheduler.transport import bundle
 from wattherd_scheduler.util.files import write_atomically
 from wattherd_scheduler.util.hostlist import compress, ranges
+from wattherd_scheduler.util.text import one_line
 
 MAX_CHUNKS = 200
 _SCRIPT = """#!/bin/sh
@@ -110,7 +111,7 @@ def _sbatch_options(request: JobRequest, specs: Mapping[str, NodeSpec]) -> list[
         if arch:
             tags.append(f"arch-{arch}")
     options = {
-        "job-name": "".join(c if c.isprintable() else " " for c in request.listed_name),
+        "job-name": one_line(request.listed_name),
         "comment": " ".join(tags),
         "nodes": request.node_count,
         "ntasks": request.total_ntasks or request.node_count * (request.ntasks or 1),

@@ -13,6 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from wattherd_scheduler.slurm.reconcile import DesiredState, needs_resume
 from wattherd_scheduler.slurm.snapshot import ClusterSnapshot
 from wattherd_scheduler.util.commands import run_command
+from wattherd_scheduler.util.text import one_line
 
 REASON_PREFIX = "health_command: "
 """This begins the reason of a node that failed. It is not wattherd's own prefix, so only a person resumes the node."""
@@ -64,5 +65,5 @@ def _fault(command: str) -> str:
         return f"no answer within {TIMEOUT_SECONDS:g} s"
     except OSError as error:
         return f"could not be run ({error.strerror})"
-    said = "".join(filter(str.isprintable, lines[-1]))[:150] if lines else ""
+    said = one_line(lines[-1][:150]) if lines else ""
     return (said or f"status {status}") if status else ""

@@ -13,6 +13,7 @@ import paramiko
 from paramiko.pkey import UnknownKeyType
 
 from wattherd_scheduler.ssh.known_hosts import host_label, known_keys
+from wattherd_scheduler.util.text import one_line
 
 CONNECT_SECONDS = 4.0
 LOGIN_SECONDS = 20.0
@@ -226,7 +227,7 @@ def greet(login: Login) -> Greeting:
 
 def printable(text: str) -> str:
     """Return another program's words, made safe for a terminal."""
-    return "".join(c if c.isprintable() else " " for c in text[:1000])
+    return one_line(text[:1000])
 
 
 def private_key(path: Path) -> paramiko.PKey:

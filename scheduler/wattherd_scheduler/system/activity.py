@@ -13,6 +13,7 @@ from wattherd_scheduler.system.logind import blocking_inhibitors
 from wattherd_scheduler.system.policy import NodePolicy
 from wattherd_scheduler.throttle.proc import all_pids, read_proc, stat
 from wattherd_scheduler.util.commands import run_command
+from wattherd_scheduler.util.text import one_line
 
 LOGIND = "/run/systemd/sessions"
 PROPERTIES = ("Name", "Class", "Type", "State", "TTY", "Leader", "Seat", "IdleHint", "IdleSinceHint")
@@ -48,7 +49,7 @@ def in_use_by(idle_seconds: float | None) -> str:
 def _inhibited_by() -> str:
     for each in blocking_inhibitors():
         if not each.is_ours and MARK not in read_proc(each.pid, "environ"):
-            return "".join(filter(str.isprintable, f"{each.who[:60]} keeps it on ({each.why[:120]})"))
+            return one_line(f"{each.who[:60]} keeps it on ({each.why[:120]})")
     return ""
 
 
