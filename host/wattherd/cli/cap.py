@@ -7,7 +7,6 @@ import math
 import signal
 import sys
 import time
-import tomllib
 from collections.abc import Callable, Iterator
 
 import click
@@ -17,7 +16,7 @@ from wattherd.cap import view
 from wattherd.cap.budget import METER, one_node_site
 from wattherd.cap.follow import TURN_SECONDS, CapState, follow
 from wattherd.cli.job_values import Parsed
-from wattherd.cli.options import json_option
+from wattherd.cli.options import json_option, key_and_value
 from wattherd.common.formatting import one_line
 from wattherd.common.json_values import to_json_value
 from wattherd.errors import UserError
@@ -29,23 +28,15 @@ ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 LOG_SECONDS = 10.0
 
 
-def _meter_key(text: str) -> tuple[str, object]:
-    """Parse KEY=VALUE. The value is read as in a site file, where text needs no quotes here."""
-    key, has_value, value = text.partition("=")
-    if not has_value:
-        raise ValueError("is not a meter's key and its value; write it as driver=shelly")
-    with contextlib.suppress(tomllib.TOMLDecodeError):
-        return key.strip(), tomllib.loads(f"value = {value}")["value"]
-    return key.strip(), value
-
-
 @click.command()
 @click.option("--watts", type=Parsed("watts", parse_power), help="The budget, or with --meter that meter's limit.")
 @click.option("--meter", "address", metavar="URL", help="Follow this meter, which measures the machine and the rest.")
 @click.option("--surplus", is_flag=True, help="Use only what the meter would export, as from solar panels.")
 @click.option("--field", help="Where the watts are in the meter's JSON.")
 @click.option("--unit", type=click.Choice(["W", "kW"]), help="The unit of that number.")
-@click.option("--set", "keys", type=Parsed("key=value", _meter_key), multiple=True, help="Another key of the meter's.")
+@click.option(
+    "--set", "keys", type=Parsed("key=value", key_and_value), multiple=True, help="Another key of the meter's."
+)
 @json_option
 def cap(
     watts: float | None,

@@ -1,9 +1,9 @@
 """The commands that add nodes to a site, remove them, and hand them back. `cli/node.py` lists them."""
 
+import contextlib
 import os
 import sys
 import tempfile
-import tomllib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ import click
 
 from wattherd.cli import require_linux
 from wattherd.cli.host import data_option
-from wattherd.cli.options import confirm, json_option, print_json, say, site_option, yes_option
+from wattherd.cli.options import confirm, json_option, key_and_value, print_json, say, site_option, yes_option
 from wattherd.common.formatting import aligned, count, duration, some
 from wattherd.errors import UserError
 from wattherd.site import Node, Site, hostlist, read_site
@@ -43,16 +43,10 @@ def named_nodes(text: str, site: Site) -> list[Node]:
 
 
 def _parse_keys(context: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
-    """Read each KEY=VALUE. A value that is not TOML is text, so that a command needs no second pair of quotes."""
-    keys = {}
-    for key, equals, text in (each.partition("=") for each in given):
-        if not equals or key.strip() == "name":
-            raise click.BadParameter("write a key of [[nodes]] other than name, as in --set suspend=true")
-        try:
-            keys[key.strip()] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            keys[key.strip()] = text.strip()
-    return keys
+    with contextlib.suppress(ValueError):
+        if "name" not in (keys := dict(map(key_and_value, given))):
+            return keys
+    raise click.BadParameter("write a key of [[nodes]] other than name, as in --set suspend=true")
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """Options and output that several commands share."""
 
+import contextlib
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -32,6 +33,18 @@ def together(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
         return command
 
     return decorate
+
+
+def key_and_value(text: str) -> tuple[str, object]:
+    """Parse KEY=VALUE as a site file would. A value that is not TOML is text, so that it needs no quotes."""
+    import tomllib  # few commands need it
+
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError("is not a key and its value; write KEY=VALUE")
+    with contextlib.suppress(tomllib.TOMLDecodeError):
+        return key.strip(), tomllib.loads(f"value = {value}")["value"]
+    return key.strip(), value.strip()
 
 
 def print_json(result: object) -> None:

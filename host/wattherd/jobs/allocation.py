@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from wattherd.errors import UserError
+from wattherd_scheduler.util.gpus import count_cards
 
 Resources = dict[str, int]
 
@@ -37,7 +38,7 @@ class Allocation(NamedTuple):
     def options(self) -> dict[str, Any]:
         """Return the options of `JobRequest` that these flags stand for."""
         resources = self._resources()
-        gpus = _count_gpus(resources)
+        gpus = count_cards(resources)
         ntasks = self._ntasks_on_node or (self.ntasks_per_gpu or 0) * gpus
         each = self.cores or -(-(self.cores_per_gpu or 0) * gpus // (ntasks or 1)) or 1
         cores = max(each, -(-(self.min_cores or 0) // (ntasks or 1))) * (ntasks or 1)
@@ -57,10 +58,10 @@ class Allocation(NamedTuple):
             "CPUS_PER_GPU": self.cores_per_gpu,
             "MEM_PER_CPU": self.memory_per_core,
             "MEM_PER_GPU": self.memory_per_gpu,
-            "GPUS": _count_gpus(self.gpus or {}),
-            "GPUS_PER_NODE": _count_gpus(self.gpus_per_node or {}),
-            "GPUS_PER_TASK": _count_gpus(self.gpus_per_task or {}),
-            "GPUS_ON_NODE": _count_gpus(self._resources()),
+            "GPUS": count_cards(self.gpus or {}),
+            "GPUS_PER_NODE": count_cards(self.gpus_per_node or {}),
+            "GPUS_PER_TASK": count_cards(self.gpus_per_task or {}),
+            "GPUS_ON_NODE": count_cards(self._resources()),
         }
         return {f"SLURM_{name}": str(value) for name, value in values.items() if value}
 
@@ -91,9 +92,5 @@ class Allocation(NamedTuple):
             raise UserError(f"--gpus cannot be divided evenly among {self._width} nodes; give --gpus-per-node")
         if sum(map(bool, (self.memory_mb, self.memory_per_core, self.memory_per_gpu))) > 1:
             raise UserError("--mem, --mem-per-cpu and --mem-per-gpu each give the job's memory; choose one")
-        if (self.ntasks_per_gpu or self.cores_per_gpu or self.memory_per_gpu) and not _count_gpus(self._resources()):
+        if (self.ntasks_per_gpu or self.cores_per_gpu or self.memory_per_gpu) and not count_cards(self._resources()):
             raise UserError("--cpus-per-gpu, --mem-per-gpu and --ntasks-per-gpu need GPUs; add --gpus")
-
-
-def _count_gpus(resources: Resources) -> int:
-    return sum(count for name, count in resources.items() if name.partition(":")[0] == "gpu")

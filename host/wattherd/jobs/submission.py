@@ -12,8 +12,9 @@ from wattherd.client.jobs import JobClient, absolute_folder, current_environment
 from wattherd.errors import UserError
 from wattherd.jobs import files, scripts
 from wattherd.jobs.allocation import Allocation
-from wattherd.jobs.values import DEPENDENCY_OPTIONS, Array, WarningSignal
+from wattherd.jobs.values import Array, WarningSignal
 from wattherd_scheduler.util import limits
+from wattherd_scheduler.util.batch_names import DEPENDENCY_OPTIONS
 
 INTERPRETER = re.compile(r"python[0-9.]*|(ba|z)?sh|perl|ruby|julia|Rscript|node|octave")
 _PATTERN = re.compile(r"%[0-9]*[A-Za-z]")

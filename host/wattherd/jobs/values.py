@@ -7,17 +7,12 @@ from datetime import datetime, timedelta
 from typing import NamedTuple, get_args
 
 from wattherd_scheduler.api.jobs import ID_PATTERN, MAX_TASKS, MailType, is_id
+from wattherd_scheduler.util.batch_names import DEPENDENCY_OPTIONS
 from wattherd_scheduler.util.durations import slurm_seconds
 
 _NUMBER = r"([0-9]{1,15}(?:\.[0-9]{1,15})?)"
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
-DEPENDENCY_OPTIONS = {
-    "afterok": "after_ok",
-    "afterany": "after_any",
-    "afternotok": "after_not_ok",
-    "aftercorr": "after_corr",
-}
 
 
 class Array(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 from wattherd.client.http import Client
 from wattherd.errors import UserError
 from wattherd.shims.flags import Parser, parsed
-from wattherd_scheduler.util.batch_names import DEFAULT_PARTITION, NO_ARRAY, fill_pattern
+from wattherd_scheduler.util.batch_names import DEFAULT_PARTITION, DEPENDENCY_OPTIONS, NO_ARRAY, fill_pattern
 from wattherd_scheduler.util.hostlist import compress, expand
 
 MIN_JOB_AGE = 300
@@ -34,7 +34,6 @@ _BY_STATE = {"waiting": "PENDING", "running": "RUNNING", "done": "COMPLETED", "c
 _BY_CAUSE = {"time_limit": "TIMEOUT", "memory": "OUT_OF_MEMORY", "node": "NODE_FAIL"}
 _WAITS = {"held": "JobHeldUser", "begin": "BeginTime", "dependency": "Dependency", "at_once": "JobArrayTaskLimit"}
 _ENDS = {"FAILED": "NonZeroExitCode", "TIMEOUT": "TimeLimit", "OUT_OF_MEMORY": "OutOfMemory", "NODE_FAIL": "NodeDown"}
-_DEPENDENCIES = ("after_ok", "after_any", "after_not_ok", "after_corr")
 
 
 class Entry:
@@ -81,7 +80,7 @@ class Entry:
     def dependency(self) -> str:
         if self.task["cause"] != "dependency" or not self.is_pending:
             return "(null)"
-        terms = [f"{kind.replace('_', '')}:{id}" for kind in _DEPENDENCIES for id in self.options.get(kind, ())]
+        terms = [f"{kind}:{id}" for kind, option in DEPENDENCY_OPTIONS.items() for id in self.options.get(option, ())]
         return ",".join(f"{term}(unfulfilled)" for term in terms + ["singleton"] * self.options.get("singleton", 0))
 
     @property

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import shlex
 import signal
 import subprocess
@@ -230,7 +231,7 @@ def _await_cores(steps_file: str, needs: Sequence[int], allowed: Sequence[str]) 
             if len(found) == len(needs):
                 return found
         fcntl.lockf(descriptor, fcntl.LOCK_UN)
-        time.sleep(_RETRY_SECONDS * (1 + os.getpid() % 7 / 7))
+        time.sleep(_RETRY_SECONDS * random.uniform(1, 2))  # steps that wait together must not keep colliding
 
 
 def _lock_bytes(descriptor: int, count: int, start: int, length: int) -> bool:

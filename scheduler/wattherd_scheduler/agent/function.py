@@ -24,7 +24,7 @@ from wattherd_scheduler.protocol.messages import RunTask
 from wattherd_scheduler.system.accounts import Account
 from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.throttle import Tree
-from wattherd_scheduler.util.gpus import cards_wanted
+from wattherd_scheduler.util.gpus import count_cards
 
 _IDLE_SECONDS = 60.0
 _START_SECONDS = 60.0
@@ -239,7 +239,7 @@ class WorkerPool:
         """Have a worker ready for a task that may come. An error is reported only if the task does come."""
         with contextlib.suppress(NodeError, OSError):
             account, environment = job.identify(self._context)
-            if not cards_wanted(job.fields["resources"])[0]:  # which cards it will get is not known yet
+            if not count_cards(job.fields["resources"]):  # which cards it will get is not known yet
                 self.release(self.acquire(job, account, self._context.cards.environment(environment, ())))
 
     def release(self, worker: WorkerProcess) -> None:

@@ -41,6 +41,12 @@ class Package(Device):
         """Say whether there is a limit. AMD's packages have only the energy counter."""
         return bool(self._constraints)
 
+    @property
+    def rated_watts(self) -> float:
+        """Return the power that it is made for, or 0 if it does not tell."""
+        rated = self.has_limit and optional_number(self._folder / f"{self._constraints[0]}max_power_uw")
+        return (rated or 0) / _MICRO
+
     def read_setting(self) -> list[int]:
         if not self.has_limit:
             raise HardwareError(NO_LIMIT)
@@ -54,9 +60,9 @@ class Package(Device):
 
     def watt_range(self, original: Sequence[int]) -> WattRange:
         """Return the range up to the rated power at most, since boards write 4,095 W for no limit."""
-        rated = optional_number(self._folder / f"{self._constraints[0]}max_power_uw") or original[0]
-        highest = min(rated, original[0]) / _MICRO
-        return WattRange(min(round(_LOWEST_SHARE * rated / _MICRO), highest), highest)
+        rated = self.rated_watts or original[0] / _MICRO
+        highest = min(rated, original[0] / _MICRO)
+        return WattRange(min(round(_LOWEST_SHARE * rated), highest), highest)
 
     def setting_for(self, watts: float, original: Sequence[int]) -> list[int]:
         return [min(int(watts) * _MICRO, each) for each in original]

@@ -9,16 +9,16 @@ from wattherd_scheduler.api.jobs import ENDED, NO_INDEX, JobError, JobView, Stat
 from wattherd_scheduler.slurm.batch import slurm_time
 from wattherd_scheduler.slurm.commands import ScontrolCall
 from wattherd_scheduler.slurm.store import SlurmStore
+from wattherd_scheduler.util.batch_names import DEPENDENCY_OPTIONS
 
 BY_DEPENDENCY = "the failure of a job before it"
 """This stands in `cancelled_by` for a job whose dependency had failed before it was submitted."""
-_KINDS = {"after_ok": "afterok", "after_any": "afterany", "after_not_ok": "afternotok", "after_corr": "aftercorr"}
 
 
 def dependency_terms(options: Mapping[str, Any], state_of: Callable[[str], State]) -> tuple[list[str], bool]:
     """Return the terms of --dependency, and whether it can never be met. Slurm may have forgotten an ended job."""
     terms, is_doomed = ["singleton"] if options.get("singleton") else [], False
-    for option, kind in _KINDS.items():
+    for kind, option in DEPENDENCY_OPTIONS.items():
         for id in options.get(option, ()):
             state = state_of(id)
             if state not in ENDED or (kind == "aftercorr" and state != "done"):

@@ -12,7 +12,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from wattherd_scheduler.hardware.device import read_text, sysfs
+from wattherd_scheduler.hardware.device import read_text
+from wattherd_scheduler.hardware.processors import find_packages
 from wattherd_scheduler.hardware.survey import describe_hardware
 from wattherd_scheduler.system import service, wake_on_lan
 from wattherd_scheduler.system.accounts import look_up
@@ -62,7 +63,7 @@ def take_inventory(address: str, account: str) -> Inventory:
         python=platform.python_version(),
         arch=platform.machine(),
         processor=_processor(),
-        processor_watts=_processor_watts(),
+        processor_watts=sum(package.rated_watts for package in find_packages()),
         cores=len(os.sched_getaffinity(0)),
         memory_gb=memory_bytes() / 2**30,
         gpus=_gpus(),
@@ -115,8 +116,3 @@ def _gpus() -> list[tuple[str, float]]:
 def _processor() -> str:
     pairs = (line.partition(":") for line in read_text(Path("/proc/cpuinfo")).splitlines())
     return next((" ".join(value.split()) for key, _, value in pairs if key.strip() in ("model name", "Model")), "")
-
-
-def _processor_watts() -> float:
-    packages = (zone for zone in sysfs().glob("class/powercap/intel-rapl:*") if "package" in read_text(zone / "name"))
-    return sum(int(read_text(zone / "constraint_0_max_power_uw") or 0) for zone in packages) / 1e6

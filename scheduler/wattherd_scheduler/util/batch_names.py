@@ -12,6 +12,13 @@ NO_ARRAY = 4294967294
 """What Slurm puts for %a in a job that is no array."""
 DEFAULT_PARTITION = "main"
 CLUSTER = "wattherd"
+DEPENDENCY_OPTIONS = {
+    "afterok": "after_ok",
+    "afterany": "after_any",
+    "afternotok": "after_not_ok",
+    "aftercorr": "after_corr",
+}
+"""Each kind of dependency, with the option of `JobRequest` that lists its jobs."""
 
 
 class ArraySpan(NamedTuple):

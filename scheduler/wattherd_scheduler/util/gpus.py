@@ -13,6 +13,11 @@ def is_gpu(resource: str) -> bool:
     return resource.partition(":")[0] == GPU
 
 
+def count_cards(resources: Mapping[str, int]) -> int:
+    """Return how many cards the resources ask for, of whatever model."""
+    return sum(count for name, count in resources.items() if is_gpu(name))
+
+
 def cards_wanted(resources: Mapping[str, int]) -> tuple[int, str]:
     """Return how many cards the resources ask for, and of which model, if any."""
     asked = {name: count for name, count in resources.items() if count and is_gpu(name)}

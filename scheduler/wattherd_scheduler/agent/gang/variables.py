@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from wattherd_scheduler.util.batch_names import slurm_counts
-from wattherd_scheduler.util.gpus import cards_wanted
+from wattherd_scheduler.util.gpus import count_cards
 from wattherd_scheduler.util.hostlist import compress, expand
 
 RSH, HYDRA_HOSTS, OPEN_MPI_HOSTS = "rsh", "hosts", "hostfile"
@@ -45,7 +45,7 @@ def of_node(name: str, place: int) -> dict[str, str]:
 
 def of_gang(job: Mapping[str, Any], addresses: Mapping[str, str], folder: Path, port: int) -> dict[str, str]:
     """Return the variables that all nodes share. `addresses` are by name, and `port` is free on the first node."""
-    rsh, cards = folder / RSH, cards_wanted(job["resources"])[0]
+    rsh, cards = folder / RSH, count_cards(job["resources"])
     values = {
         "WATTHERD_NODELIST": ",".join(addresses),
         "WATTHERD_NODE_ADDRESSES": ",".join(addresses.values()),

@@ -2,7 +2,7 @@
 
 from wattherd_scheduler.api.usage import Payer, Use
 from wattherd_scheduler.builtin.core.model import Node, Task
-from wattherd_scheduler.util.gpus import cards_wanted
+from wattherd_scheduler.util.gpus import count_cards
 
 
 def new_use(task: Task, node: Node, joules: float, run_seconds: float | None) -> Use:
@@ -18,7 +18,7 @@ def new_use(task: Task, node: Node, joules: float, run_seconds: float | None) ->
     seconds = max(0.0, run_seconds - task.counted_seconds)
     task.counted_seconds += seconds
     cores = task.cores * request.node_count + sum(member.cores - task.cores for member in task.members)
-    cards = cards_wanted(request.resources)[0] * request.node_count if request.resources else 0
+    cards = count_cards(request.resources) * request.node_count if request.resources else 0
     if node.spec.rented:  # its cards are on none of the site's meters
         return Use(seconds * cores, seconds * cards)
     return Use(seconds * cores, seconds * cards, joules, task.card_joules)
