@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from wattherd.cli import require_linux
+from wattherd.cli.handback import print_released, print_taken
 from wattherd.cli.host import data_option
 from wattherd.cli.options import confirm, json_option, key_and_value, print_json, say, site_option, yes_option
-from wattherd.common.formatting import aligned, count, duration, some
+from wattherd.common.formatting import aligned, count, duration
 from wattherd.errors import UserError
 from wattherd.site import Node, Site, hostlist, read_site
 from wattherd.site.faults import suggest
@@ -219,14 +220,12 @@ def release(site_path: Path, data: Path, yes: bool, as_json: bool) -> None:
     if as_json:
         print_json(outcome._asdict())
     else:
-        click.echo("The nodes are handed back, and no limit is held. wattherd node take ends that.")
-        for names, heading in (
-            (outcome.woken, "Woken"),
-            (outcome.ended, "Ended the local agents of"),
-            (outcome.missing, "Not reached; switch them on and run this again"),
-        ):
-            if names:
-                click.echo(f"{heading}: {some(names)}")
+        nodes = {
+            "Woken": outcome.woken,
+            "Ended the local agents of": outcome.ended,
+            "Not reached; switch them on and run this again": outcome.missing,
+        }
+        print_released("The nodes are handed back, and no limit is held. wattherd node take ends that.", nodes)
     sys.exit(1 if outcome.missing else 0)
 
 
@@ -241,11 +240,7 @@ def take(data: Path, as_json: bool) -> None:
     require_linux("node take")
     from wattherd.setup import release as handback
 
-    was_released = handback.take(data)
-    if as_json:
-        print_json({"was_released": was_released})
-    else:
-        click.echo("The host takes the nodes again." if was_released else f"The host of {data} has its nodes already.")
+    print_taken(handback.take(data), data, as_json)
 
 
 def _by_text(texts: Mapping[str, Iterable[str]]) -> dict[str, str]:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
+from wattherd.cli.handback import print_released, print_taken
 from wattherd.cli.host import data_option
 from wattherd.cli.options import json_option, print_json, site_option
-from wattherd.common.formatting import some
 
 
 @click.group()
@@ -33,14 +33,12 @@ def release(site_path: Path, data: Path, as_json: bool) -> None:
     if as_json:
         print_json(outcome._asdict())
     else:
-        click.echo("The nodes are Slurm's, and no limit is held. `wattherd slurm take` ends that.")
-        for names, heading in (
-            (outcome.woken, "Woken"),
-            (outcome.left, "Left as an administrator has them"),
-            (outcome.missing, "Still drained, since they did not come up; switch them on and run this again"),
-        ):
-            if names:
-                click.echo(f"{heading}: {some(names)}")
+        nodes = {
+            "Woken": outcome.woken,
+            "Left as an administrator has them": outcome.left,
+            "Still drained, since they did not come up; switch them on and run this again": outcome.missing,
+        }
+        print_released("The nodes are Slurm's, and no limit is held. `wattherd slurm take` ends that.", nodes)
     sys.exit(1 if outcome.missing else 0)
 
 
@@ -54,8 +52,4 @@ def take(data: Path, as_json: bool) -> None:
     """
     from wattherd.slurm import handback
 
-    was_released = handback.take(data)
-    if as_json:
-        print_json({"was_released": was_released})
-    else:
-        click.echo("The host takes the nodes again." if was_released else f"The host of {data} has its nodes already.")
+    print_taken(handback.take(data), data, as_json)

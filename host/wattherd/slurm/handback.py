@@ -3,14 +3,15 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from wattherd.common.locks import try_lock
 from wattherd.errors import UserError
 from wattherd.model.interfaces import Switch
 from wattherd.nodes import node_specs, open_switch
+from wattherd.nodes.direct import SLACK_SECONDS, STAGGER_SECONDS, StopReports
 from wattherd.nodes.local import LocalSwitch
 from wattherd.server.drivers import ENGINE_FOLDER, open_engine
 from wattherd.site import Site
@@ -19,8 +20,6 @@ from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
 from wattherd_scheduler.slurm.poller import RELEASED_FILE
 from wattherd_scheduler.slurm.snapshot import SlurmNode, read_nodes
 
-STAGGER_SECONDS = 0.2
-SLACK_SECONDS = 90.0
 UNTHROTTLE_SECONDS = 2.0
 """The agents are given this long to hear that they are to let their jobs run."""
 
@@ -33,16 +32,6 @@ class Outcome(NamedTuple):
     """These did not come up, and are still drained."""
     left: list[str]
     """An administrator has taken these out of service, so they were not touched."""
-
-
-class _IgnoredEvents:
-    """Drops the switches' reports, since only Slurm's state of a node counts here."""
-
-    def readings(self, watts: Mapping[str, float], energy_wh: Mapping[str, float] | None = None) -> None: ...
-
-    def late_readings(self, readings: Sequence[tuple[float, str, float]]) -> None: ...
-
-    def news(self, node: str, state: Literal["running", "stopped"]) -> None: ...
 
 
 def release(site: Site, data: Path) -> Outcome:
@@ -94,8 +83,8 @@ def _nodes(site: Site) -> dict[str, SlurmNode]:
 @contextlib.contextmanager
 def _switches(site: Site, data: Path) -> Iterator[Mapping[str | None, Switch]]:
     with (
-        contextlib.closing(LocalSwitch(site, data, _IgnoredEvents())) as local,
-        contextlib.closing(open_switch(site, _IgnoredEvents(), give_back=lambda _: None)) as remote,
+        contextlib.closing(LocalSwitch(site, data, StopReports())) as local,
+        contextlib.closing(open_switch(site, StopReports(), give_back=lambda _: None)) as remote,
     ):
         yield {"local": local, "ssh": remote, None: remote}
 
@@ -108,7 +97,7 @@ def _engine_unless_served(site: Site, data: Path) -> Iterator[None]:
         if try_lock(folder, 0.0):
             engine = open_engine(site, data, node_specs(site, data))
             try:
-                engine.open(_IgnoredEvents().news)
+                engine.open(lambda node, state: None)
             except QueueError as error:
                 raise UserError(str(error)) from None
             undo.callback(engine.close)
