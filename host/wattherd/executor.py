@@ -18,7 +18,7 @@ from wattherd.jobs.batcher import Batcher, CallGroup
 from wattherd.jobs.futures import ArrayWatch, JobFuture, Receipt, TaskFailed, Watch
 from wattherd_scheduler.api.jobs import JOB_OPTIONS, MAX_TASKS
 from wattherd_scheduler.protocol import serialization
-from wattherd_scheduler.util import limits
+from wattherd_scheduler.util import rlimits
 
 __all__ = ["Executor", "JobFuture", "TaskFailed"]
 T = TypeVar("T")
@@ -77,7 +77,7 @@ class Executor(concurrent.futures.Executor):
             "cloud": cloud,
             "folder": None if folder is None else absolute_folder(folder),
             "environment": current_environment(),
-            **limits.inherited(),
+            **rlimits.inherited(),
             "python": f"{sys.version_info.major}.{sys.version_info.minor}",
             "interpreter": sys.executable,
             "import_path": [os.path.abspath(entry) for entry in sys.path],

@@ -17,7 +17,7 @@ from tests.store.make_sample import BOARD_PORTS, SAMPLES
 from wattherd.errors import UserError
 from wattherd.store import backup
 from wattherd.store.folder import LAST_SITE
-from wattherd.store.inventory import FILE, OTHERS_FILE, Inventory, Listing
+from wattherd.store.inventory import FILE, OTHERS_FILE, FolderInventory, Listing
 from wattherd.store.state_file import read_model
 
 HARMS = {
@@ -70,7 +70,7 @@ def used_folders(home):
 
 def complaint(data):
     """What the start's check says of a folder."""
-    inventory = Inventory(data)
+    inventory = FolderInventory(data)
     try:
         inventory.check()
     except UserError as error:

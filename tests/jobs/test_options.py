@@ -4,7 +4,7 @@ import pytest
 
 import wattherd
 from wattherd.cli.submit import submit
-from wattherd.jobs.allocation import Allocation
+from wattherd.jobs.size import JobSize
 from wattherd.jobs.submission import Submission
 from wattherd.web.api.job_bodies import NewCalls, NewJob
 from wattherd_scheduler.api.jobs import JOB_OPTIONS, File, Item, JobRequest, NoSuchJob, parse_id
@@ -21,7 +21,7 @@ def test_the_bodies_take_the_declared_options_and_no_others():
 
 def test_every_flag_of_submit_is_an_option_or_is_turned_into_one():
     flags = {param.name for param in submit.params if param.expose_value} - {"wait", "following", "as_json"}
-    assert flags - {*Submission._fields, *Allocation._fields} <= set_by("any", "command")
+    assert flags - {*Submission._fields, *JobSize._fields} <= set_by("any", "command")
 
 
 def test_a_body_becomes_a_request():

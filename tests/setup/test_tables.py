@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from wattherd.cli import wattherd
 from wattherd.errors import UserError
-from wattherd.setup.proposal import AddOptions, Machine, propose
+from wattherd.setup.proposal import AddOptions, SurveyedMachine, propose
 from wattherd.setup.starter import parse_unfinished, starter_text
 from wattherd.setup.tables import with_nodes, without_nodes
 from wattherd.site import parse_site, read_site
@@ -23,7 +23,9 @@ STARTER = starter_text(None, "UTC", None, None)
 
 def proposal(number, options=AddOptions(), **facts):  # noqa: B008
     inventory = DESKTOP._replace(**{"mac": f"02:00:00:00:00:{number:02}", **facts})
-    return propose(Machine(f"pc{number}", f"10.0.0.{number}", "10.0.0.200", inventory), options, ["the host"], 1.0)
+    return propose(
+        SurveyedMachine(f"pc{number}", f"10.0.0.{number}", "10.0.0.200", inventory), options, ["the host"], 1.0
+    )
 
 
 def test_alike_machines_share_a_table_and_each_keeps_its_own_address():

@@ -126,7 +126,7 @@ class RemoteAdmin:
 BoardAdmin = LocalAdmin | RemoteAdmin
 
 
-def running_host(data: Path) -> RemoteAdmin | None:
+def remote_admin(data: Path) -> RemoteAdmin | None:
     """Return the admin of the host that serves this data folder, or None if it does not answer."""
     try:
         client = Client(url=(data / URL_FILE).read_text(), token=(data / "token").read_text(), data=data)
@@ -141,7 +141,7 @@ def open_admin(site_path: Path | None, data: Path | None) -> Iterator[BoardAdmin
     """Use a host if one is named or runs, and else the files. A key made beside a host would be unknown to it."""
     if site_path is None or os.environ.get("WATTHERD_URL"):
         yield RemoteAdmin(Client(data=data))
-    elif host := running_host(data or Path(DEFAULT_DATA)):
+    elif host := remote_admin(data or Path(DEFAULT_DATA)):
         yield host
     else:
         with contextlib.closing(LocalAdmin(read_site(site_path), data or Path(DEFAULT_DATA))) as files:

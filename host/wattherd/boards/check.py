@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wattherd.boards.admin import LocalAdmin, running_host
+from wattherd.boards.admin import LocalAdmin, remote_admin
 from wattherd.boards.health import NODE_CURES, REFUSALS, BoardNodeState, cause_text, describe_report, is_silent
 from wattherd.boards.session import printable
 from wattherd.common.formatting import count, power
@@ -150,7 +150,7 @@ def probe_board(site: Site, board: str, data: Path, seconds: float = 8.0) -> lis
         ]
     deadline = time.monotonic() + seconds
     try:
-        if host := running_host(data):
+        if host := remote_admin(data):
             return await_settled(lambda: diagnose(host.health(board)), seconds)
         with _listening, contextlib.closing(LocalAdmin(site, data)) as files:
             steps = await_settled(lambda: diagnose(files.health(board)), max(deadline - time.monotonic(), 4.0))

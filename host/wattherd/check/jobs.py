@@ -39,7 +39,7 @@ def compare(node: Node, found: Inventory) -> Iterator[Line]:
         yield "failed", f"is {found.arch}, and the site file says {group.arch}; correct arch"
     if node.mac and node.mac == found.mac and not (group.always_on or group.is_switched_on_by_host):
         if found.wake_on_lan == "off":
-            cure = f"run ethtool -s {found.card} wol g there, and keep that across boots"
+            cure = f"run ethtool -s {found.network_card} wol g there, and keep that across boots"
             yield "failed", f"has Wake-on-LAN turned off, so it would not wake again; {cure}"
         elif found.wake_on_lan == "unsupported":
             yield "note", "has a network card that reports no Wake-on-LAN; try it with wattherd check --cycle NODE"

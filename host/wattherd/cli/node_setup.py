@@ -23,7 +23,7 @@ from wattherd_scheduler.util.hostlist import compress
 
 if TYPE_CHECKING:
     from wattherd.setup.add import Addition
-    from wattherd.setup.proposal import Machine, Proposal
+    from wattherd.setup.proposal import Proposal, SurveyedMachine
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would be changed, and change nothing.")
 
@@ -140,7 +140,9 @@ def _accept_host_keys(addition: "Addition", addresses: Mapping[str, str], yes: b
         confirm("Trust them, and log in to look?", yes)
 
 
-def _show_proposals(addition: "Addition", machines: Iterable["Machine"], proposals: Sequence["Proposal"]) -> None:
+def _show_proposals(
+    addition: "Addition", machines: Iterable["SurveyedMachine"], proposals: Sequence["Proposal"]
+) -> None:
     from wattherd.setup.tables import group_alike, table_text
 
     if not proposals:

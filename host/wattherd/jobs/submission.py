@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from wattherd.client.jobs import JobClient, absolute_folder, current_environment, is_text
 from wattherd.errors import UserError
 from wattherd.jobs import files, scripts
-from wattherd.jobs.allocation import Allocation
+from wattherd.jobs.size import JobSize
 from wattherd.jobs.values import Array, WarningSignal
-from wattherd_scheduler.util import limits
+from wattherd_scheduler.util import rlimits
 from wattherd_scheduler.util.batch_names import DEPENDENCY_OPTIONS
 
 INTERPRETER = re.compile(r"python[0-9.]*|(ba|z)?sh|perl|ruby|julia|Rscript|node|octave")
@@ -41,7 +41,7 @@ class Submission(NamedTuple):
     export: tuple[str, ...]
     warning: WarningSignal | None
     nice: int | None
-    allocation: Allocation
+    size: JobSize
     script: bytes
     """The copy of a batch script."""
     options: Mapping[str, object]
@@ -49,8 +49,8 @@ class Submission(NamedTuple):
 
     @classmethod
     def from_flags(cls, flags: Mapping[str, Any]) -> "Submission":
-        flags = {"script": b"", **flags, "allocation": Allocation.from_flags(flags)}
-        known = (*cls._fields, *Allocation._fields)
+        flags = {"script": b"", **flags, "size": JobSize.from_flags(flags)}
+        known = (*cls._fields, *JobSize._fields)
         options = {name: value for name, value in flags.items() if name not in known and value is not None}
         submission = cls(**{name: flags[name] for name in cls._fields if name != "options"}, options=options)
         submission._check()
@@ -102,14 +102,14 @@ class Submission(NamedTuple):
 
     def _body(self) -> dict[str, Any]:
         after = [pair for pairs in self.after for pair in pairs]
-        is_batch = bool(self.script or self.allocation.ntasks or "terminal" in self.options)
+        is_batch = bool(self.script or self.size.ntasks or "terminal" in self.options)
         is_batch = is_batch or scripts.expects_slurm(self._command())
         streams = [str(self.options[key]) for key in ("stdout", "stderr") if key in self.options]
         own_files = [_PATTERN.sub("*", path) for path in streams if self._has_own_folder and not os.path.isabs(path)]
         return {
             **self.options,
-            **self.allocation.options(),
-            **limits.inherited(),
+            **self.size.options(),
+            **rlimits.inherited(),
             **(self.warning._asdict() if self.warning else {}),
             **({"priority": -self.nice} if self.nice else {}),
             "batch": is_batch,
@@ -158,7 +158,7 @@ class Submission(NamedTuple):
             if not name.startswith(("SLURM_", "SLURMD_")) or name in _KEPT_FROM_SLURM
         }
         origin = {"SLURM_SUBMIT_DIR": absolute_folder(""), "SLURM_SUBMIT_HOST": socket.gethostname()}
-        return kept | origin | self.allocation.variables()
+        return kept | origin | self.size.variables()
 
     def _environment(self) -> dict[str, str]:
         words = [word for text in self.export for word in re.split(r",(?=[A-Za-z_]\w*(?:=|,|$))", text)]

@@ -19,7 +19,7 @@ MAX_MODELS = 64
 MAX_SCALE_EXPONENT = 10
 
 
-class Layout(NamedTuple):
+class ModelLayout(NamedTuple):
     """Where a model has its watts, counted in registers from its header."""
 
     is_meter: bool
@@ -29,10 +29,10 @@ class Layout(NamedTuple):
 
 
 LAYOUTS = {
-    **dict.fromkeys((101, 102, 103), Layout(False, 14, 15)),
-    **dict.fromkeys((111, 112, 113), Layout(False, 22, None)),
-    **dict.fromkeys((201, 202, 203, 204), Layout(True, 18, 22)),
-    **dict.fromkeys((211, 212, 213, 214), Layout(True, 28, None)),
+    **dict.fromkeys((101, 102, 103), ModelLayout(False, 14, 15)),
+    **dict.fromkeys((111, 112, 113), ModelLayout(False, 22, None)),
+    **dict.fromkeys((201, 202, 203, 204), ModelLayout(True, 18, 22)),
+    **dict.fromkeys((211, 212, 213, 214), ModelLayout(True, 28, None)),
 }
 
 
@@ -62,7 +62,7 @@ class ScaledQuery(RegisterQuery):
         return float(value * 10.0**exponent * self._scale)
 
 
-def find_models(link: ModbusLink) -> list[tuple[int, Layout]]:
+def find_models(link: ModbusLink) -> list[tuple[int, ModelLayout]]:
     """Return the header's register and the layout of each model that has watts. Raise `NoReading` if not SunSpec."""
     for base in BASE_REGISTERS:
         try:
@@ -126,7 +126,7 @@ class SunSpecMeter:
             return PowerQuery(config | {"register": register + layout.watts + 2 * phase})
         return ScaledQuery(config, register + layout.watts + phase, register + layout.exponent)
 
-    def _choose(self, models: list[tuple[int, Layout]]) -> tuple[int, Layout]:
+    def _choose(self, models: list[tuple[int, ModelLayout]]) -> tuple[int, ModelLayout]:
         chosen = [model for model in models if model[1].is_meter]
         if self._spec.measures == "solar":
             chosen = [model for model in models if not model[1].is_meter] or chosen

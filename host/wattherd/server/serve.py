@@ -23,7 +23,7 @@ from wattherd.server.reload import site_to_start_on
 from wattherd.server.systemd import SystemdNotifier
 from wattherd.site import Site
 from wattherd.store import folder, schema
-from wattherd.store.inventory import Inventory
+from wattherd.store.inventory import FolderInventory
 from wattherd.store.records import HistoryError
 
 WEB_END_SECONDS = 6.0
@@ -54,7 +54,7 @@ def serve(setup: Setup, wanted: Callable[[], bool] = lambda: True) -> int:
     with folder.locked(setup.data, "stop it, or use another --data"):
         (setup.data / URL_FILE).unlink(missing_ok=True)
         folder.sweep(setup.data)
-        inventory = Inventory(setup.data)
+        inventory = FolderInventory(setup.data)
         inventory.check()
         _refuse_newer_history(setup.data)
         setup = setup._replace(site=site_to_start_on(setup.site, setup.data))

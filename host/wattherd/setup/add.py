@@ -12,8 +12,8 @@ from wattherd.common.formatting import some
 from wattherd.errors import UserError
 from wattherd.nodes.specs import ROOT_FOLDER, USER_FOLDER, agent_settings, ssh_node
 from wattherd.setup import host_key
-from wattherd.setup.batch import on_each
-from wattherd.setup.proposal import AddOptions, Machine, Proposal, propose
+from wattherd.setup.parallel import on_each
+from wattherd.setup.proposal import AddOptions, Proposal, SurveyedMachine, propose
 from wattherd.setup.starter import parse_unfinished, without_example_nodes
 from wattherd.setup.tables import NodeEntry, with_nodes
 from wattherd.site import Site, SiteError, hostlist, parse_site
@@ -52,7 +52,7 @@ class Addition:
         self.site = parse_unfinished(self._text, site_path)
         self._nodes = self.site.nodes if tomllib.loads(self._text).get("nodes") else {}
         self._greetings: dict[str, Greeting] = {}
-        self._machines: dict[str, Machine] = {}
+        self._machines: dict[str, SurveyedMachine] = {}
         self.errors: dict[str, Exception] = {}
         self.present: list[str] = []
         """The machines that the site has already."""
@@ -74,7 +74,7 @@ class Addition:
                 self.errors[name] = NodeError(f"is at {greeting.address}, as {other} is; add each machine once")
         return self._greetings
 
-    def survey(self) -> dict[str, Machine]:
+    def survey(self) -> dict[str, SurveyedMachine]:
         """Trust the host keys, and log in to look at each machine. One that was named by its address gets its name."""
         keys = {self._label(each.address): each.host_key for each in self._greetings.values()}
         host_key.record_host_keys(self._known_hosts, keys)
@@ -84,7 +84,7 @@ class Addition:
             is_free = hostnames.count(hostname) == 1 and hostname not in {*self._nodes, *self._greetings, "localhost"}
             known_as = hostname if _is_address(name) and is_free and hostlist.NAME.fullmatch(hostname) else name
             greeting = self._greetings[known_as] = self._greetings.pop(name)
-            self._machines[known_as] = Machine(known_as, greeting.address, greeting.own_address, inventory)
+            self._machines[known_as] = SurveyedMachine(known_as, greeting.address, greeting.own_address, inventory)
         return self._machines
 
     def propose(self) -> list[Proposal]:

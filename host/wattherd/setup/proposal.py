@@ -32,7 +32,7 @@ class AddOptions(NamedTuple):
     """Keys of [[nodes]] that take the place of what is found."""
 
 
-class Machine(NamedTuple):
+class SurveyedMachine(NamedTuple):
     """A machine that was logged in to."""
 
     name: str
@@ -64,7 +64,9 @@ class Proposal(NamedTuple):
         return [words for words, is_due in changes.items() if is_due]
 
 
-def propose(machine: Machine, options: AddOptions, host_marks: Sequence[str], speed_per_core: float) -> Proposal:
+def propose(
+    machine: SurveyedMachine, options: AddOptions, host_marks: Sequence[str], speed_per_core: float
+) -> Proposal:
     """Return the proposal for one machine. One that could not be woken again is never to be switched off."""
     found = machine.inventory
     is_host = bool(set(found.marks) & set(host_marks))
@@ -102,7 +104,7 @@ def propose(machine: Machine, options: AddOptions, host_marks: Sequence[str], sp
     )
 
 
-def _why_not_switched(machine: Machine, options: AddOptions) -> str:
+def _why_not_switched(machine: SurveyedMachine, options: AddOptions) -> str:
     found, stated = machine.inventory, options.keys.keys()
     if not found.is_root and stated.isdisjoint({"stop_command", "off_command", "bmc"}):
         return "Only root can switch it off"

@@ -14,7 +14,7 @@ from wattherd.nodes.holds import POLL_SECONDS, poll_status, running_host
 from wattherd.nodes.local import local_nodes
 from wattherd.nodes.released import RELEASED, RELEASED_FILE, handed_back
 from wattherd.server.drivers import open_engine
-from wattherd.setup.batch import on_each
+from wattherd.setup.parallel import on_each
 from wattherd.site import Site
 from wattherd.slurm import handback
 from wattherd.store import folder
@@ -27,7 +27,7 @@ UNTHROTTLE_SECONDS = 1.5
 Running = Callable[[], Collection[str]]
 
 
-class Outcome(NamedTuple):
+class ReleasedNodes(NamedTuple):
     """What `release` did with the nodes. The fields are the keys of `node release --json`."""
 
     woken: list[str]
@@ -37,11 +37,11 @@ class Outcome(NamedTuple):
     """These local nodes had an agent running."""
 
 
-def release(site: Site, data: Path) -> Outcome:
+def release(site: Site, data: Path) -> ReleasedNodes:
     """Hand the nodes back. A running host finds the marker file and lets go; without one, an engine is run here."""
     if site.settings.engine == "slurm":
         woken, missing, _ = handback.release(site, data)
-        return Outcome(woken, missing, [])
+        return ReleasedNodes(woken, missing, [])
     try:
         (data / RELEASED_FILE).touch()
     except OSError as error:
@@ -55,7 +55,9 @@ def release(site: Site, data: Path) -> Outcome:
         off = silent_nodes(site, remote)
         asleep = wake_and_wait(site, off)
         silent = _await_agents([name for name in remote if name not in asleep], running)
-    return Outcome([name for name in off if name not in asleep], [*asleep, *silent, *(agents.keys() - ended)], ended)
+    return ReleasedNodes(
+        [name for name in off if name not in asleep], [*asleep, *silent, *(agents.keys() - ended)], ended
+    )
 
 
 def take(data: Path) -> bool:

@@ -15,7 +15,7 @@ from wattherd.nodes.local import local_nodes
 from wattherd.nodes.specs import ssh_node
 from wattherd.nodes.visits import visitor
 from wattherd.setup import host_key
-from wattherd.setup.batch import on_each
+from wattherd.setup.parallel import on_each
 from wattherd.setup.starter import parse_unfinished
 from wattherd.setup.tables import without_nodes
 from wattherd.site import Node, Site, parse_site

@@ -21,7 +21,7 @@ _UNMEASURED = ("MaxRSS", "AveRSS", "MaxVMSize", "AveVMSize", "TotalCPU", "UserCP
 """wattherd does not record these, so they are left empty."""
 
 
-class Field(NamedTuple):
+class SacctField(NamedTuple):
     name: str
     width: int
     """A negative width puts the text on the left."""
@@ -29,47 +29,49 @@ class Field(NamedTuple):
 
 
 FIELDS = [
-    Field("Account", 10, lambda e: e.option("account")),
-    Field("AllocCPUS", 10, lambda e: e.cores),
-    Field("AllocNodes", 10, lambda e: e.node_count),
-    Field("AllocTRES", 10, lambda e: e.tres if e.node else ""),
-    Field("Cluster", 10, lambda e: CLUSTER),
-    Field("Comment", 14, lambda e: e.option("comment")),
-    Field("ConsumedEnergy", 14, lambda e: round(e.task["energy_wh"] * 3600)),
-    Field("ConsumedEnergyRaw", 17, lambda e: round(e.task["energy_wh"] * 3600)),
-    Field("CPUTime", 10, lambda e: duration(int(e.seconds) * e.cores, True)),
-    Field("CPUTimeRAW", 10, lambda e: int(e.seconds) * e.cores),
-    Field("DerivedExitCode", 15, lambda e: e.exit_code),
-    Field("Elapsed", 10, lambda e: duration(e.seconds, True)),
-    Field("ElapsedRaw", 10, lambda e: int(e.seconds)),
-    Field("End", 19, lambda e: moment(e.task["ended"])),
-    Field("ExitCode", 8, lambda e: e.exit_code),
-    Field("JobID", -12, lambda e: e.id),
-    Field("JobIDRaw", -12, lambda e: e.raw_id),
-    Field("JobName", 10, lambda e: e.task["name"]),
-    Field("NCPUS", 10, lambda e: e.cores),
-    Field("NNodes", 8, lambda e: e.node_count),
-    Field("NodeList", 15, lambda e: e.node_list or "None assigned"),
-    Field("NTasks", 8, lambda e: e.ntasks or ""),
-    Field("Partition", 10, lambda e: e.partition),
-    Field("Priority", 10, lambda e: e.task["priority"]),
-    Field("QOS", 10, lambda e: e.option("qos")),
-    Field("Reason", 22, lambda e: e.reason),
-    Field("ReqCPUS", 8, lambda e: e.cores),
-    Field("ReqMem", 10, lambda e: e.memory),
-    Field("ReqNodes", 8, lambda e: e.node_count),
-    Field("ReqTRES", 10, lambda e: e.tres),
-    Field("Restarts", 8, lambda e: e.task["restarts"]),
-    Field("Start", 19, lambda e: moment(e.started)),
-    Field("State", 10, lambda e: e.state),
-    Field("StdErr", 20, lambda e: e.stream("stderr")),
-    Field("StdOut", 20, lambda e: e.stream("stdout")),
-    Field("Submit", 19, lambda e: moment(e.task["submitted"])),
-    Field("Timelimit", 10, lambda e: e.time_limit(True)),
-    Field("TimelimitRaw", 12, lambda e: -int(-e.options["time_limit"] // 60) if e.options.get("time_limit") else ""),
-    Field("User", 9, lambda e: e.task["owner"]),
-    Field("WorkDir", 20, lambda e: e.option("folder")),
-    *(Field(name, 10, lambda e: "") for name in _UNMEASURED),
+    SacctField("Account", 10, lambda e: e.option("account")),
+    SacctField("AllocCPUS", 10, lambda e: e.cores),
+    SacctField("AllocNodes", 10, lambda e: e.node_count),
+    SacctField("AllocTRES", 10, lambda e: e.tres if e.node else ""),
+    SacctField("Cluster", 10, lambda e: CLUSTER),
+    SacctField("Comment", 14, lambda e: e.option("comment")),
+    SacctField("ConsumedEnergy", 14, lambda e: round(e.task["energy_wh"] * 3600)),
+    SacctField("ConsumedEnergyRaw", 17, lambda e: round(e.task["energy_wh"] * 3600)),
+    SacctField("CPUTime", 10, lambda e: duration(int(e.seconds) * e.cores, True)),
+    SacctField("CPUTimeRAW", 10, lambda e: int(e.seconds) * e.cores),
+    SacctField("DerivedExitCode", 15, lambda e: e.exit_code),
+    SacctField("Elapsed", 10, lambda e: duration(e.seconds, True)),
+    SacctField("ElapsedRaw", 10, lambda e: int(e.seconds)),
+    SacctField("End", 19, lambda e: moment(e.task["ended"])),
+    SacctField("ExitCode", 8, lambda e: e.exit_code),
+    SacctField("JobID", -12, lambda e: e.id),
+    SacctField("JobIDRaw", -12, lambda e: e.raw_id),
+    SacctField("JobName", 10, lambda e: e.task["name"]),
+    SacctField("NCPUS", 10, lambda e: e.cores),
+    SacctField("NNodes", 8, lambda e: e.node_count),
+    SacctField("NodeList", 15, lambda e: e.node_list or "None assigned"),
+    SacctField("NTasks", 8, lambda e: e.ntasks or ""),
+    SacctField("Partition", 10, lambda e: e.partition),
+    SacctField("Priority", 10, lambda e: e.task["priority"]),
+    SacctField("QOS", 10, lambda e: e.option("qos")),
+    SacctField("Reason", 22, lambda e: e.reason),
+    SacctField("ReqCPUS", 8, lambda e: e.cores),
+    SacctField("ReqMem", 10, lambda e: e.memory),
+    SacctField("ReqNodes", 8, lambda e: e.node_count),
+    SacctField("ReqTRES", 10, lambda e: e.tres),
+    SacctField("Restarts", 8, lambda e: e.task["restarts"]),
+    SacctField("Start", 19, lambda e: moment(e.started)),
+    SacctField("State", 10, lambda e: e.state),
+    SacctField("StdErr", 20, lambda e: e.stream("stderr")),
+    SacctField("StdOut", 20, lambda e: e.stream("stdout")),
+    SacctField("Submit", 19, lambda e: moment(e.task["submitted"])),
+    SacctField("Timelimit", 10, lambda e: e.time_limit(True)),
+    SacctField(
+        "TimelimitRaw", 12, lambda e: -int(-e.options["time_limit"] // 60) if e.options.get("time_limit") else ""
+    ),
+    SacctField("User", 9, lambda e: e.task["owner"]),
+    SacctField("WorkDir", 20, lambda e: e.option("folder")),
+    *(SacctField(name, 10, lambda e: "") for name in _UNMEASURED),
 ]
 
 
@@ -135,7 +137,7 @@ def _time(flag: str, text: str) -> float:
     return float(parsed(flag, text, values.begin))
 
 
-def _field(word: str) -> Field:
+def _field(word: str) -> SacctField:
     """Return the field for `State` or `state%20`. As in Slurm, the beginning of its name is enough."""
     name, _, width = word.strip().lower().partition("%")
     fitting = sorted((field for field in FIELDS if field.name.lower().startswith(name)), key=lambda f: len(f.name))
@@ -144,7 +146,7 @@ def _field(word: str) -> Field:
     return fitting[0]._replace(width=int(width)) if width else fitting[0]
 
 
-def _aligned(row: Sequence[str], fields: Sequence[Field]) -> str:
+def _aligned(row: Sequence[str], fields: Sequence[SacctField]) -> str:
     cells = []
     for text, field in zip(row, fields, strict=True):
         width = abs(field.width)

@@ -11,7 +11,7 @@ from wattherd.errors import UserError
 from wattherd.shims import entries
 from wattherd.shims.entries import MIN_JOB_AGE, Entry, duration, moment
 from wattherd.shims.flags import SLURM_VERSION, Parser, job_ids, parsed
-from wattherd.shims.sinfo import Node, fetch_nodes
+from wattherd.shims.sinfo import SinfoNode, fetch_nodes
 from wattherd_scheduler.util.batch_names import CLUSTER, DEFAULT_PARTITION
 from wattherd_scheduler.util.hostlist import compress, expand
 
@@ -114,7 +114,7 @@ def _job_record(entry: Entry) -> Record:
     ]
 
 
-def _node_record(node: Node) -> Record:
+def _node_record(node: SinfoNode) -> Record:
     return [
         f"NodeName={node.name}",
         f"CPUAlloc={node.used_cores} CPUTot={node.cores}",
@@ -126,7 +126,7 @@ def _node_record(node: Node) -> Record:
     ]
 
 
-def _partition_record(name: str, nodes: Sequence[Node]) -> Record:
+def _partition_record(name: str, nodes: Sequence[SinfoNode]) -> Record:
     return [
         f"PartitionName={name}",
         "Default=YES DefaultTime=NONE",

@@ -16,7 +16,7 @@ from wattherd_scheduler.util.hostlist import compress, expand
 _SHORT_STATES = {"allocated": "alloc", "mixed": "mix"}
 
 
-class Node(NamedTuple):
+class SinfoNode(NamedTuple):
     name: str
     cores: int
     used_cores: int
@@ -28,7 +28,7 @@ class Node(NamedTuple):
     reason: str
 
 
-def fetch_nodes(client: Client) -> list[Node]:
+def fetch_nodes(client: Client) -> list[SinfoNode]:
     statuses = {node["name"]: node for node in client.get("/api/status")["nodes"]}
     nodes = []
     for node in client.get("/api/capacity")["nodes"]:
@@ -38,33 +38,33 @@ def fetch_nodes(client: Client) -> list[Node]:
             power = {"running": "", "stopped": "~"}.get(status["state"], "#" if status["heading"] == "up" else "%")
             gres = ",".join(f"{name}:{count}" for name, count in node["resources"].items()) or "(null)"
             nodes.append(
-                Node(node["name"], node["cores"], used, node["memory_mb"], gres, state, power, status["reason"])
+                SinfoNode(node["name"], node["cores"], used, node["memory_mb"], gres, state, power, status["reason"])
             )
     return nodes
 
 
-def _node_counts(nodes: Sequence[Node]) -> str:
+def _node_counts(nodes: Sequence[SinfoNode]) -> str:
     busy = sum(bool(node.used_cores) for node in nodes)
     return f"{busy}/{len(nodes) - busy}"
 
 
-def _core_counts(nodes: Sequence[Node]) -> str:
+def _core_counts(nodes: Sequence[SinfoNode]) -> str:
     used, total = sum(node.used_cores for node in nodes), sum(node.cores for node in nodes)
     return f"{used}/{total - used}/0/{total}"
 
 
-def _short_state(node: Node) -> str:
+def _short_state(node: SinfoNode) -> str:
     return _SHORT_STATES.get(node.state, node.state)
 
 
-_OF_GROUPS: list[Field[Sequence[Node]]] = [
+_OF_GROUPS: list[Field[Sequence[SinfoNode]]] = [
     Field("D", "Nodes", "NODES", len),
     Field("N", "NodeList", "NODELIST", lambda nodes: compress(node.name for node in nodes)),
     Field("A", "NodeAI", "NODES(A/I)", _node_counts),
     Field("F", "NodeAIOT", "NODES(A/I/O/T)", lambda nodes: f"{_node_counts(nodes)}/0/{len(nodes)}"),
     Field("C", "CPUsState", "CPUS(A/I/O/T)", _core_counts),
 ]
-FIELDS: list[Field[Sequence[Node]]] = [
+FIELDS: list[Field[Sequence[SinfoNode]]] = [
     *_OF_GROUPS,
     Field("P", "Partition", "PARTITION", lambda nodes: f"{DEFAULT_PARTITION}*"),
     Field("R", "PartitionName", "PARTITION", lambda nodes: DEFAULT_PARTITION),
@@ -108,13 +108,13 @@ def _parser() -> Parser:
     return parser
 
 
-def _narrow(nodes: list[Node], flags: argparse.Namespace) -> list[Node]:
+def _narrow(nodes: list[SinfoNode], flags: argparse.Namespace) -> list[SinfoNode]:
     names, states = parsed("--nodes", flags.nodes, expand) if flags.nodes else (), {s.lower() for s in flags.states}
     named = (node for node in nodes if not names or node.name in names)
     return [node for node in named if not states or states & {"all", node.state, _short_state(node)}]
 
 
-def _default_format(flags: argparse.Namespace, nodes: Sequence[Node]) -> str:
+def _default_format(flags: argparse.Namespace, nodes: Sequence[SinfoNode]) -> str:
     if flags.Node:
         width = max([8, *(len(node.name) for node in nodes)])
         return f"%{width}N %.6D %.9P " + ("%.11T %.4c %.6m %E" if flags.long else "%6t")
@@ -123,10 +123,10 @@ def _default_format(flags: argparse.Namespace, nodes: Sequence[Node]) -> str:
     return "%9P %.5a %.10l %.6D %.11T %N" if flags.long else "%9P %.5a %.10l %.6D %.6t %N"
 
 
-def _groups(nodes: Sequence[Node], layout: Layout[Sequence[Node]]) -> list[list[Node]]:
+def _groups(nodes: Sequence[SinfoNode], layout: Layout[Sequence[SinfoNode]]) -> list[list[SinfoNode]]:
     """Put together the nodes that are alike in every column."""
     fields = [column.field for column in layout.columns if column.field not in _OF_GROUPS]
-    groups: dict[tuple[object, ...], list[Node]] = {}
+    groups: dict[tuple[object, ...], list[SinfoNode]] = {}
     for node in nodes:
         groups.setdefault(tuple(field.value([node]) for field in fields), []).append(node)
     return list(groups.values())

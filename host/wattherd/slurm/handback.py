@@ -24,7 +24,7 @@ UNTHROTTLE_SECONDS = 2.0
 """The agents are given this long to hear that they are to let their jobs run."""
 
 
-class Outcome(NamedTuple):
+class ResumedNodes(NamedTuple):
     """What `release` did with the nodes. The fields are the keys of `slurm release --json`."""
 
     woken: list[str]
@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
     """An administrator has taken these out of service, so they were not touched."""
 
 
-def release(site: Site, data: Path) -> Outcome:
+def release(site: Site, data: Path) -> ResumedNodes:
     """Hand the nodes back. A running host finds the marker file and lets go; without one, an engine is run here."""
     nodes = _nodes(site)
     marker = data / ENGINE_FOLDER / RELEASED_FILE
@@ -56,7 +56,7 @@ def release(site: Site, data: Path) -> Outcome:
             if not missing or time.monotonic() > deadline + len(off) * STAGGER_SECONDS:
                 break
             time.sleep(site.slurm.poll_seconds)
-    return Outcome([name for name in off if name not in missing], missing, left)
+    return ResumedNodes([name for name in off if name not in missing], missing, left)
 
 
 def take(data: Path) -> bool:

@@ -26,7 +26,7 @@ from wattherd.common.locks import try_lock
 from wattherd.errors import UserError
 from wattherd.store import folder, schema
 from wattherd.store.folder import AGENTS, DATABASE_SUFFIXES, DRAFT, LAST_RUN, QUEUE, SET_ASIDE
-from wattherd.store.inventory import Inventory
+from wattherd.store.inventory import FolderInventory
 from wattherd_scheduler.util.database import JOURNAL_SUFFIXES, connect
 from wattherd_scheduler.util.files import atomic_writer
 
@@ -231,7 +231,7 @@ def restore(source: Path, data: Path, site: Path, only: Collection[str] = ()) ->
                 parts = sorted(path.name for path in (data / DRAFT).iterdir())
                 aside = _swap(data, parts, site, whole=not only)
                 if only:
-                    Inventory(data).forget(parts)
+                    FolderInventory(data).forget(parts)
                 else:
                     shutil.rmtree(data / LAST_RUN, ignore_errors=True)
             finally:
@@ -356,7 +356,7 @@ def reset(data: Path, parts: Collection[str]) -> Path | None:
         raise UserError(f"{data} is not a host's data folder; name the one that serve uses with --data")
     with folder.locked(data, "stop it first"):
         try:
-            inventory = Inventory(data)
+            inventory = FolderInventory(data)
             known = sorted((inventory.parts() | {path.name for path in data.iterdir() if _is_state(path)}) - {LAST_RUN})
             known = [name for name in known if not name.endswith(JOURNAL_SUFFIXES)]
             if unknown := [part[:60] for part in parts if part not in known]:

@@ -54,7 +54,7 @@ class OtherFiles(BaseModel):
     """Whether it was made at an orderly stop. If not, the host may have removed some of the files since."""
 
 
-class Inventory:
+class FolderInventory:
     """Keeps the list of one data folder. Only the holder of the folder's lock may use it."""
 
     def __init__(self, data: Path) -> None:

@@ -24,7 +24,7 @@ SURE_AT_FIRST, FIRST_SECONDS = 0.7, 3 * DAY
 """The share of a busy day's room that a deadline may count on, until a working day has surely been seen."""
 
 
-class Tiers(NamedTuple):
+class WakeOrder(NamedTuple):
     """The groups of nodes in the order in which the controller wakes them. Watts are those above standby."""
 
     watts: Series
@@ -32,7 +32,7 @@ class Tiers(NamedTuple):
     cores: Series
 
     @classmethod
-    def of(cls, site: Site) -> "Tiers":
+    def of(cls, site: Site) -> "WakeOrder":
         rows = [
             (max(1e-9, g.full_watts - (g.idle_watts if g.always_on else g.off_watts)), g.speed, len(g.names), g.cores)
             for g in site.groups
@@ -161,5 +161,5 @@ def _room(site: Site, usage: Usage, office: Series, shown: Series, usable: float
         nodes = np.array([*(band.nodes for band in bands), 0.0])[
             np.searchsorted([b.up_to_watts for b in bands], office)
         ]
-        room = np.minimum(room, Tiers.of(site).watts_of(nodes))
+        room = np.minimum(room, WakeOrder.of(site).watts_of(nodes))
     return room.clip(min=0.0)

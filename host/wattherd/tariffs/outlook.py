@@ -10,7 +10,7 @@ from wattherd.model.overrides import Override
 from wattherd.series.localtime import DAY, QUARTER, Mask, Series
 from wattherd.site import Site
 from wattherd.tariffs import rules
-from wattherd.tariffs.horizon import FIRST_SECONDS, Horizon, Tiers, look_ahead
+from wattherd.tariffs.horizon import FIRST_SECONDS, Horizon, WakeOrder, look_ahead
 from wattherd.tariffs.market import Market
 from wattherd.tariffs.usage import Usage
 from wattherd_scheduler.api.outlook import Outlook, Slot
@@ -36,8 +36,8 @@ def forecast_outlook(
     for cap in (each for each in overrides if each.kind == "cap"):
         covered = (horizon.ends > cap.start) & (horizon.starts < cap.end)
         horizon = horizon.capped(np.where(covered, cap.watts or 0.0, np.inf))
-    tiers = Tiers.of(site)
-    cores = (tiers.shares(horizon.room) @ tiers.cores).round(1)
+    groups = WakeOrder.of(site)
+    cores = (groups.shares(horizon.room) @ groups.cores).round(1)
     rows = zip(cores.tolist(), _nodes_on(site, horizon.sure_room).tolist(), _quiet(horizon).tolist(), strict=True)
     slots = [Slot(end - now, *row) for end, row in zip(horizon.ends.tolist(), rows, strict=True)]
     joined = [list(alike)[-1] for _, alike in groupby(slots, key=lambda slot: slot[1:])]

@@ -9,7 +9,7 @@ import numpy as np
 from wattherd.series.localtime import Series, format_time
 from wattherd.site import Site
 from wattherd.site.tariffs import Signal
-from wattherd.tariffs.horizon import Horizon, Tiers
+from wattherd.tariffs.horizon import Horizon, WakeOrder
 from wattherd_scheduler.api.engine import ConcurrencyLimit, DeadlineJob
 
 MARGIN_SECONDS = 600.0
@@ -22,20 +22,20 @@ class CoreGrid:
     """The free cores, with a row for each slot, and a column for each tier on solar surplus and then on the grid."""
 
     def __init__(self, horizon: Horizon, aim: Signal, other_cores: float, running: bool) -> None:
-        site, tiers = horizon.market.site, Tiers.of(horizon.market.site)
+        site, groups = horizon.market.site, WakeOrder.of(horizon.market.site)
         self.starts, self.ends = horizon.starts, horizon.ends
-        solar = tiers.shares(np.minimum(horizon.room, horizon.surplus - site.standby_watts))
-        self.free = np.hstack([solar, tiers.shares(horizon.room) - solar]) * np.tile(tiers.cores, 2)
+        solar = groups.shares(np.minimum(horizon.room, horizon.surplus - site.standby_watts))
+        self.free = np.hstack([solar, groups.shares(horizon.room) - solar]) * np.tile(groups.cores, 2)
         self.free -= self.first(np.full(len(self.starts), other_cores))
-        self._sure = np.maximum(0.0, tiers.shares(horizon.sure_room) @ tiers.cores - other_cores)
+        self._sure = np.maximum(0.0, groups.shares(horizon.sure_room) @ groups.cores - other_cores)
         """The cores of each slot on a busy day. It is below zero where more than those are taken."""
         figures = horizon.figures[aim]
         figures = np.where(np.isnan(figures), np.nanmean(figures), figures)
         slot_seconds = float(np.median(self.ends - self.starts))
         figures = smooth_start_costs(figures, np.abs(figures).mean() * _start_seconds(site) / slot_seconds, running)
         unsold = np.full(len(figures), horizon.market.tariff.export_per_kwh if aim == "price" else 0.0)
-        costs = np.hstack([np.outer(figure, tiers.watts / tiers.cores) for figure in (unsold, figures)])
-        # The controller wakes the tiers in their order, even where a negative price favours the wasteful.
+        costs = np.hstack([np.outer(figure, groups.watts / groups.cores) for figure in (unsold, figures)])
+        # The controller wakes the groups in their order, even where a negative price favours the wasteful.
         self.costs = np.maximum.accumulate(np.where(self.free > 0, costs, -np.inf), axis=1)
         self._by_cost = np.argsort(self.costs.ravel(), kind="stable")
 

@@ -9,7 +9,7 @@ from wattherd.control.messages import Cap, PlannedCap
 from wattherd.series import localtime
 from wattherd.series.localtime import HOUR, MINUTE, Series
 from wattherd.site.tariffs import Rule
-from wattherd.tariffs.horizon import Horizon, Tiers
+from wattherd.tariffs.horizon import Horizon, WakeOrder
 from wattherd.tariffs.usage import Usage
 
 MIN_HOURS = 0.1
@@ -72,8 +72,8 @@ def _closing_slots(rule: Rule, horizon: Horizon, watts: Series) -> Iterator[int]
 
 def _best_hours(rule: Rule, horizon: Horizon, done: float, figures: Series) -> localtime.Mask:
     """Return the slots that give each day's node-hours at the least cost. Of equal slots, the earlier wins."""
-    tiers = Tiers.of(horizon.market.site)
-    nodes = tiers.shares(horizon.room) @ tiers.nodes
+    groups = WakeOrder.of(horizon.market.site)
+    nodes = groups.shares(horizon.room) @ groups.nodes
     gains, days = nodes * horizon.hours, localtime.days(horizon.shown)
     chosen = np.zeros(len(days), dtype=bool)
     for day in range(days[0], days[-1] + 1):

@@ -16,7 +16,7 @@ from wattherd_scheduler.agent.gang import variables as gang_variables
 from wattherd_scheduler.system.accounts import Account
 from wattherd_scheduler.system.errors import NodeError
 from wattherd_scheduler.throttle import Throttle, Tree
-from wattherd_scheduler.util.limits import current_umask, limit_changes
+from wattherd_scheduler.util.rlimits import current_umask, limit_changes
 
 if sys.platform != "win32":  # commands on a laptop load this module too
     import resource

@@ -25,7 +25,7 @@ _REST_FACTOR = 50
 """New estimates wait so many times as long as the last ones took to make."""
 
 
-class Pool(NamedTuple):
+class NodeSet(NamedTuple):
     """The nodes that can run a kind of task."""
 
     key: Hashable
@@ -36,7 +36,7 @@ class RunningWork(NamedTuple):
     id: str
     job: str
     owner: str
-    pool: Pool
+    nodes: NodeSet
     cores: float
     seconds: float
     """The run time that is left. It is infinite where nothing is known of it."""
@@ -47,7 +47,7 @@ class WaitingWork(NamedTuple):
 
     job: str
     owner: str
-    pool: Pool
+    nodes: NodeSet
     cores: float
     seconds: float
     """The run time of each task. It is infinite where nothing is known of it."""
@@ -107,14 +107,14 @@ class _Replay:
         self._serial = itertools.count()
         self._used = 0.0
         self._by_owner: defaultdict[str, float] = defaultdict(float)
-        self._by_pool: defaultdict[Pool, float] = defaultdict(float)
+        self._by_nodes: defaultdict[NodeSet, float] = defaultdict(float)
         self._running: Counter[str] = Counter()
         self._left = {work.job: work.tasks for work in backlog.waiting}
         self._awaited = {work.job: set(work.after) for work in backlog.waiting}
         self._dependants: defaultdict[str, list[int]] = defaultdict(list)
         self._due: list[tuple[float, int]] = []
         """The waiting jobs that await only their time, each by its place in the backlog."""
-        self._lines: dict[tuple[str, Pool], list[int]] = {}
+        self._lines: dict[tuple[str, NodeSet], list[int]] = {}
         """The jobs that await only room."""
         self._throttled: dict[str, int] = {}
         """The jobs that have as many tasks running as they allow."""
@@ -139,7 +139,7 @@ class _Replay:
 
     def _join_line(self, place: int) -> None:
         work = self._backlog.waiting[place]
-        heapq.heappush(self._lines.setdefault((work.owner, work.pool), []), place)
+        heapq.heappush(self._lines.setdefault((work.owner, work.nodes), []), place)
 
     def _start_tasks(self, cores: float) -> None:
         """Give the free cores to the owners who have fewest, a fair share at a time."""
@@ -163,7 +163,7 @@ class _Replay:
     def _start_wave(self, work: WaitingWork, cores: float, share: float) -> bool:
         """Start as many of the job's tasks as there is room for, and say whether the line may move on."""
         free = cores - self._used if self._used or cores < _LEAST_DUTY * work.cores else max(cores, work.cores)
-        fitting = min(free, work.pool.cores - self._by_pool[work.pool], max(share, work.cores)) / work.cores + 1e-6
+        fitting = min(free, work.nodes.cores - self._by_nodes[work.nodes], max(share, work.cores)) / work.cores + 1e-6
         left = self._left[work.job]
         if not (tasks := int(min(fitting, left, self._room_of(work)))):
             return not self._room_of(work)
@@ -171,7 +171,7 @@ class _Replay:
         in_a_row = max(1, int(min((work.tasks - left) / _WAVES_APART, left) / max(width, tasks)))
         self._left[work.job] -= tasks * in_a_row
         self._starts.setdefault(work.job, self._now)
-        self._add(RunningWork("", work.job, work.owner, work.pool, work.cores, work.seconds * in_a_row), tasks)
+        self._add(RunningWork("", work.job, work.owner, work.nodes, work.cores, work.seconds * in_a_row), tasks)
         return True
 
     def _add(self, work: RunningWork, tasks: int) -> None:
@@ -181,7 +181,7 @@ class _Replay:
     def _hold(self, work: RunningWork, tasks: int) -> None:
         self._running[work.job] += tasks
         self._by_owner[work.owner] += tasks * work.cores
-        self._by_pool[work.pool] += tasks * work.cores
+        self._by_nodes[work.nodes] += tasks * work.cores
         self._used = self._used + tasks * work.cores if self._waves else 0.0
 
     def _advance(self, until: float, cores: float) -> None:
@@ -218,7 +218,7 @@ class _Replay:
                 heapq.heappush(self._due, (work.not_before, place))
 
 
-class Estimator:
+class TimeEstimator:
     """Adds estimates to views. They are made only when someone looks, on that thread, and kept for a while."""
 
     def __init__(self, backlog: Callable[[], Backlog]) -> None:

@@ -10,7 +10,7 @@ from wattherd_scheduler.api.nodes import Capacity, Shape
 from wattherd_scheduler.api.tiers import TIER_RANKS
 from wattherd_scheduler.protocol.framing import MAX_DATA
 from wattherd_scheduler.util.gpus import is_gpu
-from wattherd_scheduler.util.limits import LIMITS, UNLIMITED
+from wattherd_scheduler.util.rlimits import LIMITS, UNLIMITED
 
 MAX_QUEUED = 2_000_000
 MAX_TEXT = 1 << 20

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from wattherd_scheduler.api import validation
-from wattherd_scheduler.api.estimates import Backlog, Estimator
+from wattherd_scheduler.api.estimates import Backlog, TimeEstimator
 from wattherd_scheduler.api.job_service import (
     MAX_INLINE_BYTES,
     MAX_LOG_BYTES,
@@ -61,7 +61,7 @@ class BuiltinJobs(JobService):
         self._state = loop.state
         self._database = loop.store.database
         self._files = loop.store.files
-        self._estimator = Estimator(self._backlog)
+        self._estimator = TimeEstimator(self._backlog)
 
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:
         with self._loop.lock:

@@ -5,11 +5,11 @@ import math
 import re
 from collections.abc import Mapping
 
-from wattherd_scheduler.api.estimates import MAX_JOBS, Backlog, Pool, RunningWork, WaitingWork
+from wattherd_scheduler.api.estimates import MAX_JOBS, Backlog, NodeSet, RunningWork, WaitingWork
 from wattherd_scheduler.api.outlook import Outlook
 from wattherd_scheduler.slurm.snapshot import ClusterSnapshot, SlurmJob
 
-_ALL_NODES = Pool("", math.inf)
+_ALL_NODES = NodeSet("", math.inf)
 _AWAITED = re.compile(r":([0-9]+(?:_[0-9]+)?)")
 
 

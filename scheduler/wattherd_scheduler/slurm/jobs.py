@@ -15,7 +15,7 @@ from typing import Any
 from wattherd_scheduler.agent.attempt import TIMED_OUT
 from wattherd_scheduler.agent.slurm.throttle import SUSPENDED
 from wattherd_scheduler.api import job_service, validation
-from wattherd_scheduler.api.estimates import Estimator
+from wattherd_scheduler.api.estimates import TimeEstimator
 from wattherd_scheduler.api.job_service import MAX_INLINE_BYTES, MAX_LOG_BYTES, MAX_SQL_INT, JobService, why_slowed
 from wattherd_scheduler.api.jobs import (
     ENDED,
@@ -74,7 +74,7 @@ class SlurmJobs(JobService):
     def __init__(self, poller: SlurmPoller, folder: Path) -> None:
         self._store, self._poller, self._files = poller.store, poller, JobFiles(folder)
         self._submitting = threading.Lock()
-        self._estimator = Estimator(lambda: backlog(poller.lifecycle.snapshot, poller.outlook, time.time()))
+        self._estimator = TimeEstimator(lambda: backlog(poller.lifecycle.snapshot, poller.outlook, time.time()))
 
     def submit(self, requests: Sequence[JobRequest]) -> list[str]:
         if (root := self._poller.options.slurm.folder) is None:

@@ -19,7 +19,7 @@ STARVING_SECONDS = 1800.0
 job only when enough are on, so narrow jobs could otherwise pass it for ever."""
 
 
-def hardware_of(node: SlurmNode) -> SlurmNode:
+def kind_of(node: SlurmNode) -> SlurmNode:
     """Return the node's hardware and partitions, without its present state."""
     return node._replace(base="", flags=frozenset(), reason="", used_cpus=0, used_memory_mb=0, used_gres=())
 
@@ -51,7 +51,7 @@ class Matcher:
             alike[snapshot.nodes[name]] |= bit
         self._kinds: dict[SlurmNode, int] = defaultdict(int)
         for node, mask in alike.items():
-            self._kinds[hardware_of(node)] |= mask
+            self._kinds[kind_of(node)] |= mask
         self._open = self._mask(open_names)
         self._room: dict[SlurmNode, int] = defaultdict(int)
         """These are the open nodes with a free core, grouped by what is in use on them."""
@@ -151,7 +151,7 @@ class Matcher:
     @cached_property
     def _all_kinds(self) -> set[SlurmNode]:
         """Return the hardware of all of Slurm's nodes, usable or not."""
-        return set(map(hardware_of, set(self._snapshot.nodes.values())))
+        return set(map(kind_of, set(self._snapshot.nodes.values())))
 
     def _widen(self, needs: Needs) -> Needs:
         """Spread a job over more nodes if none has its GPUs. Slurm counts a waiting job's nodes by its CPUs alone."""

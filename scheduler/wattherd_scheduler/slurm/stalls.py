@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from wattherd_scheduler.slurm.demand import STALL_SECONDS
-from wattherd_scheduler.slurm.matcher import Matcher, hardware_of
+from wattherd_scheduler.slurm.matcher import Matcher, kind_of
 from wattherd_scheduler.slurm.snapshot import ClusterSnapshot, Needs, SlurmJob, SlurmNode
 from wattherd_scheduler.util.backoff import backoff_delay
 
@@ -73,7 +73,7 @@ class StallWatch:
         for id, tasks in overdue:
             del self._placed_since[id, tasks]
             nodes = long_idle.intersection(matcher.names(matcher.placed[id]))
-            kinds = {hardware_of(snapshot.nodes[name]) for name in nodes}
+            kinds = {kind_of(snapshot.nodes[name]) for name in nodes}
             for job in alike.pop(snapshot.by_id[id].needs, ()):
                 self._note(job, nodes, kinds, now)
 

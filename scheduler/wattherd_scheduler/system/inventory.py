@@ -40,7 +40,7 @@ class Inventory(NamedTuple):
     memory_gb: float
     gpus: list[tuple[str, float]]
     """Each graphics card's model, and its power limit in watts or 0."""
-    card: str | None
+    network_card: str | None
     """The network card by which the host reaches the machine."""
     mac: str | None
     network: str | None
@@ -67,7 +67,7 @@ def take_inventory(address: str, account: str) -> Inventory:
         cores=len(os.sched_getaffinity(0)),
         memory_gb=memory_bytes() / 2**30,
         gpus=_gpus(),
-        card=card,
+        network_card=card,
         mac=card and _mac(card),
         network=network,
         wake_on_lan=wake_on_lan.state(card) if card else "unsupported",

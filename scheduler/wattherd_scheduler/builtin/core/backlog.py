@@ -4,7 +4,7 @@ import heapq
 import math
 from itertools import chain, islice
 
-from wattherd_scheduler.api.estimates import MAX_JOBS, Backlog, Pool, RunningWork, WaitingWork, run_time_left
+from wattherd_scheduler.api.estimates import MAX_JOBS, Backlog, NodeSet, RunningWork, WaitingWork, run_time_left
 from wattherd_scheduler.api.nodes import Shape
 from wattherd_scheduler.builtin.core.model import Job, Node, Task
 from wattherd_scheduler.builtin.core.safe_nodes import safe_from
@@ -41,7 +41,7 @@ def _front(state: SchedulerState) -> list[Job]:
 class _Reader:
     def __init__(self, state: SchedulerState, now: float) -> None:
         self._state, self._now = state, now
-        self._places: dict[Shape, tuple[Pool, float, float]] = {}
+        self._places: dict[Shape, tuple[NodeSet, float, float]] = {}
 
     def running(self, task: Task, node: Node) -> RunningWork:
         job, request = task.job, task.job.request
@@ -51,9 +51,9 @@ class _Reader:
             likely = likely and likely * task.size / request.units
         elif (task.progress or 0.0) >= _MIN_PROGRESS:
             likely = done / (task.progress or 1.0)
-        pool, cores, _ = self._place(job)
+        node_set, cores, _ = self._place(job)
         left = run_time_left(likely, request.time_limit, done)
-        return RunningWork(task.id, str(job.number), request.owner, pool, cores, left)
+        return RunningWork(task.id, str(job.number), request.owner, node_set, cores, left)
 
     def waiting(self, job: Job) -> WaitingWork:
         request, likely = job.request, self._state.run_times.likely(job)
@@ -64,28 +64,32 @@ class _Reader:
             likely = likely and likely * units / request.units / tasks
         elif not job.is_array:
             done = self._state.tasks[str(job.number)].saved_seconds
-        pool, cores, not_before = self._place(job)
+        node_set, cores, not_before = self._place(job)
         if job.gate in ("held", "singleton") or (job.concurrency.tasks == 0 and not job.running):
             not_before = math.inf
         elif job.parked and not job.waiting:
             not_before = max(not_before, next(iter(job.parked.values())).rests_until)
         followed = [id for id in request.after_corr if job.parked and int(id) in self._state.jobs]
         return WaitingWork(
-            *(str(job.number), request.owner, pool, cores, run_time_left(likely, request.time_limit, done), tasks),
+            *(str(job.number), request.owner, node_set, cores, run_time_left(likely, request.time_limit, done), tasks),
             at_once=min(filter(None, (request.at_once, job.concurrency.tasks)), default=0),
             not_before=max(not_before, request.begin or 0.0),
             after=(*job.awaits, *followed),
         )
 
-    def _place(self, job: Job) -> tuple[Pool, float, float]:
+    def _place(self, job: Job) -> tuple[NodeSet, float, float]:
         """Return the nodes for the job, the share of them that a task takes in cores, and when one could take it."""
         shape = job.shape.at_home
         if shape not in self._places:
             nodes = [node for node in self._state.eligible_nodes(shape) if node.name not in self._state.unavailable]
-            pool = Pool(frozenset(node.name for node in nodes), sum(node.spec.cores for node in nodes))
-            cores = pool.cores / sum(node.capacity.slots(shape) for node in nodes) if nodes else shape.cores
+            node_set = NodeSet(frozenset(node.name for node in nodes), sum(node.spec.cores for node in nodes))
+            cores = node_set.cores / sum(node.capacity.slots(shape) for node in nodes) if nodes else shape.cores
             has_room = any(node.state == "up" and node.slots(shape) for node in nodes)
             must_boot = not has_room and any(node.state == "off" for node in nodes)
             woken = self._now + self._state.outlook.boot_seconds if must_boot else 0.0
-            self._places[shape] = pool, cores * shape.width, max(woken, safe_from(nodes, shape, self._state.ranked_at))
+            self._places[shape] = (
+                node_set,
+                cores * shape.width,
+                max(woken, safe_from(nodes, shape, self._state.ranked_at)),
+            )
         return self._places[shape]

@@ -9,7 +9,7 @@ from wattherd_scheduler.util.gpus import count_cards
 Resources = dict[str, int]
 
 
-class Allocation(NamedTuple):
+class JobSize(NamedTuple):
     """The flags that say how large a job is. As in Slurm, a task here is one of the processes that `srun` starts."""
 
     cores: int | None
@@ -30,10 +30,10 @@ class Allocation(NamedTuple):
     gpus_per_task: Resources | None
 
     @classmethod
-    def from_flags(cls, flags: Mapping[str, Any]) -> "Allocation":
-        allocation = cls(**{name: flags[name] for name in cls._fields})
-        allocation._check()
-        return allocation
+    def from_flags(cls, flags: Mapping[str, Any]) -> "JobSize":
+        size = cls(**{name: flags[name] for name in cls._fields})
+        size._check()
+        return size
 
     def options(self) -> dict[str, Any]:
         """Return the options of `JobRequest` that these flags stand for."""
