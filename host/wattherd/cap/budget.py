@@ -20,6 +20,8 @@ LAG_SECONDS = 3.0
 
 
 class Budget(NamedTuple):
+    """The watts that the devices may draw, with the reason in words."""
+
     watts: float
     reason: str
 

@@ -34,6 +34,7 @@ def prove_node(node: Node, site: Site, data: Path, users: Sequence[str]) -> list
 
 
 def compare(node: Node, found: Inventory) -> Iterator[Line]:
+    """Yield what the machine has otherwise than its table says, or than waking it needs."""
     group = node.group
     if group.arch and group.arch != found.arch:
         yield "failed", f"is {found.arch}, and the site file says {group.arch}; correct arch"

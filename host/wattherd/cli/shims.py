@@ -47,6 +47,7 @@ def shims(folder: Path, hide_slurm: bool) -> None:
 
 
 def is_another_program(path: Path) -> bool:
+    """Say whether something other than one of the look-alikes is at this path."""
     try:
         with path.open("rb") as file:
             return file.read(len(HEAD)) != HEAD.encode()

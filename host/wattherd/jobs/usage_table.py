@@ -19,6 +19,7 @@ def name_cells(row: Mapping[str, Any], by: Sequence[str]) -> list[str]:
 
 
 def name_columns(by: Sequence[str]) -> list[str]:
+    """Return the columns that name a row. With neither user nor account, there is one with no heading."""
     return [column for column in ("user", "account") if column in by] or [""]
 
 

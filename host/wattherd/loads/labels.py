@@ -20,6 +20,8 @@ _SHORTEST_OBIS = re.compile(r"[1-9]\.(?:[5789]|29)")
 
 
 class LabelGroup(NamedTuple):
+    """The rows of a table that belong to one series."""
+
     label: str
     rows: Ints | None
     """The rows that have this label, or None for all."""

@@ -163,6 +163,8 @@ def _spanning(starts: Floats, ends: Floats, known: Bools) -> Bools:
 
 
 class _RunningSum:
+    """Gives the sum of some rows over any span of time."""
+
     def __init__(self, wall: Floats, values: Floats, rows: Bools) -> None:
         order = np.argsort(wall[rows], kind="stable")
         self._wall, self._sums = wall[rows][order], np.append(0.0, np.cumsum(values[rows][order]))

@@ -59,6 +59,7 @@ def unit_column(column: Column, table: DataTable) -> str | None:
 
 
 def title_unit(table: DataTable) -> str | None:
+    """Return the unit in the table's title, unless it names several."""
     return units[0] if len(units := units_in(table.title)) == 1 else None
 
 
@@ -86,6 +87,7 @@ def _check_one_table(column: Column, worded: Ints, series: RawSeries, table: Dat
 
 
 def decimal_mark(columns: list[Column], series: RawSeries, table: DataTable, context: ParseContext) -> str:
+    """Return the columns' decimal mark. If the numbers leave a doubt, the series gets a warning."""
     if context.options.decimal:
         return _MARKS[context.options.decimal]
     found = []

@@ -19,6 +19,8 @@ POWER_FIELDS = {"EnvironmentMetrics": "PowerWatts.Reading", "Power": "PowerContr
 
 
 class PowerSource(NamedTuple):
+    """Where a BMC has the watts of one chassis."""
+
     chassis: str
     path: str
     field: str

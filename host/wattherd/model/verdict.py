@@ -14,6 +14,8 @@ from wattherd.site.limits import Limit
 
 
 class Verdict(NamedTuple):
+    """How the site stands, in a few words and a colour."""
+
     tone: Literal["good", "info", "warn", "bad"]
     """It is "good" only if every rule is met on fresh readings, and "info" outside every limit's hours."""
     text: str

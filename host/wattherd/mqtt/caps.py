@@ -15,6 +15,8 @@ MAX_PAYLOAD_BYTES = 200
 
 
 class CapRequest(BaseModel):
+    """A cap as JSON in an MQTT message."""
+
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
     watts: float = Field(ge=0)
     minutes: float | None = Field(default=None, gt=0)

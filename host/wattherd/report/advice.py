@@ -13,6 +13,8 @@ from wattherd.site import Site
 
 
 class Headline(NamedTuple):
+    """One of the figures with which a report begins."""
+
     title: str
     figure: str
     note: str

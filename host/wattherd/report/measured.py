@@ -42,6 +42,7 @@ class LimitsHeld(NamedTuple):
 
 
 def read_period(site: Site, history: History, start: float, end: float) -> MeasuredPeriod:
+    """Read the period from the history, or raise UserError if too little of it was recorded."""
     rule = PeakRule.of(site)
     # The highest reading is kept by itself, so only windows that cut across the quarters need the minutes for long.
     fine = any(each.rolling or each.window_minutes % 15 for each in (rule.terms, site.main_limit) if each)

@@ -16,6 +16,8 @@ SAVE_SECONDS = 1.0
 
 
 class TotalsCounter:
+    """Prices the samples that wait, adds them to the totals, and saves those once a second."""
+
     def __init__(self, samples: deque[Sample], tariffs: TariffService, data: Path) -> None:
         self._samples, self._tariffs = samples, tariffs
         self._file = StateFile(data / TOTALS_FILE, "the totals of energy, work and money")

@@ -32,6 +32,8 @@ MAX_MACHINES = 1000
 
 
 class Added(NamedTuple):
+    """A machine that was set up, with what the user should know of it."""
+
     entry: NodeEntry
     notes: list[str]
 

@@ -12,6 +12,8 @@ _LONG_WIDTH = 20
 
 
 class Field(NamedTuple, Generic[Row]):
+    """One thing that a table can show of a row, under its letter and its name."""
+
     letter: str
     name: str
     heading: str
@@ -19,6 +21,8 @@ class Field(NamedTuple, Generic[Row]):
 
 
 class Column(NamedTuple, Generic[Row]):
+    """A field with the width and the suffix that the format gives it."""
+
     field: Field[Row]
     width: int
     """With 0, the text is as long as it needs."""
@@ -33,6 +37,8 @@ class Column(NamedTuple, Generic[Row]):
 
 
 class Layout(NamedTuple, Generic[Row]):
+    """A format that has been read, which prints the heading and the rows."""
+
     prefix: str
     columns: Sequence[Column[Row]]
 

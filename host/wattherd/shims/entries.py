@@ -162,5 +162,6 @@ def duration(seconds: float, is_padded: bool = False) -> str:
 
 
 def moment(when: float | None, unknown: str = "Unknown") -> str:
+    """Return a time as Slurm prints it, by SLURM_TIME_FORMAT if that is a pattern."""
     layout = os.environ.get("SLURM_TIME_FORMAT", "")
     return time.strftime(layout if "%" in layout else "%Y-%m-%dT%H:%M:%S", time.localtime(when)) if when else unknown

@@ -22,6 +22,8 @@ _UNMEASURED = ("MaxRSS", "AveRSS", "MaxVMSize", "AveVMSize", "TotalCPU", "UserCP
 
 
 class SacctField(NamedTuple):
+    """One thing that sacct can show of a job, with its default width."""
+
     name: str
     width: int
     """A negative width puts the text on the left."""

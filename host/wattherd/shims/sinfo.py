@@ -17,6 +17,8 @@ _SHORT_STATES = {"allocated": "alloc", "mixed": "mix"}
 
 
 class SinfoNode(NamedTuple):
+    """A node in Slurm's words."""
+
     name: str
     cores: int
     used_cores: int

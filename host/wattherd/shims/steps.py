@@ -64,6 +64,7 @@ def job_nodes(environment: Mapping[str, str]) -> list[str]:
 
 
 def allowed_nodes(step: Step, environment: Mapping[str, str]) -> list[str]:
+    """Return the job's nodes that the step's --nodelist and --exclude leave."""
     nodes = job_nodes(environment)
     if strangers := set(step.nodes) - set(nodes):
         raise UserError(f"--nodelist names {min(strangers)}, and the job has only {compress(nodes)}")

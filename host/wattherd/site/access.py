@@ -48,6 +48,8 @@ Fingerprint = Annotated[Text, AfterValidator(_fingerprint)]
 
 
 class Credentials(NamedTuple):
+    """The login and the trust that the keys of a table name, as read from their files."""
+
     user: str | None = None
     secret: str | None = None
     tls: "ssl.SSLContext | None" = None

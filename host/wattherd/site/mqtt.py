@@ -13,6 +13,8 @@ _PREFIX = matching(r"[\w-]{1,60}(/[\w-]{1,60}){0,5}", 'must be a topic with no w
 
 
 class Mqtt(Access):
+    """The broker on which the host shows the site, and whether caps may come from there."""
+
     url: Url
     id: Annotated[str, _ID] = "cluster"
     """The site's name in topics and in Home Assistant's ids."""

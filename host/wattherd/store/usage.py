@@ -78,6 +78,8 @@ class JobsMonth(NamedTuple):
 
 
 class ClusterMonth(NamedTuple):
+    """What the whole cluster drew in one month, and for how long nothing was measured."""
+
     month: str
     unmetered_seconds: float
     amounts: Amounts

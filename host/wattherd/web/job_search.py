@@ -13,6 +13,8 @@ MAY_HAVE_FAILURES: tuple[State, ...] = ("waiting", "running", "failed", "cancell
 
 
 class JobFilter(NamedTuple):
+    """What a job must be like to be listed."""
+
     owner: str | None = None
     states: Sequence[State] = ()
     mine: bool = False
@@ -31,6 +33,8 @@ class JobFilter(NamedTuple):
 
 
 class FoundJobs(NamedTuple):
+    """The jobs that matched, the newest first."""
+
     jobs: list[JobView]
     searched_to: str | None = None
     """If a search gave up before the oldest job, the id to give as `before` to go on."""

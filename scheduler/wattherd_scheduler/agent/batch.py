@@ -96,6 +96,7 @@ def is_warning_due(job: Mapping[str, Any], run_seconds: float) -> bool:
 
 
 def warning_target(job: Mapping[str, Any]) -> str:
+    """Return which processes get the job's own signal, in the words of `send_signal`."""
     if job.get("signal_shell"):
         return "shell"
     return "steps" if job.get("batch") else "all"

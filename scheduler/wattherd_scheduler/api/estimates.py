@@ -33,6 +33,8 @@ class NodeSet(NamedTuple):
 
 
 class RunningWork(NamedTuple):
+    """One task that runs, or several of a job that started together."""
+
     id: str
     job: str
     owner: str
@@ -84,6 +86,7 @@ def run_time_left(likely: float | None, limit: float | None, done: float) -> flo
 
 
 def estimate(backlog: Backlog) -> Estimates:
+    """Return the likely start and end of the work, as far as the outlook reaches."""
     return _Replay(backlog).run()
 
 

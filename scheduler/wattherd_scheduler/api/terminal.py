@@ -17,6 +17,8 @@ class TerminalInput(NamedTuple):
 
 
 class TerminalOutput(NamedTuple):
+    """How a terminal stands after a request, and what it has printed."""
+
     state: TerminalState
     why: str
     typed: int

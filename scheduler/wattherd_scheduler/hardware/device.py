@@ -20,6 +20,8 @@ class HardwareError(Exception):
 
 
 class WattRange(NamedTuple):
+    """The lowest and the highest power limit that a device can be given."""
+
     lowest: float
     highest: float
 

@@ -21,6 +21,8 @@ _CAUSES = {
 
 
 class NvmlError(HardwareError):
+    """An error of NVML's, with its code."""
+
     def __init__(self, code: int, text: str) -> None:
         super().__init__(_CAUSES.get(code, f"gives NVML's error {code} ({text})"))
         self.code = code

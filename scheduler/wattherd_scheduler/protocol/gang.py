@@ -1,4 +1,4 @@
-"""The messages by which the agents of a gang find each other, and then work together. Their rules are those of all."""
+"""The messages by which the agents of a gang find each other, and then work together."""
 
 from __future__ import annotations
 

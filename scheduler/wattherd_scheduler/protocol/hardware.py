@@ -1,4 +1,4 @@
-"""The messages about a node's cards, its processors, and the work that it governs. Their rules are those of all."""
+"""The messages about a node's cards, its processors, and the work that it governs."""
 
 from __future__ import annotations
 

@@ -16,6 +16,8 @@ class SetAside(NamedTuple):
 
 
 class ClusterSettings(NamedTuple):
+    """Slurm's version, and what each node keeps back from jobs."""
+
     version: tuple[int, ...] = ()
     """This is the version of the client commands, which decides what they print."""
     set_aside: Mapping[str, SetAside] = {}

@@ -15,6 +15,8 @@ Keys = dict[str, Any]
 
 
 class Found(NamedTuple):
+    """A meter that has answered, with the keys that describe it."""
+
     title: str
     keys: Keys
     """The driver, and what else was found out. The keys that the user stated are added later."""
@@ -26,6 +28,8 @@ class NotHere(Exception):
 
 
 class Search(NamedTuple):
+    """What is known of the meter that is looked for, and how the user is told and asked."""
+
     site: Site
     stated: Mapping[str, Any]
     """The keys that the user gave, with the meter's name and what it measures."""

@@ -38,21 +38,29 @@ class JobChanges(RequestModel):
 
 
 class RequeueRequest(RequestModel):
+    """The jobs or tasks to run again."""
+
     ids: Ids = Field(min_length=1)
     running: bool = Field(False, description="Also stop the tasks that run, and start them again.")
 
 
 class Requeued(NamedTuple):
+    """What a requeue has put back in the queue."""
+
     tasks: dict[str, int]
     """For each job, dependants included, how many of its tasks wait again."""
 
 
 class SignalRequest(RequestModel):
+    """A signal, and which processes of the job are to get it."""
+
     signal: str = Field(description='Its name, such as "USR1".')
     target: SignalTarget = "all"
 
 
 class QueueRequest(RequestModel):
+    """Which tasks to list. A filter that is empty lets all pass."""
+
     ids: Ids = ()
     owners: Words = ()
     mine: bool = Field(False, description="Adds you to `owners`.")
@@ -63,12 +71,16 @@ class QueueRequest(RequestModel):
 
 
 class QueueReply(NamedTuple):
+    """The tasks that were asked for."""
+
     user: str
     """Who you are to the host."""
     rows: list[QueueRow]
 
 
 class NodeCapacity(NamedTuple):
+    """What one node offers to jobs."""
+
     name: str
     cores: int
     memory_mb: int
@@ -77,6 +89,8 @@ class NodeCapacity(NamedTuple):
 
 
 class CapacityReply(NamedTuple):
+    """What the nodes offer, and which engine runs the jobs."""
+
     nodes: list[NodeCapacity]
     engine: str
 

@@ -21,6 +21,8 @@ Extent = Annotated[int, Field(ge=0, le=0xFFFF)]
 
 
 class TerminalExchange(WaitQuery):
+    """What a client types into a terminal, and from where it reads on."""
+
     client: str = Field(min_length=1, max_length=64, description="A name of your choice. A new one takes over.")
     typed: Count = Field(0, description="How many bytes you had typed before these.")
     base64: Packed = Field(b"", description="The bytes to type.")
@@ -29,6 +31,8 @@ class TerminalExchange(WaitQuery):
 
 
 class TerminalAnswer(NamedTuple):
+    """How the terminal stands, and what it has printed."""
+
     state: TerminalState
     why: str
     """Why the terminal is not open, if there is something to say."""

@@ -45,6 +45,8 @@ Groupings = Annotated[str, AfterValidator(_groupings)]
 
 
 class UsageQuery(RequestModel):
+    """Which months and jobs a statement covers, and what gets rows of its own."""
+
     from_month: Month | None = Field(default=None, description="Such as 2026-01. By default, twelve months are given.")
     to_month: Month | None = Field(default=None, description="The present month of the bill, if left out.")
     by: Groupings = Field(default="user,account,month", description="What gets rows.")
@@ -53,6 +55,8 @@ class UsageQuery(RequestModel):
 
 
 class Statement(NamedTuple):
+    """Who used what in a period, with what its reader must know."""
+
     first_day: str
     last_day: str
     by: list[Grouping]

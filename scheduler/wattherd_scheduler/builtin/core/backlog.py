@@ -39,6 +39,8 @@ def _front(state: SchedulerState) -> list[Job]:
 
 
 class _Reader:
+    """Turns the scheduler's tasks and jobs into work, and looks up each shape's nodes once."""
+
     def __init__(self, state: SchedulerState, now: float) -> None:
         self._state, self._now = state, now
         self._places: dict[Shape, tuple[NodeSet, float, float]] = {}

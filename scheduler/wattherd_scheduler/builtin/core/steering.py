@@ -91,6 +91,7 @@ def restart(state: SchedulerState, tasks: Sequence[Task]) -> None:
 
 
 def signal(state: SchedulerState, id: str, name: str, target: str) -> None:
+    """Order a signal for the running tasks that the id names, or raise JobError."""
     tasks = running_tasks(state, id)
     if not tasks:
         raise JobError(f"job {id} is not running, so it cannot be signalled")
