@@ -15,7 +15,20 @@ from wattherd.rpc.channel import ControlUnavailable
 from wattherd.rpc.control_client import ControlClient
 from wattherd.store.records import HistoryError
 from wattherd.web import layout, pages, previews, simulated_reports
-from wattherd.web.api import boards, history, jobs, overrides, people, queue, reports, rules, status, terminal, usage
+from wattherd.web.api import (
+    boards,
+    history,
+    jobs,
+    overrides,
+    people,
+    queue,
+    reports,
+    rules,
+    status,
+    steering,
+    terminal,
+    usage,
+)
 from wattherd.web.auth import access, sign_in
 from wattherd.web.auth.accounts import Accounts, LoginLimiter
 from wattherd.web.background import BackgroundRunner
@@ -25,7 +38,7 @@ from wattherd.web.idempotency import RepeatGuard
 from wattherd.web.rules import RuleEditor, RulesConflictError
 from wattherd_scheduler.api.jobs import JobError, NoSuchJob, Unavailable
 
-API_MODULES = (jobs, queue, terminal, status, overrides, rules, history, reports, usage, people, boards)
+API_MODULES = (jobs, steering, queue, terminal, status, overrides, rules, history, reports, usage, people, boards)
 ERROR_STATUSES = {RulesConflictError: 409, NoSuchJob: 404, ControlUnavailable: 503, HistoryError: 503, Unavailable: 503}
 MAX_REQUEST_BYTES = 1_000_000
 SECURITY_HEADERS = {

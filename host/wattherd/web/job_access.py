@@ -19,8 +19,13 @@ def may_manage(user: User, job: JobView) -> bool:
     return user.may("manager") or (user.may("user") and owns(user, job))
 
 
+def sees_whole(user: User, job: JobView) -> bool:
+    """Say whether the user may see the job's command, files and reasons."""
+    return owns(user, job) or user.may("manager")
+
+
 def as_seen_by(user: User, job: JobView) -> JobView:
     """Return the job whole for its owner and for managers. Others get nothing that could quote its command or files."""
-    if owns(user, job) or user.may("manager"):
+    if sees_whole(user, job):
         return job
     return job._replace(name=public_name(job.name, job.command), command=(), notes=(), why="", **_HIDDEN)

@@ -30,6 +30,7 @@ def _id(text: str) -> str:
 
 Packed = Annotated[bytes, PlainValidator(_decoded), WithJsonSchema({"type": "string", "contentEncoding": "base64"})]
 Id = Annotated[str, AfterValidator(_id)]
+Ids = Annotated[tuple[Id, ...], Field(max_length=MAX_PER_REQUEST)]
 HostList = Annotated[str, Field(max_length=100_000), AfterValidator(lambda text: expand(text) if text else ())]
 Count = Annotated[int, Field(ge=0, le=10**15)]
 Seconds = Annotated[float, Field(ge=0, description="Wait so long for news; the host may answer sooner.")]
@@ -165,4 +166,4 @@ class ResultsRequest(WaitQuery):
 
 
 class CancelRequest(RequestModel):
-    ids: tuple[Id, ...] = Field(max_length=MAX_PER_REQUEST)
+    ids: Ids

@@ -9,7 +9,7 @@ from werkzeug import Response
 
 from wattherd.errors import UserError
 from wattherd.web.api import jobs as api_jobs
-from wattherd.web.api import queue
+from wattherd.web.api import steering
 from wattherd.web.api.job_bodies import LogQuery, NewJob, TasksQuery, WaitQuery
 from wattherd.web.api.routing import validate
 from wattherd.web.auth.access import current_user, requires_role
@@ -134,9 +134,9 @@ def whole_log(id: str) -> Response:
 @blueprint.post("/jobs/<id>/tier")
 @requires_role("user")
 def change_tier(id: str) -> Response:
-    changes = validate(queue.JobChanges, {"tier": form_field("tier")})
+    changes = validate(steering.JobChanges, {"tier": form_field("tier")})
     done = f"The tier of job {id} is now {TIER_TITLES[changes.tier].lower()}."
-    return run_action(lambda: queue.update(id, changes), done, flask.url_for(".job", id=id))
+    return run_action(lambda: steering.update(id, changes), done, flask.url_for(".job", id=id))
 
 
 @blueprint.post("/jobs/<id>/cancel")
