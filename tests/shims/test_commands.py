@@ -64,7 +64,9 @@ def test_an_arrays_task_is_known_by_its_own_job_id_and_others_see_no_paths(rig, 
     bob = {"WATTHERD_TOKEN": accounts.issue("bob", "token")}
     assert slurm("squeue", "-h", "-j", id, "-o", "%u %Z %o", env=bob).stdout == "host (null) (null)\n"
     assert "belongs to host" in slurm("scancel", id, env=bob, status=1).stderr
-    slurm("scancel", id)
+    gang = sbatch(slurm, "-H", "-N2", "-A", "grant7", "--wrap", "true")
+    assert slurm("squeue", "-h", "-j", gang, "-o", "%D %C %r %a", env=bob).stdout == "2 2 JobHeldUser (null)\n"
+    slurm("scancel", id, gang)
 
 
 def test_a_script_requeues_itself_with_no_token_and_its_steps_share_its_cores(slurm, tmp_path):

@@ -4,7 +4,7 @@ from wattherd.jobs.names import public_name
 from wattherd.web.auth.accounts import User
 from wattherd_scheduler.api.jobs import JobView
 
-PUBLIC_OPTIONAL_FIELDS = ("cost_usd", "saved_usd", "tier", "estimated_start", "estimated_end")
+PUBLIC_OPTIONAL_FIELDS = ("cost_usd", "saved_usd", "tier", "estimated_start", "estimated_end", "peers", "cause")
 _HIDDEN = {name: value for name, value in JobView._field_defaults.items() if name not in PUBLIC_OPTIONAL_FIELDS}
 """A field that is added to `JobView` is private until it is listed above."""
 

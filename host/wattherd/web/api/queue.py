@@ -14,7 +14,11 @@ from wattherd.web.job_access import as_seen_by, owns, sees_whole
 from wattherd_scheduler.api.jobs import QueueFilter, QueueRow, State
 
 blueprint = flask.Blueprint("api_queue", __name__)
-_PUBLIC_OPTIONS = {"account", "partition", "qos", "memory_mb", "time_limit", "begin", "at_once", "ntasks", "resources"}
+_PUBLIC_OPTIONS = {
+    *("node_count", "ntasks", "total_ntasks", "memory_mb", "resources"),
+    *("partition", "qos", "time_limit", "begin", "at_once"),
+}
+"""Others see how much of the cluster a job takes, and when."""
 Words = Annotated[tuple[str, ...], Field(max_length=1000)]
 
 
