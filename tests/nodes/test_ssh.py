@@ -74,11 +74,14 @@ def test_the_known_kind_of_host_key_is_asked_for(lab, pc):
     assert until(lambda: probe(lab, pc, ssh_port=2222).answers)
 
 
-def test_each_way_of_failing_to_start_is_named(lab, pc, tmp_path):
+def test_each_way_of_failing_to_start_is_named(lab, pc, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     for name, passphrase in (("other", ""), ("locked", "open sesame")):
         run(need("ssh-keygen"), "-qt", "ed25519", "-N", passphrase, "-f", tmp_path / name)
     for keys, words in (
         ({"ssh_key": str(tmp_path / "other")}, "does not let root in with the key"),
+        ({"ssh_key": None}, "does not let root in with any key"),
         ({"ssh_key": str(tmp_path / "locked")}, "has a passphrase"),
         ({"ssh_key": str(tmp_path / "other.pub")}, "is not a private key"),
         ({"ssh_key": str(tmp_path / "none")}, "cannot be read"),

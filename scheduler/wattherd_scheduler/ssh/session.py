@@ -156,13 +156,20 @@ class SshSession:
             channel = transport.open_session(timeout=LOGIN_SECONDS)
             channel.exec_command(command)
         except (paramiko.SSHException, EOFError) as error:
-            if isinstance(error, paramiko.AuthenticationException) or "No authentication methods" in str(error):
+            if isinstance(error, paramiko.AuthenticationException) or self._awaits_login():
                 key = f"the key {login.key}" if login.key else "any key of ssh-agent or ~/.ssh"
                 key += "" if login.password is None else ", or with the password"
                 cure = f"add the public key to {login.user}'s authorized_keys there, or set ssh_key and ssh_user"
                 raise LoginRefused(f"does not let {login.user} in with {key}; {cure}") from None
             raise ConnectionError(f"broke off the SSH connection ({error or 'no cause given'})") from None
         return channel
+
+    def _awaits_login(self) -> bool:
+        """Say whether all went well up to the login. With no key to try, paramiko raises only its general error."""
+        transport = self._client.get_transport()
+        if transport is None or not transport.is_active():
+            return False
+        return transport.session_id is not None and not transport.is_authenticated()
 
     def _keep_errors(self) -> None:
         """Keep reading the errors, which would otherwise fill the window and stall the command."""
