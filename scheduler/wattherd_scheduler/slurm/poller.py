@@ -26,6 +26,7 @@ from wattherd_scheduler.slurm.snapshot import ClusterSnapshot, take_snapshot
 from wattherd_scheduler.slurm.stalls import StallWatch
 from wattherd_scheduler.slurm.store import SlurmStore
 from wattherd_scheduler.ssh import SshNode
+from wattherd_scheduler.util.text import some
 from wattherd_scheduler.util.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -225,12 +226,12 @@ class SlurmPoller:
         if self.lifecycle.is_released:
             warnings.append("The nodes are handed back to Slurm, so no limit is held; `wattherd slurm take` ends that.")
         if unknown := [name for name, spec in self.specs.items() if name not in snapshot.nodes and not spec.rented]:
-            warnings.append(f"Slurm has no node {_some(unknown)} in any partition; correct [[nodes]] or slurm.conf.")
+            warnings.append(f"Slurm has no node {some(unknown, 1)} in any partition; correct [[nodes]] or slurm.conf.")
         if failed := [name for name, node in self.lifecycle.nodes.copy().items() if now < node.retry_at]:
-            warnings.append(f"The slurmd of {_some(failed)} does not register; check it. It is retried later.")
+            warnings.append(f"The slurmd of {some(failed, 1)} does not register; check it. It is retried later.")
         if sick := [name for name, node in snapshot.nodes.items() if node.reason.startswith(health.REASON_PREFIX)]:
             said = snapshot.nodes[sick[0]].reason
-            warnings.append(f"{_some(sick)} stays drained ({said}); mend it, then resume it with scontrol.")
+            warnings.append(f"{some(sick, 1)} stays drained ({said}); mend it, then resume it with scontrol.")
         return warnings
 
     def _stall_warnings(self, snapshot: ClusterSnapshot) -> list[str]:
@@ -238,13 +239,9 @@ class SlurmPoller:
         if not passed_over:
             return []
         first = snapshot.by_id[min(passed_over)]
-        jobs = _some([str(snapshot.by_id[id].number) for id in sorted(passed_over)])
-        nodes = _some(passed_over[first.id])
+        jobs = some([str(snapshot.by_id[id].number) for id in sorted(passed_over)], 1)
+        nodes = some(passed_over[first.id], 1)
         return [
             f"Slurm did not start job {jobs} on {nodes}, which seemed to suit it and stood idle. "
             f"Other kinds of node are tried; `scontrol show job {first.number}` shows what it asks for."
         ]
-
-
-def _some(names: Sequence[str]) -> str:
-    return names[0] + (f" (and {len(names) - 1:,} more)" if len(names) > 1 else "")
