@@ -78,6 +78,15 @@ def test_a_script_requeues_itself_with_no_token_and_its_steps_share_its_cores(sl
     assert (tmp_path / "out").read_text().split("\n") == ["run 0", "run 1", "in", "out", "in", "out", ""]
 
 
+@pytest.mark.parametrize(("first_line", "export"), [("#!/bin/bash -l", "ALL"), ("#!/bin/bash --login", "NONE")])
+def test_a_login_shell_keeps_the_look_alikes_whatever_its_profile_does(rig, slurm, tmp_path, first_line, export):
+    (tmp_path / ".profile").write_text('PATH=/usr/bin:/bin; greet() { echo "$@"; }\n')
+    script = f'{first_line}\ngreet "$1" $(command -v srun); exit 3\n'
+    flags = ("-W", f"--export={export},HOME={tmp_path}", "-o", "out")
+    slurm("sbatch", *flags, "-", "hello", input=script, status=3)
+    assert (tmp_path / "out").read_text().splitlines()[-1] == f"hello {rig.slurm.bin}/srun"
+
+
 def test_srun_by_itself_runs_a_job_and_gives_its_status(slurm):
     done = slurm("srun", "-n2", "-l", "sh", "-c", "echo $SLURM_NTASKS; exit 5", status=5)
     assert sorted(done.stdout.splitlines()) == ["0: 2", "1: 2"]

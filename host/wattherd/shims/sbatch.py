@@ -111,7 +111,8 @@ def send(client: JobClient, given: dict[str, Any]) -> str:
         given["node_count"] = _nodes_needed(client, given["ntasks"], given["cores"] or 1)
     words = {word for text in given["export"] for word in text.split(",")}
     if words and "ALL" not in words:
-        given["export"] = ("NONE", f"PATH={os.environ['WATTHERD_SHIMS']}:{_DEFAULT_PATH}", *given["export"])
+        path = f"PATH={os.environ['WATTHERD_SHIMS']}:{_DEFAULT_PATH}"
+        given["export"] = ("NONE", path, "WATTHERD_SHIMS", *given["export"])
     return Submission.from_flags(given).send(client)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from wattherd_scheduler.throttle.proc import read_proc, send
 from wattherd_scheduler.util.batch_names import CLUSTER, DEFAULT_PARTITION, ArraySpan, fill_pattern, pattern_values
 
 SCRIPT_NAME = "slurm_script"
+_LOGIN_SHELL = re.compile(rb"#!.*\b(?:ba|da|k|z)?sh[ \t]+(?:--login|-[a-z]*l[a-z]*)[ \t]*\n")
 MPI_WITHOUT_SLURM = {
     "HYDRA_LAUNCHER": "fork",
     "I_MPI_HYDRA_BOOTSTRAP": "fork",
@@ -65,12 +67,17 @@ def uses_slurm_names(job: Mapping[str, Any]) -> bool:
     return any(map(job.get, ("batch", "stdin", "stdout", "stderr")))
 
 
-def write_script(script: bytes, folder: Path) -> list[str]:
-    """Write the copy, and return the words that run it. They name its interpreter, as the disk may be `noexec`."""
+def write_script(script: bytes, folder: Path, has_look_alikes: bool = False) -> list[str]:
+    """Write the copy, and return the words that run it. They name its interpreter, as the disk may be `noexec`.
+
+    A login shell's profile may set the PATH anew. Slurm's commands would stay on it, so the look-alikes are put back.
+    """
     path = folder / SCRIPT_NAME
     path.write_bytes(script)
     path.chmod(0o700)
     interpreter = script.partition(b"\n")[0][2:].strip().split(None, 1) if script.startswith(b"#!") else []
+    if has_look_alikes and _LOGIN_SHELL.match(script):
+        interpreter += [b"-c", b'PATH="$WATTHERD_SHIMS:$PATH"; . "$0"']
     return [*map(os.fsdecode, interpreter or [b"/bin/sh"]), str(path)]
 
 

@@ -170,7 +170,7 @@ class CommandAttempt(Attempt):
         folder = self._script_folder = self.context.home.work / f"job-{self.order.task}"
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(0o700)
-        words = batch.write_script(self.job.function, folder)
+        words = batch.write_script(self.job.function, folder, "WATTHERD_SHIMS" in self.environment)
         for name in (_REQUEUE_FILE, _STEPS_FILE):
             (folder / name).touch(0o600)
         for path in folder.iterdir() if self.account.uid != os.geteuid() else ():
