@@ -75,7 +75,8 @@ def requeue(ids: tuple[str, ...], me: bool, running: bool, as_json: bool) -> Non
     for id, number in tasks.items():
         click.echo(f"Job {id}: {count(number, 'task')} will run again.")
     if not tasks:
-        click.echo("No task is to run again: none has failed, or what it depends on has failed too.")
+        hint = "" if running else " To start running tasks again, give --running."
+        click.echo(f"No task is to run again: none has failed, or what it depends on has failed too.{hint}")
 
 
 def _change(ids: tuple[str, ...], changes: Mapping[str, object], outcome: str, as_json: bool) -> None:

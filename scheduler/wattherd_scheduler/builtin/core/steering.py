@@ -31,7 +31,8 @@ def update(state: SchedulerState, number: int, changes: Mapping[str, Any], now: 
     if job is None:
         raise JobError(f"job {number} has ended, and cannot be changed")
     if job.running and changes.keys() & _SIZES:
-        raise JobError(f"job {number} is running, so its cores and memory cannot change; hold it, or requeue it")
+        cure = "hold it, and wait for its tasks or stop them with wattherd requeue --running"
+        raise JobError(f"job {number} is running, so its cores and memory cannot change; {cure}")
     if changes.keys() & _FOR_AGENTS:
         _require_new_agents(state, [task.node or "" for task in job.running.values()])
     if "account" in changes:  # what it has used so far stays with the old account
