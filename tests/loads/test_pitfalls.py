@@ -703,6 +703,17 @@ def test_a_small_archive_of_too_much_is_refused_within_a_gigabyte(tmp_path, kind
     assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (2, True, False), done.stderr
 
 
+def test_a_days_total_has_the_decimal_mark_of_its_intervals():
+    rows = (f"2024-01-{day};{24 * day},024;" + ";".join([f"{day},001"] * 24) for day in (20, 21))
+    recording = read(table("Day;Total (kWh);" + ";".join(f"{hour:02}:00" for hour in range(24)), rows))
+    assert (round(recording.kwh, 3), "agrees with the file's own totals" in recording.understood) == (984.048, True)
+
+
+def test_three_words_may_stand_before_a_date():
+    lines = [f"Hour beginning {row.start:%a %d %b %Y %H:%M},{row.kwh}" for row in WEEK]
+    assert_same(read(table("Period,kWh", lines)), WEEK)
+
+
 def test_a_sheet_of_more_rows_than_a_spreadsheet_has_is_refused():
     with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("[Content_Types].xml", "")

@@ -174,9 +174,10 @@ def day_row_series(
         stated = (unit_of(name) for name in (block.name, *(column.name for column in [*others, *axis.columns])))
         unit = next(filter(None, stated), None) or unit_column(block.columns[0], table) or title_unit(table)
         whole = RawSeries("", axis.stamps, np.empty(0), unit, "start")
-        values = _block_values(block, whole, table, axis, context)
+        mark = decimal_mark(block.columns, whole, table, context)
+        values = _block_values(block, mark, whole, table, axis, context)
         if not n:
-            totals.check_day_totals(whole, values, block.step, [c for c in others if c not in labels], context)
+            totals.check_day_totals(whole, values, block.step, [c for c in others if c not in labels], mark, context)
         wall, offset = _block_times(block, values, axis, context)
         says = len(blocks) > 1 or vocabulary.NOT_ACTIVE(block.name) or vocabulary.OTHER_QUANTITY(block.name)
         name = block.name if re.search(r"[^\W\d]", block.name) else ""
@@ -205,10 +206,9 @@ def _check_unused(numeric: list[Column], context: ParseContext) -> None:
 
 
 def _block_values(
-    block: SlotBlock, series: RawSeries, table: DataTable, axis: TimeAxis, context: ParseContext
+    block: SlotBlock, mark: str, series: RawSeries, table: DataTable, axis: TimeAxis, context: ParseContext
 ) -> Floats:
     """Return the values, with a row for each day. Warnings about them go to the series."""
-    mark = decimal_mark(block.columns, series, table, context)
     values, wrong = map(np.column_stack, zip(*(parse_numbers(column, mark) for column in block.columns), strict=True))
     check_undated_rows(table, axis, np.sum(~np.isnan(values), axis=1) > 0, context)
     if len(places := np.argwhere(wrong & ~np.isnan(axis.stamps.wall)[:, None])):

@@ -54,7 +54,7 @@ _ZONE = r" ?\(?(?P<zone>[a-z]{1,4})??(?:(?P<sign>[+-])(?P<east>00?)(?::?(?P<east
 _UNTIL = r"(?P<until> ?(?:-|~|/| to | bis | [a-zà-ӿ]{1,5} (?=0+[:./h-]0)) ?0.*)?"
 _DAY_NAME = rf"\(?{_WORD}{{1,15}}(?:[- ]feira|,? (?:den|der|the|d|le))?\.?\)?"
 _WEEK_NUMBER = rf"{_WORD}{{1,7}}\.? ?00?[,:]? "
-_WEEKDAY = rf"(?:[*#~] ?|{_WEEK_NUMBER})??(?:{_DAY_NAME}(?:[,:]? +| - |,|(?<=[.)]))|{_WORD}+ {_WORD}+ )??"
+_WEEKDAY = rf"(?:[*#~] ?|{_WEEK_NUMBER})??(?:{_DAY_NAME}(?:[,:]? +| - |,|(?<=[.)]))|(?:{_WORD}+,? ){{2,3}})??"
 _WEEKDAY_AFTER = rf"(?: ?\({_WORD}+\.?\)|,? [a-zà-ӿ]{{1,15}}\.?| ?(?:星期.|[周週].|.曜日|.요일))??"
 _STAMPS = [re.compile(rf"{_WEEKDAY}{date}{_WEEKDAY_AFTER}(?:{_AFTER_DATE}{_ZONE})?{_UNTIL}") for date in _DATES]
 _STAMPS += [re.compile(rf"{_CLOCK}(?P<until> ?- ?00?:00 ?(?:[ap]m)?)?[ ,]+{_WEEKDAY}{date}") for date in _DATES[:4]]

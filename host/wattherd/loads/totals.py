@@ -76,14 +76,14 @@ def check_total_rows(series: RawSeries, table: DataTable) -> None:
 
 
 def check_day_totals(
-    series: RawSeries, values: Floats, step: float, columns: list[Column], context: ParseContext
+    series: RawSeries, values: Floats, step: float, columns: list[Column], mark: str, context: ParseContext
 ) -> None:
-    """Hold each day's values, a row of `values`, against a column that is called its total."""
+    """Hold each day's values, a row of `values` with the decimal `mark`, against a column that is called its total."""
     named = [each for each in columns if vocabulary.TOTAL(each.name) and not vocabulary.is_other_quantity(each.name)]
     sums, dated = np.nansum(values, axis=1), ~np.isnan(series.stamps.wall)
     hours = 1.0 if series.unit is None or series.unit.endswith("h") else step / HOUR
     for column in named:
-        stated = parse_numbers(column, decimal_evidence(column).mark or ".")[0]
+        stated = parse_numbers(column, decimal_evidence(column).mark or mark)[0]
         off = [dated & (abs(stated - sums * factor) > TOLERANCE * abs(stated) + 0.5) for factor in (hours, 1.0)]
         if not all(each.any() for each in off):
             series.notes.append(AGREES)
