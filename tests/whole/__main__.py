@@ -9,35 +9,14 @@ import multiprocessing
 import sys
 from collections import Counter
 
-from tests.whole.world import World
+from tests.whole.seeds import has_checked_enough, play, tally
 
-LEAST_CHECKED = 0.9
 PROGRESS_SEEDS = 250
 FIGURES = ("seeds", "failed", "faults", "jobs", "instances", "windows", "checked", "unexcused")
 
 
-def play(seed):
-    """What broke, if anything did, and the world as it was left."""
-    world = World(seed)
-    try:
-        world.play()
-    except Exception as error:
-        return f"seed {seed}, at {world.now:g} s: {error!r}", world
-    return None, world
-
-
-def tally(seed):
-    failure, world = play(seed)
-    counts = Counter(jobs=len(world.checks.accepted), instances=len(world.ec2.instances), seeds=1, failed=bool(failure))
-    return failure, counts + world.checks.counts
-
-
 def summary(counts):
     return "; ".join(f"{name}: {counts[name]:,}" for name in FIGURES)
-
-
-def has_checked_enough(counts):
-    return counts["checked"] >= LEAST_CHECKED * counts["windows"] > 0
 
 
 def main():

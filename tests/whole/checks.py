@@ -146,7 +146,9 @@ class Checks:
         demand(not self.unfinished(), f"jobs {self.unfinished()} were accepted and lost")
         demand(not self.world.ec2.alive, "an instance has leaked: all work is done, and it is still there")
         for number, owner, state, why in self._rows("SELECT number, owner, state, why FROM jobs"):
-            demand(state == ("cancelled" if owner == ENDLESS_OWNER else "done"), f"job {number} was lost: {state}, {why}")
+            demand(
+                state == ("cancelled" if owner == ENDLESS_OWNER else "done"), f"job {number} was lost: {state}, {why}"
+            )
         done = collections.defaultdict(list)
         for (job, _), data in self._results.items():
             done[str(job)] += range(*map(int, data.split()[:2]))

@@ -28,7 +28,7 @@ class Excuses:
         self._out_of_touch = dict.fromkeys(self._in_touch, -1e9)
 
     def surprise(self):
-        """What happens now could not be foreseen. The time to answer it runs only while the host can see it."""
+        """This could not be foreseen. The time to answer it runs only while whoever is in charge can see it."""
         self._surprise_left = REACTION_SECONDS + self.world.plan.delay
 
     @property
@@ -50,7 +50,8 @@ class Excuses:
             is_away = is_down.get(name) or world.network.cut_off[name]
             (self._out_of_touch if is_away else self._in_touch)[name] = world.now
         if self.is_surprised:
-            is_blind = world.rack.lie or self.was_away(rack.NAME) or self.was_away(HOST)
+            is_board_in_charge = world.now - self._in_touch[HOST] > HOST_TIMEOUT_SECONDS
+            is_blind = world.rack.lie or self.was_away(rack.NAME) or (self.was_away(HOST) and not is_board_in_charge)
             self._surprise_left -= 0 if is_blind else seconds
             return sum(each.watts for each in world.home)
         return sum(self._unpreventable_watts(each) for each in world.home)

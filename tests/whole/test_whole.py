@@ -1,20 +1,29 @@
 import os
 import subprocess
 import sys
+from collections import Counter
 from unittest import mock
 
 import pytest
 
 from tests.helpers import ROOT
-from tests.whole.__main__ import play
 from tests.whole.plants import PLANTS
+from tests.whole.seeds import has_checked_enough, play, tally
+
+MENDED = (74, 77, 202)
+"""Each of these seeds has shown a fault of the product."""
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 143])
-def test_all_holds(seed):
-    failure, world = play(seed)
-    assert failure is None
-    assert world.checks.accepted
+def test_all_holds_and_most_windows_are_checked():
+    failures, counts = zip(*map(tally, range(8)), strict=True)
+    assert not any(failures), failures
+    assert all(count["jobs"] for count in counts)
+    assert has_checked_enough(sum(counts, Counter()))
+
+
+@pytest.mark.parametrize("seed", MENDED)
+def test_a_mended_fault_stays_mended(seed):
+    assert play(seed)[0] is None
 
 
 def test_a_seed_replays_exactly_in_another_process():
@@ -25,6 +34,12 @@ def test_a_seed_replays_exactly_in_another_process():
 
 @pytest.mark.parametrize("plant", PLANTS)
 def test_a_planted_bug_is_found(plant):
-    where, what, words, likely = PLANTS[plant]
-    with mock.patch.multiple(where, **what):
-        assert any(words in (play(seed)[0] or "") for seed in (likely, *range(200)))
+    """The seed that shows it must pass without it."""
+    where, what, words, world, likely = PLANTS[plant]
+
+    def shows(seed):
+        with mock.patch.multiple(where, **what):
+            failure, _ = play(seed, **world)
+        return words in (failure or "") and play(seed, **world)[0] is None
+
+    assert any(map(shows, (likely, *range(100))))

@@ -39,12 +39,13 @@ class Story(logging.Handler):
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, faults=None, actions=ACTIONS, **site):
+        """What is given takes the place of what the seed would draw."""
         self.dice = dice = random.Random(seed)
         self.noise = random.Random(dice.random())
         """For all that depends on what the product does, so that a change to it leaves a seed's plot as it was."""
         self.now, self.jump, self.jumped = 1075.0, 1_800_000_000.0, 0.0
-        self.plan = sites.Plan.draw(dice)
+        self.plan = sites.Plan.draw(dice)._replace(**site)
         self.network, self.host, self.ec2 = Network(self), Host(self), Ec2(self)
         self.home = [machine.Machine(self, f"pc{n}", bytes((2, 0, 0, 0, 0, n))) for n in range(1, 5)]
         for each in self.home[2:]:
@@ -54,7 +55,8 @@ class World:
         self.office, self._faults, self._asked = dice.choice(OFFICE_LOADS), [], []
         self._office_noise = dice.choice((0, 10))
         self._fault_seconds = dice.choice((40, 80, 200))
-        self._kinds = dice.sample(FAULTS, dice.randint(3, len(FAULTS)))
+        self._actions = actions
+        self._kinds = dice.sample(FAULTS, dice.randint(3, len(FAULTS))) if faults is None else faults
         """Each seed leaves some faults out, so that the others are not always drowned by them."""
 
     @property
@@ -129,9 +131,9 @@ class World:
             request = draw_job(self)
             units = list(range(request.units or len(request.items))) or [-1]
             self._asked.append((self.host.engine.submit_later([request]), units))
-        if dice.random() < STEP / 240 and self.host.process:
-            dice.choice(ACTIONS)(self)
-        if dice.random() < STEP / self._fault_seconds:
+        if dice.random() < STEP / 240 and self.host.process and self._actions:
+            dice.choice(self._actions)(self)
+        if dice.random() < STEP / self._fault_seconds and self._kinds:
             fault = dice.choice(self._kinds)
             self.story.tell(f"* {fault.__name__}")
             self.checks.counts["faults"] += 1
