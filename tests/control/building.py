@@ -102,6 +102,12 @@ class Building:
         self.controller = Controller(site or self.site, memory if remember else None)
         self.news = {name: state for name, state in self.state.items() if state in ("running", "stopped")}
 
+    def reload(self):
+        """The host tells the new controller of the nodes before its first reading."""
+        self.controller = self.controller.successor(self.site)
+        running = dict.fromkeys(self.running, "running")
+        self.controller.decide(Observation(self.time, {}, running, self.demand, Orders(paused=True)))
+
     def means(self, minutes, series=None, rolling=False):
         series, length = series or self.totals, round(minutes * 60 / self.sample)
         return [fmean(series[n : n + length]) for n in range(0, len(series) - length + 1, 1 if rolling else length)]

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from tests.control.building import MAINS, Building, Lag, make_site, restless
 from tests.store.make_sample import SAMPLES
-from wattherd.control import Controller
-from wattherd.control.messages import MeterTiming
+from wattherd.control import Controller, Orders
+from wattherd.control.messages import Cap, MeterTiming
 
 BILL = {"watts": 4000, "window_minutes": 15}
 NODES = [{"name": "n[01-14]"}]
@@ -259,3 +259,37 @@ def test_a_steady_reading_is_not_taken_for_stuck_when_it_comes_with_the_late_new
     building.run(1, 500).crash("n")
     building.tamper = lambda readings: readings
     assert building.run(10, 500).alarms == {}
+
+
+def test_a_node_that_is_off_before_it_is_known_to_be_makes_no_room_under_a_breaker():
+    building = Building(make_site([{"watts": 3000}], [{"name": "n[1-8]"}]))
+    building.orders = Orders(holds=dict.fromkeys(building.state, "on"))
+    building.run(30, 1000).orders = Orders(holds={**building.orders.holds, "n1": "off"})
+    building.step(1000)
+    assert building.state["n1"] == "stopping"
+    building.state["n1"] = "stopped"
+    building.run(2, 1000)
+    assert max(building.totals[-12:]) <= 3000
+
+
+def test_a_reload_does_not_take_the_nodes_last_start_for_a_fall_of_the_office():
+    limit, late = {"watts": 3000}, MeterTiming(delay_seconds=60)
+    building = behind(late, limit, MAINS | {"delay_seconds": 60, "average_seconds": 0})
+    building.orders = building.orders._replace(caps=(Cap(400, "a cap"),))
+    building.run(30, 1000).orders = Orders()
+    building.run(1.5, 1000)
+    building.reload()
+    building.step(1000)
+    assert building.controller.status().office_watts == pytest.approx(1000, abs=50)
+
+
+def test_no_stop_that_can_wait_adds_to_a_reading_that_is_over_a_breaker():
+    """Duty 0 always fits here, so every stop can wait."""
+    building = behind(MeterTiming(delay_seconds=60), {"watts": 4000}, MAINS | {"delay_seconds": 60})
+    office, shown_at_stops, lag = restless(low=200, high=2400), [], building.tamper
+    building.tamper = lambda readings: setattr(building, "shown", lag(readings)) or building.shown
+    for _ in range(2000):
+        building.step(office(building.time))
+        if building.decision.stop:
+            shown_at_stops.append(building.shown["mains"])
+    assert 0 < max(shown_at_stops) <= 4000

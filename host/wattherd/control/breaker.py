@@ -97,6 +97,8 @@ class Breaker(LimitRule):
 
     def may_stop(self, node_class: NodeClass, now: float) -> float:
         is_exact = self.zone.max_other_load_w is not None or self.budget_w == math.inf
+        if not is_exact and self.zone.measured_w > self.limit_w:
+            return 0.0  # a stop draws more than duty 0 does, and the load may still be climbing
         room_w = self.budget_w if is_exact else self.limit_w - self.other_load_w
         return (room_w - self.zone.zero_duty_w) / max(node_class.transition_w - node_class.idle_w, 1e-9)
 

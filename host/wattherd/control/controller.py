@@ -21,7 +21,7 @@ from wattherd.control.power_model import PowerModel
 from wattherd.control.profile import LoadProfile
 from wattherd.control.rolling import RollingWindow
 from wattherd.control.rules import CapRule, LimitRule, PlannedCapRule, Rule, literal, start_lead_s
-from wattherd.control.sharing import NodeAllocator, Settings
+from wattherd.control.sharing import Changes, NodeAllocator
 from wattherd.control.status import StatusBuilder
 from wattherd.control.switching import Switching, shed
 from wattherd.control.topology import Topology
@@ -80,7 +80,7 @@ class Controller:
         if observation.orders.paused:
             self._make_budgets(now)
             self._reason = PAUSED
-            return self._decision(self._by_node.hold() if self._by_node else Settings({}, {}, {}))
+            return self._decision(self._by_node.hold() if self._by_node else Changes({}, {}, {}))
         if now >= nodes.next_deadline:
             self._retry_wakes(now, may_start)
         is_planning = self._switching.is_due(now)
@@ -96,9 +96,9 @@ class Controller:
             if nodes.changed:
                 self._refresh(now)
         rules = self._rules
-        settings = self._by_node.share(rules) if self._by_node else Settings(self._duty.share(rules), {}, {})
+        changes = self._by_node.share(rules) if self._by_node else Changes(self._duty.share(rules), {}, {})
         self._reason = self._find_reason()
-        return self._decision(settings)
+        return self._decision(changes)
 
     def status(self) -> Status:
         """Return how things stand after the last decision."""
@@ -110,6 +110,12 @@ class Controller:
     def memory(self) -> dict[str, Any]:
         """Return what a restart must not forget, as JSON: the windows' use, the starts and all that was learnt."""
         return state.dump_state(self._nodes, self._model, self._topology, self._limits, self._by_node)
+
+    def successor(self, site: Site) -> "Controller":
+        """Return the controller of a changed site. It knows the nodes' recent draw, which late readings will show."""
+        successor = Controller(site, self.memory())
+        successor._model.take_history(self._model)
+        return successor
 
     def meter_findings(self) -> tuple[MeterFinding, ...]:
         """Return what is known of each meter's timing. It needs no decision, so saved state can be asked too."""
@@ -269,8 +275,8 @@ class Controller:
         for zone in self._zones:
             zone.note_draw()
 
-    def _decision(self, settings: Settings) -> Decision:
-        nodes, (duty, *limits) = self._nodes, settings
+    def _decision(self, changes: Changes) -> Decision:
+        nodes, (duty, *limits) = self._nodes, changes
         if self._by_node:
             self._by_node.publish_draw()
             nodes.new = []

@@ -22,7 +22,7 @@ from wattherd.control.nodes import NodeClass
 from wattherd.control.power_limits import (
     IDLE_SHARE,
     SETTINGS,
-    Device,
+    DeviceSpec,
     Kind,
     device_of,
     speed_share,
@@ -93,7 +93,7 @@ class DeviceModel:
     def __init__(self, classes: Sequence[NodeClass]) -> None:
         self._class_of = {name: each for each in classes for name in each.names}
         self.row_of = {name: row for row, name in enumerate(self._class_of)}
-        self.device_of: dict[str, Device] = {}
+        self.device_of: dict[str, DeviceSpec] = {}
         rows = len(self.row_of)
         self.settings_w = np.ones((rows, SETTINGS))
         self.swing_share = np.zeros(rows)
@@ -202,7 +202,7 @@ class DeviceModel:
             speeds[self._is_cpu] = speed_share("cpu", shares[self._is_cpu])
         return speeds
 
-    def _set_device(self, name: str, device: Device | None) -> None:
+    def _set_device(self, name: str, device: DeviceSpec | None) -> None:
         row, spec = self.row_of[name], self._class_of[name].spec
         if device is None:
             self.device_of.pop(name, None)

@@ -230,6 +230,9 @@ class MeterMonitor:
         else:
             self.residual_w = value_w - draw_w
             before_w = self.other_load_w if gap_s < math.inf else self.residual_w
+            if self._model.stopping_until > now - delay.delay_s - delay.average_s:
+                # A node may be off before it is known to be, which must not pass for a fall of the other load.
+                low_w -= float(self._weights_w[TRANSITION] @ counts[TRANSITION])
             self.other_load_w = min(max(before_w, value_w - high_w), value_w - low_w)
         # Values whose spans overlap each stand for the middle of their own.
         self.measured_s = min(delay.average_s, max(gap_s, self._sample_s))

@@ -30,7 +30,7 @@ SETTINGS = 17
 """So many limits, evenly spaced over a device's range, are compared."""
 
 
-class Device(NamedTuple):
+class DeviceSpec(NamedTuple):
     """The part of a node that is measured and takes a power limit."""
 
     kind: Kind
@@ -62,18 +62,12 @@ def speed_share(kind: Kind, draw_share: ArrayLike) -> Series:
     return np.asarray(np.interp(np.asarray(draw_share, dtype=float), DRAW_SHARES, SPEED_SHARES[kind]))
 
 
-def typical_curve(device: Device) -> tuple[Series, Series]:
+def typical_curve(device: DeviceSpec) -> tuple[Series, Series]:
     """Return a typical job's watts above idle, over all of the device, and its share of full speed at each setting."""
     limits = device.limits
     draw_w = typical_draw_w(device.settings_w(), limits.max_watts)
     above_idle_w = limits.devices * np.maximum(0.0, draw_w - IDLE_SHARE * limits.max_watts)
     return above_idle_w, speed_share(device.kind, draw_w / draw_w[-1])
-
-
-def knee_w(device: Device, other_swing_w: float = 0.0) -> float:
-    """Return the limit below which duty does more for a watt, where the job takes `other_swing_w` beside the device."""
-    above_idle_w, speeds = typical_curve(device)
-    return float(device.settings_w()[np.argmax(speeds / np.maximum(above_idle_w + other_swing_w, 1e-9))])
 
 
 def node_curve(group: NodeGroup) -> tuple[Series, Series]:
@@ -85,12 +79,12 @@ def node_curve(group: NodeGroup) -> tuple[Series, Series]:
     return swing_w * (1 - swing_share(group, device)) + above_idle_w, speeds
 
 
-def swing_share(group: NodeGroup, device: Device) -> float:
+def swing_share(group: NodeGroup, device: DeviceSpec) -> float:
     """Return the share of a node's stated swing that is its device's."""
     return min(MAX_DEVICE_SHARE, device.swing_w / max(group.full_watts - group.idle_watts, 1e-9))
 
 
-def device_of(group: NodeGroup, found: Hardware | None = None) -> Device | None:
+def device_of(group: NodeGroup, found: Hardware | None = None) -> DeviceSpec | None:
     """Return what is measured and limited on a node: its cards if it has any, and else its processors.
 
     The site file narrows the range that the agent has `found`. With nothing found yet, it must state both ends.
@@ -108,5 +102,5 @@ def device_of(group: NodeGroup, found: Hardware | None = None) -> Device | None:
         # A processor's limit would also slow the person who works at the computer.
         if not group.power_limits or (kind == "cpu" and group.low_priority):
             lowest_w = highest_w = limits.max_watts
-        return Device(kind, LimitRange(lowest_w, highest_w, limits.devices))
+        return DeviceSpec(kind, LimitRange(lowest_w, highest_w, limits.devices))
     return None

@@ -5,6 +5,7 @@ nodes, and nodes that boot or stop), and θ holds the watts of each (idle, swing
 nodes measure their own cards or processors have a second block, with those watts in x and a θ of 1 that is not learnt.
 """
 
+import math
 from bisect import bisect_right
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
@@ -55,6 +56,8 @@ class PowerModel:
         """Each x holds from its time to the next. The first also stands for all time before it."""
         self._last_counts: list[float] = []
         self._stopping: dict[NodeClass, int] = {}
+        self.stopping_until = -math.inf
+        """The last time at which a node was stopping."""
         self._publish()
 
     @property
@@ -85,6 +88,7 @@ class PowerModel:
         for each in self._metered:
             counts += (0.0, each.device_w, 0.0)
         self._stopping = {each: len(each.stopping) for each in self.classes if each.stopping}
+        self.stopping_until = math.inf if self._stopping else min(self.stopping_until, now)
         if counts == self._last_counts:
             return False
         self._last_counts = counts
@@ -105,6 +109,14 @@ class PowerModel:
     def forget_history(self) -> None:
         """Drop the history, whose times mean nothing once the clock has been set back."""
         self._times, self._counts, self._last_counts, self._learnt_at = [], [], [], None
+        self.stopping_until = -math.inf
+
+    def take_history(self, earlier: "PowerModel") -> None:
+        """Go on from an earlier model's history, if it has the same nodes."""
+        layouts = [[each.names for each in (*model.classes, *model._metered)] for model in (self, earlier)]
+        if layouts[0] == layouts[1]:
+            self._times, self._counts, self._last_counts = list(earlier._times), list(earlier._counts), []
+            self.stopping_until = earlier.stopping_until
 
     def mean_counts(self, start: float, end: float) -> Series:
         """Return the mean of x over a span of the past."""

@@ -19,7 +19,7 @@ from wattherd.control.devices import DeviceModel
 from wattherd.control.duty import STEPS
 from wattherd.control.messages import Observation
 from wattherd.control.node_states import NodeStates
-from wattherd.control.power_limits import Device, Kind
+from wattherd.control.power_limits import DeviceSpec, Kind
 from wattherd.control.rules import Rule
 from wattherd.series.localtime import Series
 
@@ -35,8 +35,8 @@ TINY = 1e-9
 Rows = NDArray[np.intp]
 
 
-class Settings(NamedTuple):
-    """The orders that change."""
+class Changes(NamedTuple):
+    """Holds the duties and power limits that differ from the last ones."""
 
     duty: dict[str, float]
     gpu_limit: dict[str, float]
@@ -48,7 +48,7 @@ class NodeSetting(NamedTuple):
 
     duty: float
     above_idle_w: float
-    device: Device | None = None
+    device: DeviceSpec | None = None
     limit_w: float | None = None
     pace: float | None = None
 
@@ -139,7 +139,7 @@ class NodeAllocator:
         devices.take_progress(observation.progress, max(0.0, now - self._read_at), self._duty, self._limit_w)
         self._read_at = now
 
-    def share(self, rules: Sequence[Rule]) -> Settings:
+    def share(self, rules: Sequence[Rule]) -> Changes:
         """Set each node's duty and limit, and return those that change."""
         self._note_rules(rules)
         swings_w = [each.swing_w for each in self._nodes.classes]
@@ -152,7 +152,7 @@ class NodeAllocator:
         duty, setting = _climb(queue.ladders, (shares[queue.batch] * queue.watts).sum(axis=1))
         return self._order(duty[self._unit], setting[self._unit], queue.speeds)
 
-    def hold(self) -> Settings:
+    def hold(self) -> Changes:
         """Return the orders for the nodes that have none yet, and leave the others as they are."""
         fresh = self._unsent & (self._duty == 0)
         self._duty[fresh] = np.array([each.duty for each in self._nodes.classes])[self._class[fresh]]
@@ -281,7 +281,7 @@ class NodeAllocator:
             shares.append(share)
         return shares
 
-    def _order(self, duty: Series, setting: Series, speeds: Series) -> Settings:
+    def _order(self, duty: Series, setting: Series, speeds: Series) -> Changes:
         settings_w, rows = self.devices.settings_w, np.arange(len(duty))
         lowest_w, highest_w, last = settings_w[:, 0], settings_w[:, -1], settings_w.shape[1] - 1
         limit_w = np.maximum(lowest_w, np.floor(lowest_w + (highest_w - lowest_w) * setting / last))
@@ -295,11 +295,11 @@ class NodeAllocator:
             each.duty = total / len(each.running) if each.running else 0.0
         return self._changes(has_new_duty, has_new_limit)
 
-    def _changes(self, has_new_duty: NDArray[np.bool_], has_new_limit: NDArray[np.bool_]) -> Settings:
+    def _changes(self, has_new_duty: NDArray[np.bool_], has_new_limit: NDArray[np.bool_]) -> Changes:
         names, device_of = self._names, self.devices.device_of
         duty, limit_w = self._duty.tolist(), self._limit_w.tolist()
         rows = np.flatnonzero(has_new_duty & self._is_running).tolist()
-        changes = Settings({names[row]: duty[row] for row in rows}, {}, {})
+        changes = Changes({names[row]: duty[row] for row in rows}, {}, {})
         for row in np.flatnonzero(has_new_limit & self._is_running).tolist():
             if (device := device_of.get(names[row])) and device.takes_limit:
                 (changes.gpu_limit if device.kind == "gpu" else changes.cpu_limit)[names[row]] = limit_w[row]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from statistics import fmean
 
 from wattherd.control.messages import Alarm, Hardware, LimitRange, NodeStatus, Observation, Progress, Status
-from wattherd.control.power_limits import Device, device_of, typical_curve
+from wattherd.control.power_limits import DeviceSpec, device_of, typical_curve
 from wattherd.site import Site
 from wattherd.site.nodes import NodeGroup
 from wattherd_scheduler.protocol.hardware import HardwareReport, SetLimits
@@ -97,7 +97,7 @@ def _limits(group: NodeGroup, node: NodeStatus, report: HardwareReport) -> SetLi
 
 
 @functools.lru_cache(maxsize=256)
-def _speed_at_lowest(device: Device) -> float:
+def _speed_at_lowest(device: DeviceSpec) -> float:
     return max(0.01, round(float(typical_curve(device)[1][0]), 2))
 
 

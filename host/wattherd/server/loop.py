@@ -156,7 +156,7 @@ class ControlLoop:
     def change_site(self, site: Site, past: Sequence[PastLoad], commit_drivers: Commit) -> None:
         """Put a site into effect in the controller and the drivers. If this raises, nothing has changed."""
         if site != self.site:
-            controller = Controller(site, self._controller.memory())
+            controller = self._controller.successor(site)
             self._carried_watts = self._recent_watts(site)
             self._controller, self._controller_is_new = controller, True
             self._hardware_feed = HardwareFeed()
