@@ -22,14 +22,14 @@ def stop(cluster, job, grace, duty=1.0):
     return cluster.wait(job)
 
 
-def times_of(job, grace, may_finish=True, has_steps=True):
+def times_of(job, grace, may_finish=True, has_steps=True, age=0):
     sent = []
 
     def send(name, target):
         sent.append((now, name, target))
         return target != "steps" or has_steps
 
-    signals = StopSignals({"signal_seconds": 60, **job}, send, 0)
+    signals = StopSignals({"signal_seconds": 60, **job}, send, 0, age)
     for now in range(grace + 1):
         signals.send_due(now, grace, may_finish)
     return sent
@@ -42,6 +42,14 @@ def test_when_each_signal_comes():
     assert times_of({"signal": "USR2", "signal_seconds": 15}, 20) == [(5, "USR2", "all"), (17, "TERM", "all")]
     no_steps = times_of({"signal": "TERM", "batch": True}, 20, has_steps=False)
     assert no_steps == [(0, "TERM", "steps"), (0, "TERM", "all")]
+
+
+@pytest.mark.parametrize(
+    ("limit", "age", "first"),
+    [(300, 5, "TERM"), (3600, 5, "USR2"), (3600, 2900, "TERM"), (1800, 1250, "TERM"), (None, 5, "USR2")],
+)
+def test_submitit_gets_no_signal_that_it_would_take_for_the_end_of_its_time(limit, age, first):
+    assert times_of({"signal": "USR2", "batch": True, "time_limit": limit}, 20, age=age)[0][1] == first
 
 
 def test_a_handler_runs_even_at_duty_0_and_its_exit_with_0_does_not_end_the_job(pair):

@@ -372,7 +372,8 @@ class Attempt(ABC):
         now, can_finish = time.monotonic(), self._may_finish and self.context.throttle.duty > 0
         must_end = not self._freeze or self.order.stop is not None
         if must_end and (self.was_told_to_stop or not self.is_saving):
-            self._stop_signals = self._stop_signals or StopSignals(self.job.fields, self.signal_to_stop, now)
+            if not self._stop_signals:
+                self._stop_signals = StopSignals(self.job.fields, self.signal_to_stop, now, deadline - self.arrived)
             self._stop_signals.send_due(now, deadline, can_finish)
         is_leaving = self.can_save or self.was_told_to_stop
         if is_leaving and not (self._is_unthrottled or self._keeps_duty):
