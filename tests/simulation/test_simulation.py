@@ -22,7 +22,9 @@ def office(time):
 def test_the_simulation_agrees_with_a_building_that_shares_no_code_with_it():
     times = [MONDAY + 10 * n for n in range(1081)]
     outcome = simulate(SITE, Load(times, [office(time) for time in times]))
-    building, summary = Building(SITE).run(180, office), summarise(outcome)
+    building, summary = Building(SITE), summarise(outcome)
+    building.tamper = lambda readings: {name: round(watts, 3) for name, watts in readings.items()}
+    building.run(180, office)
     assert (outcome.office + outcome.cluster).tolist() == pytest.approx(building.totals)
     assert summary.work == pytest.approx(building.work / 3600, abs=0.01)
     assert summary.peak_watts == pytest.approx(max(building.means(15)), abs=0.1)

@@ -78,9 +78,9 @@ class Plant:
             self._run(self.duty)
 
     def readings(self, office: float) -> dict[str, float]:
-        """Return what the meters show at the end of this sample. Call it once a sample."""
+        """Return what the meters show at the end of this sample, to the milliwatt. Call it once a sample."""
         readings = {
-            name: office_share * office + rest_share * self.watts + (self._sum(weights) if weights else 0.0)
+            name: round(office_share * office + rest_share * self.watts + (self._sum(weights) if weights else 0.0), 3)
             for name, office_share, rest_share, weights in self._meters
         }
         for name, meter in self._lagging.items():
