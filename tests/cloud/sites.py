@@ -46,7 +46,7 @@ def slurm_site(lab, aws, max_instances, **keys):
         patch.object(tempfile, "tempdir", str(lab.shared)),
         slurm_lab(VERSIONS[0], lab.folder / "host", site, nodes, PARTITIONS.format(last=max_instances)) as host,
     ):
-        host.write_site(host.site_path.read_text() + "checkpoint_seconds = 5\n")
+        host.write_site(host.site_path.read_text() + "checkpoint_seconds = 12\n")
         _plug_in(lab, host.slurm)
         host.meter.watts = FULL
         host.until(lambda status: status["office_watts"] == FULL)

@@ -37,7 +37,7 @@ def test_others_see_that_a_job_exists_and_can_touch_nothing(people, adas_job):
         assert refusal(other.post, f"{path}/cancel") == 403
         assert refusal(other.post, "/api/jobs/cancel", {"ids": [adas_job]}) == 403
         assert refusal(other.post, "/api/jobs/results", {"seen": {adas_job: 0}}) == 403
-        assert other.get("/api/jobs", {"mine": "true"}) == {"jobs": []}
+        assert other.get("/api/jobs", {"mine": "true"})["jobs"] == []
     assert people["ada"].get(path)["state"] in ("waiting", "running")
 
 
@@ -88,9 +88,9 @@ def test_bad_requests_are_refused(people, method, path, body, status):
     assert refusal(people["ada"].call, method, f"/api/jobs{path}", body) == status
 
 
-def test_a_request_does_not_wait_when_too_many_others_are_waiting(monkeypatch):
-    monkeypatch.setattr(jobs, "_long_poll_slots", threading.BoundedSemaphore(1))
-    with jobs._long_poll(999) as first, jobs._long_poll(5) as second:
+def test_a_request_does_not_wait_when_too_many_others_are_waiting():
+    slots = threading.BoundedSemaphore(1)
+    with jobs.long_poll(999, slots) as first, jobs.long_poll(5, slots) as second:
         assert (first, second) == (jobs.MAX_WAIT_SECONDS, 0)
-    with jobs._long_poll(5) as third:
+    with jobs.long_poll(5, slots) as third:
         assert third == 5

@@ -19,7 +19,7 @@ from tests.slurm import extras
 VERSIONS = ("22.05", "24.11")
 PREFIX = os.environ.get("WATTHERD_TEST_SLURM")
 """The Slurm that is installed here takes the place of both versions."""
-CLIENTS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue")
+CLIENTS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
 DIE_WITH_PARENT = ["setpriv", "--pdeathsig", "KILL"]
 # Slurm resolves no name on a machine that has only loopback.
 NETWORK = """
@@ -199,7 +199,7 @@ class Cluster:
 
 
 def _programs(version):
-    names = (*CLIENTS, "srun", "slurmctld", "slurmd", "slurmstepd")
+    names = (*CLIENTS, "slurmctld", "slurmd", "slurmstepd")
     if os.geteuid():
         pytest.skip("needs root, for namespaces")
     if PREFIX:

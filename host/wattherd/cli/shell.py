@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import sys
+from pathlib import Path
 from typing import Any, NoReturn
 
 import click
@@ -86,7 +87,7 @@ def _pass_to_slurm(given: dict[str, Any]) -> NoReturn:
     from wattherd.cli.shims import is_another_program
 
     found = (shutil.which("srun", path=folder) for folder in os.get_exec_path())
-    if (srun := next((path for path in found if path and is_another_program(path)), None)) is None:
+    if (srun := next((path for path in found if path and is_another_program(Path(path))), None)) is None:
         raise UserError("Slurm opens this site's terminals, and there is no srun here; log in to a machine that has it")
     os.environ.pop("WATTHERD_TOKEN", None)
     os.execv(srun, [srun, *srun_arguments(given)])

@@ -52,14 +52,14 @@ class NodeSpec:
     """The higher, the later the node is shed. Tasks that cannot move go to the highest."""
     suspends: bool = False
     """Its stop is a suspend, so tasks that cannot move are frozen on it."""
-    always_on: bool = False
-    grace_seconds: float = 5.0
-    """The time that its tasks have to save when it is shed."""
     low_priority: bool = False
     rented: bool = False
     """It is a cloud node: it runs at full duty, and takes only the jobs whose `Placement` names it."""
     system: Mapping[str, Any] = field(default_factory=dict)
     """JSON for the agent's `Machine.configure`; under "board", for its board client."""
+    always_on: bool = False
+    grace_seconds: float = 5.0
+    """The time that its tasks have to save when it is shed."""
     peer_address: str = ""
     """Where the other nodes of a gang reach it. If empty, they use the address at which the host does."""
 

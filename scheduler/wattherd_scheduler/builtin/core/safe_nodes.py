@@ -21,7 +21,7 @@ _GOOD_ENOUGH = 0.9
 
 def raise_span(job: Job, seconds: float) -> None:
     """Have the job's tasks start only on nodes that are likely to stay on for so long, unless they can move."""
-    if seconds >= MIN_SPAN_SECONDS and not (job.request.is_movable or job.request.units or job.shape.width > 1):
+    if seconds >= MIN_SPAN_SECONDS and not (job.request.is_movable or job.request.units):
         span = MIN_SPAN_SECONDS * _STEP ** math.ceil(math.log(seconds / MIN_SPAN_SECONDS, _STEP))
         if span > job.shape.span:
             job.shape = job.shape._replace(span=span)
