@@ -19,7 +19,7 @@ TOOLS = ROOT / ".tools" / "workflows" / "bin"
 WORK = """
 import os, pathlib, time
 def work(n):
-    pathlib.Path("begun").touch()
+    pathlib.Path(f"begun{n}").touch()
     while os.environ["WATTHERD_NODE"] == "pc1":
         time.sleep(0.1)
     return n * n
@@ -27,8 +27,11 @@ def work(n):
 SUBMITIT = """
 import submitit
 executor = submitit.AutoExecutor("logs")
-executor.update_parameters(timeout_min=10)
-print(executor.cluster, [job.result() for job in executor.map_array(work, [2, 3])])
+executor.update_parameters(timeout_min=60)  # a stop sends these USR2, and they requeue themselves
+jobs = executor.map_array(work, [2, 3])
+executor.update_parameters(timeout_min=5, slurm_signal_delay_s=3)  # this one would give up at USR2
+jobs.append(executor.submit(work, 4))
+print(executor.cluster, [job.result() for job in jobs])
 executor.update_parameters(slurm_additional_parameters={"chdir": "/no/such/folder"})
 job = executor.submit(work, 4)
 job._results_timeout_s = 1
@@ -51,7 +54,7 @@ rule square:
     output: "square.txt"
     threads: 2
     resources: mem_mb=900, runtime=10
-    shell: "touch begun; while [ $WATTHERD_NODE = pc1 ]; do sleep 0.1; done; echo $WATTHERD_CORES >{output}"
+    shell: "touch begun2; while [ $WATTHERD_NODE = pc1 ]; do sleep 0.1; done; echo $WATTHERD_CORES >{output}"
 """
 
 
@@ -68,7 +71,7 @@ def outcome(tmp_path_factory):
         ),
     }
     with (
-        host_with_shims(folder / "host", SITE.replace("cores = 1", "cores = 6")) as rig,
+        host_with_shims(folder / "host", SITE.replace("cores = 1", "cores = 7")) as rig,
         contextlib.ExitStack() as ends,
     ):
         hold(rig, "pc2", "off")
@@ -84,7 +87,8 @@ def outcome(tmp_path_factory):
                 subprocess.Popen(command, cwd=folder / name, env=env, stdout=subprocess.PIPE)
             )
             ends.callback(processes[name].kill)
-        until(lambda: all((folder / name / "begun").exists() for name in tools), "each tool's work to begin", 120)
+        begun = {"submitit": 3, "dask": 1, "snakemake": 1}
+        until(lambda: {name: len([*(folder / name).glob("begun*")]) for name in tools} == begun, "all to begin", 120)
         hold(rig, "pc2", "on")
         hold(rig, "pc1", "off")
         printed = {
@@ -95,8 +99,8 @@ def outcome(tmp_path_factory):
 
 def test_submitit_gets_its_results_and_hears_of_a_job_that_never_began(outcome):
     _, printed, jobs = outcome
-    assert printed["submitit"] == ("slurm [4, 9]\nFAILED UncompletedJobError\n", 0)
-    assert "submitit|COMPLETED|1|pc2" in jobs
+    assert printed["submitit"] == ("slurm [4, 9, 16]\nFAILED UncompletedJobError\n", 0)
+    assert jobs.count("submitit|COMPLETED|1|pc2") == 3
 
 
 def test_dask_gets_its_results_and_cancels_its_worker(outcome):
