@@ -42,6 +42,8 @@ def take_side_tour(see):
     see.cli("slurm take")
     see.cli("node install", "pc1", status=2)
     see.cli("demo", "--seconds", "5", "--no-browser")
+    for field in (".pi", ".pi_error"):
+        see.fields["wattherd demo --json"][field].add("null")  # as it is until a task has ended
 
     observations = [{"time": 1767225600 + 10 * n, "watts": {"office": 100}} for n in range(30)]
     observations[10]["nodes"] = {"pc1": "running"}
