@@ -98,7 +98,7 @@ class Machine:
             case "limits":
                 self.limits = SetLimits(**message.fields)
             case "file":
-                self._checkpoint = float(message.file.read_text())
+                self._checkpoint = float(message.file.read_text()) if message.file else 0.0
             case "job":
                 self._jobs[message["job"]] = message.fields
             case "run":

@@ -76,9 +76,10 @@ class End:
         self.heard, self.closed, self._first, self._rest = now, False, [], []
 
     def send(self, messages):
-        self._rest += [
-            (message.to_frame().encode(), message.file and message.file.read_bytes()) for message in messages
-        ]
+        """As on a real link, a file that has been deleted since is left out."""
+        for message in messages:
+            content = message.file and message.file.exists() and message.file.read_bytes()
+            self._rest.append((message.to_frame().encode(), content))
 
     def send_first(self, message):
         self._first.append((message.to_frame().encode(), None))

@@ -10,8 +10,8 @@ from tests.helpers import ROOT
 from tests.whole.plants import PLANTS
 from tests.whole.seeds import has_checked_enough, play, tally
 
-MENDED = (74, 77, 202)
-"""Each of these seeds has shown a fault of the product."""
+MENDED = (17, 74, 77, 202)
+"""Each of these seeds has shown a fault."""
 
 
 def test_all_holds_and_most_windows_are_checked():
