@@ -80,6 +80,8 @@ class FunctionRunner:
         self._poll.register(channel, select.POLLIN)
         self._modules = UserModules()
         self._function: Any = None
+        self._variables: set[str] = set()
+        """The task's variables that may be left in the environment."""
 
     def serve(self) -> None:
         self._send(Frame("ready", {"python": f"{sys.version_info[0]}.{sys.version_info[1]}"}))
@@ -88,6 +90,7 @@ class FunctionRunner:
             message = self._receive()
             if message.kind == "function":
                 self._job, self._function = message, None
+                self._variables = set(message["variables"])
                 self._modules.refresh()
                 sys.path += [path for path in message["import_path"] if path not in sys.path]
             elif message.kind == "state":
@@ -121,9 +124,9 @@ class FunctionRunner:
             os.chdir(call["folder"])
         except OSError:
             return Frame("lack", {"folder": call["folder"]})
-        for name in self._job["variables"]:
-            if name not in call["variables"] and name in os.environ:
-                del os.environ[name]
+        for name in self._variables.difference(call["variables"]):
+            os.environ.pop(name, None)
+        self._variables = set(call["variables"])
         os.environ.update(call["variables"])
         try:
             try:

@@ -76,6 +76,8 @@ class AgentSessions:
         for order in orders:
             if session := self._sessions.get(order.node):
                 session.carry_out(order)
+        for session in self._sessions.values():
+            session.add_arguments()
 
     def flush(self, ended: list[Job]) -> None:
         for session in self._sessions.values():
@@ -102,6 +104,8 @@ class AgentSession:
         self._store = store
         self._has_failed = False
         self._unsent: list[Message] = []
+        self._calls: dict[int, list[messages.RunTask]] = {}
+        """The unsent messages that have yet to get their function's arguments, by job."""
         self._described_jobs: set[int] = set()
         self._droppable: list[tuple[str, int]] = []
 
@@ -145,6 +149,13 @@ class AgentSession:
             self._describe(job)
             self._unsent.append(messages.Standby(job.number))
 
+    def add_arguments(self) -> None:
+        """Give the new calls their arguments, with one query for each job."""
+        for job, calls in list(self._calls.items()):
+            for call, data in zip(calls, self._store.arguments(job, [call.number for call in calls]), strict=True):
+                call.data = data
+            del self._calls[job]
+
     def flush(self, ended: list[Job]) -> None:
         """Send what waited for the commit, and let the agent forget what is now on the host's disk."""
         unsent, self._unsent = self._unsent, []
@@ -166,9 +177,10 @@ class AgentSession:
             *(task.id, task.attempt, job.number, task.number, task.restarts, task.saved_seconds, task.text, task.input),
             stop=task.number + int(task.size) if job.request.units else None,
             checkpoint=checkpoint or None,
-            data=b"" if job.request.command else self._store.arguments(task),
             file=files.input(job.number, task.input.key) if task.input else None,
         )
+        if not job.request.command:
+            self._calls.setdefault(job.number, []).append(message)
         if task.peers:
             nodes = self._scheduler.state.nodes
             names = (task.node or "", *task.peers)

@@ -1,6 +1,7 @@
 """Stores the scheduler's state. All the changes since the last commit share one sync."""
 
 import contextlib
+import json
 import sqlite3
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -140,10 +141,11 @@ class QueueStore:
         environment, function = self.database.writer.execute(query, (job.number,)).fetchone()
         return environment, function or b""
 
-    def arguments(self, task: Task) -> bytes:
-        query = "SELECT data FROM arguments WHERE job = ? AND number IN (?, ?) ORDER BY number DESC"
-        row = self.database.writer.execute(query, (task.job.number, task.number, NO_INDEX)).fetchone()
-        return row[0] if row else b""
+    def arguments(self, job: int, numbers: Sequence[int]) -> list[bytes]:
+        """Return the arguments of these tasks of a job. One that has none of its own has the job's."""
+        query = "SELECT number, data FROM arguments WHERE job = ? AND number IN (SELECT value FROM json_each(?))"
+        found = dict(self.database.writer.execute(query, (job, json.dumps([NO_INDEX, *numbers]))))
+        return [found.get(number, found.get(NO_INDEX, b"")) for number in numbers]
 
     def add_log(self, task: Task, data: bytes) -> None:
         task.log_size += len(data)
