@@ -25,7 +25,11 @@ def outcome(rig, name):
     url = rig.data / URL_FILE
     url.unlink(missing_ok=True)
     rig.launch()
-    until(lambda: url.exists() or rig.process.poll() is not None or "The page cannot start" in rig.log, "the host")
+    try:
+        until(lambda: url.exists() or rig.process.poll() is not None or "The page cannot start" in rig.log, "the host")
+    except AssertionError:
+        print(rig.log, file=sys.stderr)
+        return "HANGS"
     if "Traceback" in rig.log:
         return "TRACEBACK"
     if rig.process.poll() is not None:
@@ -54,7 +58,7 @@ def main():
                     with contextlib.closing(rig):
                         found = outcome(rig, path.name.removesuffix("-wal"))
                 outcomes[found] += 1
-                print(f"{harm:8} {path!s:60} {found}")
+                print(f"{harm:8} {path!s:60} {found}", flush=True)
     print(dict(outcomes))
 
 
