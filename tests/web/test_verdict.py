@@ -113,5 +113,5 @@ def test_where_there_is_room_work_waits_for_the_nodes_own_reasons(tmp_path):
     status = web.host.status._replace(reason_code="room", reason="the limit leaves room for every node")
     nodes = [node._replace(state="stopped", reason=status.reason) for node in status.nodes]
     assert why_work_waits(web.host.site, status._replace(nodes=tuple(nodes))) == ""
-    nodes[1] = nodes[1]._replace(reason="held off by ada until 17:00")
+    nodes[1] = nodes[1]._replace(unavailable=True, reason="held off by ada until 17:00")
     assert why_work_waits(web.host.site, status._replace(nodes=tuple(nodes))) == "pc02: held off by ada until 17:00"

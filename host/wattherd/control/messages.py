@@ -155,6 +155,8 @@ class NodeStatus(NamedTuple):
     """The power limits that were ordered, on a running node that takes one."""
     pace: float | None = None
     """The share of full speed that duty and a power limit together are reckoned to leave, on such a node."""
+    unavailable: bool = False
+    """It is stopped for a cause of its own, such as a hold, and so cannot be started."""
 
 
 class LimitStatus(NamedTuple):

@@ -96,11 +96,15 @@ class StatusBuilder(NamedTuple):
     def _other_node(self, name: str, node_class: NodeClass, now: float, budget: str) -> NodeStatus:
         starts, off_w = self.nodes.starts_today(name, now), node_class.off_w
         if name in node_class.stopped:
-            return NodeStatus(name, "stopped", None, 0.0, off_w, starts, self._why_off(name, starts, now, budget))
+            cause, engine = self._why_unavailable(name, starts, now), self.demand.engine
+            is_unneeded = engine and not engine.wants and not self.demand.why_kept(name)
+            reason = cause or ("no work waits" if is_unneeded else budget)
+            return NodeStatus(name, "stopped", None, 0.0, off_w, starts, reason, unavailable=bool(cause))
         watts, reason = off_w + node_class.transition_w, self.nodes.reasons[name]
         return NodeStatus(name, "pending", "up" if name in node_class.booting else "down", 0.0, watts, starts, reason)
 
-    def _why_off(self, name: str, starts: int, now: float, budget: str) -> str:
+    def _why_unavailable(self, name: str, starts: int, now: float) -> str:
+        """Return why a stopped node cannot be started whatever the power and the work, or else nothing."""
         nodes, demand = self.nodes, self.demand
         if demand.holds.get(name) == "off":
             return "held off"
@@ -108,9 +112,7 @@ class StatusBuilder(NamedTuple):
             return "set aside, since it does not wake"
         if starts >= nodes.class_of[name].spec.max_starts_per_day:
             return f"has used its {count(starts, 'start')} for these 24 hours"
-        if demand.engine and not demand.engine.wants and not demand.why_kept(name):
-            return "no work waits"
-        return budget
+        return ""
 
     def _meter_alarms(self, now: float, listening_since: float) -> Iterator[Alarm]:
         zones = self.topology.zones.values()

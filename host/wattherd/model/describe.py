@@ -90,7 +90,7 @@ def why_work_waits(site: Site, status: Status) -> str:
 
 def unavailable_nodes(status: Status) -> dict[str, str]:
     """Return the reason of each node that is off for a cause of its own, such as a hold, and not for power."""
-    return {node.name: node.reason for node in status.nodes if node.state == "stopped" and node.reason != status.reason}
+    return {node.name: node.reason for node in status.nodes if node.unavailable}
 
 
 def _why_nodes_stay_off(status: Status) -> str:
