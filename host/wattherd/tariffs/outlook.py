@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import groupby
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wattherd.control.profile import LoadProfile
 from wattherd.model.overrides import Override
@@ -44,14 +45,13 @@ def forecast_outlook(
     return Outlook(joined, min((group.boot_seconds for group in site.groups), default=0.0))
 
 
-def _nodes_on(site: Site, room: Series) -> Series:
+def _nodes_on(site: Site, room: Series) -> NDArray[np.intp]:
     """Return how many nodes each room keeps on. The controller keeps those longest that do most work for a watt."""
     groups = sorted(site.groups, key=lambda group: (not group.always_on, group.full_watts / group.speed))
     watts = [
         0.0 if g.always_on else g.idle_watts - g.off_watts + LEAST_DUTY * (g.full_watts - g.idle_watts) for g in groups
     ]
-    counts: Series = np.searchsorted(np.cumsum(np.repeat(watts, [len(g.names) for g in groups])), room, "right")
-    return counts
+    return np.searchsorted(np.cumsum(np.repeat(watts, [len(g.names) for g in groups])), room, "right")
 
 
 def _quiet(horizon: Horizon) -> Mask:

@@ -9,7 +9,7 @@ import math
 import resource
 import socket
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, cast
 from wsgiref.types import WSGIApplication
 
@@ -146,8 +146,9 @@ class HttpServer(TcpWSGIServer):
         )
 
     @property
-    def _connections(self) -> list[_Connection]:
-        return list(cast(dict[int, _Connection], self.active_channels).values())
+    def _connections(self) -> Collection[_Connection]:
+        """Return the open connections. It is a view, which follows those that are accepted and closed."""
+        return cast(dict[int, _Connection], self.active_channels).values()
 
     @property
     def _is_full(self) -> bool:
@@ -166,14 +167,16 @@ class HttpServer(TcpWSGIServer):
 
     def handle_accept(self) -> None:
         """Accept all that wait and fit. With one for each pass over the connections, a full backlog takes seconds."""
-        for expected in range(len(self.active_channels) + 1, self._capacity + 1):
+        for expected in range(len(self._connections) + 1, self._capacity + 1):
             super().handle_accept()
-            if len(self.active_channels) < expected:
+            if len(self._connections) < expected:
                 return
 
     def _make_room(self, now: float) -> None:
         """Drop the tenth of the connections that have been idle for the longest."""
-        idle = [each for each in self._connections if each.is_expendable and now - each.idle_since > GRACE_SECONDS]
+        idle = [
+            each for each in list(self._connections) if each.is_expendable and now - each.idle_since > GRACE_SECONDS
+        ]
         for connection in sorted(idle, key=lambda each: each.idle_since)[: self._capacity // 10 + 1]:
             connection.drop()
         if now - self._warned > WARNING_SECONDS:
@@ -184,7 +187,7 @@ class HttpServer(TcpWSGIServer):
         """Close the connections that are silent, and those whose request is overdue."""
         super().maintenance(int(now))
         cutoff = time.monotonic() - REQUEST_SECONDS
-        for connection in self._connections:
+        for connection in list(self._connections):
             request = cast(_Request | None, connection.request)
             if connection.will_close or (request and request.began < cutoff and connection.is_expendable):
                 connection.drop()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from wattherd_scheduler.protocol.messages import AttemptMessage, Ending, Message, clean_amount, clean_text
 
@@ -50,7 +51,8 @@ class Pace(Message, kind="pace"):
 
     def sanitize(self) -> None:
         self.duty = clean_amount(self.duty, 1.0)
-        self.failure = Ending(*self.failure[: len(Ending._fields)]) if self.failure else None
+        values: Sequence[Any] = self.failure or ()
+        self.failure = Ending(*values[: len(Ending._fields)]) if values else None
 
 
 @dataclass
