@@ -16,7 +16,7 @@ from wattherd.cap import view
 from wattherd.cap.budget import METER, one_node_site
 from wattherd.cap.follow import TURN_SECONDS, CapState, follow
 from wattherd.cli.job_values import Parsed
-from wattherd.cli.options import json_option, key_and_value
+from wattherd.cli.options import ending_signals, json_option, key_and_value
 from wattherd.common.formatting import one_line
 from wattherd.common.json_values import to_json_value
 from wattherd.errors import UserError
@@ -24,7 +24,6 @@ from wattherd.meters.discovery.address import find_meter
 from wattherd.meters.discovery.search import Search
 from wattherd.site.units import parse_power
 
-ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 LOG_SECONDS = 10.0
 
 
@@ -63,9 +62,8 @@ def cap(
         raise click.UsageError("--surplus and a meter's keys need the meter; add --meter URL")
     meter = _find_meter(address, stated) if address else None
     received: list[int] = []
-    for number in ENDING:
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, lambda number, _: received.append(number))
+    for number in ending_signals():
+        signal.signal(number, lambda number, _: received.append(number))
     with contextlib.closing(follow(watts or 0.0, meter)) as states, _display(as_json) as show:
         for state in states:
             show(state)

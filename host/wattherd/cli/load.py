@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -15,6 +14,7 @@ from wattherd.cli.options import json_option, print_json, together
 from wattherd.common.formatting import count, duration, power
 from wattherd.loads import LoadOptions, Recording, read_load
 from wattherd.loads.context import CHOICES
+from wattherd.series.localtime import iso_time
 
 _HELP = {
     "unit": "The unit of the values.",
@@ -67,12 +67,9 @@ class _AnyCaseChoice(click.Choice[str]):
 
 
 def summary(recording: Recording) -> dict[str, Any]:
-    def stamp(time: float) -> str:
-        return datetime.fromtimestamp(time, recording.zone).isoformat(timespec="seconds")
-
     return {
-        "first": stamp(recording.times[0]),
-        "last": stamp(recording.end),
+        "first": iso_time(recording.times[0], recording.zone),
+        "last": iso_time(recording.end, recording.zone),
         "kwh": round(recording.kwh, 6),
         "exported_kwh": round(recording.exported_kwh, 6),
         "peak_watts": round(recording.peak_watts, 3),

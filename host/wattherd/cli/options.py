@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import signal
 from collections.abc import Callable
 from pathlib import Path
 
@@ -33,6 +34,12 @@ def together(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
         return command
 
     return decorate
+
+
+def ending_signals() -> set[signal.Signals]:
+    """Return the signals by which a person ends a command, less those that are ignored, as under nohup."""
+    numbers = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+    return {number for number in numbers if signal.getsignal(number) != signal.SIG_IGN}
 
 
 def key_and_value(text: str) -> tuple[str, object]:

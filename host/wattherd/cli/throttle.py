@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import click
 
+from wattherd.cli.options import ending_signals
 from wattherd.common.formatting import count
 from wattherd.errors import UserError
 from wattherd_scheduler.throttle import MECHANISMS, Throttle, ThrottleError, Tree
@@ -26,7 +27,6 @@ PASSED_ON = {
     signal.SIGALRM,
     signal.SIGWINCH,
 }
-ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 FROM_THE_KERNEL = 0x80
 
 
@@ -108,7 +108,7 @@ def _hold_cgroups(names: list[str], duty: float) -> None:
 
 def _hold_until_ended(what: str, duty: float, is_there: Callable[[], bool]) -> None:
     signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # Ctrl-Z in mid-pause would leave the work asleep
-    watched = {number for number in ENDING if signal.getsignal(number) != signal.SIG_IGN}
+    watched = ending_signals()
     signal.pthread_sigmask(signal.SIG_BLOCK, watched)
     click.echo(f"Holding {what} at a duty of {duty * 100:g}%. Ctrl-C lets go.", err=True)
     while is_there() and not signal.sigtimedwait(watched, 0.5):

@@ -13,6 +13,7 @@ from wattherd.report.costs import Figures, yearly_saving
 from wattherd.report.formatting import TITLES, UNKNOWN, meters_words, number
 from wattherd.report.scenarios import Estimate
 from wattherd.report.sweep import Recommendation, Sweep, SweepPoint
+from wattherd.series.localtime import iso_time
 from wattherd.simulation import Summary
 from wattherd.simulation.meters import PlayedMeter, Source
 from wattherd.simulation.outcome import LimitScore
@@ -211,10 +212,7 @@ def _sweep_reply(sweep: Sweep, recommended: Recommendation) -> SweepReply:
 
 
 def _read_reply(recording: Recording) -> ReadReply:
-    first, last = (
-        datetime.fromtimestamp(time, recording.zone).isoformat(timespec="seconds")
-        for time in (recording.times[0], recording.end)
-    )
+    first, last = (iso_time(time, recording.zone) for time in (recording.times[0], recording.end))
     figures = (recording.kwh, recording.exported_kwh, recording.peak_watts, recording.step_seconds)
     return ReadReply(first, last, *(round(figure, 3) for figure in figures))
 

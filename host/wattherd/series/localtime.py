@@ -76,3 +76,8 @@ def format_time(time: float, now: float, zone: tzinfo) -> str:
     ahead = (then.date() - datetime.fromtimestamp(now, zone).date()).days
     day = "" if not ahead else f"{then:%a} " if 0 < ahead < 7 else f"{then.day} {then:%b} "
     return f"{day}{then:%H:%M %Z}"
+
+
+def iso_time(time: float, zone: tzinfo) -> str:
+    """Return a time to the second and with its offset, as JSON and CSV files have it."""
+    return datetime.fromtimestamp(time, zone).isoformat(timespec="seconds")

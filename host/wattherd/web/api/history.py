@@ -13,7 +13,7 @@ from pydantic import Field
 
 from wattherd.common.formatting import one_line
 from wattherd.errors import UserError
-from wattherd.series.localtime import utc_offset
+from wattherd.series.localtime import iso_time, utc_offset
 from wattherd.site import hostlist
 from wattherd.site.hours import DAY_MINUTES
 from wattherd.store.aggregates import WindowSpec
@@ -166,10 +166,7 @@ def _spreadsheet(
         return buffer.getvalue()
 
     def batch() -> str:
-        return text(
-            [datetime.datetime.fromtimestamp(time, zone).isoformat(timespec="seconds"), *map(safe_cell, rest)]
-            for time, *rest in itertools.islice(rows, BATCH_ROWS)
-        )
+        return text([iso_time(time, zone), *map(safe_cell, rest)] for time, *rest in itertools.islice(rows, BATCH_ROWS))
 
     # The first rows are read now, so that a history that cannot be read is an error and not an empty file.
     opening = "\ufeff" + text([["time", *headings]]) + batch()
