@@ -403,6 +403,8 @@ for header in (
     "Consumption,Production,External energy supply,Direct consumption",
     "Consumo totale,Produzione,Energia acquistata,Autoconsumo",
     "Kulutus,Solar,Osto,Oma",
+    "总用电量,发电量,购电量,自发自用",
+    "사용량,발전량,수전량,자가소비",
     "Load,PV yield,Grid consumption,PV to load",
 ):
     long(

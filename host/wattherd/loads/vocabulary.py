@@ -129,17 +129,17 @@ EXPORT = Keywords(
     "export* exp return* ret inject* injec* feed_in feedin fed *einspeis* *teruglever* invoed* gelvr* immess* vertid*"
     " excedent* reverse* received sold to_grid surplus out oddan* *売電* *上网*"
     " eingespeist to_the_grid into_the_grid ins_netz in_netz naar_het_net vendu* vendut* vendid* verkauf*"
-    " sald solgt myynti do_site"
+    " sald solgt myynti do_site *卖电* *售电* *역송*"
 )
 SOLAR = Keywords(
     "solar* pv produc* produz* *produk* generat* generac* *erzeug* opwek* yield* batter* charged discharged *発電*"
-    " photovolt* fotovolt* vyrob* *tuotanto"
+    " photovolt* fotovolt* vyrob* *tuotanto *发电* *光伏* *발전*"
 )
 IMPORT = Keywords(
     "import* imp offtake afname *bezug* purchas* from_grid soutir* prelev* pobor levering delivered *買電* bezogen"
     " drawn bought"
     " from_the_grid vom_netz aus_dem_netz van_het_net uit_het_net du_reseau dalla_rete de_la_red da_rede z_sieci achat*"
-    " achete* acquist* comprad* zukauf gekauft inkoop ingekocht kopt kjøpt købt ze_site"
+    " achete* acquist* comprad* zukauf gekauft inkoop ingekocht kopt kjøpt købt ze_site *购电* *买电* *수전*"
 )
 # Words for import and export that are plain only when they stand side by side.
 PAIRS = [
