@@ -52,6 +52,17 @@ def test_nothing_is_made_up_for_a_held_job_or_one_of_unknown_length_or_those_beh
     assert foreseen(model) == ({"3": 10}, {"1": 10})
 
 
+def test_a_gang_that_needs_a_held_node_is_told_so_and_has_no_estimate():
+    model = Model({"a": {"cores": 4}, "b": {"cores": 4}}, up=False)
+    model.scheduler.saving.set_outlook(Outlook([Slot(WEEK, 8, 2)]), model.now)
+    model.wake("b")
+    job = model.submit(expected_seconds=10, node_count=2)
+    assert "1" in foreseen(model)[0]
+    model.state.unavailable = {"a": "held off"}
+    assert foreseen(model) == ({}, {})
+    assert model.why(job) == "needs 2 nodes at once, and has room on 1: a: held off"
+
+
 def test_earlier_jobs_of_the_same_kind_count_for_more_than_the_time_limit():
     model = cluster()
     model.run(until=model.submit(work=60, time_limit=3600), tick=60)

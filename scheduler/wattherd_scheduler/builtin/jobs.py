@@ -325,7 +325,7 @@ class BuiltinJobs(JobService):
         return self._why_waiting(task.job)
 
     def _why_waiting(self, job: Job) -> str:
-        return why_waiting(self._state, job, self._loop.power_reason, self._loop.now(), self._state.unavailable)
+        return why_waiting(self._state, job, self._loop.power_reason, self._loop.now())
 
 
 def _task(db: sqlite3.Connection, job: Job, number: int) -> Task:

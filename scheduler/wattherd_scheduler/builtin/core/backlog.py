@@ -89,9 +89,6 @@ class _Reader:
             has_room = any(node.state == "up" and node.slots(shape) for node in nodes)
             must_boot = not has_room and any(node.state == "off" for node in nodes)
             woken = self._now + self._state.outlook.boot_seconds if must_boot else 0.0
-            self._places[shape] = (
-                node_set,
-                cores * shape.width,
-                max(woken, safe_from(nodes, shape, self._state.ranked_at)),
-            )
+            safe = safe_from(nodes, shape, self._state.ranked_at) if len(nodes) >= shape.width else math.inf
+            self._places[shape] = node_set, cores * shape.width, max(woken, safe)
         return self._places[shape]

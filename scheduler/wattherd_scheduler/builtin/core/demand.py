@@ -135,9 +135,8 @@ def why_blocked(job: Job, now: float, task: Task | None = None) -> str:
     return f"waits for the tasks of the same numbers in job {', '.join(job.request.after_corr[:5])}"
 
 
-def why_waiting(
-    state: SchedulerState, job: Job, power_reason: str, now: float, unavailable: Mapping[str, str] | None = None
-) -> str:
+def why_waiting(state: SchedulerState, job: Job, power_reason: str, now: float) -> str:
+    """Return the reason that a job's owner is given for its waiting tasks."""
     if job.is_blocked:
         return why_blocked(job, now)
     if job.concurrency.tasks is not None and not job.is_ready:
@@ -157,7 +156,7 @@ def why_waiting(
     elif gang_groups(job.shape, roomy):
         why = "the free cores are kept for a larger job, or are too slow to help"
     elif not all(node.takes_work for node in eligible):
-        why = _why_unavailable(eligible, unavailable or {}) or power_reason or "waits for a node to be started"
+        why = _why_unavailable(eligible, roomy, state.unavailable) or power_reason or "waits for a node to be started"
     elif short := [node.name for node in eligible if node.missing_cards and GPU in dict(job.shape.resources)]:
         why = f"waits for cards, and some of those of {short[0]} are lost or missing"
     elif old := [node.name for node in eligible if not job.shape.features <= node.features]:
@@ -169,13 +168,14 @@ def why_waiting(
     return f"{job.refusal_reason}; {why}" if job.refusal_reason else why
 
 
-def _why_unavailable(eligible: Sequence[Node], unavailable: Mapping[str, str]) -> str:
+def _why_unavailable(eligible: Sequence[Node], roomy: Sequence[Node], unavailable: Mapping[str, str]) -> str:
     """Return why a job's nodes are off, if none of them is off for want of power."""
     off = [node.name for node in eligible if not node.takes_work]
     if not all(name in unavailable for name in off):
         return ""
     reasons = [f"{name}: {unavailable[name]}" for name in off[:2]] + [f"{len(off) - 2:,} more are off"] * (len(off) > 2)
-    return "; ".join(reasons + ["the other nodes that could run it are busy"] * (len(off) < len(eligible)))
+    are_some_busy = len(off) + len(roomy) < len(eligible)
+    return "; ".join(reasons + ["the other nodes that could run it are busy"] * are_some_busy)
 
 
 def why_held_back(node: Node, power_reason: str) -> str:
