@@ -449,6 +449,20 @@ def test_on_a_phone_a_tap_reads_the_chart_and_every_button_is_on_the_screen(rig,
     expect(page.get_by_label("New user's name")).to_have_value("not a name")
 
 
+@pytest.mark.usefixtures("tidy")
+def test_the_queue_fits_its_card_and_its_notes_stay_readable_at_every_width(rig, visit):
+    page = visit("manager")
+    failed = rig.client.post("/api/jobs", {"command": ["false"], "items": [{"number": 1}, {"number": 2}]})["id"]
+    rig.client.get(f"/api/jobs/{failed}", {"wait": 20})
+    rig.client.post("/api/jobs", {"command": ["true"], "name": "a sweep of the second sample", "hold": True})
+    page.goto("/jobs")
+    page.evaluate("refresh = async () => {}; 0")
+    for width in (375, 768, 1150, 1366, 1440):
+        page.set_viewport_size({"width": width, "height": 900})
+        queue, cancel, note = (page.locator(each).first.bounding_box() for each in ("#job-list", "td button", ".why"))
+        assert (cancel["x"] + cancel["width"] <= queue["x"] + queue["width"] + 1, note["width"] > 150) == (True, True)
+
+
 def test_guessers_behind_a_proxy_are_told_apart(rig, visit):
     page = visit()
     page.goto("/sign-in")
@@ -469,7 +483,7 @@ def test_a_page_that_loses_the_host_says_so(visit):
         expect(page.get_by_text("The host does not answer")).to_be_visible(visible=offline)
 
 
-def test_every_page_passes_axe_and_fits_at_both_widths_in_both_schemes(rig, visit):
+def test_every_page_passes_axe_and_fits_at_every_width_in_both_schemes(rig, visit):
     if not AXE.exists():
         pytest.skip("needs axe-core; .ci/run installs it")
     page, now = visit("manager"), time.time()
@@ -496,6 +510,8 @@ def test_every_page_passes_axe_and_fits_at_both_widths_in_both_schemes(rig, visi
             page.emulate_media(color_scheme=scheme)
             broken = page.evaluate("axe.run({preload: false, resultTypes: ['violations']}).then(r => r.violations)")
             found += [(path, width, scheme, each["id"], each["nodes"][0]["html"]) for each in broken]
+        for width in (375, 768, 1024, 1366, 1440):
+            page.set_viewport_size({"width": width, "height": 900})
             if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
                 found.append((path, width, "is wider than the screen"))
     rig.meter.watts = 100
