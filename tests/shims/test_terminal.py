@@ -73,7 +73,7 @@ def test_it_waits_for_power_outlives_its_host_and_is_warned_of_its_nodes_stop(tm
     with Rig(tmp_path, SITE.replace("pc[1-2]", "pc1")) as rig:
         rig.client.post("/api/nodes/pc1/hold", {"state": "off"})
         with shell(rig, tmp_path, *BASH) as window:
-            window.expect(r"job 1 waits: pc1: .*off")
+            window.expect(r"job 1 is queued: pc1: .*off")
             rig.wattherd("node", "auto", "pc1")
             window.expect(OPENED)
             rig.stop(signal.SIGKILL)

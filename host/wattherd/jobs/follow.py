@@ -39,7 +39,7 @@ def until_ended(client: JobClient, id: str, deadline: float = math.inf) -> JobVi
 def _tell_why(job: JobView, told: str) -> str:
     why = job.why if job.state == "waiting" else ""
     if why and why != told and sys.stderr.isatty():
-        tell(f"job {job.id} waits: {why}")
+        tell(f"job {job.id} is queued: {why}")
     return why
 
 

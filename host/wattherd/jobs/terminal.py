@@ -169,7 +169,7 @@ class _Session:
             self._told = state, ""
         elif why and is_news and (state, why) != self._told and not (state == "waiting" and self.has_opened):
             self._told, self._told_at = (state, why), time.monotonic()
-            self.tell(f"job {self._id} waits: {why}" if state == "waiting" else why)
+            self.tell(f"job {self._id} is queued: {why}" if state == "waiting" else why)
 
     @contextlib.contextmanager
     def _raw_mode(self) -> Iterator[None]:
