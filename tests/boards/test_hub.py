@@ -114,6 +114,15 @@ def test_an_order_to_stop_waits_for_a_node_that_the_board_has_yet_to_hear():
         assert exchange.power.get("orders") == orders
 
 
+@pytest.mark.parametrize(("states", "orders"), [("rd?r", "-."), ("rd?sr", None), ("rd" + schemas.STUCK + "r", None)])
+def test_an_order_to_stop_is_given_again_only_if_the_board_has_forgotten_it(states, orders):
+    exchange = Exchange()
+    exchange.session.order("pc1", schemas.HALT, 0)
+    for state in states:
+        exchange.tell(nodes=state + "s")
+    assert exchange.power.get("orders") == orders
+
+
 @pytest.mark.parametrize(
     ("states", "ordered", "stopped"),
     [("rds", True, True), ("rs", True, True), ("rds", False, True), ("rs", False, False), ("ss", True, False)],

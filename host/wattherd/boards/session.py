@@ -8,7 +8,7 @@ from wattherd.boards.tables import BoardTable
 from wattherd.common.formatting import one_line
 from wattherd_firmware import protocol, schemas
 from wattherd_firmware.protocol import Message, Responder
-from wattherd_firmware.schemas import DOWN, HALT, NO_ORDER, OFF, ON, UP, WAKE
+from wattherd_firmware.schemas import DOWN, HALT, NO_ORDER, OFF, ON, RUNNING, UNKNOWN, UP, WAKE
 
 PART_BYTES = 550
 """The size of one part of a table, which fits a datagram even if every character must be escaped."""
@@ -45,6 +45,8 @@ class BoardSession:
         """The nodes that the board took to be off, and has heard since without waking them."""
         self.awaits_table = False
         self._orders: dict[str, tuple[str, float]] = {}
+        self._halts_under_way: dict[str, tuple[str, float]] = {}
+        """The board has acted on these orders. It forgets them if it restarts before their nodes have heard."""
         self._seen_up: set[str] = set()
         self._going: set[str] = set()
         self._boot = b""
@@ -60,11 +62,13 @@ class BoardSession:
         """Send the order with every power message until the board reports that it has acted, or until it lapses."""
         self._orders[node] = (order, now + ORDER_SECONDS[order])
         if order == WAKE:
+            self._halts_under_way.pop(node, None)
             self._going.discard(node)
             self._seen_up.discard(node)
 
     def cancel_orders(self) -> None:
         self._orders.clear()
+        self._halts_under_way.clear()
 
     def refuse(self, cause: str, now: float) -> None:
         self.refused[cause] += 1
@@ -84,7 +88,7 @@ class BoardSession:
         self.awaits_table = updates is not None and report["table"] != self.table.digest
         were_off = {node for node, state in self.states.items() if state in OFF}
         self.states = {} if self.awaits_table else dict(zip(self.table.nodes, report["nodes"], strict=False))
-        self.found = {node for node in self.found | were_off if self.states.get(node, schemas.UNKNOWN) in ON}
+        self.found = {node for node in self.found | were_off if self.states.get(node, UNKNOWN) in ON}
         if updates is not None:
             self._take_readings(report, updates)
             self._take_states(updates)
@@ -143,6 +147,7 @@ class BoardSession:
     def _take_states(self, updates: BoardUpdates) -> None:
         """Follow the nodes' states. A silent node counts as off only if it was heard before, as it may be on."""
         for node, state in self.states.items():
+            self._follow_halt(node, state)
             order = self._orders.get(node, (NO_ORDER,))[0]
             if state in ON + DOWN:
                 self._seen_up.add(node)
@@ -158,6 +163,13 @@ class BoardSession:
                 updates.stopped.append(node)
                 self._going.discard(node)
                 self._seen_up.discard(node)
+
+    def _follow_halt(self, node: str, state: str) -> None:
+        """Give an order to stop again, if its node runs on after the board had acted."""
+        if state == DOWN and (order := self._orders.get(node)) and order[0] == HALT:
+            self._halts_under_way[node] = order
+        elif state not in DOWN + UNKNOWN and (order := self._halts_under_way.pop(node, None)) and state == RUNNING:
+            self._orders[node] = order
 
     def _take_log(self, report: Mapping[str, Any], wall: float, updates: BoardUpdates) -> None:
         for number, time, text in report.get("log", ()):
