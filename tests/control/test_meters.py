@@ -153,6 +153,16 @@ def test_a_counter_is_not_called_wrong_on_a_few_readings():
     assert "counter:mains" not in building.alarms
 
 
+def test_a_counter_that_stood_still_while_its_meter_read_zero_gives_the_window_nothing_back():
+    building = Building(make_site([BILL], NODES))
+    building.counter = lambda wh: round(wh, 2)
+    frozen_wh = sum(building.run(62, 1200).totals) * building.sample / 3600
+    building.counter, building.tamper = lambda _: round(frozen_wh, 2), lambda _: {"mains": 0.0}
+    lost_wh = sum(building.run(0.5, 1200).totals) * building.sample / 3600 - frozen_wh
+    building.counter, building.tamper = lambda wh: round(wh - lost_wh, 2), lambda readings: readings
+    assert building.run(13, 1200).means(15)[4] <= 4004
+
+
 def test_the_counter_tells_what_was_drawn_while_the_host_was_away():
     building = Building(make_site([BILL], NODES))
     building.counter = lambda wh: round(wh, 2)

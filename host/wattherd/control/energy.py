@@ -81,6 +81,11 @@ class EnergyAccount:
         for entry in self._open:
             entry[2] += shift_w
 
+    def is_open_at(self, time: float) -> bool:
+        """Say whether the entries reach back to a time, so that the energy up to it is known."""
+        start = self._open[0][0] if self._open else self.booked_until
+        return start is not None and time >= start - 1e-6
+
     def total_at_j(self, time: float) -> float:
         """Return the energy that is booked up to a time within the open entries."""
         later_j = sum((end - max(start, time)) * watts for start, end, _, watts in self._open if end > time)
@@ -130,6 +135,8 @@ class CounterTracker:
 
     def take(self, account: EnergyAccount, counter_j: float, time: float, max_w: float, was_measured: bool) -> None:
         """Take in the counter as of `time`. `was_measured` says that readings have covered the time since the last."""
+        if not account.is_open_at(time):
+            return
         before_j, read_at, self._read_at = self._counter_j, self._read_at, time
         if counter_j == before_j:
             return
@@ -153,6 +160,10 @@ class CounterTracker:
         correction_j = min(max(estimate_j, counter_j), counter_j + self.slack_j) - estimate_j
         account.correct(since, time, correction_j)
         self._booked_j, self.counted_at = booked_j + correction_j, time
+
+    def forget_offset(self) -> None:
+        """Leave the account as it stands, and hold it to the counter from the counter's next value on."""
+        self._offset_j = None
 
     def dump_state(self, account: EnergyAccount) -> dict[str, Any] | None:
         """Return the last value, and how the account stands against it, so that an outage of the host is counted."""

@@ -70,6 +70,9 @@ class MeterMonitor:
         self.counter_wh: float | None = None
         """The energy counter that came with the last reading."""
         self.problem: str | None = None
+        self.counter_epoch = 0
+        """Rises when the counter's values before and after cannot be compared: the meter has said what cannot be, and
+        may have counted it, or the values are now taken to be of another age."""
         self.is_overdue = False
         """The reading should have moved with the nodes by now. Either the meter is stuck or a wake was lost."""
         self._is_stated = meter.delay_seconds is not None
@@ -113,9 +116,11 @@ class MeterMonitor:
         """Take in a reading that has just arrived."""
         self.problem = self._implausible(value_w)
         if self.problem:
+            self.counter_epoch += 1
             return
         self.arrivals.record(now - self._arrived_at)
-        end = now - self.delay.delay_s
+        delay_s = self.delay.delay_s
+        end = now - delay_s
         counts = self._model.mean_counts(end - self.delay.average_s, end)
         if self._version != self._model.version:
             self._weights_w, self._version = self._mask * self._model.theta_w, self._model.version
@@ -125,6 +130,8 @@ class MeterMonitor:
             self._take_new(value_w, counts, now)
         if now < self._unresponsive_until:
             self.problem = "does not follow the nodes' draw; check that they are behind it"
+        if self.problem or self.delay.delay_s != delay_s:
+            self.counter_epoch += 1
         if not self.problem:
             self.heard_at, self.usable_until, self.counter_wh = now, now + self.timeout_s, counter_wh
         self._arrived_at = now

@@ -79,6 +79,7 @@ class Zone:
         self.model_error = NAMEPLATE_ERROR
         """The share by which the nodes' real draw may exceed the model."""
         self._next_sample = self._stale_at = -math.inf
+        self._counter_epoch = 0
         self._model, self._mask = model, model.mask(dict.fromkeys(classes, 1.0))
         self._standby_w = sum(each.off_w * len(each.names) for each in classes)
 
@@ -252,6 +253,9 @@ class Zone:
                 return
             total_wh += meter.counter_wh
         time, max_w = now - oldest.delay.delay_s, 10 * (self.highest_limit_w + self.max_w + self.forecast.peak_w)
+        if (epoch := sum([meter.counter_epoch for meter in meters])) != self._counter_epoch:
+            self._counter_epoch = epoch
+            self.counter.forget_offset()
         was_measured = self._stale_at <= self.counter.moved_at + oldest.delay.delay_s
         self.counter.take(self.account, 3600 * total_wh, time, max_w, was_measured)
         self.is_counted = self.counter.counted_at == time
