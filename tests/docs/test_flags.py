@@ -12,7 +12,7 @@ from wattherd.cli import wattherd
 INDEX = "docs/reference.md#commands"
 LEAVES = [name for name, command in manual.commands().items() if not isinstance(command, click.Group)]
 EVERYWHERE = {"--site", "--data", "--json"}
-SBATCH = {"--partition", "--output", "--exclusive", "--exclude", "--no-requeue", "--nice"}
+SBATCH = {"--nice", "--constraint", "--hint", "--tmp", "--test-only"}
 """Slurm's own, which the manual names by themselves."""
 
 
