@@ -21,6 +21,12 @@ def test_a_layout_in_every_season(name):
         assert_same(read(LAYOUTS[name](rows)), rows)
 
 
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_a_layout_of_a_single_day(name):
+    rows = building(days=1)
+    assert_same(read(LAYOUTS[name](rows)), rows)
+
+
 def written(rows, **dialect):
     csv.writer(file := io.StringIO(), **dialect).writerows(rows)
     return file.getvalue()

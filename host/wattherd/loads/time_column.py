@@ -67,8 +67,11 @@ def find_time_axis(table: DataTable, context: ParseContext) -> TimeAxis | None:
     kinds = {column: _kind(column) for column in table.columns}
     dated = [column for column, kind in kinds.items() if kind in ("stamp", "date")]
     axes = [TimeAxis(parse_timestamps(column, context), [column]) for column in dated[:4]]
-    if not any(np.ptp(axis.stamps.wall[~np.isnan(axis.stamps.wall)]) for axis in axes if _has_times(axis)):
-        axes = _from_numbers(table) or axes
+    if not any(map(_varies, axes)):
+        numeric = _from_numbers(table)
+        # Beside the date of a single day, one number on every row is the meter's and not a time.
+        if any(map(_varies, numeric)) or not any(map(_has_times, axes)):
+            axes = numeric
     axes = [axis for axis in axes if _has_times(axis)]
     if not axes:
         return None
@@ -93,6 +96,10 @@ def find_time_axis(table: DataTable, context: ParseContext) -> TimeAxis | None:
 
 def _has_times(axis: TimeAxis) -> bool:
     return not np.isnan(axis.stamps.wall).all()
+
+
+def _varies(axis: TimeAxis) -> bool:
+    return _has_times(axis) and bool(np.nanmax(axis.stamps.wall) > np.nanmin(axis.stamps.wall))
 
 
 def _kind(column: Column) -> str | None:
@@ -127,7 +134,7 @@ def _from_numbers(table: DataTable) -> list[TimeAxis]:
 
 def _with_clocks(days: list[TimeAxis], clocks: list[Column], context: ParseContext) -> list[TimeAxis]:
     """Join each column of times of day to its own column of dates, or else to the first one."""
-    days = [day for day in days if np.nanmax(day.stamps.wall) > np.nanmin(day.stamps.wall)] or days
+    days = [day for day in days if _varies(day)] or days
     axes = []
     for n, column in enumerate(clocks):
         day = days[n] if len(days) == len(clocks) else days[0]
