@@ -228,6 +228,19 @@ def test_openapi_describes_every_api_route(web, manager):
     )
 
 
+def test_openapi_describes_empty_replies_lists_in_queries_and_files(manager):
+    paths = manager.get("/api/openapi.json").json["paths"]
+    reply = paths["/api/nodes/{nodes}/hold"]["post"]["responses"]["200"]["content"]["application/json"]["schema"]
+    assert manager.api("POST", "/api/nodes/pc01/hold", {"state": "auto"}).json == {}
+    assert reply["anyOf"][1] == {"type": "object", "maxProperties": 0}
+    assert [each["name"] for each in paths["/api/jobs"]["get"]["parameters"] if "explode" in each] == ["state"]
+    for path, media in (
+        ("/api/jobs/files", "application/octet-stream"),
+        ("/api/reports/upload", "multipart/form-data"),
+    ):
+        assert list(paths[path]["post"]["requestBody"]["content"]) == [media]
+
+
 def test_openapi_has_every_field_of_the_status(manager):
     manager.api("POST", "/api/overrides", {"kind": "pause", "minutes": 5})
     schemas, status = manager.get("/api/openapi.json").json["components"]["schemas"], manager.get("/api/status").json

@@ -29,7 +29,7 @@ from wattherd.web.api.job_bodies import (
     TasksQuery,
     WaitQuery,
 )
-from wattherd.web.api.routing import api
+from wattherd.web.api.routing import FILE_SCHEMA, RawBody, api
 from wattherd.web.auth.access import current_user
 from wattherd.web.context import host
 from wattherd.web.job_access import as_seen_by, owns
@@ -39,6 +39,7 @@ from wattherd_scheduler.api.jobs import JobError, JobRequest, JobView, NoSuchJob
 
 blueprint = flask.Blueprint("api_jobs", __name__)
 BYTES = "application/octet-stream"
+FILE_BODY = RawBody(BYTES, FILE_SCHEMA)
 MAX_JOB_BYTES = 400_000_000
 MAX_FILE_BYTES = 1_000_000_000
 MAX_WAIT_SECONDS = 20.0
@@ -108,7 +109,7 @@ def submit_calls(body: NewCalls) -> AcceptedCalls:
     return AcceptedCalls(_submit(body.requests(current_user().name)))
 
 
-@api(blueprint, "POST /api/jobs/files", "user", status=201, max_bytes=MAX_FILE_BYTES)
+@api(blueprint, "POST /api/jobs/files", "user", status=201, max_bytes=MAX_FILE_BYTES, raw_body=FILE_BODY)
 def put_file() -> UploadedFile:
     """Keep the request's body as an input file for a job that you are about to submit."""
     try:

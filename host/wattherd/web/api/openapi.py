@@ -43,7 +43,7 @@ def build_document(app: flask.Flask) -> JsonSchemaValue:
     hints = {Error, *(hint for view in views.values() for hint in vars(view)["operation"].hints.values())}
     mode: JsonSchemaMode = "validation"
     by_hint, definitions = TypeAdapter.json_schemas(
-        [(hint, mode, TypeAdapter(hint)) for hint in hints - {flask.Response, type(None)}],
+        [(hint, mode, TypeAdapter(hint)) for hint in hints - {flask.Response}],
         ref_template="#/components/schemas/{model}",
         schema_generator=_TuplesAsObjects,
     )
@@ -65,21 +65,30 @@ def build_document(app: flask.Flask) -> JsonSchemaValue:
     }
 
 
+def _as_reply(schema: JsonSchemaValue) -> JsonSchemaValue:
+    """Return the schema of a route's reply, in which None is sent as an empty object."""
+    if "anyOf" in schema:
+        return {"anyOf": [_as_reply(each) for each in schema["anyOf"]]}
+    return {"type": "object", "maxProperties": 0} if schema == {"type": "null"} else schema
+
+
 def _describe_operation(
     view: Callable[..., Any], in_path: list[str], schemas: dict[Any, JsonSchemaValue], definitions: JsonSchemaValue
 ) -> JsonSchemaValue:
     operation: Operation = vars(view)["operation"]
     hints = operation.hints
 
-    def content(hint: object, media: str = "application/json") -> JsonSchemaValue:
-        return {"content": {media: {"schema": schemas.get(hint, {})}}}
+    def content(schema: JsonSchemaValue, media: str = "application/json") -> JsonSchemaValue:
+        return {"content": {media: {"schema": schema}}}
 
+    reply = {} if hints["return"] is flask.Response else _as_reply(schemas[hints["return"]])
     summary, _, rest = (inspect.getdoc(view) or "").partition("\n")
     parameters = [{"name": name, "in": "path", "required": True, "schema": schemas[hints[name]]} for name in in_path]
     if "query" in hints:
         query = definitions[schemas[hints["query"]]["$ref"].rpartition("/")[2]]
         parameters += [
             {"name": name, "in": "query", "required": name in query.get("required", ()), "schema": schema}
+            | ({"explode": False} if schema.get("type") == "array" else {})  # a list has commas between its items
             for name, schema in query["properties"].items()
         ]
     described: JsonSchemaValue = {
@@ -88,12 +97,14 @@ def _describe_operation(
         "x-role": role_of(view),
         "parameters": parameters,
         "responses": {
-            str(operation.status): {"description": "Done.", **content(hints["return"], operation.media)},
-            "default": {"description": "Refused, with the cause.", **content(Error)},
+            str(operation.status): {"description": "Done.", **content(reply, operation.media)},
+            "default": {"description": "Refused, with the cause.", **content(schemas[Error])},
         },
     }
     if "body" in hints:
-        described["requestBody"] = content(hints["body"])
+        described["requestBody"] = content(schemas[hints["body"]])
+    elif operation.raw_body:
+        described["requestBody"] = {"required": True, **content(operation.raw_body.schema, operation.raw_body.media)}
     if role_of(view) == "anyone":
         described["security"] = []
     return described

@@ -18,7 +18,7 @@ from wattherd.report import build, tables
 from wattherd.report.build import Report, ReportOptions
 from wattherd.site.meters import MAX_TIMING_SECONDS
 from wattherd.site.settings import known_timezone
-from wattherd.web.api.routing import RequestModel, api
+from wattherd.web.api.routing import FILE_SCHEMA, RawBody, RequestModel, api
 from wattherd.web.auth.access import current_user
 from wattherd.web.background import BackgroundRun, RunState
 from wattherd.web.context import host, services
@@ -26,6 +26,10 @@ from wattherd.web.simulated_reports import FinishedReport, RecordedPeriod, Repor
 
 blueprint = flask.Blueprint("reports_api", __name__)
 MAX_UPLOAD_BYTES = 200_000_000
+UPLOAD_FORM = RawBody(
+    "multipart/form-data",
+    {"type": "object", "properties": {"load": FILE_SCHEMA, "jobs": FILE_SCHEMA}, "required": ["load"]},
+)
 _PLUS_BETWEEN_NAMES = re.compile(r"(?<!\b[A-Za-z])\+|\+(?=\w)")
 """A plus that joins two columns, and is not the end of a name such as "A+"."""
 ShortText = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
@@ -140,7 +144,7 @@ def sweep(query: SweepQuery) -> SimulatedReport:
     return _start("Other limits on a real period", RecordedPeriod(*query.span()), query)
 
 
-@api(blueprint, "POST /api/reports/upload", "user", status=202)
+@api(blueprint, "POST /api/reports/upload", "user", status=202, raw_body=UPLOAD_FORM)
 def upload(query: UploadQuery) -> SimulatedReport:
     """Simulate the site on the meter export in the form's file `load`, with any job list in `jobs`."""
     files = {key: file for key in ("load", "jobs") if (file := flask.request.files.get(key))}

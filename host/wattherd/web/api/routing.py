@@ -29,6 +29,7 @@ Model = TypeVar("Model", bound=BaseModel)
 MAX_JSON_VALUES = 9_000_000
 """An array of the most tasks, each with its own file, has 7,000,000. Once parsed, a value takes about 100 bytes."""
 MAX_ERRORS = 1000
+FILE_SCHEMA = {"type": "string", "format": "binary"}
 JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
@@ -54,12 +55,20 @@ def _stop_at_first_bad_item(schema: object) -> None:
         _stop_at_first_bad_item(part)
 
 
+class RawBody(NamedTuple):
+    """The description of a body that is not JSON, which the route reads by itself."""
+
+    media: str
+    schema: dict[str, Any]
+
+
 class Operation(NamedTuple):
     """What the OpenAPI document needs to know of a route."""
 
     hints: dict[str, Any]
     status: int
     media: str
+    raw_body: RawBody | None
 
 
 def api(
@@ -70,6 +79,7 @@ def api(
     status: int = 200,
     media: str = "application/json",
     max_bytes: int | None = None,
+    raw_body: RawBody | None = None,
 ) -> Callable[[View], View]:
     """Add a route. The function is returned as it was, so that a page can call it too."""
     method, path = route.split()
@@ -90,7 +100,7 @@ def api(
                 return reply
             return flask.make_response(flask.jsonify({} if reply is None else to_json_value(reply)), status)
 
-        vars(view)["operation"] = Operation(hints, status, media)
+        vars(view)["operation"] = Operation(hints, status, media, raw_body)
         blueprint.add_url_rule(path, view_func=requires_role(role)(view), methods=[method])
         return function
 
