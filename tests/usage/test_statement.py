@@ -135,12 +135,15 @@ def test_people_see_their_own_jobs_and_not_those_of_an_earlier_user_of_their_nam
 
 def test_names_stay_text_in_the_spreadsheet_and_on_the_page_and_a_columns_sum_is_the_clusters(books):
     names = {"=1+1": "'=1+1", "a;@b": "a;'@b", "007": "'007", "1E5": "'1E5", "3-4": "'3-4", "4711": "4711"}
-    names |= {'<b>"ü", x': '<b>"ü", x'}
-    books.hour("2026-03-01", 10, {Payer("ada", name): Use(0.036, 0, KWH) for name in names})
-    rows = list(csv.DictReader(io.StringIO(books.manager.client.get("/api/usage.csv").data.decode("utf-8-sig"))))
+    names |= {name: name for name in ('<b>"ü", x', "grant7", "T2", "May", "marine-2")}
+    names |= {name: f"'{name}" for name in ("$5", "(5)", "5€", "1 PM", "Jan 5", "MARCH1", "TRUE", "2026-01-02T03:04")}
+    books.hour("2026-03-01", 30, {Payer("ada", name): Use(0.036, 0, KWH) for name in names})
+    text = books.manager.client.get("/api/usage.csv").data.decode("utf-8-sig")
+    assert ',"a;\'@b",0.000010,' in text
+    rows = list(csv.DictReader(io.StringIO(text)))
     assert {row["account"] for row in rows if row["kind"] == "jobs"} == set(names.values())
     assert (rows[0]["core_hours"], rows[0]["currency"]) == ("0.000010", "EUR")
-    assert sum(float(row["kwh"]) for row in rows) == 10
+    assert sum(float(row["kwh"]) for row in rows) == 30
     page = books.manager.client.get("/usage").text
     assert "&lt;b&gt;" in page
     assert "≈0.20 EUR" in page

@@ -5,7 +5,7 @@ import datetime
 import io
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated
 
 import flask
@@ -155,21 +155,27 @@ def safe_cell(value: object) -> object:
     return ";".join("'" + piece if piece.lstrip(' "').startswith(signs) else piece for piece in pieces)
 
 
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
+    """Return the rows as CSV. One with a semicolon is quoted, since a spreadsheet may split there as well."""
+    buffer = io.StringIO()
+    plain, quoted = csv.writer(buffer), csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC)
+    for row in rows:
+        (quoted if any(isinstance(cell, str) and ";" in cell for cell in row) else plain).writerow(row)
+    return buffer.getvalue()
+
+
 def _spreadsheet(
     name: str, start: float, headings: list[str], rows: Iterator[tuple[float, *tuple[object, ...]]]
 ) -> flask.Response:
     """Stream the rows as a CSV file. Each begins with a time, which is written on the site's clock with its offset."""
     zone = host().site.settings.zone
 
-    def text(lines: Iterable[Iterable[object]]) -> str:
-        csv.writer(buffer := io.StringIO()).writerows(lines)
-        return buffer.getvalue()
-
     def batch() -> str:
-        return text([iso_time(time, zone), *map(safe_cell, rest)] for time, *rest in itertools.islice(rows, BATCH_ROWS))
+        taken = itertools.islice(rows, BATCH_ROWS)
+        return csv_text([iso_time(time, zone), *map(safe_cell, rest)] for time, *rest in taken)
 
     # The first rows are read now, so that a history that cannot be read is an error and not an empty file.
-    opening = "\ufeff" + text([["time", *headings]]) + batch()
+    opening = "\ufeff" + csv_text([["time", *headings]]) + batch()
     file = f"wattherd-{name}-{datetime.datetime.fromtimestamp(max(start, 0), zone):%Y-%m-%d}.csv"
     headers = {"Content-Disposition": f'attachment; filename="{file}"'}
     return flask.Response(itertools.chain([opening], iter(batch, "")), mimetype="text/csv", headers=headers)

@@ -1,9 +1,9 @@
 """The routes that state who used what, as JSON and as CSV. Managers see everyone's jobs, and others their own."""
 
-import csv
+import calendar
 import datetime
-import io
 import re
+from decimal import Decimal
 from typing import Annotated, NamedTuple, get_args
 
 import flask
@@ -13,7 +13,7 @@ from wattherd.errors import UserError
 from wattherd.report.usage import Grouping, UsageRow, usage_notes, usage_rows
 from wattherd.store.usage import JobsMonth, read_months
 from wattherd.tariffs.peaks import PeakRule
-from wattherd.web.api.history import safe_cell
+from wattherd.web.api.history import csv_text, safe_cell
 from wattherd.web.api.routing import RequestModel, api
 from wattherd.web.auth.access import current_user
 from wattherd.web.context import host
@@ -23,7 +23,9 @@ blueprint = flask.Blueprint("usage_api", __name__)
 GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
 DEFAULT_MONTHS = 12
 _SAFE_NUMBER = re.compile(r"[1-9][0-9]{0,10}")
-_NUMBER_OR_DATE = re.compile(r"[\s.]*\d[\d\s.,:/%eE+-]*")
+_MONTH_NAMES = "|".join([*calendar.month_name[1:], "sept", *calendar.month_abbr[1:]])
+_NOT_TEXT = re.compile(rf"true|false|(?=.*\d)(?:[\W\d]|(?<=[\d.])[etz]|[ap]m|{_MONTH_NAMES})++", re.IGNORECASE)
+"""Digits with only signs, or the words of a date or a time, between them; and truth values."""
 
 
 def _month(text: str) -> str:
@@ -93,10 +95,10 @@ def usage_csv(query: UsageQuery) -> flask.Response:
     statement = usage(query)
     rows = (row._replace(user=_as_text(row.user), account=_as_text(row.account)) for row in statement.rows)
     lines = ([*map(_cell, row), _cell(statement.currency)] for row in rows if row.kind != "cluster")
-    csv.writer(text := io.StringIO()).writerows([[*UsageRow._fields, "currency"], *lines])
+    text = csv_text([[*UsageRow._fields, "currency"], *lines])
     file = f"wattherd-usage-{statement.first_day}-to-{statement.last_day}.csv"
     headers = {"Content-Disposition": f'attachment; filename="{file}"'}
-    return flask.Response("\ufeff" + text.getvalue(), mimetype="text/csv", headers=headers)
+    return flask.Response("\ufeff" + text, mimetype="text/csv", headers=headers)
 
 
 def _days(query: UsageQuery) -> tuple[datetime.date, datetime.date]:
@@ -117,8 +119,8 @@ def _days(query: UsageQuery) -> tuple[datetime.date, datetime.date]:
 
 def _as_text(name: str) -> str:
     """Put an apostrophe before a name that a spreadsheet would turn into another number or a date, such as 007."""
-    return f"'{name}" if _NUMBER_OR_DATE.fullmatch(name) and not _SAFE_NUMBER.fullmatch(name) else name
+    return f"'{name}" if _NOT_TEXT.fullmatch(name.strip()) and not _SAFE_NUMBER.fullmatch(name) else name
 
 
 def _cell(value: object) -> object:
-    return f"{round(value, 6) + 0.0:.6f}" if isinstance(value, float) else safe_cell(value)
+    return Decimal(f"{round(value, 6) + 0.0:.6f}") if isinstance(value, float) else safe_cell(value)
