@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from tests.helpers import free_port, until
 from tests.host import rig
 from tests.web.standin import SITE, StandIn, Web
-from wattherd.alerts import Notifier
+from wattherd.alerts import Notifier, channels
 from wattherd.site import SiteError, parse_site
 
 SILENT = {"meter:mains": "Meter mains is silent."}
@@ -169,7 +169,14 @@ def test_mail_goes_encrypted_to_a_trusted_server_only(tmp_path, monkeypatch, sec
     server.start()
     try:
         run(host, notifier, 5, SILENT)
-        assert (got, "CERTIFICATE_VERIFY_FAILED" in notifier.channels()[0].error) == ([], True)
+        assert (got, "certificate is not trusted" in notifier.channels()[0].error) == ([], True)
+        other = {"tls": "starttls", "starttls": "tls"}[security]
+        mistaken = parse_site(host.path.read_text().replace(f'"{security}"', f'"{other}"'))
+        with monkeypatch.context() as patch:
+            if other == "starttls":  # each end waits for the other to speak first
+                patch.setattr(channels, "TIMEOUT_SECONDS", 0.1)
+            with pytest.raises(channels.SendError, match=f'does not answer to "{other}"; smtp_security'):
+                channels.send_mail(mistaken, ["a@example.org"], "", [])
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "server.pem"))
         run(host, notifier, 30, SILENT)
     finally:

@@ -125,8 +125,6 @@ def send_mail(site: Site, to: Sequence[str], subject: str, lines: Sequence[str])
     message["Auto-Submitted"] = "auto-generated"
     message.set_content("\n".join([*lines, "", site.settings.url or ""]).strip(), cte="quoted-printable")
     with contextlib.closing(_mail_server(alerts)) as server:
-        if alerts.smtp_security == "starttls":
-            server.starttls(context=ssl.create_default_context())
         if alerts.smtp_user:
             server.login(alerts.smtp_user, _read_secret(alerts.smtp_password_env))
         refused = server.send_message(message)
@@ -136,10 +134,24 @@ def send_mail(site: Site, to: Sequence[str], subject: str, lines: Sequence[str])
 
 
 def _mail_server(alerts: Alerts) -> smtplib.SMTP:
+    """Connect, and encrypt as the site file says. Raise `SendError` with the cure if that fails."""
     name, port = alerts.smtp_host or "", alerts.smtp_port or SMTP_PORTS[alerts.smtp_security]
-    if alerts.smtp_security == "tls":
-        return smtplib.SMTP_SSL(name, port, timeout=TIMEOUT_SECONDS, context=ssl.create_default_context())
-    return smtplib.SMTP(name, port, timeout=TIMEOUT_SECONDS)
+    try:
+        if alerts.smtp_security == "tls":
+            return smtplib.SMTP_SSL(name, port, timeout=TIMEOUT_SECONDS, context=ssl.create_default_context())
+        with contextlib.ExitStack() as on_failure:
+            server = smtplib.SMTP(name, port, timeout=TIMEOUT_SECONDS)
+            on_failure.callback(server.close)
+            if alerts.smtp_security == "starttls":
+                server.starttls(context=ssl.create_default_context())
+            on_failure.pop_all()
+        return server
+    except ssl.SSLCertVerificationError as error:
+        cure = "check smtp_host, or name its authority in SSL_CERT_FILE"
+        raise SendError(f"the mail server's certificate is not trusted; {cure} ({error.verify_message})") from None
+    except (ssl.SSLError, smtplib.SMTPServerDisconnected, smtplib.SMTPNotSupportedError) as error:
+        cure = 'smtp_security is usually "starttls" on port 587, and "tls" on 465'
+        raise SendError(f'port {port} does not answer to "{alerts.smtp_security}"; {cure} ({error})') from None
 
 
 SENDERS: dict[str, Callable[[Site, Sequence[AlertEvent]], None]] = {

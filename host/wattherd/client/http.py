@@ -161,6 +161,9 @@ class Client:
             if status in (502, 503, 504):
                 return HostUnreachable(f"the host behind {self.url} does not answer (HTTP {status}); try again")
             said = f"{self.url} answered with HTTP {status}; check that WATTHERD_URL names a wattherd host"
+            if status == 413:
+                cure = "raise its limit, which is client_max_body_size in nginx"
+                said = f"the proxy at {self.url} refuses a request of this size; {cure}"
         return HostRefused("".join(c if c.isprintable() or c == "\n" else " " for c in said[:4000]), status)
 
 
