@@ -158,12 +158,25 @@ def test_the_largest_report_fits_a_datagram():
         assert len(Initiator("n" * 63, KEY).call(protocol.REPORT, body | more)) <= protocol.MAX_BYTES
 
 
-def test_sealed_nonsense_is_refused():
-    exchange, chance = Exchange(), random.Random(1)
-    for key in [*report(), "kept", "log", "energy"] * 10:
-        with contextlib.suppress(Refused):
-            exchange.tell(**{key: chance.choice([None, -1, 1e400, 10**30, "\x1b[2J", [], [[]], [TAG, []], {}, [1, 2]])})
-        assert "\\u001b" not in json.dumps(exchange.health()._asdict())
+@pytest.mark.parametrize("key", [*report(), "kept", "log", "energy"])
+def test_sealed_nonsense_is_refused(key):
+    for nonsense in (None, 1e400, 10**30, 0.5, [[]], {}, [None, 2]):
+        with pytest.raises(Refused, match="malformed"):
+            Exchange().tell(**{key: nonsense})
+
+
+def test_a_boards_words_cannot_steer_a_terminal():
+    exchange, escape = Exchange(), "\x1b[2J"
+    updates = exchange.tell(firmware=escape, meters=[[TAG, -1, 0, escape, 1]], log=[[1, 0, escape]])
+    assert "\\u001b" not in json.dumps([exchange.health(), updates])
+
+
+@pytest.mark.parametrize(
+    "changes", [{"clock": 10**15}, {"log": [[1, 10**15, "soon"]]}, {"kept": [TAG, [[-(10**15), 1]]]}]
+)
+def test_a_time_that_no_calendar_holds_is_refused(changes):
+    with pytest.raises(Refused, match="malformed"):
+        Exchange().tell(**changes)
 
 
 def test_faults_of_nodes_and_silence_are_alarms():

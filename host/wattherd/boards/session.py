@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from wattherd.boards.tables import BoardTable
 from wattherd.common.formatting import one_line
 from wattherd_firmware import protocol, schemas
-from wattherd_firmware.protocol import Message, Responder
+from wattherd_firmware.protocol import Message, Refused, Responder
 from wattherd_firmware.schemas import DOWN, HALT, NO_ORDER, OFF, ON, RUNNING, UNKNOWN, UP, WAKE
 
 PART_BYTES = 550
@@ -16,6 +16,8 @@ ORDER_SECONDS = {WAKE: 30.0, HALT: 300.0}
 FRESH_MS = 5000
 """A reading that is older when it arrives is history, and control does not see it."""
 REMEMBERED_READINGS = 64
+MAX_AGE_MS = 10**12
+"""This is about 30 years. A report with an older time is damaged, and no calendar might hold that time."""
 
 
 class BoardUpdates(NamedTuple):
@@ -80,6 +82,7 @@ class BoardSession:
     ) -> bytes:
         """Take a time message or a report, and return the answer. With no `updates` to add to, the host is a guest."""
         report = message.open(self.link.key, schemas.REPORT)
+        _check_times(report)
         if not self.link.admit(message):
             return self.link.greeting(message, protocol.POWER, self._power_body(report, now, wall, updates is None))
         if self.link.boot != self._boot:
@@ -176,6 +179,13 @@ class BoardSession:
             if number > self._lines:
                 self._lines = number
                 updates.lines.append((self.name, wall - (report["clock"] - time) / 1000, printable(text)))
+
+
+def _check_times(report: Mapping[str, Any]) -> None:
+    times = [row[1] for row in (*report["meters"], *report.get("log", ()))]
+    times += [time for time, _ in report.get("kept", (0, ()))[1]]
+    if any(abs(report["clock"] - time) > MAX_AGE_MS for time in times):
+        raise Refused("malformed")
 
 
 def printable(text: str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wattherd_scheduler.protocol.messages import AttemptMessage, Ending, Message, clean_amount, clean_text
+from wattherd_scheduler.protocol.messages import AttemptMessage, Ending, Message, clean_amount, clean_count, clean_text
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Listening(AttemptMessage, kind="listening"):
 
     def sanitize(self) -> None:
         super().sanitize()
-        self.port, self.secret = int(clean_amount(self.port, 65535)), clean_text(self.secret)
+        self.port, self.secret = clean_count(self.port, 65535), clean_text(self.secret)
 
 
 @dataclass

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from wattherd_scheduler.protocol.messages import Message, clean_amount, clean_text
+from wattherd_scheduler.protocol.messages import Message, clean_amount, clean_count, clean_text
 
 _MAX_WATTS = 1e5
 _MAX_ENTRIES = 1000
@@ -69,7 +69,7 @@ class HardwareReport(Message, kind="hardware"):
 
     def sanitize(self) -> None:
         self.cards = [_card(CardReport._make(card[: len(CardReport._fields)])) for card in self.cards[:_MAX_ENTRIES]]
-        self.missing_cards = int(clean_amount(self.missing_cards, _MAX_ENTRIES))
+        self.missing_cards = clean_count(self.missing_cards, _MAX_ENTRIES)
         self.gpu_range, self.cpu_range = _range(self.gpu_range), _range(self.cpu_range)
         self.cpu_watts, self.cpu_limit_watts = _watts(self.cpu_watts), _watts(self.cpu_limit_watts)
         self.cpu_fault, self.alarms = (
@@ -103,9 +103,9 @@ def _range(pair: tuple[float, float] | None) -> tuple[float, float] | None:
 
 def _card(card: CardReport) -> CardReport:
     return CardReport(
-        int(clean_amount(card.number, _MAX_ENTRIES)),
+        clean_count(card.number, _MAX_ENTRIES),
         clean_text(card.model)[:100],
-        int(clean_amount(card.memory_mb)),
+        clean_count(card.memory_mb),
         _watts(card.watts),
         _watts(card.limit_watts),
         clean_amount(card.utilization, 1.0),

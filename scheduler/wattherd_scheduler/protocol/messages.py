@@ -66,7 +66,7 @@ def parse(frame: Frame) -> Message | None:
     try:
         message = _KINDS[frame.kind].from_header(frame.fields)
         message.sanitize()
-    except (TypeError, ValueError, OverflowError) as error:
+    except (TypeError, ValueError, OverflowError, KeyError) as error:
         raise WireError(f"sent a {frame.kind!r} message that cannot be read ({str(error)[:200]})") from None
     message.data, message.file = frame.data, frame.file
     return message
@@ -78,6 +78,14 @@ def clean_text(value: object) -> str:
 
 def clean_amount(value: float, maximum: float = 1e12) -> float:
     return min(max(float(value), 0.0), maximum) if math.isfinite(value) else 0.0
+
+
+def clean_count(value: float, maximum: float = 1e15) -> int:
+    return int(clean_amount(value, maximum))
+
+
+def _clean_attempts(rows: Sequence[tuple[str, int, float]], maximum: float = 1e12) -> list[tuple[str, int, float]]:
+    return [(clean_text(task), clean_count(attempt), clean_amount(amount, maximum)) for task, attempt, amount in rows]
 
 
 class AttemptKey(NamedTuple):
@@ -111,7 +119,7 @@ class AttemptMessage(Message):
         return AttemptKey(self.task, self.attempt)
 
     def sanitize(self) -> None:
-        self.task, self.attempt = str(self.task), int(self.attempt)
+        self.task, self.attempt = clean_text(self.task), clean_count(self.attempt)
 
 
 @dataclass
@@ -270,12 +278,9 @@ class Hello(Message, kind="hello"):
 
     def sanitize(self) -> None:
         self.features = tuple(clean_text(feature) for feature in self.features[:100])
-        self.attempts = [(str(task), int(attempt), clean_amount(seconds)) for task, attempt, seconds in self.attempts]
-        self.memory_mb, self.arch, self.age = (
-            int(clean_amount(self.memory_mb)),
-            clean_text(self.arch),
-            clean_amount(self.age),
-        )
+        self.attempts = _clean_attempts(self.attempts)
+        self.memory_mb, self.age = clean_count(self.memory_mb, 1e12), clean_amount(self.age)
+        self.arch, self.build = clean_text(self.arch), clean_text(self.build)
 
 
 @dataclass
@@ -287,7 +292,7 @@ class Refused(Message, kind="refused"):
     """The version that the agent speaks. The first release sends none."""
 
     def sanitize(self) -> None:
-        self.why, self.version = clean_text(self.why)[:300], int(clean_amount(self.version))
+        self.why, self.version = clean_text(self.why)[:300], clean_count(self.version)
 
 
 @dataclass
@@ -304,8 +309,8 @@ class Heartbeat(Message, kind="news"):
 
     def sanitize(self) -> None:
         self.pinned, self.can_dump = clean_text(self.pinned), bool(self.can_dump)
-        self.progress = [(str(task), int(attempt), clean_amount(share, 1.0)) for task, attempt, share in self.progress]
-        self.slurm = [(int(job), clean_amount(seconds, 1e9)) for job, seconds in self.slurm]
+        self.progress = _clean_attempts(self.progress, 1.0)
+        self.slurm = [(clean_count(job), clean_amount(seconds, 1e9)) for job, seconds in self.slurm]
 
 
 @dataclass
@@ -317,7 +322,7 @@ class Log(AttemptMessage, kind="log"):
 
     def sanitize(self) -> None:
         super().sanitize()
-        self.offset = int(self.offset)
+        self.offset = clean_count(self.offset)
 
 
 @dataclass
@@ -335,7 +340,7 @@ class Checkpoint(AttemptMessage, kind="checkpoint"):
 
     def sanitize(self) -> None:
         super().sanitize()
-        self.seconds = clean_amount(self.seconds)
+        self.kind, self.seconds = clean_text(self.kind), clean_amount(self.seconds)
         self.progress = None if self.progress is None else clean_amount(self.progress, 1.0)
         self.cost = None if self.cost is None else clean_amount(self.cost)
 
@@ -351,8 +356,8 @@ class Ended(AttemptMessage, kind="ended"):
     def sanitize(self) -> None:
         super().sanitize()
         outcome, code, why, seconds, saved, final, *_ = self.ending
-        code = int(clean_amount(code, 255))
-        self.ending = Ending(str(outcome), code, clean_text(why), clean_amount(seconds), bool(saved), bool(final))
+        outcome, code = clean_text(outcome), clean_count(code, 255)
+        self.ending = Ending(outcome, code, clean_text(why), clean_amount(seconds), bool(saved), bool(final))
 
 
 @dataclass
@@ -373,4 +378,4 @@ class Vacated(Message, kind="vacated"):
     frozen: Sequence[str]
 
     def sanitize(self) -> None:
-        self.frozen = [str(task) for task in self.frozen]
+        self.frozen = [clean_text(task) for task in self.frozen]

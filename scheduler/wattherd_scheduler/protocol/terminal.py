@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from wattherd_scheduler.protocol.messages import AttemptMessage, Message
+from wattherd_scheduler.protocol.messages import AttemptMessage, Message, clean_count, clean_text
 
 MAX_PIECE = 64 << 10
 """The most bytes that one request or reply carries."""
@@ -43,5 +43,5 @@ class TerminalReply(Message, kind="terminal-reply"):
     data: bytes = b""
 
     def sanitize(self) -> None:
-        self.serial, self.state = int(self.serial), str(self.state)
-        self.typed, self.offset = int(self.typed), int(self.offset)
+        self.serial, self.state = clean_count(self.serial), clean_text(self.state)
+        self.typed, self.offset = clean_count(self.typed), clean_count(self.offset)

@@ -1,8 +1,9 @@
 """Runs Slurm's client commands, each with a time limit, and turns their failures into exceptions."""
 
+import contextlib
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from wattherd_scheduler.api.nodes import SlurmOptions
 from wattherd_scheduler.util.commands import run_command
@@ -39,6 +40,15 @@ _ERROR_TEXTS = {
     SlurmArrayError: ("array",),
 }
 """Slurm's commands exit with 1 for every error, so only their text tells the errors apart."""
+
+
+@contextlib.contextmanager
+def reading(programs: str) -> Iterator[None]:
+    """Turn a failure to parse what these programs printed into a `SlurmError`."""
+    try:
+        yield
+    except (ValueError, KeyError, OverflowError) as error:
+        raise SlurmError(f"{programs} printed what wattherd cannot read: {str(error)[:200]}") from None
 
 
 class SlurmClient:

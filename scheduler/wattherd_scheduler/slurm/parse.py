@@ -14,6 +14,13 @@ def optional(text: str) -> str:
     return "" if text in ("(null)", "N/A") else text
 
 
+def integer(text: str) -> int:
+    """Parse a whole number. Raise ValueError unless it fits in 64 bits, as all of Slurm's do."""
+    if abs(number := int(text)) >= 1 << 64:
+        raise ValueError(f"the number {text[:30]}… is too large")
+    return number
+
+
 @lru_cache(4096)
 def gres(text: str) -> tuple[tuple[str, int], ...]:
     """Parse generic resources: a node's `gpu:a100:2(S:0-1)`, a job's `gres:gpu:2` (22.05) or `gres/gpu=2` (24.11)."""
@@ -23,7 +30,7 @@ def gres(text: str) -> tuple[tuple[str, int], ...]:
         amount = re.fullmatch(r"([0-9]+)([KMGTP]?)", parts[-1].upper()) if len(parts) > 1 else None
         parts = parts[:-1] if amount else parts
         for name in {parts[0], ":".join(filter(None, parts))}:
-            found[name] += int(amount[1]) * _UNITS[amount[2]] if amount else 1
+            found[name] += integer(amount[1]) * _UNITS[amount[2]] if amount else 1
     return tuple(sorted((name, count) for name, count in found.items() if count))
 
 
@@ -46,7 +53,10 @@ def seconds(text: str) -> int | None:
 def indices(text: str) -> tuple[range, ...]:
     """Parse an array's `1,3,10-20:2`, without its `%` part."""
     parts = re.findall(r"([0-9]+)(?:-([0-9]+)(?::([0-9]+))?)?", text)
-    return tuple(range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in parts)
+    spans = tuple(range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in parts)
+    if any(span.stop > 1 << 32 for span in spans):
+        raise ValueError(f"{text[:30]!r} is not a list of an array's tasks")
+    return tuple(filter(None, spans))
 
 
 def exit_status(text: str) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from wattherd_scheduler.slurm import parse
-from wattherd_scheduler.slurm.commands import SlurmClient
+from wattherd_scheduler.slurm.commands import SlurmClient, reading
 
 
 class SetAside(NamedTuple):
@@ -25,14 +25,16 @@ class ClusterSettings(NamedTuple):
 
 
 def read_settings(slurm: SlurmClient) -> ClusterSettings:
-    version = parse.version(slurm.run("scontrol", "--version"))
-    return ClusterSettings(version, parse_set_aside(slurm.run("scontrol", "--all", "--oneliner", "show", "node")))
+    with reading("scontrol"):
+        version = parse.version(slurm.run("scontrol", "--version"))
+        return ClusterSettings(version, parse_set_aside(slurm.run("scontrol", "--all", "--oneliner", "show", "node")))
 
 
 def parse_set_aside(nodes: str) -> dict[str, SetAside]:
     found = {}
     for name, words in re.findall(r"(?m)^NodeName=(\S+)(.*)", nodes):
-        numbers = {key: int(value) for key, value in re.findall(r" (CPUEfctv|CPUTot|MemSpecLimit)=([0-9]+)", words)}
+        pairs = re.findall(r" (CPUEfctv|CPUTot|MemSpecLimit)=([0-9]+)", words)
+        numbers = {key: parse.integer(value) for key, value in pairs}
         total = numbers.get("CPUTot", 0)
         found[name] = SetAside(total - numbers.get("CPUEfctv", total), numbers.get("MemSpecLimit", 0))
     return {name: kept for name, kept in found.items() if any(kept)}

@@ -15,8 +15,8 @@ from typing import NamedTuple
 from wattherd_scheduler.api.losses import STUCK_LOSSES
 from wattherd_scheduler.api.tiers import TIER_RANKS, Tier
 from wattherd_scheduler.slurm import parse
-from wattherd_scheduler.slurm.commands import SlurmClient, SlurmError
-from wattherd_scheduler.slurm.parse import optional
+from wattherd_scheduler.slurm.commands import SlurmClient, reading
+from wattherd_scheduler.slurm.parse import integer, optional
 from wattherd_scheduler.slurm.settings import ClusterSettings
 from wattherd_scheduler.util.hostlist import expand
 
@@ -271,7 +271,7 @@ def take_snapshot(
         node, kept = nodes[name], settings.set_aside[name]
         nodes[name] = node._replace(cpus=max(1, node.cpus - kept.cpus), memory_mb=node.memory_mb - kept.memory_mb)
     sharing = "Exclusive" if settings.version >= _EXCLUSIVE_COLUMN_SINCE else "OverSubscribe"
-    try:
+    with reading("squeue or scontrol"):
         rows = slurm.table("squeue", ["--states=all", "--sort=i"], (*_JOB_COLUMNS, sharing))
         jobs = [_parse_job(row, sharing) for row in rows]
         is_reserved = any(not node.flags.isdisjoint(("reserved", "maintenance")) for node in nodes.values())
@@ -279,16 +279,12 @@ def take_snapshot(
         return ClusterSnapshot(
             nodes, jobs, partitions.exclusive, _parse_reservations(reserved), taken, partitions.max_cpus
         )
-    except (ValueError, KeyError) as error:
-        raise SlurmError(f"squeue or scontrol printed what wattherd cannot read: {error}") from None
 
 
 def read_nodes(slurm: SlurmClient) -> tuple[dict[str, SlurmNode], Partitions]:
     """Return the nodes by name, and how the partitions share them."""
-    try:
+    with reading("sinfo"):
         return _parse_nodes(slurm.table("sinfo", ["--exact"], _NODE_COLUMNS))
-    except ValueError as error:
-        raise SlurmError(f"sinfo printed what wattherd cannot read: {error}") from None
 
 
 def parse_state(text: str) -> tuple[str, frozenset[str]]:
@@ -311,24 +307,24 @@ def _parse_nodes(rows: Iterable[tuple[str, ...]]) -> tuple[dict[str, SlurmNode],
         if not names:
             continue
         members = expand(names)
-        used, _, _, total = (int(number) // len(members) for number in cpus.split("/"))
+        used, _, _, total = (integer(number) // len(members) for number in cpus.split("/"))
         partitions = frozenset([partition] if up in ("up", "drain") else ())
         if sharing == "EXCLUSIVE":
             exclusive.add(partition)
         if most_cpus.isdigit():
-            max_cpus[partition] = int(most_cpus)
+            max_cpus[partition] = integer(most_cpus)
         node = SlurmNode(
             *parse_state(state),
             "" if reason == "none" else optional(reason),
-            total,
+            max(1, total),
             used,
-            int(memory.rstrip("+")),
-            int(used_memory),
+            integer(memory.rstrip("+")),
+            integer(used_memory),
             frozenset(filter(None, optional(features).split(","))),
             parse.gres(gres),
             parse.gres(used_gres),
             partitions,
-            int(disk.rstrip("+")),
+            integer(disk.rstrip("+")),
         )
         for name in members:
             if earlier := nodes.get(name):
@@ -369,18 +365,18 @@ def _parse_job(row: tuple[str, ...], sharing_column: str) -> SlurmJob:
     deadline, eligible, account, qos = row[26:30]
     tasks, _, at_once = optional(tasks).partition("%")
     return SlurmJob(
-        int(id),
+        integer(id),
         state,
         _parse_needs(row[30:], sharing_column),
-        int(array) if tasks else 0,
+        integer(array) if tasks else 0,
         parse.indices(tasks) if tasks else (),
-        int(at_once or 0),
-        int(optional(leader) or 0),
+        integer(at_once or "0"),
+        integer(optional(leader) or "0"),
         reason,
         optional(dependency),
-        int(priority),
-        int(nice),
-        int(uid),
+        integer(priority),
+        integer(nice),
+        integer(uid),
         user,
         name,
         optional(command),
@@ -389,15 +385,15 @@ def _parse_job(row: tuple[str, ...], sharing_column: str) -> SlurmJob:
         folder,
         _names(nodes),
         requeue == "1" and batch != "0",
-        int(restarts),
+        integer(restarts),
         parse.seconds(limit),
         parse.seconds(used) or 0,
-        float(submit),
-        float(start) if start.isdigit() else None,
-        float(end) if end.isdigit() else None,
+        float(integer(submit)),
+        float(integer(start)) if start.isdigit() else None,
+        float(integer(end)) if end.isdigit() else None,
         parse.exit_status(status),
-        float(deadline) if deadline.isdigit() else None,
-        float(eligible) if eligible.isdigit() and eligible != submit else 0.0,
+        float(integer(deadline)) if deadline.isdigit() else None,
+        float(integer(eligible)) if eligible.isdigit() and eligible != submit else 0.0,
         optional(account),
         optional(qos),
     )
