@@ -56,7 +56,7 @@ def test_both_architectures_and_markets_are_priced_launched_tagged_and_ended(bar
     assert Ec2("another-site").listing(instance.place) == []
     for row in rows:
         ec2.terminate(instance.place, row.id)
-    assert all(row.ended for row in ec2.listing(instance.place))
+    assert [bool(row.ended) for row in ec2.listing(instance.place)] == [True] * 4
 
 
 def test_each_error_is_of_its_kind_and_is_tried_once(bare_aws, tmp_path):

@@ -94,6 +94,8 @@ def test_every_query_has_an_answer_the_rules_notice_faults_and_no_counter_goes_b
     rig.meter.watts = 100
     rig.start()
     until(lambda: prometheus.values(f"wattherd_import_energy_joules_total > {before + 300}"), "the count to go on")
-    for counter in re.findall(r"# TYPE (\w+_(?:joules|seconds|grams|cost|credit)_total) counter", metrics.decode()):
+    counters = re.findall(r"# TYPE (\w+_(?:joules|seconds|grams|cost|credit)_total) counter", metrics.decode())
+    assert "wattherd_import_energy_joules_total" in counters
+    for counter in counters:
         assert prometheus.values(f"resets({counter}[10m])") == [0]
     assert {rule["health"] for group in prometheus.get("rules")["groups"] for rule in group["rules"]} == {"ok"}

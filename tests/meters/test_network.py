@@ -263,11 +263,14 @@ def random_json(dice, depth=3):
 @pytest.mark.parametrize("driver", ["http", "shelly", "tasmota", "homewizard", "home-assistant"])
 def test_fuzzed_replies_give_a_number_or_a_cause(meter, driver):
     def reply(path=""):
-        text = json.dumps(random_json(dice)).encode()
+        made = random_json(dice)
+        if isinstance(made, dict) and dice.random() < 0.5:  # or some drivers would never get as far as a number
+            made = {"emeters": [{"power": 1}], "state": "7", "attributes": {"unit_of_measurement": "W"}} | made
+        text = json.dumps(made).encode()
         return parse_json(text[: dice.randrange(len(text))] if dice.random() < 0.1 else text)
 
     dice = random.Random(driver)
-    keys = {"http": {"field": "emeters.*"}, "home-assistant": {"entity": "a", "secret_env": "METER_SECRET"}}
+    keys = {"http": {"field": "emeters.*.power"}, "home-assistant": {"entity": "a", "secret_env": "METER_SECRET"}}
     opened = meter(driver, url="http://127.0.0.1:9", **keys.get(driver, {}))
     opened.endpoint = SimpleNamespace(json=reply)
     kinds = set()
@@ -276,4 +279,4 @@ def test_fuzzed_replies_give_a_number_or_a_cause(meter, driver):
             kinds.add(type(opened.read()))
         except NoReading:
             kinds.add(NoReading)
-    assert kinds <= {float, NoReading}
+    assert kinds == {float, NoReading}

@@ -184,7 +184,7 @@ STEPS = st.one_of(
 @given(st.lists(STEPS, min_size=5, max_size=30), st.sampled_from(["master-worker", "work-stealing"]))
 def test_whatever_happens_every_task_ends_once(steps, policy):
     model = Model({"a": {}, "b": {"cores": 2, "speed": 3}, "c": {"cores": 4}}, policy=policy, max_crashes=99)
-    jobs = []
+    jobs, cancelled = [], set()
     actions = {
         "array": lambda n, work, cores: jobs.append(
             model.submit(range(1, n + 1), work, cores=cores, owner=f"u{n % 3}")
@@ -199,12 +199,14 @@ def test_whatever_happens_every_task_ends_once(steps, policy):
     }
     for verb, *arguments in steps:
         actions[verb](*arguments)
+        if verb == "cancel":
+            cancelled.add(int(arguments[0].partition("_")[0]))
         model.settle()
     for name in "abc":
         model.wake(name)
     for job in jobs:
         model.run(2000, until=job, tick=20)
-        assert job.state == "done" or job.why == "cancelled by ada"
+        assert job.state == "done" or (job.number in cancelled and job.why == "cancelled by ada")
         ranks = sorted(task.rank for task in model.tasks.values() if task.job is job)
         assert job.state != "done" or (ranks == list(range(job.counts["done"])) and job.units_done == job.request.units)
     assert not model.state.tasks

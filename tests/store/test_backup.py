@@ -95,8 +95,8 @@ def test_every_checkpoint_that_the_saved_queue_names_is_in_the_backup(tmp_path, 
             with zipfile.ZipFile(tmp_path / "saved.zip") as archive:
                 copy = archive.extract("data/jobs/queue.sqlite", tmp_path / "out")
                 with contextlib.closing(sqlite3.connect(copy)) as db:
-                    for (name,) in db.execute("SELECT facts FROM nodes"):
-                        assert archive.read(f"data/jobs/{name}") == b"state"
+                    [(name,)] = db.execute("SELECT facts FROM nodes")
+                    assert archive.read(f"data/jobs/{name}") == b"state"
     finally:
         ended.set()
         thread.join()

@@ -82,7 +82,7 @@ def test_a_job_that_cannot_pause_gets_an_unbroken_stretch():
 
 def test_long_tasks_that_take_turns_begin_in_time():
     """Nine tasks of four hours on eight cores take eight hours."""
-    assert rations(market(dips(range(3, 9))), job(4, 9, 9, task_hours=4), days=8)["1"].tasks in (8, None)
+    assert rations(market(dips(range(3, 9))), job(4, 9, 9, task_hours=4), days=8)["1"].tasks == 8
 
 
 def test_a_dip_that_is_not_worth_a_stop_is_run_through():

@@ -48,6 +48,7 @@ def test_a_running_tree_is_held_with_its_later_children_and_left_as_it_was(shell
         until(lambda: all(asleep(pid, mechanism) for pid in family(shell)), "all three to sleep")
         with pytest.raises(ThrottleError, match="held already"), attached(shell.pid, 0.5):
             pass
+    assert len(family(shell)) == 3
     for pid in family(shell):
         assert not asleep(pid, mechanism)
         assert Path(f"/proc/{pid}/cgroup").read_text() == before

@@ -33,7 +33,8 @@ def test_every_route_has_a_role_and_enforces_it(web):
             continue
         assert role in ROLES, f"{method} {rule} has no role"
         refusal = web.stranger().client.open(path, method=method)
-        assert refusal.status_code == 401 or refusal.location.startswith("/sign-in"), rule
+        expected = (401, "") if rule.startswith(("/api/", "/metrics")) else (303, "/sign-in")
+        assert (refusal.status_code, (refusal.location or "").partition("?")[0]) == expected, rule
         for lower in ROLES[: ROLES.index(role)]:
             reply = visitors[lower].api(method, path)
             assert (reply.status_code, "needs the role" in reply.text) == (403, True), f"{lower}: {method} {rule}"
