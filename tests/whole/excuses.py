@@ -1,10 +1,10 @@
-"""The watts that no controller could have prevented, worked out from the world's state alone.
+"""The watts that no controller could have prevented.
 
 | Cause | The most that it can add |
 | --- | --- |
 | A node is cut off | That node's draw |
 | The host or the board is away | Until the other has taken over: the nodes' draw at the fallback duty |
-| The meter reads low, and could be right | The watts that it hid |
+| The meter reads low, and could be right | The watts that it hid, and the share of the nodes' draw that it taught away |
 | A surprise: the office rises with no `office_max_watts`, or a limit falls | The nodes' draw, until they can be off |
 """
 
@@ -23,13 +23,20 @@ LEAST_DUTY = 0.05
 class Excuses:
     def __init__(self, world):
         self.world = world
-        self._surprise_left = 0.0
+        self._surprise_left = self._mistaught = 0.0
         self._in_touch = dict.fromkeys([HOST, rack.NAME, *world.machines], 0.0)
         self._out_of_touch = dict.fromkeys(self._in_touch, -1e9)
 
     def surprise(self):
         """This could not be foreseen. The time to answer it runs only while whoever is in charge can see it."""
-        self._surprise_left = REACTION_SECONDS + self.world.plan.delay
+        plan = self.world.plan
+        doubt = 0 if plan.is_delay_stated else sites.LONGEST_DELAY
+        self._surprise_left = REACTION_SECONDS + plan.delay + doubt
+
+    def note_mistaught(self, before, after):
+        """A lie has changed the learnt watts so."""
+        kept = min([1.0, *(now / then for then, now in zip(before, after, strict=False))])
+        self._mistaught = 1 - (1 - self._mistaught) * kept
 
     @property
     def is_surprised(self):
@@ -54,7 +61,7 @@ class Excuses:
             is_blind = world.rack.lie or self.was_away(rack.NAME) or (self.was_away(HOST) and not is_board_in_charge)
             self._surprise_left -= 0 if is_blind else seconds
             return sum(each.watts for each in world.home)
-        return sum(self._unpreventable_watts(each) for each in world.home)
+        return sum(max(self._unpreventable_watts(each), self._mistaught * each.watts) for each in world.home)
 
     def _unpreventable_watts(self, node):
         if self.was_away(node.name, RETURN_SECONDS + sites.BOOT_SECONDS):

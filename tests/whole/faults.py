@@ -69,8 +69,12 @@ def _lie(world, lie, is_plausible, seconds):
         world.rack.lie, world.rack.is_plausible = lie, is_plausible
         if is_plausible and not world.plan.is_guaranteed:
             world.checks.excuses.surprise()
+        before = world.host.learnt_watts()
         yield seconds
         world.rack.lie = None
+        if is_plausible:
+            yield 2 * sites.SAMPLE_SECONDS  # the step back to the truth teaches too
+            world.checks.excuses.note_mistaught(before, world.host.learnt_watts())
 
 
 def disk_fills(world):

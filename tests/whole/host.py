@@ -69,6 +69,11 @@ class Host:
     def is_in_control(self):
         return bool(self.process) and self._turned is not None
 
+    def learnt_watts(self):
+        """The idle, swing and transition watts of each node class, as the saved state has them."""
+        classes = (self.loop.state.controller or {}).get("watts", {})
+        return [watts for figures in classes.values() for _, watts, _ in figures]
+
     def turn_loop(self, events=None):
         self._turned, self._demand = self.world.now, self.drivers.demand()
         self.loop.step(events or self.process.events.take(self.world.now))

@@ -43,9 +43,12 @@ def cancel_endless_job(world):
 
 
 def _override(world, **fields):
+    """A hold takes the place of an earlier one on its node."""
     override = Override(who="ada", end=world.wall + world.dice.choice((60, 150)), **fields)
     if world.host.is_in_control:
-        world.checks.overrides.append((world.now, world.host.process.add_override(override)))
+        checks = world.checks
+        checks.overrides = [each for each in checks.overrides if not set(each[1].nodes) & set(override.nodes)]
+        checks.overrides.append((world.now, world.host.process.add_override(override)))
 
 
 def cap(world):

@@ -7,6 +7,7 @@ from tests.whole import machine, rack
 OFFICE_MOST = 1000
 SAMPLE_SECONDS, WINDOW_SECONDS = 5, 120
 BOOT_SECONDS, STOP_SECONDS = 15, 8
+LONGEST_DELAY = 20
 LIMITS = (1190, 1250, 1500)
 SITE = """
 [site]
@@ -85,7 +86,7 @@ class Plan(NamedTuple):
     @classmethod
     def draw(cls, dice):
         kind, limit = dice.choice(("aligned", "aligned", "rolling", "breaker")), dice.choice(LIMITS)
-        measures, delay = dice.choice(("building", "building", "office")), dice.choice((0, 0, 10, 20))
+        measures, delay = dice.choice(("building", "building", "office")), dice.choice((0, 0, 10, LONGEST_DELAY))
         # No step of the nodes can time a meter that does not see them, so the manual asks for its delay.
         is_stated = measures == "office" or dice.random() < 0.5
         extras = [dice.random() < 0.4 for _ in ("cards", "pool", "tiers")]
