@@ -4,7 +4,7 @@
 | --- | --- |
 | A node is cut off | That node's draw |
 | The host or the board is away | Until the other has taken over: the nodes' draw at the fallback duty |
-| The meter reads low, and could be right | The watts that it hid, and the share of the nodes' draw that it taught away |
+| The meter reads low, and could be right | The watts that it hid, and those that it taught away from the nodes |
 | A surprise: the office rises with no `office_max_watts`, or a limit falls | The nodes' draw, until they can be off |
 """
 
