@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 _REPORT_VERSION = 1
 """The version of stored reports. It is not the protocol's, since a new agent must read what the old one left."""
 _REPORT_FILE = "story"
+_ACKNOWLEDGE_SECONDS = 0.2
 _LOG_PIECE = 1 << 18
 _TAIL_BYTES = 64 << 10
 _READ_BYTES = 1 << 16
@@ -112,8 +113,13 @@ class Outbox:
                 shutil.rmtree(self._folder(key), ignore_errors=True)
 
     def await_empty(self, timeout: float) -> None:
-        deadline = time.monotonic() + timeout
-        while (channel := self.channel) and (self._reports or channel.is_busy) and time.monotonic() < deadline:
+        """Wait until all has been sent, and a moment for the host to store it. A busy host must not delay a stop."""
+        sent = began = time.monotonic()
+        while (channel := self.channel) and (now := time.monotonic()) < began + timeout:
+            if channel.is_busy:
+                sent = now
+            elif not self._reports or now > sent + _ACKNOWLEDGE_SECONDS:
+                return
             time.sleep(0.005)
 
     def persist(self, older_than: float) -> None:
