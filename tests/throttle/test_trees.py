@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.helpers import until
+from tests.helpers import need, until
 from tests.throttle.rig import asleep, cgroup_of, gone
 from wattherd_scheduler import throttle as package
 from wattherd_scheduler.throttle import Throttle, ThrottleError, cgroups, proc
@@ -43,6 +43,19 @@ def start(throttle):
 
 def said(tree):
     return int(tree.process.stdout.readline())
+
+
+def test_signals_pause_the_ranks_and_not_open_mpis_launcher():
+    launcher = [need("mpiexec.openmpi"), "--allow-run-as-root", "--mca", "oob_tcp_if_include", "lo", "-n", "1"]
+    with Throttle(mechanism="signals", kill_orphans=True) as throttle:
+        tree = throttle.start([*launcher, "sh", "-c", "echo $$; read go"], stderr=subprocess.STDOUT, **PIPES)
+        rank = said(tree)
+        tree.hold_at(0.0)
+        until(lambda: asleep(rank, "signals"))
+        assert not asleep(tree.process.pid, "signals")
+        tree.hold_at(1.0)
+        assert tree.process.communicate(b"\n", timeout=60)[0] == b""
+        tree.kill()
 
 
 def test_daemons_and_late_born_children_sleep_and_wake_with_the_job(throttle, start, mechanism):

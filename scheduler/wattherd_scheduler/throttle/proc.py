@@ -34,6 +34,14 @@ def with_descendants(root: int) -> list[int]:
     return found
 
 
+def program(pid: int) -> str:
+    """Return the name of the file that the process runs, or nothing if that cannot be seen."""
+    try:
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe"))
+    except OSError:
+        return ""
+
+
 def handles(pid: int, number: int) -> bool:
     """Return whether the process has a handler for this signal."""
     lines = read_proc(pid, "status").splitlines()

@@ -14,6 +14,9 @@ from typing import Any
 from wattherd_scheduler.throttle import cgroups, marks, proc
 from wattherd_scheduler.throttle.duty_cycle import SLACK, DutyCycle
 
+_NEVER_STOPPED = "orterun"
+"""Open MPI's mpiexec does no work. It passes SIGCONT on, and exits with 0 if its ranks have yet to start."""
+
 
 def validate_duty(duty: float) -> float:
     if not 0 <= duty <= 1:
@@ -39,6 +42,8 @@ class Tree:
         self.cgroup: cgroups.Cgroup | None = None
         self._tracker = marks.ProcessTracker(mark, process.pid)
         self._cycle = DutyCycle(period, time.monotonic())
+        self._spared: set[int] = set()
+        """The processes that signals have left awake for the present pause."""
         self._alignment: tuple[float, float] | None = None
         self._changed = changed
         self._lock = threading.Lock()
@@ -142,10 +147,17 @@ class Tree:
                 self.cgroup = None
         elif run:
             # Children first, so that no shell sees one stopped.
-            proc.send(reversed(self._tracker.members()), signal.SIGCONT)
+            proc.send((pid for pid in reversed(self._tracker.members()) if pid not in self._spared), signal.SIGCONT)
         else:
-            self._tracker.each(lambda pid: os.kill(pid, signal.SIGSTOP))
+            self._spared.clear()
+            self._tracker.each(self._stop)
         self._cycle.record(run, now if run else time.monotonic())
+
+    def _stop(self, pid: int) -> None:
+        if proc.program(pid) == _NEVER_STOPPED:
+            self._spared.add(pid)
+        else:
+            os.kill(pid, signal.SIGSTOP)
 
     def _end(self, kill: bool) -> None:
         with self._lock:
