@@ -34,6 +34,8 @@ if os.uname().nodename == "pc2":
     time.monotonic = lambda clock=time.monotonic: clock() + {}
 """
 """The lab's clocks differ by whole seconds, which are whole periods of the throttle. Real ones do not."""
+ON_OWN_CORE = "taskset -c ${PMI_RANK:-$OMPI_COMM_WORLD_RANK}"
+"""The nodes share this machine's cores, and two ranks on one core would spend their time waiting for each other."""
 MEMBER, ALIGNED = "wattherd_scheduler/agent/gang/member.py", b"min(self._clock_offsets)"
 
 
@@ -100,11 +102,13 @@ def two_nodes(skew, is_aligned):
 
 def steps_a_second(engine, flavour, duty, steps):
     engine.set_duty({"pc1": duty, "pc2": duty}, duty)
-    command = (need(f"mpiexec.{flavour}"), "./stencil", "run", str(steps), "0")
+    command = (need(f"mpiexec.{flavour}"), "sh", "-c", f"exec {ON_OWN_CORE} ./stencil run {steps} 0")
     request = JobRequest("ada", command=command, folder=SHARED_FOLDER, node_count=2, environment=mpi.OVER_TCP)
     (id,) = engine.jobs.submit([request])
     assert engine.jobs.wait(id, 120).state == "done", engine.jobs.log(id)
-    return steps / float(re.search(rb"steps in ([0-9.]+) s", engine.jobs.log(id)[0])[1])
+    seconds = re.search(rb"steps in ([0-9.]+) s", engine.jobs.log(id)[0])
+    assert seconds, engine.jobs.log(id)
+    return steps / float(seconds[1])
 
 
 def speed(flavour, skew, is_aligned, steps, rounds):

@@ -37,6 +37,7 @@ driver = "http"
 url = "METER_URL"
 field = "watts"
 delay_seconds = 0
+average_seconds = 0
 refresh_seconds = 1
 
 [[limits]]
