@@ -105,6 +105,15 @@ def test_an_override_comes_back_with_the_right_time_also_after_a_restart(bench, 
     assert bench.loop.overrides == before
 
 
+def test_a_cap_stays_in_force_when_the_clock_is_set_back_and_a_planned_one_waits_again(bench):
+    store = bench.process._overrides
+    turning(bench, lambda: store.add(Override("cap", "ada", bench.time + DAY, watts=100)))
+    turning(bench, lambda: store.add(Override("cap", "ada", bench.time + DAY, bench.time + 600, watts=50)))
+    for jump, in_force in ((0, [100]), (900, [100, 50]), (-7200, [100])):
+        bench.step(jump)
+        assert [each.watts for each in bench.snapshot.overrides if each.active(bench.time)] == in_force
+
+
 def test_a_start_a_year_ahead_deletes_no_job_and_neither_does_a_job_from_a_year_behind(tmp_path):
     with Cluster(tmp_path, {"a": {}}) as cluster:
         for _ in range(2):

@@ -75,6 +75,7 @@ class ControlLoop:
         self._running: set[str] = set()
         self._demand: Demand | None = None
         self._carried_watts: dict[str, float] = {}
+        self._began_at_once: dict[int, bool] = {}
         self._fallback_duty = state.fallback_duty
         self._state_time = 0.0
         self._awaiting_turn: list[threading.Event] = []
@@ -181,7 +182,7 @@ class ControlLoop:
             call_guarded(callback)
         self._take_backfills()
         now = self.clock.now()
-        overrides = tuple(override for override in self.overrides if override.end > now)
+        overrides = self._current_overrides(now)
         dry_run = self._drivers.dry_run or any(each.kind == "dry_run" and each.active(now) for each in overrides)
         dry_run = dry_run or self._drivers.is_released
         orders = _join(override_orders(overrides, self.site, now), self._drivers.tariff_orders(now, self._status))
@@ -211,6 +212,17 @@ class ControlLoop:
         """Have the tariffs and a dry run start again from the controller's load profile, which is new or was filled."""
         call_guarded(lambda: self._drivers.tariffs.use_profile(self._controller.load_profile()))
         self._dry_run = None
+
+    def _current_overrides(self, now: float) -> tuple[Override, ...]:
+        """Return those that have not ended. A cap or hold that began at once goes on if the clock is set back."""
+        current = [each for each in self.overrides if each.end > now]
+        self._began_at_once = {each.id: self._began_at_once.get(each.id, each.start <= now) for each in current}
+        return tuple(
+            each._replace(start=min(each.start, now))
+            if self._began_at_once[each.id] and not each.suspends_control
+            else each
+            for each in current
+        )
 
     def _observe(self, now: float, events: Events, orders: Orders) -> Observation:
         meters = {meter.name for meter in self.site.meters}
