@@ -68,6 +68,14 @@ def test_a_node_that_is_heard_again_without_a_wake_is_found():
         assert exchange.session.found == set(TABLE.nodes[1 : 1 + found])
 
 
+def test_a_node_that_runs_is_found_when_the_host_hears_its_board_again():
+    exchange = Exchange()
+    exchange.tell(nodes="sr")
+    exchange.now += 45
+    exchange.tell(nodes="sr")
+    assert exchange.session.found == {"pc2"}
+
+
 def test_a_reading_is_passed_on_once_and_an_old_one_only_as_history():
     exchange = Exchange()
     assert exchange.tell().readings == {"office": 432.1}

@@ -155,14 +155,15 @@ class BoardHub:
             self._running = {n.name: self._running.get(n.name, now) for n in status.nodes if n.state == "running"}
             self._in_control_until = now + STALL_SECONDS + 2 * self._site.settings.sample_seconds
 
-    def take_found(self) -> set[str]:
-        """Return, once, the nodes that have come on by themselves, or were only cut off when they seemed to stop."""
-        found: set[str] = set()
+    def take_found(self, status: Status) -> list[str]:
+        """Return, once, the stopped nodes that have come on by themselves, or were only cut off."""
         with self._lock:
+            if not (found := {node for session in self._sessions.values() for node in session.found}):
+                return []
+            stopping = {node.name for node in status.nodes if node.heading == "down"}
             for session in self._sessions.values():
-                found |= session.found
-                session.found.clear()
-        return found
+                session.found &= stopping
+        return [node.name for node in status.nodes if node.name in found and node.state == "stopped"]
 
     def boards(self) -> Sequence[BoardHealth]:
         return self._health

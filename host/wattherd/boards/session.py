@@ -13,6 +13,8 @@ from wattherd_firmware.schemas import DOWN, HALT, NO_ORDER, OFF, ON, RUNNING, UN
 PART_BYTES = 550
 """The size of one part of a table, which fits a datagram even if every character must be escaped."""
 ORDER_SECONDS = {WAKE: 30.0, HALT: 300.0}
+CUT_OFF_SECONDS = 15.0
+"""After so long a silence, the host may have lost the board's nodes too."""
 FRESH_MS = 5000
 """A reading that is older when it arrives is history, and control does not see it."""
 REMEMBERED_READINGS = 64
@@ -44,7 +46,7 @@ class BoardSession:
         self.report: dict[str, Any] = {}
         self.states: dict[str, str] = {}
         self.found: set[str] = set()
-        """The nodes that the board took to be off, and has heard since without waking them."""
+        """The nodes that the board hears unwoken, after it took them to be off or was itself cut off from the host."""
         self.awaits_table = False
         self._orders: dict[str, tuple[str, float]] = {}
         self._halts_under_way: dict[str, tuple[str, float]] = {}
@@ -87,9 +89,10 @@ class BoardSession:
             return self.link.greeting(message, protocol.POWER, self._power_body(report, now, wall, updates is None))
         if self.link.boot != self._boot:
             self._boot, self._lines, self._live, self._late = self.link.boot, 0, {}, {}
+        was_cut_off = self.heard is not None and now - self.heard > CUT_OFF_SECONDS
         self.heard, self.address, self.report = now, sender, report
         self.awaits_table = updates is not None and report["table"] != self.table.digest
-        were_off = {node for node, state in self.states.items() if state in OFF}
+        were_off = {node for node, state in self.states.items() if state in OFF or was_cut_off}
         self.states = {} if self.awaits_table else dict(zip(self.table.nodes, report["nodes"], strict=False))
         self.found = {node for node in self.found | were_off if self.states.get(node, UNKNOWN) in ON}
         if updates is not None:

@@ -210,10 +210,8 @@ class Drivers:
         self.engine.account(watts, why_work_waits(self._site, status), unavailable_nodes(status))
         self.engine.drain(() if dry_run or paused else status.surplus)
         self.hub.follow(status, dry_run)
-        if found := self.hub.take_found():
-            for node in status.nodes:
-                if node.name in found and node.state == "stopped":
-                    self.engine.expect(node.name)
+        for name in self.hub.take_found(status):
+            self.engine.expect(name)
         if self.cloud:
             self.cloud.paused = dry_run or paused
 
