@@ -5,6 +5,7 @@
 | A node is cut off | That node's draw |
 | The host or the board is away | Until the other has taken over: the nodes' draw at the fallback duty |
 | The meter reads low, and could be right | The watts that it hid, and those that it taught away from the nodes |
+| Duty 0 is not enough under a breaker with no `office_max_watts` | What a stopping node draws above idle |
 | A surprise: the office rises with no `office_max_watts`, or a limit falls | The nodes' draw, until they can be off |
 """
 
@@ -63,9 +64,15 @@ class Excuses:
             return sum(each.watts for each in world.home)
         return sum(max(self._unpreventable_watts(each), self._mistaught * each.watts) for each in world.home)
 
+    def _is_shed_near_a_breaker(self):
+        plan, running = self.world.plan, [each for each in self.world.home if each.state == "on"]
+        return plan.kind == "breaker" and not plan.is_guaranteed and not any(each.duty for each in running)
+
     def _unpreventable_watts(self, node):
         if self.was_away(node.name, RETURN_SECONDS + sites.BOOT_SECONDS):
             return node.watts
+        if node.state == "halting" and self._is_shed_near_a_breaker():
+            return node.watts - machine.IDLE_WATTS
         host_away = self.world.now - self._in_touch[HOST]
         is_taking_over = 0 < host_away < HOST_TIMEOUT_SECONDS + REACTION_SECONDS + self.world.plan.delay
         is_returning = not host_away and self.was_away(HOST)

@@ -74,7 +74,8 @@ class WindowRule(LimitRule):
                 return math.inf
             return (self.limit_w - self.other_load_w - zone.zero_duty_w) / boot_w
         fits = (max(self.budget_w, self.sustained_w) - zone.zero_duty_w) / boot_w
-        start_w = boot_w * self._model_factor
+        # A node that boots sooner than a lease lapses would be shed as it arrives, unless there is room for that too.
+        start_w, seconds = boot_w * self._model_factor, max(seconds, self._lease_s + self._sample_s + node_class.stop_s)
         for left_j, left_s in self._open:
             fits = min(fits, (left_j - self._need_j(left_s)) / (start_w * self._counted_s(seconds, left_s)))
         if zone.max_other_load_w is not None and not self._infeasible:

@@ -195,7 +195,7 @@ class Zone:
         self.measured_until = max(self.measured_until, oldest.measured_until)
         if heard_at == now:
             if self._sees_all_nodes(meters):
-                self.measured_w = other_w + sum(
+                self.measured_w = residual_w + sum(
                     [meter.reading_w - meter.residual_w for meter in meters if meter.shares]
                 )
                 self._count_energy(meters, oldest, now)
