@@ -34,7 +34,7 @@ class Checks:
         self._cut_until = collections.defaultdict(float)
         self._stray_seconds, self._unequal_seconds = collections.Counter(), collections.Counter()
         self._capped_watts = collections.defaultdict(lambda: collections.deque(maxlen=CAP_STEPS))
-        self._results = {}
+        self._results, self._no_room_to_stop_at = {}, 0.0
 
     def cut_off(self, name, seconds):
         """A node that was given up for lost may be stopped at once."""
@@ -62,6 +62,10 @@ class Checks:
         nodes_watts = sum(each.watts for each in world.home)
         draw = world.now, world.jump, watts, nodes_watts
         self.moments.append(limits.Moment(*draw, world.plan.limit, excusable, 0.0, has_host))
+        if watts + machine.FULL_WATTS - machine.IDLE_WATTS > world.plan.limit and not any(
+            n.duty for n in world.home if n.state == "on"
+        ):
+            self._no_room_to_stop_at = world.now
         self._hold_overrides()
         self._hold_gangs(seconds)
         if world.plan.has_pool:
@@ -91,13 +95,15 @@ class Checks:
                 self.counts["unexcused"] += bool(spans) and excused < 1e-6
 
     def _hold_overrides(self):
+        """A stop draws full power, so that of a held node may wait until the limit has room for it."""
         world = self.world
         for since, override in self.overrides:
             if override.active(world.wall) and world.now > max(since, world.jumped) + REACTION_SECONDS:
                 nodes = [each for each in world.home if self.excuses.can_command(each.name)]
                 if override.kind == "cap":
                     self._hold_cap(override, nodes)
-                for each in nodes:
+                has_had_room = world.now > self._no_room_to_stop_at + REACTION_SECONDS + world.plan.delay
+                for each in nodes if has_had_room else ():
                     demand(each.state == "off" or each.name not in override.nodes, f"{each.name} is on, and held off")
 
     def _hold_cap(self, cap, nodes):
