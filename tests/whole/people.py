@@ -59,6 +59,13 @@ def hold_off(world):
     _override(world, kind="hold", state="off", nodes=(world.dice.choice(world.home).name,))
 
 
+def end_overrides(world):
+    """One would otherwise last for as much longer as the clock has been set back."""
+    for override in world.host.loop.overrides:
+        world.host.process.end_override(override.id, "ada")
+    world.checks.overrides = []
+
+
 def set_limit(world, limit):
     if limit < world.plan.limit:
         world.checks.excuses.surprise()

@@ -101,7 +101,7 @@ CALM = {"faults": [], "actions": [], "limit": 1250, "measures": "building", "del
 CALM |= {"is_guaranteed": False, "has_cards": False, "has_pool": False}
 PLANTS = {
     "a restart forgets the running tasks": Plant(rows, {"unfinished": _without_running_tasks}, "lost", RESTARTS, 1),
-    "a restart cuts a unit of work again": Plant(rows, {"to_job": _cut_afresh}, "counted twice", RESTARTS, 4),
+    "a restart cuts a unit of work again": Plant(rows, {"to_job": _cut_afresh}, "counted twice", RESTARTS, 17),
     "a node is stopped unvacated": Plant(AgentConnections, {"vacate": _stop_at_once}, "stopped with tasks", CALM),
     "a launch is forgotten": Plant(
         Lifecycle,
@@ -130,7 +130,7 @@ PLANTS = {
         CALM | {"kind": "breaker", "faults": [_host_dies_before_a_peak]},
     ),
     "a card is never limited": Plant(
-        AgentConnection, {"set_limits": lambda *_: None}, OVER, CALM | {"kind": "breaker", "has_cards": True}, 11
+        AgentConnection, {"set_limits": lambda *_: None}, OVER, CALM | {"kind": "breaker", "has_cards": True}, 48
     ),
     "the controller is told of no gang": Plant(
         engine_loop,

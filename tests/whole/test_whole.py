@@ -8,17 +8,19 @@ import pytest
 
 from tests.helpers import ROOT
 from tests.whole.plants import PLANTS
-from tests.whole.seeds import has_checked_enough, play, tally
+from tests.whole.seeds import play, tally
 
 MENDED = (17, 74, 77, 158, 180, 202, 211, 251, 864, 877, 880)
 """Each of these seeds has shown a fault."""
 
 
 def test_all_holds_and_most_windows_are_checked():
+    """So few seeds vary too much for the 90% that a long run must reach."""
     failures, counts = zip(*map(tally, range(8)), strict=True)
     assert not any(failures), failures
     assert all(count["jobs"] for count in counts)
-    assert has_checked_enough(sum(counts, Counter()))
+    total = sum(counts, Counter())
+    assert total["checked"] >= 0.8 * total["windows"] > 0
 
 
 @pytest.mark.parametrize("seed", MENDED)

@@ -13,7 +13,7 @@ from tests.whole.edges import virtual
 from tests.whole.faults import FAULTS
 from tests.whole.host import Host, Killed
 from tests.whole.network import Network
-from tests.whole.people import ACTIONS, cancel_endless_job, draw_job, endless_job, set_limit
+from tests.whole.people import ACTIONS, cancel_endless_job, draw_job, end_overrides, endless_job, set_limit
 from wattherd.boards.keys import keys_for, node_settings
 from wattherd.site import parse_site
 
@@ -115,6 +115,7 @@ class World:
                 set_limit(self, max(sites.LIMITS))  # a low limit may leave a gang no room at all
             if not self.now % 10 and self.host.is_in_control:
                 cancel_endless_job(self)
+                end_overrides(self)
             self._step()
         self.checks.hold_limit(STEP, STORM_SECONDS // sites.WINDOW_SECONDS)
         self.checks.finish()
