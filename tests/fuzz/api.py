@@ -39,6 +39,8 @@ CONFIG = """\
 positive_data_acceptance.enabled = false
 # The host takes 0 for false and "5" for 5, and released callers may count on that.
 negative_data_rejection.enabled = false
+# GET /api/reports/{key} also answers at /api/reports/sweep, so that allows GET.
+allow_header_conformance.enabled = false
 
 [dictionaries]
 jobs.values = ["1", "2", "3", "3_1"]
