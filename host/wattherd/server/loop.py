@@ -190,7 +190,7 @@ class ControlLoop:
         changes = [each.start if each.start > now else each.end for each in overrides]
         self._next_change = min([*changes, *(each.start for each in orders.planned_caps)], default=math.inf)
         seen = self._observe(now, events, orders)
-        decision, status = self._decide_dry_run(seen) if dry_run else self._decide(seen)
+        decision, status = self._decide_dry_run(seen) if dry_run else self._decide(seen, overrides)
         self._hardware_feed.note_state(status, seen.demand.busy if seen.demand else {}, time.monotonic())
         self._record(seen, decision, status, dry_run)
         self._drivers.tariffs.overrides = overrides
@@ -248,10 +248,10 @@ class ControlLoop:
         carried = self._carried_watts.keys() - watts.keys()
         return seen._replace(watts={**self._carried_watts, **watts}, nodes=states, carried=carried)
 
-    def _decide(self, seen: Observation) -> tuple[Decision, Status]:
+    def _decide(self, seen: Observation, overrides: Sequence[Override]) -> tuple[Decision, Status]:
         self._dry_run = None
         decision = self._controller.decide(seen)
-        holds = hold_reasons(self.overrides, self.site, seen.time) if seen.orders.holds else {}
+        holds = hold_reasons(overrides, self.site, seen.time) if seen.orders.holds else {}
         if holds:
             decision = _with_hold_reasons(decision, seen.orders, holds)
         self._running.difference_update(decision.stop)
