@@ -19,10 +19,10 @@ _PARTIAL = (".tmp", ".part")
 _MPI_LAUNCHERS = (b"mpiexec", b"mpirun", b"hydra_pmi_proxy", b"orterun", b"orted", b"prterun", b"prted")
 
 
-def listeners(pids: Collection[int]) -> list[int]:
-    """Return the processes that handle SIGUSR1, except for MPI's launchers, which would pass it on to every rank."""
+def listeners(pids: Collection[int], with_launchers: bool = False) -> list[int]:
+    """Return the processes that handle SIGUSR1. MPI's launchers, which pass it on to every rank, count if asked for."""
     handlers = (pid for pid in pids if handles(pid, signal.SIGUSR1))
-    return [pid for pid in handlers if not read_proc(pid, "comm").startswith(_MPI_LAUNCHERS)]
+    return [pid for pid in handlers if with_launchers or not read_proc(pid, "comm").startswith(_MPI_LAUNCHERS)]
 
 
 def scan(folder: Path) -> dict[str, Sequence[int]]:
@@ -57,8 +57,10 @@ class CheckpointFolder:
     Times are the task's run time, so a task that is asleep in mid-write does not seem to have finished.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, through_launchers: bool = False) -> None:
         self.path = path
+        self._through_launchers = through_launchers
+        """Whether the ranks are out of sight, as when Slurm starts them, so that only `mpiexec` can reach them."""
         self.asked_at: float | None = None
         self._uses_marker = (path / DONE).exists()
         self._before = self._seen = self._scan()
@@ -72,7 +74,7 @@ class CheckpointFolder:
 
     def ask(self, pids: Collection[int], now: float) -> None:
         """Signal the processes that handle SIGUSR1. It would kill the others, or one that has only just begun."""
-        if asked := listeners(pids):
+        if asked := listeners(pids, self._through_launchers):
             self.expect(now)
         send(asked, signal.SIGUSR1)
 

@@ -218,13 +218,15 @@ class BatchTask:
                 if end.exit_code:
                     return end._replace(why=end.why or "the step that prepares it failed")
                 self._pack(kept, "saved", ["*"])
+                self._saved_at = self._awake
         command = launch.command_for(job["command"], self._task.text)
         if (self._folder / "script").exists():
             command[:1] = batch.write_script((self._folder / "script").read_bytes(), kept.parent)
         if job["checkpoint"]:
             environment["WATTHERD_CHECKPOINT_DIR"] = str(kept)
         while True:
-            end = self._watch(command, cwd, environment, CheckpointFolder(kept) if job["checkpoint"] else None)
+            saves = CheckpointFolder(kept, through_launchers=True) if job["checkpoint"] else None
+            end = self._watch(command, cwd, environment, saves)
             if not end.saved:
                 return end
 
