@@ -1,6 +1,7 @@
 """Settings for the whole suite."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -14,6 +15,10 @@ os.environ.update(NO_AWS)
 # No test, and no process that one starts, may find this machine's own cards or processors and limit them.
 os.environ[SYSFS_VARIABLE] = os.path.join(os.devnull, "sys")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or each process that loads numpy starts a thread for each core
+# A run in the background or under nohup ignores these, and so would every process that a test ends with them.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
 
 SLOW = (
     "tests/demo/",
