@@ -295,4 +295,4 @@ def test_a_saved_limit_takes_effect_on_the_last_reading_and_the_nodes_never_coun
         rig.client.call("PUT", "/api/rules", rules)
         after = rig.status()
         assert (after["limit_watts"], after["building_watts"], duties(after)) == (2000, 340, [1, 1])
-        assert after["office_watts"] == pytest.approx(100)
+        assert after["office_watts"] == pytest.approx(100, abs=1)

@@ -114,7 +114,8 @@ class Controller:
     def successor(self, site: Site) -> "Controller":
         """Return the controller of a changed site. It knows the nodes' recent draw, which late readings will show."""
         successor = Controller(site, self.memory())
-        successor._model.take_history(self._model)
+        if site.settings.sample_seconds == self._topology.building.sample_s:  # or the history may be too short
+            successor._model.take_history(self._model)
         return successor
 
     def meter_findings(self) -> tuple[MeterFinding, ...]:
