@@ -8,7 +8,7 @@ import subprocess
 import threading
 import tty
 
-from tests.helpers import ROOT, need
+from tests.helpers import ROOT, need, until
 from wattherd.boards.flash import MAIN_TEXT
 from wattherd_firmware.emulator import RESET_STATUS
 
@@ -91,6 +91,7 @@ class UsbBoard:
         self._closing = False
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
+        until(lambda: self.boots, "MicroPython to start")  # or its fork might hold the lock of a port that is open
 
     def _run(self):
         while not self._closing:

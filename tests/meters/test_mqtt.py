@@ -62,8 +62,7 @@ def test_messages_are_read_once_and_again_after_the_broker_restarts(meter, broke
     opened = meter("mqtt", **broker.keys, secret_env="RIGHT", field="ENERGY.Power", unit="kW")
     assert until(lambda: broker.send('{"ENERGY": {"Power": 1.5}}') and opened.read()) == 1500
     assert until(lambda: opened.read() is None)
-    broker.send("Offline")
-    assert until(lambda: "not JSON" in str(outcome(opened)))
+    assert until(lambda: broker.send("Offline") and "not JSON" in str(outcome(opened)))
     broker.stop()
     assert until(lambda: "the broker" in str(outcome(opened)))
     broker.start()

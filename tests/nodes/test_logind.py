@@ -2,16 +2,16 @@
 
 import contextlib
 import json
-import shlex
+import shutil
 import subprocess
-import sys
 from pathlib import Path
 
+import jeepney
 import pytest
 
 from tests.helpers import need, until
 from tests.nodes.host import Host
-from tests.nodes.lab import SHARED_FOLDER
+from tests.nodes.lab import PYTHON, SHARED_FOLDER
 from tests.nodes.sites import site_of
 from wattherd.nodes.specs import policy, ssh_node
 from wattherd_scheduler.system.errors import InUseError
@@ -33,7 +33,10 @@ def pc(lab):
     need("dbus-daemon")
     node = lab.node("pc1").boot()
     (node.disk / "sessions.json").write_text("{}")
-    with running(node, shlex.join([sys.executable, "-I", str(Path(__file__).with_name("logind.py"))])):
+    # The node has a /tmp and a /home of its own, so it may not see this checkout.
+    shutil.copytree(Path(jeepney.__file__).parent, node.disk / "logind" / "jeepney")
+    shutil.copy(Path(__file__).with_name("logind.py"), node.disk / "logind")
+    with running(node, f"{PYTHON} -Es /var/lib/logind/logind.py"):
         yield node
         node.cut_power()
 

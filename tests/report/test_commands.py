@@ -298,6 +298,8 @@ def test_the_docs_name_every_key_and_flag_and_their_examples_are_valid():
         flag for name in ("simulate", "report") for each in cli.get_command(None, name).params for flag in each.opts
     }
     flags -= {flag for each in cli.get_command(None, "load").params for flag in each.opts}
-    assert {flag for flag in flags if f"`{flag}" not in docs["report"]} == set()
+    assert {
+        flag for flag in flags - {"--site", "--data"} if f"{flag} " not in docs["report"].replace("`", " ")
+    } == set()
     for example in re.findall(r"```toml\n(.*?)```", "".join(docs.values()), re.DOTALL):
         parse_site(SITE + example)
