@@ -108,6 +108,12 @@ class AgentDir:
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", start_new_session=True
             )
 
+    def await_claim(self, process: subprocess.Popen[bytes]) -> None:
+        """Wait until an agent that is starting holds the folder's lock, or has ended."""
+        deadline = time.monotonic() + _START_SECONDS
+        while time.monotonic() < deadline and process.poll() is None and not self.pid():
+            time.sleep(0.01)
+
     def await_agent(self, process: subprocess.Popen[bytes] | None) -> socket.socket:
         """Connect to an agent that is starting, as `process` or, with None, as a service."""
         deadline = time.monotonic() + _START_SECONDS

@@ -29,8 +29,9 @@ class LocalNode:
         return self._home.replace(self._launch, only_if_idle)
 
     def wake(self) -> None:
+        """Launch the agent, and return once `stop` would find it."""
         if not self.alive():
-            self._launch()
+            self._home.await_claim(self._launch())
 
     def stop(self) -> None:
         """End the agent, and return when it and its tasks have ended."""
