@@ -65,7 +65,7 @@ def test_the_user_can_name_an_encoding_that_is_not_detected(encoding, name):
 
 def test_an_error_after_a_wrong_guess_of_the_encoding_names_the_flag():
     data = LAYOUTS["korean"](ROWS).decode().encode("cp949")
-    with pytest.raises(UserError, match=r"no rows with a date.* is not in \w+, save it as UTF-8 or give --encoding"):
+    with pytest.raises(UserError, match=r"is not in \w+, save it as UTF-8 or give --encoding"):
         read(data)
     assert_same(read(data, encoding="cp949"), ROWS)
 

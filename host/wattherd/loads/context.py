@@ -86,6 +86,10 @@ class ParseContext:
         self.warnings = list(dict.fromkeys(self.warnings + child.warnings))
 
     def error(self, text: str, row: int | None = None) -> UserError:
+        """Return an error that names the file. A code page that was guessed may be the cause of any."""
+        if self.guessed_code_page:
+            option = self.option("encoding")
+            text += f", and if the file is not in {self.guessed_code_page}, save it as UTF-8 or give {option}"
         return UserError(f"{self.name}: {f'row {row}: ' if row else ''}{text}")
 
     def format_time(self, time: float) -> str:

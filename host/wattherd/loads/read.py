@@ -207,11 +207,7 @@ def read_series(data: bytes, context: ParseContext, wanted: NameFilter = lambda 
     else:
         found = _text_series(files.read_text(data, context), context, wanted)
     if not (found := _with_values(found)):
-        cure = "each row needs a time and a number"
-        if context.guessed_code_page:
-            option = context.option("encoding")
-            cure += f", and if the file is not in {context.guessed_code_page}, save it as UTF-8 or give {option}"
-        raise context.error(f"has no rows with a date and a reading; {cure}")
+        raise context.error("has no rows with a date and a reading; each row needs a time and a number")
     return found
 
 
