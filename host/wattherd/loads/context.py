@@ -78,7 +78,7 @@ class ParseContext:
 
     def child(self) -> "ParseContext":
         """Return an empty context for a sheet or a series that may yet be left out."""
-        return ParseContext(self.name, self.zone, self.options, self.option)
+        return ParseContext(self.name, self.zone, self.options, self.option, guessed_code_page=self.guessed_code_page)
 
     def merge(self, child: "ParseContext") -> None:
         """Take over the notes and warnings of a child whose sheet or series is used."""
