@@ -103,8 +103,9 @@ class Lab(Rig):
         assert reply.status < 300, f"{method} {path}: {reply.status} {reply.body}"
         return json.loads(reply.body)
 
-    def await_reply(self, path, condition):
-        return until(lambda: condition(reply := self.api("GET", path)) and reply, f"the awaited reply of {path}")
+    def await_reply(self, path, condition, timeout=60):
+        what = f"the awaited reply of {path}"
+        return until(lambda: condition(reply := self.api("GET", path)) and reply, what, timeout)
 
     def await_job(self, id, state):
         job = self.await_reply(f"/api/jobs/{id}", lambda job: job["state"] == state or job["ended"])

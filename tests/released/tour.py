@@ -197,7 +197,8 @@ def _rules(see):
 
 
 def _await_result(see, path, started):
-    ended = see.lab.await_reply(f"{path}/{started['id']}", lambda each: each["state"] in ("done", "failed"))
+    """The work runs at a low priority, and so gives way to every other test."""
+    ended = see.lab.await_reply(f"{path}/{started['id']}", lambda each: each["state"] in ("done", "failed"), 600)
     assert ended["state"] == "done", ended["error"]
     see.note(f"GET {path}/{{}}", ended)
 
