@@ -27,7 +27,7 @@ esac
 export UV_NATIVE_TLS=true
 $uv venv --quiet --clear --python $python "$venv"
 $uv pip install --quiet --python "$venv" --compile-bytecode --resolution $resolution --editable '.[cloud]'
-$uv pip install --quiet --python "$venv" aiosmtpd hypothesis openpyxl psutil pymodbus pytest pytest-xdist
+$uv pip install --quiet --python "$venv" aiosmtpd hypothesis openpyxl psutil pymodbus pytest pytest-timeout pytest-xdist
 
 (($#)) || set -- "${tests[@]}"
 "$venv/bin/pytest" --quiet --numprocesses 3 --dist loadfile \
