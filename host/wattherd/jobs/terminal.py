@@ -27,6 +27,8 @@ _MIN_POLL_SECONDS = 0.05
 _REPEAT_SECONDS = 30.0
 """A state whose reason keeps changing is told again only after so long."""
 _END_OF_FILE = b"\x04"
+_END_OF_FILE_SECONDS = 1.0
+"""The end of the input is typed again so often. A terminal forgets it when a line editor such as bash's takes over."""
 _ESCAPE = re.compile(rb"\r~\.")
 """Enter, a tilde and a full stop end the job from this side, as they end an SSH session."""
 
@@ -141,9 +143,9 @@ class _Session:
                 unsent.put(b"")
                 continue
             keys = os.read(_STDIN, _READ_BYTES)
-            if not keys:
-                unsent.put(_END_OF_FILE * (1 if recent.endswith((b"\r", b"\n")) else 2))
-                return
+            while not keys:
+                unsent.put(_END_OF_FILE)
+                time.sleep(_END_OF_FILE_SECONDS)
             recent = recent[-2:] + keys
             if self._is_raw and _ESCAPE.fullmatch(recent[-3:]):
                 raise _Left
