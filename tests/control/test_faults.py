@@ -70,7 +70,7 @@ def test_a_meter_that_moves_but_misses_the_nodes_is_found_out():
     dice = random.Random(1)
     building = Building(make_site([BREAKER | {"watts": 20_000}], [{"name": "n[01-12]", "boot_seconds": 200}]))
     building.tamper = lambda _: {"mains": dice.gauss(1200, 5)}
-    for _ in range(4):
+    for _ in range(5):
         for name in building.run(6, 1200).running:
             building.crash(name)
     assert "does not follow the nodes" in building.alarms["meter:mains"]
@@ -100,9 +100,9 @@ def test_control_goes_on_when_other_meters_cover_for_a_silent_one(lost):
 @pytest.mark.parametrize("rolling", [False, True])
 def test_a_restart_in_mid_window_remembers_what_the_window_has_used(rolling):
     def window(remember):
-        building = settled(BILL | {"rolling": rolling}).run(1, 9000)
+        building = settled(BILL | {"rolling": rolling}).run(2, 9000)
         building.restart(remember=remember)
-        return building.run(14, 1200).means(15)[-1]
+        return building.run(13, 1200).means(15)[-1]
 
     assert window(remember=True) <= 4004 < window(remember=False)
 

@@ -51,7 +51,8 @@ def test_a_terminal_may_span_nodes_and_take_its_input_from_a_pipe(rig, tmp_path)
 @pytest.mark.parametrize("keys", ["echo $((6 * 7))\n", "echo $((6 * 7))\nsleep 0.5\n"])
 def test_a_line_editor_that_starts_after_the_input_has_ended_sees_the_end(rig, tmp_path, keys):
     done = rig.wattherd("shell", "sh", "-c", "sleep 0.5; exec bash --norc", input=keys, cwd=tmp_path)
-    assert done.returncode == 0 and "42" in done.stdout
+    assert done.returncode == 0
+    assert "42" in done.stdout
 
 
 def test_only_its_owner_attaches_and_takes_it_from_the_other_window(rig, tmp_path):

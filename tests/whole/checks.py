@@ -62,9 +62,7 @@ class Checks:
         nodes_watts = sum(each.watts for each in world.home)
         draw = world.now, world.jump, watts, nodes_watts
         self.moments.append(limits.Moment(*draw, world.plan.limit, excusable, 0.0, has_host))
-        if watts + machine.FULL_WATTS - machine.IDLE_WATTS > world.plan.limit and not any(
-            n.duty for n in world.home if n.state == "on"
-        ):
+        if not self._has_room_to_stop(watts):
             self._no_room_to_stop_at = world.now
         self._hold_overrides()
         self._hold_gangs(seconds)
@@ -93,6 +91,12 @@ class Checks:
                 self.counts["windows"] += 1
                 self.counts["checked"] += bool(spans) and excused < limits.MOST_EXCUSED
                 self.counts["unexcused"] += bool(spans) and excused < 1e-6
+
+    def _has_room_to_stop(self, watts):
+        """A limit that leaves any duty has. One that leaves none may be a window that has spent its energy."""
+        plan = self.world.plan
+        has_watts = plan.kind == "breaker" and watts + machine.FULL_WATTS - machine.IDLE_WATTS <= plan.limit
+        return has_watts or any(each.duty for each in self.world.home if each.state == "on")
 
     def _hold_overrides(self):
         """A stop draws full power, so that of a held node may wait until the limit has room for it."""

@@ -6,7 +6,8 @@
 | The host or the board is away | Until the other has taken over: the nodes' draw at the fallback duty |
 | The meter reads low, and could be right | The watts that it hid, and those that it taught away from the nodes |
 | Duty 0 is not enough under a breaker with no `office_max_watts` | What a stopping node draws above idle |
-| A surprise: the office rises with no `office_max_watts`, or a limit falls | The nodes' draw, until they can be off |
+| The office rises with no `office_max_watts` | The nodes' draw, until they can be off |
+| A limit falls | The nodes' draw, until the host can have them off |
 """
 
 from tests.whole import machine, rack, sites
@@ -25,12 +26,13 @@ class Excuses:
     def __init__(self, world):
         self.world = world
         self._surprise_left = self._mistaught = 0.0
+        self._needs_host = False
         self._in_touch = dict.fromkeys([HOST, rack.NAME, *world.machines], 0.0)
         self._out_of_touch = dict.fromkeys(self._in_touch, -1e9)
 
-    def surprise(self):
+    def surprise(self, needs_host=False):
         """This could not be foreseen. The time to answer it runs only while whoever is in charge can see it."""
-        plan = self.world.plan
+        plan, self._needs_host = self.world.plan, needs_host or (self._needs_host and self.is_surprised)
         doubt = 0 if plan.is_delay_stated else sites.LONGEST_DELAY
         self._surprise_left = REACTION_SECONDS + plan.delay + doubt
 
@@ -58,7 +60,7 @@ class Excuses:
             is_away = is_down.get(name) or world.network.cut_off[name]
             (self._out_of_touch if is_away else self._in_touch)[name] = world.now
         if self.is_surprised:
-            is_board_in_charge = world.now - self._in_touch[HOST] > HOST_TIMEOUT_SECONDS
+            is_board_in_charge = world.now - self._in_touch[HOST] > HOST_TIMEOUT_SECONDS and not self._needs_host
             is_blind = world.rack.lie or self.was_away(rack.NAME) or (self.was_away(HOST) and not is_board_in_charge)
             self._surprise_left -= 0 if is_blind else seconds
             return sum(each.watts for each in world.home)

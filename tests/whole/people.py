@@ -68,7 +68,7 @@ def end_overrides(world):
 
 def set_limit(world, limit):
     if limit < world.plan.limit:
-        world.checks.excuses.surprise()
+        world.checks.excuses.surprise(needs_host=True)
     world.story.tell(f"* the limit is {limit} W")
     world.plan = world.plan._replace(limit=limit)
     world.write_site()

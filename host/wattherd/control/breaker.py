@@ -49,17 +49,22 @@ class Breaker(LimitRule):
         self._typical_margin_w = 0.0
         self._read_at = self._backed_off_at = -math.inf
         self._was_over = False
-        self._back_off_w = 0.0
+        self._back_off_w = self._stop_budget_w = 0.0
 
     def update(self, now: float) -> None:
         zone, forecast, limit_w = self.zone, self.zone.forecast, self.limit_w
         self._listening_since = min(self._listening_since, now)
         self._learn_margin(now)
         worst_w = zone.worst_w(self.stop_lead_s + zone.age_s, limit_w)
-        self.other_load_w = worst_w if zone.is_stale else forecast.level_w
+        # While a meter's timing is unknown, a rise can pass for the nodes' own earlier draw. No breaker counts on that.
+        doubted_w = sum([meter.doubted_w for meter in zone.meters])
+        self.other_load_w = worst_w if zone.is_stale else forecast.level_w + doubted_w
         if zone.max_other_load_w is not None:
             self.budget_w = self.sustained_w = (limit_w - worst_w) / (1 + zone.model_error)
-            self.excess_w = zone.steady_zero_duty_w - self.budget_w
+            # A stop is brief, so it has half the margin. Nodes with no room for one could never be stopped again.
+            self._stop_budget_w = (limit_w - worst_w) / (1 + zone.model_error / 2)
+            stop_w = max([each.transition_w - each.idle_w for each in zone.classes if each.on > each.kept], default=0.0)
+            self.excess_w = zone.steady_zero_duty_w - min(self.budget_w, self._stop_budget_w - stop_w)
         else:
             margin_w = self._margin.share * self._size_w
             self._typical_margin_w += (margin_w - self._typical_margin_w) * 0.02
@@ -72,7 +77,7 @@ class Breaker(LimitRule):
             lateness = 1 - self._sample_s / zone.blind_s
             self.excess_w += lateness * NAMEPLATE_ERROR * (zone.steady_zero_duty_w - zone.min_w)
             if self.excess_w > 0:
-                self.excess_w += (1 + lateness) * OVERSHED * (worst_w - self.other_load_w)
+                self.excess_w += (1 + lateness) * OVERSHED * max(0.0, worst_w - self.other_load_w)
             soon = now + self.stop_lead_s
             soon_w = forecast.scheduled_w(soon, soon + self._sample_s)
             self.excess_w = max(self.excess_w, zone.steady_zero_duty_w + soon_w - limit_w)
@@ -89,17 +94,17 @@ class Breaker(LimitRule):
             return math.inf
         later = now + start_lead_s(node_class)
         other_w = max(self.other_load_w, zone.forecast.scheduled_w(later, later + self._sample_s))
-        # While a meter's timing is unknown, a rise can pass for the nodes' own earlier draw. No boot counts on that.
-        other_w += sum(max(0.0, each.residual_w - each.other_load_w) for each in zone.meters if not each.delay.is_known)
         fits = (min(self.budget_w, limit_w - other_w) - zone.zero_duty_w) / boot_w
         at_worst = (limit_w - zone.worst_w(node_class.boot_s, limit_w) - zone.min_w - zone.booting_w) / boot_w
         return min(fits, max(at_worst, 0 if zone.booting_w else 1))
 
     def may_stop(self, node_class: NodeClass, now: float) -> float:
-        is_exact = self.zone.max_other_load_w is not None or self.budget_w == math.inf
-        if not is_exact and self.zone.measured_w > self.limit_w:
+        if self.budget_w == math.inf:
+            return math.inf
+        is_guaranteed = self.zone.max_other_load_w is not None
+        if not is_guaranteed and self.zone.measured_w > self.limit_w:
             return 0.0  # a stop draws more than duty 0 does, and the load may still be climbing
-        room_w = self.budget_w if is_exact else self.limit_w - self.other_load_w
+        room_w = self._stop_budget_w if is_guaranteed else self.limit_w - self.other_load_w
         return (room_w - self.zone.zero_duty_w) / max(node_class.transition_w - node_class.idle_w, 1e-9)
 
     def status(self, now: float, is_controlled: bool) -> LimitStatus:

@@ -71,8 +71,8 @@ class Controller:
     def decide(self, observation: Observation) -> Decision:
         """Take in what has happened, and return the orders that follow."""
         now, nodes = observation.time, self._nodes
-        if now < self._now:
-            self._forget_times(now)
+        if observation.clock_step_seconds or now < self._now:
+            self._follow_clock(observation.clock_step_seconds, now)
         self._now, self._listening_since = now, min(self._listening_since, now)
         self._take_news(observation)
         self._take_draw(observation)
@@ -154,14 +154,16 @@ class Controller:
             self._switching.is_urgent = self._nodes.changed = True
         return self._by_node
 
-    def _forget_times(self, now: float) -> None:
-        """Start the readings afresh, since the clock was set back."""
-        self._nodes.next_deadline = now
-        self._model.forget_history()
+    def _follow_clock(self, step_s: float, now: float) -> None:
+        """Keep the nodes' past as long ago as it was. If time has run backward, start the readings afresh."""
+        step_s = min(step_s, now - self._now)
+        self._nodes.follow_clock(step_s)
+        self._model.follow_clock(step_s)
         for meter in self._topology.meters:
-            meter.forget_times()
-        for zone in self._zones:
-            zone.forget_times()
+            meter.reset()
+        if now < self._now:
+            for each in (*self._topology.meters, *self._zones):
+                each.forget_times()
 
     def _take_news(self, observation: Observation) -> None:
         """Take in the nodes' states, the waiting work and the orders."""
@@ -170,7 +172,7 @@ class Controller:
             if news == "stopped" and (node_class := nodes.class_of.get(name)) and name in node_class.running:
                 for meter in self._topology.meters:
                     meter.allow_for_loss(node_class)
-        if observation.nodes and nodes.take_news(observation.nodes):
+        if observation.nodes and nodes.take_news(observation.nodes, observation.time):
             for meter in self._topology.meters:
                 meter.reset()
         if observation.demand is not demand.engine and observation.demand != demand.engine:

@@ -89,6 +89,8 @@ class Observation(NamedTuple):
     hardware: Mapping[str, Hardware] = MappingProxyType({})
     """What agents have found since the last observation. Until a node is named, the site file is believed."""
     progress: Mapping[str, Progress] = MappingProxyType({})
+    clock_step_seconds: float = 0.0
+    """By how much the clock has been set forward, or back, since the last observation."""
 
 
 class PastLoad(NamedTuple):

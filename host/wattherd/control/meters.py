@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from wattherd.common.formatting import duration, power
+from wattherd.control.learning import Comparison, WattsLearner
 from wattherd.control.messages import MeterFinding, MeterTiming
 from wattherd.control.nodes import NodeClass
-from wattherd.control.power_model import TRANSITION, PowerModel
+from wattherd.control.power_model import SWING, TRANSITION, PowerModel
 from wattherd.control.timing import ASSUMED_REFRESH_S, ASSUMED_REPEATS, DelayEstimator, RefreshEstimator
 from wattherd.series.localtime import Series
 from wattherd.site.meters import Meter
@@ -45,7 +46,6 @@ class MeterMonitor:
         self.name, self.measures = meter.name, meter.measures
         self.shares = shares
         """The node classes behind the meter, each with the share of its draw that the meter sees."""
-        self.teaches_model = all(share == 1 for share in shares.values())
         self.peers: list[MeterMonitor] = []
         """The site's meters that have nodes behind them."""
         self.max_export_w = 0.0
@@ -59,6 +59,8 @@ class MeterMonitor:
         """The last new reading, less the nodes' draw at the likeliest time of its measurement."""
         self.other_load_w = 0.0
         """The same, but only as far from the value before as no other plausible time can explain."""
+        self.doubted_w = 0.0
+        """While the timing is unknown: how much higher the other load is if the meter is as prompt as it may be."""
         self.reading_w = math.nan
         self.heard_at = self.changed_at = -math.inf
         """When a believable reading last came, and when one last brought a new value."""
@@ -83,8 +85,8 @@ class MeterMonitor:
         self._weights_w, self._version = self._mask, -1
         self._counts: Series | None = None
         """The counts x that the last new reading was compared with. None breaks the chain of differences."""
-        self._noise_w = size_w / 1000
-        """The median change of the other load between readings."""
+        self.learner = WattsLearner(model, self._mask, size_w, SMALL_STEP * size_w)
+        self.learner.teaches = all(share == 1 for share in shares.values())
         self._differs_since = self._stuck_since = math.inf
         self._arrived_at = -math.inf
         self._stopping_w = self._doubt_w = self._last_gap_s = 0.0
@@ -154,7 +156,7 @@ class MeterMonitor:
 
     def allow_for_loss(self, node_class: NodeClass) -> None:
         """Take in that a node went off without an order, which the meter may have shown before it was known."""
-        self._stopping_w += self.shares.get(node_class, 0.0) * max(node_class.transition_w, node_class.full_w)
+        self._stopping_w += self.shares.get(node_class, 0.0) * node_class.most_w
 
     def forget_times(self) -> None:
         """Start afresh after the clock was set back."""
@@ -218,15 +220,17 @@ class MeterMonitor:
             end = now - delay.delay_s
             counts = self._model.mean_counts(end - delay.average_s, end)
         draw_w = self._standby_w + float(self._weights_w @ counts)
-        low_w, high_w = self._draw_range_w(draw_w, now)
+        times = self._reading_times(now)
+        unsettled_w = self._unsettled_w(times[0] - delay.average_s)
+        less_w, more_w = self._draw_range_w(counts, times, unsettled_w)
         if value_w < draw_w:
-            self.problem = self._impossible_export(value_w + draw_w - low_w, counts)
+            self.problem = self._impossible_export(value_w + less_w, counts)
             if self.problem:
                 return
         self._time_gap(gap_s, counts, now)
         if self.shares:
-            shift_w = self._learn_watts(value_w, counts, high_w - low_w, now)
-            draw_w, low_w, high_w = draw_w + shift_w, low_w + shift_w, high_w + shift_w
+            reading = Comparison(value_w, counts, max(less_w, unsettled_w) + more_w)
+            draw_w += self._learn_watts(reading, not unsettled_w, now)
             self._check_response(value_w, draw_w, now)
             self._stopping_w = self._model.stopping_w(self.shares)
             if self._stopping_w:
@@ -236,11 +240,10 @@ class MeterMonitor:
             self.residual_w = self.other_load_w = -abs(value_w)
         else:
             self.residual_w = value_w - draw_w
-            before_w = self.other_load_w if gap_s < math.inf else self.residual_w
-            if self._model.stopping_until > now - delay.delay_s - delay.average_s:
-                # A node may be off before it is known to be, which must not pass for a fall of the other load.
-                low_w -= float(self._weights_w[TRANSITION] @ counts[TRANSITION])
-            self.other_load_w = min(max(before_w, value_w - high_w), value_w - low_w)
+            first_w = self.residual_w if times[0] >= self._model.known_since else math.inf
+            before_w = self.other_load_w if gap_s < math.inf else first_w
+            self.other_load_w = min(max(before_w, self.residual_w - more_w), self.residual_w + less_w)
+            self.doubted_w = self._doubted_w(value_w, now) if self.shares and not delay.is_known else 0.0
         # Values whose spans overlap each stand for the middle of their own.
         self.measured_s = min(delay.average_s, max(gap_s, self._sample_s))
         self.measured_until = now - delay.delay_s - (delay.average_s - self.measured_s) / 2
@@ -256,6 +259,10 @@ class MeterMonitor:
             self.refresh.record(self._sample_s)
         if self._moved_w(counts) < 1e-6 * self._size_w:
             self._counts = counts
+            if self.learner.awaits_switch:
+                earliest = self._reading_times(now)[0] - self.refresh.longest_s - self.delay.average_s
+                is_settled = not self._unsettled_w(earliest)
+                self.learner.take_switch(Comparison(self.reading_w, counts, 0.0), is_settled, now)
         # A stopping node goes off before it is known to, so the meter may have shown that already.
         moved_w = self._moved_w(counts) - self._stopping_w
         if moved_w > SMALL_STEP * self._size_w:
@@ -312,52 +319,66 @@ class MeterMonitor:
         """Return how far the nodes' draw has moved since the last new value."""
         return 0.0 if self._counts is None else abs(float(self._weights_w @ (counts - self._counts)))
 
-    def _draw_range_w(self, draw_w: float, now: float) -> tuple[float, float]:
-        """Return the least and the most that the nodes drew at any time that a reading may be from."""
+    def _doubted_w(self, value_w: float, now: float) -> float:
+        end = now - self.delay.delay_s if self._is_stated else now
+        draw_w = self._standby_w + float(self._weights_w @ self._model.mean_counts(end - self._sample_s, end))
+        return max(self.other_load_w, self.residual_w, value_w - draw_w) - self.other_load_w
+
+    def _reading_times(self, now: float) -> tuple[float, float]:
+        """Return the earliest and the latest time at which the span of a reading that has just arrived may end."""
         delay = self.delay
         # A meter that renews on its own clock is out of step with the samples.
         slack_s = self._sample_s if self.refresh.usual_s > 1.5 * self._sample_s else 0.0
-        low_w = high_w = draw_w
-        if self.shares:
-            for offset_s in (-delay.older_s - slack_s, min(delay.delay_s, delay.younger_s + slack_s)):
-                if offset_s:
-                    end = now - delay.delay_s + offset_s
-                    then_w = float(self._weights_w @ self._model.mean_counts(end - delay.average_s, end))
-                    low_w, high_w = min(low_w, self._standby_w + then_w), max(high_w, self._standby_w + then_w)
-        return low_w, high_w
+        end = now - delay.delay_s
+        return end - delay.older_s - slack_s, min(now, end + delay.younger_s + slack_s)
+
+    def _unsettled_w(self, since: float) -> float:
+        """Return the most that the nodes draw which may not have drawn what their states said since a time."""
+        return sum([share * each.unsettled(since) * each.most_w for each, share in self.shares.items()])
+
+    def _draw_range_w(self, counts: Series, times: tuple[float, float], unsettled_w: float) -> tuple[float, float]:
+        """Return by how much the nodes may have drawn less, and more, than `counts` say when a reading was made.
+
+        Too little taken off passes for a fall of the other load, so the least is sought over all of `times`.
+        """
+        model, weights_w, average_s, (earliest, latest) = self._model, self._weights_w, self.delay.average_s, times
+        if not self.shares or (earliest == latest and not unsettled_w):
+            return 0.0, 0.0
+        ends = np.linspace(earliest, latest, 1 + math.ceil((latest - earliest) / self._sample_s))
+        draws_w = least_w = model.mean_draws_w(weights_w, ends - average_s, ends)
+        sure_w = weights_w.copy()
+        if unsettled_w:
+            sure_w[TRANSITION] = 0.0
+            least_w = np.maximum(draws_w - unsettled_w, model.mean_draws_w(sure_w, ends - average_s, ends))
+        draw_w, low_w = float(weights_w @ counts), float(least_w.min())
+        if earliest < model.known_since:
+            sure_w[SWING] = 0.0  # nobody knows what duty the nodes had before a restart
+            low_w = min(low_w, float(sure_w @ counts))
+        return max(0.0, draw_w - low_w), max(0.0, float(draws_w[0]) - draw_w, float(draws_w[-1]) - draw_w)
 
     def _learn_timing(self, seen_w: float, now: float) -> None:
         """Score the candidate timings, if the nodes have taken a step that they would see differently."""
         if self.delay.is_known and now % RECHECK_S > RECHECK_SHARE * RECHECK_S:
             return
-        noise_w = 2 * self._noise_w + SMALL_STEP * self._size_w / 2
+        noise_w = 2 * self.learner.noise_w + SMALL_STEP * self._size_w / 2
         self.delay.compare(self._model, self._weights_w, (self.changed_at, now), seen_w, noise_w)
 
-    def _learn_watts(self, value_w: float, counts: Series, doubt_w: float, now: float) -> float:
-        """Teach the power model, and return by how much that changes the modelled draw at `counts`."""
-        model = self._model
+    def _learn_watts(self, reading: Comparison, is_settled: bool, now: float) -> float:
+        """Teach the power model, and return by how much that changes the modelled draw at the reading's counts."""
+        model, learner = self._model, self.learner
         if self._counts is not None and now <= self.usable_until:
-            change, seen_w = counts - self._counts, value_w - self.reading_w
-            parts_w = (self._weights_w * change).tolist()
-            is_large = sum(map(abs, parts_w)) > 8 * self._noise_w + SMALL_STEP * self._size_w
-            if is_large and self.teaches_model:
-                noise_w = 3 * self._noise_w + doubt_w + self._doubt_w
-                model.learn(change * self._mask, seen_w, noise_w, now)
-            # Equal steps up and down settle on the median, which the other load's rare jumps do not move.
-            self._noise_w *= 1.02 if abs(seen_w - sum(parts_w)) > self._noise_w else 0.98
-            self._noise_w = max(self._noise_w, self._size_w / 1e5)
-        self._doubt_w = doubt_w
-        if self.residual_w < 0 and not self.max_export_w and self.teaches_model:
-            # The other load cannot be negative, so the nodes draw less than the model says.
-            parts = self._weights_w * counts
-            excess_w = self._standby_w + float(parts.sum() - parts[TRANSITION].sum()) - value_w - doubt_w
-            if excess_w > 3 * self._noise_w:
-                model.lower(counts * self._mask, 0.25 * excess_w)
+            learner.take_step(Comparison(self.reading_w, self._counts, self._doubt_w), reading, now)
+        else:
+            learner.reset()
+        learner.take_switch(reading, is_settled, now)
+        self._doubt_w = reading.doubt_w
+        if self.residual_w < 0 and not self.max_export_w:
+            learner.take_shortfall(reading, self._standby_w)
         if self._version == model.version:
             return 0.0
         before_w = self._weights_w
         self._weights_w, self._version = self._mask * model.theta_w, model.version
-        return float((self._weights_w - before_w) @ counts)
+        return float((self._weights_w - before_w) @ reading.counts)
 
     def _check_response(self, value_w: float, draw_w: float, now: float) -> None:
         """Count the large steps of the nodes in a row that the meter has ignored."""
@@ -370,5 +391,5 @@ class MeterMonitor:
                     self._unresponsive_until = now + RETRY_S
         elif self._step is None and self._counts is not None:
             before_w = self.reading_w - self.residual_w
-            if abs(draw_w - before_w) > max(large_w, 8 * self._noise_w):
+            if abs(draw_w - before_w) > max(large_w, 8 * self.learner.noise_w):
                 self._step = (now, self.reading_w, before_w)

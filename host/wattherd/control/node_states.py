@@ -15,6 +15,8 @@ WAKE_TRIES = 3
 FIRST_RETRY_S, LAST_RETRY_S = HOUR / 2, 6 * HOUR
 CONNECT_S = 10.0
 """This is added to every deadline, since reaching a node's agent takes time, however fast the node is."""
+WAKE_S, SETTLE_S = 15.0, 3.0
+"""A node may begin to boot this long after its wake, and begin to work this long after it is known to be up."""
 STOP_ALARM_S = 120.0
 RESORT_S = 300.0
 """A node whose wait has run out is found startable at most this much later."""
@@ -46,7 +48,7 @@ class NodeStates:
         """Return how many nodes are running or booting."""
         return sum(each.on for each in self.classes)
 
-    def take_news(self, news: Mapping[str, str]) -> bool:
+    def take_news(self, news: Mapping[str, str], now: float) -> bool:
         """Take in which nodes came up or went off, and say whether any was found running without a wake."""
         was_found = False
         for name, state in news.items():
@@ -58,6 +60,7 @@ class NodeStates:
                     self.reasons[name], was_found = "found running", True
                 self._leave_state(node_class, name)
                 node_class.running[name] = None
+                node_class.settle(name, now + SETTLE_S)
                 self.failures.pop(name, None)
                 self.aside_until.pop(name, None)
                 self.new.append(name)
@@ -66,7 +69,16 @@ class NodeStates:
                     self.reasons[name] = "went off without an order"
                 self._leave_state(node_class, name)
                 node_class.stopped[name] = None
+                node_class.settle(name, now)
         return was_found
+
+    def follow_clock(self, step_s: float) -> None:
+        """Move the deadlines with a clock that was set, so that no boot is given up for it."""
+        self.next_deadline += step_s
+        for each in self.classes:
+            each.settled_at += step_s
+            for times in (each.booting, each.stopping, each.settles):
+                times.update({name: time + step_s for name, time in times.items()})
 
     def starts_today(self, name: str, now: float) -> int:
         """Return how often a node was started in the last 24 hours."""
@@ -166,6 +178,7 @@ class NodeStates:
 
     def _wake(self, node_class: NodeClass, name: str, now: float, reason: str) -> None:
         node_class.booting[name] = now + node_class.boot_s
+        node_class.settle(name, now + WAKE_S)
         self.next_deadline = min(self.next_deadline, now + node_class.boot_s + CONNECT_S)
         self.reasons[name] = reason
         self.to_start.append(name)

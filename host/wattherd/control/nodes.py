@@ -45,6 +45,10 @@ class NodeClass:
     booting: dict[str, float] = field(default_factory=dict)
     stopping: dict[str, float] = field(default_factory=dict)
     """Both hold pending nodes, each with its deadline."""
+    settles: dict[str, float] = field(default_factory=dict)
+    """For each node that has been switched, the time from which it draws what its state says."""
+    settled_at: float = -math.inf
+    """The latest of those times."""
     kept: int = 0
     """How many of the running nodes may not be stopped."""
     duty: float = 0.0
@@ -68,6 +72,11 @@ class NodeClass:
     def full_w(self) -> float:
         """Return what a busy node draws at duty 1, above off."""
         return self.idle_w + self.swing_w
+
+    @property
+    def most_w(self) -> float:
+        """Return the most that a node draws in any state, above off."""
+        return max(self.full_w, self.transition_w)
 
     @property
     def efficiency(self) -> float:
@@ -111,6 +120,16 @@ class NodeClass:
     def on(self) -> int:
         """Return how many nodes are running or booting."""
         return len(self.running) + len(self.booting)
+
+    def settle(self, name: str, time: float) -> None:
+        """Note that a node may not draw what its state says until a time."""
+        self.settles[name], self.settled_at = time, max(self.settled_at, time)
+
+    def unsettled(self, since: float) -> int:
+        """Return how many nodes may not have drawn what their states said. A stopping node may be off at any time."""
+        if self.settled_at <= since:
+            return len(self.stopping)
+        return len(self.stopping.keys() | {name for name, time in self.settles.items() if time > since})
 
 
 def node_classes(site: Site) -> list[NodeClass]:

@@ -5,7 +5,6 @@ nodes, and nodes that boot or stop), and θ holds the watts of each (idle, swing
 nodes measure their own cards or processors have a second block, with those watts in x and a θ of 1 that is not learnt.
 """
 
-import math
 from bisect import bisect_right
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
@@ -25,8 +24,8 @@ LEARNABLE = (0.25, 4.0)
 """What is learnt stays within these multiples of the stated figure."""
 NONLINEARITY = 0.1
 """The share of a step that a linear model may miss."""
-TRANSITION = slice(2, None, 3)
-"""The places of the transition figures in θ and x."""
+SWING, TRANSITION = slice(1, None, 3), slice(2, None, 3)
+"""The places of the swing and the transition figures in θ and x."""
 
 
 class PowerModel:
@@ -56,14 +55,17 @@ class PowerModel:
         """Each x holds from its time to the next. The first also stands for all time before it."""
         self._last_counts: list[float] = []
         self._stopping: dict[NodeClass, int] = {}
-        self.stopping_until = -math.inf
-        """The last time at which a node was stopping."""
         self._publish()
 
     @property
     def has_history(self) -> bool:
         """Say whether x has been recorded at all."""
         return bool(self._times)
+
+    @property
+    def known_since(self) -> float:
+        """Return when the history of x begins."""
+        return self._times[0]
 
     @property
     def changed_at(self) -> float:
@@ -88,7 +90,6 @@ class PowerModel:
         for each in self._metered:
             counts += (0.0, each.device_w, 0.0)
         self._stopping = {each: len(each.stopping) for each in self.classes if each.stopping}
-        self.stopping_until = math.inf if self._stopping else min(self.stopping_until, now)
         if counts == self._last_counts:
             return False
         self._last_counts = counts
@@ -106,17 +107,19 @@ class PowerModel:
         """Return the draw of these classes' nodes that were stopping when x was last recorded. They may be off."""
         return sum([each.transition_w * count for each, count in self._stopping.items() if each in classes])
 
-    def forget_history(self) -> None:
-        """Drop the history, whose times mean nothing once the clock has been set back."""
-        self._times, self._counts, self._last_counts, self._learnt_at = [], [], [], None
-        self.stopping_until = -math.inf
+    def follow_clock(self, step_s: float) -> None:
+        """Move the history with a clock that was set, so that late readings still meet the draw of their time."""
+        self._times, self._learnt_at = [time + step_s for time in self._times], None
 
     def take_history(self, earlier: "PowerModel") -> None:
         """Go on from an earlier model's history, if it has the same nodes."""
         layouts = [[each.names for each in (*model.classes, *model._metered)] for model in (self, earlier)]
         if layouts[0] == layouts[1]:
             self._times, self._counts, self._last_counts = list(earlier._times), list(earlier._counts), []
-            self.stopping_until = earlier.stopping_until
+            for each, before in zip(self.classes, earlier.classes, strict=True):
+                each.settles, each.settled_at = dict(before.settles), before.settled_at
+                for name, deadline in before.stopping.items():
+                    each.settle(name, deadline)
 
     def mean_counts(self, start: float, end: float) -> Series:
         """Return the mean of x over a span of the past."""

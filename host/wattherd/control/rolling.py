@@ -81,7 +81,7 @@ class RollingWindow(WindowRule):
 
     def _counted_s(self, seconds: float, left_s: float) -> float:
         if self._guaranteed:
-            return seconds + self._sample_s + self.zone.blind_s + self._lease_s
+            return min(self._span_s, seconds + self._sample_s + self.zone.blind_s + self._lease_s)
         return min(seconds, left_s)
 
     def _begin(self, now: float) -> None:

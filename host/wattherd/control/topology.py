@@ -53,7 +53,7 @@ class Topology:
         if monitor is None or monitor.shares != shares:
             is_first = monitor is None
             monitor = self._monitor(meter, shares)
-            monitor.teaches_model = is_first and bool(names)
+            monitor.learner.teaches = is_first and bool(names)
         mains = [other.name for other in self._site.meters if other.measures in ("building", "office")]
         if mains != [meter.name]:
             return self._zone(key, classes, [Source([monitor])])

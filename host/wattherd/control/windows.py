@@ -10,6 +10,7 @@ be brought down in time:
 """
 
 import math
+from collections import deque
 from collections.abc import Sequence
 
 from wattherd.control.energy import Booking
@@ -40,6 +41,9 @@ class WindowRule(LimitRule):
         self._past: Sequence[PastLoad] = ()
         self._interpolation_j2 = 0.0
         """The variance of the account that comes from the gaps between readings."""
+        self._readings: deque[tuple[float, float]] = deque()
+        """Under a guarantee, the times and watts of the zone's readings in the last window's length."""
+        self._timing_error_j = 0.0
         self._last_jump_j = 0.0
         """What is held back for a jump that comes too late in a window to be answered. It is 0 under a guarantee."""
         self._shed_s = self._span_s
@@ -119,7 +123,20 @@ class WindowRule(LimitRule):
             if zone.is_counted:
                 self._interpolation_j2 = 0.0
             self._interpolation_j2 += zone.interpolation_error_j**2
+        if zone.max_other_load_w is not None and zone.heard_at == now:
+            self._weigh_timing(now)
         self._time, self._applied = now, zone.account.bookings
+
+    def _weigh_timing(self, now: float) -> None:
+        """Set the energy that readings of doubtful time may put into the wrong window: the doubt × their range."""
+        zone, readings = self.zone, self._readings
+        while readings and not now - self._span_s < readings[0][0] <= now:
+            readings.popleft()
+        self._timing_error_j = 0.0
+        if zone.timing_doubt_s:
+            readings.append((now, zone.measured_w))
+            watts = [value_w for _, value_w in readings]
+            self._timing_error_j = zone.timing_doubt_s * (max(watts) - min(watts))
 
     def _error_reserve_j(self) -> float:
         """Return the energy that is held back for errors of the account: k × √(noise² × span × sample + gaps).
@@ -129,7 +146,7 @@ class WindowRule(LimitRule):
         zone = self.zone
         noise_j2 = zone.forecast.noise_w**2 * self._span_s * self._sample_s
         error_j = RESERVE_SIGMAS * math.sqrt(noise_j2 + self._interpolation_j2) + zone.counter.slack_j / 2
-        return math.hypot(error_j, self._last_jump_j) - self._last_jump_j
+        return math.hypot(error_j, self._last_jump_j) - self._last_jump_j + self._timing_error_j
 
     @property
     def _infeasible(self) -> bool:
@@ -150,6 +167,7 @@ class WindowRule(LimitRule):
 
     def _unseen_j(self, seconds: float, after_s: float = 0.0) -> float:
         """Return the energy that a jump can take in so many seconds before anything answers it."""
+        seconds = min(seconds, self._span_s)
         return (self._worst_w(seconds, after_s) - self.other_load_w) * seconds
 
     def _least_j(self, seconds: float) -> float:

@@ -65,6 +65,8 @@ class Zone:
         """The time until the next new value is due, and the usual time between two."""
         self.blind_s = sample_s
         """The time from the start of a jump to the reading that shows it, in all but the worst tenth of the gaps."""
+        self.timing_doubt_s = 0.0
+        """How much earlier or later than it is booked a reading's energy may have been drawn."""
         self.interpolation_error_j = 0.0
         """The standard deviation that this observation adds to the booked energy."""
         self.draw_w = 0.0
@@ -212,6 +214,7 @@ class Zone:
         self.next_reading_s = max(self.sample_s, oldest.changed_at + refresh.longest_s - now)
         delay = oldest.delay
         self.blind_s = delay.delay_s + max(0.0, delay.average_s - refresh.usual_s) / 2 + doubt_s + refresh.longest_s
+        self.timing_doubt_s = (delay.younger_s + doubt_s + delay.average_s - self.sample_s) / 2
 
     def _extend(self, now: float, other_w: float) -> None:
         since = self.account.booked_until

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
-from wattherd.common.clock import Clock
+from wattherd.common.clock import Clock, ClockWatch
 from wattherd.common.formatting import count
 from wattherd.control import Controller
 from wattherd.control.messages import Decision, NodeStatus, Observation, Orders, PastLoad, Status
@@ -64,6 +64,7 @@ class ControlLoop:
         self._controller = Controller(self.site, state.controller)
         self._controller_is_new = True
         self._hardware_feed = HardwareFeed()
+        self._clock_watch = ClockWatch(clock)
         self._hardware: Mapping[str, HardwareReport] = {}
         self._decision_log, self._sampler = DecisionLog(), Sampler()
         self.new_samples: deque[Sample] = deque(maxlen=MAX_NEW_SAMPLES)
@@ -237,6 +238,7 @@ class ControlLoop:
             else:
                 self._running.discard(name)
         seen = Observation(now, watts, states, self._drivers.demand(), orders, energy_wh)
+        seen = seen._replace(clock_step_seconds=self._clock_watch.step_seconds())
         self._hardware = self._drivers.engine.hardware()
         seen = self._hardware_feed.add_to(seen, self._running, self._hardware, time.monotonic())
         if not self._controller_is_new:
