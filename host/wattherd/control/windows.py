@@ -202,11 +202,12 @@ class WindowRule(LimitRule):
             other_w = worst_w = self._worst_w(left_s)
             wait_s = min(left_s, self._sample_s + zone.next_reading_s)
             waiting_j = zone.zero_duty_w * wait_s + zone.least_j(left_s - wait_s)
-            if waiting_j <= left_j - worst_w * left_s:
+            unseen_j = max(0.0, worst_w - self.other_load_w) * min(zone.age_s, self._span_s - left_s)
+            if waiting_j <= left_j - worst_w * left_s - unseen_j:
                 return
             if not zone.is_stale:
                 other_w = forecast.expected_w(left_s)
-                other_w += SHED_RISK_SHARE * (worst_w - other_w)
+                other_w += SHED_RISK_SHARE * (worst_w - other_w + unseen_j / left_s)
                 if waiting_j > left_j - forecast.level_w * left_s:
                     other_w = max(other_w, forecast.level_w)
             excess_w = zone.steady_zero_duty_w + other_w + (zone.pending_j - left_j) / left_s
