@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # More workers than cores, since most tests wait for other processes.
 PYTEST := $(BIN)/pytest --numprocesses 4 --dist worksteal
+ON_FAILURE := exit $$?
 
 .PHONY: demo test quick shared lint setup compiled
 
@@ -9,7 +10,7 @@ demo: .venv/runs
 	$(BIN)/wattherd demo
 
 test: compiled
-	$(PYTEST)
+	$(PYTEST) || $(ON_FAILURE)
 
 quick: compiled
 	$(PYTEST) -m "not (ssh or firmware or web or slurm or hardware or cloud or service or released or slow or shared)"

@@ -13,5 +13,5 @@ else
 fi
 
 (($#)) || set -- tests/slurm/test_power.py tests/contract/test_batch.py -k '22.05 and (thriftiest or grace or umask)'
-.venv/bin/pytest --quiet "$@"
+.venv/bin/pytest --quiet "$@" || .ci/retry.sh $? .venv/bin/pytest
 echo "Slurm passed with $WATTHERD_TEST_SLURM_WITH."

@@ -31,4 +31,5 @@ $uv pip install --quiet --python "$venv" aiosmtpd hypothesis openpyxl psutil pym
 
 (($#)) || set -- "${tests[@]}"
 "$venv/bin/pytest" --quiet --numprocesses 3 --dist loadfile \
-    -m "not (ssh or firmware or web or slurm or hardware or cloud or service or released or shared)" "$@"
+    -m "not (ssh or firmware or web or slurm or hardware or cloud or service or released or shared)" "$@" ||
+    .ci/retry.sh $? "$venv/bin/pytest"

@@ -13,7 +13,7 @@ MEANS = {"office": 900, "cluster": 140, "uncontrolled": 260, "running": 2, "limi
 
 
 def seed_data(data):
-    """Leave a cloud instance that is being launched, and an hour of history."""
+    """Leave a cloud instance whose launch stays unanswered however long the tour takes, and an hour of history."""
     data.mkdir()
     shutil.copy(FOLDER / "cloud.json", data)
     end = int(time.time() - HOUR / 4) // HOUR * HOUR  # the gap after it gives the report a warning

@@ -36,20 +36,28 @@ class Verdict(NamedTuple):
 def judge(moments, tolerance):
     """Energy that was spent ahead when control was lost is excused too, since it could not be paid back."""
     limit = max(moment.limit for moment in moments)
-    hidden, drawn = sum(moment.hidden for moment in moments), sum(moment.nodes_watts for moment in moments)
-    spent = min(1.0, drawn / hidden) if hidden else 0.0  # the nodes cannot have spent more of it than they drew
     owed = debt = 0.0
     was_in_control = True
     for before, moment in zip([moments[0], *moments], moments, strict=False):
         is_in_control = moment.has_host and not moment.excusable and moment.jump == before.jump
         if was_in_control and not is_in_control:
             debt = max(debt, owed)
-        was_in_control, over = is_in_control, moment.watts - spent * moment.hidden - limit
+        was_in_control, over = is_in_control, moment.watts - min(moment.hidden, moment.nodes_watts) - limit
         owed += over - min(moment.excusable, max(0.0, over))
     if not all(moment.has_host for moment in moments):
         tolerance = BOARD_TOLERANCE
-    over = (owed - debt) / len(moments)
+    over = (owed - debt - min(_spent_later(moments), max(0.0, owed - debt))) / len(moments)
     return Verdict(over - tolerance * limit, sum(moment.watts for moment in moments) / len(moments) - limit - over)
+
+
+def _spent_later(moments):
+    """Energy that the meter hid beyond the nodes' draw of that moment, and that they drew later in the window."""
+    saved = spent = 0.0
+    for moment in moments:
+        saved += moment.hidden - moment.nodes_watts
+        spent += max(0.0, moment.nodes_watts - moment.hidden + min(0.0, saved))
+        saved = max(0.0, saved)
+    return spent
 
 
 def windows(moments, kind, step):

@@ -7,7 +7,7 @@ a node is off, or up, before that is known. So a switch is read off the readings
 import math
 from typing import NamedTuple
 
-from wattherd.control.power_model import NAMEPLATE_ERROR, SWING, TRANSITION, PowerModel
+from wattherd.control.power_model import IDLE, NAMEPLATE_ERROR, SWING, TRANSITION, PowerModel
 from wattherd.series.localtime import Series
 
 MAX_SWITCH_READINGS = 20
@@ -21,6 +21,8 @@ class Comparison(NamedTuple):
     counts: Series
     doubt_w: float
     """The nodes may have drawn so much more or less than the counts say."""
+    is_settled: bool
+    """No node was switching."""
 
 
 class WattsLearner:
@@ -47,34 +49,30 @@ class WattsLearner:
         self._settled = None
 
     def take_step(self, before: Comparison, after: Comparison, now: float) -> None:
-        """Learn from two readings in a row."""
-        change, seen_w = (after.counts - before.counts) * self._mask, after.value_w - before.value_w
-        parts_w = (self._model.theta_w * change).tolist()
-        if self.teaches and self._is_large(parts_w):
-            self._model.learn(change, seen_w, 3 * self.noise_w + before.doubt_w + after.doubt_w, now)
+        """Learn from two readings in a row. While a node is switching, they teach only the swing."""
+        change, error_w = self._difference(before, after)
+        if not (before.is_settled and after.is_settled):
+            change[IDLE] = change[TRANSITION] = 0.0
+        self._teach(change, error_w, 3 * self.noise_w + before.doubt_w + after.doubt_w, now)
         # Equal steps up and down settle on the median, which the other load's rare jumps do not move.
-        self.noise_w *= 1.02 if abs(seen_w - sum(parts_w)) > self.noise_w else 0.98
-        self.noise_w = max(self.noise_w, self._least_noise_w)
+        self.noise_w = max(self._least_noise_w, self.noise_w * (1.02 if abs(error_w) > self.noise_w else 0.98))
 
-    def take_switch(self, after: Comparison, is_settled: bool, now: float) -> None:
+    def take_switch(self, after: Comparison, now: float) -> None:
         """Learn the idle and transition watts once a switch has settled.
 
         The swing is left out: over several readings duty answers the other load, and so would seem to do nothing.
         """
-        if not is_settled:
+        if not after.is_settled:
             self._unsettled_readings += 1
             return
         before, between, self._settled, self._unsettled_readings = self._settled, self._unsettled_readings, after, 0
-        if before and self.teaches and 0 < between <= MAX_SWITCH_READINGS:
-            change, theta_w = (after.counts - before.counts) * self._mask, self._model.theta_w
+        if before and 0 < between <= MAX_SWITCH_READINGS:
+            (change, error_w), theta_w = self._difference(before, after), self._model.theta_w
             duty_w, change[SWING] = float(theta_w[SWING] @ change[SWING]), 0.0
-            seen_w = after.value_w - before.value_w - duty_w
             # Where half a boot is missing, a wake was lost. A dead node would otherwise teach that boots are free.
-            boots_w = theta_w[TRANSITION][change[TRANSITION] > 0]
-            was_lost = any(seen_w < float(theta_w @ change) - boots_w / 2)
-            if self._is_large((theta_w * change).tolist()) and not was_lost:
+            if all(error_w > -theta_w[TRANSITION][change[TRANSITION] > 0] / 2):
                 noise_w = 3 * self.noise_w * math.sqrt(between + 1) + NAMEPLATE_ERROR * abs(duty_w)
-                self._model.learn(change, seen_w, noise_w + before.doubt_w + after.doubt_w, now)
+                self._teach(change, error_w, noise_w + before.doubt_w + after.doubt_w, now)
 
     def take_shortfall(self, reading: Comparison, standby_w: float) -> None:
         """Lower the model where a reading is less than its running nodes, since the other load cannot be negative."""
@@ -84,5 +82,12 @@ class WattsLearner:
         if self.teaches and excess_w > 3 * self.noise_w:
             self._model.lower(counts, 0.25 * excess_w)
 
-    def _is_large(self, parts_w: list[float]) -> bool:
-        return sum(map(abs, parts_w)) > 8 * self.noise_w + self._least_step_w
+    def _difference(self, before: Comparison, after: Comparison) -> tuple[Series, float]:
+        """Return the change of x, and by how much more the reading rose than the model says."""
+        change = (after.counts - before.counts) * self._mask
+        return change, after.value_w - before.value_w - float(self._model.theta_w @ change)
+
+    def _teach(self, change: Series, error_w: float, noise_w: float, now: float) -> None:
+        """Put the error down to a change of x, if that is large enough to be told from the other load's."""
+        if self.teaches and float(self._model.theta_w @ abs(change)) > 8 * self.noise_w + self._least_step_w:
+            self._model.learn(change, error_w, noise_w, now)

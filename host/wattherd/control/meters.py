@@ -89,7 +89,8 @@ class MeterMonitor:
         self.learner.teaches = all(share == 1 for share in shares.values())
         self._differs_since = self._stuck_since = math.inf
         self._arrived_at = -math.inf
-        self._stopping_w = self._doubt_w = self._last_gap_s = 0.0
+        self._compared: Comparison | None = None
+        self._stopping_w = self._last_gap_s = 0.0
         self._step: tuple[float, float, float] | None = None
         self._ignored_steps, self._unresponsive_until = 0, -math.inf
         self._reads_zero = False
@@ -229,8 +230,8 @@ class MeterMonitor:
                 return
         self._time_gap(gap_s, counts, now)
         if self.shares:
-            reading = Comparison(value_w, counts, max(less_w, unsettled_w) + more_w)
-            draw_w += self._learn_watts(reading, not unsettled_w, now)
+            reading = Comparison(value_w, counts, max(less_w, unsettled_w) + more_w, not unsettled_w)
+            draw_w += self._learn_watts(reading, now)
             self._check_response(value_w, draw_w, now)
             self._stopping_w = self._model.stopping_w(self.shares)
             if self._stopping_w:
@@ -262,7 +263,7 @@ class MeterMonitor:
             if self.learner.awaits_switch:
                 earliest = self._reading_times(now)[0] - self.refresh.longest_s - self.delay.average_s
                 is_settled = not self._unsettled_w(earliest)
-                self.learner.take_switch(Comparison(self.reading_w, counts, 0.0), is_settled, now)
+                self.learner.take_switch(Comparison(self.reading_w, counts, 0.0, is_settled), now)
         # A stopping node goes off before it is known to, so the meter may have shown that already.
         moved_w = self._moved_w(counts) - self._stopping_w
         if moved_w > SMALL_STEP * self._size_w:
@@ -363,15 +364,15 @@ class MeterMonitor:
         noise_w = 2 * self.learner.noise_w + SMALL_STEP * self._size_w / 2
         self.delay.compare(self._model, self._weights_w, (self.changed_at, now), seen_w, noise_w)
 
-    def _learn_watts(self, reading: Comparison, is_settled: bool, now: float) -> float:
+    def _learn_watts(self, reading: Comparison, now: float) -> float:
         """Teach the power model, and return by how much that changes the modelled draw at the reading's counts."""
         model, learner = self._model, self.learner
-        if self._counts is not None and now <= self.usable_until:
-            learner.take_step(Comparison(self.reading_w, self._counts, self._doubt_w), reading, now)
+        if self._compared and self._counts is not None and now <= self.usable_until:
+            learner.take_step(self._compared._replace(counts=self._counts), reading, now)
         else:
             learner.reset()
-        learner.take_switch(reading, is_settled, now)
-        self._doubt_w = reading.doubt_w
+        learner.take_switch(reading, now)
+        self._compared = reading
         if self.residual_w < 0 and not self.max_export_w:
             learner.take_shortfall(reading, self._standby_w)
         if self._version == model.version:

@@ -24,8 +24,8 @@ LEARNABLE = (0.25, 4.0)
 """What is learnt stays within these multiples of the stated figure."""
 NONLINEARITY = 0.1
 """The share of a step that a linear model may miss."""
-SWING, TRANSITION = slice(1, None, 3), slice(2, None, 3)
-"""The places of the swing and the transition figures in θ and x."""
+IDLE, SWING, TRANSITION = slice(0, None, 3), slice(1, None, 3), slice(2, None, 3)
+"""The places of each kind of figure in θ and x."""
 
 
 class PowerModel:
@@ -143,8 +143,8 @@ class PowerModel:
         means: Series = (np.interp(ends, edges, energy_j) - np.interp(starts, edges, energy_j)) / (ends - starts)
         return means
 
-    def learn(self, change: Series, seen_w: float, noise_w: float, now: float) -> None:
-        """Take in that a meter moved by `seen_w` while x changed by `change`.
+    def learn(self, change: Series, error_w: float, noise_w: float, now: float) -> None:
+        """Take in that a meter moved by `error_w` more than θ says while x changed by `change`.
 
         This is a Kalman filter with the covariance P. It works on differences between readings, in which the level
         of the other load cancels out:
@@ -160,7 +160,6 @@ class PowerModel:
             self._variance_w2[:] = np.minimum(drifted_w2, self._prior_w2).reshape(-1, 3)
         self._learnt_at = now
         parts_w = self.theta_w * change
-        error_w = seen_w - float(parts_w.sum())
         blocks = self._covariance_w2 @ change.reshape(-1, 3, 1)
         leverage = blocks.ravel()
         spread_w2 = float(leverage @ change) + noise_w**2 + (NONLINEARITY * float(abs(parts_w).sum())) ** 2
