@@ -217,3 +217,13 @@ def test_a_load_that_hovers_on_a_bands_edge_switches_once():
     building = Building(make_site(bands=BANDS)).run(5, 500).run(60, lambda time: 600 + 10 * math.sin(time / 40))
     assert (len(building.wakes), len(building.stops)) == (2, 1)
     assert len(building.run(15, 595).running) == 2
+
+
+def test_a_rolling_window_that_no_stop_can_save_does_not_keep_the_nodes_on():
+    def site(watts):
+        return make_site([{"watts": watts, "window_minutes": 5, "rolling": True}], [{"name": "n[1-4]"}])
+
+    building = Building(site(2400)).run(30, 1000)
+    building.site = site(1300)
+    building.reload()
+    assert building.run(8, 1000).means(5, rolling=True)[-1] <= 1300

@@ -93,9 +93,9 @@ class Checks:
                 self.counts["unexcused"] += bool(spans) and excused < 1e-6
 
     def _has_room_to_stop(self, watts):
-        """A limit that leaves any duty has. One that leaves none may be a window that has spent its energy."""
-        plan = self.world.plan
-        has_watts = plan.kind == "breaker" and watts + machine.FULL_WATTS - machine.IDLE_WATTS <= plan.limit
+        """A limit that leaves any duty has. One that leaves none may be a spent window, or lack a reading."""
+        plan, stop_watts = self.world.plan, machine.FULL_WATTS - machine.IDLE_WATTS
+        has_watts = plan.kind == "breaker" and not self.world.rack.lie and watts + stop_watts <= plan.limit
         return has_watts or any(each.duty for each in self.world.home if each.state == "on")
 
     def _hold_overrides(self):

@@ -50,8 +50,11 @@ class RollingWindow(WindowRule):
         self.sustained_w = (whole_j - reserve_j) / span_s - zone.forecast.expected_w(span_s)
         self.excess_w = 0.0
         if self.budget_w < 2 * zone.zero_duty_w - zone.min_w:
+            # A window that ends before any stop pays off must not hide the later ones, which stops can still hold.
+            payoff_s = 0.0 if self._guaranteed else self._payoff_s()
             for left_j, left_s in windows:
-                self._find_excess(left_j, left_s)
+                if left_s > payoff_s:
+                    self._find_excess(left_j, left_s)
         if zone.is_stale:
             self._hold_without_readings(now)
 
@@ -74,6 +77,11 @@ class RollingWindow(WindowRule):
 
     def saving_w(self, node_class: NodeClass) -> float:
         return node_class.idle_w if self._guaranteed else super().saving_w(node_class)
+
+    def _payoff_s(self) -> float:
+        """Return the least time after which stopping a running node has cost less energy than leaving it idle."""
+        classes = [each for each in self.zone.classes if len(each.running) > each.kept and each.idle_w > 0]
+        return min([each.transition_w * each.stop_s / each.idle_w for each in classes], default=0.0)
 
     def _least_j(self, seconds: float) -> float:
         """Under a guarantee, the stops that a later window needs must fit into every earlier one too."""
