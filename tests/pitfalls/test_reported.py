@@ -107,7 +107,8 @@ def test_a_request_that_writes_waits_for_another_writer_and_both_land(tmp_path):
             if statement.startswith("BEGIN"):
                 began.set()
 
-        web.app.extensions["wattherd"].accounts._db._connection.set_trace_callback(note)
+        for connection in web.app.extensions["wattherd"].accounts._db._idle:
+            connection.set_trace_callback(note)
         return manager.api("POST", "/api/users", {"name": "ada", "role": "user"})
 
     with contextlib.closing(sqlite3.connect(web.host.data / "accounts.db")) as other, ThreadPoolExecutor(1) as pool:

@@ -2,8 +2,7 @@
 
 import contextlib
 import sqlite3
-import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +13,11 @@ BUSY_SECONDS = 10.0
 
 
 class ThreadedDatabase:
-    """One SQLite file with a connection for each thread, so that a reader never waits for a writer."""
+    """One SQLite file with as many connections as are in use at once, so that a reader never waits for a writer."""
 
     def __init__(self, path: Path, migrations: Sequence[Migration]) -> None:
-        self._path, self._local = path, threading.local()
+        self._path = path
+        self._idle: list[sqlite3.Connection] = []
         try:
             open_db(path, migrations, busy_seconds=BUSY_SECONDS).close()
         except DatabaseTooNew as error:
@@ -27,18 +27,26 @@ class ThreadedDatabase:
                 raise UserError(f"{path} is damaged ({error}); restore it from a backup, or move it away") from None
             raise UserError(f"{path} cannot be opened ({error}); run this as the data folder's owner") from None
 
-    @property
-    def _connection(self) -> sqlite3.Connection:
-        if not hasattr(self._local, "connection"):
-            self._local.connection = connect(self._path, busy_seconds=BUSY_SECONDS)
-            self._local.connection.row_factory = sqlite3.Row
-            self._local.connection.execute("PRAGMA foreign_keys = ON")
-        connection: sqlite3.Connection = self._local.connection
-        return connection
-
     def read(self, query: str, *values: object) -> list[Any]:
-        return self._connection.execute(query, values).fetchall()
+        """Return the rows as they were last committed, also when this thread is within a `write`."""
+        with self._borrow() as db:
+            return db.execute(query, values).fetchall()
 
-    def write(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
-        """Return a context that runs its block as one transaction."""
-        return transaction(self._connection)
+    @contextlib.contextmanager
+    def write(self) -> Iterator[sqlite3.Connection]:
+        """Run the block as one transaction."""
+        with self._borrow() as db, transaction(db):
+            yield db
+
+    @contextlib.contextmanager
+    def _borrow(self) -> Iterator[sqlite3.Connection]:
+        try:
+            db = self._idle.pop()
+        except IndexError:
+            db = connect(self._path, busy_seconds=BUSY_SECONDS)
+            db.row_factory = sqlite3.Row
+            db.execute("PRAGMA foreign_keys = ON")
+        try:
+            yield db
+        finally:
+            self._idle.append(db)
