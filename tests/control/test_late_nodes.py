@@ -1,5 +1,7 @@
 """Nodes do not switch at the moment when the controller thinks that they do, and clocks are set."""
 
+from unittest import mock
+
 import pytest
 
 from tests.control.building import MAINS, Building, Lag, make_site, restless
@@ -99,3 +101,16 @@ def test_a_guaranteed_breaker_that_is_lowered_leaves_room_to_stop_a_held_node():
     building.orders, before = Orders(holds={held: "off"}), len(building.totals)
     assert held not in building.run(2, 1000).running
     assert max(building.totals[before:]) <= 1360
+
+
+def test_the_watts_of_a_node_that_is_found_lost_are_not_given_out_a_second_time():
+    building = LateNews(make_site([{"watts": 2700}], meters=[MAINS | {"delay_seconds": 30, "average_seconds": 0}]))
+    building.tamper = Lag(building, MeterTiming(delay_seconds=30))
+    lost = building.run(60, 1000).running[0]
+    building.state[lost] = "stopping"  # it draws nothing, and nobody is told
+    with mock.patch.object(building, "_obey"):
+        building.run(1, 1000)
+    building.crash(lost)
+    for _ in range(4):
+        building.step(1000)
+        assert building.controller.status().budget_watts <= 1700

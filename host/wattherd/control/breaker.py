@@ -56,7 +56,6 @@ class Breaker(LimitRule):
         self._listening_since = min(self._listening_since, now)
         self._learn_margin(now)
         worst_w = zone.worst_w(self.stop_lead_s + zone.age_s, limit_w)
-        # While a meter's timing is unknown, a rise can pass for the nodes' own earlier draw. No breaker counts on that.
         doubted_w = sum([meter.doubted_w for meter in zone.meters])
         self.other_load_w = worst_w if zone.is_stale else forecast.level_w + doubted_w
         if zone.max_other_load_w is not None:

@@ -171,7 +171,7 @@ class Controller:
         for name, news in observation.nodes.items():
             if news == "stopped" and (node_class := nodes.class_of.get(name)) and name in node_class.running:
                 for meter in self._topology.meters:
-                    meter.allow_for_loss(node_class)
+                    meter.allow_for_loss(node_class, observation.time)
         if observation.nodes and nodes.take_news(observation.nodes, observation.time):
             for meter in self._topology.meters:
                 meter.reset()

@@ -59,8 +59,6 @@ class MeterMonitor:
         """The last new reading, less the nodes' draw at the likeliest time of its measurement."""
         self.other_load_w = 0.0
         """The same, but only as far from the value before as no other plausible time can explain."""
-        self.doubted_w = 0.0
-        """While the timing is unknown: how much higher the other load is if the meter is as prompt as it may be."""
         self.reading_w = math.nan
         self.heard_at = self.changed_at = -math.inf
         """When a believable reading last came, and when one last brought a new value."""
@@ -90,6 +88,7 @@ class MeterMonitor:
         self._differs_since = self._stuck_since = math.inf
         self._arrived_at = -math.inf
         self._compared: Comparison | None = None
+        self._prompt_rise_w = self._lost_w = self._lost_at = 0.0
         self._stopping_w = self._last_gap_s = 0.0
         self._step: tuple[float, float, float] | None = None
         self._ignored_steps, self._unresponsive_until = 0, -math.inf
@@ -115,6 +114,14 @@ class MeterMonitor:
             return best_known.age_s + best_known.older_s
         return UNLEARNABLE_DELAY_S
 
+    @property
+    def doubted_w(self) -> float:
+        """Return how much higher than `other_load_w` the other load may well be.
+
+        A meter of unknown timing may be prompt. A lost node may have been off long before that was known.
+        """
+        return max(self._prompt_rise_w, self._lost_w)
+
     def take(self, value_w: float, counter_wh: float | None, now: float) -> None:
         """Take in a reading that has just arrived."""
         self.problem = self._implausible(value_w)
@@ -125,6 +132,8 @@ class MeterMonitor:
         delay_s = self.delay.delay_s
         end = now - delay_s
         counts = self._model.mean_counts(end - self.delay.average_s, end)
+        if end - self.delay.average_s >= self._lost_at:
+            self._lost_w = 0.0
         if self._version != self._model.version:
             self._weights_w, self._version = self._mask * self._model.theta_w, self._model.version
         if value_w == self.reading_w:
@@ -155,16 +164,19 @@ class MeterMonitor:
         self._differs_since = self._stuck_since = math.inf
         self.is_overdue = False
 
-    def allow_for_loss(self, node_class: NodeClass) -> None:
+    def allow_for_loss(self, node_class: NodeClass, now: float) -> None:
         """Take in that a node went off without an order, which the meter may have shown before it was known."""
-        self._stopping_w += self.shares.get(node_class, 0.0) * node_class.most_w
+        share = self.shares.get(node_class, 0.0)
+        self._stopping_w += share * node_class.most_w
+        self._lost_w += share * (node_class.idle_w + node_class.duty * node_class.swing_w)
+        self._lost_at = now
 
     def forget_times(self) -> None:
         """Start afresh after the clock was set back."""
         self.reset()
         self.reading_w = math.nan
         self.heard_at = self.changed_at = self.measured_until = self._unresponsive_until = -math.inf
-        self.usable_until = self._arrived_at = -math.inf
+        self.usable_until = self._arrived_at = self._lost_at = -math.inf
 
     def finding(self) -> MeterFinding:
         """Return what is known of the timing."""
@@ -244,7 +256,7 @@ class MeterMonitor:
             first_w = self.residual_w if times[0] >= self._model.known_since else math.inf
             before_w = self.other_load_w if gap_s < math.inf else first_w
             self.other_load_w = min(max(before_w, self.residual_w - more_w), self.residual_w + less_w)
-            self.doubted_w = self._doubted_w(value_w, now) if self.shares and not delay.is_known else 0.0
+            self._prompt_rise_w = self._rise_if_prompt_w(value_w, now) if self.shares and not delay.is_known else 0.0
         # Values whose spans overlap each stand for the middle of their own.
         self.measured_s = min(delay.average_s, max(gap_s, self._sample_s))
         self.measured_until = now - delay.delay_s - (delay.average_s - self.measured_s) / 2
@@ -320,7 +332,7 @@ class MeterMonitor:
         """Return how far the nodes' draw has moved since the last new value."""
         return 0.0 if self._counts is None else abs(float(self._weights_w @ (counts - self._counts)))
 
-    def _doubted_w(self, value_w: float, now: float) -> float:
+    def _rise_if_prompt_w(self, value_w: float, now: float) -> float:
         end = now - self.delay.delay_s if self._is_stated else now
         draw_w = self._standby_w + float(self._weights_w @ self._model.mean_counts(end - self._sample_s, end))
         return max(self.other_load_w, self.residual_w, value_w - draw_w) - self.other_load_w
