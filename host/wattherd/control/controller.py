@@ -162,8 +162,10 @@ class Controller:
         for meter in self._topology.meters:
             meter.reset()
         if now < self._now:
-            for each in (*self._topology.meters, *self._zones):
-                each.forget_times()
+            for meter in self._topology.meters:
+                meter.forget_times()
+            for zone in self._zones:
+                zone.forget_times()
 
     def _take_news(self, observation: Observation) -> None:
         """Take in the nodes' states, the waiting work and the orders."""
