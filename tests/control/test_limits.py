@@ -227,3 +227,12 @@ def test_a_rolling_window_that_no_stop_can_save_does_not_keep_the_nodes_on():
     building.site = site(1300)
     building.reload()
     assert building.run(8, 1000).means(5, rolling=True)[-1] <= 1300
+
+
+def test_work_goes_on_under_a_rolling_limit_that_one_more_jump_would_fill():
+    building = Building(make_site([{"watts": 3000, "window_minutes": 5, "rolling": True}], [{"name": "n[1-4]"}]))
+    for _ in range(2):
+        building.run(20, 600).run(20, 2000)
+    before = building.work
+    assert building.run(30, 2000).work - before > 30 * 60
+    assert max(building.means(5, building.totals[-180:], rolling=True)) <= 3000

@@ -109,9 +109,8 @@ class World:
         while self.now < calm:
             self._stir()
             self._step()
+        self.set_office(CALM_OFFICE)
         while self.now < calm + CALM_SECONDS and (self.now % 10 or self._is_busy()):
-            if self.office != CALM_OFFICE:  # also after a fault that strikes late
-                self.set_office(CALM_OFFICE)
             if self.plan.limit < max(sites.LIMITS) and self.host.is_in_control:
                 set_limit(self, max(sites.LIMITS))  # a low limit may leave a gang no room at all
             if not self.now % 10 and self.host.is_in_control:

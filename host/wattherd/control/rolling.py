@@ -25,6 +25,7 @@ class RollingWindow(WindowRule):
         """When each slice began, and the total energy that had been booked by then."""
         self._total_j = 0.0
         self._slice_s = max(0.75 * self._sample_s, self._span_s / MAX_SLICES)
+        self._switch_s = self.stop_lead_s + max((each.boot_s for each in zone.classes), default=0.0)
 
     def update(self, now: float) -> None:
         if not self._timetable.always:
@@ -77,6 +78,19 @@ class RollingWindow(WindowRule):
 
     def saving_w(self, node_class: NodeClass) -> float:
         return node_class.idle_w if self._guaranteed else super().saving_w(node_class)
+
+    def _worst_w(self, seconds: float, after_s: float = 0.0) -> float:
+        """Return the worst, but above the load's record only as far as saving half of the room can make good.
+
+        A window that has just begun has saved nothing, so the fear that the load fills it would stop all work.
+        """
+        zone, worst_w = self.zone, super()._worst_w(seconds, after_s)
+        if self._guaranteed or zone.is_stale or not seconds:
+            return worst_w
+        room_w = max(0.0, self.limit_w - zone.min_w - self.other_load_w)
+        reaction_s = min(self._span_s / 2, zone.blind_s + self._switch_s)
+        saved_j = room_w * (max(0.0, self._span_s - seconds) / 2 - reaction_s)
+        return min(worst_w, max(zone.forecast.peak_w, self.limit_w - zone.min_w + saved_j / seconds))
 
     def _payoff_s(self) -> float:
         """Return the least time after which stopping a running node has cost less energy than leaving it idle."""
