@@ -121,7 +121,7 @@ PLANTS = {
         {"_estimate": _always_prompt},
         OVER,
         CALM | {"kind": "aligned", "delay": 20, "is_guaranteed": True},
-        1,
+        11,
     ),
     "a board alone sheds nothing": Plant(
         bands.Fallback,
@@ -130,7 +130,11 @@ PLANTS = {
         CALM | {"kind": "breaker", "faults": [_host_dies_before_a_peak]},
     ),
     "a card is never limited": Plant(
-        AgentConnection, {"set_limits": lambda *_: None}, OVER, CALM | {"kind": "breaker", "has_cards": True}, 48
+        AgentConnection,
+        {"set_limits": lambda *_: None},
+        "under a cap",
+        CALM | {"has_cards": True, "has_pool": False, "actions": [people.cap]},
+        15,
     ),
     "the controller is told of no gang": Plant(
         engine_loop,
