@@ -80,14 +80,14 @@ def test_a_clock_that_is_set_neither_repeats_a_wake_nor_passes_for_a_fall_of_the
 
 
 def test_a_restart_does_not_take_the_nodes_last_duty_for_a_fall_of_the_office():
-    building = Building(make_site([{"watts": 9000}], meters=[MAINS | {"delay_seconds": 40, "average_seconds": 0}]))
+    building = Building(make_site([{"watts": 2500}], meters=[MAINS | {"delay_seconds": 40, "average_seconds": 0}]))
     building.tamper = Lag(building, MeterTiming(delay_seconds=40))
-    building.run(20, 1000).orders = Orders(caps=(Cap(1050, "a cap"),))
+    building.run(20, 1000).orders = Orders(caps=(Cap(550, "a cap"),))
     building.run(0.5, 1000).orders = Orders()
     building.run(0.2, 1000).restart()
     for _ in range(6):
         building.step(1000)
-        assert building.controller.status().office_watts > 980
+        assert building.controller.status().budget_watts <= 2500 - 1000
 
 
 def test_a_guaranteed_breaker_that_is_lowered_leaves_room_to_stop_a_held_node():

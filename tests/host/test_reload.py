@@ -88,7 +88,7 @@ class Bench:
         self.drivers.engine.open(lambda *_: None)
         self.loop._publisher.publish = lambda _, snapshot: setattr(self, "snapshot", snapshot)
 
-    real = Clock().real
+    real, speed = Clock().real, 1.0
 
     def now(self):
         """The bench is also the site's clock."""

@@ -88,7 +88,7 @@ class MeterMonitor:
         self._differs_since = self._stuck_since = math.inf
         self._arrived_at = -math.inf
         self._compared: Comparison | None = None
-        self._prompt_rise_w = self._lost_w = self._lost_at = 0.0
+        self._hidden_rise_w = self._lost_w = self._lost_at = 0.0
         self._stopping_w = self._last_gap_s = 0.0
         self._step: tuple[float, float, float] | None = None
         self._ignored_steps, self._unresponsive_until = 0, -math.inf
@@ -118,9 +118,10 @@ class MeterMonitor:
     def doubted_w(self) -> float:
         """Return how much higher than `other_load_w` the other load may well be.
 
-        A meter of unknown timing may be prompt. A lost node may have been off long before that was known.
+        A meter of unknown timing may be prompt. Nobody knows what duty the nodes had before a restart. A lost node may
+        have been off long before that was known.
         """
-        return max(self._prompt_rise_w, self._lost_w)
+        return max(self._hidden_rise_w, self._lost_w)
 
     def take(self, value_w: float, counter_wh: float | None, now: float) -> None:
         """Take in a reading that has just arrived."""
@@ -253,10 +254,10 @@ class MeterMonitor:
             self.residual_w = self.other_load_w = -abs(value_w)
         else:
             self.residual_w = value_w - draw_w
-            first_w = self.residual_w if times[0] >= self._model.known_since else math.inf
-            before_w = self.other_load_w if gap_s < math.inf else first_w
+            before_w = self.other_load_w if gap_s < math.inf else self.residual_w
             self.other_load_w = min(max(before_w, self.residual_w - more_w), self.residual_w + less_w)
-            self._prompt_rise_w = self._rise_if_prompt_w(value_w, now) if self.shares and not delay.is_known else 0.0
+            if self.shares:
+                self._hidden_rise_w = max(0.0, self._highest_load_w(counts, value_w, times[0], now) - self.other_load_w)
         # Values whose spans overlap each stand for the middle of their own.
         self.measured_s = min(delay.average_s, max(gap_s, self._sample_s))
         self.measured_until = now - delay.delay_s - (delay.average_s - self.measured_s) / 2
@@ -332,10 +333,16 @@ class MeterMonitor:
         """Return how far the nodes' draw has moved since the last new value."""
         return 0.0 if self._counts is None else abs(float(self._weights_w @ (counts - self._counts)))
 
-    def _rise_if_prompt_w(self, value_w: float, now: float) -> float:
-        end = now - self.delay.delay_s if self._is_stated else now
-        draw_w = self._standby_w + float(self._weights_w @ self._model.mean_counts(end - self._sample_s, end))
-        return max(self.other_load_w, self.residual_w, value_w - draw_w) - self.other_load_w
+    def _highest_load_w(self, counts: Series, value_w: float, earliest: float, now: float) -> float:
+        """Return the other load if the timing, where it is unknown, or the duty before a restart is the worst."""
+        load_w = self.other_load_w
+        if not self.delay.is_known:
+            end = now - self.delay.delay_s if self._is_stated else now
+            prompt_w = self._standby_w + float(self._weights_w @ self._model.mean_counts(end - self._sample_s, end))
+            load_w = max(load_w, self.residual_w, value_w - prompt_w)
+        if earliest < self._model.known_since:
+            load_w = max(load_w, self.residual_w + float(self._weights_w[SWING] @ counts[SWING]))
+        return load_w
 
     def _reading_times(self, now: float) -> tuple[float, float]:
         """Return the earliest and the latest time at which the span of a reading that has just arrived may end."""
@@ -359,14 +366,11 @@ class MeterMonitor:
             return 0.0, 0.0
         ends = np.linspace(earliest, latest, 1 + math.ceil((latest - earliest) / self._sample_s))
         draws_w = least_w = model.mean_draws_w(weights_w, ends - average_s, ends)
-        sure_w = weights_w.copy()
         if unsettled_w:
+            sure_w = weights_w.copy()
             sure_w[TRANSITION] = 0.0
             least_w = np.maximum(draws_w - unsettled_w, model.mean_draws_w(sure_w, ends - average_s, ends))
         draw_w, low_w = float(weights_w @ counts), float(least_w.min())
-        if earliest < model.known_since:
-            sure_w[SWING] = 0.0  # nobody knows what duty the nodes had before a restart
-            low_w = min(low_w, float(sure_w @ counts))
         return max(0.0, draw_w - low_w), max(0.0, float(draws_w[0]) - draw_w, float(draws_w[-1]) - draw_w)
 
     def _learn_timing(self, seen_w: float, now: float) -> None:
