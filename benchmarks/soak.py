@@ -14,6 +14,7 @@ import collections
 import contextlib
 import os
 import random
+import re
 import shutil
 import signal
 import sqlite3
@@ -40,6 +41,8 @@ HOST_FAULTS = (
     *(Faults.kill_host_on_a_full_disk, Faults.start_host_on_a_full_disk),
 )
 OTHER_FAULTS = (Faults.kill_agent, Faults.kill_agent, Faults.kill_board, Faults.fill_disk, Faults.lock_database)
+TRACEBACK = re.compile(r".*\n?.*Traceback.*(?:\n .*)*\n?.*")
+"""With the line before it, and the error."""
 GAUGES = {"memory, MB": 3.0, "threads": 3, "file handles": 6}
 """How much each may rise. Threads and handles come and go with the tasks and requests of the moment."""
 
@@ -102,6 +105,8 @@ def soak(lab, seconds, chance):
     stored = lab.rig.client.get("/api/jobs", {"limit": 10_000})["jobs"]
     broken = collections.Counter(kind for kind, _ in faults.broken)
     logs = [lab.rig.folder / "serve.log", *lab.rig.folder.glob("**/agent.log")]
+    texts = [log.read_text(errors="replace") for log in logs]
+    tracebacks = [found for text in texts for found in TRACEBACK.findall(text)]
     failures = {
         "Jobs lost, failed or wrong": len(researcher.unfinished) + len(researcher.wrong),
         "Jobs doubled": len(stored) - researcher.accepted,
@@ -111,11 +116,16 @@ def soak(lab, seconds, chance):
         "Full disks and locks that lost a reading": broken["history"],
         "Faults from which the site did not recover": broken["recovery"],
         "Databases that fail their integrity check": len(list(unsound_databases(lab.data))),
-        "Tracebacks in the logs": sum(log.read_text(errors="replace").count("Traceback") for log in logs),
+        "Tracebacks in the logs": len(tracebacks),
     }
     print(f"{(time.monotonic() - began) / 60:.1f} minutes: {', '.join(f'{n} × {name}' for name, n in counts.items())}")
     print(f"{researcher.accepted} jobs accepted, {researcher.right} right, with {researcher.restarts} restarts")
-    print(f"{faults.readings_checked} readings came during a full disk or a lock", *researcher.wrong, sep="\n")
+    print(
+        f"{faults.readings_checked} readings came during a full disk or a lock",
+        *researcher.wrong,
+        *tracebacks,
+        sep="\n",
+    )
     for name, number in failures.items():
         print(f"{name:44}{number:6}")
     return report_gauges(gauges) and not any(failures.values())
