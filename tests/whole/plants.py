@@ -72,7 +72,7 @@ def _without(field, empty):
 
 
 def _always_prompt(estimator):
-    estimator.average_s, estimator.is_known = estimator._sample_s, True
+    estimator.average_s, estimator.is_known, estimator.may_be_prompt = estimator._sample_s, True, False
 
 
 def _without_gangs(state):

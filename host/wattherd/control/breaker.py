@@ -56,8 +56,8 @@ class Breaker(LimitRule):
         self._listening_since = min(self._listening_since, now)
         self._learn_margin(now)
         worst_w = zone.worst_w(self.stop_lead_s + zone.age_s, limit_w)
-        doubted_w = sum([meter.doubted_w for meter in zone.meters])
-        self.other_load_w = worst_w if zone.is_stale else forecast.level_w + doubted_w
+        hidden_w = sum([meter.hidden_load_w for meter in zone.meters])
+        self.other_load_w = worst_w if zone.is_stale else forecast.level_w + hidden_w
         if zone.max_other_load_w is not None:
             self.budget_w = self.sustained_w = (limit_w - worst_w) / (1 + zone.model_error)
             # A stop is brief, so it has half the margin. Nodes with no room for one could never be stopped again.

@@ -1,26 +1,19 @@
-"""One meter as the controller sees it: what it shows beside the nodes, as of when, and whether it can be believed."""
+"""One meter as the controller sees it: what it shows beside the nodes, and as of when."""
 
 import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from wattherd.common.formatting import duration, power
 from wattherd.control.learning import Comparison, WattsLearner
 from wattherd.control.messages import MeterFinding, MeterTiming
+from wattherd.control.meter_faults import LARGE_STEP, SMALL_STEP, PlausibilityCheck, ResponseCheck, Sample
+from wattherd.control.metered_draw import MeteredDraw
 from wattherd.control.nodes import NodeClass
-from wattherd.control.power_model import SWING, TRANSITION, PowerModel
-from wattherd.control.timing import ASSUMED_REFRESH_S, ASSUMED_REPEATS, DelayEstimator, RefreshEstimator
+from wattherd.control.timing import ASSUMED_REFRESH_S, ASSUMED_REPEATS, DelayEstimator, ReadingTimes, RefreshEstimator
 from wattherd.series.localtime import Series
 from wattherd.site.meters import Meter
 
-ABSURD_ABOVE, ABSURD_BELOW = 100.0, -10.0
-"""No reading lies beyond these multiples of the site's size in watts."""
-LEAST_DRAW = (0.5, 0.25, 0.0)
-"""The nodes surely draw these shares of their modelled idle, swing and transition watts. A wake may have been lost."""
-SMALL_STEP, LARGE_STEP = 0.002, 0.02
-"""As shares of the site's size: a step of the nodes that a meter can resolve, and one that it cannot miss."""
 GRACE_SAMPLES, GRACE_S = 2.5, 15.0
 """Beyond its timing, a meter has the longer of these to show a change."""
 FIRST_PATIENCE_S = 90.0
@@ -30,9 +23,6 @@ UNLEARNABLE_DELAY_S = 10.0
 known meter, or for this delay if it has none that can be timed."""
 MAX_UNPROVEN_REFRESH_S = 120.0
 """Where such a meter repeats a value for longer than this, or long and irregularly, the load is taken to be steady."""
-IGNORED_STEPS = 4
-"""A meter that moves, but not with this many large steps of the nodes in a row, is not wired to them."""
-RETRY_S = 1800.0
 RECHECK_S, RECHECK_SHARE = 3600.0, 0.15
 """A timing that is known is checked during this share of every hour, which saves processor time."""
 
@@ -40,15 +30,13 @@ RECHECK_S, RECHECK_SHARE = 3600.0, 0.15
 class MeterMonitor:
     """Turns a meter's readings into the other load: each reading, less what the nodes drew when it was made."""
 
-    def __init__(
-        self, meter: Meter, shares: Mapping[NodeClass, float], model: PowerModel, sample_s: float, size_w: float
-    ) -> None:
+    def __init__(self, meter: Meter, draw: MeteredDraw, sample_s: float, size_w: float, max_export_w: float) -> None:
         self.name, self.measures = meter.name, meter.measures
-        self.shares = shares
+        self.shares = draw.shares
         """The node classes behind the meter, each with the share of its draw that the meter sees."""
         self.peers: list[MeterMonitor] = []
         """The site's meters that have nodes behind them."""
-        self.max_export_w = 0.0
+        self.max_export_w = max_export_w
         """How far below zero the other load can be."""
         self.refresh = RefreshEstimator(
             meter.refresh_seconds, sample_s, min(ASSUMED_REFRESH_S, ASSUMED_REPEATS * sample_s)
@@ -75,25 +63,21 @@ class MeterMonitor:
         may have counted it, or the values are now taken to be of another age."""
         self.is_overdue = False
         """The reading should have moved with the nodes by now. Either the meter is stuck or a wake was lost."""
+        self.learner = WattsLearner(draw.model, draw.mask, size_w, SMALL_STEP * size_w)
+        self.learner.teaches = all(share == 1 for share in draw.shares.values())
         self._is_stated = meter.delay_seconds is not None
-        self._model, self._sample_s, self._size_w = model, sample_s, size_w
-        self._mask = model.mask(shares)
-        self._least_mask = self._mask * np.resize(LEAST_DRAW, len(self._mask))
-        self._standby_w = sum(share * each.off_w * len(each.names) for each, share in shares.items())
-        self._weights_w, self._version = self._mask, -1
-        self._counts: Series | None = None
-        """The counts x that the last new reading was compared with. None breaks the chain of differences."""
-        self.learner = WattsLearner(model, self._mask, size_w, SMALL_STEP * size_w)
-        self.learner.teaches = all(share == 1 for share in shares.values())
+        self._draw, self._model, self._sample_s, self._size_w = draw, draw.model, sample_s, size_w
+        self._plausibility = PlausibilityCheck(meter.measures, draw, size_w, max_export_w)
+        self._response = ResponseCheck(size_w)
+        self._last: Comparison | None = None
+        """The last new value, with the counts that it was compared with. None breaks the chain of differences."""
         self._differs_since = self._stuck_since = math.inf
         self._arrived_at = -math.inf
-        self._compared: Comparison | None = None
+        self._last_gap_s = 0.0
+        self._stopping_w = 0.0
+        """The last new value may already show so much of the nodes' later fall."""
         self._hidden_rise_w = self._lost_w = self._lost_at = 0.0
-        self._stopping_w = self._last_gap_s = 0.0
-        self._step: tuple[float, float, float] | None = None
-        self._ignored_steps, self._unresponsive_until = 0, -math.inf
-        self._reads_zero = False
-        model.history_s = max(model.history_s, self.delay.reach_s + 3 * self.refresh.longest_s + 300.0)
+        self._model.history_s = max(self._model.history_s, self.delay.reach_s + 3 * self.refresh.longest_s + 300.0)
 
     @property
     def timeout_s(self) -> float:
@@ -115,33 +99,29 @@ class MeterMonitor:
         return UNLEARNABLE_DELAY_S
 
     @property
-    def doubted_w(self) -> float:
-        """Return how much higher than `other_load_w` the other load may well be.
+    def hidden_load_w(self) -> float:
+        """Return how much other load may be hidden, because too much of the reading was put down to the nodes.
 
-        A meter of unknown timing may be prompt. Nobody knows what duty the nodes had before a restart. A lost node may
-        have been off long before that was known.
+        The meter may be prompter than it seems, the nodes' duty before a restart is unknown, and a lost node may have
+        been off long before that was known.
         """
         return max(self._hidden_rise_w, self._lost_w)
 
     def take(self, value_w: float, counter_wh: float | None, now: float) -> None:
         """Take in a reading that has just arrived."""
-        self.problem = self._implausible(value_w)
+        self.problem = self._plausibility.absurd(value_w)
         if self.problem:
             self.counter_epoch += 1
             return
         self.arrivals.record(now - self._arrived_at)
         delay_s = self.delay.delay_s
-        end = now - delay_s
-        counts = self._model.mean_counts(end - self.delay.average_s, end)
-        if end - self.delay.average_s >= self._lost_at:
+        if now - delay_s - self.delay.average_s >= self._lost_at:
             self._lost_w = 0.0
-        if self._version != self._model.version:
-            self._weights_w, self._version = self._mask * self._model.theta_w, self._model.version
         if value_w == self.reading_w:
-            self._take_repeat(counts, now)
+            self._take_repeat(now)
         else:
-            self._take_new(value_w, counts, now)
-        if now < self._unresponsive_until:
+            self._take_new(value_w, now)
+        if now < self._response.failed_until:
             self.problem = "does not follow the nodes' draw; check that they are behind it"
         if self.problem or self.delay.delay_s != delay_s:
             self.counter_epoch += 1
@@ -160,8 +140,8 @@ class MeterMonitor:
 
     def reset(self) -> None:
         """Forget the last step, since the nodes did not do what the model had them do."""
-        self._counts = self._step = None
-        self._ignored_steps = 0
+        self._last = None
+        self._response.reset()
         self._differs_since = self._stuck_since = math.inf
         self.is_overdue = False
 
@@ -176,7 +156,7 @@ class MeterMonitor:
         """Start afresh after the clock was set back."""
         self.reset()
         self.reading_w = math.nan
-        self.heard_at = self.changed_at = self.measured_until = self._unresponsive_until = -math.inf
+        self.heard_at = self.changed_at = self.measured_until = self._response.failed_until = -math.inf
         self.usable_until = self._arrived_at = self._lost_at = -math.inf
 
     def finding(self) -> MeterFinding:
@@ -202,80 +182,55 @@ class MeterMonitor:
             self.arrivals.record(float(gap_s))
         self.delay.load_state(state["delay"])
 
-    def _implausible(self, value_w: float) -> str | None:
-        """Return what is wrong with a value that no state of the nodes could explain."""
-        if value_w or self.measures != "building" or self.max_export_w:
-            self._reads_zero = False
-        elif any(each.on or each.stopping for each in self.shares):
-            self._reads_zero = True
-        if self._reads_zero or not ABSURD_BELOW * self._size_w <= value_w <= ABSURD_ABOVE * self._size_w:
-            return f"reads {power(value_w) if math.isfinite(value_w) else value_w}, which cannot be right"
-        return None
-
-    def _impossible_export(self, value_w: float, counts: Series) -> str | None:
-        """Return what is wrong with a value that is lower than the nodes' least draw and all export allow."""
-        if self.measures == "solar":
-            return None
-        least_w = -self.max_export_w - 5 * SMALL_STEP * self._size_w
-        if self.measures == "building":
-            least_w += float(self._least_mask @ (self._model.theta_w * counts))
-        if value_w >= least_w:
-            return None
-        if self.measures == "nodes":
-            return f"reads {power(value_w)}, which cannot be right"
-        cause = "is more export than the site has" if value_w < 0 else "is less than the nodes alone draw"
-        return f"reads {power(value_w)}, which {cause}; check its wiring, or state solar_max_watts in [site]"
-
-    def _take_new(self, value_w: float, counts: Series, now: float) -> None:
+    def _take_new(self, value_w: float, now: float) -> None:
         """Compare a new value with the nodes' draw at its time, and learn from the difference to the value before."""
-        gap_s, delay = now - self.changed_at, self.delay
-        if self.shares and self._counts is not None and gap_s <= max(self.timeout_s, FIRST_PATIENCE_S) * 4:
+        gap_s, delay, draw = now - self.changed_at, self.delay, self._draw
+        if self.shares and self._last and gap_s <= max(self.timeout_s, FIRST_PATIENCE_S) * 4:
             self._learn_timing(value_w - self.reading_w, now)
-            end = now - delay.delay_s
-            counts = self._model.mean_counts(end - delay.average_s, end)
-        draw_w = self._standby_w + float(self._weights_w @ counts)
-        times = self._reading_times(now)
-        unsettled_w = self._unsettled_w(times[0] - delay.average_s)
-        less_w, more_w = self._draw_range_w(counts, times, unsettled_w)
-        if value_w < draw_w:
-            self.problem = self._impossible_export(value_w + less_w, counts)
+        counts, times = self._counts_at(now), self._reading_times(now)
+        unsettled_w = draw.unsettled_w(times.start)
+        less_w, more_w = draw.range_w(counts, times, unsettled_w)
+        if value_w < draw.watts(counts):
+            self.problem = self._plausibility.too_low(value_w + less_w, counts)
             if self.problem:
                 return
         self._time_gap(gap_s, counts, now)
+        reading = Comparison(value_w, counts, max(less_w, unsettled_w) + more_w, not unsettled_w)
         if self.shares:
-            reading = Comparison(value_w, counts, max(less_w, unsettled_w) + more_w, not unsettled_w)
-            draw_w += self._learn_watts(reading, now)
-            self._check_response(value_w, draw_w, now)
-            self._stopping_w = self._model.stopping_w(self.shares)
+            self._learn_watts(reading, now)
+            before = Sample(self.reading_w, self.reading_w - self.residual_w) if self._last else None
+            after = Sample(value_w, draw.watts(counts))
+            self._response.take(before, after, now, self._patience_s(), self.learner.noise_w)
+            self._stopping_w = draw.stopping_w(times.start)
             if self._stopping_w:
                 # The reading may show them off already, whatever they drew at the time that it is compared with.
-                self._stopping_w += abs(float(self._weights_w @ (counts - self._model.counts)))
+                self._stopping_w += draw.step_w(counts, self._model.counts)
         if self.measures == "solar":
             self.residual_w = self.other_load_w = -abs(value_w)
         else:
-            self.residual_w = value_w - draw_w
+            self.residual_w = value_w - draw.watts(counts)
             before_w = self.other_load_w if gap_s < math.inf else self.residual_w
             self.other_load_w = min(max(before_w, self.residual_w - more_w), self.residual_w + less_w)
             if self.shares:
-                self._hidden_rise_w = max(0.0, self._highest_load_w(counts, value_w, times[0], now) - self.other_load_w)
+                self._hidden_rise_w = self._highest_load_w(reading, times, now) - self.other_load_w
         # Values whose spans overlap each stand for the middle of their own.
         self.measured_s = min(delay.average_s, max(gap_s, self._sample_s))
         self.measured_until = now - delay.delay_s - (delay.average_s - self.measured_s) / 2
-        self.reading_w, self.changed_at, self._counts = value_w, now, counts
+        self.reading_w, self.changed_at, self._last = value_w, now, reading
         self._differs_since = self._stuck_since = math.inf
         self.is_overdue = False
 
-    def _take_repeat(self, counts: Series, now: float) -> None:
+    def _take_repeat(self, now: float) -> None:
         """Take in the same value again. It is no new reading, but while the nodes are steady it shows a steady load."""
         if now - self._arrived_at > 1.5 * self._sample_s:
             self.refresh.record(now - self._arrived_at)
         elif not self.shares and now - self.changed_at > MAX_UNPROVEN_REFRESH_S:
             self.refresh.record(self._sample_s)
+        counts, began = self._counts_at(now), self._reading_times(now).start
         if self._moved_w(counts) < 1e-6 * self._size_w:
-            self._counts = counts
+            self._last = (self._last or Comparison(self.reading_w, counts, 0.0, False))._replace(counts=counts)
             if self.learner.awaits_switch:
-                earliest = self._reading_times(now)[0] - self.refresh.longest_s - self.delay.average_s
-                is_settled = not self._unsettled_w(earliest)
+                is_settled = not self._draw.unsettled_w(began - self.refresh.longest_s)
                 self.learner.take_switch(Comparison(self.reading_w, counts, 0.0, is_settled), now)
         # A stopping node goes off before it is known to, so the meter may have shown that already.
         moved_w = self._moved_w(counts) - self._stopping_w
@@ -295,9 +250,10 @@ class MeterMonitor:
         elif stuck_s < 0:
             confirmed = now - self.delay.age_s - (self.refresh.longest_s - self._sample_s)
             self.measured_until = max(self.measured_until, confirmed)
-            if self.shares and self.refresh.longest_s < 1.5 * self._sample_s and self.delay.is_known:
+            is_renewed = self.refresh.longest_s < 1.5 * self._sample_s
+            if self.shares and is_renewed and self.delay.is_known and not self._draw.unsettled_w(began):
                 # This meter renews at every sample, so a small move that it does not show did not happen.
-                self.residual_w = self.other_load_w = self.reading_w - self._standby_w - float(self._weights_w @ counts)
+                self.residual_w = self.other_load_w = self.reading_w - self._draw.watts(counts)
 
     @property
     def _visible_w(self) -> float:
@@ -331,82 +287,43 @@ class MeterMonitor:
 
     def _moved_w(self, counts: Series) -> float:
         """Return how far the nodes' draw has moved since the last new value."""
-        return 0.0 if self._counts is None else abs(float(self._weights_w @ (counts - self._counts)))
+        return self._draw.step_w(self._last.counts, counts) if self._last else 0.0
 
-    def _highest_load_w(self, counts: Series, value_w: float, earliest: float, now: float) -> float:
-        """Return the other load if the timing, where it is unknown, or the duty before a restart is the worst."""
+    def _highest_load_w(self, reading: Comparison, times: ReadingTimes, now: float) -> float:
+        """Return the other load if the meter is prompt after all, or if the nodes had no duty before a restart."""
         load_w = self.other_load_w
-        if not self.delay.is_known:
+        if self.delay.may_be_prompt:
             end = now - self.delay.delay_s if self._is_stated else now
-            prompt_w = self._standby_w + float(self._weights_w @ self._model.mean_counts(end - self._sample_s, end))
-            load_w = max(load_w, self.residual_w, value_w - prompt_w)
-        if earliest < self._model.known_since:
-            load_w = max(load_w, self.residual_w + float(self._weights_w[SWING] @ counts[SWING]))
+            prompt_w = self._draw.watts(self._model.mean_counts(end - self._sample_s, end))
+            load_w = max(load_w, self.residual_w, reading.value_w - prompt_w)
+        if times.start < self._model.known_since:
+            load_w = max(load_w, self.residual_w + self._draw.swing_w(reading.counts))
         return load_w
 
-    def _reading_times(self, now: float) -> tuple[float, float]:
-        """Return the earliest and the latest time at which the span of a reading that has just arrived may end."""
-        delay = self.delay
+    def _counts_at(self, now: float) -> Series:
+        """Return the nodes' counts x at the likeliest time of a reading that has just arrived."""
+        end = now - self.delay.delay_s
+        return self._model.mean_counts(end - self.delay.average_s, end)
+
+    def _reading_times(self, now: float) -> ReadingTimes:
         # A meter that renews on its own clock is out of step with the samples.
         slack_s = self._sample_s if self.refresh.usual_s > 1.5 * self._sample_s else 0.0
-        end = now - delay.delay_s
-        return end - delay.older_s - slack_s, min(now, end + delay.younger_s + slack_s)
-
-    def _unsettled_w(self, since: float) -> float:
-        """Return the most that the nodes draw which may not have drawn what their states said since a time."""
-        return sum([share * each.unsettled(since) * each.most_w for each, share in self.shares.items()])
-
-    def _draw_range_w(self, counts: Series, times: tuple[float, float], unsettled_w: float) -> tuple[float, float]:
-        """Return by how much the nodes may have drawn less, and more, than `counts` say when a reading was made.
-
-        Too little taken off passes for a fall of the other load, so the least is sought over all of `times`.
-        """
-        model, weights_w, average_s, (earliest, latest) = self._model, self._weights_w, self.delay.average_s, times
-        if not self.shares or (earliest == latest and not unsettled_w):
-            return 0.0, 0.0
-        ends = np.linspace(earliest, latest, 1 + math.ceil((latest - earliest) / self._sample_s))
-        draws_w = least_w = model.mean_draws_w(weights_w, ends - average_s, ends)
-        if unsettled_w:
-            sure_w = weights_w.copy()
-            sure_w[TRANSITION] = 0.0
-            least_w = np.maximum(draws_w - unsettled_w, model.mean_draws_w(sure_w, ends - average_s, ends))
-        draw_w, low_w = float(weights_w @ counts), float(least_w.min())
-        return max(0.0, draw_w - low_w), max(0.0, float(draws_w[0]) - draw_w, float(draws_w[-1]) - draw_w)
+        return self.delay.reading_times(now, slack_s)
 
     def _learn_timing(self, seen_w: float, now: float) -> None:
         """Score the candidate timings, if the nodes have taken a step that they would see differently."""
         if self.delay.is_known and now % RECHECK_S > RECHECK_SHARE * RECHECK_S:
             return
         noise_w = 2 * self.learner.noise_w + SMALL_STEP * self._size_w / 2
-        self.delay.compare(self._model, self._weights_w, (self.changed_at, now), seen_w, noise_w)
+        self.delay.compare(self._model, self._draw.weights_w, (self.changed_at, now), seen_w, noise_w)
 
-    def _learn_watts(self, reading: Comparison, now: float) -> float:
-        """Teach the power model, and return by how much that changes the modelled draw at the reading's counts."""
-        model, learner = self._model, self.learner
-        if self._compared and self._counts is not None and now <= self.usable_until:
-            learner.take_step(self._compared._replace(counts=self._counts), reading, now)
+    def _learn_watts(self, reading: Comparison, now: float) -> None:
+        """Teach the power model from a new value."""
+        learner = self.learner
+        if self._last and now <= self.usable_until:
+            learner.take_step(self._last, reading, now)
         else:
             learner.reset()
         learner.take_switch(reading, now)
-        self._compared = reading
         if self.residual_w < 0 and not self.max_export_w:
-            learner.take_shortfall(reading, self._standby_w)
-        if self._version == model.version:
-            return 0.0
-        before_w = self._weights_w
-        self._weights_w, self._version = self._mask * model.theta_w, model.version
-        return float((self._weights_w - before_w) @ reading.counts)
-
-    def _check_response(self, value_w: float, draw_w: float, now: float) -> None:
-        """Count the large steps of the nodes in a row that the meter has ignored."""
-        large_w = LARGE_STEP * self._size_w
-        if self._step and now - self._step[0] >= self._patience_s():
-            seen_w, expected_w, self._step = value_w - self._step[1], draw_w - self._step[2], None
-            if abs(expected_w) >= large_w:
-                self._ignored_steps = self._ignored_steps + 1 if abs(seen_w) < 0.15 * abs(expected_w) else 0
-                if self._ignored_steps >= IGNORED_STEPS:
-                    self._unresponsive_until = now + RETRY_S
-        elif self._step is None and self._counts is not None:
-            before_w = self.reading_w - self.residual_w
-            if abs(draw_w - before_w) > max(large_w, 8 * self.learner.noise_w):
-                self._step = (now, self.reading_w, before_w)
+            learner.take_shortfall(reading, self._draw.standby_w)

@@ -77,7 +77,7 @@ class NodeStates:
         self.next_deadline += step_s
         for each in self.classes:
             each.settled_at += step_s
-            for times in (each.booting, each.stopping, each.settles):
+            for times in (each.booting, each.stopping, each.settle_times):
                 times.update({name: time + step_s for name, time in times.items()})
 
     def starts_today(self, name: str, now: float) -> int:

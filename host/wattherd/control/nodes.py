@@ -45,7 +45,7 @@ class NodeClass:
     booting: dict[str, float] = field(default_factory=dict)
     stopping: dict[str, float] = field(default_factory=dict)
     """Both hold pending nodes, each with its deadline."""
-    settles: dict[str, float] = field(default_factory=dict)
+    settle_times: dict[str, float] = field(default_factory=dict)
     """For each node that has been switched, the time from which it draws what its state says."""
     settled_at: float = -math.inf
     """The latest of those times."""
@@ -123,13 +123,18 @@ class NodeClass:
 
     def settle(self, name: str, time: float) -> None:
         """Note that a node may not draw what its state says until a time."""
-        self.settles[name], self.settled_at = time, max(self.settled_at, time)
+        self.settle_times[name], self.settled_at = time, max(self.settled_at, time)
 
     def unsettled(self, since: float) -> int:
         """Return how many nodes may not have drawn what their states said. A stopping node may be off at any time."""
-        if self.settled_at <= since:
-            return len(self.stopping)
-        return len(self.stopping.keys() | {name for name, time in self.settles.items() if time > since})
+        return len(self.stopping.keys() | self._settled_after(since))
+
+    def stopping_since(self, since: float) -> int:
+        """Return how many nodes are stopping, or were found to be off after a time."""
+        return len(self.stopping) + len(self.stopped.keys() & self._settled_after(since))
+
+    def _settled_after(self, since: float) -> list[str]:
+        return [name for name, time in self.settle_times.items() if time > since] if self.settled_at > since else []
 
 
 def node_classes(site: Site) -> list[NodeClass]:

@@ -6,7 +6,7 @@ nodes measure their own cards or processors have a second block, with those watt
 """
 
 from bisect import bisect_right
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,6 @@ class PowerModel:
         self._counts: list[Series] = []
         """Each x holds from its time to the next. The first also stands for all time before it."""
         self._last_counts: list[float] = []
-        self._stopping: dict[NodeClass, int] = {}
         self._publish()
 
     @property
@@ -89,7 +88,6 @@ class PowerModel:
             counts += (len(each.running), swing_count, len(each.booting) + len(each.stopping))
         for each in self._metered:
             counts += (0.0, each.device_w, 0.0)
-        self._stopping = {each: len(each.stopping) for each in self.classes if each.stopping}
         if counts == self._last_counts:
             return False
         self._last_counts = counts
@@ -103,10 +101,6 @@ class PowerModel:
             del times[:8], self._counts[:8]
         return True
 
-    def stopping_w(self, classes: Container[NodeClass]) -> float:
-        """Return the draw of these classes' nodes that were stopping when x was last recorded. They may be off."""
-        return sum([each.transition_w * count for each, count in self._stopping.items() if each in classes])
-
     def follow_clock(self, step_s: float) -> None:
         """Move the history with a clock that was set, so that late readings still meet the draw of their time."""
         self._times, self._learnt_at = [time + step_s for time in self._times], None
@@ -117,7 +111,7 @@ class PowerModel:
         if layouts[0] == layouts[1]:
             self._times, self._counts, self._last_counts = list(earlier._times), list(earlier._counts), []
             for each, before in zip(self.classes, earlier.classes, strict=True):
-                each.settles, each.settled_at = dict(before.settles), before.settled_at
+                each.settle_times, each.settled_at = dict(before.settle_times), before.settled_at
                 for name, deadline in before.stopping.items():
                     each.settle(name, deadline)
 

@@ -6,7 +6,7 @@ A reading that arrives at time t is taken to be the mean over [t − delay − a
 import math
 from collections import deque
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,8 +27,23 @@ PRIOR_S = 20.0
 """Before any evidence, a timing is less likely by a factor of e for each so many seconds of age."""
 PLAUSIBLE_LOSS, MAX_LOSS = 4.0, 40.0
 """A timing is ruled out at this loss above the best. The cap on the loss lets a meter's timing change."""
+PROMPT_LOSS = 12.0
+"""A breaker rules out a prompt meter only at this loss, since a wrong delay has it answer the wrong readings."""
 STEP_ERROR = 0.15
 """The share of a step of the nodes by which the power model may be wrong."""
+
+
+class ReadingTimes(NamedTuple):
+    """Holds the earliest and the latest time at which a reading's span may end, and the length of that span."""
+
+    earliest: float
+    latest: float
+    average_s: float
+
+    @property
+    def start(self) -> float:
+        """Return the earliest time that may have gone into the reading."""
+        return self.earliest - self.average_s
 
 
 class RefreshEstimator:
@@ -99,6 +114,8 @@ class DelayEstimator:
         self.younger_s = self.older_s = 0.0
         """By how much a reading may be younger or older than the best candidate says."""
         self.is_known = False
+        self.may_be_prompt = True
+        """The timing is unknown, or is known from so few steps that jumps of the other load could have feigned it."""
         self._estimate()
 
     def compare(
@@ -114,6 +131,11 @@ class DelayEstimator:
             loss = self._loss + np.log1p(((seen_w - np.append(predicted_w, 0.0)) / scale_w) ** 2)
             self._loss = np.minimum(loss - loss.min(), MAX_LOSS)
             self._estimate()
+
+    def reading_times(self, now: float, slack_s: float) -> ReadingTimes:
+        """Return when a reading that has just arrived may have been made, with `slack_s` more on either side."""
+        end = now - self.delay_s
+        return ReadingTimes(end - self.older_s - slack_s, min(now, end + self.younger_s + slack_s), self.average_s)
 
     def dump_state(self) -> dict[str, Any]:
         """Return the losses, and enough of the candidates to tell whether they are still the same."""
@@ -139,6 +161,8 @@ class DelayEstimator:
         self.younger_s, self.older_s = -float(plausible_s.min()), float(plausible_s.max())
         is_narrow = self.younger_s + self.older_s <= max(self._sample_s, self.age_s / 2)
         self.is_known = is_narrow and unseen_loss > self._loss[best] + PLAUSIBLE_LOSS
+        is_feigned = self.delay_s > self._delays_s[0] and loss[0] < loss[best] + PROMPT_LOSS
+        self.may_be_prompt = not self.is_known or bool(is_feigned)
 
 
 def _multiples(sample_s: float, most_s: float, first: "range | tuple[int, ...]", ratio: float) -> list[float]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from wattherd.control.metered_draw import MeteredDraw
 from wattherd.control.meters import MeterMonitor
 from wattherd.control.nodes import NodeClass
 from wattherd.control.power_model import PowerModel
@@ -87,10 +88,8 @@ class Topology:
         return list(dict.fromkeys(self._class_of[name] for name in names))
 
     def _monitor(self, meter: Meter, shares: dict[NodeClass, float]) -> MeterMonitor:
-        monitor = MeterMonitor(meter, shares, self._model, self._site.settings.sample_seconds, self._size_w)
-        if meter.measures == "solar":
-            monitor.max_export_w = math.inf
-        elif meter.measures != "nodes":
-            monitor.max_export_w = self._site.max_export_watts
+        sample_s = self._site.settings.sample_seconds
+        max_export_w = {"solar": math.inf, "nodes": 0.0}.get(meter.measures, self._site.max_export_watts)
+        monitor = MeterMonitor(meter, MeteredDraw(shares, self._model, sample_s), sample_s, self._size_w, max_export_w)
         self.meters.append(monitor)
         return monitor
