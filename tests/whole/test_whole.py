@@ -10,8 +10,8 @@ from tests.helpers import ROOT
 from tests.whole.plants import PLANTS
 from tests.whole.seeds import play, tally
 
-MENDED = (17, 74, 77, 145, 158, 180, 202, 211, 251, 864, 877, 880, 1291, 1953, 2941, 3604, 4394, 4555, 4920, 7284)
-MENDED += (7413, 7630, 7725, 7801)
+MENDED = (17, 74, 77, 145, 158, 180, 202, 211, 251, 864, 877, 880, 1291, 1641, 1953, 2941, 3604, 4394, 4555, 4920)
+MENDED += (7284, 7413, 7630, 7725, 7801)
 """Each of these seeds has shown a fault."""
 
 

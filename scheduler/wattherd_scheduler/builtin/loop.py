@@ -174,7 +174,7 @@ class EngineLoop:
             if not self.disk_error:
                 self.scheduler.settle(now)
             if is_tick or any(order.verb in ("running", "stopped", "vacated") for order in self.state.orders):
-                self.demand = demand(self.state)
+                self.demand = demand(self.state, self.sessions.unsent_tasks() if self.disk_error else ())
         self.sessions.take_orders()
         if is_tick or not self.disk_error:
             self._commit(now)

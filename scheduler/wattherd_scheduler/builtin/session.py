@@ -79,6 +79,10 @@ class AgentSessions:
         for session in self._sessions.values():
             session.add_arguments()
 
+    def unsent_tasks(self) -> set[tuple[str, str]]:
+        """Return the node and the id of each task whose start waits for `flush`."""
+        return {(name, id) for name, session in self._sessions.items() for id in session.unsent_tasks()}
+
     def flush(self, ended: list[Job]) -> None:
         for session in self._sessions.values():
             session.flush(ended)
@@ -155,6 +159,9 @@ class AgentSession:
             for call, data in zip(calls, self._store.arguments(job, [call.number for call in calls]), strict=True):
                 call.data = data
             del self._calls[job]
+
+    def unsent_tasks(self) -> list[str]:
+        return [message.task for message in self._unsent if isinstance(message, messages.RunTask)]
 
     def flush(self, ended: list[Job]) -> None:
         """Send what waited for the commit, and let the agent forget what is now on the host's disk."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from wattherd_scheduler.api.engine import Demand, Want
 from wattherd_scheduler.api.job_service import why_slowed
@@ -21,11 +21,12 @@ _WORTH_A_CORE_SECONDS = 2.0
 """Short tasks ask for one core for each so many seconds of their work together."""
 
 
-def demand(state: SchedulerState) -> Demand:
+def demand(state: SchedulerState, unsent: Collection[tuple[str, str]] = ()) -> Demand:
     """Return the demand on the site's own nodes.
 
     A node at duty 0 is given no task, but counts as busy with those that wait for it. So does one with room for a task
-    that could come back from a cloud node.
+    that could come back from a cloud node. `unsent` has the node and the id of each task that was placed, but waits for
+    a failing disk. It draws nothing, which must not pass for a fall of the other load.
     """
     nodes = state.home_nodes
     up = [node for node in nodes if node.state in ("up", "away")]
@@ -51,7 +52,7 @@ def demand(state: SchedulerState) -> Demand:
         if count and eligible:
             cores = max(shape.cores, min(n.spec.cores // n.capacity.slots(shape) for n in eligible))
             wants.append(Want(tuple(node.name for node in eligible), count * cores, cores))
-    busy = {node.name: node.busy for node in up if node.used_cores}
+    busy = {node.name: node.busy * _share_sent(node, unsent) for node in up if node.used_cores}
     for node, shape in held:
         node.hold(shape, shape.cores, -1)
     frozen = [node for node in nodes if node.state == "off" and node.tasks]
@@ -71,6 +72,12 @@ def demand(state: SchedulerState) -> Demand:
         tiers={node.name: rank for node in up if (rank := _tier_rank(node))},
         gangs=tuple((node.name, *task.peers) for node in up for task in node.tasks.values() if task.peers),
     )
+
+
+def _share_sent(node: Node, unsent: Collection[tuple[str, str]]) -> float:
+    """Return the share of a node's used cores whose tasks its agent has been given."""
+    holders = (node.tasks | node.members).items() if unsent else ()
+    return 1 - sum(holder.cores for id, holder in holders if (node.name, id) in unsent) / node.used_cores
 
 
 def _tier_rank(node: Node) -> int:
