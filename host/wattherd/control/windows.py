@@ -181,13 +181,17 @@ class WindowRule(LimitRule):
         """Return the energy to keep for the last seconds of a window, in case the worst comes then."""
         return max(0.0, self._worst_w(seconds, after_s) * seconds + self._least_j(seconds) * self._model_factor)
 
+    def _unmeasured_s(self, left_s: float) -> float:
+        """Return the seconds that the meters have not yet told of, in a window with so many left."""
+        return min(self.zone.age_s, max(0.0, self._span_s - left_s))
+
     def _safe_w(self, left_j: float, left_s: float) -> float:
         """Return the most that the nodes may draw until the next reaction, by the formula at the top of this file."""
         zone, factor = self.zone, self._model_factor
         reaction_s = min(zone.next_reading_s + self._lease_s, left_s)
         if not reaction_s:
             return math.inf
-        age_s = min(zone.age_s, max(0.0, self._span_s - left_s))
+        age_s = self._unmeasured_s(left_s)
         worst_w = max(self._worst_w(left_s + age_s), -zone.min_w)
         other_j = worst_w * left_s + (worst_w - self.other_load_w) * age_s
         return (left_j - other_j - self._least_j(left_s - reaction_s) * factor) / (reaction_s * factor)
@@ -202,7 +206,7 @@ class WindowRule(LimitRule):
             other_w = worst_w = self._worst_w(left_s)
             wait_s = min(left_s, self._sample_s + zone.next_reading_s)
             waiting_j = zone.zero_duty_w * wait_s + zone.least_j(left_s - wait_s)
-            unseen_j = max(0.0, worst_w - self.other_load_w) * min(zone.age_s, self._span_s - left_s)
+            unseen_j = max(0.0, worst_w - self.other_load_w) * self._unmeasured_s(left_s)
             if waiting_j <= left_j - worst_w * left_s - unseen_j:
                 return
             if not zone.is_stale:

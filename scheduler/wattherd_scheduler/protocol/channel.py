@@ -69,18 +69,16 @@ class Channel:
     def send(self, messages: Iterable[Message], may_wait: bool = False) -> None:
         """Send messages in order. With `may_wait`, they share a write with those of the next few milliseconds."""
         self._ordered.extend(messages)
-        if not may_wait:
-            self._is_due.set()
-        self._has_work.set()
+        self._wake_writer(may_wait)
 
     def send_first(self, message: Message) -> None:
         """Send a small message ahead of all that wait."""
         self._urgent.append(message)
-        self.send(())
+        self._wake_writer()
 
     def close(self) -> None:
         self.closed = True
-        self.send(())
+        self._wake_writer()
         with contextlib.suppress(OSError, EOFError):
             self._stream.shutdown(2)
 
@@ -115,6 +113,11 @@ class Channel:
             self._incoming.close()
             frame.file, self._incoming = Path(self._incoming.name), None
         return True
+
+    def _wake_writer(self, may_wait: bool = False) -> None:
+        if not may_wait:
+            self._is_due.set()
+        self._has_work.set()
 
     def _write(self) -> None:
         try:
