@@ -12,7 +12,7 @@ from wattherd.errors import UserError
 from wattherd.store.audit import append_audit
 from wattherd.store.records import AuditRecord, HistoryError
 from wattherd.web.auth.accounts import HOST_USER, ROLES, Accounts, Role, link_url
-from wattherd_scheduler.api.tiers import TOP_TIER
+from wattherd_scheduler.api.tiers import NORMAL_TIER, TOP_TIER
 
 role_type = click.Choice(ROLES)
 common_options = together(data_option, json_option)
@@ -95,7 +95,7 @@ def change_role(name: str, role: Role, data: Path, as_json: bool) -> None:
 
 @user.command("tier")
 @click.argument("name")
-@click.argument("tier", type=click.Choice([TOP_TIER, "normal"]))
+@click.argument("tier", type=click.Choice([TOP_TIER, NORMAL_TIER]))
 @common_options
 def change_tier(name: str, tier: str, data: Path, as_json: bool) -> None:
     """Set the highest tier that a user may give a job. Managers may give any."""

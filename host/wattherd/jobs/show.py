@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from wattherd.common.formatting import aligned, count, duration, money, one_line
 from wattherd_scheduler.api.jobs import JobView
+from wattherd_scheduler.api.tiers import NORMAL_TIER
 
 _COLOUR_OR_CONTROL = re.compile(r"(\x1b\[[0-9;]*[mK])|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 NAME_WIDTH = 28
@@ -87,7 +88,7 @@ def details(job: JobView) -> str:
         ("nodes" if job.peers else "node", job.node_list),
         ("cores", f"{job.cores} on each node" if job.peers else job.cores),
         ("priority", job.priority),
-        ("tier", job.tier != "normal" and job.tier),
+        ("tier", job.tier != NORMAL_TIER and job.tier),
         *((key, time.strftime("%F %T", time.localtime(when))) for key, when in times.items() if when),
         ("estimate", estimate(job).removeprefix("estimated ")),
         ("run time", job.started and duration(job.run_seconds)),

@@ -37,6 +37,7 @@ from wattherd_scheduler.api.jobs import (
 )
 from wattherd_scheduler.api.losses import cure_for_loss
 from wattherd_scheduler.api.nodes import Capacity
+from wattherd_scheduler.api.tiers import NORMAL_TIER
 from wattherd_scheduler.protocol.channel import fresh_path
 from wattherd_scheduler.protocol.framing import MAX_DATA
 from wattherd_scheduler.slurm import batch, steering
@@ -441,6 +442,6 @@ def _view(job: sqlite3.Row, seconds: float, joules: float) -> JobView:
         has_outputs=False,
         notes=tuple(json.loads(job["notes"])),
         account=options.get("account", ""),
-        tier=options.get("tier", "normal"),
+        tier=options.get("tier", NORMAL_TIER),
         **{name: job[name] for name in ("owner", "name", "state", "cores", "priority", "submitted", "ended")},
     )

@@ -13,7 +13,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from wattherd_scheduler.api.losses import STUCK_LOSSES
-from wattherd_scheduler.api.tiers import TIER_RANKS, Tier
+from wattherd_scheduler.api.tiers import NORMAL_TIER, TIER_RANKS, Tier
 from wattherd_scheduler.slurm import parse
 from wattherd_scheduler.slurm.commands import SlurmClient, reading
 from wattherd_scheduler.slurm.parse import integer, optional
@@ -187,7 +187,7 @@ class SlurmJob(NamedTuple):
     def tier(self) -> Tier:
         """Return the tier that its QOS names. Anyone can write a comment, so a comment can only lower it."""
         named = (tier for tier in TIER_RANKS if tier == self.qos)
-        return "slowed-first" if "slowed-first" in self.tags else next(named, "normal")
+        return "slowed-first" if "slowed-first" in self.tags else next(named, NORMAL_TIER)
 
     @property
     def tasks(self) -> int:

@@ -12,7 +12,7 @@ from wattherd.web.auth.access import current_user
 from wattherd.web.context import host
 from wattherd.web.job_tiers import require_tier
 from wattherd_scheduler.api.jobs import JobView, SignalTarget
-from wattherd_scheduler.api.tiers import Tier
+from wattherd_scheduler.api.tiers import NORMAL_TIER, Tier
 
 blueprint = flask.Blueprint("api_steering", __name__)
 
@@ -24,7 +24,7 @@ class JobChanges(RequestModel):
     name: str = ""
     account: str = ""
     priority: int = 0
-    tier: Tier = "normal"
+    tier: Tier = NORMAL_TIER
     cores: int = 1
     memory_mb: int = 0
     time_limit: float | None = None
