@@ -30,6 +30,12 @@ def login(lab, pc):
     return Login(pc.address, key=lab.key, known_hosts=lab.known_hosts)
 
 
+@pytest.mark.parametrize(("engine", "is_advised"), [("builtin", True), ("slurm", False)])
+def test_criu_is_advised_only_where_it_would_be_used(lab, pc, engine, is_advised):
+    found = probe(lab, pc, f'[site]\nengine = "{engine}"\n', criu="missing")
+    assert any("moves only jobs that checkpoint" in note for note in found.notes) == is_advised
+
+
 def test_a_probe_tells_python_and_criu_and_starts_no_agent(lab, pc):
     found = probe(lab, pc, "[site]\nallow_root_jobs = true\n", criu=need("criu"))
     assert (found.answers, found.criu, found.faults) == (True, True, ())

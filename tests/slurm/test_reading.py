@@ -17,9 +17,15 @@ from wattherd_scheduler.slurm.commands import (
     SlurmPermissionError,
     SlurmUnreachable,
 )
+from wattherd_scheduler.slurm.jobs import _why_waiting
 from wattherd_scheduler.slurm.snapshot import parse_state, reclaim, take_snapshot
 from wattherd_scheduler.slurm.store import output_path
 from wattherd_scheduler.util.hostlist import compress, expand
+
+
+def test_nodes_that_slurm_cannot_use_are_not_just_called_busy():
+    assert _why_waiting("Resources", "", are_nodes_off=False) == "every node that could run it is busy"
+    assert "powering down" in _why_waiting("Nodes required for job are DOWN, DRAINED", "", are_nodes_off=False)
 
 
 def test_host_lists_keep_their_zeros():

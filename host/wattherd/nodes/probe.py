@@ -44,7 +44,7 @@ def probe_node(node: Node, site: Site) -> Finding:
     summary += f"{facts['memory_gb']:g} GB, " + ("CRIU works" if criu else "no CRIU")
     summary = ", ".join([summary, *hardware_summary(node.group, facts)])
     faults += (*_errors(node, facts), *_bmc_mismatch(node, site), *hardware_faults(node.group, facts))
-    notes = (*_notes(node, facts), *hardware_notes(node.group, facts))
+    notes = (*_notes(node, site, facts), *hardware_notes(node.group, facts))
     return Finding(True, summary, facts["python"], criu, faults, notes)
 
 
@@ -85,9 +85,9 @@ def _errors(node: Node, facts: Mapping[str, Any]) -> Iterator[str]:
         yield f"has no network card with the mac {node.mac}; it has {cards}"
 
 
-def _notes(node: Node, facts: Mapping[str, Any]) -> Iterator[str]:
+def _notes(node: Node, site: Site, facts: Mapping[str, Any]) -> Iterator[str]:
     group = node.group
-    if facts["criu_trouble"] and group.criu:
+    if facts["criu_trouble"] and group.criu and site.settings.engine != "slurm":
         yield f"moves only jobs that checkpoint, since it {facts['criu_trouble']}"
     if not facts["root"]:
         yield "has an agent that is not root, so its jobs can read the agent's files"

@@ -414,7 +414,9 @@ def _why_waiting(reason: str, power_reason: str, are_nodes_off: bool) -> str:
     if reason.startswith(("ReqNodeNotAvail", "Nodes required", "NodeDown", "Resources", "Priority")):
         if are_nodes_off:
             return power_reason or "waits for a node to be started"
-        return "every node that could run it is busy"
+        if reason in ("Resources", "Priority"):
+            return "every node that could run it is busy"
+        return "the nodes that could run it are busy, out of service, or still powering down"
     return "" if reason in ("", "None") else f"Slurm gives the reason {reason}"
 
 
