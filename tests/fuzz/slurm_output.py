@@ -29,10 +29,11 @@ gres/gpu:2|10M|NO|
 """
 _RESERVATION = "ReservationName=course Nodes=pc3 Flags=SPEC_NODES State=ACTIVE\n"
 _SET_ASIDE = "NodeName=pc1 CPUEfctv=3 CPUTot=4 MemSpecLimit=500\n"
-_COMMANDS = ("sinfo", "squeue", "reservation", "node", "--version")
+_EXCLUDED = "7 \n8 pc[8-9]\n"
+_COMMANDS = ("sinfo", "squeue", "reservation", "node", "--version", "--format=%A %x")
 SAMPLES = [
-    "---\n".join([_NODES, jobs, _RESERVATION, _SET_ASIDE, "slurm 24.11.5\n"]).encode()
-    for jobs in (_RUNNING, _PENDING, _RUNNING + _PENDING)
+    "---\n".join([_NODES, jobs, _RESERVATION, _SET_ASIDE, f"slurm {version}\n", _EXCLUDED]).encode()
+    for jobs, version in ((_RUNNING, "24.11.5"), (_PENDING, "22.05.8"), (_RUNNING + _PENDING, "24.11.5"))
 ]
 
 
@@ -42,7 +43,7 @@ class Printed(SlurmClient):
         self.outputs = dict(zip(_COMMANDS, data.decode(errors="replace").split("---\n"), strict=False))
 
     def run(self, program, *arguments):
-        if program == "scontrol":
+        if program == "scontrol" or arguments[-1] in _COMMANDS:
             return self.outputs.get(arguments[-1], "")
         return self.outputs.get(program, "").replace("|", re.search(r"\|\w+\|", arguments[-1])[0])
 

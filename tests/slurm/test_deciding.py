@@ -128,6 +128,12 @@ def test_the_calls_do_not_grow_with_the_nodes():
     assert len(reconcile.updates(ClusterSnapshot(nodes), desired)) <= 4 + reconcile.MAX_REASONS
 
 
+def test_a_node_is_ours_from_the_call_that_drains_it():
+    nodes = {"n1": node("idle+powered_down"), "n2": node("idle+powered_down"), "sick": node(), "well": node()}
+    desired = dict.fromkeys(nodes, DesiredState("on")) | {"sick": DesiredState("unhealthy", "health_command: fan")}
+    assert list(reconcile.drained_as_ours(reconcile.updates(ClusterSnapshot(nodes), desired))) == ["n1", "n2"]
+
+
 def test_a_job_is_signalled_and_given_time_before_it_is_requeued_and_its_node_stops():
     job, done = running(1, "a", "b", tags=SAVES), []
     lifecycle = lifecycle_of({"a": node("allocated"), "b": node("allocated")}, job)

@@ -14,7 +14,10 @@ from wattherd.errors import UserError
 from wattherd.site import read_site
 from wattherd_scheduler.api.cloud import Placement
 from wattherd_scheduler.api.nodes import EngineOptions, NodeSpec, SlurmOptions
+from wattherd_scheduler.slurm.commands import SlurmClient
 from wattherd_scheduler.slurm.engine import SlurmEngine
+from wattherd_scheduler.slurm.settings import read_settings
+from wattherd_scheduler.slurm.snapshot import take_snapshot
 from wattherd_scheduler.transport.local import LocalNode
 
 
@@ -60,6 +63,18 @@ def test_sbatch_jobs_are_shown_whatever_their_names_and_give_away_no_file(rig):
     rig.wattherd("wait", prying)
     with pytest.raises(UserError, match="which the host cannot read"):
         rig.client.get(f"/api/jobs/{prying}/log")
+
+
+@pytest.mark.slurm
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_nodes_that_a_job_excludes_are_read(version):
+    nodes = dict.fromkeys(("n1", "n2", "n3"), "CPUs=1")
+    with Cluster(version, nodes, "PartitionName=all Nodes=ALL Default=YES") as slurm:
+        for flags in (["--exclude=n[1-2]"], [], ["--exclude=n3", "--array=1-4"]):
+            slurm.sbatch(*flags, "--wrap", "true")
+        client = SlurmClient(SlurmOptions(bin=slurm.bin))
+        jobs = take_snapshot(client, (), read_settings(client)).jobs
+        assert [job.needs.excluded for job in jobs] == [("n1", "n2"), (), ("n3",)]
 
 
 @pytest.mark.slurm

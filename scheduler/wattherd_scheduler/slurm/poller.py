@@ -126,7 +126,7 @@ class SlurmPoller:
             self._config_due = time.monotonic() + _CONFIG_SECONDS
         began = time.monotonic()
         snapshot = take_snapshot(slurm, self._our_nodes, self._settings)
-        self._our_nodes = [name for name, node in snapshot.nodes.items() if node.is_ours]
+        ours = [name for name, node in snapshot.nodes.items() if node.is_ours]
         now = time.monotonic()
         with self._lock:
             lifecycle.update(snapshot, began)
@@ -134,11 +134,14 @@ class SlurmPoller:
             desired, requeues = lifecycle.desired_states(), lifecycle.requeues(now)
             asleep, self.duties = lifecycle.seconds_asleep(), job_duties(lifecycle)
         healthy = self._health.gate(self.options.slurm.health_command, snapshot, desired)
+        updates = reconcile.updates(snapshot, healthy)
+        # Slurm may erase a reason before any snapshot has shown it.
+        self._our_nodes = sorted({*ours, *reconcile.drained_as_ours(updates)})
         # These follow the snapshot at once, so that an administrator has little time to change a node in between.
-        warnings = self._send([*self._new_addresses(), *reconcile.updates(snapshot, healthy)], for_nodes=True)
+        warnings = self._send([*self._new_addresses(), *updates], for_nodes=True)
         if requeues:
             warnings = self._send([("requeue", ",".join(requeues[:_MAX_REQUEUES]))], poll_again=True) or warnings
-        if any("power_down" in snapshot.nodes[name].flags for name in self._our_nodes):
+        if any("power_down" in snapshot.nodes[name].flags for name in ours):
             self.poll_soon()  # Slurm is about to drop their drain
         self._match_pending(snapshot, asleep, now)
         self._limits, limit_calls = time_limits.adjust(snapshot, asleep, self.duties, self._limits)
@@ -215,7 +218,7 @@ class SlurmPoller:
             self.store.save_state("cluster", self.cluster)
             self.store.save_state("credits", [(id, each.asked, each.given) for id, each in self._limits.items()])
             self.store.save_state("homes", [(id, home.partitions, home.excluded) for id, home in self._homes.items()])
-            self.store.save_state("ours", sorted(self._our_nodes))
+            self.store.save_state("ours", self._our_nodes)
             self.store.record(snapshot, asleep, self.watts, self.options.keep_days)
         except (sqlite3.Error, OSError) as error:
             return [f"The records of Slurm's jobs cannot be written ({error}); free some of the host's disk."]

@@ -8,12 +8,12 @@ Every step is worked out afresh from what Slurm shows, so one that was lost or i
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from wattherd_scheduler.slurm.commands import ScontrolCall
 from wattherd_scheduler.slurm.snapshot import POWER_FLAGS, REASON_PREFIX, ClusterSnapshot, SlurmNode
-from wattherd_scheduler.util.hostlist import compress
+from wattherd_scheduler.util.hostlist import compress, expand
 
 MAX_REASONS = 3
 """One poll sets at most so many different reasons. Each takes a call, so the other nodes share a general one."""
@@ -82,6 +82,13 @@ def updates(snapshot: ClusterSnapshot, desired_states: Mapping[str, DesiredState
         call = ("update", f"NodeName={compress(asked[state, reason])}", f"State={state}")
         calls.append((*call, f"Reason={reason}") if reason else call)
     return calls
+
+
+def drained_as_ours(calls: Iterable[ScontrolCall]) -> Iterator[str]:
+    """Yield the nodes that these calls of `updates` give a reason of wattherd's."""
+    for _, nodes, _, *reason in calls:
+        if reason and reason[0].startswith(f"Reason={REASON_PREFIX}"):
+            yield from expand(nodes.removeprefix("NodeName="))
 
 
 def _can_keep_reason(node: SlurmNode) -> bool:

@@ -1,6 +1,7 @@
 """A snapshot of Slurm's nodes, jobs and reservations, parsed from `sinfo`, `squeue` and `scontrol`.
 
-Taking one needs two commands whatever the cluster's size, and a third if there are reservations.
+Taking one needs two commands whatever the cluster's size, one more if there are reservations, and one more
+under a Slurm whose `squeue --Format` has no column for excluded nodes.
 """
 
 import math
@@ -43,6 +44,8 @@ _NEEDS_COLUMNS = (
 )
 _EXCLUSIVE_COLUMN_SINCE = (26, 5)
 """From this release on, OverSubscribe is "NO" for every ordinary job, and `--exclusive` has a column of its own."""
+_EXCLUDED_COLUMN_SINCE = (24, 11)
+"""This release is known to fill the column ExcNodes. 22.05 leaves it empty, and shows those nodes only as `%x`."""
 _WHOLE_NODES = {"OverSubscribe": ("NO", "TOPO"), "Exclusive": ("NODE", "TOPO")}
 _JOB_COLUMNS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "State", "Reason", "Dependency", "PriorityLong", "Nice"),
@@ -263,7 +266,7 @@ class ClusterSnapshot:
 def take_snapshot(
     slurm: SlurmClient, ours: Iterable[str] = (), settings: ClusterSettings | None = None
 ) -> ClusterSnapshot:
-    """Read the whole cluster. `ours` are the nodes that had wattherd's reason in the last snapshot."""
+    """Read the whole cluster. `ours` are the nodes that had wattherd's reason in the last poll, or were given it."""
     taken, settings = time.time(), settings or ClusterSettings()
     nodes, partitions = read_nodes(slurm)
     reclaim(nodes, ours)
@@ -274,6 +277,8 @@ def take_snapshot(
     with reading("squeue or scontrol"):
         rows = slurm.table("squeue", ["--states=all", "--sort=i"], (*_JOB_COLUMNS, sharing))
         jobs = [_parse_job(row, sharing) for row in rows]
+        if jobs and settings.version and settings.version < _EXCLUDED_COLUMN_SINCE:
+            jobs = _with_excluded(jobs, slurm.run("squeue", "--noheader", "--all", "--states=all", "--format=%A %x"))
         is_reserved = any(not node.flags.isdisjoint(("reserved", "maintenance")) for node in nodes.values())
         reserved = slurm.run("scontrol", "--oneliner", "show", "reservation") if is_reserved else ""
         return ClusterSnapshot(
@@ -397,6 +402,14 @@ def _parse_job(row: tuple[str, ...], sharing_column: str) -> SlurmJob:
         optional(account),
         optional(qos),
     )
+
+
+def _with_excluded(jobs: list[SlurmJob], text: str) -> list[SlurmJob]:
+    """Give the jobs their excluded nodes, from lines that each hold a job's id and its list."""
+    excluded = {integer(id): _names(names) for id, names in re.findall(r"(?m)^([0-9]+) (\S+)$", text)}
+    return [
+        job._replace(needs=job.needs._replace(excluded=excluded[job.id])) if job.id in excluded else job for job in jobs
+    ]
 
 
 @lru_cache(1024)
