@@ -38,6 +38,7 @@ class Connection:
         """The last cap that was asked for. Of a flood, only the newest counts."""
         self._retained: dict[str, str] = {}
         self._is_new = threading.Event()
+        self._is_subscribed = False
         self._problem = ""
         credentials = table.credentials(site.path, "[mqtt]")
         self._client = MqttClient(table.url, *credentials, on_ready=self._subscribe, on_problem=self._report)
@@ -46,7 +47,12 @@ class Connection:
         self._client.start()
 
     def retain(self, messages: Mapping[str, str]) -> None:
-        """Publish those of the messages that the broker does not have yet."""
+        """Publish those of the messages that the broker does not have yet.
+
+        They wait for the subscription, or a cap that is sent in answer to them would be lost.
+        """
+        if not self._is_subscribed:
+            return
         if self._is_new.is_set():
             self._is_new.clear()
             self._retained = {}
@@ -70,11 +76,12 @@ class Connection:
         self._problem = ""
         self._client.subscribe([(self.table.topic(SET_CAP), 1), (f"{self.table.discovery_prefix}/status", 0)])
         self._is_new.set()
+        self._is_subscribed = True
 
     def _report(self, problem: str) -> None:
         if problem != self._problem:
             log.warning("[mqtt]: %s. Control goes on.", problem)
-        self._problem = problem
+        self._problem, self._is_subscribed = problem, False
 
     def _receive(self, message: MQTTMessage) -> None:
         if message.topic != self.table.topic(SET_CAP):
