@@ -75,8 +75,8 @@ def _always_prompt(estimator):
     estimator.average_s, estimator.is_known, estimator.may_be_prompt = estimator._sample_s, True, False
 
 
-def _without_gangs(state):
-    return _demand(state)._replace(gangs=())
+def _without_gangs(*arguments):
+    return _demand(*arguments)._replace(gangs=())
 
 
 def _host_dies_before_a_peak(world):
